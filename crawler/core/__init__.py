@@ -1,0 +1,1 @@
+"""Decisions as pure functions and values: no I/O, clock or logging."""

@@ -1,0 +1,98 @@
+"""One spelling for each URL: WHATWG normalisation, with no fragment and no credentials."""
+
+import re
+from urllib.parse import unquote
+
+import ada_url
+
+MAX_URL_LENGTH = 8192
+
+_HTTP = ("http://", "https://")
+_SECRET_PARAMETER = re.compile(
+    r"([?&;][\w.%-]*?(?:token|sig|secret|key|pass|pwd|auth|credential|session|jwt|policy|code|hmac)"
+    r"[\w.%-]*=)[^&;\s\"']+",
+    re.IGNORECASE,
+)
+_USERINFO = re.compile(r"(?<=://)[^/\s?#]*@")
+
+
+class InvalidUrlError(ValueError):
+    """The text is not an http(s) URL. The message says why."""
+
+
+class UnsupportedSchemeError(InvalidUrlError):
+    """The text is a URL, but of a scheme that we don't speak."""
+
+
+def looks_like_url(text: str) -> bool:
+    return text[:8].lower().startswith(_HTTP)
+
+
+def parse(text: str) -> tuple[str, str, str | None]:
+    """Return the normalised URL, its origin, and the `user:password` taken out of it."""
+    if not looks_like_url(text):
+        raise InvalidUrlError("it does not start with http:// or https://")
+    try:
+        href: str = ada_url.URL(text).href
+    except ValueError:
+        raise InvalidUrlError("its host or port is malformed") from None
+    return _split(href)
+
+
+def resolve(base: str, reference: str) -> str:
+    """Resolve a link or a Location as a browser would. Credentials in it are dropped."""
+    try:
+        href: str = ada_url.join_url(base, reference)
+    except ValueError:
+        raise InvalidUrlError("its host or port is malformed") from None
+    if not href.startswith(_HTTP):
+        raise UnsupportedSchemeError(f"{href.partition(':')[0]}: is not http or https")
+    return _split(href)[0]
+
+
+def _split(href: str) -> tuple[str, str, str | None]:
+    if "#" in href:
+        href = href.partition("#")[0]
+    if len(href) > MAX_URL_LENGTH:
+        raise InvalidUrlError(f"it is longer than {MAX_URL_LENGTH} characters")
+    origin = href[: href.index("/", 8)]
+    if "@" not in origin:
+        return href, origin, None
+    scheme, _, authority = origin.partition("://")
+    userinfo, _, host = authority.rpartition("@")
+    user, _, password = userinfo.partition(":")
+    bare_origin = f"{scheme}://{host}"
+    return bare_origin + href[len(origin) :], bare_origin, f"{unquote(user)}:{unquote(password)}"
+
+
+def origin_of(url: str) -> str:
+    """`scheme://host[:port]` of a normalised URL."""
+    return url[: url.index("/", 8)]
+
+
+def path_of(url: str) -> str:
+    return url[url.index("/", 8) :].partition("?")[0]
+
+
+def authority_of(origin: str) -> str:
+    return origin.partition("://")[2]
+
+
+def hostname_of(origin: str) -> str:
+    authority = authority_of(origin)
+    if authority.startswith("["):
+        return authority[1 : authority.index("]")]
+    return authority.partition(":")[0]
+
+
+def is_possible_hostname(hostname: str) -> bool:
+    """Whether DNS could hold this name at all (RFC 1035, 2.3.4)."""
+    name = hostname.removesuffix(".")
+    return len(name) <= 253 and all(0 < len(label) <= 63 for label in name.split("."))
+
+
+def mask_secrets(text: str) -> str:
+    """Hide passwords, and query values whose names suggest a secret, in any URL in `text`."""
+    if "@" in text:
+        text = _USERINFO.sub("***@", text)
+    return _SECRET_PARAMETER.sub(r"\1***", text) if "=" in text else text

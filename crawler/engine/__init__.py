@@ -1,0 +1,1 @@
+"""The tasks of a running crawl, and the order they start and stop in."""

@@ -1,0 +1,25 @@
+"""The errors that have a message for a person. Anything else that escapes is a bug."""
+
+
+class CrawlerError(Exception):
+    """The base of every expected error."""
+
+
+class UsageError(CrawlerError):
+    """Bad arguments or configuration."""
+
+
+class SourceError(UsageError):
+    """A source can't be read. `permanent` says that waiting will not help."""
+
+    def __init__(self, message: str, *, permanent: bool = False) -> None:
+        super().__init__(message)
+        self.permanent = permanent
+
+
+class StoreError(CrawlerError):
+    """The store is damaged, too new, or on a disk that fails."""
+
+
+class StoreBusyError(CrawlerError):
+    """Another process is writing this store."""

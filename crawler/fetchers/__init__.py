@@ -1,0 +1,1 @@
+"""The fetcher, and the transports that reach it."""

@@ -1,0 +1,1 @@
+"""Events and their index in SQLite, bodies in packs."""
