@@ -1,0 +1,1 @@
+"""The file formats of URL lists. `sources.lists` is the way in."""
