@@ -50,12 +50,15 @@ def crawler(job: Job, *flags: str, healthy_only: bool = False) -> Command:
 
 def scrapy(job: Job) -> Command:
     workload = job.workload
-    settings = {
+    settings: dict[str, object] = {
         "CONCURRENT_REQUESTS": workload.concurrency,
         "CONCURRENT_REQUESTS_PER_DOMAIN": workload.per_host,
         "DOWNLOAD_TIMEOUT": workload.timeout,
         "RETRY_TIMES": workload.attempts - 1,
     }
+    if not job.corpus.zone:
+        # The default queue balances hosts, which pays only on the list that is sorted by host.
+        settings["SCHEDULER_PRIORITY_QUEUE"] = "scrapy.pqueues.ScrapyPriorityQueue"
     mode = "follow" if workload.follow else "list"
     spider = [tools.peer_bin("scrapy") / "python", PEERS / "scrapy_spider.py"]
     return [*spider, mode, job.write_list(), job.nameserver, json.dumps(settings)]

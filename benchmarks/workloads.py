@@ -57,7 +57,7 @@ WORKLOADS = {
         clients=("crawler", "crawler-healthy", "scrapy"),
         slow=("scrapy",),
         concurrency=256,
-        timeout=5,
+        timeout=4,  # aiohttp rounds a timeout of 5 s or more up to the next whole second.
         attempts=2,
         logged=True,
     ),

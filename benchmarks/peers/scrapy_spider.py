@@ -3,66 +3,30 @@
 Arguments: list|follow LIST NAMESERVER SETTINGS_JSON
 """
 
-# mypy: disable-error-code="import-not-found, misc, untyped-decorator"
+# mypy: disable-error-code="import-not-found, misc"
 
-import asyncio
-import ipaddress
 import itertools
 import json
 import re
-import socket
 import sys
 from collections.abc import AsyncIterator, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 from urllib.parse import urljoin
 
-import aiodns
 import aiohttp
 from scrapy import Request, Spider
 from scrapy.crawler import AsyncCrawlerProcess
 from scrapy.http import HtmlResponse, Response
 from scrapy.linkextractors import LinkExtractor
-from twisted.internet.defer import Deferred
-from twisted.internet.error import DNSLookupError
-from twisted.internet.interfaces import IResolverSimple
-from zope.interface import implementer
 
 MODE, URL_LIST, NAMESERVER, GIVEN_SETTINGS = sys.argv[1:]
 URLS = Path(URL_LIST).read_text().split()
 
-
-@implementer(IResolverSimple)
-class StubResolver:
-    def __init__(self, reactor: Any) -> None:
-        self.reactor = reactor
-        self.resolver = aiodns.DNSResolver([NAMESERVER], loop=asyncio.get_event_loop())
-        self.cache: dict[str, str] = {}
-
-    @classmethod
-    def from_crawler(cls, crawler: Any, reactor: Any) -> "StubResolver":
-        return cls(reactor)
-
-    def install_on_reactor(self) -> None:
-        self.reactor.installResolver(self)
-
-    def getHostByName(self, name: str, timeout: object = ()) -> Any:  # noqa: N802
-        return Deferred.fromFuture(asyncio.ensure_future(self.resolve(name)))
-
-    async def resolve(self, name: str) -> str:
-        if name not in self.cache:
-            try:
-                found = await self.resolver.getaddrinfo(name, socket.AF_INET)
-            except aiodns.error.DNSError as error:
-                raise DNSLookupError(name) from error
-            self.cache[name] = found.nodes[0].addr[0].decode()
-        return self.cache[name]
-
-
 SETTINGS = {
     "ASYNCIO_EVENT_LOOP": "uvloop.Loop",
-    "TWISTED_DNS_RESOLVER": StubResolver,
+    # Downloads through aiohttp, which is a tenth faster than through Twisted.
+    "TWISTED_REACTOR_ENABLED": False,
     "LOG_LEVEL": "WARNING",
     "TELNETCONSOLE_ENABLED": False,
     "REMOTE_CONTROL_ENABLED": False,
@@ -89,7 +53,10 @@ class Saver(Spider):
 
     async def start(self) -> AsyncIterator[Request]:
         for url in URLS:
-            yield Request(url, dont_filter=MODE == "list")
+            yield Request(url, dont_filter=MODE == "list", errback=self.failed)
+
+    def failed(self, failure: object) -> None:
+        """Spares Scrapy the cost of logging a traceback for each dead URL."""
 
     def parse(self, response: Response) -> Iterator[Request]:
         Path(str(next(self.numbers))).write_bytes(response.body)
@@ -100,7 +67,9 @@ class Saver(Spider):
 
 
 if __name__ == "__main__":
-    aiohttp.connector.DefaultResolver = partial(aiohttp.AsyncResolver, nameservers=[NAMESERVER])
+    # Scrapy has no setting for a name server, and leaves the choice of resolver to aiohttp.
+    stub_resolver = partial(aiohttp.AsyncResolver, nameservers=[NAMESERVER])
+    aiohttp.connector.DefaultResolver = stub_resolver  # type: ignore[attr-defined, assignment]
     process = AsyncCrawlerProcess(SETTINGS | json.loads(GIVEN_SETTINGS))
     process.crawl(Saver)
     process.start()
