@@ -52,7 +52,7 @@ def _is_wanted(match: Path, pattern: str) -> bool:
 
 def _files_under(path: Path, seen: set[Path]) -> Iterator[Path]:
     # Links are followed, so one file can be met twice and a folder can hold itself.
-    real = path.resolve()
+    real = Path(os.path.realpath(path))  # Path.resolve hides a loop's errno before Python 3.13
     if real in seen:
         return
     seen.add(real)

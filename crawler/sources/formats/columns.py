@@ -12,7 +12,7 @@ Cells: TypeAlias = Sequence[object]
 
 SAMPLE_ROWS = 200
 
-_URL_NAME = re.compile(r"(?:[\w .-]*[ ._-]|[a-z]*)(?:url|uri|link|href)s?")
+_URL_NAME = re.compile(r"(?:[a-z0-9]+[ _])?(?:url|uri|link|href)s?")
 _ADDRESS = re.compile(r"://|^www\.|^[\w.-]+\.[a-z]{2,}/")
 _HOW_TO_NAME = 'Name it with --column, or with column = "..." in its [[source]].'
 
@@ -28,9 +28,7 @@ def name_key(cell: object) -> str:
 def is_url_name(cell: object, column: str | None) -> bool:
     """Whether this is what a header might call the URL column."""
     key = name_key(cell)
-    if column and key == name_key(column):
-        return True
-    return len(key) < 40 and bool(_URL_NAME.fullmatch(key)) and not key.startswith(("no", "bad"))
+    return bool(_URL_NAME.fullmatch(key) or (column and key == name_key(column)))
 
 
 def has_url(cells: Cells) -> bool:
@@ -57,6 +55,8 @@ def find_header(rows: Sequence[Cells], column: str | None) -> int | None:
             continue
         wide = 2 * len(texts) > width or len(cells) == width
         named = any(is_url_name(text, column) for text in texts)
+        if len(cells) == 1 < width and " " in texts[0]:
+            continue  # a title, such as "Image links"
         is_comment = texts[0].startswith("#") and texts[0] != "#"
         score = (named and wide, len(texts))
         if (named or (wide and not is_comment)) and score > best_score:

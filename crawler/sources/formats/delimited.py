@@ -3,7 +3,6 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from typing import NamedTuple
 
 from crawler.sources.formats.columns import find_header, has_url, is_url_name, usual_width
@@ -16,6 +15,7 @@ MAX_ROW_LINES = 1000
 
 _SEPARATORS = "\t,;|"
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[\t,;| ]*')  # Excel's way to declare it
+_PARAMETER = re.compile(r"\w+=\S*")
 _ENDS_A_URL = re.compile(r'[\s,;|"]')
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
@@ -28,24 +28,32 @@ class Dialect(NamedTuple):
     spaced: bool = False  # a space follows each separator
 
 
-ONE_COLUMN = Dialect("\t")
+class _Score(NamedTuple):
+    """How well a separator fits, the weightiest sign first."""
+
+    finds_urls: bool = False
+    header_agrees: bool = False
+    regular_share: float = 0.0  # of the rows with a URL, those of the usual width
+    is_tab: bool = False
+    urls_are_clean: bool = False
 
 
 def find_dialect(sample: Sequence[Block], column: str | None, *, is_table: bool) -> Dialect | None:
     """How the sample splits into columns, or None if it has only one.
 
-    Unless the caller knows that it `is_table`, commas that may be a part of the URLs are.
+    Unless the caller knows that it `is_table`, a comma that could be a part of the URL is one.
     """
     lines = [text for block in sample if isinstance(block, Lines) for text in block.texts]
     declared = _SEPARATOR_LINE.fullmatch(lines[0]) if lines else None
-    best, best_score = None, (False, 0.0, False, False)
+    best, best_score = None, _Score()
     for separator in declared[1] if declared else _SEPARATORS:
         if not any(separator in line.strip() for line in lines):
             continue
         rows = [cells for _, cells in _sample_rows(sample, Dialect(separator))]
         data = [cells for cells in rows if has_url(cells)]
-        seconds = [cells[1] for cells in data or rows if len(cells) > 1]
-        dialect = Dialect(separator, all(cell.startswith(" ") for cell in seconds))
+        seconds = [cells[1] for cells in rows[:1] + data if len(cells) > 1 and cells[1]]
+        spaced = 2 * sum(cell.startswith(" ") for cell in seconds) > len(seconds)
+        dialect = Dialect(separator, spaced)
         if dialect.spaced:
             rows = [cells for _, cells in _sample_rows(sample, dialect)]
         score = _score(rows, separator, column, is_table=is_table or bool(declared))
@@ -54,15 +62,22 @@ def find_dialect(sample: Sequence[Block], column: str | None, *, is_table: bool)
     return best
 
 
+def one_column(sample: Sequence[Block], column: str | None) -> Dialect:
+    """Under a header a comma belongs to the URL. With none, it may as well start a second cell."""
+    rows = [cells for _, cells in _sample_rows(sample, Dialect("\t"))]
+    return Dialect("," if find_header(rows, column) is None else "\t")
+
+
 def _score(
     rows: list[list[str]], separator: str, column: str | None, *, is_table: bool
-) -> tuple[bool, float, bool, bool] | None:
+) -> _Score | None:
     at = find_header(rows, column)
     header = [] if at is None else rows[at]
     named = any(is_url_name(cell, column) for cell in header)
     data = [cells for cells in rows if has_url(cells)]
     if not data:
-        return (True, len(header), False, False) if len(header) > 1 and is_table else None
+        is_header = len(header) > 1 and (is_table or named)
+        return _Score(header_agrees=True) if is_header else None
     width = usual_width(data)
     usual = [cells for cells in data if len(cells) == width]
     with_urls = sum(any("://" in cell for cell in cells) for cells in rows)
@@ -76,10 +91,14 @@ def _score(
             # Indentation and trailing comments are not columns.
             if not any(_values(cells) > 1 for cells in split):
                 return None
-        elif not is_table and all(is_url(cells[0]) for cells in split):
+        elif 2 * sum(_may_be_one_url(cells, is_table=is_table) for cells in split) >= len(split):
             return None
     clean = not any(_ENDS_A_URL.search(cell.strip()) for cell in usual[0] if is_url(cell))
-    return headed, share, separator == "\t", clean
+    return _Score(True, headed, share, separator == "\t", clean)
+
+
+def _may_be_one_url(cells: list[str], *, is_table: bool) -> bool:
+    return is_url(cells[0]) and (not is_table or bool(_PARAMETER.fullmatch(cells[1])))
 
 
 def _values(cells: list[str]) -> int:
@@ -119,6 +138,7 @@ class _Splitter:
         self._table = table
         self._lines: list[str] = []
         self._start = self._next = self._length = 0
+        self._searched = 0  # the lines before this one are known to close no quote
         self._reader = csv.reader(
             iter(self._feed, None),
             delimiter=self._separator,
@@ -128,7 +148,7 @@ class _Splitter:
 
     def records(self, blocks: Iterator[Block]) -> Iterator[_Record | BadLine | None]:
         waiting = Lines(0, [])
-        for block in chain(blocks, [()]):
+        for block in blocks:
             if isinstance(block, Lines):
                 if waiting.texts:
                     block = Lines(waiting.first, waiting.texts + block.texts)
@@ -140,15 +160,15 @@ class _Splitter:
             if block is not None:
                 yield from self._split(waiting, final=True)
                 waiting = Lines(0, [])
-            if not isinstance(block, tuple):
-                yield block
+            yield block
+        yield from self._split(waiting, final=True)
 
     def _split(self, block: Lines, *, final: bool) -> Iterator[_Record | BadLine]:
         """Leaves `_start` at the first line that waits for more."""
         first, lines = block
         self._lines = lines
         separator, spaced = self._separator, self._spaced
-        resume = 0
+        resume = self._searched = 0
         for index, line in enumerate(lines):
             if index < resume:
                 continue
@@ -163,6 +183,7 @@ class _Splitter:
             except (csv.Error, _OutOfLinesError) as error:
                 if isinstance(error, _OutOfLinesError) and not final:
                     return
+                self._searched = max(self._searched, self._next - 1)
                 cells = line.split(separator)
                 # Most programs write TSV with no quoting, so there a quote may be plain text.
                 if separator != "\t" and not line.startswith("# "):
@@ -178,7 +199,8 @@ class _Splitter:
         line = self._lines[self._next]
         self._length += len(line)
         if self._next > self._start and (
-            self._length > MAX_LINE_LENGTH
+            self._next < self._searched
+            or self._length > MAX_LINE_LENGTH
             or self._next - self._start >= MAX_ROW_LINES
             or self._is_whole_row(line)
         ):
@@ -197,7 +219,7 @@ class _Splitter:
         else:
             width, at = self._table.width, self._table.url_column
         return (
-            at < width == len(cells)
+            at < width <= len(cells)
             and is_url(cells[at])
             and not any('"' in cell for cell in cells[:at])
             # Prose that quotes a URL has a space after its comma.

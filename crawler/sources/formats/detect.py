@@ -9,7 +9,7 @@ from typing import IO
 
 from crawler.errors import SourceError
 from crawler.sources.formats.columns import SAMPLE_ROWS
-from crawler.sources.formats.delimited import ONE_COLUMN, find_dialect, read_delimited
+from crawler.sources.formats.delimited import find_dialect, one_column, read_delimited
 from crawler.sources.formats.items import Item, trim
 from crawler.sources.formats.json_lines import read_json_lines
 from crawler.sources.formats.lines import (
@@ -34,6 +34,7 @@ _UNSUPPORTED = {
 _SUFFIX = re.compile(r"\.(\w+?)(?:\.(?:gz|zstd?))?$")
 _JSON_START = re.compile(r'\{\s*(?:["}]|$)|\[\s*(?:["{]|$)')
 _URL = re.compile(r"https?:\\?/", re.IGNORECASE)
+_NUL = re.compile(r"\x00|\\x00")  # as it is, and as a bad line shows it
 _SAMPLE_BYTES = 2 * MAX_LINE_LENGTH
 
 
@@ -60,7 +61,7 @@ def _refuse_unsupported(head: bytes, suffix: str) -> None:
         raise SourceError("it is a tar archive. Unpack it and name the folder.")
     # Taken for an empty list, a file that is still being written would delist its URLs.
     if suffix in ("parquet", "xlsx") and b"http" not in head:
-        raise SourceError(f"it does not start as a {suffix} file does. Save or copy it again.")
+        raise SourceError(f"it is empty or not in the {suffix} format. Save or copy it again.")
 
 
 @contextmanager
@@ -85,19 +86,26 @@ def _read_text(
     chunks: Iterator[bytes], file: str, suffix: str, column: str | None
 ) -> Iterator[Item]:
     sample, chunks = _sample(chunks, file)
-    texts = (trim(text) for block in sample if isinstance(block, Lines) for text in block.texts)
+    texts = (trim(text) for block in sample for text in _texts(block))
     lines = [text for text in texts if text and not text.startswith("#")]
-    if any("\0" in line for line in lines) and not any(map(_URL.search, lines)):
+    if any(map(_NUL.search, lines)) and not any(map(_URL.search, lines)):
         raise SourceError("it is not a list in a known format or encoding. Save it as UTF-8.")
     if lines and (suffix in ("jsonl", "ndjson") or _JSON_START.match(lines[0])):
         return read_json_lines(read_lines(chunks, UNICODE, file), lines, file, column)
     is_table = suffix in ("csv", "tsv")
     dialect = find_dialect(sample, column, is_table=is_table or column is not None)
-    if dialect is None and any(is_table or line.startswith('"http') for line in lines[:2]):
-        dialect = ONE_COLUMN
+    is_quoted = 2 * sum(line.startswith('"http') for line in lines) >= len(lines)
+    if dialect is None and lines and (is_table or is_quoted):
+        dialect = one_column(sample, column)
     if dialect is None:
         return read_plain(read_lines(chunks, UNICODE, file), file, column)
     return read_delimited(read_lines(chunks, SPREADSHEET, file), sample, dialect, file, column)
+
+
+def _texts(block: Block) -> list[str]:
+    if isinstance(block, Lines):
+        return block.texts
+    return [block.text] if block else []
 
 
 def _sample(chunks: Iterator[bytes], file: str) -> tuple[list[Block], Iterator[bytes]]:

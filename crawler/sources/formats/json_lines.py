@@ -78,13 +78,14 @@ def _find_url_key(sample: Sequence[str], column: str | None) -> str:
             values.append(_load(line))
     objects = [value for value in values if isinstance(value, dict)]
     # A document spread over lines has a few that are JSON by chance: the last of each array.
-    if sample[0][0] == "[" or (sample[0] == "{" and 2 * len(objects) < len(sample)):
+    first = sample[0]
+    if first.startswith("[") or (first == "{" and 2 * len(objects) < len(sample)):
         raise SourceError(
             "it is not JSON Lines, which has one object on each line. "
             "Convert it, for example with jq -c '.[]' for an array or jq -c . for objects."
         )
     if not objects:
         return column or "url"
-    names = list(dict.fromkeys(name for fields in objects for name in fields))
+    names: list[str] = list(dict.fromkeys(name for fields in objects for name in fields))
     rows = [[fields.get(name) for name in names] for fields in objects]
     return names[find_url_column(names, rows, column)]

@@ -17,7 +17,7 @@ SPREADSHEET = (*UNICODE, "cp1252")
 
 # No decoder produces a lone surrogate, so one can mark the bytes that were not text.
 _UNDECODED = "\udcff"
-codecs.register_error("crawler.mark", lambda error: (_UNDECODED, error.end))  # type: ignore[attr-defined]
+codecs.register_error("crawler.mark", lambda error: (_UNDECODED, error.end))
 
 _NOT_ASCII = re.compile(rb"(?s).?[\x80-\xff][^\r\n]{0,1000}(?P<end>.)?")
 
@@ -82,7 +82,8 @@ def _decode(chunks: Iterator[bytes], encodings: tuple[str, ...]) -> Iterator[str
 
     import chardet
 
-    guess = chardet.detect(line[0], include_encodings=encodings, no_match_encoding="utf-8")
+    sample = line[0] if line["end"] else line[0] + b"\n"  # or a last é passes for cut UTF-8
+    guess = chardet.detect(sample, include_encodings=encodings, no_match_encoding="utf-8")
     decoder = codecs.getincrementaldecoder(guess["encoding"] or "utf-8")("crawler.mark")
     yield from map(decoder.decode, chain([chunk], chunks))
     yield decoder.decode(b"", final=True)

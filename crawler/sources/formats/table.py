@@ -47,11 +47,13 @@ class Table:
         else:
             self.width = max(len(header), widest)
         self._file = file
-        self._header = header
+        self.header = header
         self._header_line = header_line
         self._exact = exact
         self._names = unique_names(header, self.width)
-        self._unnamed = self._unnamed_of(self._names)
+        self._unnamed = [
+            at for at in range(self.width) if at >= len(header) or not text_of(header[at])
+        ]
         self._checksums = checksum_columns(header)
         self.url_column = find_url_column(self._names, sample, column)
         self._url_name = self._names[self.url_column]
@@ -76,9 +78,11 @@ class Table:
             url, origin, login = parse_url(columns.pop(self._url_name, None))
             if len(cells) > self.width:
                 columns |= self._surplus(cells)
-            for name in self._unnamed:
-                if columns.get(name, 0) in ("", None):
-                    del columns[name]
+            for at in self._unnamed:  # trailing separators make no columns
+                if at >= len(cells):
+                    break
+                if cells[at] in ("", None):
+                    del columns[self._names[at]]
             checksum = None
             if self._checksums:
                 checksum = parse_checksum(
@@ -90,10 +94,6 @@ class Table:
                 return None
             return bad_line(self._file, number, why, ", ".join(map(text_of, cells)))
 
-    def _unnamed_of(self, names: list[str]) -> list[str]:
-        named = {text_of(cell) for cell in self._header}
-        return [name for name in names if name not in named]
-
     def _surplus(self, cells: Cells) -> dict[str, object]:
         filled = [at for at in range(self.width, len(cells)) if text_of(cells[at])]
         if not filled:
@@ -103,7 +103,7 @@ class Table:
                 f"it has {filled[-1] + 1} cells where the table has {self.width}; "
                 "put quotes around a value that holds the separator"
             )
-        names = unique_names(self._header, len(cells))
+        names = unique_names(self.header, len(cells))
         return {names[at]: cells[at] for at in filled}
 
     def _says_nothing(self, cells: Cells) -> bool:
@@ -111,5 +111,5 @@ class Table:
         if not any(texts):
             return True
         # In a full row, "#" may as well start a colour or a rank.
-        is_full = self.url_column > 0 and len(texts) == self.width and any(texts[1:])
-        return texts[0].startswith("#") and not is_full
+        is_full = self.url_column > 0 and len(texts) == self.width
+        return texts[0].startswith("# " if is_full else "#")

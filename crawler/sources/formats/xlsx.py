@@ -42,7 +42,9 @@ def read_xlsx(source: IO[bytes], file: str, column: str | None) -> Iterator[Item
         if refusals and not tables:
             raise refusals[0]
         for table, rows in tables:
-            yield from filter(None, (table.item(*row) for row in rows))
+            for number, cells in rows:
+                if item := table.item(number, [*cells, *[None] * (len(table.header) - len(cells))]):
+                    yield item
 
 
 def _check_archive(source: IO[bytes]) -> None:
