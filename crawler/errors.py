@@ -23,3 +23,7 @@ class StoreError(CrawlerError):
 
 class StoreBusyError(CrawlerError):
     """Another process is writing this store."""
+
+
+class NotFoundError(CrawlerError):
+    """The store has no such URL, event or body."""

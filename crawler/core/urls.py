@@ -85,6 +85,11 @@ def hostname_of(origin: str) -> str:
     return authority.partition(":")[0]
 
 
+def is_address(hostname: str) -> bool:
+    """Normalising rewrites, or refuses, every host that ends in a number."""
+    return ":" in hostname or hostname.rpartition(".")[2].isdigit()
+
+
 def is_possible_hostname(hostname: str) -> bool:
     """Whether DNS could hold this name at all (RFC 1035, 2.3.4)."""
     name = hostname.removesuffix(".")

@@ -1,0 +1,194 @@
+"""The commands and their options."""
+
+import argparse
+import time
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from crawler import __version__, config
+from crawler.core.events import REASONS, STATES
+
+_EXITS = """exit codes:
+  0    finished; unavailable and failed URLs are observations, not errors
+  1    aborted (disk, damaged store, bug); also damage found by verify, or no body for cat
+  2    bad usage or config, or a named source that can't be read
+  3    --fail-on matched
+  75   try later: another process writes this store, or our own network stayed down
+  130, 143   interrupted; everything observed so far is saved"""
+
+_ALL_REASONS = tuple(reason for reasons in REASONS.values() for reason in reasons)
+
+
+def _one_of(choices: Sequence[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        names = [name.strip() for name in text.split(",")]
+        for name in names:
+            if name not in choices:
+                raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(choices)}")
+        return names
+
+    return parse
+
+
+def _statuses(text: str) -> list[int]:
+    codes: list[int] = []
+    for word in text.lower().replace(" ", "").split(","):
+        if len(word) != 3 or not word.removesuffix("xx").isdecimal():
+            raise argparse.ArgumentTypeError(f"{word!r} is not a status such as 404 or 5xx")
+        codes += range(int(word.replace("x", "0")), int(word.replace("x", "9")) + 1)
+    return codes
+
+
+def _moment(text: str) -> float:
+    try:
+        date = datetime.fromisoformat(text)
+        return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
+    except ValueError:
+        pass
+    try:
+        return time.time() - config.parse_duration(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is neither like 2h nor like 2026-03-01"
+        ) from None
+
+
+def _seq(text: str) -> int:
+    if not text.isdecimal() or len(text) > 18:
+        raise argparse.ArgumentTypeError(f"{text!r} is not an event's number")
+    return int(text)
+
+
+def _common(parser: argparse.ArgumentParser, *, before_command: bool) -> None:
+    """These are taken before the command as well as after it."""
+    group = parser.add_argument_group("settings")
+    unset: dict[str, Any] = {} if before_command else {"default": argparse.SUPPRESS}
+    group.add_argument(
+        "-c", "--config", type=Path, metavar="FILE", help="default: crawler.toml, if there", **unset
+    )
+    group.add_argument("--store", metavar="DIR", help="default: crawl-store", **unset)
+    group.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        dest="set_before" if before_command else "set",
+        metavar="KEY=VALUE",
+        help="one setting, such as politeness.rate=5; repeatable",
+    )
+
+
+def _selectors(parser: argparse.ArgumentParser, purpose: str) -> None:
+    add = parser.add_argument_group("selectors", f"{purpose} They combine with AND.").add_argument
+    many: dict[str, Any] = {"action": "extend", "default": []}
+    add("--state", type=_one_of(STATES), help=", ".join(STATES), **many)
+    add("--reason", type=_one_of(_ALL_REASONS), help="such as not_found,gone or timeout", **many)
+    add("--status", type=_statuses, help="HTTP statuses, such as 403,5xx", **many)
+    each: dict[str, Any] = {"action": "append", "default": []}
+    add("--host", metavar="GLOB", help="such as '*.example.com'", **each)
+    add("--url", metavar="GLOB", help="such as '*/images/*.png'", **each)
+    add("--since", type=_moment, metavar="2h|DATE", help="seen since then; dates are UTC")
+    add("--sha256", metavar="HEX", type=str.lower, help="with this body", **each)
+    add("--dead", action="store_true", help="confirmed dead: gone at several checks over days")
+    add(
+        "--opted-out",
+        action=argparse.BooleanOptionalAction,
+        help="with, or without, an X-Robots-Tag such as noai or noindex",
+    )
+
+
+def _sources(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "sources",
+        nargs="*",
+        metavar="SOURCE",
+        help="a URL; a list file, folder or glob; or - for stdin. The store remembers its sources",
+    )
+    parser.add_argument("--column", help="the lists' URL column, by name or number, if unclear")
+
+
+def _refreshing(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument(
+        "--refresh",
+        action="store_true",
+        help="check every URL but the quarantined again, with conditional requests",
+    )
+    group.add_argument("--force", action="store_true", help="fetch every URL again, in full")
+    _selectors(parser, "Narrow --refresh and --force.")
+
+
+def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    parser = argparse.ArgumentParser(
+        prog="crawler",
+        description="Keep a set of URLs fetched and fresh, and remember what happened to each.\n"
+        "Start with: crawler sync urls.txt",
+        epilog=_EXITS,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"crawler {__version__}")
+    _common(parser, before_command=True)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
+
+    def command(name: str, summary: str, *, json: bool = True) -> argparse.ArgumentParser:
+        sub = commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
+        )
+        if json:
+            sub.add_argument("--json", action="store_true", help="print the result as JSON")
+        _common(sub, before_command=False)
+        return sub
+
+    sync = command("sync", "take in the sources, fetch what is due, and print a summary")
+    _sources(sync)
+    _refreshing(sync)
+    sync.add_argument(
+        "--fail-on",
+        type=_one_of(STATES),
+        action="extend",
+        default=[],
+        metavar="STATE,...",
+        help="refresh, then exit 3 if any URL is in one of these states",
+    )
+    plan = command("plan", "show what sync would fetch and skip, and why; changes nothing")
+    _sources(plan)
+    _refreshing(plan)
+    plan.add_argument("--list", action="store_true", help="print only the URLs that are due")
+    _selectors(
+        command("retry", "fetch the URLs that did not succeed again, now"), "Choose which URLs."
+    )
+    command("status", "show counts by state, the worst hosts, what is due, and recent runs")
+    _selectors(command("urls", "list the current state of each URL"), "Choose which URLs.")
+    events = command("events", "list the history, oldest first")
+    _selectors(events, "Choose events by their own kind, reason, status and time.")
+    events.add_argument("--after", type=_seq, default=0, metavar="SEQ", help="only later events")
+    explain = command("explain", "tell one URL's story, and when and why it is next fetched")
+    explain.add_argument("target", metavar="URL")
+    cat = command("cat", "write a URL's last good body to stdout", json=False)
+    cat.add_argument("target", metavar="URL")
+    cat.add_argument("--seq", type=_seq, metavar="N", help="the body of that event instead")
+    verify = command("verify", "check the database, the index and every body")
+    verify.add_argument(
+        "--repair",
+        action="store_true",
+        help="forget damaged bodies, so that sync fetches them again",
+    )
+    command("reindex", "rebuild the index from the events")
+    command("init", "write a commented crawler.toml", json=False)
+    return parser, dict(commands.choices)
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser, commands = build()
+    args, rest = parser.parse_known_args(argv)
+    if args.command is None:
+        parser.print_help()
+        parser.exit(2)
+    # argparse takes only the first run of positional arguments.
+    is_source = [word == "-" or not word.startswith("-") for word in rest]
+    if rest and not (hasattr(args, "sources") and all(is_source)):
+        commands[args.command].error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        args.sources += rest
+    return args

@@ -1,0 +1,158 @@
+"""One function for each command. Each returns its exit code."""
+
+import shlex
+import sys
+from argparse import Namespace
+from collections.abc import Iterable
+from contextlib import suppress
+from importlib import resources
+
+import msgspec
+
+from crawler import config
+from crawler.api import Crawler, as_source
+from crawler.cli import exits, render
+from crawler.core.plan import Want
+from crawler.engine.job import Job
+from crawler.errors import UsageError
+from crawler.store.queue import Request
+from crawler.store.selector import Selector
+
+
+def _selector(args: Namespace) -> Selector:
+    values = {name: getattr(args, name) for name in Selector.__struct_fields__}
+    return msgspec.convert(values, Selector)
+
+
+def _job(args: Namespace) -> Job:
+    fail_on, selector, request = getattr(args, "fail_on", None), _selector(args), None
+    if args.force or args.refresh or fail_on:
+        request = Request(Want.FORCE if args.force else Want.REFRESH, selector, bool(fail_on))
+    elif selector != Selector():
+        raise UsageError("selectors narrow --refresh or --force; add one of those")
+    sources = [msgspec.structs.replace(as_source(s), column=args.column) for s in args.sources]
+    return Job("sync", tuple(sources), request)
+
+
+def _own_command(args: Namespace) -> str:
+    """How to call the crawler so that it sees the same store and settings again."""
+    words = ["-c", str(args.config)] if args.config else []
+    words += ["--store", args.store] if args.store else []
+    for override in args.set_before + args.set:
+        words += ["--set", override] if "header" not in override else []
+    return f" {shlex.join(words)}" if words else ""
+
+
+def _print_json(values: Iterable[object]) -> None:
+    encode, write = msgspec.json.Encoder().encode, sys.stdout.buffer.write
+    for value in values:
+        write(encode(value) + b"\n")
+
+
+def _print(args: Namespace, result: object, lines: Iterable[str]) -> None:
+    if args.json:
+        _print_json([result])
+    else:
+        render.write(lines)
+
+
+def _crawl(crawler: Crawler, job: Job, args: Namespace) -> int:
+    from crawler.cli.crawling import crawl  # aiohttp takes long to import
+
+    summary, code = crawl(crawler.settings, job)
+    lines = render.summary(summary, _own_command(args))
+    if code == exits.FINISHED and getattr(args, "fail_on", None):
+        states = {*args.fail_on, *(["quarantined"] if "failed" in args.fail_on else [])}
+        selector = Selector(state=tuple(states))
+        if count := crawler.count(selector):
+            code = exits.FAIL_ON
+            rows = (row for row in crawler.urls(selector) if not row.delisted)
+            lines += render.matches(count, rows)
+    with suppress(OSError):  # a closed pipe changes no outcome
+        _print(args, summary, lines)
+        sys.stdout.flush()
+    return code
+
+
+def sync(crawler: Crawler, args: Namespace) -> int:
+    return _crawl(crawler, _job(args), args)
+
+
+def retry(crawler: Crawler, args: Namespace) -> int:
+    return _crawl(crawler, Job("retry", request=Request(Want.RETRY, _selector(args))), args)
+
+
+def plan(crawler: Crawler, args: Namespace) -> int:
+    if args.list:
+        crawler.plan(_job(args), print)
+    else:
+        preview = crawler.plan(_job(args))
+        _print(args, preview, render.preview(preview, _own_command(args)))
+    return exits.FINISHED
+
+
+def status(crawler: Crawler, args: Namespace) -> int:
+    result = crawler.status()
+    _print(args, result, render.status(result))
+    return exits.FINISHED
+
+
+def urls(crawler: Crawler, args: Namespace) -> int:
+    rows = crawler.urls(_selector(args))
+    if args.json:
+        _print_json(rows)
+    else:
+        render.write(map(render.url_line, rows))
+    return exits.FINISHED
+
+
+def events(crawler: Crawler, args: Namespace) -> int:
+    rows = crawler.events(_selector(args), args.after)
+    if args.json:
+        _print_json(row.as_dict() for row in rows)
+    else:
+        render.write(map(render.event_line, rows))
+    return exits.FINISHED
+
+
+def explain(crawler: Crawler, args: Namespace) -> int:
+    story = crawler.explain(args.target)
+    result = msgspec.structs.asdict(story.row) | {
+        "why": story.why,
+        "events": [row.as_dict() for row in story.events],
+    }
+    _print(args, result, render.explanation(story))
+    return exits.FINISHED
+
+
+def cat(crawler: Crawler, args: Namespace) -> int:
+    sys.stdout.buffer.writelines(crawler.body(args.target, args.seq))
+    return exits.FINISHED
+
+
+def verify(crawler: Crawler, args: Namespace) -> int:
+    findings = crawler.verify()
+    lines = render.findings(findings)
+    if args.repair and findings.damaged_bodies:
+        count = crawler.repair(findings)
+        lines.append(f"Forgot the damaged bodies. The next sync fetches {count:,} URLs again.")
+    _print(args, findings, lines)
+    return exits.ABORTED if findings.problem_count else exits.FINISHED
+
+
+def reindex(crawler: Crawler, args: Namespace) -> int:
+    count = crawler.reindex()
+    _print(args, {"events": count}, [f"Rebuilt the index from {count:,} events."])
+    return exits.FINISHED
+
+
+def init(args: Namespace) -> int:
+    path = args.config or config.DEFAULT_FILE
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as file:
+            file.write(resources.files("crawler").joinpath("crawler.toml").read_bytes())
+    except OSError as error:
+        raise UsageError(f"can't write {path}: {error.strerror}") from None
+    render.write([f"Wrote {path}. Add a [[source]] to it, then run `crawler sync`."])
+    return exits.FINISHED

@@ -1,0 +1,87 @@
+"""Running a crawl as this process's whole job: signals, logs and the progress display."""
+
+import asyncio
+import gc
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import ExitStack
+
+import anyio
+
+from crawler import app
+from crawler.cli import exits
+from crawler.core.settings import Settings
+from crawler.engine.job import Job
+from crawler.engine.monitor import Progress
+from crawler.engine.summary import Summary
+from crawler.errors import CrawlerError, StoreBusyError, UsageError
+from crawler.observe.logs import BackgroundSink, Log
+from crawler.sources.stamps import absolute
+
+
+def crawl(settings: Settings, job: Job) -> tuple[Summary, int]:
+    """Returns the summary and the exit code."""
+    # Start-up objects are never garbage, and threads that wait for the GIL get it sooner.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    sys.setswitchinterval(0.001)
+    on_terminal, style = sys.stderr.isatty(), settings.log.format
+    as_json = style == "json" or (style == "auto" and not on_terminal)
+    with ExitStack() as stack:
+        show = None
+        if on_terminal and not as_json:
+            from crawler.observe.progress import ProgressDisplay
+
+            display = stack.enter_context(ProgressDisplay())
+            show, log = display.show, display.log(settings.log.level)
+        else:
+            sink = BackgroundSink(sys.stderr.fileno())
+            stack.callback(sink.close)
+            log = Log(sink, settings.log.level, as_json=as_json)
+        try:
+            summary, caught = anyio.run(
+                _until_signal, settings, job, log, show, backend_options={"use_uvloop": True}
+            )
+        except (UsageError, StoreBusyError):
+            raise
+        except Exception as error:
+            if not as_json:
+                raise
+            trace = None if isinstance(error, CrawlerError) else traceback.format_exc()
+            log.error("sync.aborted", error=str(error) or repr(error), traceback=trace)
+            raise SystemExit(exits.ABORTED) from None
+        log.info(
+            "sync.finished", **summary.counts, result=summary.result, elapsed_s=summary.elapsed_s
+        )
+    return summary, _exit_code(settings, job, summary, caught)
+
+
+def _exit_code(settings: Settings, job: Job, summary: Summary, caught: int) -> int:
+    if summary.result == "interrupted":
+        return exits.BY_SIGNAL + caught
+    if summary.result == "network_down":
+        return exits.TRY_LATER
+    named = {source.list for source in (*settings.source, *job.sources) if source.list}
+    unread = summary.source_errors.keys() & {*named, *map(absolute, named)}
+    return exits.BAD_USAGE if unread else exits.FINISHED
+
+
+async def _until_signal(
+    settings: Settings, job: Job, log: Log, show: Callable[[Progress], None] | None
+) -> tuple[Summary, int]:
+    stop, caught = asyncio.Event(), 0
+
+    def on_signal(number: int) -> None:
+        nonlocal caught
+        if caught:
+            os._exit(exits.BY_SIGNAL + number)  # as safe as a kill: only uncommitted work is lost
+        caught = number
+        log.warning("sync.stopping", signal=signal.Signals(number).name)
+        stop.set()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
+    return await app.crawl(settings, job, log, stop, show), caught

@@ -1,0 +1,62 @@
+"""The entry point: from arguments to a command, and from errors to exit codes."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from crawler import config
+from crawler.api import Crawler
+from crawler.cli import arguments, commands
+from crawler.cli.exits import INTERRUPTED, exit_code
+from crawler.core import text, urls
+from crawler.errors import CrawlerError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    _open_standard_streams()
+    args = arguments.parse(argv)
+    try:
+        code = _run(args)
+        sys.stdout.flush()
+    except CrawlerError as error:
+        with suppress(OSError):
+            print(f"crawler: {text.printable(urls.mask_secrets(str(error)))}", file=sys.stderr)
+        code = exit_code(error)
+    except BrokenPipeError:
+        code = 0  # the reader, such as `head`, has all it wants
+    except KeyboardInterrupt:
+        code = INTERRUPTED
+    _drop_closed_streams()
+    return code
+
+
+def _run(args: argparse.Namespace) -> int:
+    if args.command == "init":
+        return commands.init(args)
+    settings = config.load(args.config, args.set_before + args.set)
+    if args.store is not None:
+        settings = replace(settings, store=str(Path(args.store).expanduser()))
+    code: int = getattr(commands, args.command)(Crawler(settings), args)
+    return code
+
+
+def _open_standard_streams() -> None:
+    """Left closed, their numbers would go to the store's files, and logs would land in those."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        name = ("stdin", "stdout", "stderr")[descriptor]
+        setattr(sys, name, open(descriptor, "w" if descriptor else "r"))  # noqa: SIM115, PTH123
+    os.close(descriptor)
+
+
+def _drop_closed_streams() -> None:
+    """Python would change the exit code to 120 when its own last flush fails."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -1,0 +1,227 @@
+"""From a TOML file and `--set` options to frozen settings."""
+
+import difflib
+import ipaddress
+import os
+import re
+import tomllib
+import typing
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from crawler.core import urls
+from crawler.core.settings import DAY, HOUR, MINUTE, NEVER, Section, Settings, Source
+from crawler.errors import UsageError
+
+DEFAULT_FILE = Path("crawler.toml")
+
+_SECONDS = {"ms": 0.001, "s": 1.0, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
+_BYTES = {"": 1, "b": 1} | {
+    prefix + unit: base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for unit, base in (("b", 1000), ("ib", 1024))
+}
+_AMOUNT = r"(\d{1,15}(?:\.\d+)?)\s*([a-z]*)\s*"
+_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_OWN_HEADERS = {"host", "content-length", "transfer-encoding", "connection", "range"}
+_LONGEST = 36500 * DAY
+
+
+def load(file: Path | None = None, overrides: Sequence[str] = ()) -> Settings:
+    """Read `file` (by default crawler.toml, if there is one) and lay `KEY=VALUE`s over it."""
+    if file is None and DEFAULT_FILE.exists():
+        file = DEFAULT_FILE
+    settings = Settings()
+    if file is not None:
+        table = {"store": settings.store} | _read(file)
+        settings = _Reader(str(file), file.absolute().parent).section(settings, table, "")
+    for override in overrides:
+        settings = _Reader("--set", Path.cwd()).section(settings, _table_of(override), "")
+    return settings
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(file.read_text("utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"can't read {file}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{file}: TOML must be UTF-8; save it again in that encoding") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{file}: not valid TOML: {error}") from None
+
+
+def _table_of(override: str) -> dict[str, Any]:
+    path, equals, text = override.partition("=")
+    if not equals:
+        raise UsageError(f"--set {override}: write it as section.key=VALUE")
+    value: Any
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = text
+    for key in reversed(path.strip().split(".")):
+        value = {key: value}
+    return dict(value)
+
+
+class _Reader:
+    def __init__(self, where: str, folder: Path) -> None:
+        self._where = where
+        self._notations: dict[str, Callable[[Any], object]] = _NOTATIONS | {
+            "path": lambda value: os.path.normpath(folder / Path(_text(value)).expanduser())
+        }
+
+    def section(self, base: Any, table: object, name: str) -> Any:
+        """`base`, a section or its class, with the values of `table` in place of its own."""
+        kind: Any = base if isinstance(base, type) else type(base)
+        if not isinstance(table, dict):
+            raise UsageError(f"{self._where}: {name} must be a table, as in [{name}]")
+        hints = typing.get_type_hints(kind, include_extras=True)
+        values = {}
+        for key, value in table.items():
+            path = f"{name}.{key}" if name else key
+            if key not in kind.__struct_fields__:
+                raise UsageError(f"{self._where}: unknown key {path}; {_suggest(path)}")
+            values[key] = self._value(getattr(base, key), hints[key], value, path)
+        if base is not kind:
+            return msgspec.structs.replace(base, **values)
+        for field in msgspec.structs.fields(kind):
+            if field.required and field.name not in values:
+                raise UsageError(f"{self._where}: each [[{name}]] needs {field.name}")
+        if kind is Source and sum(key in values for key in Source.KINDS) != 1:
+            kinds = ", ".join(Source.KINDS)
+            raise UsageError(f"{self._where}: each [[source]] needs exactly one of {kinds}")
+        return kind(**values)
+
+    def _value(self, current: object, hint: Any, value: object, path: str) -> object:
+        if isinstance(current, Section):
+            return self.section(current, value, path)
+        if typing.get_origin(hint) is tuple:
+            if not isinstance(value, list):
+                raise UsageError(f"{self._where}: write each {path} as [[{path}]]")
+            return tuple(self.section(typing.get_args(hint)[0], item, path) for item in value)
+        notation = getattr(hint, "__metadata__", (None,))[0]
+        try:
+            value = _expand(value)
+            if isinstance(notation, str):
+                return self._notations[notation](value)
+            return msgspec.convert(value, hint, strict=not isinstance(value, str))
+        except (ValueError, msgspec.ValidationError) as error:
+            choices = typing.get_args(hint) if typing.get_origin(hint) is typing.Literal else ()
+            why = f"it must be one of {', '.join(choices)}" if choices else str(error)
+            raise UsageError(f"{self._where}: bad value for {path}: {why}") from None
+
+
+def _suggest(path: str) -> str:
+    names = []
+    for key, hint in typing.get_type_hints(Settings).items():
+        section = (typing.get_args(hint) or (hint,))[0]
+        names += [key, *(f"{key}.{name}" for name in getattr(section, "__struct_fields__", ()))]
+    last = path.rpartition(".")[2]
+    misplaced = [name for name in names if name.rpartition(".")[2] == last]
+    nearest = misplaced or difflib.get_close_matches(path.lower(), names, n=1, cutoff=0)
+    return f"did you mean {nearest[0]}?"
+
+
+def _expand(value: object) -> object:
+    if isinstance(value, list):
+        return [_expand(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _expand(item) for key, item in value.items()}
+    if not isinstance(value, str):
+        return value
+    try:
+        return re.sub(r"\$\{(\w+)\}", lambda found: os.environ[found[1]], value)
+    except KeyError as error:
+        raise ValueError(f"the environment has no variable {error.args[0]}") from None
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise ValueError("it must be text in quotes, and not empty")
+    return value
+
+
+def _texts(value: object) -> list[str]:
+    return [_text(item) for item in (value if isinstance(value, list) else [value])]
+
+
+def parse_duration(value: object) -> float:
+    """Seconds, from text such as "90s" or "1h30m", or from a number."""
+    text = str(value).strip().lower()
+    parts = re.findall(_AMOUNT, text) if re.fullmatch(f"(?:{_AMOUNT}){{1,6}}", text) else []
+    if len(parts) == 1 and not parts[0][1]:
+        parts = [(parts[0][0], "s")]
+    if not parts or any(unit not in _SECONDS for _, unit in parts):
+        raise ValueError(f'{value!r} is not a duration such as "500ms", "30s", "10m", "2h" or "7d"')
+    return min(sum(float(amount) * _SECONDS[unit] for amount, unit in parts), _LONGEST)
+
+
+def _timeout(value: object) -> float:
+    seconds = parse_duration(value)
+    if not seconds:
+        raise ValueError("it must be longer than zero")
+    return seconds
+
+
+def _interval(value: object) -> float:
+    return NEVER if value == "never" else parse_duration(value)
+
+
+def _size(value: object) -> int:
+    found = re.fullmatch(_AMOUNT, str(value).strip().lower())
+    if found is None or found[2] not in _BYTES or not float(found[1]):
+        raise ValueError(f'{value!r} is not a size such as "500KB", "10MiB" or "2GiB"')
+    return int(float(found[1]) * _BYTES[found[2]])
+
+
+def _url(value: object) -> str:
+    urls.parse(_text(value))
+    return _text(value)
+
+
+def _header_value(value: object) -> str:
+    # The value may be a secret, so no message repeats it.
+    if not isinstance(value, str) or re.search(r"[\x00-\x08\x0a-\x1f\x7f]", value.strip()):
+        raise ValueError("a header's value must be one line of text")
+    return value.strip()
+
+
+def _headers(value: object) -> tuple[tuple[str, str], ...]:
+    if not isinstance(value, dict):
+        raise ValueError('it must be a table such as { Authorization = "Bearer ${TOKEN}" }')
+    for name in value:
+        if not _TOKEN.fullmatch(name) or name.lower() in _OWN_HEADERS:
+            raise ValueError(f"{name!r} is not a header that can be set")
+    return tuple((name, _header_value(text)) for name, text in value.items())
+
+
+def _nameserver(text: str) -> str:
+    address, colon, port = text.rpartition(":")
+    if not colon or (":" in address and not address.startswith("[")) or text.endswith("]"):
+        address, port = text, "53"
+    if not port.isdecimal() or not 0 < int(port) < 65536:
+        raise ValueError(f'{text!r} is not "address:port"')
+    parsed = ipaddress.ip_address(address.strip("[]"))
+    return f"[{parsed}]:{port}" if parsed.version == 6 else f"{parsed}:{port}"
+
+
+_NOTATIONS: dict[str, Callable[[Any], object]] = {
+    "duration": parse_duration,
+    "timeout": _timeout,
+    "interval": _interval,
+    "auto_interval": lambda value: None if value == "auto" else _interval(value),
+    "size": _size,
+    "url": _url,
+    "column": lambda value: str(value) if type(value) is int else _text(value),
+    "header_value": _header_value,
+    "headers": _headers,
+    "ranges": lambda value: tuple(
+        str(ipaddress.ip_network(text, strict=False)) for text in _texts(value)
+    ),
+    "nameservers": lambda value: tuple(_nameserver(text) for text in _texts(value)),
+}

@@ -1,0 +1,158 @@
+"""The immutable facts that a store holds. Their JSON form is part of the store's format.
+
+An observation says what came of one attempt. A bookkeeping event says what was learned or decided
+about a URL without asking its server.
+"""
+
+from typing import Any, ClassVar, Literal
+
+import msgspec
+from msgspec import Struct
+
+Blame = Literal["url", "host", "us"]
+
+
+class Hop(Struct, frozen=True, array_like=True, gc=False):
+    """A redirect that was followed: who sent it, and what it said."""
+
+    url: str
+    status: int
+    headers: str
+
+
+class _Event(
+    Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind", tag=str.lower, gc=False
+):
+    kind: ClassVar[str]
+    at: float
+
+    def __init_subclass__(cls) -> None:
+        cls.kind = cls.__name__.lower()
+
+
+class Observation(_Event, frozen=True, kw_only=True):
+    reason: str | None = None
+    status: int | None = None
+    detail: str | None = None
+    attempt: int = 1
+    elapsed_ms: int | None = None
+    sha256: str | None = None
+    size: int | None = None
+    content_type: str | None = None
+    # Header text is the bytes that were sent, read as Latin-1.
+    headers: str | None = None
+    etag: str | None = None
+    last_modified: str | None = None
+    final_url: str | None = None  # only after a redirect
+    redirects: tuple[Hop, ...] = ()
+    opt_outs: tuple[str, ...] = ()
+    checksum: str | None = None  # what the list said the body should hash to
+    blame: Blame = "url"
+    retry_at: float | None = None  # when the other side said, or implied, to ask again
+    round_open: bool = False  # another attempt follows in this round
+    note: str | None = None  # trouble after the outcome was fixed
+
+
+class Fetched(Observation, frozen=True, kw_only=True):
+    pass
+
+
+class Unchanged(Observation, frozen=True, kw_only=True):
+    pass
+
+
+class Unavailable(Observation, frozen=True, kw_only=True):
+    pass
+
+
+class Deferred(Observation, frozen=True, kw_only=True):
+    pass
+
+
+class Failed(Observation, frozen=True, kw_only=True):
+    spent: bool = False  # this attempt closed a round that counts against the budget
+
+
+class Rejected(Observation, frozen=True, kw_only=True):
+    pass
+
+
+class Disallowed(Observation, frozen=True, kw_only=True):
+    access: str | None = None  # the fingerprint of the settings that refused it
+
+
+class Quarantined(Observation, frozen=True, kw_only=True):
+    pass
+
+
+class Delisted(_Event, frozen=True, kw_only=True):
+    """No source holds the URL any longer."""
+
+
+class Relisted(_Event, frozen=True, kw_only=True):
+    """A source holds the URL again."""
+
+
+class Discounted(_Event, frozen=True, kw_only=True):
+    """The URL's failures since `since` were caused by an outage of our own."""
+
+    since: float
+
+
+class Corrected(_Event, frozen=True, kw_only=True):
+    """The body `sha256` is not this URL's file, for `reason`; or it is, if there is no reason."""
+
+    sha256: str
+    reason: str | None = None
+    by: Literal["crawler", "user"] = "crawler"
+
+
+Outcome = (
+    Fetched | Unchanged | Unavailable | Deferred | Failed | Rejected | Disallowed | Quarantined
+)
+Event = Outcome | Delisted | Relisted | Discounted | Corrected
+
+SUCCESSES = ("fetched", "unchanged")
+REASONS: dict[str, tuple[str, ...]] = {
+    "fetched": (),
+    "unchanged": (),
+    "unavailable": (
+        "not_found",
+        "gone",
+        "forbidden",
+        "unauthorized",
+        "legal",
+        "client_error",
+        "blocked",
+        "placeholder",
+        "soft_404",
+    ),
+    "deferred": ("throttled", "not_ready", "robots_unreachable"),
+    "failed": (
+        "server_error",
+        "timeout",
+        "connection",
+        "dns",
+        "tls",
+        "truncated",
+        "protocol",
+        "redirect_loop",
+    ),
+    "rejected": ("too_large", "checksum_mismatch", "wrong_type"),
+    "disallowed": ("robots", "private_address"),
+    "quarantined": ("budget_spent", "invalid_host", "unsupported_scheme"),
+}
+KINDS = tuple(REASONS)
+STATES = ("new", *KINDS)
+NETWORK_REASONS = ("timeout", "connection", "dns", "tls", "truncated")
+GUESSES = ("placeholder", "soft_404", "wrong_type")
+
+
+def with_verdict(outcome: Outcome, reason: str | None) -> Outcome:
+    """The same answer, read as the real file (no reason) or as a stand-in for it."""
+    if reason is None and outcome.kind in SUCCESSES:
+        return outcome
+    fields: dict[str, Any] = msgspec.structs.asdict(outcome) | {"reason": reason, "detail": None}
+    if reason is None:
+        return Fetched(**fields)
+    return Rejected(**fields) if reason in REASONS["rejected"] else Unavailable(**fields)

@@ -1,0 +1,275 @@
+"""The window of work in memory: which host may start a visit now.
+
+Invariants:
+- A URL is held from its loading until its event is committed, and is never loaded twice meanwhile.
+- A visit is handed out only when it may start at once.
+- The numbers of hosts and of held URLs are bounded; everything else waits in the store.
+"""
+
+import heapq
+from collections import Counter, deque
+from collections.abc import Iterable
+from itertools import count
+
+from crawler.core import urls
+from crawler.core.events import Deferred
+from crawler.core.host import Host, Surroundings
+from crawler.core.pace import Pace
+from crawler.core.visit import Report, Task, Visit
+
+_WINDOW = 16_384
+_LARGEST_SHARE = 4096
+# A host keeps its place, and so its connections, for this many URLs before others get a turn.
+_TURN = 64
+# While other hosts wait outside the window, one leaves it after this many URLs or this long a nap.
+_STAY = 512
+_LONGEST_NAP = 5.0
+
+
+class Frontier:
+    def __init__(self, world: Surroundings, *, longest_wait: float) -> None:
+        self.world = world
+        self.hosts: dict[str, Host] = {}
+        self.in_flight = 0
+        self.crowded = False
+        self.wants_more = True
+        self.latest_sleeper = 0.0
+        self._concurrency = world.settings.fetch.concurrency
+        self.most_hosts = max(2048, 4 * self._concurrency)
+        self._most_held = max(_WINDOW, 8 * self._concurrency)
+        self._longest_wait = longest_wait
+        self._owners: dict[int, Host] = {}
+        self._warm: deque[Host] = deque()
+        self._cold: deque[Host] = deque()
+        self._slow: deque[Host] = deque()
+        self._ready: set[Host] = set()
+        self._slow_visits: set[int] = set()
+        self._witness_visits: set[int] = set()
+        self._to_start: list[Visit] = []
+        self._timers: list[tuple[float, int, Host, Task | None]] = []
+        self._timer_of: dict[Host, float] = {}
+        self._order = count()
+        self._network_was_down = False
+
+    # The producer's side
+
+    @property
+    def share(self) -> int:
+        """How many URLs one host may have waiting."""
+        return max(4, min(_LARGEST_SHARE, self._most_held // max(1, len(self.hosts))))
+
+    def host(self, origin: str) -> Host:
+        host = self.hosts.get(origin)
+        if host is None:
+            twin = self._twin(origin)
+            pace = twin.pace if twin else Pace(self.world.settings.politeness_for(origin))
+            host = self.hosts[origin] = Host(origin, pace, self.world)
+        return host
+
+    def _twin(self, origin: str) -> Host | None:
+        return self.hosts.get(f"http{origin[5:]}" if origin[4] == "s" else f"https{origin[4:]}")
+
+    def hungry(self) -> list[Host]:
+        """The hosts to load URLs for, as far as the window has room."""
+        share = self.share
+        wanting = [
+            host
+            for host in self.hosts.values()
+            if host.more
+            and host.loaded
+            and len(host.queue) <= share // 2
+            and not self._has_overstayed(host)
+        ]
+        if len(self._owners) + len(wanting) * share <= 2 * self._most_held:
+            return wanting
+        # A few hosts may hold the whole window, waiting. That must not starve those with nothing.
+        wanting.sort(key=lambda host: len(host.held))
+        room = max(0, 2 * self._most_held - len(self._owners)) // share
+        return wanting[:room] + [host for host in wanting[room:] if not host.held]
+
+    def _has_overstayed(self, host: Host) -> bool:
+        return self.crowded and host.served >= _STAY
+
+    def add(self, host: Host, tasks: Iterable[Task], now: float) -> None:
+        for task in tasks:
+            host.held.add(task.id)
+            self._owners[task.id] = host
+            if task.not_before > now:
+                heapq.heappush(self._timers, (task.not_before, next(self._order), host, task))
+            else:
+                host.queue.append(task)
+        self._schedule(host, now)
+
+    def release(self, ids: Iterable[int]) -> None:
+        for url_id in ids:
+            self._owners.pop(url_id).held.discard(url_id)
+
+    def evict(self, now: float, saving: set[Host]) -> None:
+        """Drop the hosts that have nothing to do soon and nothing left to store."""
+        for host in list(self.hosts.values()):
+            nap = host.pace.next_start - now
+            if nap > self._longest_wait or (self.crowded and nap > _LONGEST_NAP):
+                self._send_to_sleep(host, now)
+            if not host.idle or not host.loaded or host in saving or host in self.world.unsaved:
+                continue
+            if host.more and not self._has_overstayed(host):
+                continue
+            if nap <= 0 or host.pace.crawl_delay or not self.in_flight:
+                del self.hosts[host.origin]
+                self._timer_of.pop(host, None)
+                if nap <= self._longest_wait:
+                    self.latest_sleeper = max(self.latest_sleeper, host.pace.next_start)
+
+    def _send_to_sleep(self, host: Host, now: float) -> None:
+        """Give a host's URLs back to the store, which knows when its Crawl-delay ends."""
+        if not host.pace.crawl_delay or host.in_flight:
+            return
+        wakes = host.pace.next_start
+        if wakes - now <= self._longest_wait and any(task.hops for task in host.queue):
+            return
+        # A redirect within the host is seen through, or its URL would never get past it.
+        kept = [task for task in host.queue if task.hops and task.id in host.held]
+        for task in host.queue:
+            if task.id not in host.held:
+                wait = Deferred(at=now, reason="throttled", blame="host", retry_at=wakes)
+                host.settle(task, wait)
+            elif not task.hops:
+                self.release([task.id])
+        host.queue, host.more = deque(kept), False
+
+    # The workers' side
+
+    def take(self, now: float) -> Visit | None:
+        """A visit that may start now, if there is one and a worker is free for it."""
+        while self._timers and self._timers[0][0] <= now:
+            at, _, timed, task = heapq.heappop(self._timers)
+            if task is not None:
+                timed.queue.appendleft(task)
+            elif self._timer_of.get(timed) == at:
+                del self._timer_of[timed]
+            self._schedule(timed, now)
+        if self.world.network.check_at is not None:
+            self._ask_witnesses(now)
+        while self.in_flight < self._concurrency:
+            visit = self._to_start.pop() if self._to_start else None
+            if visit is None:
+                host = self._next_host()
+                if host is None:
+                    break
+                visit = self._visit_of(host, now)
+            if visit is not None:
+                self.in_flight += 1
+                return visit
+        return None
+
+    def _next_host(self) -> Host | None:
+        if self._slow and len(self._slow_visits) * 2 < self._concurrency:
+            return self._slow.popleft()
+        queue = self._warm or self._cold
+        return queue.popleft() if queue else None
+
+    def _visit_of(self, host: Host, now: float) -> Visit | None:
+        self._ready.discard(host)
+        wake = host.wake_at(now)
+        visit = host.take(now) if wake is not None and wake <= now else None
+        if visit is not None and host.slow:
+            self._slow_visits.add(id(visit))
+        if host.more and len(host.queue) <= self.share // 2:
+            self.wants_more = True
+        host.warm = visit is not None and host.served % _TURN >= len(visit.tasks)
+        self._schedule(host, now)
+        return visit
+
+    def _schedule(self, host: Host, now: float) -> None:
+        wake = host.wake_at(now)
+        if wake is None or host in self._ready:
+            return
+        if wake <= now:
+            self._ready.add(host)
+            (self._slow if host.slow else self._warm if host.warm else self._cold).append(host)
+        elif self._timer_of.get(host, float("inf")) > wake:
+            self._timer_of[host] = wake
+            heapq.heappush(self._timers, (wake, next(self._order), host, None))
+
+    def finish(self, visit: Visit, report: Report, now: float) -> None:
+        self.in_flight -= 1
+        if id(visit) in self._witness_visits:
+            self._witness_visits.remove(id(visit))
+            trouble = report.trouble
+            answered = trouble is None or (
+                trouble.outcome.status is not None and trouble.outcome.blame != "us"
+            )
+            self.world.network.witness_replied(visit.origin, now, answered=answered)
+        else:
+            self._slow_visits.discard(id(visit))
+            host = self.hosts[visit.origin]
+            host.finish(visit, report, now)
+            for task in report.redirected:
+                self._follow(task, now)
+            self._schedule(host, now)
+            if twin := self._twin(visit.origin):
+                self._schedule(twin, now)
+        self._watch_network(now)
+
+    def _follow(self, task: Task, now: float) -> None:
+        target = self.host(urls.origin_of(task.target))
+        if not target.loaded:
+            target.more, self.wants_more = False, True
+        target.queue.appendleft(task)
+        self._schedule(target, now)
+
+    def _ask_witnesses(self, now: float) -> None:
+        for origin, url in self.world.network.witnesses_to_ask(now).items():
+            visit = Visit(origin, "probe", [Task(0, url, url)], now)
+            self._witness_visits.add(id(visit))
+            self._to_start.append(visit)
+        self._watch_network(now)
+
+    def _watch_network(self, now: float) -> None:
+        network = self.world.network
+        if (network.down_since is not None) == self._network_was_down:
+            return
+        self._network_was_down = not self._network_was_down
+        if network.cause is not None and self._network_was_down:
+            cause: dict[str, object] = {"reason": network.cause.reason}
+            self.world.notices.append(("network.down", cause | {"detail": network.cause.detail}))
+            return
+        self.world.notices.append(("network.up", {}))
+        for host in self.hosts.values():
+            host.breaker.start_over(now)
+            self._schedule(host, now)
+
+    @property
+    def next_timer(self) -> float | None:
+        check_at = self.world.network.check_at
+        if not self._timers:
+            return check_at
+        return self._timers[0][0] if check_at is None else min(self._timers[0][0], check_at)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._owners or self.in_flight)
+
+    def limit(self, now: float) -> str | None:
+        """The setting, or circumstance, that keeps most hosts from going faster."""
+        if self.world.network.down_since is not None:
+            return "network down"
+        if self.in_flight >= self._concurrency:
+            return "fetch.concurrency"
+        limits = Counter(_limit_of(host, now) for host in self.hosts.values() if host.queue)
+        if limits:
+            return limits.most_common(1)[0][0]
+        return "retry.backoff" if not self.in_flight and self._owners else None
+
+
+def _limit_of(host: Host, now: float) -> str | None:
+    pace = host.pace
+    if host.record.outage is not None:
+        return "paused hosts"
+    if pace.crawl_delay:
+        return "robots.txt Crawl-delay"
+    if pace.slowdown > 1:
+        return "throttling hosts"
+    if pace.in_flight >= pace.slots:
+        return "politeness.per_host"
+    return "politeness.rate" if pace.gap and pace.next_start > now - pace.gap else None

@@ -1,0 +1,109 @@
+"""Whether an outage is our own.
+
+It is when the error is local, or when several hosts that worked fail together and the witnesses,
+other hosts that worked, don't answer either. While it is, or may be, no host is given up.
+"""
+
+from crawler.core.events import Outcome
+from crawler.core.settings import Retry
+from crawler.core.visit import Trouble
+
+SEVERAL = 3
+WITNESSES_KEPT = 16
+_GAP_WHILE_DOWN = 2.0
+
+
+class NetworkWatch:
+    def __init__(self, retry: Retry, witnesses: dict[str, str], now: float) -> None:
+        self._delay = max(min(retry.backoff, 1.0), 0.05)
+        self._witnesses = witnesses  # origin: a URL to ask it for, latest last
+        self._failing: set[str] = set()  # hosts that worked, and failed since the last answer
+        self._stranded: set[str] = set()  # hosts cut off by a local error
+        self._no_route = False
+        self._asked: set[str] = set()
+        self._checked = False
+        self.check_at: float | None = None
+        self.last_answer = now
+        self.down_since: float | None = None
+        self.cause: Outcome | None = None
+
+    @property
+    def unsure(self) -> bool:
+        """Whether a host's silence might still turn out to be our fault."""
+        checking = self.check_at is not None or bool(self._asked)
+        return self.down_since is not None or (checking and not self._checked)
+
+    def answered(self, origin: str, witness_url: str | None, now: float) -> None:
+        self.last_answer = now
+        if witness_url is not None and origin not in self._witnesses:
+            self._witnesses[origin] = witness_url
+            if len(self._witnesses) > WITNESSES_KEPT:
+                del self._witnesses[next(iter(self._witnesses))]
+        if self.cause is None:
+            return
+        self._failing.clear()
+        self._no_route, self._checked, self.check_at = False, False, None
+        if origin in self._stranded or not self._stranded:
+            self._stranded.clear()
+            self.down_since = self.cause = None
+
+    def failed(self, origin: str, trouble: Trouble, now: float, *, worked: bool) -> None:
+        """Note that a host could not be reached at all."""
+        fault = trouble.outcome
+        if fault.blame == "us":
+            self._stranded.add(origin)
+            self.cause, self.down_since = fault, self.down_since or now
+            return
+        if origin in self._stranded:
+            self._stranded.clear()
+            self.down_since = self.cause = None
+        if not (worked or trouble.no_route or fault.reason == "timeout"):
+            return  # a refusal or "no such name" shows that the network carries answers
+        if worked:
+            self._failing.add(origin)
+        self._no_route = self._no_route or trouble.no_route
+        if not self._stranded:
+            self.cause = fault
+        if self.check_at is None and not self._asked:
+            self.check_at = now + self._delay
+
+    def is_vouched_for(self, since: float) -> bool:
+        """Whether the network is known to have worked after `since`, as far as anyone can tell."""
+        return self.down_since is None and (self.last_answer > since or not self.unsure)
+
+    def dismiss(self, origin: str) -> None:
+        """Stop using a host as a witness: it is down, or asked to be left alone."""
+        self._witnesses.pop(origin, None)
+
+    def witnesses_to_ask(self, now: float) -> dict[str, str]:
+        if self.check_at is None or now < self.check_at:
+            return {}
+        self.check_at = None
+        latest_first = list(reversed(self._witnesses))
+        if self.down_since is None:
+            latest_first = [origin for origin in latest_first if origin not in self._failing]
+        chosen = {origin: self._witnesses[origin] for origin in latest_first[:SEVERAL]}
+        self._asked = set(chosen)
+        self._conclude(now)
+        return chosen
+
+    def witness_replied(self, origin: str, now: float, *, answered: bool) -> None:
+        self._asked.discard(origin)
+        if answered:
+            self.answered(origin, None, now)
+        elif self.cause is not None:
+            self._failing.add(origin)
+            self._conclude(now)
+
+    def _conclude(self, now: float) -> None:
+        if self._asked:
+            return
+        self._checked = True
+        if self._no_route or len(self._failing) >= SEVERAL:
+            self.down_since = self.down_since or now
+            self.check_at = now + min(_GAP_WHILE_DOWN, self._delay * 2)
+
+    def gives_up_at(self, patience: float) -> float | None:
+        if self.down_since is None:
+            return None
+        return max(self.down_since, self.last_answer) + patience

@@ -1,0 +1,139 @@
+"""Every setting and its default. Durations are seconds, and "never" is infinity."""
+
+from fnmatch import fnmatchcase
+from typing import Annotated, ClassVar, Literal
+
+from msgspec import Meta, Struct, structs
+
+from crawler.core import urls
+
+MINUTE = 60.0
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+NEVER = float("inf")
+PRODUCT_TOKEN = "ledger-crawler"
+
+# The string names the notation that crawler.config reads the value in.
+Duration = Annotated[float, "duration"]
+Timeout = Annotated[float, "timeout"]
+Interval = Annotated[float, "interval"]
+AutoInterval = Annotated[float | None, "auto_interval"]
+Size = Annotated[int, "size"]
+FilePath = Annotated[str | None, "path"]
+HttpUrl = Annotated[str | None, "url"]
+Count = Annotated[int, Meta(ge=1, le=100_000)]
+Rate = Annotated[float, Meta(ge=0, le=1e9)]
+
+
+class Section(Struct, frozen=True, kw_only=True):
+    """One table of the configuration."""
+
+
+class Source(Section, frozen=True):
+    KINDS: ClassVar[tuple[str, ...]] = ("list", "url")
+
+    list: FilePath = None
+    url: HttpUrl = None
+    column: Annotated[str | None, "column"] = None
+    revisit: AutoInterval = None
+
+    @property
+    def kind(self) -> str:
+        return next(kind for kind in self.KINDS if getattr(self, kind) is not None)
+
+    @property
+    def location(self) -> str:
+        return str(getattr(self, self.kind))
+
+    def laid_over(self, earlier: "Source") -> "Source":
+        """This source, with `earlier`'s options wherever it has the default."""
+        own = {
+            field.name: getattr(self, field.name)
+            for field in structs.fields(Source)
+            if getattr(self, field.name) != field.default
+        }
+        return structs.replace(earlier, **own)
+
+
+class Fetch(Section, frozen=True):
+    concurrency: Count = 256
+    processes: Count | Literal["auto"] = "auto"
+    timeout: Timeout = 30.0
+    deadline: Timeout = HOUR
+    max_size: Size = 2 << 30
+    bodies: bool = True
+    user_agent: Annotated[str | None, "header_value"] = None
+    ca_file: FilePath = None
+
+
+class Politeness(Section, frozen=True):
+    robots: bool = True
+    per_host: Count = 4
+    rate: Rate = 20.0
+
+
+class Retry(Section, frozen=True):
+    attempts: Count = 3
+    backoff: Duration = 1.0
+    cooldown: Duration = HOUR
+    quarantine_after: Count = 5
+    max_wait: Duration = 2 * MINUTE
+
+
+class Revisit(Section, frozen=True):
+    fetched: AutoInterval = None
+    adaptive: bool = True
+    unavailable: Interval = DAY
+    quarantined: Interval = 90 * DAY
+
+
+class Network(Section, frozen=True):
+    allow_private: Annotated[tuple[str, ...], "ranges"] = ()
+    nameservers: Annotated[tuple[str, ...], "nameservers"] = ()
+    patience: Interval = 10 * MINUTE
+
+
+class HostRule(Section, frozen=True):
+    match: str
+    per_host: Count | None = None
+    rate: Rate | None = None
+    robots: bool | None = None
+    headers: Annotated[tuple[tuple[str, str], ...], "headers"] = ()
+
+    def matches(self, origin: str) -> bool:
+        pattern = self.match.lower()
+        authority = urls.authority_of(origin)
+        return (
+            pattern == authority
+            or fnmatchcase(authority, pattern)
+            or fnmatchcase(urls.hostname_of(origin), pattern)
+        )
+
+
+class Log(Section, frozen=True):
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    format: Literal["auto", "json", "console"] = "auto"
+
+
+class Settings(Section, frozen=True):
+    store: Annotated[str, "path"] = "crawl-store"
+    source: tuple[Source, ...] = ()
+    fetch: Fetch = Fetch()
+    politeness: Politeness = Politeness()
+    retry: Retry = Retry()
+    revisit: Revisit = Revisit()
+    network: Network = Network()
+    host: tuple[HostRule, ...] = ()
+    log: Log = Log()
+
+    def politeness_for(self, origin: str) -> Politeness:
+        """`[politeness]` with each matching `[[host]]` laid over it, in the file's order."""
+        result = self.politeness
+        for rule in self.host:
+            if rule.matches(origin):
+                result = Politeness(
+                    robots=result.robots if rule.robots is None else rule.robots,
+                    per_host=rule.per_host or result.per_host,
+                    rate=result.rate if rule.rate is None else rule.rate,
+                )
+        return result

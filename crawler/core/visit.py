@@ -1,0 +1,77 @@
+"""What crosses the fetcher's boundary. All of it is plain data, fit to send to another process.
+
+A visit goes out; a report comes back as soon as it ends, with what scheduling needs. Outcomes that
+need no judgement wait in the fetcher until the writer collects them in a harvest.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from crawler.core.events import Hop, Outcome
+from crawler.core.history import Body
+
+# pages: fetch the tasks. robots: read robots.txt. probe: only see whether a URL still answers.
+Purpose = Literal["pages", "robots", "probe"]
+
+
+class Task(Struct, array_like=True, gc=False):
+    id: int  # the URL's row in the store; 0 for robots.txt and probes
+    url: str
+    target: str  # where the redirects followed so far lead
+    body: Body | None = None  # only while it is in the store
+    conditional: bool = True
+    login: str | None = None
+    checksum: str | None = None
+    retrying: bool = False
+    not_before: float = 0.0
+    hops: tuple[Hop, ...] = ()
+    cookies: tuple[tuple[str, str], ...] = ()  # (URL, Set-Cookie) along this chain of redirects
+
+
+class Visit(Struct, array_like=True, gc=False):
+    """A short run of one host's URLs, fetched back to back on one connection."""
+
+    origin: str
+    purpose: Purpose
+    tasks: list[Task]
+    started: float
+
+
+class Trouble(Struct, array_like=True, gc=False):
+    """An outcome that may say more about the host, or about us, than about the URL."""
+
+    task: Task
+    outcome: Outcome
+    no_route: bool = False
+
+
+class RobotsFile(Struct, array_like=True, gc=False):
+    at: float
+    status: int
+    rules: str  # only the lines that apply to us
+
+
+class Report(Struct, array_like=True, gc=False):
+    answered: int = 0
+    good_url: str | None = None
+    unreached: list[Task] = []
+    redirected: list[Task] = []
+    trouble: Trouble | None = None  # it ends the visit
+    robots: RobotsFile | None = None
+
+
+class Location(Struct, array_like=True, gc=False):
+    """Where a body's record lies."""
+
+    sha256: str
+    pack: str
+    offset: int
+    length: int
+
+
+class Harvest(Struct, array_like=True, gc=False):
+    """Outcomes by URL id, and the bodies that were made durable for them."""
+
+    outcomes: list[tuple[int, Outcome]] = []
+    bodies: list[Location] = []

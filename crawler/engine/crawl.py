@@ -1,0 +1,150 @@
+"""The tasks of one crawl, and the order they stop in.
+
+Stopping goes: intake and producer; a grace period; the workers; then the writer, which commits all
+that was observed. The first error is the one that is raised, whatever happens during the rest.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+import anyio
+from anyio import to_thread
+
+from crawler.core.frontier import Frontier
+from crawler.engine.clock import Clock
+from crawler.engine.intake import Intake
+from crawler.engine.job import Job
+from crawler.engine.monitor import Monitor, Progress
+from crawler.engine.producer import Producer
+from crawler.engine.summary import Result, Summary
+from crawler.engine.workers import Workers
+from crawler.engine.writer import Writer
+from crawler.observe.logs import Log
+from crawler.sources import stamps
+from crawler.store import queue, sources
+
+GRACE = 3.0
+
+
+@dataclass
+class Crawl:
+    job: Job
+    frontier: Frontier
+    writer: Writer
+    workers: Workers
+    producer: Producer
+    intake: Intake
+    monitor: Monitor
+    clock: Clock
+    log: Log
+    result: Result = "finished"
+    _error: BaseException | None = None
+    _stopping: asyncio.Event = field(default_factory=asyncio.Event)
+
+    async def run(self, stop: asyncio.Event, show: Callable[[Progress], None] | None) -> Summary:
+        try:
+            await self._run_tasks(stop, show)
+        except BaseException as error:  # we were cancelled from outside
+            self._stop("interrupted", error)
+        with anyio.CancelScope(shield=True):
+            await self._guarded(self._drain)
+        if self._error is not None:
+            raise self._error
+        summary = await self.monitor.summary()
+        summary.result = self.result
+        summary.notes = self._notes() + await self.monitor.host_notes(summary)
+        return summary
+
+    async def _run_tasks(
+        self, stop: asyncio.Event, show: Callable[[Progress], None] | None
+    ) -> None:
+        async with anyio.create_task_group() as writing:
+            writing.start_soon(self._guarded, self.writer.run)
+            async with anyio.create_task_group() as working:
+                self.workers.start(lambda task: working.start_soon(self._guarded, task))
+                async with anyio.create_task_group() as feeding:
+                    for task in (
+                        self._feed,
+                        self._watch_network,
+                        partial(self._obey, stop),
+                        partial(self.monitor.run, self.log, show),
+                    ):
+                        feeding.start_soon(self._guarded, task)
+                    await self._stopping.wait()
+                    feeding.cancel_scope.cancel()
+                await self.workers.stop(0 if self.writer.broken else GRACE)
+                working.cancel_scope.cancel()
+            writing.cancel_scope.cancel()
+
+    async def _drain(self) -> None:
+        if not self.writer.broken:
+            for host in self.frontier.hosts.values():
+                host.stop()
+            await self.writer.commit()
+
+    async def _guarded(self, task: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await task()
+        except Exception as error:
+            first: BaseException = error
+            while isinstance(first, BaseExceptionGroup):
+                first = first.exceptions[0]
+            self._stop("aborted", first)
+
+    def _stop(self, result: Result, error: BaseException | None = None) -> None:
+        if error is not None and self._error is not None:
+            self.log.error("cleanup.failed", error=repr(error))
+        elif error is not None:
+            self._error, self.result = error, result
+        elif not self._stopping.is_set():
+            self.result = result
+        self._stopping.set()
+
+    async def _obey(self, stop: asyncio.Event) -> None:
+        await stop.wait()
+        self._stop("interrupted")
+
+    async def _watch_network(self) -> None:
+        world = self.frontier.world
+        patience = world.settings.network.patience
+        while True:
+            limit = world.network.gives_up_at(patience)
+            if limit is not None and self.clock.now() >= limit:
+                self._stop("network_down")
+            await asyncio.sleep(min(max(patience / 4, 0.05), 1.0))
+
+    async def _feed(self) -> None:
+        unread = []
+        if self.job.command != "retry":
+            for source in await self.intake.sources():
+                if source.kind != "list" or source.location == sources.STDIN:
+                    continue
+                stamp = await to_thread.run_sync(
+                    stamps.stamp, source.location, source.options.column
+                )
+                if source.generation and stamp.signature != source.signature:
+                    # It may have dropped URLs, which must not be fetched meanwhile.
+                    await self.intake.read_list(source, stamp)
+                elif self.intake.needs_reading(source, stamp):
+                    unread.append(partial(self.intake.read_list, source, stamp))
+        if (request := self.job.request) is not None:
+            now = self.clock.now()
+            await self.writer.transact(lambda ledger: queue.begin_request(ledger.db, request, now))
+        async with anyio.create_task_group() as group:
+            group.start_soon(self.producer.run)
+            for read in [*unread, *(partial(self.intake.read_pipe, p) for p in self.job.pipes)]:
+                await read()
+            self.producer.expects_more = False
+            self.producer.look_again()
+        if self.job.command == "sync":
+            await self.writer.transact(lambda ledger: queue.end_request(ledger.db))
+        self._stop("finished")
+
+    def _notes(self) -> list[str]:
+        notes = [f"{bad.file}:{bad.line}: {bad.why}: {bad.text}" for bad in self.intake.bad_lines]
+        cause = self.frontier.world.network.cause
+        if self.result == "network_down" and cause is not None:
+            notes.append(f"Our own network stayed down ({cause.detail}). No URL was blamed.")
+        return notes

@@ -1,0 +1,168 @@
+"""Intake: reads lists into the store at disk speed, without waiting for any fetching."""
+
+import asyncio
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+import anyio
+from anyio import to_thread
+
+from crawler.core.settings import Source
+from crawler.engine.clock import Clock
+from crawler.engine.writer import Writer
+from crawler.errors import SourceError
+from crawler.observe.logs import Log
+from crawler.sources import lists, stamps
+from crawler.sources.rows import BadLine, Batch, Row
+from crawler.store import sources
+from crawler.store.sources import STDIN, StoredSource
+
+_BAD_LINES_KEPT = 5
+
+
+class Intake:
+    def __init__(self, writer: Writer, clock: Clock, log: Log, *, settle: float) -> None:
+        """A list delists nothing until it has stood unchanged for `settle` seconds."""
+        self.invalid = 0
+        self.bad_lines: list[BadLine] = []
+        self.errors: dict[str, str] = {}
+        self._writer = writer
+        self._clock = clock
+        self._log = log
+        self._settle = settle
+
+    async def sources(self) -> list[StoredSource]:
+        return await self._writer.transact(lambda ledger: sources.remembered(ledger.db))
+
+    @staticmethod
+    def needs_reading(source: StoredSource, stamp: stamps.Stamp) -> bool:
+        return stamp.signature != source.signature or not (source.complete or source.quarantined)
+
+    async def read_pipe(self, pipe: Source) -> None:
+        """A pipe only adds URLs, and is never read again."""
+        source_id = await self._writer.transact(
+            lambda ledger: sources.remember(ledger, Source(list=STDIN))
+        )
+        name = pipe.list or STDIN
+        read = lists.read_stdin if name == STDIN else partial(lists.read_list, Path(name))
+        try:
+            generation, _, _ = await self._take_in(source_id, None, read(pipe.column))
+        except SourceError as error:
+            self._report(name, error)
+        else:
+            await self._retire(source_id, generation, drop=False)
+
+    async def read_list(self, source: StoredSource, stamp: stamps.Stamp) -> None:
+        column = source.options.column
+        try:
+            if stamp.error is not None:
+                raise stamp.error
+            batches = chain.from_iterable(lists.read_list(file, column) for file in stamp.files)
+            generation, good, bad = await self._take_in(source.id, stamp.signature, batches)
+        except SourceError as error:
+            await self._count_failure(source, stamp, error)
+            return
+        # Lines without a single URL are an error page or the wrong file, not an emptied list.
+        is_valid = good > 0 or not bad
+        is_whole = generation == 1 or await self._has_settled(source, generation, stamp)
+        delisted = await self._retire(source.id, generation, drop=is_valid and is_whole)
+        await self._writer.transact(
+            lambda ledger: sources.note_success(ledger.db, source.id, complete=is_whole)
+        )
+        self.errors.pop(source.location, None)
+        self._log.info(
+            "source.read", source=source.location, urls=good, invalid=bad, delisted=delisted
+        )
+
+    async def _take_in(
+        self, source_id: int, signature: str | None, batches: Iterator[Batch]
+    ) -> tuple[int, int, int]:
+        generation = await self._writer.transact(
+            lambda ledger: sources.begin_read(ledger.db, source_id, signature)
+        )
+        good = bad = 0
+        failure: SourceError | None = None
+
+        def next_batch() -> Batch | None:
+            nonlocal failure
+            try:
+                return next(batches, None)
+            except SourceError as error:
+                failure = error
+                return None
+
+        async def store(rows: list[Row], position: int) -> None:
+            now = self._clock.now()
+            await self._writer.transact(
+                lambda ledger: sources.add_rows(ledger, source_id, generation, position, rows, now)
+            )
+
+        rows: list[Row] = []
+        while True:
+            # The next batch is parsed while SQLite, which needs no GIL, stores the last.
+            async with anyio.create_task_group() as group:
+                if rows:
+                    group.start_soon(store, rows, good - len(rows))
+                batch = await to_thread.run_sync(next_batch, abandon_on_cancel=True)
+            if batch is None:
+                break
+            rows, good, bad = batch.rows, good + len(batch.rows), bad + len(batch.bad)
+            for line in batch.bad:
+                self._note_bad(line)
+        if failure is not None:
+            raise failure
+        return generation, good, bad
+
+    def _note_bad(self, line: BadLine) -> None:
+        self.invalid += 1
+        if len(self.bad_lines) < _BAD_LINES_KEPT:
+            self.bad_lines.append(line)
+        if self._log.admits("source.invalid_line"):
+            self._log.warning(
+                "source.invalid_line", file=line.file, line=line.line, why=line.why, text=line.text
+            )
+
+    async def _has_settled(self, source: StoredSource, generation: int, read: stamps.Stamp) -> bool:
+        if await self._writer.transact(
+            lambda ledger: sources.has_dropped_urls(ledger.db, source.id, generation)
+        ):
+            await asyncio.sleep(min(read.modified + self._settle - self._clock.now(), self._settle))
+            if await to_thread.run_sync(any, map(stamps.is_being_written, read.files)):
+                return False
+        now = await to_thread.run_sync(stamps.stamp, source.location, source.options.column)
+        return now.signature == read.signature
+
+    async def _retire(self, source_id: int, generation: int, *, drop: bool) -> int:
+        if generation == 1:
+            return 0
+        delisted = 0
+        for ids in await self._writer.transact(lambda ledger: sources.id_ranges(ledger.db)):
+            delisted += await self._writer.transact(
+                partial(
+                    sources.retire,
+                    source_id=source_id,
+                    generation=generation,
+                    ids=ids,
+                    now=self._clock.now(),
+                    drop=drop,
+                )
+            )
+        return delisted
+
+    async def _count_failure(
+        self, source: StoredSource, stamp: stamps.Stamp, error: SourceError
+    ) -> None:
+        self._report(source.location, error)
+        budget = 1 if error.permanent else self._writer.ledger.policy.retry.quarantine_after
+        if await self._writer.transact(
+            lambda ledger: sources.note_failure(
+                ledger.db, source.id, stamp.signature, self.errors[source.location], budget
+            )
+        ):
+            self._log.warning("source.quarantined", source=source.location)
+
+    def _report(self, location: str, error: SourceError) -> None:
+        self.errors[location] = str(error).encode(errors="replace").decode()
+        self._log.warning("source.failed", source=location, error=str(error))

@@ -1,0 +1,64 @@
+"""What a crawl is asked to do."""
+
+from contextlib import closing
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from crawler.core import urls
+from crawler.core.settings import Settings, Source
+from crawler.errors import UsageError
+from crawler.sources import lists, stamps
+from crawler.store import sources
+from crawler.store.database import Database
+from crawler.store.layout import Layout
+from crawler.store.queue import Request
+
+
+class Job(Struct, frozen=True):
+    command: Literal["sync", "run", "retry"] = "sync"
+    sources: tuple[Source, ...] = ()  # beside those in the settings, and those the store remembers
+    request: Request | None = None
+    pipes: tuple[Source, ...] = ()  # the sources that can be read only once; set by `resolve`
+
+
+def resolve(job: Job, settings: Settings, layout: Layout) -> Job:
+    """The job with every source that is named anywhere, each checked as far as is cheap."""
+    named = () if job.command == "retry" else (*settings.source, *job.sources)
+    for source in named:
+        _check_url(source)
+    pipes = tuple(source for source in named if _is_pipe(source))
+    kept: dict[tuple[str, str], Source] = {}
+    with closing(Database.read(layout, missing_ok=job.command != "retry")) as db:
+        stored = {(known.kind, known.location): known.options for known in sources.remembered(db)}
+    for index, source in enumerate(named):
+        if source in pipes:
+            continue
+        if source.list is not None:
+            source = replace(source, list=stamps.absolute(source.list))
+        key = sources.identify(source)
+        # The settings say all about a source. A command line keeps the options that it does not set.
+        earlier = kept.get(key, stored.get(key)) if index >= len(settings.source) else None
+        kept[key] = source.laid_over(earlier) if earlier else source
+    if not (kept or pipes or stored):
+        raise UsageError(
+            "nothing to crawl: name a URL or a list, or add a [[source]] to the config"
+        )
+    for source in kept.values():
+        if source.list is not None:
+            for file in lists.expand(source.list):
+                lists.check_list(file, source.column)
+    return replace(job, sources=tuple(kept.values()), pipes=pipes)
+
+
+def _check_url(source: Source) -> None:
+    try:
+        sources.identify(source)
+    except urls.InvalidUrlError as error:
+        shown = urls.mask_secrets(source.location)[:200]
+        raise UsageError(f"{shown} is not a URL that can be fetched: {error}") from None
+
+
+def _is_pipe(source: Source) -> bool:
+    return source.list is not None and (source.list == sources.STDIN or stamps.is_pipe(source.list))

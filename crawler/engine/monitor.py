@@ -1,0 +1,120 @@
+"""Measures a running crawl: for the heartbeat, the progress display and the final summary."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+
+from anyio import to_thread
+from msgspec import Struct
+
+from crawler.core import text
+from crawler.core.frontier import Frontier
+from crawler.engine.clock import Clock
+from crawler.engine.intake import Intake
+from crawler.engine.summary import Summary, summarise
+from crawler.engine.writer import Writer
+from crawler.observe.logs import Log
+from crawler.store import totals
+from crawler.store.database import Database
+
+_TICK = 0.25
+_HEARTBEAT = 5.0
+_RATE_WINDOW = 10.0
+_BUSY_CPU = 0.85
+_HOSTS_NAMED = 5
+
+
+class Progress(Struct):
+    summary: Summary
+    rate: float  # URLs a second, lately
+    eta_s: float | None
+    limited_by: str | None
+    in_flight: int
+
+
+class Monitor:
+    def __init__(
+        self,
+        db: Database,
+        frontier: Frontier,
+        writer: Writer,
+        intake: Intake,
+        clock: Clock,
+        cutoff: float | None,
+    ) -> None:
+        self._db = db
+        self._frontier = frontier
+        self._writer = writer
+        self._intake = intake
+        self._clock = clock
+        self._cutoff = cutoff
+        self._started = clock.now()
+        self._before = totals.totals(db, cutoff or self._started)
+        self._samples = deque([(self._started, 0, time.process_time())])
+        self._reading = asyncio.Lock()
+
+    async def summary(self) -> Summary:
+        cutoff, db = self._cutoff or self._clock.now(), self._db
+        async with self._reading:
+            now_known, next_probe = await to_thread.run_sync(
+                lambda: (totals.totals(db, cutoff), totals.next_probe(db))
+            )
+        summary = summarise(self._writer.endings, now_known, self._before, next_probe)
+        summary.run, summary.invalid = self._writer.ledger.run, self._intake.invalid
+        summary.elapsed_s = round(self._clock.now() - self._started, 3)
+        summary.bytes_stored = self._writer.bytes
+        summary.source_errors = dict(self._intake.errors)
+        return summary
+
+    async def host_notes(self, summary: Summary) -> list[str]:
+        """Which hosts kept URLs from being fetched, and why."""
+        db, now, notes = self._db, self._clock.now(), []
+        for origin, outage in await to_thread.run_sync(totals.down_hosts, db, _HOSTS_NAMED):
+            fault = outage.fault
+            notes.append(
+                f"{origin} is {'down' if fault.status is None else 'turning us away'} "
+                f"({fault.reason}: {fault.detail or fault.status}); "
+                f"its next probe is due in {text.duration(max(outage.probe_at - now, 0))}."
+            )
+        if summary.pending:
+            for origin, wakes in await to_thread.run_sync(totals.slow_hosts, db, now, _HOSTS_NAMED):
+                notes.append(
+                    f"{origin} has pending URLs: the Crawl-delay in its robots.txt allows the next "
+                    f"request in {text.duration(wakes - now)}. A sync waits retry.max_wait at most."
+                )
+        return notes
+
+    async def progress(self) -> Progress:
+        summary, now, cpu = await self.summary(), self._clock.now(), time.process_time()
+        samples = self._samples
+        while len(samples) > 1 and samples[1][0] < now - _RATE_WINDOW:
+            samples.popleft()
+        then, done_then, cpu_then = samples[0]
+        samples.append((now, self._writer.observations, cpu))
+        span = max(now - then, 0.001)
+        rate = (self._writer.observations - done_then) / span
+        limit = self._frontier.limit(now)
+        if self._frontier.in_flight and (cpu - cpu_then) / span >= _BUSY_CPU:
+            limit = "CPU"
+        eta = round(summary.pending / rate, 1) if rate else None
+        return Progress(summary, round(rate, 1), eta, limit, self._frontier.in_flight)
+
+    async def run(self, log: Log, show: Callable[[Progress], None] | None) -> None:
+        next_heartbeat = self._clock.now() + 1
+        while True:
+            await asyncio.sleep(_TICK if show else next_heartbeat - self._clock.now())
+            progress = await self.progress()
+            if show is not None:
+                show(progress)
+            if self._clock.now() >= next_heartbeat - _TICK:
+                next_heartbeat = self._clock.now() + _HEARTBEAT
+                log.report_suppressed()
+                log.info(
+                    "sync.progress",
+                    **progress.summary.counts,
+                    rate=progress.rate,
+                    eta_s=progress.eta_s,
+                    limited_by=progress.limited_by,
+                    in_flight=progress.in_flight,
+                )

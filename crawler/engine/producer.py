@@ -1,0 +1,128 @@
+"""The producer: keeps the frontier filled from the index, and notices when a pass is over."""
+
+import asyncio
+
+from anyio import to_thread
+
+from crawler.core.breaker import HostRecord
+from crawler.core.frontier import Frontier
+from crawler.core.plan import RETRY
+from crawler.engine.clock import Clock, wait
+from crawler.engine.workers import Workers
+from crawler.engine.writer import Writer
+from crawler.store import queue
+from crawler.store.database import Database
+
+_LOOK_AGAIN = 0.5
+# Each round walks over all hosts in the window, so rounds keep this far apart while work flows.
+_SHORTEST_ROUND = 0.01
+# A wall clock that is set meanwhile is noticed within this long.
+_LONGEST_SLEEP = 30.0
+
+
+class Producer:
+    def __init__(
+        self,
+        db: Database,
+        frontier: Frontier,
+        workers: Workers,
+        writer: Writer,
+        clock: Clock,
+        cutoff: float | None,
+    ) -> None:
+        """Takes the URLs due by `cutoff`; with None, takes them as they fall due, for ever."""
+        self.expects_more = True  # until intake is done
+        self._db = db
+        self._frontier = frontier
+        self._workers = workers
+        self._writer = writer
+        self._clock = clock
+        self._cutoff = cutoff
+        self._started = clock.now()
+        self._cursor: queue.Cursor = (0.0, 0)
+        self._wake = asyncio.Event()
+        self._store_changed = True
+        workers.on_hunger = self._wake.set
+        writer.on_commit = self.look_again
+
+    def look_again(self) -> None:
+        self._store_changed = True
+        self._wake.set()
+
+    async def run(self) -> None:
+        frontier = self._frontier
+        while True:
+            self._wake.clear()
+            frontier.wants_more = False
+            was_empty, is_final = not frontier.hosts, not self.expects_more
+            cutoff = self._cutoff or self._clock.now()
+            if self._store_changed or was_empty:
+                self._store_changed = False
+                await self._admit_hosts(cutoff)
+            if was_empty and not frontier.hosts:
+                if is_final and self._cutoff is not None and not self._store_changed:
+                    return
+                await self._sleep(cutoff)
+                continue
+            await self._load_hosts()
+            await self._load_tasks(cutoff)
+            frontier.evict(self._clock.now(), self._writer.saving)
+            self._workers.dispatch()
+            if frontier.hosts:
+                if frontier.in_flight:
+                    await asyncio.sleep(_SHORTEST_ROUND)
+                await wait(self._wake, _LOOK_AGAIN)
+                self._store_changed |= not self._wake.is_set()
+
+    async def _sleep(self, now: float) -> None:
+        due = None if self._cutoff else await to_thread.run_sync(queue.next_due, self._db, now)
+        await wait(
+            self._wake, min(due - self._clock.now(), _LONGEST_SLEEP) if due else _LONGEST_SLEEP
+        )
+
+    async def _admit_hosts(self, cutoff: float) -> None:
+        frontier, now = self._frontier, self._clock.now()
+        horizon = now
+        if self._cutoff is not None and not frontier.crowded:
+            # A pass waits for a Crawl-delay, within the bounds of retry.max_wait.
+            max_wait = frontier.world.settings.retry.max_wait
+            horizon = max(now, self._started + max_wait, frontier.latest_sleeper)
+        due = await to_thread.run_sync(
+            queue.due_hosts, self._db, cutoff, horizon, self._cursor, frontier.most_hosts + 1
+        )
+        was_crowded, frontier.crowded = frontier.crowded, False
+        for found in due:
+            if found.origin in frontier.hosts:
+                frontier.hosts[found.origin].more = True
+            elif len(frontier.hosts) < frontier.most_hosts:
+                frontier.host(found.origin)
+                self._cursor = (found.ready, found.id)
+            else:
+                frontier.crowded = True
+        if was_crowded and not frontier.crowded:
+            self.look_again()
+
+    async def _load_hosts(self) -> None:
+        hosts = self._frontier.hosts
+        if origins := [origin for origin, host in hosts.items() if not host.loaded]:
+            for stored in await to_thread.run_sync(queue.stored_hosts, self._db, origins):
+                host, now = hosts[stored.origin], self._clock.now()
+                host.load(stored.record or HostRecord(), stored.robots, stored.not_before, now)
+                self._frontier.add(host, [], now)
+
+    async def _load_tasks(self, cutoff: float) -> None:
+        frontier = self._frontier
+        hosts = frontier.hungry()
+        if not hosts:
+            return
+        # Copied before the read: a URL that is committed during it must not be loaded again.
+        held = [url_id for host in hosts for url_id in host.held]
+        demands = [queue.Demand(h.origin, not h.given_up and cutoff != RETRY) for h in hosts]
+        policy = self._writer.ledger.policy
+        loaded = await to_thread.run_sync(
+            queue.due_tasks, self._db, demands, held, frontier.share, cutoff, policy
+        )
+        now = self._clock.now()
+        for host, (tasks, more) in zip(hosts, loaded, strict=True):
+            host.more = more
+            frontier.add(host, tasks, now)

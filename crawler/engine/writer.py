@@ -1,0 +1,133 @@
+"""The single writer. Bodies are synced, then one transaction is committed, then URLs are released."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from typing import TypeVar
+
+import anyio
+from anyio import to_thread
+from msgspec.structs import replace
+
+from crawler.core.events import SUCCESSES, Outcome
+from crawler.core.frontier import Frontier
+from crawler.core.host import Host
+from crawler.engine.clock import Clock, wait
+from crawler.fetchers.fetcher import Fetcher
+from crawler.observe.logs import Log
+from crawler.store import recording
+from crawler.store.ledger import Ending, Ledger
+from crawler.store.queue import StoredHost
+
+T = TypeVar("T")
+
+_COMMIT_EVERY = 0.05
+
+
+class Writer:
+    def __init__(
+        self, ledger: Ledger, frontier: Frontier, fetcher: Fetcher, clock: Clock, log: Log
+    ) -> None:
+        self.ledger = ledger
+        self.saving: set[Host] = set()
+        self.endings: Counter[Ending] = Counter()
+        self.bytes = 0
+        self.observations = 0
+        self.broken = False  # a commit failed, and must not be tried again
+        self.on_commit: Callable[[], None] = lambda: None
+        self._frontier = frontier
+        self._fetcher = fetcher
+        self._clock = clock
+        self._log = log
+        self._connection = asyncio.Lock()
+        self._has_work = asyncio.Event()
+        self._hurry = asyncio.Event()
+        self._outage_since: float | None = None
+
+    async def transact(self, change: Callable[[Ledger], T]) -> T:
+        """Make a change in a transaction of its own. Once begun, it is never cancelled."""
+
+        def run() -> T:
+            with self.ledger.db.transaction():
+                return change(self.ledger)
+
+        async with self._connection:
+            result = await to_thread.run_sync(run)
+            self.endings = self.ledger.endings.copy()
+        self.on_commit()
+        return result
+
+    def nudge(self) -> None:
+        """There may be something to commit soon. With no request in flight, waiting gains nothing."""
+        self._has_work.set()
+        frontier = self._frontier
+        if not frontier.in_flight and frontier.next_timer is None:
+            self._hurry.set()
+
+    def discount_since(self, moment: float) -> None:
+        self._outage_since = min(moment, self._outage_since or moment)
+        self._has_work.set()
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            await self._has_work.wait()
+            next_commit = loop.time() + _COMMIT_EVERY
+            self._has_work.clear()
+            self._hurry.clear()
+            await self.commit()
+            if self._frontier.in_flight:
+                self._has_work.set()
+            await wait(self._hurry, next_commit - loop.time())
+
+    async def commit(self) -> None:
+        with anyio.CancelScope(shield=True):
+            try:
+                await self._commit()
+            except BaseException:
+                self.broken = True
+                raise
+
+    async def _commit(self) -> None:
+        world = self._frontier.world
+        harvest = await self._fetcher.harvest()
+        harvest.outcomes += world.settled
+        world.settled = []
+        self.saving, world.unsaved = world.unsaved, set()
+        outage_since, self._outage_since = self._outage_since, None
+        if not (harvest.outcomes or self.saving or outage_since):
+            return
+        hosts, now = [_snapshot(host) for host in self.saving], self._clock.now()
+        recorded = await self.transact(
+            lambda ledger: recording.record(ledger, harvest, hosts, outage_since, now)
+        )
+        self.saving = set()
+        self.observations += len(harvest.outcomes)
+        self.bytes += sum(location.length for location in harvest.bodies)
+        self._frontier.release(url_id for url_id, _ in harvest.outcomes)
+        for url, event in recorded:
+            if event.kind not in SUCCESSES or self._log.shows_debug:
+                self._log_event(url, event)
+
+    def _log_event(self, url: str, event: Outcome) -> None:
+        name, log = f"url.{event.kind}", self._log
+        if log.admits(name):
+            write = {"failed": log.warning, "quarantined": log.warning}.get(event.kind, log.info)
+            (log.debug if event.kind in SUCCESSES else write)(
+                name,
+                url=url,
+                reason=event.reason,
+                status=event.status,
+                attempt=event.attempt,
+                detail=event.detail,
+                final_url=event.final_url,
+                elapsed_ms=event.elapsed_ms,
+            )
+
+
+def _snapshot(host: Host) -> StoredHost:
+    """A copy for the writing thread. An outage of our own is nothing to remember about a host."""
+    outage = host.record.outage
+    outage = replace(outage) if outage and outage.fault.blame != "us" else None
+    not_before = host.pace.next_start if host.pace.crawl_delay else 0.0
+    return StoredHost(host.origin, replace(host.record, outage=outage), host.robots, not_before)

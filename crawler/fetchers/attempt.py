@@ -1,0 +1,245 @@
+"""One request for one URL, from its bytes to an outcome or to the next hop of a redirect."""
+
+import asyncio
+import time
+from contextlib import aclosing, suppress
+from typing import Any
+
+import aiohttp
+from aiohttp.http_parser import RawResponseMessage
+from aiohttp.streams import StreamReader
+from msgspec.structs import replace
+
+from crawler.core import classify, robots, urls
+from crawler.core.events import Failed, Fetched, Hop, Outcome, Quarantined, Rejected, Unchanged
+from crawler.core.settings import Settings
+from crawler.core.visit import Task
+from crawler.fetchers.download import Downloads, Received, continues
+from crawler.fetchers.outbox import Outbox, discard
+from crawler.net import body as bodies
+from crawler.net import response
+from crawler.net.connections import Connections, Link
+from crawler.net.errors import NETWORK_ERRORS, FetchError, connect_failure, transfer_failure
+from crawler.net.request import Requests, has_validators
+from crawler.store.packs import NewBody
+from crawler.store.spool import Spool
+
+MAX_REDIRECTS = 20
+_MOST_COOKIES = 50
+# An unwanted body this small is read anyway, as that is cheaper than a new connection.
+_WORTH_DRAINING = 64 << 10
+_DRAIN_TIME = 0.5
+
+
+class UnreachableError(Exception):
+    """No request could be sent."""
+
+    def __init__(self, outcome: Outcome, no_route: bool) -> None:
+        self.outcome, self.no_route = outcome, no_route
+
+
+class Attempts:
+    def __init__(
+        self, settings: Settings, connections: Connections, downloads: Downloads, outbox: Outbox
+    ) -> None:
+        self._limits = settings.fetch
+        self._token = robots.product_token(settings.fetch.user_agent)
+        self._requests = Requests(settings)
+        self._connections = connections
+        self._downloads = downloads
+        self._outbox = outbox
+        self._clock = asyncio.get_running_loop().time
+
+    async def fetch(self, origin: str, task: Task) -> Outcome | Task:
+        """Raises UnreachableError. A task that comes back is the next hop."""
+        spool = await self._downloads.recover(task) if self._downloads.may_resume(task) else None
+        started, link, status = time.time(), None, None
+        try:
+            link, head, stream = await self._ask(origin, task, spool)
+            if spool is not None and head.code in (206, 416) and not continues(spool, head):
+                self._connections.discard(link)
+                spool.remove()
+                link = spool = None
+                link, head, stream = await self._ask(origin, task, None)
+            status = head.code
+            if spool is not None and status in (200, 404, 410):
+                spool.remove()
+            verdict = classify.refusal(status, head.headers)
+            if verdict is None and (status != 206 or spool or _is_whole(head)):
+                if self._limits.bodies:
+                    resumed = spool if status == 206 else None
+                    received = await self._downloads.receive(link, task, head, stream, resumed)
+                    return self._keep(task, head, received, started, resumed)
+                result: Outcome | Task = Fetched(**self._facts(task, head, started))
+            else:
+                result = self._without_body(task, head, verdict, started)
+            await self._drain(link, head, stream)
+            return result
+        except NETWORK_ERRORS as error:
+            now = time.time()
+            outcome = transfer_failure(error, now, status)
+            return replace(outcome, elapsed_ms=int((now - started) * 1000))
+        finally:
+            if link is not None:
+                self._connections.release(link)
+
+    async def peek(self, origin: str, task: Task, most: int) -> tuple[Outcome | Task, bytes]:
+        """Like `fetch`, but store nothing, and return the start of the body."""
+        started, link, content = time.time(), None, bytearray()
+        try:
+            link, head, stream = await self._ask(origin, task, None)
+            verdict = classify.refusal(head.code, head.headers)
+            if verdict is not None or not most:
+                result: Outcome | Task = Fetched(at=started, status=head.code)
+                if verdict is not None:
+                    result = self._without_body(task, head, verdict, started)
+                await self._drain(link, head, stream)
+                return result, b""
+            async with aclosing(bodies.pieces(link, head, stream, self._limits)) as pieces:
+                async for piece in pieces:
+                    content += piece
+                    if len(content) > most:
+                        break
+            return Fetched(**self._facts(task, head, started)), bytes(content)
+        except NETWORK_ERRORS as error:
+            return transfer_failure(error, time.time(), None), b""
+        finally:
+            if link is not None:
+                self._connections.release(link)
+
+    async def _ask(
+        self, origin: str, task: Task, spool: Spool | None
+    ) -> tuple[Link, RawResponseMessage, StreamReader]:
+        resume = None
+        if spool is not None and spool.resumable is not None:
+            resume = spool.digests.size, spool.resumable.validator
+        link = None if task.retrying else self._connections.reuse(origin)
+        while True:
+            link = link or await self._connect(origin)
+            link.deadline = self._clock() + min(self._limits.timeout, self._limits.deadline)
+            try:
+                head, stream = await link.ask(self._requests.build(link, task, resume))
+            except BaseException as error:
+                self._connections.discard(link)
+                # A server may close a kept-alive connection at any moment (RFC 9112, 9.3.1).
+                if not link.used or not isinstance(error, aiohttp.ClientConnectionError):
+                    raise
+                link = None
+                continue
+            link.used = True
+            if head.code == 407 and link.proxy is not None:
+                self._connections.discard(link)
+                raise FetchError("connection", "the proxy answered 407", "us")
+            return link, head, stream
+
+    async def _connect(self, origin: str) -> Link:
+        try:
+            return await self._connections.connect(origin)
+        except NETWORK_ERRORS as error:
+            proxied = self._connections.is_proxied(origin)
+            raise UnreachableError(*connect_failure(error, time.time(), proxied=proxied)) from None
+
+    async def _drain(self, link: Link, head: RawResponseMessage, stream: StreamReader) -> None:
+        """The outcome is fixed by now. A fault here costs only the connection."""
+        with suppress(*NETWORK_ERRORS):
+            if stream.is_eof():
+                stream.read_nowait()
+            elif (response.content_length(head) or _WORTH_DRAINING) < _WORTH_DRAINING:
+                link.deadline = self._clock() + _DRAIN_TIME
+                await stream.read()
+
+    def _facts(self, task: Task, head: RawResponseMessage, started: float) -> dict[str, Any]:
+        now = time.time()
+        facts = {
+            "at": now,
+            "status": head.code,
+            "elapsed_ms": int((now - started) * 1000),
+            "headers": response.header_text(head),
+            "content_type": response.header(head, "content-type"),
+        }
+        if task.hops:
+            facts |= {"final_url": task.target, "redirects": task.hops}
+        if "x-robots-tag" in head.headers:
+            facts["opt_outs"] = classify.opt_outs(head.headers.getall("x-robots-tag"), self._token)
+        return facts
+
+    def _keep(
+        self,
+        task: Task,
+        head: RawResponseMessage,
+        received: Received,
+        started: float,
+        resumed: Spool | None,
+    ) -> Outcome:
+        digests, facts = received.digests, self._facts(task, head, started)
+        sha256, content_type = digests.sha256.hexdigest(), facts["content_type"]
+        if resumed is not None and resumed.resumable is not None:
+            facts |= {"status": 200, "headers": resumed.resumable.headers, "detail": "resumed"}
+        kind: type[Outcome] = Unchanged if task.body and task.body.sha256 == sha256 else Fetched
+        if task.checksum is not None:
+            found = f"md5:{digests.md5.hexdigest()}" if digests.md5 else f"sha256:{sha256}"
+            if found != task.checksum:
+                kind, facts["reason"] = Rejected, "checksum_mismatch"
+                facts["detail"] = f"the list says {task.checksum}, the body is {found}"
+        elif classify.is_html_in_place_of_file(task.url, content_type, digests.start):
+            kind, facts["reason"], facts["detail"] = Rejected, "wrong_type", "an HTML page"
+        body = NewBody(sha256, received.content, classify.is_text(content_type))
+        if kind is Unchanged:
+            discard(body)
+        else:
+            self._outbox.add_body(body)
+        return kind(
+            sha256=sha256,
+            size=digests.size,
+            etag=response.header(head, "etag"),
+            last_modified=response.header(head, "last-modified"),
+            checksum=task.checksum,
+            **facts,
+        )
+
+    def _without_body(
+        self, task: Task, head: RawResponseMessage, verdict: classify.Verdict | None, started: float
+    ) -> Outcome | Task:
+        facts = self._facts(task, head, started)
+        if head.code == 304 and task.body is not None and has_validators(task):
+            return Unchanged(
+                sha256=task.body.sha256,
+                etag=response.header(head, "etag") or task.body.etag,
+                last_modified=response.header(head, "last-modified") or task.body.last_modified,
+                checksum=task.checksum,
+                **facts,
+            )
+        if head.code in classify.REDIRECTS and (location := response.location(head)):
+            return _follow(task, head, location, facts)
+        kind, reason = verdict or (Failed, "protocol")
+        if reason == "protocol":
+            facts["detail"] = f"status {head.code} makes no sense here"
+        if kind.kind == "deferred":
+            facts["retry_at"] = classify.retry_at(head.headers.get("retry-after"), facts["at"])
+        return kind(reason=reason, **facts)
+
+
+def _is_whole(head: RawResponseMessage) -> bool:
+    span = response.content_range(head)
+    return span is not None and (span[0], span[1] + 1) == (0, span[2])
+
+
+def _follow(
+    task: Task, head: RawResponseMessage, location: str, facts: dict[str, Any]
+) -> Outcome | Task:
+    try:
+        target = urls.resolve(task.target, location)
+    except urls.UnsupportedSchemeError as error:
+        return Quarantined(reason="unsupported_scheme", detail=f"redirect: {error}", **facts)
+    except urls.InvalidUrlError as error:
+        return Failed(reason="protocol", detail=f"can't follow the redirect: {error}", **facts)
+    hops = (*task.hops, Hop(task.target, head.code, facts["headers"]))
+    # A site may set a cookie and send us round once more, so one repeat is no loop.
+    if len(hops) > MAX_REDIRECTS or sum(hop.url == target for hop in hops) > 1:
+        return Failed(reason="redirect_loop", detail=f"after {len(hops)} redirects", **facts)
+    cookies = [
+        (task.target, text) for text in head.headers.getall("set-cookie", ()) if text.isascii()
+    ]
+    return replace(
+        task, target=target, hops=hops, cookies=(*task.cookies, *cookies)[-_MOST_COOKIES:]
+    )

@@ -1,0 +1,142 @@
+"""Receiving a body: in memory while it is small, spooled when it is not, resumed when it was cut."""
+
+from contextlib import aclosing, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from aiohttp.http_parser import RawResponseMessage
+from aiohttp.streams import StreamReader
+from anyio import to_thread
+
+from crawler.core.settings import Fetch
+from crawler.core.visit import Task
+from crawler.errors import StoreError
+from crawler.net import body as bodies
+from crawler.net import response
+from crawler.net.connections import Link
+from crawler.net.errors import NETWORK_ERRORS, FetchError
+from crawler.net.request import is_gzip_file
+from crawler.store.packs import OWN_PACK_FROM
+from crawler.store.spool import Digests, Resumable, Spool, resumable_ids
+
+_BLOCK = 1 << 20
+_WORTH_A_FILE = 32 << 10
+_MOST_IN_MEMORY = 48 << 20
+
+
+class Received(NamedTuple):
+    content: bytes | Path
+    digests: Digests
+
+
+def wants_md5(task: Task) -> bool:
+    return task.checksum is not None and task.checksum.startswith("md5:")
+
+
+def continues(spool: Spool, head: RawResponseMessage) -> bool:
+    """Whether a response is exactly the rest of the spooled body (RFC 9110, 15.3.7.3)."""
+    known, span = spool.resumable, response.content_range(head)
+    if known is None or span is None or "content-encoding" in head.headers:
+        return False
+    first, last, total = span
+    name = "etag" if "etag" in head.headers else "last-modified"
+    return (
+        (first, last + 1) == (spool.digests.size, total)
+        and known.total in (None, total)
+        and response.header(head, name) in (None, known.validator)
+    )
+
+
+class Downloads:
+    def __init__(self, folder: Path, limits: Fetch) -> None:
+        self._folder = folder
+        self._limits = limits
+        self._left_over = resumable_ids(folder)
+        self._in_memory = 0
+
+    def may_resume(self, task: Task) -> bool:
+        return task.retrying or task.id in self._left_over
+
+    async def recover(self, task: Task) -> Spool | None:
+        if not (self._folder / f"{task.id}.json").exists():
+            return None
+        self._left_over.add(task.id)
+        return await to_thread.run_sync(
+            lambda: Spool.recover(self._folder, task.id, md5=wants_md5(task))
+        )
+
+    async def receive(
+        self,
+        link: Link,
+        task: Task,
+        head: RawResponseMessage,
+        stream: StreamReader,
+        spool: Spool | None,
+    ) -> Received:
+        """Read a body, or the rest of `spool`'s. What a fault leaves is kept, if it can resume."""
+        limit, length = self._limits.max_size, response.content_length(head)
+        digests = spool.digests if spool else Digests(md5=wants_md5(task))
+        encoded = "content-encoding" in head.headers and not is_gzip_file(task.target)
+        size = digests.size
+        if length is not None and not encoded:
+            if size + length > limit:
+                raise bodies.too_large(limit)
+            if stream.is_eof() and spool is None:
+                content = stream.read_nowait()
+                digests.update(content)
+                return Received(content, digests)
+        expected = size + length if spool and length is not None else None
+        if spool and (span := response.content_range(head)):
+            expected = span[2]
+        spill_at = _BLOCK if spool or (length or 0) >= OWN_PACK_FROM else OWN_PACK_FROM
+        waiting: list[bytes] = []
+        held = 0
+
+        async def spill() -> Spool:
+            nonlocal spool, held, spill_at
+            if spool is None:
+                spool, spill_at = Spool(self._folder, task.id, digests), _BLOCK
+                spool.remove()
+                if not encoded and (validator := response.strong_validator(head)):
+                    spool.resumable = Resumable(validator, length, response.header_text(head))
+                    self._left_over.add(task.id)
+            block = b"".join(waiting)
+            waiting.clear()
+            await spool.write(block)
+            self._in_memory -= held
+            held = 0
+            return spool
+
+        try:
+            pieces = bodies.pieces(link, head, stream, self._limits, decode=encoded)
+            async with aclosing(pieces):
+                async for piece in pieces:
+                    size += len(piece)
+                    if size > limit:
+                        raise bodies.too_large(limit)
+                    waiting.append(piece)
+                    held += len(piece)
+                    self._in_memory += len(piece)
+                    crowded = self._in_memory > _MOST_IN_MEMORY and held >= 4 * _WORTH_A_FILE
+                    if held >= spill_at or crowded:
+                        await spill()
+            if expected not in (None, size):
+                raise FetchError("truncated", "the range ended before the file did")
+            if spool is None:
+                content = b"".join(waiting)
+                digests.update(content)
+                return Received(content, digests)
+            self._left_over.discard(task.id)
+            return Received(await (await spill()).finish(), digests)
+        except NETWORK_ERRORS as error:
+            is_cut = getattr(error, "reason", None) != "too_large"
+            if is_cut and size >= _WORTH_A_FILE and not encoded and response.strong_validator(head):
+                await spill()
+            elif spool is not None:
+                spool.remove()
+            raise
+        finally:
+            self._in_memory -= held
+            if spool is not None:
+                with suppress(StoreError):  # only after another error, which matters more
+                    await spool.close()

@@ -1,0 +1,160 @@
+"""The fetcher: takes visits, makes the requests, and keeps the bodies until they are harvested."""
+
+import time
+from collections import Counter
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from crawler.core import robots, urls
+from crawler.core.events import Deferred, Failed, Fetched, Outcome, Unchanged
+from crawler.core.settings import Settings
+from crawler.core.visit import Harvest, Report, RobotsFile, Task, Trouble, Visit
+from crawler.fetchers.attempt import Attempts, UnreachableError
+from crawler.fetchers.download import Downloads
+from crawler.fetchers.outbox import Outbox
+from crawler.net.connections import Connections
+from crawler.store import bodies
+from crawler.store.database import Database
+from crawler.store.layout import Layout
+from crawler.store.packs import PackWriter
+
+# A visit to a slow host hands the rest of its URLs back, so that other visits can share them.
+_LONGEST_VISIT = 2.0
+
+
+class Assignment(Struct, frozen=True):
+    """All that a fetcher needs to know, wherever it runs."""
+
+    settings: Settings
+    trusted: frozenset[str]  # origins that the user typed, which the address guard lets through
+    most_idle: int
+
+
+class Fetcher:
+    def __init__(self, assignment: Assignment) -> None:
+        settings = assignment.settings
+        layout = Layout(Path(settings.store))
+        self._token = robots.product_token(settings.fetch.user_agent)
+        self._connections = Connections(settings, assignment.trusted, assignment.most_idle)
+        self._index = Database.read(layout)
+        self._packs = PackWriter(layout.packs)
+        self._outbox = Outbox(self._packs, lambda hashes: bodies.known(self._index, hashes))
+        downloads = Downloads(layout.spool, settings.fetch)
+        self._attempts = Attempts(settings, self._connections, downloads, self._outbox)
+        self._visiting: Counter[str] = Counter()
+        self._told_to_wait: dict[str, float] = {}
+        self._stopping = False
+
+    async def visit(self, visit: Visit) -> Report:
+        self._visiting[visit.origin] += 1
+        try:
+            if visit.purpose == "pages":
+                return await self._pages(visit)
+            if visit.purpose == "robots":
+                return await self._robots(visit.tasks[0])
+            return await self._probe(visit.origin, visit.tasks[0])
+        finally:
+            self._visiting[visit.origin] -= 1
+            if not self._visiting[visit.origin]:
+                del self._visiting[visit.origin]
+                self._told_to_wait.pop(visit.origin, None)
+
+    async def _pages(self, visit: Visit) -> Report:
+        report, origin, outbox, began = Report(), visit.origin, self._outbox, time.monotonic()
+        for index, task in enumerate(visit.tasks):
+            if outbox.full:
+                await outbox.wait_for_room()
+            if (
+                self._stopping
+                or self._told_to_wait.get(origin, 0) > began
+                or (index and time.monotonic() - began > _LONGEST_VISIT)
+            ):
+                report.unreached = visit.tasks[index:]
+                break
+            try:
+                result = await self._attempts.fetch(origin, task)
+            except UnreachableError as error:
+                report.trouble = Trouble(task, error.outcome, error.no_route)
+            else:
+                self._file(report, origin, task, result)
+            if report.trouble is not None:
+                report.unreached = visit.tasks[index + 1 :]
+                break
+        return report
+
+    def _file(self, report: Report, origin: str, task: Task, result: Outcome | Task) -> None:
+        if isinstance(result, Task):
+            report.redirected.append(result)
+        elif isinstance(result, Fetched | Unchanged):
+            self._outbox.add_outcome(task.id, result)
+            if not task.hops and not task.login:
+                report.good_url = task.url
+        elif _needs_judgement(result):
+            report.trouble = Trouble(task, result)
+            if result.reason == "throttled":
+                self._told_to_wait[origin] = time.monotonic()
+            return
+        else:
+            self._outbox.add_outcome(task.id, result)
+        report.answered += 1
+
+    async def _probe(self, origin: str, task: Task) -> Report:
+        try:
+            result, _ = await self._attempts.peek(origin, task, 0)
+        except UnreachableError as error:
+            return Report(trouble=Trouble(task, error.outcome, error.no_route))
+        if isinstance(result, Task) or not _needs_judgement(result):
+            return Report(answered=1)
+        return Report(trouble=Trouble(task, result))
+
+    async def _robots(self, first: Task) -> Report:
+        """RFC 9309, 2.3.1: a 4xx allows everything; a 5xx, or no answer, allows nothing yet."""
+        result: Outcome | Task = first
+        while isinstance(result, Task):
+            task = result
+            try:
+                result, content = await self._attempts.peek(
+                    urls.origin_of(task.target), task, robots.MAX_SIZE
+                )
+            except UnreachableError as error:
+                result = error.outcome
+                # Where it only moves to https, the fault is the one that its pages would meet.
+                moved = urls.hostname_of(urls.origin_of(task.target)) != urls.hostname_of(
+                    urls.origin_of(task.url)
+                )
+                if result.blame != "us" and task.hops and (moved or result.kind != "failed"):
+                    result = _robots_unreachable(result)
+                return Report(trouble=Trouble(first, result, error.no_route))
+        status = result.status
+        if status is None or (status >= 500 and status != 999 and result.reason == "blocked"):
+            return Report(trouble=Trouble(first, result))
+        if status in (408, 429) or 500 <= status < 600:
+            return Report(trouble=Trouble(first, _robots_unreachable(result)))
+        rules = robots.select_rules(content, self._token) if content else ""
+        return Report(answered=1, robots=RobotsFile(result.at, status, rules))
+
+    def stop(self) -> None:
+        """Start no more requests."""
+        self._stopping = True
+
+    async def harvest(self) -> Harvest:
+        return await self._outbox.harvest()
+
+    async def close(self) -> None:
+        await self._connections.close()
+        self._packs.close()
+        self._index.close()
+
+
+def _needs_judgement(outcome: Outcome) -> bool:
+    if isinstance(outcome, Failed):
+        return outcome.reason != "redirect_loop"
+    return outcome.reason in ("throttled", "forbidden", "blocked")
+
+
+def _robots_unreachable(outcome: Outcome) -> Outcome:
+    why = f"answered {outcome.status}" if outcome.status else f"redirects: {outcome.detail}"
+    deferred = Deferred(at=outcome.at, reason="robots_unreachable", detail=f"robots.txt {why}")
+    return replace(deferred, status=outcome.status, retry_at=outcome.retry_at)

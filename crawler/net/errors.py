@@ -1,0 +1,88 @@
+"""From exceptions to outcomes. One that is not known here is a bug, and aborts the run."""
+
+import errno
+import ssl
+
+import aiohttp
+from aiohttp.http_exceptions import HttpProcessingError
+from aiohttp.streams import EofStream
+
+from crawler.core.events import Blame, Disallowed, Failed, Outcome, Rejected
+
+_OUT_OF_RESOURCES = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM}
+# These are local too, but may concern only one address family or one destination.
+_NO_ROUTE = {errno.ENETUNREACH, errno.ENETDOWN, errno.EADDRNOTAVAIL}
+
+
+class PrivateAddressError(OSError):
+    """An OSError, because aiohttp's connector passes only those on from a socket factory."""
+
+    def __init__(self, address: str) -> None:
+        super().__init__(errno.EACCES, f"{address} is not a public address")
+
+
+class FetchError(Exception):
+    """A fault that our own code noticed, with the reason it is recorded under."""
+
+    def __init__(self, reason: str, detail: str, blame: Blame = "url") -> None:
+        super().__init__(detail)
+        self.reason = reason
+        self.blame = blame
+
+
+# StoreError is no OSError, so a failing disk is never caught as the network's doing.
+NETWORK_ERRORS = (FetchError, OSError, aiohttp.ClientError, HttpProcessingError, EofStream)
+
+
+def connect_failure(error: Exception, now: float, *, proxied: bool) -> tuple[Outcome, bool]:
+    """The outcome of failing to reach a host, and whether there was no route to it."""
+    cause = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else error
+    if isinstance(cause, PrivateAddressError):
+        return Disallowed(at=now, reason="private_address", detail=cause.strerror), False
+    code = getattr(cause, "errno", None)
+    reason, detail = "connection", _describe(cause)
+    blame: Blame = "us" if code in _OUT_OF_RESOURCES else "host"
+    if isinstance(error, FetchError):
+        reason, blame = error.reason, error.blame
+    elif isinstance(error, aiohttp.ClientHttpProxyError):
+        # str(error) would show the proxy's URL, with its password.
+        detail = f"the proxy answered {error.status}"
+        blame = "us" if error.status == 407 else "host"
+    elif isinstance(error, aiohttp.ClientConnectorCertificateError):
+        certificate_error = error.certificate_error
+        reason, detail = "tls", getattr(certificate_error, "verify_message", str(certificate_error))
+    elif isinstance(cause, ssl.SSLError):
+        reason = "tls"
+    elif isinstance(cause, TimeoutError):
+        reason, detail = "timeout", "no connection in time"
+    elif isinstance(error, aiohttp.ClientResponseError):
+        detail, blame = "the proxy's answer is not HTTP", "us"
+    elif isinstance(error, aiohttp.ClientProxyConnectionError):
+        detail, blame = f"can't reach the proxy: {detail}", "us"
+    no_route = code in _NO_ROUTE and not proxied
+    return Failed(at=now, reason=reason, detail=detail, blame=blame), no_route
+
+
+def transfer_failure(error: Exception, now: float, status: int | None) -> Outcome:
+    """The outcome of a fault after the request was sent. `status` is set once the head arrived."""
+    if isinstance(error, FetchError):
+        kind = Rejected if error.reason == "too_large" else Failed
+        detail = str(error)
+        return kind(at=now, reason=error.reason, status=status, detail=detail, blame=error.blame)
+    if isinstance(error, HttpProcessingError):
+        reason, detail = "protocol", " ".join(error.message.split())[:200]
+    elif status is not None:
+        reason, detail = "truncated", "the connection ended before the body did"
+    elif isinstance(error, aiohttp.ServerDisconnectedError):
+        reason, detail = "connection", "closed without an answer"
+    else:
+        reason, detail = "connection", _describe(error)
+    return Failed(at=now, reason=reason, status=status, detail=_printable(detail))
+
+
+def _describe(error: BaseException) -> str:
+    return _printable(getattr(error, "strerror", None) or str(error) or type(error).__name__)
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="replace").decode()[:300]

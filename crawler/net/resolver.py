@@ -1,0 +1,99 @@
+"""Bounded, shared and cached name look-ups, straight to the name servers."""
+
+import asyncio
+import secrets
+import socket
+import time
+from collections import OrderedDict
+
+import aiodns
+from aiohttp.abc import AbstractResolver, ResolveResult
+
+from crawler.net.errors import FetchError
+
+# Each look-up is two queries, A and AAAA. Home routers drop queries from about 50 at once.
+_PARALLEL = 22
+# A name whose servers never answer gives its place up after this long, and waits outside.
+_PLACE_HELD_FOR = 1.0
+_CACHED_NAMES = 20_000
+_SHORTEST_LIFE, _LONGEST_LIFE = 60, 3600
+_NO_SUCH_NAME = (aiodns.error.ARES_ENOTFOUND, aiodns.error.ARES_EBADNAME)
+_NO_ADDRESS = aiodns.error.ARES_ENODATA
+
+
+class Resolver(AbstractResolver):
+    def __init__(self, nameservers: tuple[str, ...], timeout: float) -> None:
+        self._dns = aiodns.DNSResolver(list(nameservers), timeout=min(timeout / 3, 2.0), tries=2)
+        self._places = asyncio.Semaphore(_PARALLEL)
+        self._cache: OrderedDict[str, tuple[float, list[str]]] = OrderedDict()
+        self._lookups: dict[str, asyncio.Task[list[str] | FetchError]] = {}
+        self._liveness: asyncio.Task[bool] | None = None
+        self._answered_at = 0.0
+
+    async def addresses(self, name: str) -> list[str]:
+        expires, addresses = self._cache.get(name, (0.0, []))
+        if expires > time.monotonic():
+            return addresses
+        if name not in self._lookups:
+            self._lookups[name] = asyncio.create_task(self._look_up(name))
+            self._lookups[name].add_done_callback(lambda _: self._lookups.pop(name))
+        result = await asyncio.shield(self._lookups[name])
+        if isinstance(result, FetchError):
+            raise FetchError(result.reason, str(result), result.blame)
+        return result
+
+    async def _look_up(self, name: str) -> list[str] | FetchError:
+        async with self._places:
+            started = time.monotonic()
+            query = self._dns.getaddrinfo(name, type=socket.SOCK_STREAM)
+            await asyncio.wait([query], timeout=_PLACE_HELD_FOR)
+        try:
+            nodes = (await query).nodes
+        except aiodns.error.DNSError as error:
+            return await self._failure(name, error, started)
+        self._answered_at = time.monotonic()
+        if not nodes:
+            return FetchError("dns", f"{name} has no address", "host")
+        life = min(max(min(node.ttl for node in nodes), _SHORTEST_LIFE), _LONGEST_LIFE)
+        addresses = list(dict.fromkeys(node.addr[0].decode() for node in nodes))
+        self._cache[name] = (self._answered_at + life, addresses)
+        self._cache.move_to_end(name)
+        if len(self._cache) > _CACHED_NAMES:
+            self._cache.popitem(last=False)
+        return addresses
+
+    async def _failure(self, name: str, error: aiodns.error.DNSError, started: float) -> FetchError:
+        code, message = error.args
+        if code in _NO_SUCH_NAME or code == _NO_ADDRESS:
+            self._answered_at = time.monotonic()
+            what = "has no address" if code == _NO_ADDRESS else "does not exist"
+            return FetchError("dns", f"{name} {what}", "host")
+        if self._answered_at < started + _PLACE_HELD_FOR:
+            if self._liveness is None or self._liveness.done():
+                self._liveness = asyncio.create_task(self._is_alive())
+            if not await asyncio.shield(self._liveness):
+                return FetchError("dns", f"the resolver does not answer: {message}", "us")
+        return FetchError("dns", f"no answer for {name}: {message}", "host")
+
+    async def _is_alive(self) -> bool:
+        """Ask for a name that no cache can hold. "No such name" is an answer."""
+        parent = next((name for name in reversed(self._cache) if "." in name), "com")
+        try:
+            await self._dns.query_dns(f"{secrets.token_hex(8)}.{parent}", "A")
+        except aiodns.error.DNSError as error:
+            return error.args[0] in (*_NO_SUCH_NAME, _NO_ADDRESS)
+        return True
+
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
+    ) -> list[ResolveResult]:
+        return [
+            ResolveResult(hostname=host, host=address, port=port, family=family, proto=0, flags=0)
+            for address in await self.addresses(host)
+        ]
+
+    async def close(self) -> None:
+        for task in [*self._lookups.values(), self._liveness]:
+            if task is not None:
+                task.cancel()
+        await self._dns.close()

@@ -1,0 +1,73 @@
+"""The progress display for a terminal."""
+
+from contextlib import suppress
+from typing import Self
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from crawler.core import text
+from crawler.engine.monitor import Progress
+from crawler.observe.logs import Log
+
+_ALWAYS_SHOWN = ("fetched", "unchanged", "skipped", "unavailable", "failed")
+_STYLES = {"fetched": "green", "unavailable": "yellow", "failed": "red", "quarantined": "red"}
+# The display and the summary say all that these lines would.
+_REPLACED = ("sync.started", "sync.progress", "sync.finished", "source.read", "log.suppressed")
+_RECENT_LINES = 6
+
+
+class ProgressDisplay:
+    """Draws from rich's own thread, so a terminal that is slow or paused holds up no fetch."""
+
+    def __init__(self) -> None:
+        self._progress: Progress | None = None
+        self._lines: list[str] = []
+        self._console = Console(stderr=True, highlight=False)
+        self._live = Live(
+            console=self._console,
+            get_renderable=self._render,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+
+    def __enter__(self) -> Self:
+        self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(OSError):
+            self._live.stop()
+
+    def show(self, progress: Progress) -> None:
+        self._progress = progress
+
+    def log(self, level: str) -> Log:
+        return Log(self._note, level, as_json=False)
+
+    def _note(self, line: str) -> None:
+        if line.split()[2] not in _REPLACED:
+            self._lines = [*self._lines[1 - _RECENT_LINES :], line]
+
+    def _render(self) -> Group:
+        recent = [Text(line, "dim", no_wrap=True, overflow="ellipsis") for line in self._lines]
+        if self._progress is None:
+            return Group(*recent, Text("Starting"))
+        progress, summary = self._progress, self._progress.summary
+        done, total = summary.observed, summary.observed + summary.pending
+        facts = f"{done:,}/{total:,}  {progress.rate:,.0f}/s  {text.size(summary.bytes_stored)}"
+        if progress.eta_s:
+            facts += f"  ETA {text.duration(progress.eta_s)}"
+        bar = Table.grid(padding=(0, 2))
+        bar.add_row(ProgressBar(total=max(total, 1), completed=done, width=28), facts)
+        counts = Text("  ").join(
+            Text(f"{name} {count:,}", _STYLES.get(name, "") if count else "dim")
+            for name, count in summary.counts.items()
+            if name in _ALWAYS_SHOWN or (count and name != "pending")
+        )
+        limit = [Text(f"limited by {progress.limited_by}", "cyan")] if progress.limited_by else []
+        return Group(*recent, bar, counts, *limit)

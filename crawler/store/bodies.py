@@ -1,0 +1,62 @@
+"""Which bodies the store holds, and where."""
+
+from collections.abc import Iterator, Mapping
+
+from crawler.core.visit import Location
+from crawler.store import packs
+from crawler.store.database import Database, to_json
+
+_USABLE = "bodies JOIN packs ON packs.id = bodies.pack AND NOT packs.lost"
+
+
+def is_held(sha256: str) -> str:
+    """SQL for whether the body with this hash, a blob, can be read."""
+    return f"EXISTS (SELECT 1 FROM {_USABLE} WHERE bodies.sha256 = {sha256})"
+
+
+def known(db: Database, hashes: list[str]) -> set[str]:
+    sql = f"SELECT json_quote(value) AS item FROM json_each(?) WHERE {is_held('unhex(value)')}"
+    return set(db.decoded(str, sql, (to_json(hashes),)))
+
+
+def add(db: Database, locations: list[Location], first_urls: Mapping[str | None, int]) -> None:
+    ends: dict[str, int] = {}
+    for location in locations:
+        ends[location.pack] = max(ends.get(location.pack, 0), location.offset + location.length)
+    ids = {
+        name: db.value(
+            """INSERT INTO packs(name, length) VALUES (?, ?)
+            ON CONFLICT DO UPDATE SET length = max(length, excluded.length) RETURNING id""",
+            (name, end),
+        )
+        for name, end in ends.items()
+    }
+    db.write_rows(
+        """INSERT INTO bodies {rows} ON CONFLICT DO UPDATE
+        SET (pack, offset, length) = (excluded.pack, excluded.offset, excluded.length)""",
+        [
+            (
+                bytes.fromhex(at.sha256),
+                ids[at.pack],
+                at.offset,
+                at.length,
+                first_urls.get(at.sha256),
+            )
+            for at in locations
+        ],
+    )
+
+
+def locate(db: Database, hashes: list[str]) -> dict[str, Location]:
+    found = db.decoded(
+        Location,
+        """SELECT json_array(value, name, offset, bodies.length) AS item FROM json_each(?)
+        JOIN bodies ON sha256 = unhex(value) JOIN packs ON packs.id = pack""",
+        (to_json(hashes),),
+    )
+    return {location.sha256: location for location in found}
+
+
+def read(db: Database, sha256: str) -> Iterator[bytes] | None:
+    location = locate(db, [sha256]).get(sha256)
+    return packs.read_body(db.layout.packs, location) if location else None

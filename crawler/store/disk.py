@@ -1,0 +1,35 @@
+"""File operations that the store's durability rests on."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from crawler.errors import StoreError
+
+_RESERVE = 64 << 20
+
+
+@contextmanager
+def disk_errors(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        where = f" ({error.filename})" if error.filename else ""
+        raise StoreError(f"can't {doing}: {error.strerror}{where}") from error
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def require_space(folder: Path, needed: int) -> None:
+    """Keep some of the disk free, so that the last events can be committed and the store read."""
+    disk = os.statvfs(folder)
+    free, total = disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize
+    if total and free - needed < min(_RESERVE, total // 20):
+        raise StoreError(f"no space left on the disk of {folder}: {free >> 20} MiB are free")

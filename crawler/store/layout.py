@@ -1,0 +1,28 @@
+"""The files of a store."""
+
+from pathlib import Path
+
+from crawler.errors import StoreError
+from crawler.store.disk import disk_errors, sync_folder
+
+
+class Layout:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.database = root / "store.sqlite"
+        self.lock = root / "lock"
+        self.packs = root / "packs"
+        self.spool = root / "spool"
+
+    def create(self) -> None:
+        with disk_errors(f"create the store {self.root}"):
+            if not self.packs.is_dir():
+                self.packs.mkdir(parents=True, exist_ok=True)
+                sync_folder(self.root)
+                sync_folder(self.root.absolute().parent)
+            self.spool.mkdir(exist_ok=True)
+
+    def require_no_packs(self) -> None:
+        """With an empty database every pack would look like a leftover, and be deleted."""
+        if self.packs.is_dir() and any(self.packs.glob("*.pack")):
+            raise StoreError(f"the store is damaged: {self.database} is missing or empty")

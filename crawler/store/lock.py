@@ -1,0 +1,49 @@
+"""One writer for each store. The kernel's lock decides; the file's text only improves a message."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from crawler.errors import StoreBusyError
+from crawler.store.disk import disk_errors
+
+
+@contextmanager
+def write_lock(path: Path) -> Iterator[None]:
+    with disk_errors("lock the store"):
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        with disk_errors("lock the store"):
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                pid = holder(os.pread(descriptor, 100, 0))
+                raise StoreBusyError(
+                    f"another process (pid {pid or 'unknown'}) is writing {path.parent}"
+                ) from None
+        with suppress(OSError):
+            os.ftruncate(descriptor, 0)
+            os.write(descriptor, f"{os.getpid()} {_birth(os.getpid())}\n".encode())
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def holder(content: bytes) -> int | None:
+    """The pid that a lock file names, if the process with that pid is the one that wrote it."""
+    words = content.split()
+    if len(words) != 2 or not words[0].isdigit() or len(words[0]) > 10:
+        return None
+    pid = int(words[0])
+    birth = _birth(pid)
+    return pid if birth is not None and words[1] == birth.encode() else None
+
+
+def _birth(pid: int) -> str | None:
+    """A process's start time (proc_pid_stat(5), field 22), which tells a reused pid apart."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19].decode()
+    except (OSError, IndexError):
+        return None

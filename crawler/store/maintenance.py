@@ -1,0 +1,162 @@
+"""Checking a store against its events, and rebuilding the index from them."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from crawler.core import plan
+from crawler.core.events import Event
+from crawler.core.history import History, replay
+from crawler.core.plan import Want
+from crawler.core.visit import Location
+from crawler.errors import StoreError
+from crawler.store import bodies, packs, schema
+from crawler.store.database import Database, from_json, to_json
+from crawler.store.ledger import PAGE, Ledger, chain, id_pages
+
+_MOST_LISTED = 100
+
+
+class Findings(Struct):
+    events: int = 0
+    urls: int = 0
+    bodies: int = 0
+    problem_count: int = 0
+    problems: list[str] = []
+    damaged_bodies: list[str] = []
+
+    def add(self, problem: str) -> None:
+        self.problem_count += 1
+        if len(self.problems) < _MOST_LISTED:
+            self.problems.append(problem)
+
+
+def verify(db: Database) -> Findings:
+    """Reads in short snapshots, so it can run beside a writer."""
+    findings = Findings()
+    for (line,) in db.execute("PRAGMA integrity_check(20)"):
+        if line != "ok":
+            findings.add(f"database: {line}")
+    if not findings.problems:
+        _verify_urls(db, findings)
+        _verify_totals(db, findings)
+        _verify_bodies(db, findings)
+    return findings
+
+
+def _verify_urls(db: Database, findings: Findings) -> None:
+    newest, findings.events = db.execute("SELECT coalesce(max(seq), 0), count(*) FROM events")[0]
+    if newest != findings.events:
+        findings.add(f"{newest - findings.events} events are missing from the log")
+    reached = 0
+    for ids in id_pages(db):
+        with db.snapshot():
+            rows = db.execute(
+                """SELECT url, last_event, history, state, reason, delisted, lower(hex(sha256)),
+                    sha256 IS NULL OR EXISTS (SELECT 1 FROM bodies WHERE sha256 = urls.sha256)
+                FROM urls WHERE id BETWEEN ? AND ?""",
+                (ids[0], ids[-1]),
+            )
+            for url, last_event, stored, *columns, has_body in rows:
+                findings.urls += 1
+                try:
+                    events = chain(db, last_event) if last_event else []
+                    history = replay(events)
+                    agrees = history == (from_json(stored, History) if stored else History())
+                except StoreError as error:
+                    findings.add(f"{url}: {error}")
+                    continue
+                reached += sum(seq <= newest for seq, _, _ in events)
+                sha256 = history.body.sha256 if history.body else ""
+                if not agrees or columns != [
+                    history.state,
+                    history.reason,
+                    history.delisted,
+                    sha256,
+                ]:
+                    findings.add(
+                        f"{url}: the index disagrees with the events; run `crawler reindex`"
+                    )
+                elif not has_body:
+                    findings.add(f"{url}: its body {sha256} is not in the store")
+                    findings.damaged_bodies.append(sha256)
+    if reached != findings.events and not findings.problems:
+        findings.add("some events are not in the index; run `crawler reindex`")
+
+
+_TRUE_TALLY = f"""SELECT state, coalesce(reason, ''), {schema.bucket_of("urls")}, count(*), min(due)
+    FROM urls GROUP BY 1, 2, 3"""
+
+
+def _verify_totals(db: Database, findings: Findings) -> None:
+    with db.snapshot():
+        counted = {row[:4] for row in db.execute(_TRUE_TALLY)}
+        if counted != {row[:4] for row in db.execute("SELECT * FROM tally")}:
+            findings.add("the totals disagree with the index; run `crawler reindex`")
+
+
+def _locations(db: Database) -> Iterator[Location]:
+    after = b""
+    while page := db.execute(
+        f"""SELECT sha256, name, offset, bodies.length FROM bodies LEFT JOIN packs ON id = pack
+        WHERE sha256 > ? ORDER BY sha256 LIMIT {PAGE * 25}""",
+        (after,),
+    ):
+        after = page[-1][0]
+        locations = (Location(sha.hex(), name or "?", *place) for sha, name, *place in page)
+        yield from sorted(locations, key=lambda location: (location.pack, location.offset))
+
+
+def _verify_bodies(db: Database, findings: Findings) -> None:
+    for location in _locations(db):
+        findings.bodies += 1
+        try:
+            for _ in packs.read_body(db.layout.packs, location):
+                pass
+        except packs.DamagedBodyError as error:
+            if bodies.locate(db, [location.sha256]).get(location.sha256) == location:
+                findings.add(str(error))
+                findings.damaged_bodies.append(location.sha256)
+
+
+def forget_bodies(db: Database, hashes: list[str]) -> int:
+    """Drop damaged bodies, and make the URLs that they stood for due. Returns how many those are."""
+    chosen = "sha256 IN (SELECT unhex(value) FROM json_each(:hashes))"
+    values = {"hashes": to_json(hashes)}
+    db.execute(f"DELETE FROM bodies WHERE {chosen}", values)
+    db.execute("DELETE FROM packs WHERE lost AND id NOT IN (SELECT pack FROM bodies)")
+    return db.changed(
+        f"UPDATE urls SET want = {Want.FORCE:d}, due = {plan.AT_ONCE} WHERE {chosen} AND NOT delisted",
+        values,
+    )
+
+
+def reindex(ledger: Ledger) -> int:
+    """Replay every event, in the caller's one transaction. Returns their number."""
+    db = ledger.db
+    db.execute(
+        f"""UPDATE urls SET due = iif(want = {Want.RETRY:d}, {plan.RETRY}, {plan.NEW}), state = 'new',
+            reason = NULL, delisted = false, sha256 = NULL, last_event = NULL, history = NULL;
+        DELETE FROM changes"""
+    )
+    after = count = 0
+    while page := db.decoded(
+        tuple[int, int, int, Event],
+        f"""SELECT format('[%d,%d,%d,%s]', seq, url, run, data) AS item FROM events
+        WHERE seq > ? ORDER BY seq LIMIT {PAGE}""",
+        (after,),
+    ):
+        entries = ledger.entries({url_id for _, url_id, _, _ in page})
+        for seq, url_id, run, event in page:
+            if url_id not in entries.by_id:
+                raise StoreError(f"the store is damaged: event {seq} names a URL that is not there")
+            entries.apply(entries.by_id[url_id], seq, run, event)
+        entries.save()
+        after, count = page[-1][0], count + len(page)
+    db.execute(
+        f"""DELETE FROM tally; INSERT INTO tally {_TRUE_TALLY};
+        UPDATE hosts SET good = 0, bad = 0, ready = NULL; DELETE FROM touched;
+        INSERT INTO touched
+        SELECT host, sum({schema.is_good("urls")}), sum({schema.is_bad("urls")}) FROM urls GROUP BY host"""
+    )
+    return count

@@ -1,0 +1,193 @@
+"""Bodies, in append-only files of self-describing records.
+
+Invariants:
+- A record is a header and then the body, as it is or as one zstd frame.
+- A pack has one writer. A record is synced before any event names it.
+- Bytes past a pack's committed length, and packs that were never committed, are leftovers.
+"""
+
+import hashlib
+import os
+import secrets
+import struct
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from crawler.compat import zstd
+from crawler.core.visit import Location
+from crawler.errors import StoreError
+from crawler.store.disk import disk_errors, require_space, sync_folder
+
+# Magic, codec, SHA-256 of the body, its size, and the size of what follows.
+HEADER = struct.Struct("<4sB32sQQ")
+MAGIC = b"CRB1"
+PLAIN, ZSTD = 0, 1
+OWN_PACK_FROM = 4 << 20
+
+_PACK_SIZE = 1 << 30
+_CHUNK = 1 << 20
+_LEVEL = 1
+
+
+class NewBody(NamedTuple):
+    sha256: str
+    content: bytes | Path  # a path is a spool file: a pack of this one record, not yet synced
+    is_text: bool
+
+
+def _new_name() -> str:
+    return f"{int(time.time()):08x}-{secrets.token_hex(6)}.pack"
+
+
+class PackWriter:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._compressor = zstd.ZstdCompressor(_LEVEL)
+        self._descriptor: int | None = None
+        self._name = ""
+        self._length = 0
+        self._failed = False
+
+    def write(self, bodies: list[NewBody]) -> list[Location]:
+        """Make the bodies durable. After one failure every call fails: a second sync could lie."""
+        if self._failed:
+            raise StoreError("can't write bodies after an earlier write failed")
+        self._failed = True
+        with disk_errors("write a pack"):
+            locations, small = [], []
+            for body in bodies:
+                if isinstance(body.content, bytes):
+                    small.append((body, body.content))
+                elif body.content.stat().st_size >= OWN_PACK_FROM:
+                    locations.append(self._adopt(body, body.content))
+                else:
+                    locations += self._append([(body, body.content.read_bytes()[HEADER.size :])])
+                    body.content.unlink()
+            locations += self._append(small)
+            if self._descriptor is not None:
+                os.fsync(self._descriptor)
+            if self._length >= _PACK_SIZE:
+                self.close()
+        self._failed = False
+        return locations
+
+    def _append(self, bodies: list[tuple[NewBody, bytes]]) -> list[Location]:
+        if not bodies:
+            return []
+        if self._descriptor is None:
+            self._name, self._length = _new_name(), 0
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            self._descriptor = os.open(self._folder / self._name, flags, 0o666)
+            sync_folder(self._folder)
+        buffers: list[bytes] = []
+        locations, start = [], self._length
+        for body, content in bodies:
+            codec, stored = PLAIN, content
+            if body.is_text:
+                packed = self._compressor.compress(content, zstd.ZstdCompressor.FLUSH_FRAME)
+                if len(packed) < len(content):
+                    codec, stored = ZSTD, packed
+            digest = bytes.fromhex(body.sha256)
+            buffers += (HEADER.pack(MAGIC, codec, digest, len(content), len(stored)), stored)
+            length = HEADER.size + len(stored)
+            locations.append(Location(body.sha256, self._name, self._length, length))
+            self._length += length
+        require_space(self._folder, self._length - start)
+        _write_all(self._descriptor, buffers)
+        return locations
+
+    def _adopt(self, body: NewBody, spool: Path) -> Location:
+        path = self._folder / _new_name()
+        if body.is_text:
+            _compress_record(spool, path)
+            spool.unlink()
+        else:
+            spool.rename(path)
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+        sync_folder(self._folder)
+        return Location(body.sha256, path.name, 0, path.stat().st_size)
+
+    def close(self) -> None:
+        descriptor, self._descriptor, self._length = self._descriptor, None, 0
+        if descriptor is not None:
+            os.close(descriptor)
+
+
+def _write_all(descriptor: int, buffers: list[bytes]) -> None:
+    most = os.sysconf("SC_IOV_MAX")
+    for start in range(0, len(buffers), most):
+        group = buffers[start : start + most]
+        written = os.writev(descriptor, group)
+        rest = b"".join(group)[written:] if written < sum(map(len, group)) else b""
+        while rest:
+            rest = rest[os.write(descriptor, rest) :]
+
+
+def _compress_record(source: Path, target: Path) -> None:
+    with source.open("rb") as plain, target.open("xb") as packed:
+        _, _, digest, size, _ = HEADER.unpack(plain.read(HEADER.size))
+        packed.seek(HEADER.size)
+        compressor = zstd.ZstdCompressor(_LEVEL)
+        while chunk := plain.read(_CHUNK):
+            packed.write(compressor.compress(chunk))
+        packed.write(compressor.flush())
+        stored = packed.tell() - HEADER.size
+        packed.seek(0)
+        packed.write(HEADER.pack(MAGIC, ZSTD, digest, size, stored))
+
+
+class DamagedBodyError(StoreError):
+    def __init__(self, location: Location, what: str) -> None:
+        super().__init__(
+            f"the body {location.sha256} in pack {location.pack} {what}; "
+            "`crawler verify --repair` has it fetched again"
+        )
+
+
+def read_body(folder: Path, location: Location) -> Iterator[bytes]:
+    """A body in pieces. If it does not match its hash, an error takes the last piece's place."""
+    try:
+        with (folder / location.pack).open("rb") as file:
+            file.seek(location.offset)
+            yield from _read_record(file, location)
+    except OSError as error:
+        raise DamagedBodyError(location, f"can't be read: {error.strerror}") from error
+    except (zstd.ZstdError, EOFError) as error:
+        raise DamagedBodyError(location, "can't be decompressed") from error
+
+
+def _read_record(file: BinaryIO, location: Location) -> Iterator[bytes]:
+    header = file.read(HEADER.size)
+    if len(header) < HEADER.size:
+        raise DamagedBodyError(location, "is cut off")
+    magic, codec, digest, size, stored = HEADER.unpack(header)
+    expected = (MAGIC, location.sha256, location.length - HEADER.size)
+    if (magic, digest.hex(), stored) != expected or codec not in (PLAIN, ZSTD):
+        raise DamagedBodyError(location, "has a broken header")
+    hasher, last = hashlib.sha256(), b""
+    chunks = _chunks(file, stored)
+    for piece in _decompressed(chunks) if codec == ZSTD else chunks:
+        if last:
+            yield last
+        hasher.update(last := piece)
+        size -= len(piece)
+    if size or hasher.digest() != digest:
+        raise DamagedBodyError(location, "does not match its hash")
+    yield last
+
+
+def _chunks(file: BinaryIO, length: int) -> Iterator[bytes]:
+    while length and (chunk := file.read(min(length, _CHUNK))):
+        length -= len(chunk)
+        yield chunk
+
+
+def _decompressed(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    decompressor = zstd.ZstdDecompressor()
+    for chunk in chunks:
+        yield decompressor.decompress(chunk, _CHUNK)
+        while not decompressor.needs_input and not decompressor.eof:
+            yield decompressor.decompress(b"", _CHUNK)

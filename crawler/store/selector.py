@@ -1,0 +1,85 @@
+"""Choosing URLs or events. Each value is bound, never pasted into SQL."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from crawler.core import plan
+from crawler.core.history import History
+from crawler.store.database import to_json
+
+
+def history_field(name: str) -> str:
+    """SQL for one field of `urls.history`, which is a JSON array."""
+    return f"(urls.history ->> {History.__struct_fields__.index(name)})"
+
+
+# A parked URL is not asked for, so its host's failed probes stand in for its own failures.
+IS_DEAD = f"""coalesce(CASE WHEN urls.due = {plan.PARKED}
+    THEN urls.state = 'failed' AND (SELECT probed_at FROM hosts WHERE hosts.id = urls.host)
+        - {history_field("first_bad")} >= {plan.DEAD_AFTER}
+    ELSE {history_field("strikes")} >= {plan.DEAD_AFTER_STRIKES}
+        AND {history_field("last_strike")} - {history_field("first_bad")} >= {plan.DEAD_AFTER}
+    END, false)"""
+
+_AUTHORITY = "substr(origin, instr(origin, '://') + 3)"
+_HOSTNAME = f"""iif({_AUTHORITY} GLOB '*:*[0-9]', rtrim(rtrim({_AUTHORITY}, '0123456789'), ':'),
+    {_AUTHORITY})"""
+
+
+class Selector(Struct, frozen=True, omit_defaults=True):
+    """Several values for one field are alternatives. Different fields must all match."""
+
+    state: tuple[str, ...] = ()
+    reason: tuple[str, ...] = ()
+    status: tuple[int, ...] = ()
+    host: tuple[str, ...] = ()
+    url: tuple[str, ...] = ()
+    since: float | None = None
+    sha256: tuple[str, ...] = ()
+    dead: bool = False
+    opted_out: bool | None = None
+
+    def for_urls(self) -> tuple[str, dict[str, Any]]:
+        return self._where(
+            state="urls.state",
+            reason="urls.reason",
+            status=history_field("status"),
+            at=history_field("seen"),
+            sha256="lower(hex(urls.sha256))",
+        )
+
+    def for_events(self) -> tuple[str, dict[str, Any]]:
+        """For `events` joined to `urls`. State, reason, status, time and hash are the event's."""
+        fields = {name: f"(data ->> '{name}')" for name in ("reason", "status", "at", "sha256")}
+        return self._where(state="(data ->> 'kind')", **fields)
+
+    def _where(self, *, at: str, **columns: str) -> tuple[str, dict[str, Any]]:
+        terms, values = ["true"], dict[str, Any]()
+        for name, column in columns.items():
+            if wanted := getattr(self, name):
+                terms.append(f"{column} IN (SELECT value FROM json_each(:{name}))")
+                values[name] = to_json(wanted)
+        if self.since is not None:
+            terms.append(f"{at} >= :since")
+            values["since"] = self.since
+        if self.host:
+            terms.append(
+                f"""urls.host IN (SELECT hosts.id FROM hosts, json_each(:host) WHERE {_AUTHORITY}
+                GLOB value OR {_HOSTNAME} GLOB value OR origin GLOB value)"""
+            )
+            values["host"] = to_json([_glob(host.lower().rstrip("/")) for host in self.host])
+        if self.url:
+            terms.append("EXISTS (SELECT 1 FROM json_each(:url) WHERE urls.url GLOB value)")
+            values["url"] = to_json([_glob(url) for url in self.url])
+        if self.dead:
+            terms.append(IS_DEAD)
+        if self.opted_out is not None:
+            has_any = f"coalesce({history_field('opt_outs')}, '[]') != '[]'"
+            terms.append(has_any if self.opted_out else f"NOT ({has_any})")
+        return " AND ".join(terms), values
+
+
+def _glob(pattern: str) -> str:
+    """Brackets are far more often part of a URL than a class of characters."""
+    return pattern.replace("[", "[[]")

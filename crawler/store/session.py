@@ -1,0 +1,107 @@
+"""Opening a store for writing: lock it, clear what a crash left, and bring the plan up to date."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+
+from crawler.core.plan import Policy
+from crawler.core.settings import DAY, HOUR
+from crawler.store.database import Database, to_json
+from crawler.store.disk import disk_errors
+from crawler.store.layout import Layout
+from crawler.store.ledger import Ledger
+from crawler.store.lock import write_lock
+
+_RESUMABLE_FOR = 7 * DAY
+
+
+@contextmanager
+def writing(layout: Layout) -> Iterator[Database]:
+    layout.create()
+    with write_lock(layout.lock), closing(Database.write(layout)) as db:
+        yield db
+
+
+def recover(db: Database) -> int:
+    """Remove all that no commit names. Returns how many packs are missing or cut short."""
+    with disk_errors("read the store"):
+        sizes = {entry.name: entry.stat().st_size for entry in os.scandir(db.layout.packs)}
+        spooled = list(db.layout.spool.iterdir())
+    lost = []
+    for pack_id, name, length in db.execute("SELECT id, name, length FROM packs"):
+        size = sizes.pop(name, -1)
+        if size < length:
+            lost.append(pack_id)
+        elif size > length:
+            with suppress(OSError):  # a leftover that stays does no harm
+                os.truncate(db.layout.packs / name, length)
+    leftovers = [db.layout.packs / name for name in sizes if name.endswith(".pack")]
+    for path in leftovers + [path for path in spooled if not _is_resumable(path)]:
+        with suppress(OSError):
+            path.unlink()
+    db.execute(
+        """UPDATE packs SET lost = NOT lost WHERE lost != (id IN (SELECT value FROM json_each(?)));
+        UPDATE runs SET result = 'killed' WHERE result IS NULL""",
+        (to_json(lost),),
+    )
+    return len(lost)
+
+
+def _is_resumable(path: Path) -> bool:
+    try:
+        age = time.time() - path.with_suffix(".part").stat().st_mtime
+    except OSError:
+        return False
+    return age < _RESUMABLE_FOR and path.with_suffix(".json").exists()
+
+
+def begin_run(db: Database, command: str, now: float) -> int:
+    run: int = db.value(
+        "INSERT INTO runs(command, started) VALUES (?, ?) RETURNING id", (command, now)
+    )
+    return run
+
+
+def end_run(db: Database, run: int, result: str, counts: dict[str, int], now: float) -> None:
+    db.execute(
+        "UPDATE runs SET ended = ?, result = ?, counts = ? WHERE id = ?",
+        (now, result, to_json(counts), run),
+    )
+    note_size(db, now)
+
+
+def note_size(db: Database, now: float) -> None:
+    db.execute("REPLACE INTO sizes VALUES (?, ?)", (int(now // HOUR), size(db)))
+
+
+def size(db: Database) -> int:
+    pages = db.value("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+    return int(pages + db.value("SELECT total(length) FROM packs"))
+
+
+def stored_policy(db: Database) -> Policy | None:
+    packed = db.meta("policy")
+    return None if packed is None else msgspec.msgpack.decode(packed, type=Policy)
+
+
+def was_daemon(db: Database) -> bool:
+    """Whether the URLs were last planned by `run`."""
+    policy = stored_policy(db)
+    return policy is not None and policy.daemon
+
+
+def adopt_policy(ledger: Ledger) -> bool:
+    """Re-plan known URLs if the policy is not the one they were planned under."""
+    before, policy = stored_policy(ledger.db), ledger.policy
+    if before == policy:
+        return False
+    only_access = before is not None and policy.differs_only_in_access(before)
+    ledger.replan("state = 'disallowed'" if only_access else "true")
+    if before is not None and before.agent != policy.agent:
+        ledger.db.execute("UPDATE hosts SET robots = NULL")  # it holds only that agent's rules
+    ledger.db.set_meta("policy", msgspec.msgpack.encode(policy))
+    return before is not None

@@ -1,0 +1,213 @@
+"""The sources that a store remembers, and the URLs that each holds.
+
+Each read of a list writes a new generation of listings. Only a complete read removes the old one,
+so a list that is cut short, or caught half-written, delists nothing.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+from msgspec import Struct
+
+from crawler.core import plan, urls
+from crawler.core.events import Delisted, Relisted
+from crawler.core.settings import NEVER, Source
+from crawler.sources.rows import Row
+from crawler.store.database import Database, from_json, to_json
+from crawler.store.ledger import Ledger
+
+STDIN = "-"
+_URLS_AT_ONCE = 50_000
+_IN_PRACTICE_NEVER = 1e18
+
+
+class StoredSource(Struct):
+    id: int
+    kind: str
+    location: str
+    options: Source
+    generation: int
+    signature: str | None
+    complete: bool
+    failures: int
+    quarantined: bool
+    error: str | None
+
+
+def identify(source: Source) -> tuple[str, str]:
+    """A source's kind and location, which is free of credentials."""
+    kind, location = source.kind, source.location
+    return kind, location if kind == "list" else urls.parse(location)[0]
+
+
+def remembered(db: Database) -> list[StoredSource]:
+    columns = ", ".join(StoredSource.__struct_fields__)
+    return [
+        StoredSource(source_id, kind, location, from_json(options, Source), *rest)
+        for source_id, kind, location, options, *rest in db.execute(
+            f"SELECT {columns} FROM sources ORDER BY id"
+        )
+    ]
+
+
+def trusted_origins(db: Database, named: Iterable[Source] = ()) -> frozenset[str]:
+    """The origins of the URLs that the user typed, earlier or now."""
+    every = db.execute("SELECT kind, location FROM sources") + [identify(s) for s in named]
+    return frozenset(urls.origin_of(location) for kind, location in every if kind != "list")
+
+
+def take_on(ledger: Ledger, source: Source, now: float) -> None:
+    """Remember a source. One that is a URL lists that URL."""
+    source_id = remember(ledger, source)
+    if source.list is None:
+        add_rows(ledger, source_id, 0, 0, [Row(*urls.parse(source.location))], now)
+    else:
+        ledger.db.execute("UPDATE sources SET quarantined = false WHERE id = ?", (source_id,))
+
+
+def remember(ledger: Ledger, source: Source) -> int:
+    db = ledger.db
+    kind, location = identify(source)
+    revisit = _IN_PRACTICE_NEVER if source.revisit == NEVER else source.revisit  # JSON has no inf
+    options = to_json(msgspec.structs.replace(source, revisit=revisit, **{kind: location}))
+    before = db.execute(
+        "SELECT revisit FROM sources WHERE kind = ? AND location = ?", (kind, location)
+    )
+    source_id: int = db.value(
+        """INSERT INTO sources(kind, location, options, revisit) VALUES (?, ?, ?, ?)
+        ON CONFLICT DO UPDATE SET options = excluded.options, revisit = excluded.revisit
+        RETURNING id""",
+        (kind, location, options, revisit),
+    )
+    if before and before[0][0] != revisit:
+        ledger.replan(
+            f"EXISTS (SELECT 1 FROM listings WHERE url = urls.id AND source = {source_id})"
+        )
+    return source_id
+
+
+def begin_read(db: Database, source_id: int, signature: str | None) -> int:
+    generation: int = db.value(
+        """UPDATE sources SET generation = generation + 1, signature = ?, complete = false
+        WHERE id = ? RETURNING generation""",
+        (signature, source_id),
+    )
+    return generation
+
+
+def add_urls(db: Database) -> None:
+    """Give every URL in `incoming` a row."""
+    db.execute("INSERT OR IGNORE INTO hosts(origin) SELECT DISTINCT origin FROM incoming")
+    last = db.value("SELECT coalesce(max(id), 0) FROM urls")
+    added = db.changed(
+        """INSERT OR IGNORE INTO urls(url, host)
+        SELECT url, hosts.id FROM incoming CROSS JOIN hosts USING (origin)"""
+    )
+    db.execute(
+        f"""INSERT OR IGNORE INTO touched(host) SELECT DISTINCT host FROM urls WHERE id > :last;
+        INSERT INTO tally VALUES ('new', '', {plan.NEW}, :added, {plan.NEW})
+        ON CONFLICT DO UPDATE SET urls = urls + :added""",
+        {"last": last, "added": added},
+    )
+
+
+def add_rows(
+    ledger: Ledger, source_id: int, generation: int, position: int, rows: list[Row], now: float
+) -> None:
+    db = ledger.db
+    db.write_rows("INSERT INTO incoming {rows}", list(map(msgspec.structs.astuple, rows)))
+    last = db.value("SELECT coalesce(max(id), 0) FROM urls")
+    add_urls(db)
+    db.execute(
+        """INSERT OR IGNORE INTO listings SELECT id, ?, ?, ? + incoming.rowid, data, checksum
+        FROM incoming CROSS JOIN urls USING (url);
+        UPDATE urls SET login = incoming.login FROM incoming
+        WHERE incoming.login IS NOT NULL AND urls.url = incoming.url""",
+        (source_id, generation, position),
+    )
+    if db.value("SELECT max(id) FROM urls") != last + len(rows):
+        _welcome_back(ledger, source_id, now)
+    db.execute("DELETE FROM incoming")
+
+
+def _welcome_back(ledger: Ledger, source_id: int, now: float) -> None:
+    """Known URLs may have been delisted, or may now have a checksum or an interval of their own."""
+    known = ledger.db.decoded(
+        tuple[int, int],
+        """SELECT DISTINCT json_array(id, delisted) AS item FROM incoming CROSS JOIN urls USING (url)
+        WHERE history IS NOT NULL AND (delisted OR checksum IS NOT NULL
+            OR (SELECT revisit FROM sources WHERE id = ?) IS NOT NULL)""",
+        (source_id,),
+    )
+    ledger.append([(url_id, Relisted(at=now)) for url_id, delisted in known if delisted])
+    ledger.reschedule(url_id for url_id, delisted in known if not delisted)
+
+
+def id_ranges(db: Database) -> Iterator[tuple[int, int]]:
+    last = db.value("SELECT coalesce(max(id), 0) FROM urls")
+    return ((first, first + _URLS_AT_ONCE - 1) for first in range(1, last + 1, _URLS_AT_ONCE))
+
+
+_OLD = "url BETWEEN :first AND :last AND source = :source AND generation < :generation"
+_NOT_RENEWED = """NOT EXISTS (SELECT 1 FROM listings AS new
+    WHERE new.url = listings.url AND new.source = :source AND new.generation = :generation)"""
+
+
+def has_dropped_urls(db: Database, source_id: int, generation: int) -> bool:
+    values = {"first": 0, "last": 1 << 62, "source": source_id, "generation": generation}
+    return bool(db.value(f"SELECT 1 FROM listings WHERE {_OLD} AND {_NOT_RENEWED} LIMIT 1", values))
+
+
+def retire(
+    ledger: Ledger, source_id: int, generation: int, ids: tuple[int, int], now: float, *, drop: bool
+) -> int:
+    """Remove older generations in a range of URL ids. With `drop`, also of URLs not read again.
+
+    Returns how many URLs that delists.
+    """
+    db = ledger.db
+    values = {"first": ids[0], "last": ids[1], "source": source_id, "generation": generation}
+    if not drop:
+        db.execute(f"DELETE FROM listings WHERE {_OLD} AND NOT {_NOT_RENEWED}", values)
+        return 0
+    affected = db.decoded(
+        int,
+        f"""SELECT DISTINCT url AS item FROM listings
+        WHERE {_OLD} AND (checksum IS NOT NULL OR {_NOT_RENEWED})""",
+        values,
+    )
+    db.execute(f"DELETE FROM listings WHERE {_OLD}", values)
+    return review_listed(ledger, affected, now)
+
+
+def review_listed(ledger: Ledger, ids: list[int], now: float) -> int:
+    """Re-plan URLs that lost a listing, and delist those that have none left."""
+    orphans = ledger.db.decoded(
+        int,
+        """SELECT id AS item FROM urls WHERE id IN (SELECT value FROM json_each(?)) AND NOT delisted
+        AND NOT EXISTS (SELECT 1 FROM listings WHERE listings.url = urls.id)""",
+        (to_json(ids),),
+    )
+    ledger.append([(url_id, Delisted(at=now)) for url_id in orphans])
+    ledger.reschedule(set(ids).difference(orphans))
+    return len(orphans)
+
+
+def note_success(db: Database, source_id: int, *, complete: bool) -> None:
+    db.execute(
+        "UPDATE sources SET complete = ?, failures = 0, quarantined = false, error = NULL WHERE id = ?",
+        (complete, source_id),
+    )
+
+
+def note_failure(
+    db: Database, source_id: int, signature: str, error: str, quarantine_after: int
+) -> bool:
+    """Count a failed read, and say whether the source is now quarantined."""
+    return bool(
+        db.value(
+            """UPDATE sources SET failures = failures + 1, quarantined = failures + 1 >= ?, error = ?,
+            signature = ?, complete = false WHERE id = ? RETURNING quarantined""",
+            (quarantine_after, error, signature, source_id),
+        )
+    )

@@ -1,0 +1,153 @@
+"""URLs and events as users see them. Each is read in short pages, so no reader holds up a writer."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from crawler.core import plan, text
+from crawler.core.events import Event
+from crawler.core.history import History
+from crawler.core.plan import Policy
+from crawler.store.database import Database
+from crawler.store.ledger import ENTRY, PAGE, Entry, chain
+from crawler.store.selector import IS_DEAD, Selector
+
+# Of each source, the rows of its latest read that held the URL.
+_ROWS = """(SELECT '[' || group_concat(data) || ']' FROM listings AS row
+    WHERE row.url = urls.id AND generation = (
+        SELECT max(generation) FROM listings WHERE listings.url = urls.id AND source = row.source))"""
+_SCAN = 20_000
+
+
+class UrlRow(Struct, kw_only=True):
+    url: str
+    state: str
+    reason: str | None
+    status: int | None
+    sha256: str | None  # of the last good body
+    final_url: str | None
+    last_seen: str | None
+    last_good: str | None
+    first_bad: str | None
+    next_due: str | None
+    failures: int
+    dead: bool
+    delisted: bool
+    opt_outs: tuple[str, ...]
+    data: dict[str, Any]  # the other columns of the first row that lists it
+    rows: list[dict[str, Any]]  # those of every such row
+    found_on: list[str] = []
+
+
+class Known(Struct, array_like=True, gc=False):
+    """All that the index holds about a URL."""
+
+    entry: Entry
+    probe_at: float | None
+    not_before: float
+    dead: int
+    rows: list[dict[str, Any]] | None
+
+    def due(self, policy: Policy, now: float) -> float | None:
+        """When it will really be asked for, which is never before its host allows."""
+        history = self.entry.history
+        place = plan.position(history, self.entry.listing, self.entry.want, policy)
+        if place is None:
+            return None
+        if place == plan.PARKED:
+            place = self.probe_at or now
+        elif place <= plan.AT_ONCE:
+            place = max(now, plan.backoff_ends(history, policy))
+        return max(place, self.not_before)
+
+    def row(self, policy: Policy, now: float) -> UrlRow:
+        history: History = self.entry.history
+        return UrlRow(
+            url=self.entry.url,
+            state=history.state,
+            reason=history.reason,
+            status=history.status,
+            sha256=history.body.sha256 if history.body else None,
+            final_url=history.body.final_url if history.body else None,
+            last_seen=text.optional_timestamp(history.seen),
+            last_good=text.optional_timestamp(history.good_at),
+            first_bad=text.optional_timestamp(history.first_bad),
+            next_due=text.optional_timestamp(self.due(policy, now)),
+            failures=history.failures,
+            dead=bool(self.dead),
+            delisted=history.delisted,
+            opt_outs=history.opt_outs,
+            data=self.rows[0] if self.rows else {},
+            rows=self.rows or [],
+        )
+
+
+_KNOWN = f"""SELECT format('[%s,%s,%s,%d,%s]', {ENTRY}, json_quote(probe_at), json_quote(not_before),
+    {IS_DEAD}, coalesce({_ROWS}, 'null')) AS item FROM urls CROSS JOIN hosts ON hosts.id = urls.host"""
+
+
+def known_pages(db: Database, where: str, values: dict[str, Any]) -> Iterator[list[Known]]:
+    sql = f"""{_KNOWN} WHERE urls.id > :after AND urls.id <= :after + {_SCAN} AND {where}
+        ORDER BY urls.id LIMIT {PAGE}"""
+    after, last = 0, db.value("SELECT coalesce(max(id), 0) FROM urls")
+    while after < last:
+        page = db.decoded(Known, sql, values | {"after": after})
+        after = page[-1].entry.id if len(page) == PAGE else after + _SCAN
+        if page:
+            yield page
+
+
+def known_url(db: Database, url: str) -> Known | None:
+    found = db.decoded(Known, f"{_KNOWN} WHERE urls.url = ?", (url,))
+    return found[0] if found else None
+
+
+class EventRow(Struct, array_like=True, gc=False):
+    seq: int
+    url: str
+    run: int
+    event: Event
+
+    def as_dict(self) -> dict[str, Any]:
+        """The event's JSON form. What does not apply is absent."""
+        event = self.event
+        row = {"seq": self.seq, "url": self.url, "run": self.run} | msgspec.to_builtins(event)
+        for name in ("at", "retry_at", "since"):
+            if name in row:
+                row[name] = text.timestamp(row[name])
+        if hasattr(event, "attempt"):
+            row["attempt"] = event.attempt
+            if event.status is not None:  # type: ignore[union-attr]
+                row.setdefault("final_url", self.url)
+        if "redirects" in row:
+            row["redirects"] = [
+                {"url": url, "status": status} for url, status, _ in row["redirects"]
+            ]
+        if "headers" in row:
+            row["headers"] = [line.split(": ", 1) for line in row["headers"].split("\r\n") if line]
+        return dict(row)
+
+
+def last_seq(db: Database) -> int:
+    return int(db.value("SELECT coalesce(max(seq), 0) FROM events"))
+
+
+def event_pages(
+    db: Database, selector: Selector, after: int, last: int
+) -> Iterator[list[EventRow]]:
+    where, values = selector.for_events()
+    sql = f"""SELECT format('[%d,%s,%d,%s]', seq, json_quote(urls.url), run, data) AS item
+        FROM events CROSS JOIN urls ON urls.id = events.url
+        WHERE seq > :after AND seq <= :until AND {where} ORDER BY seq LIMIT {PAGE}"""
+    while after < last:
+        until = min(after + _SCAN, last)
+        page = db.decoded(EventRow, sql, values | {"after": after, "until": until})
+        after = page[-1].seq if len(page) == PAGE else until
+        if page:
+            yield page
+
+
+def story(db: Database, entry: Entry) -> list[EventRow]:
+    return [EventRow(seq, entry.url, run, event) for seq, run, event in chain(db, entry.last_event)]
