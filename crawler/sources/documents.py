@@ -1,0 +1,56 @@
+"""What the readers of fetched documents share: their error, their size limit, and decoding."""
+
+import re
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from crawler.core.classify import media_type
+from crawler.errors import CrawlerError
+
+if TYPE_CHECKING:
+    from turbohtml import Document
+
+MAX_BYTES = 50 << 20  # the sitemap protocol's limit
+MAX_TAGS = 4_000_000
+
+_SELF_CLOSED = re.compile(r"<(script|style|title|textarea|iframe|template)(\s[^<>]*)?/>")
+
+
+class ParseError(CrawlerError):
+    """A document can't be parsed, or is past a limit. The message says which."""
+
+
+class Item(msgspec.Struct, frozen=True, gc=False):
+    """A URL that a sitemap or a feed names, and when it says that it last changed."""
+
+    url: str
+    modified: float | None = None
+
+
+def check_size(body: bytes) -> None:
+    if len(body) > MAX_BYTES:
+        raise ParseError(f"it is larger than {MAX_BYTES >> 20} MiB")
+
+
+def check_tags(markup: str) -> None:
+    if len(markup) > MAX_TAGS and markup.count("<") > MAX_TAGS:
+        raise ParseError(f"it has more than {MAX_TAGS:,} tags")
+
+
+def decode(body: bytes, content_type: str | None) -> tuple[str, str]:
+    """The codec that a browser would choose, and the text."""
+    from w3lib.encoding import html_to_unicode
+
+    check_size(body)
+    return html_to_unicode(content_type, body)
+
+
+def parse_html(markup: str, content_type: str | None) -> "Document":
+    import turbohtml
+
+    check_tags(markup)
+    if media_type(content_type) == "application/xhtml+xml":
+        # By HTML's rules `<script/>` stays open, and swallows the rest of the page.
+        markup = _SELF_CLOSED.sub(r"<\1\2></\1>", markup)
+    return turbohtml.parse(markup, positions=False, allow_declarative_shadow_roots=False)

@@ -1,0 +1,160 @@
+"""The pages and the assets that an HTML page or a style sheet refers to."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from crawler.core import urls
+from crawler.core.classify import is_html, media_type
+from crawler.sources import css
+from crawler.sources.documents import decode, parse_html
+from crawler.sources.references import Resolver
+
+if TYPE_CHECKING:
+    from turbohtml import Document, Element
+
+_UNLABELLED = ("", "application/octet-stream", "application/unknown", "unknown/unknown", "*/*")
+_HTML_SUFFIXES = ("/", ".html", ".htm", ".xhtml", ".shtml")
+
+_SVG_HREF = ("href", "xlink:href")
+_PAGE_ATTRIBUTES = {"a": _SVG_HREF, "area": ("href",), "frame": ("src",), "iframe": ("src",)}
+_ASSET_ATTRIBUTES = {
+    **dict.fromkeys(("img", "source", "audio", "track", "embed"), ("src",)),
+    **dict.fromkeys(("image", "use", "feImage"), _SVG_HREF),
+    **dict.fromkeys(("body", "table", "tr", "td", "th"), ("background",)),
+    "script": ("src", *_SVG_HREF),
+    "video": ("src", "poster"),
+    "object": ("data",),
+}
+_SRCSET_ATTRIBUTES = {"img": "srcset", "source": "srcset", "link": "imagesrcset"}
+_ASSET_RELATIONS = frozenset(
+    {"stylesheet", "preload", "modulepreload", "prefetch", "manifest", "search", "image_src"}
+    | {"icon", "mask-icon", "apple-touch-icon", "apple-touch-icon-precomposed"}
+    | {"apple-touch-startup-image"}
+)
+_NOT_FOLLOWED = frozenset({"nofollow", "dns-prefetch", "preconnect"})
+_MAY_REFER = "[href],[src],[srcset],[imagesrcset],[poster],[data],[background],[style],style,meta"
+
+_BLANKS = " \t\n\f\r"
+_WORD = re.compile(r"[^\s,]+")
+_CANDIDATE = re.compile(r"[\s,]*+(\S++)(?:(?<=,)|(?:[^,(]++|\([^)]*+\)?)*+)", re.ASCII)
+_REFRESH = re.compile(
+    r"""\s*+[\d.]++(?=[\s;,])\s*+[;,]?+\s*+(?:url\s*+=\s*+)?+(?:"([^"]*)|'([^']*)|(.*))""",
+    re.ASCII | re.IGNORECASE | re.DOTALL,
+)
+
+
+class Links(msgspec.Struct):
+    """Normalised URLs in document order, each at most once in a list."""
+
+    pages: list[str]
+    assets: list[str]
+
+
+def can_have_links(content_type: str | None, url: str) -> bool:
+    return _language(content_type, url) is not None
+
+
+def extract(body: bytes, content_type: str | None, url: str) -> Links:
+    """The links of the document at the normalised `url`. Raises ParseError past a limit."""
+    language = _language(content_type, url)
+    if language is None:
+        return Links([], [])
+    codec, text = decode(body, content_type)
+    if language == "css":
+        return Links([], _resolved(css.references(text), Resolver(url, codec)))
+    document = parse_html(text, content_type)
+    pages, assets = _references(document)
+    resolver = Resolver(_base(document, url), codec)
+    return Links(_resolved(pages, resolver), _resolved(assets, resolver))
+
+
+def _language(content_type: str | None, url: str) -> str | None:
+    label = media_type(content_type)
+    if label in _UNLABELLED:
+        path = urls.path_of(url).lower()
+        if path.endswith(_HTML_SUFFIXES) or (not label and "." not in path.rpartition("/")[2]):
+            return "html"
+        return "css" if path.endswith(".css") else None
+    return "html" if is_html(label) else "css" if label == "text/css" else None
+
+
+def _resolved(references: Iterable[str], resolver: Resolver) -> list[str]:
+    # The `#` stays, because blanks before it are part of the URL and blanks at the end are not.
+    distinct = dict.fromkeys([text[: text.find("#") + 1] or text for text in references])
+    return list(dict.fromkeys(filter(None, map(resolver.resolve, distinct))))
+
+
+def _base(document: "Document", url: str) -> str:
+    element = document.select_one("base[href]")
+    href = (element.attr("href") or "") if element is not None else ""
+    if not href or len(href) > urls.MAX_URL_LENGTH:
+        return url
+    try:
+        return urls.resolve(url, href)
+    except urls.UnsupportedSchemeError:
+        is_ignored = href.strip().lower().startswith(("data:", "javascript:"))
+        return url if is_ignored else "file:///"  # only absolute links are left
+    except urls.InvalidUrlError:
+        return url
+
+
+def _references(document: "Document") -> tuple[list[str], list[str]]:
+    pages: list[str] = []
+    assets: list[str] = []
+    may_follow = True
+    for element in document.select(_MAY_REFER):
+        tag = element.tag
+        if tag == "a" and not _words(element, "rel") and (href := element.attr("href")):
+            pages.append(href)
+        elif tag in _PAGE_ATTRIBUTES:
+            if "nofollow" not in _words(element, "rel"):
+                pages += _values(element, _PAGE_ATTRIBUTES[tag])
+        elif tag == "link":
+            relations = _words(element, "rel")
+            if not _ASSET_RELATIONS.isdisjoint(relations):
+                assets += _values(element, ("href",))
+            elif _NOT_FOLLOWED.isdisjoint(relations):
+                pages += _values(element, ("href",))
+        elif tag == "meta":
+            if _words(element, "name") == ["robots"]:
+                may_follow &= {"nofollow", "none"}.isdisjoint(_words(element, "content"))
+            if _words(element, "http-equiv") == ["refresh"]:
+                pages += _refresh(element.attr("content") or "")
+        elif tag == "style":
+            assets += css.references(element.text)
+        elif tag == "input" and _words(element, "type") == ["image"]:
+            assets += _values(element, ("src",))
+        elif tag in _ASSET_ATTRIBUTES:
+            assets += _values(element, _ASSET_ATTRIBUTES[tag])
+        if tag in _SRCSET_ATTRIBUTES:
+            assets += _srcset(element.attr(_SRCSET_ATTRIBUTES[tag]) or "")
+        if (style := element.attr("style")) and "(" in style:
+            assets += css.references(style)
+    return pages if may_follow else [], assets
+
+
+def _words(element: "Element", name: str) -> list[str]:
+    value = element.attr(name)
+    return _WORD.findall(value.lower()) if value else []
+
+
+def _values(element: "Element", names: tuple[str, ...]) -> Iterator[str]:
+    for name in names:
+        value = (element.attr(name) or "").strip(_BLANKS)
+        if value and value[0] != "#":
+            yield value
+
+
+def _srcset(value: str) -> Iterator[str]:
+    position = 0
+    while candidate := _CANDIDATE.match(value, position):
+        position = candidate.end()
+        yield candidate[1].rstrip(",")
+
+
+def _refresh(content: str) -> list[str]:
+    found = _REFRESH.match(content)
+    return [target for target in found.groups() if target] if found else []
