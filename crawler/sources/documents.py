@@ -1,6 +1,7 @@
 """What the readers of fetched documents share: their error, their size limit, and decoding."""
 
 import re
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -26,6 +27,15 @@ class Item(msgspec.Struct, frozen=True, gc=False):
 
     url: str
     modified: float | None = None
+
+
+def distinct(items: Iterable[Item]) -> list[Item]:
+    """Each URL once, where it first stands, with its latest date."""
+    latest: dict[str, Item] = {}
+    for item in items:
+        if item.url not in latest or (item.modified or 0) > (latest[item.url].modified or 0):
+            latest[item.url] = item
+    return list(latest.values())
 
 
 def check_size(body: bytes) -> None:

@@ -13,7 +13,7 @@ from crawler.sources.documents import decode, parse_html
 from crawler.sources.references import Resolver
 
 if TYPE_CHECKING:
-    from turbohtml import Document, Element
+    from turbohtml import Element, Node
 
 _UNLABELLED = ("", "application/octet-stream", "application/unknown", "unknown/unknown", "*/*")
 _HTML_SUFFIXES = ("/", ".html", ".htm", ".xhtml", ".shtml")
@@ -35,10 +35,15 @@ _ASSET_RELATIONS = frozenset(
     | {"apple-touch-startup-image"}
 )
 _NOT_FOLLOWED = frozenset({"nofollow", "dns-prefetch", "preconnect"})
-_MAY_REFER = "[href],[src],[srcset],[imagesrcset],[poster],[data],[background],[style],style,meta"
+# A third of the links in a manual lead within the page, so the selector leaves them out.
+_MAY_REFER = (
+    r'[href]:not([href^="#"]),[xlink\:href],[src],[srcset],[imagesrcset],[poster],[data],'
+    "[background],[style],style,meta,base,template"
+)
+_INERT = "template:not([shadowrootmode])"
 
 _BLANKS = " \t\n\f\r"
-_WORD = re.compile(r"[^\s,]+")
+_WORD = re.compile(r"[^\s,:]+(?::\s*[^\s,]*)?")  # `max-image-preview: none` is not `none`
 _CANDIDATE = re.compile(r"[\s,]*+(\S++)(?:(?<=,)|(?:[^,(]++|\([^)]*+\)?)*+)", re.ASCII)
 _REFRESH = re.compile(
     r"""\s*+[\d.]++(?=[\s;,])\s*+[;,]?+\s*+(?:url\s*+=\s*+)?+(?:"([^"]*)|'([^']*)|(.*))""",
@@ -47,10 +52,21 @@ _REFRESH = re.compile(
 
 
 class Links(msgspec.Struct):
-    """Normalised URLs in document order, each at most once in a list."""
+    """Normalised URLs in document order, each at most once in a list.
+
+    A page is not among its own pages.
+    """
 
     pages: list[str]
     assets: list[str]
+
+
+class _References(msgspec.Struct):
+    pages: list[str] = []
+    assets: list[str] = []
+    base: str | None = None
+    may_follow: bool = True
+    has_template: bool = False
 
 
 def can_have_links(content_type: str | None, url: str) -> bool:
@@ -66,9 +82,13 @@ def extract(body: bytes, content_type: str | None, url: str) -> Links:
     if language == "css":
         return Links([], _resolved(css.references(text), Resolver(url, codec)))
     document = parse_html(text, content_type)
-    pages, assets = _references(document)
-    resolver = Resolver(_base(document, url), codec)
-    return Links(_resolved(pages, resolver), _resolved(assets, resolver))
+    found = _references(document, _MAY_REFER)
+    if found.has_template or found.base:
+        # What a template holds is no part of the page, and `#x` leads to the base.
+        found = _references(document.remove(_INERT), _MAY_REFER + ",a")
+    resolver = Resolver(_base(url, found.base), codec)
+    pages = _resolved(found.pages, resolver) if found.may_follow else []
+    return Links([page for page in pages if page != url], _resolved(found.assets, resolver))
 
 
 def _language(content_type: str | None, url: str) -> str | None:
@@ -87,9 +107,7 @@ def _resolved(references: Iterable[str], resolver: Resolver) -> list[str]:
     return list(dict.fromkeys(filter(None, map(resolver.resolve, distinct))))
 
 
-def _base(document: "Document", url: str) -> str:
-    element = document.select_one("base[href]")
-    href = (element.attr("href") or "") if element is not None else ""
+def _base(url: str, href: str | None) -> str:
     if not href or len(href) > urls.MAX_URL_LENGTH:
         return url
     try:
@@ -101,39 +119,47 @@ def _base(document: "Document", url: str) -> str:
         return url
 
 
-def _references(document: "Document") -> tuple[list[str], list[str]]:
-    pages: list[str] = []
-    assets: list[str] = []
-    may_follow = True
-    for element in document.select(_MAY_REFER):
-        tag = element.tag
-        if tag == "a" and not _words(element, "rel") and (href := element.attr("href")):
-            pages.append(href)
-        elif tag in _PAGE_ATTRIBUTES:
-            if "nofollow" not in _words(element, "rel"):
-                pages += _values(element, _PAGE_ATTRIBUTES[tag])
-        elif tag == "link":
-            relations = _words(element, "rel")
-            if not _ASSET_RELATIONS.isdisjoint(relations):
-                assets += _values(element, ("href",))
-            elif _NOT_FOLLOWED.isdisjoint(relations):
-                pages += _values(element, ("href",))
-        elif tag == "meta":
-            if _words(element, "name") == ["robots"]:
-                may_follow &= {"nofollow", "none"}.isdisjoint(_words(element, "content"))
-            if _words(element, "http-equiv") == ["refresh"]:
-                pages += _refresh(element.attr("content") or "")
-        elif tag == "style":
-            assets += css.references(element.text)
-        elif tag == "input" and _words(element, "type") == ["image"]:
-            assets += _values(element, ("src",))
-        elif tag in _ASSET_ATTRIBUTES:
-            assets += _values(element, _ASSET_ATTRIBUTES[tag])
-        if tag in _SRCSET_ATTRIBUTES:
-            assets += _srcset(element.attr(_SRCSET_ATTRIBUTES[tag]) or "")
-        if (style := element.attr("style")) and "(" in style:
-            assets += css.references(style)
-    return pages if may_follow else [], assets
+def _references(document: "Node", selector: str) -> _References:
+    found = _References()
+    for element in document.select(selector):
+        read = element.attr
+        if element.tag == "a" and (href := read("href")) and not read("rel"):
+            found.pages.append(href)  # nearly every link, so it skips the general case
+        else:
+            _add(element, found)
+        if (style := read("style")) and "(" in style:
+            found.assets += css.references(style)
+    return found
+
+
+def _add(element: "Element", found: _References) -> None:
+    tag = element.tag
+    if tag in _PAGE_ATTRIBUTES:
+        if "nofollow" not in _words(element, "rel"):
+            found.pages += _values(element, _PAGE_ATTRIBUTES[tag])
+    elif tag in _ASSET_ATTRIBUTES:
+        found.assets += _values(element, _ASSET_ATTRIBUTES[tag])
+    elif tag == "link":
+        relations = _words(element, "rel")
+        if not _ASSET_RELATIONS.isdisjoint(relations):
+            found.assets += _values(element, ("href",))
+        elif _NOT_FOLLOWED.isdisjoint(relations):
+            found.pages += _values(element, ("href",))
+    elif tag == "meta":
+        if _words(element, "name") == ["robots"]:
+            found.may_follow &= {"nofollow", "none"}.isdisjoint(_words(element, "content"))
+        if _words(element, "http-equiv") == ["refresh"]:
+            found.pages += _refresh(element.attr("content") or "")
+    elif tag == "style":
+        found.assets += css.references(element.text)
+    elif tag == "input" and _words(element, "type") == ["image"]:
+        found.assets += _values(element, ("src",))
+    elif tag == "base" and found.base is None:
+        found.base = element.attr("href")
+    elif tag == "template":
+        found.has_template = True
+    if tag in _SRCSET_ATTRIBUTES and (srcset := element.attr(_SRCSET_ATTRIBUTES[tag])):
+        found.assets += _srcset(srcset)
 
 
 def _words(element: "Element", name: str) -> list[str]:

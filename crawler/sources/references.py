@@ -26,8 +26,8 @@ class Resolver:
         self._codec = None if codec.startswith(("utf-", "replacement")) else codec
         self._count = self._length = 0
 
-    def resolve(self, reference: str) -> str | None:
-        """The http(s) URL that this refers to, if any."""
+    def resolve(self, reference: str, base: str | None = None) -> str | None:
+        """The http(s) URL that this refers to, if any. `base` overrides the document's."""
         self._count += 1
         if self._count > MAX_URLS:
             raise ParseError(f"it has more than {MAX_URLS:,} links")
@@ -35,12 +35,12 @@ class Resolver:
             return None
         if self._codec and not reference.isascii():
             reference = _with_encoded_query(reference, self._codec)
-        length = len(self._base) + len(reference)
-        if length <= _LONGEST_CACHED and _NAMES_A_PATH.match(reference):
+        length = len(base or self._base) + len(reference)
+        if base is None and length <= _LONGEST_CACHED and _NAMES_A_PATH.match(reference):
             # The pages of one folder repeat each other's links.
             url = _cached_url(self._folder, reference)
         else:
-            url = _url(self._base, reference)
+            url = _url(base or self._base, reference)
         self._length += len(url) if url else length
         if self._length > MAX_URL_TEXT:
             raise ParseError(f"its links add up to more than {MAX_URL_TEXT >> 20} MiB")
