@@ -6,7 +6,7 @@ import os
 import re
 import tomllib
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -30,16 +30,16 @@ _OWN_HEADERS = {"host", "content-length", "transfer-encoding", "connection", "ra
 _LONGEST = 36500 * DAY
 
 
-def load(file: Path | None = None, overrides: Sequence[str] = ()) -> Settings:
-    """Read `file` (by default crawler.toml, if there is one) and lay `KEY=VALUE`s over it."""
-    if file is None and DEFAULT_FILE.exists():
-        file = DEFAULT_FILE
+def load(file: Path | None = None, overrides: Iterable[tuple[str, object]] = ()) -> Settings:
+    """Read `file`, if one is given, and lay values such as ("fetch.timeout", "5s") over it."""
     settings = Settings()
     if file is not None:
         table = {"store": settings.store} | _read(file)
         settings = _Reader(str(file), file.absolute().parent).section(settings, table, "")
-    for override in overrides:
-        settings = _Reader("--set", Path.cwd()).section(settings, _table_of(override), "")
+    for path, value in overrides:
+        for key in reversed(path.split(".")):
+            value = {key: value}
+        settings = _Reader("--set", Path.cwd()).section(settings, value, "")
     return settings
 
 
@@ -54,18 +54,15 @@ def _read(file: Path) -> dict[str, Any]:
         raise UsageError(f"{file}: not valid TOML: {error}") from None
 
 
-def _table_of(override: str) -> dict[str, Any]:
+def parse_override(override: str) -> tuple[str, object]:
+    """`section.key=VALUE`, where VALUE is TOML or a bare word."""
     path, equals, text = override.partition("=")
     if not equals:
         raise UsageError(f"--set {override}: write it as section.key=VALUE")
-    value: Any
     try:
-        value = tomllib.loads(f"value = {text}")["value"]
+        return path.strip(), tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
-        value = text
-    for key in reversed(path.strip().split(".")):
-        value = {key: value}
-    return dict(value)
+        return path.strip(), text
 
 
 class _Reader:
@@ -128,7 +125,9 @@ def _suggest(path: str) -> str:
 
 
 def _expand(value: object) -> object:
-    if isinstance(value, list):
+    if isinstance(value, os.PathLike):
+        return str(value)
+    if isinstance(value, list | tuple):
         return [_expand(item) for item in value]
     if isinstance(value, dict):
         return {key: _expand(item) for key, item in value.items()}
@@ -210,6 +209,22 @@ def _nameserver(text: str) -> str:
     return f"[{parsed}]:{port}" if parsed.version == 6 else f"{parsed}:{port}"
 
 
+def _patterns(value: object) -> tuple[str, ...]:
+    for pattern in _texts(value):
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
+    return tuple(_texts(value))
+
+
+def _listen(value: object) -> str:
+    address, _, port = _text(value).rpartition(":")
+    if not address or not port.isdecimal() or int(port) > 65535:
+        raise ValueError(f'{value!r} is not "address:port", such as "127.0.0.1:9464"')
+    return _text(value)
+
+
 _NOTATIONS: dict[str, Callable[[Any], object]] = {
     "duration": parse_duration,
     "timeout": _timeout,
@@ -217,9 +232,12 @@ _NOTATIONS: dict[str, Callable[[Any], object]] = {
     "auto_interval": lambda value: None if value == "auto" else _interval(value),
     "size": _size,
     "url": _url,
+    "texts": lambda value: tuple(_texts(value)),
+    "listen": _listen,
     "column": lambda value: str(value) if type(value) is int else _text(value),
     "header_value": _header_value,
     "headers": _headers,
+    "patterns": _patterns,
     "ranges": lambda value: tuple(
         str(ipaddress.ip_network(text, strict=False)) for text in _texts(value)
     ),

@@ -7,8 +7,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from crawler import __version__, config
-from crawler.core.events import REASONS, STATES
+from crawler import config
+from crawler.cli import source_options
+from crawler.core.events import GUESSES, REASONS, STATES
+from crawler.version import __version__
 
 _EXITS = """exit codes:
   0    finished; unavailable and failed URLs are observations, not errors
@@ -98,16 +100,6 @@ def _selectors(parser: argparse.ArgumentParser, purpose: str) -> None:
     )
 
 
-def _sources(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "sources",
-        nargs="*",
-        metavar="SOURCE",
-        help="a URL; a list file, folder or glob; or - for stdin. The store remembers its sources",
-    )
-    parser.add_argument("--column", help="the lists' URL column, by name or number, if unclear")
-
-
 def _refreshing(parser: argparse.ArgumentParser) -> None:
     group = parser.add_mutually_exclusive_group()
     group.add_argument(
@@ -141,7 +133,7 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
         return sub
 
     sync = command("sync", "take in the sources, fetch what is due, and print a summary")
-    _sources(sync)
+    source_options.add(sync)
     _refreshing(sync)
     sync.add_argument(
         "--fail-on",
@@ -151,8 +143,11 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
         metavar="STATE,...",
         help="refresh, then exit 3 if any URL is in one of these states",
     )
+    source_options.add(
+        command("run", "sync for ever: follow the sources, and revisit URLs as they fall due")
+    )
     plan = command("plan", "show what sync would fetch and skip, and why; changes nothing")
-    _sources(plan)
+    source_options.add(plan)
     _refreshing(plan)
     plan.add_argument("--list", action="store_true", help="print only the URLs that are due")
     _selectors(
@@ -163,11 +158,17 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
     events = command("events", "list the history, oldest first")
     _selectors(events, "Choose events by their own kind, reason, status and time.")
     events.add_argument("--after", type=_seq, default=0, metavar="SEQ", help="only later events")
+    events.add_argument("--follow", action="store_true", help="go on printing new events")
     explain = command("explain", "tell one URL's story, and when and why it is next fetched")
     explain.add_argument("target", metavar="URL")
     cat = command("cat", "write a URL's last good body to stdout", json=False)
     cat.add_argument("target", metavar="URL")
     cat.add_argument("--seq", type=_seq, metavar="N", help="the body of that event instead")
+    mark = command("mark", "confirm or overrule a guess that a body is not the real file")
+    mark.add_argument("verdict", choices=("real", *GUESSES), help="what the latest body is")
+    _selectors(mark, "Choose which URLs; at least one is needed.")
+    drop = command("drop", "forget a source, and delist the URLs that only it held")
+    drop.add_argument("source", metavar="SOURCE", help="as `crawler status` shows it")
     verify = command("verify", "check the database, the index and every body")
     verify.add_argument(
         "--repair",
@@ -175,6 +176,7 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
         help="forget damaged bodies, so that sync fetches them again",
     )
     command("reindex", "rebuild the index from the events")
+    command("gc", "remove the bodies that retention.versions lets go, and reclaim their space")
     command("init", "write a commented crawler.toml", json=False)
     return parser, dict(commands.choices)
 

@@ -8,13 +8,16 @@ from contextlib import suppress
 from importlib import resources
 
 import msgspec
+from msgspec.structs import replace
 
 from crawler import config
-from crawler.api import Crawler, as_source
-from crawler.cli import exits, render
+from crawler.api import Crawler, sync_job
+from crawler.cli import exits, render, source_options
+from crawler.core import text
 from crawler.core.plan import Want
 from crawler.engine.job import Job
 from crawler.errors import UsageError
+from crawler.store import orders
 from crawler.store.queue import Request
 from crawler.store.selector import Selector
 
@@ -24,14 +27,23 @@ def _selector(args: Namespace) -> Selector:
     return msgspec.convert(values, Selector)
 
 
+def open_crawler(args: Namespace) -> Crawler:
+    file = args.config or (config.DEFAULT_FILE if config.DEFAULT_FILE.exists() else None)
+    overrides = map(config.parse_override, args.set_before + args.set)
+    return Crawler.open(args.store, config_file=file, settings=overrides)
+
+
 def _job(args: Namespace) -> Job:
-    fail_on, selector, request = getattr(args, "fail_on", None), _selector(args), None
-    if args.force or args.refresh or fail_on:
-        request = Request(Want.FORCE if args.force else Want.REFRESH, selector, bool(fail_on))
-    elif selector != Selector():
-        raise UsageError("selectors narrow --refresh or --force; add one of those")
-    sources = [msgspec.structs.replace(as_source(s), column=args.column) for s in args.sources]
-    return Job("sync", tuple(sources), request)
+    fail_on = bool(getattr(args, "fail_on", None))
+    job = sync_job(
+        source_options.sources(args),
+        refresh=args.refresh or fail_on,
+        force=args.force,
+        selector=_selector(args),
+    )
+    if fail_on and job.request is not None:
+        return replace(job, request=replace(job.request, with_quarantined=True))
+    return job
 
 
 def _own_command(args: Namespace) -> str:
@@ -59,7 +71,7 @@ def _print(args: Namespace, result: object, lines: Iterable[str]) -> None:
 def _crawl(crawler: Crawler, job: Job, args: Namespace) -> int:
     from crawler.cli.crawling import crawl  # aiohttp takes long to import
 
-    summary, code = crawl(crawler.settings, job)
+    summary, code = crawl(crawler, job, lambda: open_crawler(args).settings)
     lines = render.summary(summary, _own_command(args))
     if code == exits.FINISHED and getattr(args, "fail_on", None):
         states = {*args.fail_on, *(["quarantined"] if "failed" in args.fail_on else [])}
@@ -78,8 +90,20 @@ def sync(crawler: Crawler, args: Namespace) -> int:
     return _crawl(crawler, _job(args), args)
 
 
+def run(crawler: Crawler, args: Namespace) -> int:
+    return _crawl(crawler, Job("run", tuple(source_options.sources(args))), args)
+
+
 def retry(crawler: Crawler, args: Namespace) -> int:
-    return _crawl(crawler, Job("retry", request=Request(Want.RETRY, _selector(args))), args)
+    request = Request(Want.RETRY, _selector(args))
+    if not crawler.is_running():
+        return _crawl(crawler, Job("retry", request=request), args)
+    count = crawler.order(orders.Retry(request)).count
+    lines = [
+        f"The running crawler fetches {count:,} URLs again now. Watch: crawler events --follow"
+    ]
+    _print(args, {"result": "handed_over", "pending": count}, lines)
+    return exits.FINISHED
 
 
 def plan(crawler: Crawler, args: Namespace) -> int:
@@ -107,11 +131,12 @@ def urls(crawler: Crawler, args: Namespace) -> int:
 
 
 def events(crawler: Crawler, args: Namespace) -> int:
-    rows = crawler.events(_selector(args), args.after)
-    if args.json:
-        _print_json(row.as_dict() for row in rows)
-    else:
-        render.write(map(render.event_line, rows))
+    for rows in crawler.event_pages(_selector(args), args.after, follow=args.follow):
+        if args.json:
+            _print_json(row.as_dict() for row in rows)
+        else:
+            render.write(map(render.event_line, rows))
+        sys.stdout.flush()
     return exits.FINISHED
 
 
@@ -126,7 +151,7 @@ def explain(crawler: Crawler, args: Namespace) -> int:
 
 
 def cat(crawler: Crawler, args: Namespace) -> int:
-    sys.stdout.buffer.writelines(crawler.body(args.target, args.seq))
+    sys.stdout.buffer.writelines(crawler.stream(args.target, args.seq))
     return exits.FINISHED
 
 
@@ -134,7 +159,7 @@ def verify(crawler: Crawler, args: Namespace) -> int:
     findings = crawler.verify()
     lines = render.findings(findings)
     if args.repair and findings.damaged_bodies:
-        count = crawler.repair(findings)
+        count = crawler.order(orders.Repair(findings.damaged_bodies)).count
         lines.append(f"Forgot the damaged bodies. The next sync fetches {count:,} URLs again.")
     _print(args, findings, lines)
     return exits.ABORTED if findings.problem_count else exits.FINISHED
@@ -143,6 +168,25 @@ def verify(crawler: Crawler, args: Namespace) -> int:
 def reindex(crawler: Crawler, args: Namespace) -> int:
     count = crawler.reindex()
     _print(args, {"events": count}, [f"Rebuilt the index from {count:,} events."])
+    return exits.FINISHED
+
+
+def mark(crawler: Crawler, args: Namespace) -> int:
+    count = crawler.mark(_selector(args), None if args.verdict == "real" else args.verdict)
+    _print(args, {"marked": count}, [f"Marked the bodies of {count:,} URLs as {args.verdict}."])
+    return exits.FINISHED
+
+
+def drop(crawler: Crawler, args: Namespace) -> int:
+    count = crawler.drop(args.source)
+    lines = [f"Dropped the source. {count:,} URLs are delisted, and keep their history and bodies."]
+    _print(args, {"delisted": count}, lines)
+    return exits.FINISHED
+
+
+def gc(crawler: Crawler, args: Namespace) -> int:
+    freed = crawler.gc()
+    _print(args, freed, [f"Removed {freed.bodies:,} bodies and freed {text.size(freed.bytes)}."])
     return exits.FINISHED
 
 

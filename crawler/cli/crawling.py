@@ -8,26 +8,28 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 
 import anyio
 
-from crawler import app
+from crawler.api import Crawler
+from crawler.app import Application
 from crawler.cli import exits
 from crawler.core.settings import Settings
+from crawler.core.summary import Summary
 from crawler.engine.job import Job
-from crawler.engine.monitor import Progress
-from crawler.engine.summary import Summary
 from crawler.errors import CrawlerError, StoreBusyError, UsageError
 from crawler.observe.logs import BackgroundSink, Log
 from crawler.sources.stamps import absolute
 
 
-def crawl(settings: Settings, job: Job) -> tuple[Summary, int]:
+def crawl(crawler: Crawler, job: Job, reload: Callable[[], Settings]) -> tuple[Summary, int]:
     """Returns the summary and the exit code."""
     # Start-up objects are never garbage, and threads that wait for the GIL get it sooner.
     gc.freeze()
     gc.set_threshold(20_000)
     sys.setswitchinterval(0.001)
+    settings = crawler.settings
     on_terminal, style = sys.stderr.isatty(), settings.log.format
     as_json = style == "json" or (style == "auto" and not on_terminal)
     with ExitStack() as stack:
@@ -41,9 +43,12 @@ def crawl(settings: Settings, job: Job) -> tuple[Summary, int]:
             sink = BackgroundSink(sys.stderr.fileno())
             stack.callback(sink.close)
             log = Log(sink, settings.log.level, as_json=as_json)
+        application = crawler.application(job, log)
+        application.show = show
+        on_hangup = partial(application.reload, reload) if job.command == "run" else None
         try:
             summary, caught = anyio.run(
-                _until_signal, settings, job, log, show, backend_options={"use_uvloop": True}
+                _until_signal, application, log, on_hangup, backend_options={"use_uvloop": True}
             )
         except (UsageError, StoreBusyError):
             raise
@@ -60,6 +65,8 @@ def crawl(settings: Settings, job: Job) -> tuple[Summary, int]:
 
 
 def _exit_code(settings: Settings, job: Job, summary: Summary, caught: int) -> int:
+    if job.command == "run":
+        return exits.FINISHED
     if summary.result == "interrupted":
         return exits.BY_SIGNAL + caught
     if summary.result == "network_down":
@@ -70,9 +77,9 @@ def _exit_code(settings: Settings, job: Job, summary: Summary, caught: int) -> i
 
 
 async def _until_signal(
-    settings: Settings, job: Job, log: Log, show: Callable[[Progress], None] | None
+    application: Application, log: Log, on_hangup: Callable[[], None] | None
 ) -> tuple[Summary, int]:
-    stop, caught = asyncio.Event(), 0
+    caught = 0
 
     def on_signal(number: int) -> None:
         nonlocal caught
@@ -80,8 +87,11 @@ async def _until_signal(
             os._exit(exits.BY_SIGNAL + number)  # as safe as a kill: only uncommitted work is lost
         caught = number
         log.warning("sync.stopping", signal=signal.Signals(number).name)
-        stop.set()
+        application.stop.set()
 
+    loop = asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
-    return await app.crawl(settings, job, log, stop, show), caught
+        loop.add_signal_handler(number, on_signal, number)
+    if on_hangup is not None:
+        loop.add_signal_handler(signal.SIGHUP, on_hangup)
+    return await application.run(), caught

@@ -5,12 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
-from msgspec.structs import replace
-
-from crawler import config
-from crawler.api import Crawler
 from crawler.cli import arguments, commands
 from crawler.cli.exits import INTERRUPTED, exit_code
 from crawler.core import text, urls
@@ -38,10 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(args: argparse.Namespace) -> int:
     if args.command == "init":
         return commands.init(args)
-    settings = config.load(args.config, args.set_before + args.set)
-    if args.store is not None:
-        settings = replace(settings, store=str(Path(args.store).expanduser()))
-    code: int = getattr(commands, args.command)(Crawler(settings), args)
+    code: int = getattr(commands, args.command)(commands.open_crawler(args), args)
     return code
 
 

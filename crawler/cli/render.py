@@ -6,15 +6,13 @@ from collections.abc import Iterable
 from datetime import datetime
 from itertools import islice
 
-from crawler.api import Explanation
 from crawler.core import text
 from crawler.core.events import SUCCESSES, Corrected, Discounted, Observation
+from crawler.core.summary import Reason, Summary
 from crawler.engine.preview import Preview
-from crawler.engine.summary import Summary
 from crawler.store.maintenance import Findings
 from crawler.store.status import Status
-from crawler.store.totals import Reason
-from crawler.store.views import EventRow, UrlRow
+from crawler.store.views import EventRow, Explanation, UrlRow
 
 _ALWAYS_COUNTED = ("fetched", "unchanged", "skipped", "unavailable", "failed")
 _HEADLINES = {"finished": "Finished in", "interrupted": "Interrupted after"}
@@ -127,6 +125,10 @@ def status(result: Status) -> list[str]:
             f"  {host['host']}  {host['reason']}: {host['detail'] or host['status']}; "
             f"next probe {_moment(host['next_probe'])}"
             for host in result.paused_hosts
+        ],
+        "Bodies that many URLs share (if one is a stand-in: crawler mark placeholder --sha256 HEX)": [
+            f"{body['urls']:>9,}  {body['sha256']}  {body['example']}"
+            for body in result.shared_bodies
         ],
         "Sources": [
             f"  {source['kind']}  {source['location']}"

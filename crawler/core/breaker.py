@@ -53,9 +53,9 @@ class Breaker:
         if outage is None:
             return
         outage.waiting_since = now
-        if outage.told_to_wait:
+        if outage.told_to_wait and outage.probed_at <= now:  # else the clock was set back
             outage.given_up = outage.probe_at - now > self._retry.max_wait
-        elif outage.probe_at <= now or outage.run != self._run:
+        elif outage.probe_at <= now or outage.probed_at > now or outage.run != self._run:
             outage.given_up, outage.probe_at = False, now
 
     def trip(self, fault: Outcome, started: float, now: float, *, unsure: bool) -> Outage:

@@ -94,7 +94,7 @@ class Frontier:
         for task in tasks:
             host.held.add(task.id)
             self._owners[task.id] = host
-            if task.not_before > now:
+            if 0 < task.not_before - now <= self._longest_wait + 1:  # more is a clock set back
                 heapq.heappush(self._timers, (task.not_before, next(self._order), host, task))
             else:
                 host.queue.append(task)
@@ -103,6 +103,15 @@ class Frontier:
     def release(self, ids: Iterable[int]) -> None:
         for url_id in ids:
             self._owners.pop(url_id).held.discard(url_id)
+
+    def holds(self, task_id: int) -> bool:
+        return task_id in self._owners
+
+    def give_back(self) -> None:
+        """Return the waiting URLs to the store, whose order for them has changed."""
+        for host in self.hosts.values():
+            self.release(task.id for task in host.queue if not task.hops)
+            host.queue, host.more = deque(task for task in host.queue if task.hops), True
 
     def evict(self, now: float, saving: set[Host]) -> None:
         """Drop the hosts that have nothing to do soon and nothing left to store."""

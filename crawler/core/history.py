@@ -7,6 +7,7 @@ and `reindex` both go through it.
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from crawler.core.events import (
     NETWORK_REASONS,
@@ -106,7 +107,9 @@ def replay(events: Sequence[tuple[int, int, Event]]) -> History:
 
 def under_verdicts(history: History, outcome: Outcome) -> Outcome:
     if history.verdicts and outcome.sha256 in history.verdicts:
-        return with_verdict(outcome, history.verdicts[outcome.sha256])
+        outcome = with_verdict(outcome, history.verdicts[outcome.sha256])
+        if isinstance(outcome, Fetched) and history.body and history.body.sha256 == outcome.sha256:
+            return Unchanged(**asdict(outcome))
     return outcome
 
 

@@ -208,7 +208,7 @@ class Host:
             is_good_url = visit.tasks[0].url == record.good_url
             self._convict(self._suspects.witness_answered(visit.started, good_url=is_good_url))
         elif visit.purpose == "pages":
-            self._convict(self._suspects.answered(visit.started))
+            self._convict(self._suspects.answered(visit.started + report.last_asked_after))
             self.breaker.forget()
             self.pace.widen(report.answered)
             first_good = report.good_url is not None and record.good_url is None

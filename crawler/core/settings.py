@@ -110,6 +110,23 @@ class HostRule(Section, frozen=True):
         )
 
 
+class Retention(Section, frozen=True):
+    versions: Count | Literal["all"] = "all"
+
+    @property
+    def kept(self) -> int | None:
+        return None if self.versions == "all" else self.versions
+
+
+class Changes(Section, frozen=True):
+    ignore_selectors: Annotated[tuple[str, ...], "texts"] = ()
+    ignore_patterns: Annotated[tuple[str, ...], "patterns"] = ()
+
+
+class Serve(Section, frozen=True):
+    listen: Annotated[str | None, "listen"] = None
+
+
 class Log(Section, frozen=True):
     level: Literal["debug", "info", "warning", "error"] = "info"
     format: Literal["auto", "json", "console"] = "auto"
@@ -117,6 +134,7 @@ class Log(Section, frozen=True):
 
 class Settings(Section, frozen=True):
     store: Annotated[str, "path"] = "crawl-store"
+    out: FilePath = None
     source: tuple[Source, ...] = ()
     fetch: Fetch = Fetch()
     politeness: Politeness = Politeness()
@@ -124,7 +142,10 @@ class Settings(Section, frozen=True):
     revisit: Revisit = Revisit()
     network: Network = Network()
     host: tuple[HostRule, ...] = ()
+    retention: Retention = Retention()
+    changes: Changes = Changes()
     log: Log = Log()
+    serve: Serve = Serve()
 
     def politeness_for(self, origin: str) -> Politeness:
         """`[politeness]` with each matching `[[host]]` laid over it, in the file's order."""

@@ -16,7 +16,7 @@ Purpose = Literal["pages", "robots", "probe"]
 
 
 class Task(Struct, array_like=True, gc=False):
-    id: int  # the URL's row in the store; 0 for robots.txt and probes
+    id: int  # the URL's row in the store; 0 for robots.txt and probes; see also store.guesses
     url: str
     target: str  # where the redirects followed so far lead
     body: Body | None = None  # only while it is in the store
@@ -54,6 +54,7 @@ class RobotsFile(Struct, array_like=True, gc=False):
 
 class Report(Struct, array_like=True, gc=False):
     answered: int = 0
+    last_asked_after: float = 0.0  # when, into the visit, the last answered request left
     good_url: str | None = None
     unreached: list[Task] = []
     redirected: list[Task] = []

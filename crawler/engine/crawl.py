@@ -13,19 +13,21 @@ import anyio
 from anyio import to_thread
 
 from crawler.core.frontier import Frontier
+from crawler.core.summary import Progress, Result, Summary, Vitals
 from crawler.engine.clock import Clock
 from crawler.engine.intake import Intake
 from crawler.engine.job import Job
-from crawler.engine.monitor import Monitor, Progress
+from crawler.engine.monitor import Monitor
 from crawler.engine.producer import Producer
-from crawler.engine.summary import Result, Summary
+from crawler.engine.upkeep import Upkeep
 from crawler.engine.workers import Workers
 from crawler.engine.writer import Writer
 from crawler.observe.logs import Log
 from crawler.sources import stamps
-from crawler.store import queue, sources
+from crawler.store import queue
 
 GRACE = 3.0
+STUCK_AFTER = 60.0
 
 
 @dataclass
@@ -37,6 +39,7 @@ class Crawl:
     producer: Producer
     intake: Intake
     monitor: Monitor
+    upkeep: Upkeep | None  # under `run`
     clock: Clock
     log: Log
     result: Result = "finished"
@@ -54,7 +57,7 @@ class Crawl:
             raise self._error
         summary = await self.monitor.summary()
         summary.result = self.result
-        summary.notes = self._notes() + await self.monitor.host_notes(summary)
+        summary.notes = self._notes() + await self.monitor.notes(summary)
         return summary
 
     async def _run_tasks(
@@ -67,11 +70,15 @@ class Crawl:
                 async with anyio.create_task_group() as feeding:
                     for task in (
                         self._feed,
-                        self._watch_network,
                         partial(self._obey, stop),
                         partial(self.monitor.run, self.log, show),
                     ):
                         feeding.start_soon(self._guarded, task)
+                    if self.upkeep is not None:
+                        obey = partial(self.upkeep.obey_orders, self.restart)
+                        feeding.start_soon(self._guarded, obey)
+                    else:
+                        feeding.start_soon(self._guarded, self._watch_network)
                     await self._stopping.wait()
                     feeding.cancel_scope.cancel()
                 await self.workers.stop(0 if self.writer.broken else GRACE)
@@ -98,9 +105,32 @@ class Crawl:
             self.log.error("cleanup.failed", error=repr(error))
         elif error is not None:
             self._error, self.result = error, result
-        elif not self._stopping.is_set():
+        elif not self._stopping.is_set() or (self.result, result) == ("restarting", "interrupted"):
             self.result = result
         self._stopping.set()
+
+    def restart(self) -> None:
+        self._stop("restarting")
+
+    async def vitals(self) -> Vitals:
+        hosts, network = self.frontier.hosts.values(), self.frontier.world.network
+        return Vitals(
+            await self.monitor.progress(),
+            attempts=dict(self.writer.observations),
+            bytes_stored=self.writer.bytes,
+            paused_hosts=sum(host.record.outage is not None for host in hosts),
+            network_down=network.down_since is not None,
+            stuck=self.stuck(),
+        )
+
+    def stuck(self) -> list[str]:
+        """The parts that have made no headway for too long."""
+        writer, now = self.writer, self.clock.now()
+        since = {
+            "writer": writer.committing_since or writer.busy_since,
+            "producer": self.producer.last_round,
+        }
+        return [part for part, moment in since.items() if moment and now - moment > STUCK_AFTER]
 
     async def _obey(self, stop: asyncio.Event) -> None:
         await stop.wait()
@@ -117,25 +147,25 @@ class Crawl:
 
     async def _feed(self) -> None:
         unread = []
-        if self.job.command != "retry":
-            for source in await self.intake.sources():
-                if source.kind != "list" or source.location == sources.STDIN:
-                    continue
-                stamp = await to_thread.run_sync(
-                    stamps.stamp, source.location, source.options.column
-                )
-                if source.generation and stamp.signature != source.signature:
-                    # It may have dropped URLs, which must not be fetched meanwhile.
-                    await self.intake.read_list(source, stamp)
-                elif self.intake.needs_reading(source, stamp):
-                    unread.append(partial(self.intake.read_list, source, stamp))
+        for source in await self.intake.lists() if self.job.command != "retry" else []:
+            stamp = await to_thread.run_sync(stamps.stamp, source.location, source.options.column)
+            if source.generation and stamp.signature != source.signature:
+                # It may have dropped URLs, which must not be fetched meanwhile.
+                await self.intake.read_list(source, stamp)
+            elif self.intake.needs_reading(source, stamp):
+                unread.append(partial(self.intake.read_list, source, stamp))
         if (request := self.job.request) is not None:
             now = self.clock.now()
             await self.writer.transact(lambda ledger: queue.begin_request(ledger.db, request, now))
         async with anyio.create_task_group() as group:
             group.start_soon(self.producer.run)
-            for read in [*unread, *(partial(self.intake.read_pipe, p) for p in self.job.pipes)]:
+            for read in unread:
                 await read()
+            if self.upkeep is not None:
+                group.start_soon(self.upkeep.follow_lists)
+                group.start_soon(self.upkeep.apply_retention)
+            for pipe in self.job.pipes:
+                await self.intake.read_pipe(pipe)
             self.producer.expects_more = False
             self.producer.look_again()
         if self.job.command == "sync":

@@ -33,8 +33,10 @@ class Intake:
         self._log = log
         self._settle = settle
 
-    async def sources(self) -> list[StoredSource]:
-        return await self._writer.transact(lambda ledger: sources.remembered(ledger.db))
+    async def lists(self) -> list[StoredSource]:
+        """The remembered sources that can be read again."""
+        stored = await self._writer.transact(lambda ledger: sources.remembered(ledger.db))
+        return [source for source in stored if source.kind == "list" and source.location != STDIN]
 
     @staticmethod
     def needs_reading(source: StoredSource, stamp: stamps.Stamp) -> bool:

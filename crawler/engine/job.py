@@ -23,11 +23,11 @@ class Job(Struct, frozen=True):
     pipes: tuple[Source, ...] = ()  # the sources that can be read only once; set by `resolve`
 
 
-def resolve(job: Job, settings: Settings, layout: Layout) -> Job:
+def resolve(job: Job, settings: Settings, layout: Layout, *, check_lists: bool = True) -> Job:
     """The job with every source that is named anywhere, each checked as far as is cheap."""
     named = () if job.command == "retry" else (*settings.source, *job.sources)
     for source in named:
-        _check_url(source)
+        checked_location(source)
     pipes = tuple(source for source in named if _is_pipe(source))
     kept: dict[tuple[str, str], Source] = {}
     with closing(Database.read(layout, missing_ok=job.command != "retry")) as db:
@@ -46,15 +46,15 @@ def resolve(job: Job, settings: Settings, layout: Layout) -> Job:
             "nothing to crawl: name a URL or a list, or add a [[source]] to the config"
         )
     for source in kept.values():
-        if source.list is not None:
+        if source.list is not None and check_lists:
             for file in lists.expand(source.list):
                 lists.check_list(file, source.column)
     return replace(job, sources=tuple(kept.values()), pipes=pipes)
 
 
-def _check_url(source: Source) -> None:
+def checked_location(source: Source) -> str:
     try:
-        sources.identify(source)
+        return sources.identify(source)[1]
     except urls.InvalidUrlError as error:
         shown = urls.mask_secrets(source.location)[:200]
         raise UsageError(f"{shown} is not a URL that can be fetched: {error}") from None

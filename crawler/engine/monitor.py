@@ -2,35 +2,28 @@
 
 import asyncio
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 
 from anyio import to_thread
-from msgspec import Struct
 
 from crawler.core import text
 from crawler.core.frontier import Frontier
+from crawler.core.summary import Progress, Summary
 from crawler.engine.clock import Clock
 from crawler.engine.intake import Intake
-from crawler.engine.summary import Summary, summarise
 from crawler.engine.writer import Writer
 from crawler.observe.logs import Log
-from crawler.store import totals
+from crawler.store import guesses, totals
 from crawler.store.database import Database
+from crawler.store.ledger import Ending
+from crawler.store.totals import Group, Totals
 
 _TICK = 0.25
-_HEARTBEAT = 5.0
+_HEARTBEAT, _IDLE_HEARTBEAT = 5.0, 60.0
 _RATE_WINDOW = 10.0
 _BUSY_CPU = 0.85
 _HOSTS_NAMED = 5
-
-
-class Progress(Struct):
-    summary: Summary
-    rate: float  # URLs a second, lately
-    eta_s: float | None
-    limited_by: str | None
-    in_flight: int
 
 
 class Monitor:
@@ -60,15 +53,15 @@ class Monitor:
             now_known, next_probe = await to_thread.run_sync(
                 lambda: (totals.totals(db, cutoff), totals.next_probe(db))
             )
-        summary = summarise(self._writer.endings, now_known, self._before, next_probe)
+        summary = _summarise(self._writer.endings, now_known, self._before, next_probe)
         summary.run, summary.invalid = self._writer.ledger.run, self._intake.invalid
         summary.elapsed_s = round(self._clock.now() - self._started, 3)
         summary.bytes_stored = self._writer.bytes
         summary.source_errors = dict(self._intake.errors)
         return summary
 
-    async def host_notes(self, summary: Summary) -> list[str]:
-        """Which hosts kept URLs from being fetched, and why."""
+    async def notes(self, summary: Summary) -> list[str]:
+        """What a person should know that the counts don't show."""
         db, now, notes = self._db, self._clock.now(), []
         for origin, outage in await to_thread.run_sync(totals.down_hosts, db, _HOSTS_NAMED):
             fault = outage.fault
@@ -77,6 +70,12 @@ class Monitor:
                 f"({fault.reason}: {fault.detail or fault.status}); "
                 f"its next probe is due in {text.duration(max(outage.probe_at - now, 0))}."
             )
+        if summary.fetched:
+            for body in await to_thread.run_sync(guesses.shared_bodies, db, 3):
+                notes.append(
+                    f"{body['urls']} URLs have the same body as {body['example']}. If it is a "
+                    f"stand-in: crawler mark placeholder --sha256 {body['sha256']}"
+                )
         if summary.pending:
             for origin, wakes in await to_thread.run_sync(totals.slow_hosts, db, now, _HOSTS_NAMED):
                 notes.append(
@@ -91,9 +90,9 @@ class Monitor:
         while len(samples) > 1 and samples[1][0] < now - _RATE_WINDOW:
             samples.popleft()
         then, done_then, cpu_then = samples[0]
-        samples.append((now, self._writer.observations, cpu))
+        samples.append((now, self._writer.observations.total(), cpu))
         span = max(now - then, 0.001)
-        rate = (self._writer.observations - done_then) / span
+        rate = (self._writer.observations.total() - done_then) / span
         limit = self._frontier.limit(now)
         if self._frontier.in_flight and (cpu - cpu_then) / span >= _BUSY_CPU:
             limit = "CPU"
@@ -108,7 +107,8 @@ class Monitor:
             if show is not None:
                 show(progress)
             if self._clock.now() >= next_heartbeat - _TICK:
-                next_heartbeat = self._clock.now() + _HEARTBEAT
+                is_idle = not self._frontier.busy and not progress.rate
+                next_heartbeat = self._clock.now() + (_IDLE_HEARTBEAT if is_idle else _HEARTBEAT)
                 log.report_suppressed()
                 log.info(
                     "sync.progress",
@@ -118,3 +118,23 @@ class Monitor:
                     limited_by=progress.limited_by,
                     in_flight=progress.in_flight,
                 )
+
+
+def _summarise(
+    endings: Counter[Ending], after: Totals, before: Totals, next_probe: float | None
+) -> Summary:
+    """`before` is from the start of the pass, when due times were only those of skipped URLs."""
+    observed: Counter[Group] = Counter()
+    pending = after.due.copy()
+    for (state, reason, still_due), count in endings.items():
+        observed[state, reason] += count
+        if still_due:
+            pending[state, reason] -= count
+    observed, pending = +observed, +pending
+    skipped = after.known - observed - pending
+    summary = Summary(skipped=skipped.total(), pending=pending.total())
+    for (state, _), count in observed.items():
+        setattr(summary, state, getattr(summary, state) + count)
+    summary.reasons = totals.reasons(observed, after.next_due, next_probe)
+    summary.skipped_reasons = totals.reasons(skipped, after.next_due | before.next_due, next_probe)
+    return summary

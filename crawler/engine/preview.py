@@ -9,13 +9,14 @@ from msgspec import Struct
 from crawler.core import plan, urls
 from crawler.core.plan import Policy
 from crawler.core.settings import Source
+from crawler.core.summary import Reason
 from crawler.engine.job import Job
 from crawler.errors import SourceError
 from crawler.sources import lists, stamps
 from crawler.sources.rows import Batch, Row
 from crawler.store import queue, sources, totals, views
 from crawler.store.database import Database
-from crawler.store.totals import Group, Reason
+from crawler.store.totals import Group
 
 # Temporary tables live outside the store, and on disk.
 _SCRATCH = """CREATE TEMP TABLE named(url TEXT PRIMARY KEY) WITHOUT ROWID;

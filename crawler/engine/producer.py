@@ -4,19 +4,20 @@ import asyncio
 
 from anyio import to_thread
 
+from crawler.core import urls
 from crawler.core.breaker import HostRecord
 from crawler.core.frontier import Frontier
 from crawler.core.plan import RETRY
 from crawler.engine.clock import Clock, wait
 from crawler.engine.workers import Workers
 from crawler.engine.writer import Writer
-from crawler.store import queue
+from crawler.store import guesses, queue
 from crawler.store.database import Database
 
 _LOOK_AGAIN = 0.5
+_QUESTIONS_EVERY = 5.0
 # Each round walks over all hosts in the window, so rounds keep this far apart while work flows.
 _SHORTEST_ROUND = 0.01
-# A wall clock that is set meanwhile is noticed within this long.
 _LONGEST_SLEEP = 30.0
 
 
@@ -42,6 +43,8 @@ class Producer:
         self._cursor: queue.Cursor = (0.0, 0)
         self._wake = asyncio.Event()
         self._store_changed = True
+        self._next_questions = 0.0
+        self.last_round: float | None = None
         workers.on_hunger = self._wake.set
         writer.on_commit = self.look_again
 
@@ -53,12 +56,14 @@ class Producer:
         frontier = self._frontier
         while True:
             self._wake.clear()
+            self.last_round = self._clock.now()
             frontier.wants_more = False
             was_empty, is_final = not frontier.hosts, not self.expects_more
             cutoff = self._cutoff or self._clock.now()
             if self._store_changed or was_empty:
                 self._store_changed = False
                 await self._admit_hosts(cutoff)
+                await self._admit_questions()
             if was_empty and not frontier.hosts:
                 if is_final and self._cutoff is not None and not self._store_changed:
                     return
@@ -101,6 +106,15 @@ class Producer:
                 frontier.crowded = True
         if was_crowded and not frontier.crowded:
             self.look_again()
+
+    async def _admit_questions(self) -> None:
+        frontier = self._frontier
+        # A question that is committed during the read is merely asked once more.
+        if self._clock.now() >= self._next_questions or not frontier.hosts:
+            self._next_questions = self._clock.now() + _QUESTIONS_EVERY
+            for task in await to_thread.run_sync(guesses.questions, self._db, frontier.world.run):
+                if not frontier.holds(task.id):
+                    frontier.add(frontier.host(urls.origin_of(task.url)), [task], self._clock.now())
 
     async def _load_hosts(self) -> None:
         hosts = self._frontier.hosts

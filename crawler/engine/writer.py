@@ -15,7 +15,7 @@ from crawler.core.host import Host
 from crawler.engine.clock import Clock, wait
 from crawler.fetchers.fetcher import Fetcher
 from crawler.observe.logs import Log
-from crawler.store import recording
+from crawler.store import collection, recording
 from crawler.store.ledger import Ending, Ledger
 from crawler.store.queue import StoredHost
 
@@ -32,7 +32,9 @@ class Writer:
         self.saving: set[Host] = set()
         self.endings: Counter[Ending] = Counter()
         self.bytes = 0
-        self.observations = 0
+        self.observations: Counter[str] = Counter()
+        self.busy_since: float | None = None
+        self.committing_since: float | None = None
         self.broken = False  # a commit failed, and must not be tried again
         self.on_commit: Callable[[], None] = lambda: None
         self._frontier = frontier
@@ -40,6 +42,7 @@ class Writer:
         self._clock = clock
         self._log = log
         self._connection = asyncio.Lock()
+        self._cycle = asyncio.Lock()
         self._has_work = asyncio.Event()
         self._hurry = asyncio.Event()
         self._outage_since: float | None = None
@@ -52,7 +55,11 @@ class Writer:
                 return change(self.ledger)
 
         async with self._connection:
-            result = await to_thread.run_sync(run)
+            self.busy_since = self._clock.now()
+            try:
+                result = await to_thread.run_sync(run)
+            finally:
+                self.busy_since = None
             self.endings = self.ledger.endings.copy()
         self.on_commit()
         return result
@@ -81,16 +88,33 @@ class Writer:
             await wait(self._hurry, next_commit - loop.time())
 
     async def commit(self) -> None:
+        async with self._cycle:
+            await self._commit_or_break(close_packs=False)
+
+    async def close_packs(self) -> int:
+        """Have the fetchers start new packs. Returns the id of the newest that is closed."""
+        async with self._cycle:
+            await self._commit_or_break(close_packs=True)
+            return await self.transact(lambda ledger: collection.newest_pack(ledger.db))
+
+    async def between_commits(self, change: Callable[[Ledger], T]) -> T:
+        """Transact while no fetcher relies on a body being in the store already."""
+        async with self._cycle:
+            return await self.transact(change)
+
+    async def _commit_or_break(self, *, close_packs: bool) -> None:
         with anyio.CancelScope(shield=True):
+            self.committing_since = self._clock.now()
             try:
-                await self._commit()
+                await self._commit(close_packs=close_packs)
             except BaseException:
                 self.broken = True
                 raise
+            self.committing_since = None
 
-    async def _commit(self) -> None:
+    async def _commit(self, *, close_packs: bool) -> None:
         world = self._frontier.world
-        harvest = await self._fetcher.harvest()
+        harvest = await self._fetcher.harvest(close_packs)
         harvest.outcomes += world.settled
         world.settled = []
         self.saving, world.unsaved = world.unsaved, set()
@@ -102,7 +126,7 @@ class Writer:
             lambda ledger: recording.record(ledger, harvest, hosts, outage_since, now)
         )
         self.saving = set()
-        self.observations += len(harvest.outcomes)
+        self.observations.update(event.kind for _, event in recorded)
         self.bytes += sum(location.length for location in harvest.bodies)
         self._frontier.release(url_id for url_id, _ in harvest.outcomes)
         for url, event in recorded:

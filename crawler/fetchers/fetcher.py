@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from crawler.core import robots, urls
 from crawler.core.events import Deferred, Failed, Fetched, Outcome, Unchanged
+from crawler.core.history import Body
 from crawler.core.settings import Settings
 from crawler.core.visit import Harvest, Report, RobotsFile, Task, Trouble, Visit
 from crawler.fetchers.attempt import Attempts, UnreachableError
@@ -22,6 +23,8 @@ from crawler.store.packs import PackWriter
 
 # A visit to a slow host hands the rest of its URLs back, so that other visits can share them.
 _LONGEST_VISIT = 2.0
+# "*" matches whatever a server has (RFC 9110, 13.1.2), so a probe gets a 304 and no body.
+_ANY_BODY = Body(seq=0, sha256="", etag="*")
 
 
 class Assignment(Struct, frozen=True):
@@ -73,6 +76,7 @@ class Fetcher:
             ):
                 report.unreached = visit.tasks[index:]
                 break
+            asked_after = time.monotonic() - began
             try:
                 result = await self._attempts.fetch(origin, task)
             except UnreachableError as error:
@@ -82,6 +86,7 @@ class Fetcher:
             if report.trouble is not None:
                 report.unreached = visit.tasks[index + 1 :]
                 break
+            report.last_asked_after = asked_after
         return report
 
     def _file(self, report: Report, origin: str, task: Task, result: Outcome | Task) -> None:
@@ -89,7 +94,7 @@ class Fetcher:
             report.redirected.append(result)
         elif isinstance(result, Fetched | Unchanged):
             self._outbox.add_outcome(task.id, result)
-            if not task.hops and not task.login:
+            if not task.hops and not task.login and task.id > 0:
                 report.good_url = task.url
         elif _needs_judgement(result):
             report.trouble = Trouble(task, result)
@@ -101,6 +106,7 @@ class Fetcher:
         report.answered += 1
 
     async def _probe(self, origin: str, task: Task) -> Report:
+        task.body = _ANY_BODY
         try:
             result, _ = await self._attempts.peek(origin, task, 0)
         except UnreachableError as error:
@@ -139,8 +145,11 @@ class Fetcher:
         """Start no more requests."""
         self._stopping = True
 
-    async def harvest(self) -> Harvest:
-        return await self._outbox.harvest()
+    async def harvest(self, close_pack: bool) -> Harvest:
+        harvest = await self._outbox.harvest()
+        if close_pack:
+            self._packs.close()
+        return harvest
 
     async def close(self) -> None:
         await self._connections.close()

@@ -5,12 +5,12 @@ from http.cookies import CookieError, SimpleCookie
 import aiohttp
 from yarl import URL
 
-from crawler import __version__
 from crawler.core import urls
 from crawler.core.settings import PRODUCT_TOKEN, Settings
 from crawler.core.visit import Task
 from crawler.net.connections import Link
 from crawler.net.proxies import basic_authorization
+from crawler.version import __version__
 
 # Some servers label a stored .gz as an encoding. Asking for none tells the two cases apart.
 _GZIP_FILES = (".gz", ".tgz")
@@ -43,10 +43,8 @@ class Requests:
     def build(self, link: Link, task: Task, resume: tuple[int, str] | None = None) -> bytes:
         origin = link.origin
         target = task.target if link.proxy else task.target[len(origin) :]
-        if self._rules or task.login or task.cookies:
-            headers = self._personal(task, origin)
-        else:
-            headers = self._plain
+        is_personal = self._rules or task.login or task.cookies
+        headers = self._personal(task, origin) if is_personal else self._plain
         if link.proxy and link.proxy.authorization:
             headers += _line("Proxy-Authorization", link.proxy.authorization)
         if resume is not None:

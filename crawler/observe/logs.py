@@ -1,5 +1,6 @@
 """Structured logs that can't hold up, or change the outcome of, a crawl."""
 
+import logging
 import os
 import queue
 import select
@@ -8,7 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, MutableMapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 import structlog
@@ -65,16 +66,25 @@ class _Target:
 
 class Log:
     def __init__(self, sink: Sink, level: str = "info", *, as_json: bool = True) -> None:
-        self.shows_debug = level == "debug"
+        self._sink = sink
+        self._render = _as_json if as_json else _as_text
         self._allowance: dict[str, tuple[float, float]] = {}
         self._suppressed: Counter[str] = Counter()
         self._run: int | None = None
-        render = _as_json if as_json else _as_text
+        self.set_level(level)
+
+    @classmethod
+    def through_logging(cls, level: str) -> Self:
+        """For programs: JSON lines, at INFO level, to the standard library's logger "crawler"."""
+        return cls(logging.getLogger("crawler").info, level)
+
+    def set_level(self, level: str) -> None:
         logger = structlog.wrap_logger(
-            _Target(sink),
-            processors=[structlog.processors.add_log_level, self._complete, render],
+            _Target(self._sink),
+            processors=[structlog.processors.add_log_level, self._complete, self._render],
             wrapper_class=structlog.make_filtering_bound_logger(level),
         ).bind()
+        self.shows_debug = level == "debug"
         self.debug, self.info = logger.debug, logger.info
         self.warning, self.error = logger.warning, logger.error
 

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from crawler.core import text
-from crawler.engine.monitor import Progress
+from crawler.core.summary import Progress
 from crawler.observe.logs import Log
 
 _ALWAYS_SHOWN = ("fetched", "unchanged", "skipped", "unavailable", "failed")

@@ -57,6 +57,11 @@ def locate(db: Database, hashes: list[str]) -> dict[str, Location]:
     return {location.sha256: location for location in found}
 
 
-def read(db: Database, sha256: str) -> Iterator[bytes] | None:
-    location = locate(db, [sha256]).get(sha256)
-    return packs.read_body(db.layout.packs, location) if location else None
+def read(db: Database, location: Location) -> Iterator[bytes]:
+    """A body in pieces, from wherever it lies by now: `gc` may have moved it."""
+    while not (db.layout.packs / location.pack).exists():
+        moved = locate(db, [location.sha256]).get(location.sha256)
+        if moved is None or moved == location:
+            break
+        location = moved
+    return packs.read_body(db.layout.packs, location)

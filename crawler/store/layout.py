@@ -13,6 +13,7 @@ class Layout:
         self.lock = root / "lock"
         self.packs = root / "packs"
         self.spool = root / "spool"
+        self.inbox = root / "inbox"
 
     def create(self) -> None:
         with disk_errors(f"create the store {self.root}"):
@@ -21,6 +22,7 @@ class Layout:
                 sync_folder(self.root)
                 sync_folder(self.root.absolute().parent)
             self.spool.mkdir(exist_ok=True)
+            self.inbox.mkdir(exist_ok=True)
 
     def require_no_packs(self) -> None:
         """With an empty database every pack would look like a leftover, and be deleted."""

@@ -5,7 +5,7 @@ changes either goes through `Entries`, inside the caller's transaction.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -14,6 +14,7 @@ from crawler.core.events import Event, Observation, Outcome
 from crawler.core.history import History, fold, looks_back, replay
 from crawler.core.plan import Listing, Policy
 from crawler.core.retry import judge
+from crawler.core.settings import NEVER
 from crawler.store.database import Database, from_json, to_json
 
 PAGE = 2000
@@ -82,20 +83,25 @@ class Ledger:
     def entries(self, ids: Iterable[int]) -> "Entries":
         return Entries(self, load(self.db, ids))
 
-    def append(self, events: list[tuple[int, Event]]) -> None:
+    def append(self, events: Sequence[tuple[int, Event]]) -> None:
+        if not events:
+            return
         entries = self.entries({url_id for url_id, _ in events})
         for url_id, event in events:
             entries.append(entries.by_id[url_id], event)
         entries.save()
 
-    def replan(self, condition: str) -> None:
+    def replan(self, condition: str, now: float = NEVER) -> None:
         for ids in id_pages(self.db, f"history IS NOT NULL AND ({condition})"):
-            self.reschedule(ids)
+            self.reschedule(ids, now)
 
-    def reschedule(self, ids: Iterable[int]) -> None:
+    def reschedule(self, ids: Iterable[int], now: float = NEVER) -> None:
+        """What a wrong clock recorded as later than `now` is planned as if seen at `now`."""
         moved = []
         for entry in load(self.db, ids).values():
             due = self.position(entry)
+            if due is not None and now < entry.history.seen and now < due < plan.PARKED:
+                due -= entry.history.seen - now
             if due != entry.due:
                 moved.append((entry.id, due))
         self.db.write_rows("UPDATE urls SET due = column2 FROM ({rows}) WHERE id = column1", moved)

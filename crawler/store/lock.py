@@ -31,6 +31,15 @@ def write_lock(path: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
+def is_locked(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
 def holder(content: bytes) -> int | None:
     """The pid that a lock file names, if the process with that pid is the one that wrote it."""
     words = content.split()

@@ -54,6 +54,7 @@ def _verify_urls(db: Database, findings: Findings) -> None:
             rows = db.execute(
                 """SELECT url, last_event, history, state, reason, delisted, lower(hex(sha256)),
                     sha256 IS NULL OR EXISTS (SELECT 1 FROM bodies WHERE sha256 = urls.sha256)
+                    OR sha256 IN expired
                 FROM urls WHERE id BETWEEN ? AND ?""",
                 (ids[0], ids[-1]),
             )
@@ -114,7 +115,9 @@ def _verify_bodies(db: Database, findings: Findings) -> None:
             for _ in packs.read_body(db.layout.packs, location):
                 pass
         except packs.DamagedBodyError as error:
-            if bodies.locate(db, [location.sha256]).get(location.sha256) == location:
+            if (
+                bodies.locate(db, [location.sha256]).get(location.sha256) == location
+            ):  # else gc moved it
                 findings.add(str(error))
                 findings.damaged_bodies.append(location.sha256)
 

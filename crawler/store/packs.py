@@ -12,6 +12,7 @@ import secrets
 import struct
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -50,31 +51,53 @@ class PackWriter:
         self._length = 0
         self._failed = False
 
-    def write(self, bodies: list[NewBody]) -> list[Location]:
-        """Make the bodies durable. After one failure every call fails: a second sync could lie."""
+    @contextmanager
+    def _durably(self) -> Iterator[None]:
+        """After one failure every call fails: a second sync could report lost bytes as safe."""
         if self._failed:
             raise StoreError("can't write bodies after an earlier write failed")
         self._failed = True
         with disk_errors("write a pack"):
-            locations, small = [], []
-            for body in bodies:
-                if isinstance(body.content, bytes):
-                    small.append((body, body.content))
-                elif body.content.stat().st_size >= OWN_PACK_FROM:
-                    locations.append(self._adopt(body, body.content))
-                else:
-                    locations += self._append([(body, body.content.read_bytes()[HEADER.size :])])
-                    body.content.unlink()
-            locations += self._append(small)
+            yield
             if self._descriptor is not None:
                 os.fsync(self._descriptor)
             if self._length >= _PACK_SIZE:
                 self.close()
         self._failed = False
-        return locations
 
-    def _append(self, bodies: list[tuple[NewBody, bytes]]) -> list[Location]:
-        if not bodies:
+    def write(self, bodies: list[NewBody]) -> list[Location]:
+        with self._durably():
+            locations, small = [], []
+            for body in bodies:
+                if isinstance(body.content, bytes):
+                    small.append(self._record(body, body.content))
+                elif body.content.stat().st_size >= OWN_PACK_FROM:
+                    locations.append(self._adopt(body, body.content))
+                else:
+                    content = body.content.read_bytes()[HEADER.size :]
+                    locations += self._append([self._record(body, content)])
+                    body.content.unlink()
+            return locations + self._append(small)
+
+    def copy(self, locations: list[Location]) -> list[Location]:
+        """Write records of one other pack again, byte for byte."""
+        with self._durably(), (self._folder / locations[0].pack).open("rb") as file:
+            descriptor = file.fileno()
+            return self._append(
+                [(at.sha256, b"", os.pread(descriptor, at.length, at.offset)) for at in locations]
+            )
+
+    def _record(self, body: NewBody, content: bytes) -> tuple[str, bytes, bytes]:
+        codec, stored = PLAIN, content
+        if body.is_text:
+            packed = self._compressor.compress(content, zstd.ZstdCompressor.FLUSH_FRAME)
+            if len(packed) < len(content):
+                codec, stored = ZSTD, packed
+        digest = bytes.fromhex(body.sha256)
+        return body.sha256, HEADER.pack(MAGIC, codec, digest, len(content), len(stored)), stored
+
+    def _append(self, records: list[tuple[str, bytes, bytes]]) -> list[Location]:
+        if not records:
             return []
         if self._descriptor is None:
             self._name, self._length = _new_name(), 0
@@ -83,16 +106,10 @@ class PackWriter:
             sync_folder(self._folder)
         buffers: list[bytes] = []
         locations, start = [], self._length
-        for body, content in bodies:
-            codec, stored = PLAIN, content
-            if body.is_text:
-                packed = self._compressor.compress(content, zstd.ZstdCompressor.FLUSH_FRAME)
-                if len(packed) < len(content):
-                    codec, stored = ZSTD, packed
-            digest = bytes.fromhex(body.sha256)
-            buffers += (HEADER.pack(MAGIC, codec, digest, len(content), len(stored)), stored)
-            length = HEADER.size + len(stored)
-            locations.append(Location(body.sha256, self._name, self._length, length))
+        for sha256, header, stored in records:
+            buffers += (header, stored)
+            length = len(header) + len(stored)
+            locations.append(Location(sha256, self._name, self._length, length))
             self._length += length
         require_space(self._folder, self._length - start)
         _write_all(self._descriptor, buffers)

@@ -110,7 +110,7 @@ CROSS JOIN urls ON urls.id IN (
     {_range(f"due <= min(:cutoff, {plan.AT_ONCE})")}
     UNION ALL {_range(f"due > {plan.AT_ONCE} AND due <= :cutoff")}
     UNION ALL {_range(f"due = {plan.PARKED} AND demand.value ->> 1")}
-)"""
+) ORDER BY demand.key, due, urls.id"""
 
 
 def due_tasks(

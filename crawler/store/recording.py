@@ -1,8 +1,8 @@
 """What one commit of a running crawl writes."""
 
-from crawler.core.events import NETWORK_REASONS, Discounted, Outcome
+from crawler.core.events import NETWORK_REASONS, Discounted, Fetched, Outcome
 from crawler.core.visit import Harvest
-from crawler.store import bodies, queue
+from crawler.store import bodies, guesses, queue
 from crawler.store.database import to_json
 from crawler.store.ledger import Ledger
 
@@ -19,15 +19,27 @@ def record(
 ) -> list[tuple[str, Outcome]]:
     """Returns the observations that were appended, each with its URL."""
     queue.save_hosts(ledger.db, hosts)
-    first_urls = {outcome.sha256: url_id for url_id, outcome in reversed(harvest.outcomes)}
+    outcomes = [(url_id, outcome) for url_id, outcome in harvest.outcomes if url_id > 0]
+    first_urls = {outcome.sha256: url_id for url_id, outcome in reversed(outcomes)}
     bodies.add(ledger.db, harvest.bodies, first_urls)
-    entries = ledger.entries(url_id for url_id, _ in harvest.outcomes)
+    firsts = {first_urls.get(location.sha256) for location in harvest.bodies}
+    repeats: list[tuple[int, Outcome]] = [
+        (url_id, outcome)
+        for url_id, outcome in outcomes
+        if isinstance(outcome, Fetched) and outcome.sha256 and url_id not in firsts
+    ]
+    standing = guesses.Standing(ledger.db, {outcome.sha256 for _, outcome in repeats})
+    entries = ledger.entries(url_id for url_id, _ in outcomes)
     recorded = []
-    for url_id, outcome in harvest.outcomes:
+    for url_id, outcome in outcomes:
         entry = entries.by_id[url_id]
-        for event in entries.observe(entry, outcome):
+        for event in entries.observe(entry, standing.read(entry.url, outcome)):
             recorded.append((entry.url, event))
     entries.save()
+    guesses.review(ledger, repeats, now)
+    for task_id, outcome in harvest.outcomes:
+        if task_id < 0:
+            guesses.answer(ledger, task_id, outcome, now)
     if outage_since is not None:
         _discount(ledger, outage_since, now)
     return recorded

@@ -80,6 +80,9 @@ CREATE TABLE listings(
     PRIMARY KEY(url, source, generation, position)
 ) WITHOUT ROWID;
 
+CREATE TABLE links(page INT NOT NULL, target INT NOT NULL, PRIMARY KEY(page, target)) WITHOUT ROWID;
+CREATE INDEX links_to ON links(target);
+
 CREATE TABLE events(
     seq INTEGER PRIMARY KEY,
     url INT NOT NULL,
@@ -95,7 +98,7 @@ BEGIN SELECT RAISE(ABORT, 'events are immutable'); END;
 CREATE TABLE changes(seq INTEGER PRIMARY KEY, change TEXT NOT NULL, sha256 BLOB, before BLOB);
 
 CREATE TABLE packs(
-    id INTEGER PRIMARY KEY,
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
     name TEXT NOT NULL UNIQUE,
     length INT NOT NULL,
     lost INT NOT NULL DEFAULT 0
@@ -108,6 +111,25 @@ CREATE TABLE bodies(
     length INT NOT NULL,
     first_url INT
 ) WITHOUT ROWID;
+
+CREATE TABLE expired(sha256 BLOB PRIMARY KEY) WITHOUT ROWID;
+
+CREATE TABLE copies(sha256 BLOB NOT NULL, url INT NOT NULL, PRIMARY KEY(sha256, url)) WITHOUT ROWID;
+CREATE TABLE shared(sha256 BLOB PRIMARY KEY, copies INT NOT NULL) WITHOUT ROWID;
+CREATE INDEX shared_widely ON shared(copies);
+
+CREATE TABLE guesses(
+    id INTEGER PRIMARY KEY,
+    sha256 BLOB NOT NULL,
+    scope TEXT NOT NULL,
+    reason TEXT NOT NULL,
+    folder TEXT,
+    asked_in INT NOT NULL DEFAULT 0,
+    confirmed INT,
+    spared TEXT,
+    UNIQUE(sha256, scope)
+);
+CREATE INDEX guesses_open ON guesses(id) WHERE confirmed IS NULL;
 
 CREATE TABLE tally(
     state TEXT NOT NULL,
@@ -151,6 +173,19 @@ CREATE TEMP TRIGGER keep_totals AFTER UPDATE OF due ON main.urls BEGIN
     INSERT INTO touched
     VALUES (new.host, {is_good("new")} - {is_good("old")}, {is_bad("new")} - {is_bad("old")})
     ON CONFLICT DO UPDATE SET good = good + excluded.good, bad = bad + excluded.bad;
+END;
+CREATE TEMP TRIGGER keep_copies AFTER UPDATE OF sha256 ON main.urls
+WHEN old.sha256 IS NOT new.sha256 BEGIN
+    DELETE FROM copies WHERE sha256 = old.sha256 AND url = old.id;
+    INSERT INTO copies SELECT sha256, new.id FROM bodies
+    WHERE sha256 = new.sha256 AND first_url IS NOT new.id;
+END;
+CREATE TEMP TRIGGER count_copy AFTER INSERT ON main.copies BEGIN
+    INSERT INTO shared VALUES (new.sha256, 1) ON CONFLICT DO UPDATE SET copies = copies + 1;
+END;
+CREATE TEMP TRIGGER discount_copy AFTER DELETE ON main.copies BEGIN
+    UPDATE shared SET copies = copies - 1 WHERE sha256 = old.sha256;
+    DELETE FROM shared WHERE sha256 = old.sha256 AND copies = 0;
 END;
 """
 

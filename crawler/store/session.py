@@ -9,12 +9,15 @@ from pathlib import Path
 import msgspec
 
 from crawler.core.plan import Policy
-from crawler.core.settings import DAY, HOUR
+from crawler.core.settings import DAY, HOUR, Settings
+from crawler.errors import StoreError
+from crawler.store import sources
 from crawler.store.database import Database, to_json
 from crawler.store.disk import disk_errors
 from crawler.store.layout import Layout
 from crawler.store.ledger import Ledger
-from crawler.store.lock import write_lock
+from crawler.store.lock import is_locked, write_lock
+from crawler.store.selector import history_field
 
 _RESUMABLE_FOR = 7 * DAY
 
@@ -30,7 +33,7 @@ def recover(db: Database) -> int:
     """Remove all that no commit names. Returns how many packs are missing or cut short."""
     with disk_errors("read the store"):
         sizes = {entry.name: entry.stat().st_size for entry in os.scandir(db.layout.packs)}
-        spooled = list(db.layout.spool.iterdir())
+        spooled = [*db.layout.spool.iterdir(), *db.layout.inbox.iterdir()]
     lost = []
     for pack_id, name, length in db.execute("SELECT id, name, length FROM packs"):
         size = sizes.pop(name, -1)
@@ -59,6 +62,26 @@ def _is_resumable(path: Path) -> bool:
     return age < _RESUMABLE_FOR and path.with_suffix(".json").exists()
 
 
+def correct_for_clock(ledger: Ledger, now: float) -> None:
+    """If the clock has been set back, no wait is left longer than it was meant to be."""
+    db = ledger.db
+    newest = db.value("SELECT data ->> 'at' FROM events ORDER BY seq DESC LIMIT 1")
+    if newest is not None and newest > now + 1:
+        ledger.replan(f"{history_field('seen')} > {now}", now)
+        db.execute(
+            """INSERT OR IGNORE INTO touched(host) SELECT id FROM hosts WHERE probed_at > :now;
+            UPDATE hosts SET not_before = min(not_before, :now), probe_at = min(probe_at, :now)
+            WHERE probed_at > :now OR not_before > :now""",
+            {"now": now},
+        )
+
+
+def is_daemon_running(db: Database) -> bool:
+    """Whether `run` has the store, as far as one can tell without taking its lock."""
+    last = db.execute("SELECT command, result FROM runs ORDER BY id DESC LIMIT 1")
+    return last == [("run", None)] and is_locked(db.layout.lock)
+
+
 def begin_run(db: Database, command: str, now: float) -> int:
     run: int = db.value(
         "INSERT INTO runs(command, started) VALUES (?, ?) RETURNING id", (command, now)
@@ -66,12 +89,15 @@ def begin_run(db: Database, command: str, now: float) -> int:
     return run
 
 
-def end_run(db: Database, run: int, result: str, counts: dict[str, int], now: float) -> None:
-    db.execute(
-        "UPDATE runs SET ended = ?, result = ?, counts = ? WHERE id = ?",
-        (now, result, to_json(counts), run),
-    )
-    note_size(db, now)
+def end_run(db: Database, run: int, result: str, counts: dict[str, int]) -> None:
+    now = time.time()
+    # The run's outcome stands even if this fails. The next start then calls the run killed.
+    with suppress(StoreError), db.transaction():
+        db.execute(
+            "UPDATE runs SET ended = ?, result = ?, counts = ? WHERE id = ?",
+            (now, result, to_json(counts), run),
+        )
+        note_size(db, now)
 
 
 def note_size(db: Database, now: float) -> None:
@@ -92,6 +118,11 @@ def was_daemon(db: Database) -> bool:
     """Whether the URLs were last planned by `run`."""
     policy = stored_policy(db)
     return policy is not None and policy.daemon
+
+
+def current_policy(db: Database, settings: Settings) -> Policy:
+    """What the next pass with these settings would plan under."""
+    return Policy.of(settings, sources.trusted_origins(db), daemon=was_daemon(db))
 
 
 def adopt_policy(ledger: Ledger) -> bool:

@@ -12,6 +12,7 @@ from msgspec import Struct
 from crawler.core import plan, urls
 from crawler.core.events import Delisted, Relisted
 from crawler.core.settings import NEVER, Source
+from crawler.errors import UsageError
 from crawler.sources.rows import Row
 from crawler.store.database import Database, from_json, to_json
 from crawler.store.ledger import Ledger
@@ -61,8 +62,11 @@ def take_on(ledger: Ledger, source: Source, now: float) -> None:
     source_id = remember(ledger, source)
     if source.list is None:
         add_rows(ledger, source_id, 0, 0, [Row(*urls.parse(source.location))], now)
-    else:
-        ledger.db.execute("UPDATE sources SET quarantined = false WHERE id = ?", (source_id,))
+
+
+def give_another_chance(db: Database) -> None:
+    """Have each source that failed read once more, as if its file had changed."""
+    db.execute("UPDATE sources SET signature = NULL WHERE failures")
 
 
 def remember(ledger: Ledger, source: Source) -> int:
@@ -191,6 +195,22 @@ def review_listed(ledger: Ledger, ids: list[int], now: float) -> int:
     ledger.append([(url_id, Delisted(at=now)) for url_id in orphans])
     ledger.reschedule(set(ids).difference(orphans))
     return len(orphans)
+
+
+def drop(ledger: Ledger, location: str, now: float) -> int:
+    """Forget a source. Returns how many URLs that delists."""
+    db = ledger.db
+    ids = [row[0] for row in db.execute("SELECT id FROM sources WHERE location = ?", (location,))]
+    if not ids:
+        raise UsageError(f"the store has no source {location}; `crawler status` lists its sources")
+    db.execute("DELETE FROM sources WHERE location = ?", (location,))
+    delisted = sum(
+        retire(ledger, source_id, 1 << 62, span, now, drop=True)
+        for source_id in ids
+        for span in id_ranges(db)
+    )
+    ledger.replan("NOT delisted")  # the source may have had an interval of its own
+    return delisted
 
 
 def note_success(db: Database, source_id: int, *, complete: bool) -> None:

@@ -9,10 +9,11 @@ from crawler.core import plan, text
 from crawler.core.events import STATES
 from crawler.core.plan import Policy
 from crawler.core.settings import DAY, HOUR
-from crawler.store import session, sources, totals, views
+from crawler.core.summary import Reason
+from crawler.store import guesses, session, sources, totals, views
 from crawler.store.database import Database, from_json
 from crawler.store.ledger import id_pages, load
-from crawler.store.totals import Reason, Totals
+from crawler.store.totals import Totals
 
 _LISTED = 10
 _SOURCES_LISTED = 50
@@ -28,6 +29,7 @@ class Status(Struct, kw_only=True):
     next_due: str | None
     worst_hosts: list[dict[str, Any]]
     paused_hosts: list[dict[str, Any]]
+    shared_bodies: list[dict[str, Any]]
     sources: list[dict[str, Any]]
     runs: list[dict[str, Any]]
     bytes: int
@@ -52,6 +54,7 @@ def status(db: Database, policy: Policy, now: float) -> Status:
         next_due=text.optional_timestamp(min(filter(None, upcoming), default=None)),
         worst_hosts=worst_hosts(db),
         paused_hosts=paused_hosts(db),
+        shared_bodies=guesses.shared_bodies(db, _LISTED),
         sources=_sources(db),
         runs=_runs(db),
         bytes=size,

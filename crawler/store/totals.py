@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from crawler.core import plan, text
 from crawler.core.breaker import Outage
+from crawler.core.summary import Reason
 from crawler.store import schema
 from crawler.store.database import Database
 
@@ -19,16 +20,6 @@ class Totals(Struct):
     due: Counter[Group]
     next_due: dict[Group, float]  # of those not due yet; PARKED if they all wait for a host
     delisted: int = 0
-
-
-class Reason(Struct):
-    """Some URLs that share a state and a reason."""
-
-    state: str
-    reason: str | None
-    urls: int
-    until: str | None = None  # when the first of them falls due
-    host_down: bool = False  # they are due when their host works again
 
 
 def totals(db: Database, cutoff: float) -> Totals:

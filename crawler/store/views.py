@@ -6,10 +6,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from crawler.core import plan, text
+from crawler.core import plan, text, urls
 from crawler.core.events import Event
 from crawler.core.history import History
 from crawler.core.plan import Policy
+from crawler.core.why import why_due
+from crawler.errors import NotFoundError, UsageError
 from crawler.store.database import Database
 from crawler.store.ledger import ENTRY, PAGE, Entry, chain
 from crawler.store.selector import IS_DEAD, Selector
@@ -18,6 +20,9 @@ from crawler.store.selector import IS_DEAD, Selector
 _ROWS = """(SELECT '[' || group_concat(data) || ']' FROM listings AS row
     WHERE row.url = urls.id AND generation = (
         SELECT max(generation) FROM listings WHERE listings.url = urls.id AND source = row.source))"""
+_FOUND_ON = """(SELECT json_group_array(url) FROM (
+    SELECT page.url FROM links CROSS JOIN urls AS page ON page.id = links.page
+    WHERE target = urls.id AND NOT page.delisted LIMIT 20))"""
 _SCAN = 20_000
 
 
@@ -38,7 +43,7 @@ class UrlRow(Struct, kw_only=True):
     opt_outs: tuple[str, ...]
     data: dict[str, Any]  # the other columns of the first row that lists it
     rows: list[dict[str, Any]]  # those of every such row
-    found_on: list[str] = []
+    found_on: list[str]  # up to 20 of the pages that link to it
 
 
 class Known(Struct, array_like=True, gc=False):
@@ -49,6 +54,7 @@ class Known(Struct, array_like=True, gc=False):
     not_before: float
     dead: int
     rows: list[dict[str, Any]] | None
+    found_on: list[str]
 
     def due(self, policy: Policy, now: float) -> float | None:
         """When it will really be asked for, which is never before its host allows."""
@@ -81,11 +87,13 @@ class Known(Struct, array_like=True, gc=False):
             opt_outs=history.opt_outs,
             data=self.rows[0] if self.rows else {},
             rows=self.rows or [],
+            found_on=self.found_on,
         )
 
 
-_KNOWN = f"""SELECT format('[%s,%s,%s,%d,%s]', {ENTRY}, json_quote(probe_at), json_quote(not_before),
-    {IS_DEAD}, coalesce({_ROWS}, 'null')) AS item FROM urls CROSS JOIN hosts ON hosts.id = urls.host"""
+_KNOWN = f"""SELECT format('[%s,%s,%s,%d,%s,%s]', {ENTRY}, json_quote(probe_at), json_quote(not_before),
+    {IS_DEAD}, coalesce({_ROWS}, 'null'), {_FOUND_ON}) AS item
+    FROM urls CROSS JOIN hosts ON hosts.id = urls.host"""
 
 
 def known_pages(db: Database, where: str, values: dict[str, Any]) -> Iterator[list[Known]]:
@@ -99,9 +107,14 @@ def known_pages(db: Database, where: str, values: dict[str, Any]) -> Iterator[li
             yield page
 
 
-def known_url(db: Database, url: str) -> Known | None:
-    found = db.decoded(Known, f"{_KNOWN} WHERE urls.url = ?", (url,))
-    return found[0] if found else None
+def find(db: Database, url: str) -> Known:
+    try:
+        found = db.decoded(Known, f"{_KNOWN} WHERE urls.url = ?", (urls.parse(url)[0],))
+    except urls.InvalidUrlError as error:
+        raise UsageError(f"{urls.mask_secrets(url)} is not a URL: {error}") from None
+    if not found:
+        raise NotFoundError(f"the store does not know {urls.mask_secrets(url)}")
+    return found[0]
 
 
 class EventRow(Struct, array_like=True, gc=False):
@@ -151,3 +164,17 @@ def event_pages(
 
 def story(db: Database, entry: Entry) -> list[EventRow]:
     return [EventRow(seq, entry.url, run, event) for seq, run, event in chain(db, entry.last_event)]
+
+
+class Explanation(Struct):
+    row: UrlRow
+    why: str
+    events: list[EventRow]
+
+
+def explain(db: Database, url: str, policy: Policy, now: float) -> Explanation:
+    with db.snapshot():
+        known = find(db, url)
+        entry = known.entry
+        why = why_due(entry.history, entry.listing, entry.want, policy)
+        return Explanation(known.row(policy, now), why, story(db, entry))

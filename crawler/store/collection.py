@@ -1,0 +1,145 @@
+"""Reclaiming space: dropping the bodies that retention lets go, and rewriting the packs they were in.
+
+The work comes as short steps, each one transaction, so that a running crawl can go on between them.
+A kill at any point leaves only a pack that no commit names, which the next start removes.
+"""
+
+from collections.abc import Iterator
+from contextlib import closing, suppress
+
+from msgspec import Struct
+
+from crawler.core.visit import Location
+from crawler.store import bodies, sources
+from crawler.store.database import Database
+from crawler.store.packs import PackWriter
+
+_EVENTS_AT_ONCE = 20_000
+_BYTES_AT_ONCE = 32 << 20
+
+_SCRATCH = """
+CREATE TEMP TABLE IF NOT EXISTS versions(url, sha256, good, seq, PRIMARY KEY(url, sha256)) WITHOUT ROWID;
+CREATE TEMP TABLE IF NOT EXISTS kept(sha256 PRIMARY KEY) WITHOUT ROWID;
+CREATE TEMP TABLE IF NOT EXISTS placed(pack, offset, length, sha256, PRIMARY KEY(pack, offset)) WITHOUT ROWID;
+DELETE FROM versions; DELETE FROM kept; DELETE FROM placed"""
+
+
+class Reclaimed(Struct):
+    bodies: int = 0
+    bytes: int = 0
+
+
+class Collection:
+    """Run each step of `drop_expired`, then of `compact`, in a transaction of its own."""
+
+    def __init__(self, db: Database, versions: int | None) -> None:
+        self.reclaimed = Reclaimed()
+        self._db = db
+        self._versions = versions or 1 << 62
+        self._seen = 0
+
+    def _newest(self) -> int:
+        return int(self._db.value("SELECT coalesce(max(seq), 0) FROM events"))
+
+    def drop_expired(self) -> Iterator[None]:
+        db = self._db
+        db.execute(_SCRATCH)
+        while self._seen < (newest := self._newest()):
+            until = min(self._seen + _EVENTS_AT_ONCE, newest)
+            db.execute(
+                """REPLACE INTO versions SELECT url, unhex(data ->> 'sha256'), data ->> 'reason' IS NULL, seq
+                FROM events WHERE seq > ? AND seq <= ? AND data ->> 'sha256' IS NOT NULL
+                AND data ->> 'kind' != 'corrected'""",
+                (self._seen, until),
+            )
+            self._seen = until
+            if until == newest:
+                break
+            yield
+        for first, last in sources.id_ranges(db):
+            db.execute(
+                """INSERT OR IGNORE INTO kept SELECT sha256 FROM (
+                    SELECT sha256, row_number() OVER (PARTITION BY url, good ORDER BY seq DESC) AS age
+                    FROM versions WHERE url BETWEEN :first AND :last) WHERE age <= :versions
+                UNION ALL SELECT sha256 FROM urls WHERE id BETWEEN :first AND :last AND sha256 NOT NULL""",
+                {"first": first, "last": last, "versions": self._versions},
+            )
+            yield
+        parts = 256 if db.value("SELECT count(*) FROM kept") > _EVENTS_AT_ONCE else 1
+        for part in range(parts):
+            self._sweep(bytes([part]), bytes([part if parts > 1 else 255]) + b"\xff" * 32)
+            yield
+
+    def _sweep(self, first: bytes, last: bytes) -> None:
+        db, newest = self._db, self._newest()
+        # Whatever the crawl has named, or made a last good body again, since the marking.
+        db.execute(
+            """INSERT OR IGNORE INTO kept SELECT sha256 FROM (
+                SELECT unhex(data ->> 'sha256') AS sha256 FROM events WHERE seq > :seen
+                UNION ALL SELECT sha256 FROM urls WHERE id IN (SELECT url FROM events WHERE seq > :seen)
+            ) WHERE sha256 IS NOT NULL""",
+            {"seen": self._seen},
+        )
+        self._seen = newest
+        expired = "FROM bodies WHERE sha256 BETWEEN ? AND ? AND sha256 NOT IN kept"
+        db.execute(f"INSERT OR IGNORE INTO expired SELECT sha256 {expired}", (first, last))
+        self.reclaimed.bodies += db.changed(f"DELETE {expired}", (first, last))
+        db.execute(
+            """INSERT INTO placed SELECT pack, offset, length, sha256 FROM bodies
+            WHERE sha256 BETWEEN ? AND ?""",
+            (first, last),
+        )
+
+    def compact(self, last_pack: int, least_waste: float) -> Iterator[None]:
+        """`last_pack` is the newest that nobody has written to since before `drop_expired`."""
+        db = self._db
+        wasteful = db.execute(
+            """SELECT id, name, length, (SELECT total(length) FROM placed WHERE pack = id) AS used
+            FROM packs WHERE id <= ? AND NOT lost AND length - used > length * ?""",
+            (last_pack, least_waste),
+        )
+        with closing(PackWriter(db.layout.packs)) as writer:
+            for pack_id, name, length, used in wasteful:
+                for records in self._records(pack_id, name):
+                    bodies.add(db, writer.copy(records), {})
+                    yield
+                db.execute("DELETE FROM packs WHERE id = ?", (pack_id,))
+                yield
+                with suppress(OSError):
+                    (db.layout.packs / name).unlink()
+                self.reclaimed.bytes += length - int(used)
+
+    def _records(self, pack_id: int, name: str) -> Iterator[list[Location]]:
+        start = 0
+        while start is not None:
+            rows = self._db.execute(
+                """SELECT lower(hex(sha256)), offset, length FROM placed
+                WHERE pack = :pack AND offset >= :start AND offset < :start + :most""",
+                {"pack": pack_id, "start": start, "most": _BYTES_AT_ONCE},
+            )
+            if rows:
+                yield [Location(sha256, name, offset, length) for sha256, offset, length in rows]
+            start = self._db.value(
+                "SELECT min(offset) FROM placed WHERE pack = ? AND offset >= ?",
+                (pack_id, start + _BYTES_AT_ONCE),
+            )
+
+
+def collect(db: Database, versions: int | None) -> Reclaimed:
+    """All of it at once, for a store that nothing else writes."""
+    work = Collection(db, versions)
+    for steps in (work.drop_expired(), work.compact(newest_pack(db), least_waste=0)):
+        done = False
+        while not done:
+            with db.transaction():
+                done = is_done(steps)
+    return work.reclaimed
+
+
+def newest_pack(db: Database) -> int:
+    return int(db.value("SELECT coalesce(max(id), 0) FROM packs"))
+
+
+def is_done(steps: Iterator[None]) -> bool:
+    """Take one step."""
+    return next(steps, True) is True
