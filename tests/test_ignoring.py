@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from crawler.sources.documents import ParseError
 from crawler.sources.ignoring import Ignoring
 
 IGNORING = Ignoring((".ad", "#clock"), (r"Updated .*", r'nonce="\w+"', r"took \d+ms"))
@@ -66,6 +67,11 @@ def test_a_bad_rule_is_named(selectors, patterns):
 
 def test_deep_nesting():
     assert IGNORING.lines(b"<div>" * 5000 + b"a", "text/html") == ["a"]
+
+
+def test_an_attribute_copied_into_every_block_is_refused():
+    with pytest.raises(ParseError, match="repeat"):
+        digest(f"<p><b id={'x' * 9000}>" + "<p>x" * 9000)
 
 
 MARKUP = st.lists(st.sampled_from(["<p>", "</p>", "<b>", "</b>", "<br>", "<pre>", *"a \n"]))

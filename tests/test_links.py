@@ -64,6 +64,7 @@ def found(body, content_type="text/html"):
         ("<meta name=robots content=noindex><a href=a>", "a", ""),
         ("<!--<a href=a>--><script>'<a href=b>'</script><textarea><a href=c>", "", ""),
         ("<template><base href=/x/><a href=a></a></template><noscript><a href=b>", "b", ""),
+        ("<svg><style>a{b:url(a)}<g>a{b:url(b)}", "", "a"),
         ("<p><template shadowrootmode=open><a href=a>", "a", ""),
         pytest.param("<div>" * 50_000 + "<a href=a>", "a", "", id="deep"),
     ],
@@ -133,12 +134,18 @@ def test_limits(monkeypatch):
     with pytest.raises(ParseError, match="larger than 50 MiB"):
         found(bytes(documents.MAX_BYTES + 1))
     with pytest.raises(ParseError, match="tags"):
-        found("<a>" * (documents.MAX_TAGS + 1))
+        found("<a>" * (documents.MAX_HTML_TAGS + 1))
     with pytest.raises(ParseError, match="add up"):
         found(f"<base href=/{'x' * 8000}/>" + "".join(f"<a href={n}>" for n in range(9000)))
     monkeypatch.setattr(references, "MAX_URLS", 2)
     with pytest.raises(ParseError, match="more than 2 links"):
         found("<a href=a><a href=b><a href=c>")
+
+
+@pytest.mark.parametrize("tag", ["a href", "a rel=me href", "b style"])
+def test_an_attribute_copied_into_every_block_is_refused(tag):
+    with pytest.raises(ParseError, match="repeat"):
+        found(f"<p><{tag}={'x' * 9000}>" + "<p>x" * 9000)
 
 
 def joined(*parts):

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from turbohtml import Document
 
 MAX_BYTES = 50 << 20  # the sitemap protocol's limit
-MAX_TAGS = 4_000_000
+MAX_HTML_TAGS = 1_000_000
+REPEATS_TOO_MUCH = "its unclosed tags repeat their attributes too often"
 
 _SELF_CLOSED = re.compile(r"<(script|style|title|textarea|iframe|template)(\s[^<>]*)?/>")
 
@@ -43,9 +44,9 @@ def check_size(body: bytes) -> None:
         raise ParseError(f"it is larger than {MAX_BYTES >> 20} MiB")
 
 
-def check_tags(markup: str) -> None:
-    if len(markup) > MAX_TAGS and markup.count("<") > MAX_TAGS:
-        raise ParseError(f"it has more than {MAX_TAGS:,} tags")
+def check_tags(markup: str, limit: int) -> None:
+    if len(markup) > limit and markup.count("<") > limit:
+        raise ParseError(f"it has more than {limit:,} tags")
 
 
 def decode(body: bytes, content_type: str | None) -> tuple[str, str]:
@@ -56,10 +57,19 @@ def decode(body: bytes, content_type: str | None) -> tuple[str, str]:
     return html_to_unicode(content_type, body)
 
 
+def reading_allowance(markup: str) -> int:
+    """How many characters may be read from the tree of this HTML.
+
+    An unclosed `<a>` or `<b>` is copied into every later block, attributes and all, so reading
+    the whole tree can take quadratic time.
+    """
+    return 8 * len(markup) + (1 << 18)
+
+
 def parse_html(markup: str, content_type: str | None) -> "Document":
     import turbohtml
 
-    check_tags(markup)
+    check_tags(markup, MAX_HTML_TAGS)
     if media_type(content_type) == "application/xhtml+xml":
         # By HTML's rules `<script/>` stays open, and swallows the rest of the page.
         markup = _SELF_CLOSED.sub(r"<\1\2></\1>", markup)

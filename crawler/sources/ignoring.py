@@ -6,7 +6,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from crawler.core.classify import is_html, is_text
-from crawler.sources.documents import decode, parse_html
+from crawler.sources.documents import (
+    REPEATS_TOO_MUCH,
+    ParseError,
+    decode,
+    parse_html,
+    reading_allowance,
+)
 
 if TYPE_CHECKING:
     from turbohtml import Node
@@ -68,10 +74,11 @@ class Ignoring:
 
     def _blocks(self, body: bytes, content_type: str | None) -> Iterator[tuple[str, str]]:
         """For each block its line, and whatever else of it counts."""
-        document = parse_html(decode(body, content_type)[1], content_type)
+        markup = decode(body, content_type)[1]
+        document = parse_html(markup, content_type)
         if self._selector:
             document.remove(self._selector)
-        for pieces in _split(document):
+        for pieces in _split(document, reading_allowance(markup)):
             line = "".join(piece.text for piece in pieces if piece.is_readable)
             if not any(piece.is_preformatted for piece in pieces):
                 line = " ".join(line.split())
@@ -92,7 +99,7 @@ def _compile(pattern: str) -> re.Pattern[str]:
         raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
 
 
-def _split(document: "Node") -> Iterator[list[_Piece]]:
+def _split(document: "Node", allowance: int) -> Iterator[list[_Piece]]:
     """The text and markup of each block. Every line of preformatted text is a block."""
     from turbohtml import Element, Text
 
@@ -120,7 +127,11 @@ def _split(document: "Node") -> Iterator[list[_Piece]]:
                 yield block
                 block = []
             block.append(_Piece(f"<{node.tag}"))
-            block += [_Piece(f'{name}="{node.attr(name) or ""}"') for name in node.attrs]
+            attributes = [f'{name}="{node.attr(name) or ""}"' for name in node.attrs]
+            allowance -= sum(map(len, attributes))
+            if allowance < 0:
+                raise ParseError(REPEATS_TOO_MUCH)
+            block += map(_Piece, attributes)
             waiting.append((node.tag, is_readable, is_preformatted))
             is_readable &= node.tag not in _UNREAD
             is_preformatted |= node.tag in _PREFORMATTED

@@ -9,7 +9,13 @@ import msgspec
 from crawler.core import urls
 from crawler.core.classify import is_html, media_type
 from crawler.sources import css
-from crawler.sources.documents import decode, parse_html
+from crawler.sources.documents import (
+    REPEATS_TOO_MUCH,
+    ParseError,
+    decode,
+    parse_html,
+    reading_allowance,
+)
 from crawler.sources.references import Resolver
 
 if TYPE_CHECKING:
@@ -82,10 +88,11 @@ def extract(body: bytes, content_type: str | None, url: str) -> Links:
     if language == "css":
         return Links([], _resolved(css.references(text), Resolver(url, codec)))
     document = parse_html(text, content_type)
-    found = _references(document, _MAY_REFER)
+    allowance = reading_allowance(text)
+    found = _references(document, _MAY_REFER, allowance)
     if found.has_template or found.base:
         # What a template holds is no part of the page, and `#x` leads to the base.
-        found = _references(document.remove(_INERT), _MAY_REFER + ",a")
+        found = _references(document.remove(_INERT), _MAY_REFER + ",a", allowance)
     resolver = Resolver(_base(url, found.base), codec)
     pages = _resolved(found.pages, resolver) if found.may_follow else []
     return Links([page for page in pages if page != url], _resolved(found.assets, resolver))
@@ -119,16 +126,23 @@ def _base(url: str, href: str | None) -> str:
         return url
 
 
-def _references(document: "Node", selector: str) -> _References:
+def _references(document: "Node", selector: str, allowance: int) -> _References:
     found = _References()
     for element in document.select(selector):
         read = element.attr
         if element.tag == "a" and (href := read("href")) and not read("rel"):
             found.pages.append(href)  # nearly every link, so it skips the general case
+            allowance -= len(href)
         else:
             _add(element, found)
-        if (style := read("style")) and "(" in style:
-            found.assets += css.references(style)
+            if element.tag == "a":
+                allowance -= sum(len(read(name) or "") for name in ("rel", *_SVG_HREF))
+        if style := read("style"):
+            allowance -= len(style)
+            if "(" in style:
+                found.assets += css.references(style)
+        if allowance < 0:
+            raise ParseError(REPEATS_TOO_MUCH)
     return found
 
 
@@ -151,7 +165,11 @@ def _add(element: "Element", found: _References) -> None:
         if _words(element, "http-equiv") == ["refresh"]:
             found.pages += _refresh(element.attr("content") or "")
     elif tag == "style":
-        found.assets += css.references(element.text)
+        from turbohtml import Text
+
+        # In SVG it can hold elements, whose text is no part of the sheet.
+        sheet = "".join(child.text for child in element.children if isinstance(child, Text))
+        found.assets += css.references(sheet)
     elif tag == "input" and _words(element, "type") == ["image"]:
         found.assets += _values(element, ("src",))
     elif tag == "base" and found.base is None:

@@ -11,6 +11,7 @@ import msgspec
 from crawler.sources.documents import MAX_BYTES, ParseError, check_size, check_tags, decode
 
 MAX_DEPTH = 256
+MAX_TAGS = 4_000_000
 
 _GZIP = b"\x1f\x8b"
 _PACKED_CHUNK = 4096
@@ -80,7 +81,7 @@ def parse(text: str) -> tuple[Element, str | None]:
 
     if _HTML_START.match(text):
         raise ParseError("it is an HTML page")
-    check_tags(text)
+    check_tags(text, MAX_TAGS)
     document = Element("", "", {})
     open_elements = [document]
 
