@@ -169,14 +169,14 @@ def read_body(folder: Path, location: Location) -> Iterator[bytes]:
     try:
         with (folder / location.pack).open("rb") as file:
             file.seek(location.offset)
-            yield from _read_record(file, location)
+            yield from read_record(file, location)
     except OSError as error:
         raise DamagedBodyError(location, f"can't be read: {error.strerror}") from error
     except (zstd.ZstdError, EOFError) as error:
         raise DamagedBodyError(location, "can't be decompressed") from error
 
 
-def _read_record(file: BinaryIO, location: Location) -> Iterator[bytes]:
+def read_record(file: BinaryIO, location: Location) -> Iterator[bytes]:
     header = file.read(HEADER.size)
     if len(header) < HEADER.size:
         raise DamagedBodyError(location, "is cut off")
