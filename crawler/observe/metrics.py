@@ -1,0 +1,60 @@
+"""A running crawl in Prometheus's terms. Every label has a fixed set of values."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from crawler.core.events import KINDS
+from crawler.core.summary import Vitals
+from crawler.store.status import Status
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+def exposition(vitals: Vitals, status: Status) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_Snapshot(vitals, status))
+    ProcessCollector(registry=registry)
+    return generate_latest(registry)
+
+
+@dataclass(eq=False)
+class _Snapshot(Collector):
+    vitals: Vitals
+    status: Status
+
+    def collect(self) -> Iterator[Metric]:
+        vitals, status = self.vitals, self.status
+        attempts = CounterMetricFamily(
+            "crawler_attempts", "Attempts recorded, by outcome.", labels=["outcome"]
+        )
+        for kind in KINDS:
+            attempts.add_metric([kind], vitals.attempts.get(kind, 0))
+        yield attempts
+        yield CounterMetricFamily(
+            "crawler_stored_bytes", "Bytes of new bodies stored.", vitals.bytes_stored
+        )
+        yield _by("state", "crawler_urls", "Listed URLs, by state.", status.states)
+        stuck = {part: part in vitals.stuck for part in ("writer", "producer")}
+        yield _by("part", "crawler_stuck", "1 while a part makes no headway.", stuck)
+        troubled = sum(source["state"] != "ok" for source in status.sources)
+        for name, meaning, value in (
+            ("due_urls", "URLs that are due now.", status.due),
+            ("delisted_urls", "URLs that no source holds any longer.", status.delisted),
+            ("requests_in_flight", "Requests under way.", vitals.progress.in_flight),
+            ("paused_hosts", "Hosts paused because they fail or throttle.", vitals.paused_hosts),
+            ("network_down", "1 while our own network is down.", vitals.network_down),
+            ("unreadable_sources", "Sources that are failing or quarantined.", troubled),
+            ("store_size_bytes", "The size of the index and the bodies.", status.bytes),
+        ):
+            yield GaugeMetricFamily(f"crawler_{name}", meaning, value)
+
+
+def _by(label: str, name: str, meaning: str, values: Mapping[str, int]) -> Metric:
+    family = GaugeMetricFamily(name, meaning, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family

@@ -1,0 +1,197 @@
+"""The read-only status server: a page, /metrics and /healthz. It works only when it is asked."""
+
+import ipaddress
+import logging
+import socket
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+from typing import TypeVar
+
+import anyio
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from anyio import to_thread
+
+from crawler.core.events import KINDS
+from crawler.core.plan import Policy
+from crawler.core.settings import DAY, HOUR, MINUTE, Settings
+from crawler.core.summary import Vitals
+from crawler.errors import CrawlerError, NotFoundError, UsageError
+from crawler.observe import charts, metrics, pages
+from crawler.observe.logs import Log
+from crawler.observe.timeline import timeline
+from crawler.store import session, views
+from crawler.store.database import Database
+from crawler.store.layout import Layout
+from crawler.store.status import Status, status
+
+T = TypeVar("T")
+
+_SPANS = {"5m": 5 * MINUTE, "hour": HOUR, "day": DAY, "month": 30 * DAY, "all": None}
+_EVENTS_SHOWN = 200
+_LONGEST_REQUEST_LINE = 1 << 16  # a long URL grows when the search form quotes it
+
+
+@asynccontextmanager
+async def serving(
+    settings: Settings,
+    vitals: Callable[[], Awaitable[Vitals]],
+    stuck: Callable[[], list[str]],
+    log: Log,
+) -> AsyncIterator[None]:
+    address, _, port = str(settings.serve.listen).rpartition(":")
+    address = address.strip("[]").lower()
+    site = _Site(settings, address, vitals, stuck, log)
+    app = web.Application(middlewares=[site.guard])
+    app.router.add_get("/", site.overview)
+    app.router.add_get("/url", site.url)
+    app.router.add_get("/metrics", site.metrics)
+    app.router.add_get("/healthz", site.health)
+    # aiohttp would print a traceback among our log lines for each malformed request.
+    silent = logging.Logger("crawler.serve", logging.CRITICAL)
+    runner = web.AppRunner(
+        app,
+        access_log=None,
+        logger=silent,
+        shutdown_timeout=0.5,
+        keepalive_timeout=MINUTE,
+        max_line_size=_LONGEST_REQUEST_LINE,
+    )
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, address, int(port)).start()
+        except (OSError, UnicodeError) as error:
+            raise UsageError(f"serve.listen: can't use {settings.serve.listen}: {error}") from None
+        bound = runner.addresses[0][1]
+        host = f"[{address}]" if ":" in address else address
+        log.info("serve.listening", url=f"http://{host}:{bound}/", port=bound)
+        yield
+    finally:
+        with anyio.CancelScope(shield=True):
+            await runner.cleanup()
+
+
+def is_our_host(name: str, listening_on: str) -> bool:
+    """A page elsewhere can point its own name at our address (DNS rebinding), and so read us."""
+    if name in (listening_on, "localhost"):
+        return True
+    everywhere = listening_on in ("0.0.0.0", "::")
+    try:
+        return ipaddress.ip_address(name).is_loopback or everywhere
+    except ValueError:
+        return everywhere and name == socket.gethostname().lower()
+
+
+class _Site:
+    def __init__(
+        self,
+        settings: Settings,
+        address: str,
+        vitals: Callable[[], Awaitable[Vitals]],
+        stuck: Callable[[], list[str]],
+        log: Log,
+    ) -> None:
+        self._settings = settings
+        self._address = address
+        self._vitals = vitals
+        self._stuck = stuck
+        self._log = log
+        # However many people look, the crawl keeps its threads and its descriptors.
+        self._readers = anyio.CapacityLimiter(2)
+
+    @web.middleware
+    async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        host = request.headers.get("Host", self._address).lower()
+        name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+        response: web.StreamResponse
+        try:
+            if is_our_host(name, self._address):
+                response = await handler(request)
+            else:
+                response = web.Response(status=403, text="Use the address in serve.listen.\n")
+        except web.HTTPException as refusal:
+            response = web.Response(
+                status=refusal.status, headers=refusal.headers, text=refusal.text
+            )
+        except Exception as error:
+            if self._log.admits("serve.failed"):
+                self._log.error("serve.failed", path=request.path, error=repr(error))
+            code = 503 if isinstance(error, CrawlerError) else 500
+            response = web.Response(status=code, text="That failed; the log says why.\n")
+        policy = f"{pages.content_security_policy()}; frame-ancestors 'none'"
+        response.headers["Content-Security-Policy"] = policy
+        response.headers["X-Content-Type-Options"] = "nosniff"
+        response.headers["Cache-Control"] = "no-store"
+        return response
+
+    async def health(self, _request: web.Request) -> web.Response:
+        if parts := self._stuck():
+            return web.Response(status=503, text=f"stuck: {', '.join(parts)}\n")
+        return web.Response(text="ok\n")
+
+    async def metrics(self, _request: web.Request) -> web.Response:
+        vitals = await self._vitals()
+        body = await self._read(lambda db: metrics.exposition(vitals, self._status(db)))
+        return web.Response(body=body, headers={"Content-Type": metrics.CONTENT_TYPE})
+
+    async def overview(self, request: web.Request) -> web.Response:
+        span = request.query.get("span", "all")
+        if span not in _SPANS:
+            raise web.HTTPBadRequest(text=f"span is one of {', '.join(_SPANS)}\n")
+        vitals = await self._vitals()
+
+        def page(db: Database) -> str:
+            past = timeline(db, time.time(), _SPANS[span])
+            return pages.render(
+                "status.html",
+                query="",
+                store=Path(self._settings.store).name,
+                vitals=vitals,
+                status=self._status(db),
+                states=(*KINDS, "new"),
+                spans=_SPANS,
+                span=span,
+                timeline=past,
+                chart=charts.stacked_bars(past.series, past.start, past.step, "Outcomes over time"),
+            )
+
+        return web.Response(text=await self._read(page), content_type="text/html")
+
+    async def url(self, request: web.Request) -> web.Response:
+        query = request.query.get("url", "").strip()
+
+        def page(db: Database) -> tuple[int, str]:
+            try:
+                found = views.explain(db, query, self._policy(db), time.time())
+            except (NotFoundError, UsageError) as error:
+                code = 404 if isinstance(error, NotFoundError) else 400
+                return code, pages.render("url.html", query=query, error=error)
+            return 200, pages.render(
+                "url.html",
+                query=query,
+                error=None,
+                row=found.row,
+                why=found.why,
+                events=[event.as_dict() for event in reversed(found.events[-_EVENTS_SHOWN:])],
+                total=len(found.events),
+            )
+
+        code, html = await self._read(page)
+        return web.Response(status=code, text=html, content_type="text/html")
+
+    def _policy(self, db: Database) -> Policy:
+        """The running engine's own, which a reload may have changed."""
+        return session.stored_policy(db) or session.current_policy(db, self._settings)
+
+    def _status(self, db: Database) -> Status:
+        return status(db, self._policy(db), time.time())
+
+    async def _read(self, use: Callable[[Database], T]) -> T:
+        def read() -> T:
+            with closing(Database.read(Layout(Path(self._settings.store)))) as db:
+                return use(db)
+
+        return await to_thread.run_sync(read, limiter=self._readers)
