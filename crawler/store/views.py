@@ -1,5 +1,6 @@
 """URLs and events as users see them. Each is read in short pages, so no reader holds up a writer."""
 
+import hashlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,7 +18,7 @@ from crawler.store.ledger import ENTRY, PAGE, Entry, chain
 from crawler.store.selector import IS_DEAD, Selector
 
 # Of each source, the rows of its latest read that held the URL.
-_ROWS = """(SELECT '[' || group_concat(data) || ']' FROM listings AS row
+ROWS = """(SELECT '[' || group_concat(data) || ']' FROM listings AS row
     WHERE row.url = urls.id AND generation = (
         SELECT max(generation) FROM listings WHERE listings.url = urls.id AND source = row.source))"""
 _FOUND_ON = """(SELECT json_group_array(url) FROM (
@@ -91,13 +92,13 @@ class Known(Struct, array_like=True, gc=False):
         )
 
 
-_KNOWN = f"""SELECT format('[%s,%s,%s,%d,%s,%s]', {ENTRY}, json_quote(probe_at), json_quote(not_before),
-    {IS_DEAD}, coalesce({_ROWS}, 'null'), {_FOUND_ON}) AS item
+KNOWN = f"""SELECT format('[%s,%s,%s,%d,%s,%s]', {ENTRY}, json_quote(probe_at), json_quote(not_before),
+    {IS_DEAD}, coalesce({ROWS}, 'null'), {_FOUND_ON}) AS item
     FROM urls CROSS JOIN hosts ON hosts.id = urls.host"""
 
 
 def known_pages(db: Database, where: str, values: dict[str, Any]) -> Iterator[list[Known]]:
-    sql = f"""{_KNOWN} WHERE urls.id > :after AND urls.id <= :after + {_SCAN} AND {where}
+    sql = f"""{KNOWN} WHERE urls.id > :after AND urls.id <= :after + {_SCAN} AND {where}
         ORDER BY urls.id LIMIT {PAGE}"""
     after, last = 0, db.value("SELECT coalesce(max(id), 0) FROM urls")
     while after < last:
@@ -109,7 +110,7 @@ def known_pages(db: Database, where: str, values: dict[str, Any]) -> Iterator[li
 
 def find(db: Database, url: str) -> Known:
     try:
-        found = db.decoded(Known, f"{_KNOWN} WHERE urls.url = ?", (urls.parse(url)[0],))
+        found = db.decoded(Known, f"{KNOWN} WHERE urls.url = ?", (urls.parse(url)[0],))
     except urls.InvalidUrlError as error:
         raise UsageError(f"{urls.mask_secrets(url)} is not a URL: {error}") from None
     if not found:
@@ -178,3 +179,9 @@ def explain(db: Database, url: str, policy: Policy, now: float) -> Explanation:
         entry = known.entry
         why = why_due(entry.history, entry.listing, entry.want, policy)
         return Explanation(known.row(policy, now), why, story(db, entry))
+
+
+def fingerprint(db: Database, seq: int) -> str:
+    """Kept beside a position, it tells this store from another or from an older copy."""
+    data = db.value("SELECT url || data FROM events WHERE seq = ?", (seq,))
+    return hashlib.sha256((data or "").encode()).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""Getting data out of a store: one file for each format."""

@@ -1,0 +1,256 @@
+"""`export files` and `out`: each URL's last good body as a file, and a manifest."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from crawler.core import text
+from crawler.core.settings import Settings
+from crawler.errors import StoreBusyError, StoreError, UsageError
+from crawler.export import names
+from crawler.export.output import Exported, make_folder
+from crawler.export.tree import MANIFEST, File, Tree, opened
+from crawler.store import views
+from crawler.store.database import Database, to_json
+from crawler.store.layout import Layout
+from crawler.store.ledger import PAGE
+from crawler.store.packs import DamagedBodyError
+from crawler.store.scan import Arrival, Holding, Scan
+from crawler.store.selector import Selector
+
+# Between updates, the manifest is rewritten when this long has passed for each file in it.
+_MANIFEST_SECONDS_A_FILE = 0.001
+
+
+def _never() -> bool:
+    return False
+
+
+class _Write(NamedTuple):
+    holding: Holding
+    arrival: Arrival
+    parts: list[str] | None  # from the template
+    rows: list[dict[str, Any]]
+    old: File | None
+
+
+def export(scan: Scan, folder: Path, name: str | None = None) -> Exported:
+    if name is not None:
+        _check_fields(scan, names.Template(name))
+    make_folder(scan.db.layout, folder)
+    with opened(folder) as tree:
+        writer = _Writer(scan, tree, name)
+        for page in scan.holdings():
+            with tree.batch():
+                writer.update(page, _never)
+        _write_manifest(tree)
+        return writer.result
+
+
+def _check_fields(scan: Scan, template: names.Template) -> None:
+    known = [*scan.list_columns(), *names.BUILT_IN_FIELDS]
+    for field in template.fields:
+        if field not in known:
+            raise UsageError(f"no list has a column {field!r}; a name can use {', '.join(known)}")
+
+
+class Mirror:
+    """Keeps `settings.out` current. While an export writes that folder, calls do nothing."""
+
+    def __init__(self, settings: Settings) -> None:
+        if settings.out is None:
+            raise UsageError("`out` is not set")
+        self._layout, self._folder = Layout(Path(settings.store)), Path(settings.out)
+        self._manifest_due = 0.0
+        make_folder(self._layout, self._folder)
+        try:
+            with suppress(StoreBusyError), opened(self._folder) as tree:
+                _require_own_manifest(tree)
+        except StoreError as error:
+            raise UsageError(str(error)) from error
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[Database, Tree]]:
+        with closing(Database.read(self._layout, missing_ok=True)) as db:  # noqa: SIM117
+            with opened(self._folder) as tree:
+                yield db, tree
+
+    def update(self, should_stop: Callable[[], bool] = _never) -> int:
+        """Follow the events since the last update. Returns the number of files written."""
+        with suppress(StoreBusyError), self._opened() as (db, tree):
+            after = tree.index.meta("seq") or 0
+            if tree.index.meta("fingerprint") != views.fingerprint(db, after):
+                after = 0
+            scan = Scan(db, Selector(), after)
+            writer = _Writer(scan, tree, None)
+            for page in scan.holdings():
+                with tree.batch():
+                    if not writer.update(page, should_stop):
+                        return writer.result.written
+                    tree.index.set_meta("seq", scan.position)
+                    tree.index.set_meta("fingerprint", views.fingerprint(db, scan.position))
+            if time.monotonic() >= self._manifest_due and (files := _write_manifest(tree)):
+                self._manifest_due = time.monotonic() + files * _MANIFEST_SECONDS_A_FILE
+            return writer.result.written
+        return 0
+
+    def finish(self, should_stop: Callable[[], bool] = _never) -> int:
+        """A whole pass, for what no event tells: deleted files and edited list columns."""
+        with suppress(StoreBusyError), self._opened() as (db, tree):
+            scan = Scan(db, Selector())
+            writer = _Writer(scan, tree, None)
+            for page in scan.holdings():
+                with tree.batch():
+                    if not writer.update(page, should_stop):
+                        break
+            _write_manifest(tree)
+            return writer.result.written
+        return 0
+
+
+class _Writer:
+    def __init__(self, scan: Scan, tree: Tree, name: str | None) -> None:
+        self._scan, self._tree = scan, tree
+        self.result = Exported(last_seq=scan.last)
+        _require_own_manifest(tree)
+        earlier = tree.index.meta("name")
+        if name not in (None, earlier):
+            if tree.index.value("SELECT 1 FROM files"):
+                raise UsageError(
+                    f"the files in {tree.root} are named by {earlier or 'their URLs'}; "
+                    "use another folder for other names"
+                )
+            tree.index.set_meta("name", name)
+        self._template = names.Template(name or earlier) if name or earlier else None
+
+    def update(self, page: list[Holding], should_stop: Callable[[], bool]) -> bool:
+        """False if it stopped early."""
+        existing = self._tree.files_of([holding.url for holding in page])
+        writes = [w for held in page for w in self._compare(held, existing.get(held.url, {}))]
+        contents = self._scan.read([write.arrival.sha256 for write in writes])
+        for write, pieces in zip(writes, contents, strict=True):
+            if should_stop():
+                return False
+            if pieces is None:
+                self.result.missing += 1
+                continue
+            try:
+                self._write(write, pieces)
+            except DamagedBodyError:
+                self.result.damaged += 1
+        return not should_stop()
+
+    def _variants(
+        self, holding: Holding, files: dict[str, File]
+    ) -> dict[str, tuple[list[str] | None, list[dict[str, Any]]]]:
+        """The files that a URL should have, each with its list rows."""
+        if holding.arrival is None:
+            return {}
+        if self._template is None:
+            return {"": (None, holding.rows or [{}])}
+        if holding.history.delisted:  # no row is left to name it, so it stays as it is
+            return {variant: (None, [{}]) for variant, file in files.items() if file.sha256}
+        variants: dict[str, tuple[list[str] | None, list[dict[str, Any]]]] = {}
+        for row in holding.rows or [{}]:
+            parts = self._template.fill(holding.url, row)
+            variants.setdefault(to_json(parts), (parts, []))[1].append(row)
+        return variants
+
+    def _compare(self, holding: Holding, files: dict[str, File]) -> Iterator[_Write]:
+        variants, arrival = self._variants(holding, files), holding.arrival
+        for variant, file in files.items():
+            if variant not in variants and file.sha256:
+                self._remove(file)
+        if arrival is None:
+            return
+        for variant, (parts, rows) in variants.items():
+            old = files.get(variant)
+            if old and old.sha256 == arrival.sha256 and self._tree.stamp(old.path) is not None:
+                self._keep(old, _about(holding, arrival, old.path, rows))
+            elif parts or not variant:
+                yield _Write(holding, arrival, parts, rows, old)
+
+    def _keep(self, file: File, about: str) -> None:
+        if self._tree.is_ours(file):
+            self.result.unchanged += 1
+        else:
+            self.result.edited += 1
+        if about != file.about:
+            file.about = about
+            self._tree.save(file)
+
+    def _remove(self, file: File) -> None:
+        if self._tree.is_ours(file):
+            self._tree.move(None, file.path, file.stamp)
+            self.result.removed += 1
+        else:
+            self.result.edited += 1
+        file.sha256, file.about = None, ""
+        self._tree.save(file)
+
+    def _write(self, write: _Write, pieces: Iterator[bytes]) -> None:
+        tree, (holding, arrival, parts, rows, old) = self._tree, write
+        start = next(pieces, b"")
+        staged, stamp = tree.stage(chain([start], pieces))
+        wanted = _wanted_path(holding, arrival, parts, start)
+        variant, digest = to_json(parts) if parts else "", names.tag("/".join(wanted))
+        if old and old.wanted == digest and tree.is_ours(old):
+            path, replaces = old.path, old.stamp
+        else:
+            if old and old.sha256:
+                self._remove(old)
+            path, replaces = tree.claim(wanted, holding.url + variant), None
+        tree.move(staged, path, replaces)
+        about = _about(holding, arrival, path, rows)
+        tree.save(File(holding.url, variant, digest, path, arrival.sha256, stamp, about))
+        self.result.written += 1
+
+
+def _wanted_path(
+    holding: Holding, arrival: Arrival, parts: list[str] | None, start: bytes
+) -> list[str]:
+    url, body = holding.url, holding.history.body
+    if parts is not None:
+        ending = names.extension(names.url_parts(url)[0][-1], arrival.content_type, start)
+        return names.wanted_path(parts, ending, None)
+    if body and body.final_url == url + "/":  # its relative links start inside that folder
+        url += "/"
+    return names.path_for_url(url, arrival.content_type, start)
+
+
+def _about(holding: Holding, arrival: Arrival, path: str, rows: list[dict[str, Any]]) -> str:
+    line = {
+        "url": holding.url,
+        "path": path,
+        "sha256": arrival.sha256,
+        "size": arrival.size,
+        "content_type": arrival.content_type,
+        "fetched_at": text.timestamp(arrival.at),
+        "removed": holding.history.current is None,
+    }
+    return "".join(to_json(line | {"data": row}) + "\n" for row in rows)
+
+
+def _require_own_manifest(tree: Tree) -> None:
+    if tree.index.meta("has_manifest") is None and tree.stamp(MANIFEST) is not None:
+        raise UsageError(
+            f"{tree.root / MANIFEST} was not written by an export; move it or use another folder"
+        )
+
+
+def _write_manifest(tree: Tree) -> int:
+    """Returns how many files it went through, which is none if the manifest was current."""
+    index, before = tree.index, tree.stamp(MANIFEST)
+    if before is not None and not index.meta("manifest_is_stale"):
+        return 0
+    last: int = index.value("SELECT coalesce(max(rowid), 0) FROM files")
+    sql = "SELECT CAST(group_concat(about, '') AS BLOB) FROM files WHERE rowid BETWEEN ? AND ?"
+    pages = (index.value(sql, (first, first + PAGE - 1)) for first in range(1, last + 1, PAGE))
+    with tree.batch():
+        tree.move(tree.stage(filter(None, pages))[0], MANIFEST, before)
+        index.set_meta("manifest_is_stale", False)
+        index.set_meta("has_manifest", True)
+    return last

@@ -1,0 +1,90 @@
+"""What all formats share: a safe destination, whole files only, and the result."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from msgspec import Struct
+
+from crawler.errors import UsageError
+from crawler.store.database import Database
+from crawler.store.disk import disk_errors
+from crawler.store.layout import Layout
+
+
+class Exported(Struct, kw_only=True):
+    """What an export did. Give `last_seq` as `after` to the next one."""
+
+    last_seq: int
+    written: int = 0  # files, rows, samples or records
+    unchanged: int = 0
+    removed: int = 0
+    edited: int = 0  # files that someone else has changed, and that were left alone
+    missing: int = 0  # bodies that retention or a repair has removed
+    damaged: int = 0
+    undecodable: int = 0
+
+
+def _require_outside(layout: Layout, path: Path) -> None:
+    real = path.resolve()
+    own = [part.resolve() for part in vars(layout).values() if isinstance(part, Path)]
+    if any(
+        real == part or (part != layout.root.resolve() and part in real.parents) for part in own
+    ):
+        raise UsageError(f"can't export to {path}: it is part of the store")
+
+
+def make_folder(layout: Layout, folder: Path) -> None:
+    _require_outside(layout, folder)
+    _make(folder)
+
+
+def _make(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except FileExistsError:
+        raise UsageError(f"can't export to {folder}: it is not a folder") from None
+    except OSError as error:
+        raise UsageError(f"can't export to {folder}: {error.strerror}") from None
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise UsageError(f"can't export to {folder}: it is not writable")
+
+
+def check_file(db: Database, path: Path) -> None:
+    _require_outside(db.layout, path)
+    if path.is_dir():
+        raise UsageError(f"can't export to {path}: it is a folder, and this format is one file")
+    for (location,) in db.execute("SELECT location FROM sources WHERE kind = 'list'"):
+        if Path(location).resolve() == path.resolve():
+            raise UsageError(f"can't export to {path}: it is one of the store's lists")
+    if not _is_stream(path):
+        _make(path.parent)
+
+
+def _is_stream(path: Path) -> bool:
+    return str(path) == "-" or (path.exists() and not path.is_file())
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[BinaryIO]:
+    """A file that gets its name once it is complete. `-`, a pipe or a device is written as is."""
+    if _is_stream(path):
+        with disk_errors(f"write {path}"):
+            stream = os.fdopen(os.dup(1), "wb") if str(path) == "-" else path.open("wb")
+        with stream:
+            yield stream
+        return
+    path = path.resolve()
+    partial = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.part")
+    with disk_errors(f"write {path}"):
+        try:
+            with partial.open("xb", buffering=1 << 20) as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)

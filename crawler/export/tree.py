@@ -1,0 +1,225 @@
+"""A folder of exported files, with an index of those that are ours.
+
+Invariants:
+- A name is given once, and no two names differ only in case.
+- A file is staged, then the index commits it with its move, and then it is moved. After a kill,
+  the moves that are left are finished.
+- A file is replaced or removed only while it is as we left it. No symbolic link is followed.
+"""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+import apsw
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from crawler.export import names
+from crawler.store.database import Database, to_json
+from crawler.store.disk import disk_errors
+from crawler.store.layout import Layout
+from crawler.store.lock import write_lock
+
+PRIVATE = ".crawler"
+MANIFEST = "manifest.jsonl"
+# Later entries go to one of 256 folders inside, each of which has the same limit.
+FOLDER_ENTRIES = 2000
+
+_TABLES = f"""
+PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -16000;
+CREATE TABLE IF NOT EXISTS meta(key TEXT PRIMARY KEY, value) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS names(key TEXT PRIMARY KEY, folder TEXT, entries INT) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS files(url, variant, wanted, path, sha256, stamp, about,
+    UNIQUE(url, variant));
+CREATE TABLE IF NOT EXISTS moves(staged, path, replaces);
+INSERT OR IGNORE INTO names VALUES ('', '', 0), ('{MANIFEST}', NULL, NULL);
+"""
+
+
+class File(Struct, array_like=True, gc=False):
+    url: str
+    variant: str  # tells apart the files that a template makes of one URL
+    wanted: str  # a digest of the path it asked for
+    path: str
+    sha256: str | None  # None once it is removed. Its name stays reserved
+    stamp: str
+    about: str  # its lines of the manifest
+
+
+class _Folder(Struct):
+    key: str
+    path: str  # empty, or with a slash at the end
+    entries: int
+
+
+def _stamp(status: os.stat_result) -> str:
+    return f"{status.st_mode >> 12} {status.st_size} {status.st_mtime_ns}"
+
+
+@contextmanager
+def opened(root: Path) -> Iterator["Tree"]:
+    """Raises StoreBusyError while another export writes this folder."""
+    layout = Layout(root / PRIVATE)
+    with disk_errors(f"export to {root}"):
+        layout.spool.mkdir(parents=True, exist_ok=True)
+        flags = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
+        layout.database = layout.root / "index.sqlite"
+        with write_lock(layout.lock), closing(Database(layout, str(layout.database), flags)) as db:
+            db.execute(_TABLES)
+            yield Tree(root, db)
+
+
+class Tree:
+    def __init__(self, root: Path, index: Database) -> None:
+        self.root, self.index = root, index
+        # Paths are strings here, because pathlib would take a third of an export's time.
+        self._prefix, self._staging = f"{root}/", f"{index.layout.spool}/"
+        self._numbers = count()
+        self._folders: dict[str, _Folder | None] = {}
+        self._is_real: dict[str, bool] = {"": True}
+        self._saved: list[File] = []
+        self._moves: list[tuple[str | None, str, str | None]] = []
+        self._carry_out(index.execute("SELECT * FROM moves"))
+        for leftover in index.layout.spool.iterdir():
+            leftover.unlink()
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        self.index.execute("BEGIN")
+        yield
+        self.index.write_rows(
+            """INSERT INTO files {rows} ON CONFLICT DO UPDATE SET (wanted, path, sha256, stamp, about)
+            = (excluded.wanted, excluded.path, excluded.sha256, excluded.stamp, excluded.about)""",
+            list(map(astuple, self._saved)),
+        )
+        self.index.write_rows(
+            "REPLACE INTO names {rows}", [astuple(f) for f in self._folders.values() if f]
+        )
+        self.index.write_rows("INSERT INTO moves {rows}", self._moves)
+        if self._saved:
+            self.index.set_meta("manifest_is_stale", True)
+        self.index.execute("COMMIT")
+        self._carry_out(self._moves)
+        self._saved, self._moves, self._folders, self._is_real = [], [], {}, {"": True}
+
+    def _carry_out(self, moves: list[tuple[str | None, str, str | None]]) -> None:
+        for staged, path, replaces in moves:
+            if self._make_parents(path) and self.stamp(path) in (None, replaces):
+                with suppress(FileNotFoundError):  # it was done before a kill
+                    if staged is None:
+                        os.unlink(self._prefix + path)  # noqa: PTH108
+                    else:
+                        os.rename(self._staging + staged, self._prefix + path)  # noqa: PTH104
+        if moves:
+            self.index.execute("DELETE FROM moves")
+
+    def files_of(self, urls: list[str]) -> dict[str, dict[str, File]]:
+        found: dict[str, dict[str, File]] = {}
+        sql = "SELECT * FROM files WHERE url IN (SELECT value FROM json_each(?))"
+        for row in self.index.execute(sql, (to_json(urls),)):
+            found.setdefault(row[0], {})[row[1]] = File(*row)
+        return found
+
+    def stamp(self, path: str) -> str | None:
+        try:
+            return _stamp(os.lstat(self._prefix + path))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def is_ours(self, file: File) -> bool:
+        """Whether the file is absent or as we wrote it. A copy of the folder has other times."""
+        if not self._make_parents(file.path):
+            return False
+        found = self.stamp(file.path)
+        if found is None or (file.sha256 and found == file.stamp):
+            return True
+        if found.split()[:2] != file.stamp.split()[:2]:
+            return False
+        with (self.root / file.path).open("rb") as content:
+            if hashlib.file_digest(content, "sha256").hexdigest() != file.sha256:
+                return False
+        file.stamp = found
+        self.save(file)
+        return True
+
+    def stage(self, pieces: Iterable[bytes]) -> tuple[str, str]:
+        """Write a file under a private name. Returns that name and the file's stamp."""
+        name = str(next(self._numbers))
+        descriptor = os.open(self._staging + name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+        try:
+            for piece in pieces:
+                while piece:
+                    piece = piece[os.write(descriptor, piece) :]
+            return name, _stamp(os.fstat(descriptor))
+        finally:
+            os.close(descriptor)
+
+    def move(self, staged: str | None, path: str, replaces: str | None) -> None:
+        """At the end of the batch, put a staged file at `path`, or with None remove that."""
+        self._moves.append((staged, path, replaces))
+
+    def save(self, file: File) -> None:
+        self._saved.append(file)
+
+    def claim(self, wanted: list[str], owner: str) -> str:
+        """A free path, as near to the wanted one as can be."""
+        *parents, name = wanted
+        folder = self._folder("")
+        assert folder is not None
+        for parent in parents:
+            folder = self._enter(folder, parent)
+        while folder.entries >= FOLDER_ENTRIES:
+            folder = self._overflow(folder, name)
+        for attempt in count():
+            choice = names.tagged(name, names.tag(f"{attempt}{owner}")) if attempt else name
+            if self.stamp(folder.path + choice) is None and self._reserve(folder, choice):
+                break
+        return folder.path + choice
+
+    def _reserve(self, folder: _Folder, name: str) -> bool:
+        key = folder.key + names.fold(name)
+        is_free = self.index.changed("INSERT OR IGNORE INTO names(key) VALUES (?)", (key,))
+        folder.entries += is_free
+        return bool(is_free)
+
+    def _folder(self, key: str) -> _Folder | None:
+        if key not in self._folders:
+            rows = self.index.execute("SELECT * FROM names WHERE key = ?", (key,))
+            self._folders[key] = _Folder(*rows[0]) if rows else None
+        return self._folders[key]
+
+    def _overflow(self, folder: _Folder, name: str) -> _Folder:
+        bucket = "~" + names.tag(folder.key + names.fold(name))[:2]
+        return self._enter(folder, bucket, is_overflow=True)
+
+    def _enter(self, parent: _Folder, name: str, *, is_overflow: bool = False) -> _Folder:
+        attempt = 0
+        while True:
+            choice = f"{name}~{attempt}" if attempt else name
+            key, path = f"{parent.key}{names.fold(choice)}/", f"{parent.path}{choice}/"
+            folder = self._folder(key)
+            if folder is None and parent.entries >= FOLDER_ENTRIES and not is_overflow:
+                return self._enter(self._overflow(parent, name), name)
+            if folder is None and self._reserve(parent, choice):
+                folder = self._folders[key] = _Folder(key, path, 0)
+            if folder is not None and self._make_parents(folder.path):
+                return folder
+            attempt += 1
+
+    def _make_parents(self, path: str) -> bool:
+        """False if a file or a link stands where one of them should be."""
+        folder = path.rpartition("/")[0]
+        if folder not in self._is_real:
+            is_real = self._make_parents(folder)
+            if is_real:
+                try:
+                    is_real = stat.S_ISDIR(os.lstat(self._prefix + folder).st_mode)
+                except FileNotFoundError:
+                    os.mkdir(self._prefix + folder)  # noqa: PTH102
+            self._is_real[folder] = is_real
+        return self._is_real[folder]

@@ -1,0 +1,120 @@
+"""One pass over a part of the store, in short pages. It ends even while a crawl goes on."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from crawler.core.history import History
+from crawler.store import bodies, bulk, views
+from crawler.store.database import Database
+from crawler.store.ledger import PAGE
+from crawler.store.selector import Selector, history_field
+
+T = TypeVar("T")
+# Told how much of how much is done.
+OnProgress = Callable[[int, int], None]
+
+# Each URL once, at its first event after the cursor. Later writes can't move that.
+_WITH_EVENTS = """urls.id IN (SELECT url FROM events
+    WHERE seq > :low AND seq <= :high AND coalesce(previous, 0) <= :after)"""
+_BODY_CHANGED = """EXISTS (
+    WITH RECURSIVE recent(seq) AS (SELECT urls.last_event
+        UNION ALL SELECT previous FROM recent CROSS JOIN events USING (seq) WHERE previous > :after)
+    SELECT 1 FROM recent CROSS JOIN changes USING (seq) WHERE change != 'removed')"""
+
+
+class Arrival(Struct, gc=False):
+    """The part of an event that describes its body."""
+
+    at: float
+    sha256: str
+    size: int = 0
+    content_type: str | None = None
+
+
+class Holding(Struct, array_like=True, gc=False):
+    """A URL, with the event that brought its last good body."""
+
+    id: int
+    url: str
+    history: History
+    rows: list[dict[str, Any]] | None
+    arrival: Arrival | None
+
+
+_HOLDING = f"""SELECT format('[%d,%s,%s,%s,%s]', urls.id, json_quote(urls.url), history,
+    coalesce({views.ROWS}, 'null'),
+    coalesce((SELECT data FROM events WHERE seq = {history_field("body")} ->> 0), 'null')) AS item
+    FROM urls"""
+
+
+class Scan:
+    """What `selector` picks, of the URLs with an event after `after`, or of all with None."""
+
+    def __init__(
+        self,
+        db: Database,
+        selector: Selector,
+        after: int | None = None,
+        on_progress: OnProgress | None = None,
+    ) -> None:
+        self.db, self.selector, self.after = db, selector, after
+        self.last = views.last_seq(db)
+        self.position = 0  # the end of the page in hand: a seq, or without `after` a URL's id
+        self._on_progress = on_progress
+
+    def spans(self, first: int, last: int) -> Iterator[dict[str, int]]:
+        for low in range(first, last, PAGE):
+            self.position = min(low + PAGE, last)
+            yield {"low": low, "high": self.position}
+            if self._on_progress is not None:
+                self._on_progress(self.position - first, last - first)
+
+    def urls(self, kind: type[T], select: str, condition: str = "true") -> Iterator[list[T]]:
+        """Pages, some of them empty, of a query on `urls` whose one column is JSON."""
+        where, values = self.selector.for_urls()
+        if self.after is None:
+            span = "urls.id > :low AND urls.id <= :high"
+            spans = self.spans(0, self.db.value("SELECT coalesce(max(id), 0) FROM urls"))
+        else:
+            span, spans = _WITH_EVENTS, self.spans(self.after, self.last)
+        sql = f"{select} WHERE {span} AND {where} AND {condition} ORDER BY urls.id"
+        for bounds in spans:
+            yield self.db.decoded(kind, sql, values | bounds | {"after": self.after})
+
+    def known(self) -> Iterator[list[views.Known]]:
+        return self.urls(views.Known, views.KNOWN)
+
+    def holdings(self) -> Iterator[list[Holding]]:
+        """Also of URLs whose only body turned out to be a stand-in, which have no arrival."""
+        condition = f"(urls.sha256 IS NOT NULL OR {history_field('verdicts')} IS NOT NULL)"
+        return self.urls(Holding, _HOLDING, condition)
+
+    def new_bodies(self) -> Iterator[list[Holding]]:
+        """Of listed URLs with a good body. A check that found no change makes no body new."""
+        condition = "urls.sha256 IS NOT NULL AND NOT delisted"
+        return self.urls(
+            Holding, _HOLDING, f"{condition} AND {_BODY_CHANGED}" if self.after else condition
+        )
+
+    def events(self) -> Iterator[list[views.EventRow]]:
+        for bounds in self.spans(self.after or 0, self.last):
+            yield from views.event_pages(self.db, self.selector, bounds["low"], bounds["high"])
+
+    def read(self, hashes: Sequence[str]) -> Iterator[Iterator[bytes] | None]:
+        """Each of these bodies in pieces, or None if retention or a repair has removed it."""
+        found = bodies.locate(self.db, list(set(hashes)))
+        contents = bulk.read_many(self.db, [found[sha256] for sha256 in hashes if sha256 in found])
+        for sha256 in hashes:
+            yield next(contents) if sha256 in found else None
+
+    def list_columns(self) -> list[str]:
+        """The names of the lists' other columns, in the order they first appear."""
+        names: dict[str, None] = {}
+        sql = """SELECT DISTINCT key FROM listings, json_each(data)
+            WHERE url > ? AND url <= ? AND data IS NOT NULL"""
+        step = 10 * PAGE
+        for low in range(0, self.db.value("SELECT coalesce(max(id), 0) FROM urls"), step):
+            names |= {name: None for (name,) in self.db.execute(sql, (low, low + step))}
+        return list(names)
