@@ -1,11 +1,22 @@
 """The options that name sources, shared by sync, run and plan."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from crawler.api import as_source
 from crawler.core.settings import Source
+from crawler.errors import UsageError
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or not least <= int(text) <= 10**9:
+            raise ArgumentTypeError(f"{text!r} is not a whole number from {least} up")
+        return int(text)
+
+    return parse
 
 
 def add(parser: ArgumentParser) -> None:
@@ -16,7 +27,40 @@ def add(parser: ArgumentParser) -> None:
         help="a URL; a list file, folder or glob; or - for stdin. The store remembers its sources",
     )
     parser.add_argument("--column", help="the lists' URL column, by name or number, if unclear")
+    add = parser.add_argument_group(
+        "sites", "Giving any of the last six replaces the scope that the store remembers."
+    ).add_argument
+    many = {"action": "append", "default": []}
+    for name, metavar, purpose in (
+        ("--sitemap", "URL", "a sitemap; or a site's root, for those that its robots.txt names"),
+        ("--feed", "URL", "an RSS or Atom feed: its items and their enclosures"),
+        ("--include", "GLOB", "follow pages that match, in place of those in the start folder"),
+        ("--exclude", "GLOB", "leave out links that match, such as '/private/*' or '*.zip'"),
+    ):
+        add(name, metavar=metavar, help=purpose, **many)  # type: ignore[arg-type]
+    add("--follow", action="store_true", help="follow links under each start URL's folder")
+    add("--max-depth", type=_at_least(0), metavar="N", help="links away from the start, at most")
+    add("--max-pages", type=_at_least(1), metavar="N", help="pages for each source, at most")
+    add(
+        "--external",
+        choices=("ignore", "assets", "check"),
+        help="what lies outside the scope: leave it (the default), store its assets, or check "
+        "that it answers",
+    )
 
 
 def sources(args: Namespace) -> list[Source]:
-    return [replace(as_source(name), column=args.column) for name in args.sources]
+    named = [as_source(name) for name in args.sources]
+    named += [Source(sitemap=url) for url in args.sitemap] + [Source(feed=url) for url in args.feed]
+    scope = Source(
+        follow=args.follow,
+        include=tuple(args.include),
+        exclude=tuple(args.exclude),
+        max_depth=args.max_depth,
+        max_pages=args.max_pages,
+        external=args.external or "ignore",
+    )
+    if not named and (scope != Source() or args.column):
+        raise UsageError("name the source that these options are for")
+    options = {name: getattr(scope, name) for name in Source.SCOPE}
+    return [replace(source, column=args.column, **options) for source in named]

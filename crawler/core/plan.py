@@ -11,6 +11,7 @@ from crawler.core import retry as rounds
 from crawler.core.events import SUCCESSES
 from crawler.core.history import History
 from crawler.core.robots import product_token
+from crawler.core.scope import Role
 from crawler.core.settings import DAY, HOUR, NEVER, Retry, Revisit, Settings
 
 # A queue position is a due time, or one of these, which sort around all real times.
@@ -41,6 +42,8 @@ class Listing(Struct, array_like=True, gc=False):
 
     revisit: float | None = None
     checksum: str | None = None
+    role: int | None = None
+    every: float | None = None  # for a sitemap or a feed
 
 
 class Policy(Struct, frozen=True):
@@ -104,8 +107,11 @@ def next_due(history: History, listing: Listing, policy: Policy) -> float:
     if history.host_fault:
         # A retry time means that the fault lay with a host that the URL redirects to.
         return history.retry_at or PARKED
+    if _is_checked_by_every_sync(history, listing, policy):
+        return history.seen
     if state in SUCCESSES:
-        if (history.bodiless and policy.bodies) or _is_overtaken(history, listing, policy):
+        lacks_body = history.bodiless and policy.bodies and listing.role != Role.CHECK
+        if lacks_body or _is_overtaken(history, listing, policy):
             return AT_ONCE
         wait = _revisit(history, listing, policy)
     elif state in ("unavailable", "rejected"):
@@ -121,6 +127,14 @@ def next_due(history: History, listing: Listing, policy: Policy) -> float:
     return history.seen + wait * rounds.jitter(history.seq)
 
 
+def _is_checked_by_every_sync(history: History, listing: Listing, policy: Policy) -> bool:
+    if policy.daemon or listing.role is None or listing.role < Role.START:
+        return False
+    return (
+        history.state in (*SUCCESSES, "unavailable", "rejected", "failed") and not history.attempt
+    )
+
+
 def _is_overtaken(history: History, listing: Listing, policy: Policy) -> bool:
     """Whether the list now names a checksum that the stored body was never held against."""
     if listing.checksum in (None, history.checksum) or not policy.bodies:
@@ -129,8 +143,12 @@ def _is_overtaken(history: History, listing: Listing, policy: Policy) -> bool:
 
 
 def _revisit(history: History, listing: Listing, policy: Policy) -> float:
+    if listing.every is not None:
+        return listing.every
     interval = policy.revisit.fetched if listing.revisit is None else listing.revisit
-    if interval is None:
+    if interval is None and listing.role is not None:
+        interval = PAGE_REVISIT
+    elif interval is None:
         interval = LIST_REVISIT if policy.daemon else NEVER
     if policy.daemon and policy.revisit.adaptive and 0 < interval < NEVER:
         return interval * _adaptation(history, interval)

@@ -12,6 +12,10 @@ HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 NEVER = float("inf")
 PRODUCT_TOKEN = "ledger-crawler"
+TRACKING_PARAMETERS = (
+    "utm_*", "fbclid", "gclid", "dclid", "gbraid", "wbraid", "msclkid", "yclid", "igshid",
+    "mc_cid", "mc_eid", "_ga", "_gl", "phpsessid", "jsessionid",
+)  # fmt: skip
 
 # The string names the notation that crawler.config reads the value in.
 Duration = Annotated[float, "duration"]
@@ -21,6 +25,7 @@ AutoInterval = Annotated[float | None, "auto_interval"]
 Size = Annotated[int, "size"]
 FilePath = Annotated[str | None, "path"]
 HttpUrl = Annotated[str | None, "url"]
+Texts = Annotated[tuple[str, ...], "texts"]
 Count = Annotated[int, Meta(ge=1, le=100_000)]
 Rate = Annotated[float, Meta(ge=0, le=1e9)]
 
@@ -30,12 +35,26 @@ class Section(Struct, frozen=True, kw_only=True):
 
 
 class Source(Section, frozen=True):
-    KINDS: ClassVar[tuple[str, ...]] = ("list", "url")
+    KINDS: ClassVar[tuple[str, ...]] = ("list", "url", "sitemap", "feed")
+    SCOPE: ClassVar[tuple[str, ...]] = (
+        "follow", "include", "exclude", "max_depth", "max_pages", "external",
+    )  # fmt: skip
 
     list: FilePath = None
     url: HttpUrl = None
+    sitemap: HttpUrl = None
+    feed: HttpUrl = None
     column: Annotated[str | None, "column"] = None
     revisit: AutoInterval = None
+    every: Interval = HOUR
+    follow: bool = False
+    include: Texts = ()
+    exclude: Texts = ()
+    max_depth: Annotated[int, Meta(ge=0, le=10**9)] | None = None
+    max_pages: Annotated[int, Meta(ge=1, le=10**9)] | None = None
+    external: Literal["ignore", "assets", "check"] = "ignore"
+    drop_params: Texts = TRACKING_PARAMETERS
+    traps: bool = True
 
     @property
     def kind(self) -> str:
@@ -46,12 +65,14 @@ class Source(Section, frozen=True):
         return str(getattr(self, self.kind))
 
     def laid_over(self, earlier: "Source") -> "Source":
-        """This source, with `earlier`'s options wherever it has the default."""
+        """This source, with `earlier`'s options where it sets none. A scope is set as a whole."""
         own = {
             field.name: getattr(self, field.name)
             for field in structs.fields(Source)
             if getattr(self, field.name) != field.default
         }
+        if own.keys() & self.SCOPE:
+            own |= {name: getattr(self, name) for name in self.SCOPE}
         return structs.replace(earlier, **own)
 
 
@@ -119,7 +140,7 @@ class Retention(Section, frozen=True):
 
 
 class Changes(Section, frozen=True):
-    ignore_selectors: Annotated[tuple[str, ...], "texts"] = ()
+    ignore_selectors: Texts = ()
     ignore_patterns: Annotated[tuple[str, ...], "patterns"] = ()
 
 

@@ -23,6 +23,7 @@ class Task(Struct, array_like=True, gc=False):
     conditional: bool = True
     login: str | None = None
     checksum: str | None = None
+    role: int | None = None  # a scope.Role, if a source that follows links holds it
     retrying: bool = False
     not_before: float = 0.0
     hops: tuple[Hop, ...] = ()
@@ -71,8 +72,21 @@ class Location(Struct, array_like=True, gc=False):
     length: int
 
 
+class Found(Struct, array_like=True, gc=False):
+    """The URLs that a document names. An index is a sitemap or a feed, whose entries are pages."""
+
+    kind: Literal["page", "style", "index"]
+    pages: list[str] = []
+    assets: list[str] = []
+    sitemaps: list[str] = []
+    modified: dict[str, float] = {}
+    note: str | None = None  # why this may not be all
+    final_url: str | None = None
+
+
 class Harvest(Struct, array_like=True, gc=False):
     """Outcomes by URL id, and the bodies that were made durable for them."""
 
     outcomes: list[tuple[int, Outcome]] = []
     bodies: list[Location] = []
+    found: dict[int, Found] = {}

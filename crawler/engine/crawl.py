@@ -146,6 +146,7 @@ class Crawl:
             await asyncio.sleep(min(max(patience / 4, 0.05), 1.0))
 
     async def _feed(self) -> None:
+        await self.writer.rescope()
         unread = []
         for source in await self.intake.lists() if self.job.command != "retry" else []:
             stamp = await to_thread.run_sync(stamps.stamp, source.location, source.options.column)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import anyio
 from anyio import to_thread
+from msgspec.structs import replace
 
 from crawler.core.settings import Source
 from crawler.engine.clock import Clock
@@ -45,7 +46,7 @@ class Intake:
     async def read_pipe(self, pipe: Source) -> None:
         """A pipe only adds URLs, and is never read again."""
         source_id = await self._writer.transact(
-            lambda ledger: sources.remember(ledger, Source(list=STDIN))
+            lambda ledger: sources.remember(ledger, replace(pipe, list=STDIN))
         )
         name = pipe.list or STDIN
         read = lists.read_stdin if name == STDIN else partial(lists.read_list, Path(name))
@@ -55,6 +56,7 @@ class Intake:
             self._report(name, error)
         else:
             await self._retire(source_id, generation, drop=False)
+        await self._writer.rescope()
 
     async def read_list(self, source: StoredSource, stamp: stamps.Stamp) -> None:
         column = source.options.column
@@ -73,6 +75,7 @@ class Intake:
         await self._writer.transact(
             lambda ledger: sources.note_success(ledger.db, source.id, complete=is_whole)
         )
+        await self._writer.rescope()
         self.errors.pop(source.location, None)
         self._log.info(
             "source.read", source=source.location, urls=good, invalid=bad, delisted=delisted

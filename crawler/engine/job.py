@@ -28,6 +28,7 @@ def resolve(job: Job, settings: Settings, layout: Layout, *, check_lists: bool =
     named = () if job.command == "retry" else (*settings.source, *job.sources)
     for source in named:
         checked_location(source)
+        _check_scope(source)
     pipes = tuple(source for source in named if _is_pipe(source))
     kept: dict[tuple[str, str], Source] = {}
     with closing(Database.read(layout, missing_ok=job.command != "retry")) as db:
@@ -58,6 +59,16 @@ def checked_location(source: Source) -> str:
     except urls.InvalidUrlError as error:
         shown = urls.mask_secrets(source.location)[:200]
         raise UsageError(f"{shown} is not a URL that can be fetched: {error}") from None
+
+
+def _check_scope(source: Source) -> None:
+    needless = ["max_depth", "max_pages", "external"]
+    needless += ["include", "exclude"] if source.kind in ("url", "list") else []
+    for name in needless if not source.follow else ():
+        if getattr(source, name) != getattr(Source(), name):
+            raise UsageError(
+                f"{name} only has a meaning with follow; add --follow or follow = true"
+            )
 
 
 def _is_pipe(source: Source) -> bool:

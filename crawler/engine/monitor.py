@@ -14,7 +14,7 @@ from crawler.engine.clock import Clock
 from crawler.engine.intake import Intake
 from crawler.engine.writer import Writer
 from crawler.observe.logs import Log
-from crawler.store import guesses, totals
+from crawler.store import gate, guesses, totals
 from crawler.store.database import Database
 from crawler.store.ledger import Ending
 from crawler.store.totals import Group, Totals
@@ -70,6 +70,8 @@ class Monitor:
                 f"({fault.reason}: {fault.detail or fault.status}); "
                 f"its next probe is due in {text.duration(max(outage.probe_at - now, 0))}."
             )
+        for stop in await to_thread.run_sync(gate.stopped, db, summary.run, _HOSTS_NAMED):
+            notes.append(f"The rule {stop['rule']} stopped links such as {stop['example'][:200]}")
         if summary.fetched:
             for body in await to_thread.run_sync(guesses.shared_bodies, db, 3):
                 notes.append(

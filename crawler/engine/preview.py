@@ -21,7 +21,7 @@ from crawler.store.totals import Group
 # Temporary tables live outside the store, and on disk.
 _SCRATCH = """CREATE TEMP TABLE named(url TEXT PRIMARY KEY) WITHOUT ROWID;
     CREATE TEMP TABLE reread(source INTEGER PRIMARY KEY)"""
-_STAYS_LISTED = """(urls.url IN named OR EXISTS (
+_STAYS_LISTED = """(urls.url IN named OR EXISTS (SELECT 1 FROM reach WHERE url = urls.id) OR EXISTS (
     SELECT 1 FROM listings WHERE listings.url = urls.id AND source NOT IN reread))"""
 
 
@@ -102,7 +102,7 @@ def _signature(source: Source) -> str:
 
 def _batches(source: Source) -> Iterator[Batch]:
     if source.list is None:
-        yield Batch([Row(*urls.parse(source.location))], [])
+        yield Batch([Row(*urls.parse(sources.identify(source)[1]))], [])
     elif source.list == sources.STDIN:
         yield from lists.read_stdin(source.column)
     else:

@@ -11,11 +11,12 @@ from crawler.core.plan import RETRY
 from crawler.engine.clock import Clock, wait
 from crawler.engine.workers import Workers
 from crawler.engine.writer import Writer
-from crawler.store import guesses, queue
+from crawler.store import guesses, queue, reach
 from crawler.store.database import Database
 
 _LOOK_AGAIN = 0.5
 _QUESTIONS_EVERY = 5.0
+_TIDY_EVERY = 600.0
 # Each round walks over all hosts in the window, so rounds keep this far apart while work flows.
 _SHORTEST_ROUND = 0.01
 _LONGEST_SLEEP = 30.0
@@ -44,6 +45,7 @@ class Producer:
         self._wake = asyncio.Event()
         self._store_changed = True
         self._next_questions = 0.0
+        self._tidied_at = self._started
         self.last_round: float | None = None
         workers.on_hunger = self._wake.set
         writer.on_commit = self.look_again
@@ -64,6 +66,8 @@ class Producer:
                 self._store_changed = False
                 await self._admit_hosts(cutoff)
                 await self._admit_questions()
+            if await self._tidy(is_idle=was_empty and not frontier.hosts):
+                continue
             if was_empty and not frontier.hosts:
                 if is_final and self._cutoff is not None and not self._store_changed:
                     return
@@ -78,6 +82,17 @@ class Producer:
                     await asyncio.sleep(_SHORTEST_ROUND)
                 await wait(self._wake, _LOOK_AGAIN)
                 self._store_changed |= not self._wake.is_set()
+
+    async def _tidy(self, *, is_idle: bool) -> bool:
+        """Delist what links no longer reach. That waits, since a link may only have moved."""
+        now = self._clock.now()
+        if not is_idle and (self._cutoff is not None or now < self._tidied_at + _TIDY_EVERY):
+            return False
+        self._tidied_at = now
+        if not await to_thread.run_sync(reach.is_untidy, self._db):
+            return False
+        await self._writer.tidy()
+        return True
 
     async def _sleep(self, now: float) -> None:
         due = None if self._cutoff else await to_thread.run_sync(queue.next_due, self._db, now)

@@ -15,7 +15,8 @@ from crawler.core.host import Host
 from crawler.engine.clock import Clock, wait
 from crawler.fetchers.fetcher import Fetcher
 from crawler.observe.logs import Log
-from crawler.store import collection, recording
+from crawler.store import collection, reach, recording
+from crawler.store.discovery import Discovery
 from crawler.store.ledger import Ending, Ledger
 from crawler.store.queue import StoredHost
 
@@ -29,6 +30,7 @@ class Writer:
         self, ledger: Ledger, frontier: Frontier, fetcher: Fetcher, clock: Clock, log: Log
     ) -> None:
         self.ledger = ledger
+        self.discovery = Discovery(ledger)
         self.saving: set[Host] = set()
         self.endings: Counter[Ending] = Counter()
         self.bytes = 0
@@ -61,8 +63,18 @@ class Writer:
             finally:
                 self.busy_since = None
             self.endings = self.ledger.endings.copy()
+            while self.discovery.gate.news:
+                rule, url = self.discovery.gate.news.pop()
+                if self._log.admits("link.stopped"):
+                    self._log.warning("link.stopped", rule=rule, url=url)
         self.on_commit()
         return result
+
+    async def rescope(self) -> None:
+        await self.transact(lambda ledger: reach.rescope(ledger, self.discovery, self._clock.now()))
+
+    async def tidy(self) -> None:
+        await self.transact(lambda ledger: reach.tidy(ledger, self.discovery, self._clock.now()))
 
     def nudge(self) -> None:
         """There may be something to commit soon. With no request in flight, waiting gains nothing."""
@@ -123,7 +135,9 @@ class Writer:
             return
         hosts, now = [_snapshot(host) for host in self.saving], self._clock.now()
         recorded = await self.transact(
-            lambda ledger: recording.record(ledger, harvest, hosts, outage_since, now)
+            lambda ledger: recording.record(
+                ledger, self.discovery, harvest, hosts, outage_since, now
+            )
         )
         self.saving = set()
         self.observations.update(event.kind for _, event in recorded)

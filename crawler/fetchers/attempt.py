@@ -5,6 +5,7 @@ import time
 from contextlib import aclosing, suppress
 from typing import Any
 
+import aiofiles
 import aiohttp
 from aiohttp.http_parser import RawResponseMessage
 from aiohttp.streams import StreamReader
@@ -12,16 +13,20 @@ from msgspec.structs import replace
 
 from crawler.core import classify, robots, urls
 from crawler.core.events import Failed, Fetched, Hop, Outcome, Quarantined, Rejected, Unchanged
+from crawler.core.scope import Role
 from crawler.core.settings import Settings
 from crawler.core.visit import Task
 from crawler.fetchers.download import Downloads, Received, continues
-from crawler.fetchers.outbox import Outbox, discard
+from crawler.fetchers.outbox import Document, Outbox, discard
 from crawler.net import body as bodies
 from crawler.net import response
 from crawler.net.connections import Connections, Link
 from crawler.net.errors import NETWORK_ERRORS, FetchError, connect_failure, transfer_failure
 from crawler.net.request import Requests, has_validators
-from crawler.store.packs import NewBody
+from crawler.sources import reading
+from crawler.sources.documents import MAX_BYTES
+from crawler.store.disk import disk_errors
+from crawler.store.packs import HEADER, NewBody
 from crawler.store.spool import Spool
 
 MAX_REDIRECTS = 20
@@ -66,10 +71,22 @@ class Attempts:
                 spool.remove()
             verdict = classify.refusal(status, head.headers)
             if verdict is None and (status != 206 or spool or _is_whole(head)):
-                if self._limits.bodies:
+                is_read = task.role is not None and reading.is_readable(
+                    task.role, head.headers.get("content-type"), task.target
+                )
+                is_kept = self._limits.bodies and task.role != Role.CHECK
+                if is_kept or is_read:
                     resumed = spool if status == 206 else None
                     received = await self._downloads.receive(link, task, head, stream, resumed)
-                    return self._keep(task, head, received, started, resumed)
+                    content = await _content(received) if is_read else None
+                    if is_kept:
+                        outcome = self._keep(task, head, received, started, resumed)
+                    else:
+                        discard(NewBody("", received.content, is_text=False))
+                        outcome = Fetched(**self._facts(task, head, started))
+                    if content is not None and task.role and isinstance(outcome, Fetched):
+                        self._outbox.add_document(Document(task, task.role, outcome, content))
+                    return outcome
                 result: Outcome | Task = Fetched(**self._facts(task, head, started))
             else:
                 result = self._without_body(task, head, verdict, started)
@@ -217,6 +234,16 @@ class Attempts:
         if kind.kind == "deferred":
             facts["retry_at"] = classify.retry_at(head.headers.get("retry-after"), facts["at"])
         return kind(reason=reason, **facts)
+
+
+async def _content(received: Received) -> bytes:
+    """As much of a body as shows the parser whether it is too large."""
+    if isinstance(received.content, bytes):
+        return received.content
+    with disk_errors("read a large body"):
+        async with aiofiles.open(received.content, "rb") as file:
+            await file.seek(HEADER.size)
+            return await file.read(MAX_BYTES + 1)
 
 
 def _is_whole(head: RawResponseMessage) -> bool:

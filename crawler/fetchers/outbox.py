@@ -3,15 +3,31 @@
 import asyncio
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 from anyio import to_thread
+from msgspec.structs import replace
 
 from crawler.core.events import Outcome
-from crawler.core.visit import Harvest, Location
+from crawler.core.scope import Role
+from crawler.core.visit import Found, Harvest, Location, Task
+from crawler.sources import reading
 from crawler.store.disk import disk_errors
 from crawler.store.packs import NewBody, PackWriter
 
+T = TypeVar("T")
+
 _MOST_WAITING = 24 << 20
+
+
+class Document(NamedTuple):
+    """A body whose links are wanted."""
+
+    task: Task
+    role: int
+    outcome: Outcome
+    content: bytes
+
 
 KnownBodies = Callable[[list[str]], set[str]]
 
@@ -22,6 +38,7 @@ class Outbox:
         self._known = known
         self._outcomes: list[tuple[int, Outcome]] = []
         self._bodies: dict[str, NewBody] = {}
+        self._documents: list[Document] = []
         self._bytes = 0
         self._emptied = asyncio.Event()
 
@@ -44,18 +61,44 @@ class Outbox:
         if isinstance(body.content, bytes):
             self._bytes += len(body.content)
 
+    def add_document(self, document: Document) -> None:
+        self._documents.append(document)
+        # A small gzip file can be a sitemap of 50,000 URLs.
+        self._bytes += (
+            _MOST_WAITING // 2 if document.role >= Role.SITEMAP else len(document.content)
+        )
+
     async def harvest(self) -> Harvest:
         """Everything so far, made durable. The caller commits one harvest before the next."""
-        outcomes, bodies = self._outcomes, self._bodies
-        self._outcomes, self._bodies, self._bytes = [], {}, 0
+        outcomes, bodies, documents = self._outcomes, self._bodies, self._documents
+        self._outcomes, self._bodies, self._documents, self._bytes = [], {}, [], 0
         self._emptied.set()
         self._emptied = asyncio.Event()
-        return Harvest(outcomes, await to_thread.run_sync(self._store, bodies) if bodies else [])
+        # Compressing and syncing need no GIL, so they go on beside the parsing, which does.
+        found, locations = await asyncio.gather(
+            to_thread.run_sync(_read, documents) if documents else _at_once({}),
+            to_thread.run_sync(self._store, bodies) if bodies else _at_once([]),
+        )
+        for index, (url_id, outcome) in enumerate(outcomes if found else ()):
+            if url_id in found and (note := found[url_id].note):
+                outcomes[index] = url_id, replace(outcome, note=note)
+        return Harvest(outcomes, locations, found)
 
     def _store(self, bodies: dict[str, NewBody]) -> list[Location]:
         for sha256 in self._known(list(bodies)):
             discard(bodies.pop(sha256))
         return self._packs.write(list(bodies.values())) if bodies else []
+
+
+async def _at_once(value: T) -> T:
+    return value
+
+
+def _read(documents: list[Document]) -> dict[int, Found]:
+    return {
+        task.id: reading.read(role, task.url, outcome, content)
+        for task, role, outcome, content in documents
+    }
 
 
 def discard(body: NewBody) -> None:

@@ -13,7 +13,7 @@ from crawler.core import classify, guesses
 from crawler.core.events import GUESSES, Corrected, Fetched, Outcome, with_verdict
 from crawler.core.visit import Task
 from crawler.store.database import Database, to_json
-from crawler.store.ledger import PAGE, Entry, Ledger, chain, load
+from crawler.store.ledger import PAGE, Entry, Ledger, event_at, load
 from crawler.store.selector import Selector
 
 _SAMPLE = 200
@@ -158,7 +158,7 @@ def mark(ledger: Ledger, selector: Selector, reason: str | None, now: float) -> 
 def _body_in_question(db: Database, entry: Entry, selector: Selector) -> str | None:
     history = entry.history
     if history.reason in GUESSES and not selector.sha256:
-        return getattr(chain(db, history.seq)[-1][2], "sha256", None)
+        return getattr(event_at(db, history.seq), "sha256", None)
     return history.body.sha256 if history.body else None
 
 

@@ -14,17 +14,22 @@ from crawler.core.events import Event, Observation, Outcome
 from crawler.core.history import History, fold, looks_back, replay
 from crawler.core.plan import Listing, Policy
 from crawler.core.retry import judge
+from crawler.core.scope import Role
 from crawler.core.settings import NEVER
 from crawler.store.database import Database, from_json, to_json
 
 PAGE = 2000
 
 # What the sources say about the URL `urls.id`. Of a list being re-read, the newer rows count.
-LISTING = """json_array(
-    (SELECT min(revisit) FROM listings JOIN sources ON sources.id = source
-        WHERE listings.url = urls.id),
-    (SELECT checksum FROM listings WHERE listings.url = urls.id AND checksum IS NOT NULL
-        ORDER BY source DESC, generation DESC LIMIT 1))"""
+LISTING = f"""json_array(
+    (SELECT min(revisit) FROM sources WHERE id IN (SELECT source FROM listings WHERE url = urls.id
+        UNION ALL SELECT source FROM reach WHERE url = urls.id)),
+    (SELECT checksum FROM listings WHERE url = urls.id AND checksum IS NOT NULL
+        ORDER BY source DESC, generation DESC LIMIT 1),
+    (SELECT max(role) FROM reach WHERE url = urls.id
+        AND (role >= {Role.PAGE} OR NOT EXISTS (SELECT 1 FROM listings WHERE url = urls.id))),
+    (SELECT min(options ->> 'every') FROM reach JOIN sources ON id = source
+        WHERE url = urls.id AND role >= {Role.SITEMAP}))"""
 
 ENTRY = f"""format('[%d,%s,%d,%d,%s,%s,%s]', urls.id, json_quote(urls.url), want, last_event, json_quote(due),
     coalesce(history, '["new"]'), {LISTING})"""
@@ -54,6 +59,11 @@ def chain(db: Database, last_event: int | None) -> list[tuple[int, int, Event]]:
         (last_event,),
     )
     return [(seq, run, from_json(data, Event)) for seq, run, data in rows]
+
+
+def event_at(db: Database, seq: int) -> Event:
+    event: Event = from_json(db.value("SELECT data FROM events WHERE seq = ?", (seq,)), Event)
+    return event
 
 
 def load(db: Database, ids: Iterable[int]) -> dict[int, Entry]:

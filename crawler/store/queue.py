@@ -13,7 +13,7 @@ from crawler.core.settings import DAY, NEVER
 from crawler.core.visit import RobotsFile, Task
 from crawler.store import bodies
 from crawler.store.database import Database, to_json
-from crawler.store.ledger import LISTING
+from crawler.store.ledger import LISTING, Ledger
 from crawler.store.selector import Selector, history_field
 
 # Where the last choice of hosts stopped. Going on from there gives every host its turn.
@@ -125,7 +125,14 @@ def due_tasks(
     }
     groups: list[tuple[list[Task], list[Task]]] = [([], []) for _ in demands]
     for row in db.decoded(_DueUrl, _DUE_URLS, parameters):
-        task = Task(row.id, row.url, row.url, login=row.login, checksum=row.listing.checksum)
+        task = Task(
+            row.id,
+            row.url,
+            row.url,
+            login=row.login,
+            checksum=row.listing.checksum,
+            role=row.listing.role,
+        )
         if (history := row.history) is not None:
             task.body = history.body if row.has_body else None
             # A 304 would say nothing about a checksum that the body was never held against.
@@ -211,3 +218,32 @@ def begin_request(db: Database, request: Request, now: float) -> int:
 
 def end_request(db: Database) -> None:
     db.execute("DELETE FROM meta WHERE key IN ('refresh', 'refresh_began')")
+
+
+def ask_for(db: Database, ids: list[int], want: Want) -> None:
+    db.execute(
+        f"""UPDATE urls SET want = {want:d}, due = {plan.AT_ONCE}
+        WHERE id IN (SELECT value FROM json_each(?)) AND NOT delisted AND NOT want""",
+        (to_json(ids),),
+    )
+
+
+def note_dates(ledger: Ledger, dates: list[tuple[int, float]]) -> None:
+    """A sitemap's or feed's date makes a URL due, if later than the last one given or our copy."""
+    if not dates:
+        return
+    db, seen = ledger.db, history_field("seen")
+    # What this pass has already seen is fresh enough.
+    seen_before = plan.PARKED if ledger.policy.daemon or not ledger.floor else ledger.floor
+    overtaken = db.decoded(
+        int,
+        f"""SELECT urls.id AS item FROM json_each(?) CROSS JOIN urls ON urls.id = value ->> 0
+        WHERE state NOT IN ('new', 'quarantined') AND {seen} < ?
+        AND value ->> 1 > coalesce(modified, {seen})""",
+        (to_json(dates), seen_before),
+    )
+    db.write_rows(
+        "UPDATE urls SET modified = column2 FROM ({rows}) WHERE id = column1 AND modified IS NOT column2",
+        dates,
+    )
+    ask_for(db, overtaken, Want.REFRESH)

@@ -35,6 +35,8 @@ CREATE TABLE sources(
     failures INT NOT NULL DEFAULT 0,
     quarantined INT NOT NULL DEFAULT 0,
     error TEXT,
+    scope TEXT,
+    lost_links INT NOT NULL DEFAULT 0,
     UNIQUE(kind, location)
 );
 
@@ -59,6 +61,7 @@ CREATE TABLE urls(
     url TEXT NOT NULL UNIQUE,
     host INT NOT NULL,
     login TEXT,
+    modified REAL,
     want INT NOT NULL DEFAULT 0,
     due REAL DEFAULT {NEW},
     state TEXT NOT NULL DEFAULT 'new',
@@ -78,6 +81,27 @@ CREATE TABLE listings(
     data TEXT,
     checksum TEXT,
     PRIMARY KEY(url, source, generation, position)
+) WITHOUT ROWID;
+
+CREATE TABLE reach(
+    url INT NOT NULL,
+    source INT NOT NULL,
+    role INT NOT NULL,
+    depth INT NOT NULL,
+    root TEXT NOT NULL,
+    PRIMARY KEY(url, source)
+) WITHOUT ROWID;
+
+CREATE TABLE outlinks(page INTEGER PRIMARY KEY, found BLOB NOT NULL);
+
+CREATE TABLE traps(
+    source INT NOT NULL,
+    rule TEXT NOT NULL,
+    family TEXT NOT NULL,
+    used INT NOT NULL DEFAULT 0,
+    example TEXT,
+    run INT,
+    PRIMARY KEY(source, rule, family)
 ) WITHOUT ROWID;
 
 CREATE TABLE links(page INT NOT NULL, target INT NOT NULL, PRIMARY KEY(page, target)) WITHOUT ROWID;
@@ -164,6 +188,7 @@ def is_bad(row: str) -> str:
 # Only the writing connection has these. They keep the totals right whatever changes a URL.
 WRITER_TABLES = f"""
 CREATE TEMP TABLE touched(host INTEGER PRIMARY KEY, good INT DEFAULT 0, bad INT DEFAULT 0);
+CREATE TEMP TABLE doubtful(url INTEGER PRIMARY KEY);
 CREATE TEMP TABLE incoming(url, origin, login, data, checksum);
 CREATE TEMP TRIGGER keep_totals AFTER UPDATE OF due ON main.urls BEGIN
     UPDATE tally SET urls = urls - 1

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from crawler.core import plan, urls
 from crawler.core.events import Delisted, Relisted
-from crawler.core.settings import NEVER, Source
+from crawler.core.settings import Source
 from crawler.errors import UsageError
 from crawler.sources.rows import Row
 from crawler.store.database import Database, from_json, to_json
@@ -19,7 +19,7 @@ from crawler.store.ledger import Ledger
 
 STDIN = "-"
 _URLS_AT_ONCE = 50_000
-_IN_PRACTICE_NEVER = 1e18
+_IN_PRACTICE_NEVER = 1e18  # JSON has no infinity
 
 
 class StoredSource(Struct):
@@ -33,12 +33,19 @@ class StoredSource(Struct):
     failures: int
     quarantined: bool
     error: str | None
+    scope: str | None  # a fingerprint of what its reach was worked out from
 
 
 def identify(source: Source) -> tuple[str, str]:
     """A source's kind and location, which is free of credentials."""
     kind, location = source.kind, source.location
-    return kind, location if kind == "list" else urls.parse(location)[0]
+    if kind == "list":
+        return kind, location
+    url = urls.parse(location)[0]
+    return (
+        kind,
+        f"{url}robots.txt" if kind == "sitemap" and url == f"{urls.origin_of(url)}/" else url,
+    )
 
 
 def remembered(db: Database) -> list[StoredSource]:
@@ -61,7 +68,8 @@ def take_on(ledger: Ledger, source: Source, now: float) -> None:
     """Remember a source. One that is a URL lists that URL."""
     source_id = remember(ledger, source)
     if source.list is None:
-        add_rows(ledger, source_id, 0, 0, [Row(*urls.parse(source.location))], now)
+        _, origin, login = urls.parse(source.location)
+        add_rows(ledger, source_id, 0, 0, [Row(identify(source)[1], origin, login)], now)
 
 
 def give_another_chance(db: Database) -> None:
@@ -72,8 +80,11 @@ def give_another_chance(db: Database) -> None:
 def remember(ledger: Ledger, source: Source) -> int:
     db = ledger.db
     kind, location = identify(source)
-    revisit = _IN_PRACTICE_NEVER if source.revisit == NEVER else source.revisit  # JSON has no inf
-    options = to_json(msgspec.structs.replace(source, revisit=revisit, **{kind: location}))
+    revisit = source.revisit and min(source.revisit, _IN_PRACTICE_NEVER)
+    every = min(source.every, _IN_PRACTICE_NEVER)
+    options = to_json(
+        msgspec.structs.replace(source, revisit=revisit, every=every, **{kind: location})
+    )
     before = db.execute(
         "SELECT revisit FROM sources WHERE kind = ? AND location = ?", (kind, location)
     )
@@ -189,7 +200,13 @@ def review_listed(ledger: Ledger, ids: list[int], now: float) -> int:
     orphans = ledger.db.decoded(
         int,
         """SELECT id AS item FROM urls WHERE id IN (SELECT value FROM json_each(?)) AND NOT delisted
-        AND NOT EXISTS (SELECT 1 FROM listings WHERE listings.url = urls.id)""",
+        AND NOT EXISTS (SELECT 1 FROM listings WHERE listings.url = urls.id)
+        AND NOT EXISTS (SELECT 1 FROM reach WHERE reach.url = urls.id)""",
+        (to_json(ids),),
+    )
+    ledger.db.execute(
+        """DELETE FROM links WHERE page IN (SELECT value FROM json_each(?))
+        AND NOT EXISTS (SELECT 1 FROM reach WHERE url = page)""",
         (to_json(ids),),
     )
     ledger.append([(url_id, Delisted(at=now)) for url_id in orphans])
@@ -204,11 +221,16 @@ def drop(ledger: Ledger, location: str, now: float) -> int:
     if not ids:
         raise UsageError(f"the store has no source {location}; `crawler status` lists its sources")
     db.execute("DELETE FROM sources WHERE location = ?", (location,))
-    delisted = sum(
-        retire(ledger, source_id, 1 << 62, span, now, drop=True)
-        for source_id in ids
-        for span in id_ranges(db)
-    )
+    delisted = 0
+    for source_id in ids:
+        db.execute("DELETE FROM traps WHERE source = ?", (source_id,))
+        for span in id_ranges(db):
+            reached = db.execute(
+                "DELETE FROM reach WHERE url BETWEEN ? AND ? AND source = ? RETURNING url",
+                (*span, source_id),
+            )
+            delisted += retire(ledger, source_id, 1 << 62, span, now, drop=True)
+            delisted += review_listed(ledger, [url_id for (url_id,) in reached], now)
     ledger.replan("NOT delisted")  # the source may have had an interval of its own
     return delisted
 

@@ -10,7 +10,7 @@ from crawler.core.events import STATES
 from crawler.core.plan import Policy
 from crawler.core.settings import DAY, HOUR
 from crawler.core.summary import Reason
-from crawler.store import guesses, session, sources, totals, views
+from crawler.store import gate, guesses, session, sources, totals, views
 from crawler.store.database import Database, from_json
 from crawler.store.ledger import id_pages, load
 from crawler.store.totals import Totals
@@ -30,6 +30,7 @@ class Status(Struct, kw_only=True):
     worst_hosts: list[dict[str, Any]]
     paused_hosts: list[dict[str, Any]]
     shared_bodies: list[dict[str, Any]]
+    stopped_links: list[dict[str, str]]
     sources: list[dict[str, Any]]
     runs: list[dict[str, Any]]
     bytes: int
@@ -55,6 +56,7 @@ def status(db: Database, policy: Policy, now: float) -> Status:
         worst_hosts=worst_hosts(db),
         paused_hosts=paused_hosts(db),
         shared_bodies=guesses.shared_bodies(db, _LISTED),
+        stopped_links=gate.stopped(db, None, _LISTED),
         sources=_sources(db),
         runs=_runs(db),
         bytes=size,

@@ -1,0 +1,274 @@
+"""Turning what documents link to into URLs of the store, in the transaction of their own events.
+
+`reach` says which source holds each followed URL, in what role, how deep, and under which folder.
+`links` holds the links that are in scope. Expanding a document brings both up to date with its
+outlinks, and goes on to each URL whose reach that improves.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from crawler.core import urls
+from crawler.core.events import Relisted
+from crawler.core.history import History
+from crawler.core.plan import Want
+from crawler.core.scope import Role, Scope, root_of
+from crawler.core.visit import Found
+from crawler.sources import reading
+from crawler.store import outlinks, queue, sources
+from crawler.store.database import to_json
+from crawler.store.gate import Gate
+from crawler.store.ledger import Ledger
+
+
+class _Reach(Struct, array_like=True, gc=False):
+    source: int
+    role: int
+    depth: int
+    root: str
+
+
+class _Document(Struct, array_like=True, gc=False):
+    id: int
+    url: str
+    login: str | None
+    history: History | None
+    reaches: list[_Reach]
+    targets: list[int]
+
+
+class _Target(Struct, array_like=True, gc=False):
+    url: str
+    id: int
+    delisted: int
+    is_observed: int
+    reaches: list[_Reach]
+
+
+def _reaches(url_id: str) -> str:
+    return f"""(SELECT json_group_array(json_array(source, role, depth, root))
+        FROM reach WHERE reach.url = {url_id})"""
+
+
+_DOCUMENTS = f"""SELECT format('[%d,%s,%s,%s,%s,%s]', urls.id, json_quote(url), json_quote(login),
+    coalesce(history, 'null'), {_reaches("urls.id")},
+    (SELECT json_group_array(target) FROM links WHERE page = urls.id)) AS item
+    FROM json_each(?) CROSS JOIN urls ON urls.id = value"""
+
+_TARGETS = f"""SELECT format('[%s,%d,%d,%d,%s]', json_quote(url), urls.id, delisted,
+    history IS NOT NULL, {_reaches("urls.id")}) AS item
+    FROM json_each(?) CROSS JOIN urls ON url = value"""
+
+Child = tuple[str, Role, int]
+
+
+class Discovery:
+    """One for a whole run, as it keeps count of each source's pages."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.gate = Gate(ledger.db, ledger.run)
+        self._ledger = ledger
+        self._db = ledger.db
+        self._scopes: dict[int, Scope] = {}
+
+    def forget_sources(self) -> None:
+        self._scopes.clear()
+        self.gate.recount()
+
+    def _scope(self, source_id: int) -> Scope:
+        if source_id not in self._scopes:
+            self._scopes = {s.id: Scope(s.options) for s in sources.remembered(self._db)}
+        return self._scopes[source_id]
+
+    def take_in(
+        self, fresh: dict[int, Found], stale: list[int], pages: list[int], now: float
+    ) -> None:
+        if stale:
+            outlinks.forget(self._db, stale)
+        if fresh:
+            outlinks.save(self._db, fresh)
+        self.expand(pages, now, fresh)
+
+    def expand(self, ids: Iterable[int], now: float, fresh: dict[int, Found] | None = None) -> None:
+        """`fresh` holds outlinks that were just saved, which need not be read back."""
+        waiting = dict.fromkeys(ids)
+        while waiting:
+            level, waiting = list(waiting), {}
+            for some in outlinks.in_portions(self._db, level):
+                waiting |= dict.fromkeys(self._expand(some, fresh or {}, now))
+
+    def _expand(self, ids: list[int], fresh: dict[int, Found], now: float) -> list[int]:
+        db = self._db
+        found = fresh | outlinks.load(db, [url_id for url_id in ids if url_id not in fresh])
+        offers: list[tuple[_Document, _Reach, list[Child]]] = []
+        dates: dict[str, float] = {}
+        for document in db.decoded(_Document, _DOCUMENTS, (to_json(ids),)):
+            if document.reaches and (links := self._outlinks(document, found.get(document.id))):
+                offers += [
+                    (document, r, self._children(document, r, links)) for r in document.reaches
+                ]
+                dates |= links.modified
+        wanted = {url for _, _, children in offers for url, _, _ in children}
+        targets = self._look_up(wanted)
+        listed = {url for url, target in targets.items() if not target.delisted}
+        grants: dict[tuple[str, int], _Reach] = {}
+        for document, reach, children in offers:
+            children[:] = self._admit(document, reach.source, children, targets, listed, grants)
+            for url, role, depth in children:
+                _improve(
+                    grants, targets.get(url), url, _Reach(reach.source, role, depth, reach.root)
+                )
+        targets |= self._add({url for url, _ in grants} - targets.keys(), grants)
+        db.write_rows(
+            "REPLACE INTO reach {rows}",
+            [
+                (targets[url].id, r.source, r.role, r.depth, r.root)
+                for (url, _), r in grants.items()
+            ],
+        )
+        self._link(offers, targets)
+        improved = [targets[url] for url, _ in grants if targets[url].is_observed]
+        relisted = {target.id for target in improved if target.delisted}
+        self._ledger.append([(url_id, Relisted(at=now)) for url_id in relisted])
+        if improved:
+            self._ledger.reschedule({target.id for target in improved})
+        queue.note_dates(
+            self._ledger, [(targets[url].id, at) for url, at in dates.items() if url in targets]
+        )
+        return [target.id for target in improved]
+
+    def _outlinks(self, document: _Document, known: Found | None) -> Found | None:
+        role, history = max(reach.role for reach in document.reaches), document.history
+        if known is not None and (known.kind == "index") == (role >= Role.SITEMAP):
+            return known
+        if history is None or role == Role.CHECK:
+            return None
+        if history.body is None:
+            was_read = history.run == self._ledger.run
+            if (
+                history.bodiless and role >= Role.PAGE and not was_read
+            ):  # only a new request can show its links
+                queue.ask_for(self._db, [document.id], Want.FORCE)
+            return None
+        found = outlinks.from_stored_body(self._db, document.url, history.body, role)
+        if found is not None:
+            outlinks.save(self._db, {document.id: found})
+        return found
+
+    def _children(self, document: _Document, reach: _Reach, found: Found) -> list[Child]:
+        scope, url = self._scope(reach.source), found.final_url or document.url
+        children = []
+        if reach.role == Role.START:
+            self._follow_start(document, reach, url)
+            if scope.source.max_depth is None:
+                rules = self._db.value(
+                    "SELECT robots ->> 2 FROM hosts WHERE origin = ?", (urls.origin_of(url),)
+                )
+                children = [
+                    (at, Role.SITEMAP, 0) for at in reading.declared_sitemaps(rules or "", url)
+                ]
+        return children + list(scope.children(found, reach.role, reach.depth, reach.root, url))
+
+    def _follow_start(self, document: _Document, reach: _Reach, final_url: str) -> None:
+        """A start URL that redirects takes the scope with it."""
+        if reach.root == root_of(final_url):
+            return
+        reach.root = root_of(final_url)
+        self._db.execute(
+            "UPDATE reach SET root = ? WHERE url = ? AND source = ?",
+            (reach.root, document.id, reach.source),
+        )
+        if document.targets:
+            self._db.execute("UPDATE sources SET scope = NULL WHERE id = ?", (reach.source,))
+
+    def _look_up(self, wanted: Iterable[str]) -> dict[str, _Target]:
+        return {t.url: t for t in self._db.decoded(_Target, _TARGETS, (to_json(list(wanted)),))}
+
+    def _admit(
+        self,
+        document: _Document,
+        source: int,
+        children: list[Child],
+        targets: dict[str, _Target],
+        listed: set[str],
+        grants: dict[tuple[str, int], _Reach],
+    ) -> list[Child]:
+        """The children that no trap rule and no limit stops."""
+        options = self._scope(source).source
+        refused: set[str] = set()
+        new = list(dict.fromkeys(url for url, _, _ in children if url not in listed))
+        is_index = any(reach.role >= Role.SITEMAP for reach in document.reaches)
+        if new and options.traps and not is_index:
+            refused = self.gate.trapped(source, document.url, new)
+        if (most := options.max_pages) is not None:
+            for url in dict.fromkeys(url for url, role, _ in children if role == Role.PAGE):
+                held = grants.get((url, source)) or _held(targets.get(url), source)
+                is_counted = url in refused or (held is not None and held.role >= Role.PAGE)
+                if not is_counted and not self.gate.admits_page(source, url, most):
+                    refused.add(url)
+        listed.update(url for url in new if url not in refused)
+        return [child for child in children if child[0] not in refused] if refused else children
+
+    def _add(self, new: set[str], grants: dict[tuple[str, int], _Reach]) -> dict[str, _Target]:
+        if not new:
+            return {}
+        in_order = list(dict.fromkeys(url for url, _ in grants if url in new))
+        self._db.write_rows(
+            "INSERT INTO incoming(url, origin) {rows}",
+            [(url, urls.origin_of(url)) for url in in_order],
+        )
+        sources.add_urls(self._db)
+        self._db.execute("DELETE FROM incoming")
+        return self._look_up(in_order)
+
+    def _link(
+        self, offers: list[tuple[_Document, _Reach, list[Child]]], targets: dict[str, _Target]
+    ) -> None:
+        db = self._db
+        now_linked: dict[int, set[int]] = defaultdict(set)
+        for document, reach, children in offers:
+            ids = [targets[url].id for url, _, _ in children]
+            now_linked[document.id].update(ids)
+            if reach.role == Role.FEED:  # an item that scrolls off its feed stays listed
+                rows = [(url_id, reach.source) for url_id in ids]
+                db.write_rows(
+                    "INSERT OR IGNORE INTO listings SELECT *, 0, 0, NULL, NULL FROM ({rows})", rows
+                )
+            if document.login is not None:
+                db.execute(
+                    """UPDATE urls SET login = ? WHERE id IN (SELECT value FROM json_each(?))
+                    AND host = (SELECT host FROM urls WHERE id = ?)""",
+                    (document.login, to_json(ids), document.id),
+                )
+        added, lost = [], []
+        for document in {document.id: document for document, _, _ in offers}.values():
+            linked = now_linked[document.id] - {document.id}
+            added += [
+                (document.id, target) for target in sorted(linked.difference(document.targets))
+            ]
+            lost += [(document.id, target) for target in document.targets if target not in linked]
+        db.write_rows("INSERT INTO links {rows}", added)
+        db.write_rows("DELETE FROM links WHERE (page, target) IN ({rows})", lost)
+        db.write_rows(
+            """UPDATE sources SET lost_links = true
+            WHERE id IN (SELECT source FROM reach WHERE url IN ({rows}))""",
+            [(target,) for _, target in lost],
+        )
+
+
+def _held(target: _Target | None, source: int) -> _Reach | None:
+    for reach in target.reaches if target else ():
+        if reach.source == source:
+            return reach
+    return None
+
+
+def _improve(
+    grants: dict[tuple[str, int], _Reach], target: _Target | None, url: str, offer: _Reach
+) -> None:
+    """A higher role wins, and then a smaller depth."""
+    held = grants.get((url, offer.source)) or _held(target, offer.source)
+    if held is None or (offer.role, -offer.depth) > (held.role, -held.depth):
+        grants[url, offer.source] = offer
