@@ -2,9 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, nullcontext
 from functools import partial
+from pathlib import Path
 
+import anyio
 from anyio import to_thread
 
 from crawler.core import retry
@@ -23,9 +26,10 @@ _POLL = 0.5
 # A list is read once it has stood still this long, or at the latest after _LONGEST_WAIT.
 _QUIET, _LONGEST_WAIT = 1.0, 30.0
 _CLOCK_JUMP = 5.0
-# Looking at lists and collecting each take at most this share of the time.
-_TIME_SHARE = 0.005
-_SHORTEST_COLLECTION_GAP = 5.0
+# The most of the time that goes to each of these.
+_LOOKING_SHARE, _REREADING_SHARE, _COLLECTING_SHARE = 0.005, 0.1, 0.02
+_REREAD_GAP = _COLLECTION_GAP = 5.0
+_WORTHWHILE_GROWTH = 0.05
 _LEAST_WASTE = 0.2
 
 
@@ -41,75 +45,112 @@ class Upkeep:
         self._settings = frontier.world.settings
         self._lists: list[StoredSource] | None = None
         self._changed_at: dict[int, float] = {}
-        self._read_at: dict[int, float] = {}
+        self._last_read: dict[int, tuple[float, float]] = {}  # when it ended, how long it took
+        self._following = asyncio.Event()
+        self._reading = asyncio.Lock()
         self._collecting = asyncio.Lock()
+        self._collected_at = (0.0, 0)  # when, and the bytes that were left
+        self._bytes_collected = -1  # so that the first round collects
 
     async def follow_lists(self) -> None:
+        self._following.set()
         while True:
-            if self._lists is None:
-                self._lists = await self._intake.lists()
-            lists = self._lists
-            marks, cost = await to_thread.run_sync(_stamps, lists)
-            for source, stamp in zip(lists, marks, strict=True):
-                if self._is_time_to_read(source, stamp):
-                    await self._intake.read_list(source, stamp)
-                    self._read_at[source.id], self._lists = self._clock.now(), None
-                    self._changed_at.pop(source.id, None)
-                    self._frontier.give_back()
-            await asyncio.sleep(max(2 * _POLL, cost / _TIME_SHARE))
+            async with self._reading:
+                cost = await self._read_changed_lists()
+            await asyncio.sleep(max(2 * _POLL, cost / _LOOKING_SHARE))
+
+    async def _read_changed_lists(self) -> float:
+        """Returns the CPU time that it took to look at them."""
+        if self._lists is None:
+            self._lists = await self._intake.lists()
+        lists = self._lists
+        marks, cost = await to_thread.run_sync(_stamps, lists)
+        for source, stamp in zip(lists, marks, strict=True):
+            if self._is_time_to_read(source, stamp):
+                began = self._clock.now()
+                await self._intake.read_list(source, stamp)
+                self._last_read[source.id] = self._clock.now(), self._clock.now() - began
+                self._changed_at.pop(source.id, None)
+                self._lists = None
+                self._frontier.give_back()
+        return cost
 
     def _is_time_to_read(self, source: StoredSource, stamp: stamps.Stamp) -> bool:
         now = self._clock.now()
         if not self._intake.needs_reading(source, stamp):
             return False
-        if stamp.signature == source.signature:
+        if stamp.signature == source.signature:  # its last read failed, or found it half-written
             policy = self._settings.retry
-            wait = retry.growing(policy.backoff, source.failures, cap=policy.cooldown)
-            return now >= self._read_at.setdefault(source.id, now) + (
-                wait if source.failures else 5
-            )
+            ended, took = self._last_read.setdefault(source.id, (now, 0.0))
+            if source.failures:
+                wait = retry.growing(policy.backoff, source.failures, cap=policy.cooldown)
+            else:
+                wait = max(_REREAD_GAP, (took - _REREAD_GAP) / _REREADING_SHARE)
+            return now >= ended + wait
         noticed = self._changed_at.setdefault(source.id, now)
         return not 0 <= now - stamp.modified < _QUIET or now - noticed > _LONGEST_WAIT
 
     async def obey_orders(self, restart: Callable[[], None]) -> None:
+        """Each order has a task, so that a long `gc` keeps no `retry` waiting."""
         layout = self._writer.ledger.db.layout
-        while abs(jump := self._clock.jump) < _CLOCK_JUMP:
-            for path, order in orders.claim(layout):
-                orders.respond(path, await self._obey(order))
-            await asyncio.sleep(_POLL)
-        self._log.warning("clock.jumped", seconds=round(jump))
-        restart()
+        async with anyio.create_task_group() as group:
+            while abs(jump := self._clock.jump) < _CLOCK_JUMP:
+                for path, order in orders.claim(layout):
+                    group.start_soon(self._answer, path, order)
+                await asyncio.sleep(_POLL)
+            self._log.warning("clock.jumped", seconds=round(jump))
+            restart()
+
+    async def _answer(self, path: Path, order: orders.Order) -> None:
+        try:
+            reply = await self._obey(order)
+        except UsageError as error:
+            reply = orders.Reply(error=str(error))
+        except asyncio.CancelledError:
+            orders.put_back(path)  # after a reload, the next engine takes it up
+            raise
+        orders.respond(path, reply)
 
     async def _obey(self, order: orders.Order) -> orders.Reply:
         if isinstance(order, orders.Collect):
             reclaimed = await self._collect(order.versions, least_waste=0)
             return orders.Reply(reclaimed.bodies, reclaimed.bytes)
-        try:
+        async with self._between_reads() if isinstance(order, orders.Drop) else nullcontext():
             reply = await self._writer.transact(
                 partial(orders.carry_out, order=order, now=self._clock.now())
             )
-        except UsageError as error:
-            return orders.Reply(error=str(error))
-        self._lists = None
         self._frontier.give_back()
         self._log.info("order.obeyed", order=type(order).__name__.lower(), urls=reply.count)
         return reply
 
+    @asynccontextmanager
+    async def _between_reads(self) -> AsyncIterator[None]:
+        """A list that was dropped in the middle of a read would leave URLs that nothing delists."""
+        await self._following.wait()
+        async with self._reading:
+            self._lists = None
+            yield
+
     async def apply_retention(self) -> None:
-        versions, collected_at_bytes, sized_at = self._settings.retention.kept, -1, 0.0
+        versions, writer = self._settings.retention.kept, self._writer
         while True:
-            began = self._clock.now()
-            if versions is not None and self._writer.bytes != collected_at_bytes:
-                collected_at_bytes = self._writer.bytes
-                await self._collect(versions, _LEAST_WASTE)
-            if began - sized_at >= HOUR:
-                sized_at = began
-                await self._writer.transact(
-                    lambda ledger: session.note_size(ledger.db, time.time())
-                )
-            took = self._clock.now() - began
-            gap = max(_SHORTEST_COLLECTION_GAP, took / _TIME_SHARE / 4)
-            await asyncio.sleep(HOUR if versions is None else gap)
+            await writer.transact(lambda ledger: session.note_size(ledger.db, time.time()))
+            next_hour = self._clock.now() + HOUR
+            if versions is None:
+                await asyncio.sleep(HOUR)
+            while versions is not None and self._clock.now() < next_hour:
+                await self._collect_when_worthwhile(versions)
+
+    async def _collect_when_worthwhile(self, versions: int) -> None:
+        """A collection reads every event, so it waits for enough new bodies, or for an hour."""
+        since, held = self._collected_at
+        grown, began = self._writer.bytes - self._bytes_collected, self._clock.now()
+        if grown and (grown >= held * _WORTHWHILE_GROWTH or began - since >= HOUR):
+            self._bytes_collected = self._writer.bytes
+            await self._collect(versions, _LEAST_WASTE)
+            held = await self._writer.transact(lambda ledger: collection.pack_bytes(ledger.db))
+            self._collected_at = began, held
+        await asyncio.sleep(max(_COLLECTION_GAP, (self._clock.now() - began) / _COLLECTING_SHARE))
 
     async def _collect(self, versions: int | None, least_waste: float) -> collection.Reclaimed:
         writer = self._writer

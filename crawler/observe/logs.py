@@ -107,6 +107,9 @@ class Log:
         if counts := dict(+self._suppressed):
             self._suppressed.clear()
             self.info("log.suppressed", lines=counts)
+        if isinstance(sink := self._sink, BackgroundSink) and sink.dropped:
+            dropped, sink.dropped = sink.dropped, 0
+            self.warning("log.dropped", lines=dropped)
 
     def _complete(self, _logger: object, _method: str, fields: Fields) -> Fields:
         head = {

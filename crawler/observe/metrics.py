@@ -9,14 +9,17 @@ from prometheus_client.registry import Collector
 
 from crawler.core.events import KINDS
 from crawler.core.summary import Vitals
+from crawler.store.database import Database
 from crawler.store.status import Status
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
-def exposition(vitals: Vitals, status: Status) -> bytes:
+def exposition(vitals: Vitals, status: Status, db: Database) -> bytes:
+    # The engine holds only the hosts that it is working on, and lets go of those that stay down.
+    paused = db.value("SELECT count(*) FROM hosts WHERE probe_at NOT NULL AND ready NOT NULL")
     registry = CollectorRegistry()
-    registry.register(_Snapshot(vitals, status))
+    registry.register(_Snapshot(vitals, status, paused))
     ProcessCollector(registry=registry)
     return generate_latest(registry)
 
@@ -25,6 +28,7 @@ def exposition(vitals: Vitals, status: Status) -> bytes:
 class _Snapshot(Collector):
     vitals: Vitals
     status: Status
+    paused_hosts: int
 
     def collect(self) -> Iterator[Metric]:
         vitals, status = self.vitals, self.status
@@ -45,7 +49,7 @@ class _Snapshot(Collector):
             ("due_urls", "URLs that are due now.", status.due),
             ("delisted_urls", "URLs that no source holds any longer.", status.delisted),
             ("requests_in_flight", "Requests under way.", vitals.progress.in_flight),
-            ("paused_hosts", "Hosts paused because they fail or throttle.", vitals.paused_hosts),
+            ("paused_hosts", "Hosts paused because they fail or throttle.", self.paused_hosts),
             ("network_down", "1 while our own network is down.", vitals.network_down),
             ("unreadable_sources", "Sources that are failing or quarantined.", troubled),
             ("store_size_bytes", "The size of the index and the bodies.", status.bytes),

@@ -134,7 +134,7 @@ class _Site:
 
     async def metrics(self, _request: web.Request) -> web.Response:
         vitals = await self._vitals()
-        body = await self._read(lambda db: metrics.exposition(vitals, self._status(db)))
+        body = await self._read(lambda db: metrics.exposition(vitals, self._status(db), db))
         return web.Response(body=body, headers={"Content-Type": metrics.CONTENT_TYPE})
 
     async def overview(self, request: web.Request) -> web.Response:

@@ -12,10 +12,12 @@ from msgspec import Struct
 from crawler.core.visit import Location
 from crawler.store import bodies, sources
 from crawler.store.database import Database
-from crawler.store.packs import PackWriter
+from crawler.store.packs import OWN_PACK_FROM, PackWriter
 
 _EVENTS_AT_ONCE = 20_000
 _BYTES_AT_ONCE = 32 << 20
+# Each run and each collection starts a pack, so small ones are merged when there are this many.
+_MOST_SMALL_PACKS = 16
 
 _SCRATCH = """
 CREATE TEMP TABLE IF NOT EXISTS versions(url, sha256, good, seq, PRIMARY KEY(url, sha256)) WITHOUT ROWID;
@@ -95,8 +97,14 @@ class Collection:
         db = self._db
         wasteful = db.execute(
             """SELECT id, name, length, (SELECT total(length) FROM placed WHERE pack = id) AS used
-            FROM packs WHERE id <= ? AND NOT lost AND length - used > length * ?""",
-            (last_pack, least_waste),
+            FROM packs WHERE id <= :last AND NOT lost AND (length - used > length * :waste
+                OR length < :small AND (SELECT count(*) FROM packs WHERE length < :small) > :most)""",
+            {
+                "last": last_pack,
+                "waste": least_waste,
+                "small": OWN_PACK_FROM,
+                "most": _MOST_SMALL_PACKS,
+            },
         )
         with closing(PackWriter(db.layout.packs)) as writer:
             for pack_id, name, length, used in wasteful:
@@ -138,6 +146,10 @@ def collect(db: Database, versions: int | None) -> Reclaimed:
 
 def newest_pack(db: Database) -> int:
     return int(db.value("SELECT coalesce(max(id), 0) FROM packs"))
+
+
+def pack_bytes(db: Database) -> int:
+    return int(db.value("SELECT total(length) FROM packs"))
 
 
 def is_done(steps: Iterator[None]) -> bool:

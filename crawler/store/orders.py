@@ -76,14 +76,15 @@ def send(layout: Layout, order: Order, is_running: Callable[[], bool]) -> Reply:
         _write(path, order)
         try:
             while not reply_path.exists():
-                unclaimed = time.monotonic() > patience and path.exists()
-                if (unclaimed or not is_running()) and not reply_path.exists():
+                if not path.exists():
+                    patience = time.monotonic() + _CLAIMED_WITHIN
+                if (time.monotonic() > patience or not is_running()) and not reply_path.exists():
                     raise StoreBusyError(f"the process that writes {layout.root} did not answer")
                 time.sleep(0.05)
             reply = msgspec.json.decode(reply_path.read_bytes(), type=Reply)
         finally:
-            path.unlink(missing_ok=True)
-            reply_path.unlink(missing_ok=True)
+            for leftover in (path.with_suffix(".claimed"), path, reply_path):
+                leftover.unlink(missing_ok=True)
     if reply.error is not None:
         raise UsageError(reply.error)
     return reply
@@ -92,9 +93,7 @@ def send(layout: Layout, order: Order, is_running: Callable[[], bool]) -> Reply:
 def claim(layout: Layout) -> Iterator[tuple[Path, Order]]:
     for path in sorted(layout.inbox.glob("*.order")):
         with suppress(OSError):  # its sender gave up
-            claimed = path.rename(path.with_suffix(".claimed"))
-            content = claimed.read_bytes()
-            claimed.unlink()
+            content = path.rename(path.with_suffix(".claimed")).read_bytes()
             try:
                 order = msgspec.json.decode(content, type=Order)
             except msgspec.DecodeError as error:
@@ -103,8 +102,14 @@ def claim(layout: Layout) -> Iterator[tuple[Path, Order]]:
                 yield path, order
 
 
+def put_back(order_path: Path) -> None:
+    with suppress(OSError):  # its sender gave up
+        order_path.with_suffix(".claimed").rename(order_path)
+
+
 def respond(order_path: Path, reply: Reply) -> None:
     with suppress(OSError):  # the change is committed, whether or not anyone hears of it
+        order_path.with_suffix(".claimed").unlink()
         _write(order_path.with_suffix(".reply"), reply)
 
 

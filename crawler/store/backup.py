@@ -1,0 +1,100 @@
+"""A consistent copy of a store, made without its lock, while a crawl or `gc` goes on.
+
+Packs only grow, so most of their bytes are copied beforehand. Then, in one snapshot, come the rest
+and the database. If `gc` removes a pack of that snapshot first, a newer snapshot is taken.
+"""
+
+import os
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import apsw
+from msgspec import Struct
+
+from crawler.errors import StoreError, UsageError
+from crawler.store.database import Database
+from crawler.store.disk import disk_errors, sync_folder
+from crawler.store.layout import Layout
+
+_PACKS = "SELECT name, length FROM packs WHERE NOT lost"
+_CHUNK = 1 << 20
+
+
+class Backup(Struct):
+    events: int
+    bytes: int
+
+
+def backup(db: Database, destination: Path) -> Backup:
+    """Make `destination`, a new or empty folder, a store. Its database appears last."""
+    with disk_errors("make the backup"), db.errors():
+        if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
+            raise UsageError(f"{destination} is in use; name a new or empty folder")
+        if destination.resolve().is_relative_to(db.layout.root.resolve()):
+            raise UsageError(f"{destination} is inside the store; name a folder outside it")
+        copy = Layout(destination)
+        copy.create()
+        try:
+            _copy_packs(db.layout, copy, dict(db.execute(_PACKS)))
+            events = _copy_snapshot(db.layout, copy)
+        except BaseException:
+            for made in destination.iterdir():
+                shutil.rmtree(made) if made.is_dir() else made.unlink()
+            raise
+        files = [copy.database, *copy.packs.iterdir()]
+        return Backup(events, sum(file.stat().st_size for file in files))
+
+
+def _copy_snapshot(store: Layout, copy: Layout) -> int:
+    gone: set[str] = set()
+    with closing(apsw.Connection(str(store.database), apsw.SQLITE_OPEN_READWRITE)) as source:
+        source.set_busy_timeout(10_000)
+        while True:
+            with source:
+                lengths: dict[str, int] = dict(source.execute(_PACKS))
+                if lost := gone & lengths.keys():  # so it was not gc that removed them
+                    raise StoreError(f"the pack {min(lost)} is missing; run `crawler verify`")
+                if not (gone := _copy_packs(store, copy, lengths)):
+                    for pack in copy.packs.iterdir():
+                        if pack.name not in lengths:
+                            pack.unlink()
+                    sync_folder(copy.packs)
+                    _copy_database(source, store, copy)
+                    return int(source.execute("SELECT coalesce(max(seq), 0) FROM events").get)
+
+
+def _copy_packs(store: Layout, copy: Layout, lengths: dict[str, int]) -> set[str]:
+    """Bring each copy up to its length. Returns the packs that are gone or too short."""
+    gone = set()
+    for name, length in lengths.items():
+        target = copy.packs / name
+        done = target.stat().st_size if target.exists() else 0
+        if done == length:
+            continue
+        try:
+            original = (store.packs / name).open("rb")
+        except FileNotFoundError:
+            gone.add(name)
+            continue
+        with original, target.open("ab") as file:
+            original.seek(done)
+            while chunk := original.read(min(_CHUNK, length - done)):
+                done += file.write(chunk)
+            file.flush()
+            os.fsync(file.fileno())
+        if done < length:
+            gone.add(name)
+    return gone
+
+
+def _copy_database(source: apsw.Connection, store: Layout, copy: Layout) -> None:
+    draft = copy.database.with_suffix(".draft")
+    draft.touch(store.database.stat().st_mode & 0o777 | 0o600)  # it may hold passwords
+    with (
+        closing(apsw.Connection(str(draft))) as target,
+        target.backup("main", source, "main") as pages,
+    ):
+        pages.step()
+    draft.rename(copy.database)
+    sync_folder(copy.root)
