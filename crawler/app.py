@@ -1,4 +1,4 @@
-"""The one place where the parts of a crawl are wired together."""
+"""One job from start to end: its checks, its store, its status server, and reloads."""
 
 import asyncio
 import resource
@@ -7,37 +7,24 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
-import anyio
 from anyio import to_thread
 from msgspec.structs import replace
 
 from crawler.core import plan
-from crawler.core.frontier import Frontier
-from crawler.core.host import Surroundings
-from crawler.core.network import NetworkWatch
 from crawler.core.settings import Settings
-from crawler.core.summary import Progress, Summary
-from crawler.engine.clock import Clock
+from crawler.core.summary import Progress, Summary, Vitals
+from crawler.engine import wiring
 from crawler.engine.crawl import Crawl
-from crawler.engine.intake import Intake
 from crawler.engine.job import Job, resolve
-from crawler.engine.monitor import Monitor
-from crawler.engine.producer import Producer
-from crawler.engine.upkeep import Upkeep
-from crawler.engine.workers import Workers
-from crawler.engine.writer import Writer
 from crawler.errors import UsageError
-from crawler.fetchers.fetcher import Assignment, Fetcher
 from crawler.net.connections import tls_context
 from crawler.net.proxies import Proxies
 from crawler.observe.logs import Log
-from crawler.store import queue, session, sources
+from crawler.store import session, sources
 from crawler.store.database import Database
 from crawler.store.layout import Layout
 from crawler.store.ledger import Ledger
 
-# How long a list must stand unchanged before it delists anything.
-_SETTLE = {"sync": 1.0, "retry": 1.0, "run": 5.0}
 # A request may hold a socket, an idle one behind it, and a spool file.
 _DESCRIPTORS_EACH, _DESCRIPTORS_SPARE = 4, 48
 
@@ -49,37 +36,90 @@ class Application:
         self.stop = asyncio.Event()
         self.show: Callable[[Progress], None] | None = None
         self._settings = settings
-        self._asked = self._job = job
+        self._job = job
         self._log = log
         self._layout = Layout(Path(settings.store))
         self._engine: Crawl | None = None
+        self._running = asyncio.Event()
+        self._reloaded = asyncio.Event()
+        self._server = AsyncExitStack()
+        self._listening_on: str | None = None
 
     async def run(self) -> Summary:
-        self._job = await to_thread.run_sync(_checked, self._settings, self._layout, self._asked)
+        self._job = await to_thread.run_sync(resolve, self._job, self._settings, self._layout)
+        await to_thread.run_sync(_check, self._settings)
         with session.writing(self._layout) as db:
-            ledger = await to_thread.run_sync(_begin, db, self._settings, self._job, self._log)
-            self._log.info("sync.started", command=self._job.command, store=str(self._layout.root))
-            counts: dict[str, int] = {}
-            try:
-                while (summary := await self._run_engine(ledger)).result == "restarting":
-                    self._job = replace(self._job, pipes=())
-                    await to_thread.run_sync(self._plan_again, ledger)
-                counts = summary.counts
-                return summary
-            finally:
-                result = self._engine.result if self._engine else "aborted"
-                session.end_run(db, ledger.run, result, counts)
-                self._log.report_suppressed()
+            async with self._server:
+                await self._listen()
+                ledger = await to_thread.run_sync(_begin, db, self._settings, self._job, self._log)
+                return await self._run_engines(ledger)
+
+    async def _run_engines(self, ledger: Ledger) -> Summary:
+        self._log.info("sync.started", command=self._job.command, store=str(self._layout.root))
+        counts: dict[str, int] = {}
+        result = "aborted"
+        try:
+            while (summary := await self._run_engine(ledger)).result == "restarting":
+                await to_thread.run_sync(self._plan_again, ledger)
+                try:
+                    await self._listen()
+                except UsageError as error:
+                    self._log.error("config.rejected", error=str(error))
+            counts, result = summary.counts, summary.result
+            return summary
+        finally:
+            session.end_run(ledger.db, ledger.run, result, counts)
+            self._log.report_suppressed()
 
     async def _run_engine(self, ledger: Ledger) -> Summary:
         settings = _within_descriptor_limit(self._settings, self._log)
         async with AsyncExitStack() as stack:
-            self._engine = _wire(stack, settings, self._job, ledger, self._log)
-            return await self._engine.run(self.stop, self.show)
+            engine = await wiring.wire(stack, settings, self._job, ledger, self._log)
+            if self._engine is not None:
+                engine.writer.observations = self._engine.writer.observations
+                engine.writer.bytes = self._engine.writer.bytes
+            self._engine = engine
+            if self._reloaded.is_set():  # while there was no engine to tell
+                self._reloaded.clear()
+                engine.restart()
+            self._running.set()
+            try:
+                return await engine.run(self.stop, self.show)
+            finally:
+                self._running.clear()
 
     def _plan_again(self, ledger: Ledger) -> None:
+        self._job = replace(self._configured(self._settings), pipes=())
         with ledger.db.transaction():
             _take_on(ledger, self._settings, self._job, self._log)
+
+    def _configured(self, settings: Settings) -> Job:
+        """The store remembers the sources named at the start, unless they were dropped since."""
+        return resolve(Job(self._job.command), settings, self._layout, at_start=False)
+
+    async def _listen(self) -> None:
+        """Serve where the settings say. If a new address can't be had, the old one stays."""
+        address = self._settings.serve.listen
+        if address == self._listening_on:
+            return
+        async with AsyncExitStack() as new:
+            if address is not None:
+                from crawler.observe.server import serving
+
+                await new.enter_async_context(
+                    serving(self._settings, self._vitals, self._stuck, self._log)
+                )
+            await self._server.aclose()
+            await self._server.enter_async_context(new.pop_all())
+        self._listening_on = address
+
+    async def _vitals(self) -> Vitals:
+        await self._running.wait()
+        assert self._engine is not None
+        return await self._engine.vitals()
+
+    def _stuck(self) -> list[str]:
+        return self._engine.stuck() if self._engine and self._running.is_set() else []
 
     def reload(self, load: Callable[[], Settings]) -> None:
         """Go on under new settings, or log why they are refused and keep the old ones."""
@@ -87,23 +127,25 @@ class Application:
             settings = load()
             if settings.store != self._settings.store:
                 raise UsageError("store can't change while the crawler runs")
-            # A list that can't be read just now stops nothing, so none is checked here.
-            job = _checked(settings, self._layout, self._asked, check_lists=False)
+            _check(settings)
+            self._configured(settings)
         except UsageError as error:
             self._log.error("config.rejected", error=str(error))
             return
-        self._settings, self._job = settings, job
+        self._settings = settings
         self._log.set_level(settings.log.level)
         self._log.info("config.reloaded")
-        if self._engine is not None:
+        if self._engine is not None and self._running.is_set():
             self._engine.restart()
+        else:
+            self._reloaded.set()
 
 
-def _checked(settings: Settings, layout: Layout, job: Job, *, check_lists: bool = True) -> Job:
+def _check(settings: Settings) -> None:
     """Refuse what can't work before the store is touched."""
     tls_context(settings.fetch.ca_file)
     Proxies()
-    return resolve(job, settings, layout, check_lists=check_lists)
+    wiring.mirror_for(settings)
 
 
 def _begin(db: Database, settings: Settings, job: Job, log: Log) -> Ledger:
@@ -126,7 +168,7 @@ def _policy(db: Database, settings: Settings, job: Job) -> plan.Policy:
 def _take_on(ledger: Ledger, settings: Settings, job: Job, log: Log) -> None:
     now = time.time()
     ledger.policy, ledger.floor = _policy(ledger.db, settings, job), 0.0
-    if session.adopt_policy(ledger):
+    if session.adopt_policy(ledger, now):
         log.info("plan.changed")
     session.correct_for_clock(ledger, now)
     sources.give_another_chance(ledger.db)
@@ -148,35 +190,3 @@ def _within_descriptor_limit(settings: Settings, log: Log) -> Settings:
     concurrency = max(1, (soft - _DESCRIPTORS_SPARE) // _DESCRIPTORS_EACH)
     log.warning("fetch.concurrency_lowered", concurrency=concurrency, open_files_limit=soft)
     return replace(settings, fetch=replace(settings.fetch, concurrency=concurrency))
-
-
-def _wire(stack: AsyncExitStack, settings: Settings, job: Job, ledger: Ledger, log: Log) -> Crawl:
-    def reader() -> Database:
-        db = Database.read(ledger.db.layout)
-        stack.callback(db.close)
-        return db
-
-    clock = Clock()
-    ledger.floor = now = clock.now()
-    cutoff = {"sync": now, "retry": plan.RETRY, "run": None}[job.command]
-    network = NetworkWatch(settings.retry, queue.witnesses(ledger.db), now)
-    world = Surroundings(settings, ledger.run, ledger.policy.access, network)
-    frontier = Frontier(world, longest_wait=settings.retry.max_wait)
-    trusted = sources.trusted_origins(ledger.db)
-    fetcher = Fetcher(Assignment(settings, trusted, most_idle=2 * settings.fetch.concurrency))
-    stack.push_async_callback(_close, fetcher, log)
-    writer = Writer(ledger, frontier, fetcher, clock, log)
-    workers = Workers(frontier, fetcher, writer, clock, log)
-    producer = Producer(reader(), frontier, workers, writer, clock, cutoff)
-    intake = Intake(writer, clock, log, settle=_SETTLE[job.command])
-    monitor = Monitor(reader(), frontier, writer, intake, clock, cutoff)
-    upkeep = Upkeep(frontier, writer, intake, clock, log) if job.command == "run" else None
-    return Crawl(job, frontier, writer, workers, producer, intake, monitor, upkeep, clock, log)
-
-
-async def _close(fetcher: Fetcher, log: Log) -> None:
-    try:
-        with anyio.CancelScope(shield=True):
-            await fetcher.close()
-    except Exception as error:  # the run's outcome is fixed, and this must not replace it
-        log.error("cleanup.failed", error=repr(error))

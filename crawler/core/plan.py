@@ -23,7 +23,7 @@ PARKED = 1e15  # due as soon as its host works again
 
 LIST_REVISIT = 7 * DAY
 PAGE_REVISIT = 12 * HOUR
-ADAPTIVE_RANGE = 8
+ADAPTIVE_RANGE = (1 / 4, 8)  # the least and the most that an interval is scaled by
 DEAD_AFTER_STRIKES = 3
 DEAD_AFTER = 3 * DAY
 
@@ -166,7 +166,9 @@ def _adaptation(history: History, interval: float) -> float:
         return 1.0
     quiet_share = (history.checks - history.changes + 0.5) / (history.checks + 1)
     between_changes = history.watched / history.checks / -math.log(quiet_share)
-    return min(max(math.sqrt(between_changes / interval), 1 / ADAPTIVE_RANGE), ADAPTIVE_RANGE)
+    # A page that changes once an interval is checked twice in it.
+    shortest, longest = ADAPTIVE_RANGE
+    return min(max(math.sqrt(between_changes / interval) / 2, shortest), longest)
 
 
 def _after_deferral(history: History, retry: Retry) -> float:

@@ -12,7 +12,8 @@ from crawler.core.events import Hop, Outcome
 from crawler.core.history import Body
 
 # pages: fetch the tasks. robots: read robots.txt. probe: only see whether a URL still answers.
-Purpose = Literal["pages", "robots", "probe"]
+# connect: only see whether the host takes a connection.
+Purpose = Literal["pages", "robots", "probe", "connect"]
 
 
 class Task(Struct, array_like=True, gc=False):
@@ -90,3 +91,7 @@ class Harvest(Struct, array_like=True, gc=False):
     outcomes: list[tuple[int, Outcome]] = []
     bodies: list[Location] = []
     found: dict[int, Found] = {}
+    lost: list[int] = []  # tasks whose outcomes went down with a fetcher; they are still due
+    more: bool = False  # some outcomes are kept back until their bodies are stored
+    obstacle: str | None = None  # why those can't be stored just now
+    cpu: float = 0.0  # seconds that the fetcher's process has used

@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TYPE_CHECKING
 
 import anyio
 from anyio import to_thread
@@ -26,7 +27,11 @@ from crawler.observe.logs import Log
 from crawler.sources import stamps
 from crawler.store import queue
 
+if TYPE_CHECKING:
+    from crawler.export.files import Mirror
+
 GRACE = 3.0
+_MIRROR_EVERY = 1.0
 STUCK_AFTER = 60.0
 
 
@@ -39,6 +44,7 @@ class Crawl:
     producer: Producer
     intake: Intake
     monitor: Monitor
+    mirror: "Mirror | None"
     upkeep: Upkeep | None  # under `run`
     clock: Clock
     log: Log
@@ -55,6 +61,12 @@ class Crawl:
             await self._guarded(self._drain)
         if self._error is not None:
             raise self._error
+        if self.mirror is not None and self.result != "restarting":
+            # After a signal it may still catch up for a moment.
+            until = self.clock.now() + GRACE
+            await to_thread.run_sync(
+                self.mirror.finish, lambda: stop.is_set() and self.clock.now() > until
+            )
         summary = await self.monitor.summary()
         summary.result = self.result
         summary.notes = self._notes() + await self.monitor.notes(summary)
@@ -74,6 +86,8 @@ class Crawl:
                         partial(self.monitor.run, self.log, show),
                     ):
                         feeding.start_soon(self._guarded, task)
+                    if self.mirror is not None:
+                        feeding.start_soon(self._guarded, self._mirror)
                     if self.upkeep is not None:
                         obey = partial(self.upkeep.obey_orders, self.restart)
                         feeding.start_soon(self._guarded, obey)
@@ -89,7 +103,7 @@ class Crawl:
         if not self.writer.broken:
             for host in self.frontier.hosts.values():
                 host.stop()
-            await self.writer.commit()
+            await self.writer.commit(flush=True)
 
     async def _guarded(self, task: Callable[[], Awaitable[None]]) -> None:
         try:
@@ -131,6 +145,15 @@ class Crawl:
             "producer": self.producer.last_round,
         }
         return [part for part, moment in since.items() if moment and now - moment > STUCK_AFTER]
+
+    async def _mirror(self) -> None:
+        assert self.mirror is not None
+        mirrored = -1
+        while True:
+            if mirrored != self.writer.transactions:
+                mirrored = self.writer.transactions
+                await to_thread.run_sync(self.mirror.update, self._stopping.is_set)
+            await asyncio.sleep(_MIRROR_EVERY)
 
     async def _obey(self, stop: asyncio.Event) -> None:
         await stop.wait()

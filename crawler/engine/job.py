@@ -23,7 +23,7 @@ class Job(Struct, frozen=True):
     pipes: tuple[Source, ...] = ()  # the sources that can be read only once; set by `resolve`
 
 
-def resolve(job: Job, settings: Settings, layout: Layout, *, check_lists: bool = True) -> Job:
+def resolve(job: Job, settings: Settings, layout: Layout, *, at_start: bool = True) -> Job:
     """The job with every source that is named anywhere, each checked as far as is cheap."""
     named = () if job.command == "retry" else (*settings.source, *job.sources)
     for source in named:
@@ -42,12 +42,12 @@ def resolve(job: Job, settings: Settings, layout: Layout, *, check_lists: bool =
         # The settings say all about a source. A command line keeps the options that it does not set.
         earlier = kept.get(key, stored.get(key)) if index >= len(settings.source) else None
         kept[key] = source.laid_over(earlier) if earlier else source
-    if not (kept or pipes or stored):
+    if at_start and not (kept or pipes or stored):
         raise UsageError(
             "nothing to crawl: name a URL or a list, or add a [[source]] to the config"
         )
     for source in kept.values():
-        if source.list is not None and check_lists:
+        if source.list is not None and at_start:  # later, a list that can't be read stops nothing
             for file in lists.expand(source.list):
                 lists.check_list(file, source.column)
     return replace(job, sources=tuple(kept.values()), pipes=pipes)

@@ -8,7 +8,7 @@ from crawler.core.frontier import Frontier
 from crawler.core.visit import Visit
 from crawler.engine.clock import Clock, wait
 from crawler.engine.writer import Writer
-from crawler.fetchers.fetcher import Fetcher
+from crawler.fetchers.pool import Pool
 from crawler.observe.logs import Log
 
 # Failures this long before the last answer may already have been the outage's doing.
@@ -19,11 +19,11 @@ Spawn = Callable[[Callable[[], Awaitable[None]]], object]
 
 class Workers:
     def __init__(
-        self, frontier: Frontier, fetcher: Fetcher, writer: Writer, clock: Clock, log: Log
+        self, frontier: Frontier, fetchers: Pool, writer: Writer, clock: Clock, log: Log
     ) -> None:
         self.on_hunger: Callable[[], None] = lambda: None
         self._frontier = frontier
-        self._fetcher = fetcher
+        self._fetchers = fetchers
         self._writer = writer
         self._clock = clock
         self._log = log
@@ -63,7 +63,7 @@ class Workers:
     async def _work(self) -> None:
         while True:
             visit = await self._visits.get()
-            report = await self._fetcher.visit(visit)
+            report = await self._fetchers.visit(visit)
             self._frontier.finish(visit, report, self._clock.now())
             self.dispatch()
 
@@ -106,7 +106,7 @@ class Workers:
     async def stop(self, grace: float) -> None:
         """Start nothing more, and give the requests in flight some time to end."""
         self._spawn = None
-        self._fetcher.stop()
+        self._fetchers.hold(None)
         if self._timer is not None:
             self._timer.cancel()
         self._discount_outage()

@@ -13,11 +13,11 @@ from crawler.core.events import SUCCESSES, Outcome
 from crawler.core.frontier import Frontier
 from crawler.core.host import Host
 from crawler.engine.clock import Clock, wait
-from crawler.fetchers.fetcher import Fetcher
+from crawler.fetchers.pool import Pool
 from crawler.observe.logs import Log
 from crawler.store import collection, reach, recording
 from crawler.store.discovery import Discovery
-from crawler.store.ledger import Ending, Ledger
+from crawler.store.ledger import Ledger
 from crawler.store.queue import StoredHost
 
 T = TypeVar("T")
@@ -27,20 +27,21 @@ _COMMIT_EVERY = 0.05
 
 class Writer:
     def __init__(
-        self, ledger: Ledger, frontier: Frontier, fetcher: Fetcher, clock: Clock, log: Log
+        self, ledger: Ledger, frontier: Frontier, fetchers: Pool, clock: Clock, log: Log
     ) -> None:
         self.ledger = ledger
         self.discovery = Discovery(ledger)
         self.saving: set[Host] = set()
-        self.endings: Counter[Ending] = Counter()
+        self.endings = ledger.endings.copy()
         self.bytes = 0
+        self.transactions = 0
         self.observations: Counter[str] = Counter()
         self.busy_since: float | None = None
         self.committing_since: float | None = None
         self.broken = False  # a commit failed, and must not be tried again
         self.on_commit: Callable[[], None] = lambda: None
         self._frontier = frontier
-        self._fetcher = fetcher
+        self._fetchers = fetchers
         self._clock = clock
         self._log = log
         self._connection = asyncio.Lock()
@@ -63,6 +64,7 @@ class Writer:
             finally:
                 self.busy_since = None
             self.endings = self.ledger.endings.copy()
+            self.transactions += 1
             while self.discovery.gate.news:
                 rule, url = self.discovery.gate.news.pop()
                 if self._log.admits("link.stopped"):
@@ -95,18 +97,19 @@ class Writer:
             self._has_work.clear()
             self._hurry.clear()
             await self.commit()
+            self._fetchers.check()
             if self._frontier.in_flight:
                 self._has_work.set()
             await wait(self._hurry, next_commit - loop.time())
 
-    async def commit(self) -> None:
+    async def commit(self, *, flush: bool = False) -> None:
         async with self._cycle:
-            await self._commit_or_break(close_packs=False)
+            await self._commit_or_break(flush=flush)
 
     async def close_packs(self) -> int:
         """Have the fetchers start new packs. Returns the id of the newest that is closed."""
         async with self._cycle:
-            await self._commit_or_break(close_packs=True)
+            await self._commit_or_break(flush=True)
             return await self.transact(lambda ledger: collection.newest_pack(ledger.db))
 
     async def between_commits(self, change: Callable[[Ledger], T]) -> T:
@@ -114,19 +117,24 @@ class Writer:
         async with self._cycle:
             return await self.transact(change)
 
-    async def _commit_or_break(self, *, close_packs: bool) -> None:
+    async def _commit_or_break(self, *, flush: bool) -> None:
         with anyio.CancelScope(shield=True):
             self.committing_since = self._clock.now()
             try:
-                await self._commit(close_packs=close_packs)
+                await self._commit(flush=flush)
             except BaseException:
                 self.broken = True
                 raise
             self.committing_since = None
 
-    async def _commit(self, *, close_packs: bool) -> None:
+    async def _commit(self, *, flush: bool) -> None:
         world = self._frontier.world
-        harvest = await self._fetcher.harvest(close_packs)
+        harvest = await self._fetchers.harvest(flush)
+        if harvest.more:
+            self._has_work.set()
+        if harvest.lost:
+            self._frontier.release(harvest.lost)
+            self.on_commit()
         harvest.outcomes += world.settled
         world.settled = []
         self.saving, world.unsaved = world.unsaved, set()

@@ -36,6 +36,8 @@ class Assignment(Struct, frozen=True):
 
 
 class Fetcher:
+    node = "local"
+
     def __init__(self, assignment: Assignment) -> None:
         settings = assignment.settings
         layout = Layout(Path(settings.store))
@@ -57,6 +59,8 @@ class Fetcher:
                 return await self._pages(visit)
             if visit.purpose == "robots":
                 return await self._robots(visit.tasks[0])
+            if visit.purpose == "connect":
+                return Report(answered=await self._connections.can_reach(visit.origin))
             return await self._probe(visit.origin, visit.tasks[0])
         finally:
             self._visiting[visit.origin] -= 1
@@ -99,7 +103,7 @@ class Fetcher:
         elif _needs_judgement(result):
             report.trouble = Trouble(task, result)
             if result.reason == "throttled":
-                self._told_to_wait[origin] = time.monotonic()
+                self.hold(origin)
             return
         else:
             self._outbox.add_outcome(task.id, result)
@@ -141,14 +145,17 @@ class Fetcher:
         rules = robots.select_rules(content, self._token) if content else ""
         return Report(answered=1, robots=RobotsFile(result.at, status, rules))
 
-    def stop(self) -> None:
-        """Start no more requests."""
-        self._stopping = True
+    def hold(self, origin: str | None) -> None:
+        if origin is None:
+            self._stopping = True
+        elif origin in self._visiting:
+            self._told_to_wait[origin] = time.monotonic()
 
-    async def harvest(self, close_pack: bool) -> Harvest:
+    async def harvest(self, flush: bool) -> Harvest:
         harvest = await self._outbox.harvest()
-        if close_pack:
+        if flush:
             self._packs.close()
+        harvest.cpu = time.process_time()
         return harvest
 
     async def close(self) -> None:

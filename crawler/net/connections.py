@@ -20,7 +20,7 @@ from crawler.core import urls
 from crawler.core.addresses import AddressGuard
 from crawler.core.settings import NEVER, Settings
 from crawler.errors import UsageError
-from crawler.net.errors import FetchError, PrivateAddressError
+from crawler.net.errors import NETWORK_ERRORS, FetchError, PrivateAddressError
 from crawler.net.proxies import Proxies, Proxy
 from crawler.net.resolver import Resolver
 
@@ -151,6 +151,13 @@ class Connections:
         if self._ticker is None:
             self._tick()
         return link
+
+    async def can_reach(self, origin: str) -> bool:
+        try:
+            self.release(await self.connect(origin))
+        except NETWORK_ERRORS:
+            return False
+        return True
 
     async def _prepare_proxied(self, origin: str, proxy: Proxy, *, trusted: bool) -> None:
         """The proxy makes the connection, so the guard can only check the name beforehand."""

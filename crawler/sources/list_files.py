@@ -38,7 +38,8 @@ def expand(spec: str) -> list[Path]:
         seen: set[Path] = set()
         files = [file for match in matches for file in _files_under(match, seen)]
     if not files:
-        raise SourceError(f"{spec}: no list files are there. Check the path or pattern.")
+        message = f"{spec}: no list files are there. Check the path or pattern."
+        raise SourceError(message, permanent=literal is not None)
     return files
 
 

@@ -19,11 +19,25 @@ def known(db: Database, hashes: list[str]) -> set[str]:
     return set(db.decoded(str, sql, (to_json(hashes),)))
 
 
+def add_new(
+    db: Database, locations: list[Location], first_urls: Mapping[str | None, int]
+) -> list[Location]:
+    """Two fetchers may each have stored one body. The second copy is left for `gc`."""
+    ids = _pack_ids(db, locations)
+    held = known(db, [location.sha256 for location in locations]) if locations else set()
+    new = list({at.sha256: at for at in locations if at.sha256 not in held}.values())
+    _insert(db, new, ids, first_urls)
+    return new
+
+
 def add(db: Database, locations: list[Location], first_urls: Mapping[str | None, int]) -> None:
-    ends: dict[str, int] = {}
-    for location in locations:
-        ends[location.pack] = max(ends.get(location.pack, 0), location.offset + location.length)
-    ids = {
+    _insert(db, locations, _pack_ids(db, locations), first_urls)
+
+
+def _pack_ids(db: Database, locations: list[Location]) -> dict[str, int]:
+    # A pack is only appended to, so its last location ends it.
+    ends = {at.pack: at.offset + at.length for at in locations}
+    return {
         name: db.value(
             """INSERT INTO packs(name, length) VALUES (?, ?)
             ON CONFLICT DO UPDATE SET length = max(length, excluded.length) RETURNING id""",
@@ -31,6 +45,14 @@ def add(db: Database, locations: list[Location], first_urls: Mapping[str | None,
         )
         for name, end in ends.items()
     }
+
+
+def _insert(
+    db: Database,
+    locations: list[Location],
+    ids: dict[str, int],
+    first_urls: Mapping[str | None, int],
+) -> None:
     db.write_rows(
         """INSERT INTO bodies {rows} ON CONFLICT DO UPDATE
         SET (pack, offset, length) = (excluded.pack, excluded.offset, excluded.length)""",

@@ -111,7 +111,7 @@ class Ledger:
         for entry in load(self.db, ids).values():
             due = self.position(entry)
             if due is not None and now < entry.history.seen and now < due < plan.PARKED:
-                due -= entry.history.seen - now
+                due = min(due - (entry.history.seen - now), entry.due or due)
             if due != entry.due:
                 moved.append((entry.id, due))
         self.db.write_rows("UPDATE urls SET due = column2 FROM ({rows}) WHERE id = column1", moved)
@@ -136,7 +136,16 @@ class Entries:
         self._count(-1)
 
     def observe(self, entry: Entry, outcome: Outcome) -> list[Outcome]:
-        events = judge(entry.history, outcome, self._ledger.policy.retry)
+        history = entry.history
+        is_same_fault = history.state == outcome.kind and history.reason == outcome.reason
+        if (
+            entry.due == plan.PARKED
+            and outcome.blame == "host"
+            and is_same_fault
+            and not outcome.round_open
+        ):
+            return []  # it shows this outage already
+        events = judge(history, outcome, self._ledger.policy.retry)
         for event in events:
             self.append(entry, event)
         return events

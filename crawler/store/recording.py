@@ -24,8 +24,8 @@ def record(
     queue.save_hosts(ledger.db, hosts)
     outcomes = [(url_id, outcome) for url_id, outcome in harvest.outcomes if url_id > 0]
     first_urls = {outcome.sha256: url_id for url_id, outcome in reversed(outcomes)}
-    bodies.add(ledger.db, harvest.bodies, first_urls)
-    firsts = {first_urls.get(location.sha256) for location in harvest.bodies}
+    new = bodies.add_new(ledger.db, harvest.bodies, first_urls)
+    firsts = {first_urls.get(location.sha256) for location in new}
     repeats: list[tuple[int, Outcome]] = [
         (url_id, outcome)
         for url_id, outcome in outcomes

@@ -125,13 +125,13 @@ def current_policy(db: Database, settings: Settings) -> Policy:
     return Policy.of(settings, sources.trusted_origins(db), daemon=was_daemon(db))
 
 
-def adopt_policy(ledger: Ledger) -> bool:
+def adopt_policy(ledger: Ledger, now: float) -> bool:
     """Re-plan known URLs if the policy is not the one they were planned under."""
     before, policy = stored_policy(ledger.db), ledger.policy
     if before == policy:
         return False
     only_access = before is not None and policy.differs_only_in_access(before)
-    ledger.replan("state = 'disallowed'" if only_access else "true")
+    ledger.replan("state = 'disallowed'" if only_access else "true", now)
     if before is not None and before.agent != policy.agent:
         ledger.db.execute("UPDATE hosts SET robots = NULL")  # it holds only that agent's rules
     ledger.db.set_meta("policy", msgspec.msgpack.encode(policy))

@@ -1,0 +1,109 @@
+"""The one place where the parts of a crawl are wired together."""
+
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import TYPE_CHECKING
+
+import anyio
+
+from crawler.core import plan
+from crawler.core.frontier import Frontier
+from crawler.core.network import NetworkWatch
+from crawler.core.settings import NEVER, Settings
+from crawler.core.surroundings import Surroundings
+from crawler.engine.clock import Clock
+from crawler.engine.crawl import Crawl
+from crawler.engine.intake import Intake
+from crawler.engine.job import Job
+from crawler.engine.monitor import Monitor
+from crawler.engine.producer import Producer
+from crawler.engine.upkeep import Upkeep
+from crawler.engine.workers import Workers
+from crawler.engine.writer import Writer
+from crawler.fetchers.fetcher import Assignment, Fetcher
+from crawler.fetchers.pool import Pool
+from crawler.fetchers.process import ProcessFetcher
+from crawler.fetchers.scaling import Scaler, others_for
+from crawler.observe.logs import Log
+from crawler.store import queue, sources
+from crawler.store.database import Database
+from crawler.store.ledger import Ledger
+
+if TYPE_CHECKING:
+    from crawler.export.files import Mirror
+
+# How long a list must stand unchanged before it delists anything.
+_SETTLE = {"sync": 1.0, "retry": 1.0, "run": 5.0}
+
+
+async def wire(
+    stack: AsyncExitStack, settings: Settings, job: Job, ledger: Ledger, log: Log
+) -> Crawl:
+    def reader() -> Database:
+        db = Database.read(ledger.db.layout)
+        stack.callback(db.close)
+        return db
+
+    clock = Clock()
+    ledger.floor = now = clock.now()
+    cutoff = {"sync": now, "retry": plan.RETRY, "run": None}[job.command]
+    network = NetworkWatch(settings.retry, queue.witnesses(ledger.db), now)
+    world = Surroundings(settings, ledger.run, ledger.policy.access, network)
+    frontier = Frontier(world, longest_wait=settings.retry.max_wait)
+    trusted = sources.trusted_origins(ledger.db)
+    assignment = Assignment(settings, trusted, most_idle=2 * settings.fetch.concurrency)
+    fetchers = _fetchers(assignment, frontier, log)
+    stack.push_async_callback(_close, fetchers, log)
+    writer = Writer(ledger, frontier, fetchers, clock, log)
+    workers = Workers(frontier, fetchers, writer, clock, log)
+    producer = Producer(reader(), frontier, workers, writer, clock, cutoff)
+    intake = Intake(writer, clock, log, settle=_SETTLE[job.command])
+    monitor = Monitor(reader(), frontier, writer, intake, clock, cutoff)
+    upkeep = Upkeep(frontier, writer, intake, clock, log) if job.command == "run" else None
+    return Crawl(
+        job,
+        frontier,
+        writer,
+        workers,
+        producer,
+        intake,
+        monitor,
+        mirror_for(settings),
+        upkeep,
+        clock,
+        log,
+    )
+
+
+def mirror_for(settings: Settings) -> "Mirror | None":
+    if settings.out is None:
+        return None
+    from crawler.export.files import Mirror
+
+    return Mirror(settings)
+
+
+def _fetchers(assignment: Assignment, frontier: Frontier, log: Log) -> Pool:
+    fetch = assignment.settings.fetch
+    start = partial(ProcessFetcher.start, assignment)
+    pool = Pool(Fetcher(assignment), start, assignment.most_idle, log)
+    if fetch.processes == "auto":
+        pool.on_harvest = Scaler(pool, fetch.concurrency, partial(_backlog, frontier)).note_harvest
+    else:
+        pool.grow(others_for(fetch.processes))
+    return pool
+
+
+def _backlog(frontier: Frontier) -> float:
+    """The URLs in the window; or more than anyone counts, if it is full and the store has more."""
+    hosts = frontier.hosts.values()
+    held = sum(len(host.held) for host in hosts)
+    return NEVER if frontier.crowded or (held > 2000 and any(host.more for host in hosts)) else held
+
+
+async def _close(fetchers: Pool, log: Log) -> None:
+    try:
+        with anyio.CancelScope(shield=True):
+            await fetchers.close()
+    except Exception as error:  # the run's outcome is fixed, and this must not replace it
+        log.error("cleanup.failed", error=repr(error))

@@ -1,0 +1,65 @@
+"""A fetcher in a child process, reached over a socket pair."""
+
+import socket
+import subprocess
+import sys
+from typing import Self
+
+from anyio import to_thread
+
+from crawler.core.visit import Harvest
+from crawler.fetchers import wire
+from crawler.fetchers.fetcher import Assignment, Fetcher
+from crawler.fetchers.remote import Remote
+from crawler.fetchers.transport import FetcherLostError
+
+_LONGEST_SILENCE = 30.0
+# The child must import the very code that we did, whatever put it on our path.
+_PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from crawler.fetchers.child import main; main()"
+
+
+class ProcessFetcher(Remote):
+    node = Fetcher.node
+
+    def __init__(self) -> None:
+        super().__init__(_LONGEST_SILENCE)
+        self._channel = wire.Channel(wire.Reply, self._receive, lambda: self._lose("it exited"))
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), *sys.path],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+
+    @classmethod
+    async def start(cls, assignment: Assignment) -> Self:
+        try:
+            fetcher = cls()
+        except OSError as error:
+            raise FetcherLostError(f"it could not be started: {error}") from error
+        try:
+            await fetcher._loop.connect_accepted_socket(lambda: fetcher._channel, fetcher._socket)
+            await fetcher._call(wire.Start(next(fetcher._ids), assignment))
+        except BaseException:
+            fetcher._process.kill()
+            fetcher._process.wait()
+            raise
+        return fetcher
+
+    def _send(self, call: wire.Call) -> None:
+        self._channel.send(call)
+
+    async def harvest(self, flush: bool) -> Harvest:
+        reply = await self._call(wire.DoHarvest(next(self._ids), flush))
+        assert isinstance(reply, wire.Harvested)
+        return reply.harvest
+
+    async def close(self) -> None:
+        self._lose("it was closed")
+        self._process.kill()
+        self._channel.close()
+        await to_thread.run_sync(self._process.wait)
