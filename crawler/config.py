@@ -7,12 +7,16 @@ import re
 import tomllib
 import typing
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
+from types import UnionType
 from typing import Any
 
 import msgspec
+from msgspec import inspect
 
 from crawler.core import urls
+from crawler.core.addresses import host_pattern
 from crawler.core.settings import DAY, HOUR, MINUTE, NEVER, Section, Settings, Source
 from crawler.errors import UsageError
 
@@ -26,8 +30,17 @@ _BYTES = {"": 1, "b": 1} | {
 }
 _AMOUNT = r"(\d{1,15}(?:\.\d+)?)\s*([a-z]*)\s*"
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_OWN_HEADERS = {"host", "content-length", "transfer-encoding", "connection", "range"}
+_OWN_HEADERS = {"host", "content-length", "transfer-encoding", "connection", "range"} | {
+    f"if-{condition}" for condition in ("range", "none-match", "modified-since")
+}
 _LONGEST = 36500 * DAY
+_SLIPS = {
+    r"[\xa0\u2000-\u200d\u202f\u3000\ufeff]": "the line holds a non-breaking or invisible space",
+    r"[\u2018-\u201f]": "use straight quotes",
+    r'"[^"]*\\': "put text with backslashes in 'single quotes'",
+    r"=\s*(?:True|False|TRUE|FALSE|yes|no)\b": "write true or false",
+    r"^[^=]*=\s*(?!true|false)[\d.]*[A-Za-z*/~$]": 'put text, durations and sizes in "quotes"',
+}
 
 
 def load(file: Path | None = None, overrides: Iterable[tuple[str, object]] = ()) -> Settings:
@@ -45,13 +58,21 @@ def load(file: Path | None = None, overrides: Iterable[tuple[str, object]] = ())
 
 def _read(file: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(file.read_text("utf-8-sig"))
+        content = file.read_text("utf-8-sig")
+        return tomllib.loads(content)
     except OSError as error:
         raise UsageError(f"can't read {file}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise UsageError(f"{file}: TOML must be UTF-8; save it again in that encoding") from None
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{file}: not valid TOML: {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{file}: not valid TOML: {error}{_hint(content, error)}") from None
+
+
+def _hint(content: str, error: Exception) -> str:
+    """The likely slip. The line itself is not repeated, as it may hold a secret."""
+    place = re.search(r"at line (\d+)", str(error))
+    line = content.split("\n")[int(place[1]) - 1] if place else content.rpartition("\n")[2]
+    return next((f"; {hint}" for slip, hint in _SLIPS.items() if re.search(slip, line)), "")
 
 
 def parse_override(override: str) -> tuple[str, object]:
@@ -61,7 +82,7 @@ def parse_override(override: str) -> tuple[str, object]:
         raise UsageError(f"--set {override}: write it as section.key=VALUE")
     try:
         return path.strip(), tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
+    except (ValueError, RecursionError):
         return path.strip(), text
 
 
@@ -69,7 +90,7 @@ class _Reader:
     def __init__(self, where: str, folder: Path) -> None:
         self._where = where
         self._notations: dict[str, Callable[[Any], object]] = _NOTATIONS | {
-            "path": lambda value: os.path.normpath(folder / Path(_text(value)).expanduser())
+            "path": lambda value: os.path.normpath(folder / os.path.expanduser(_text(value)))  # noqa: PTH111
         }
 
     def section(self, base: Any, table: object, name: str) -> Any:
@@ -106,11 +127,30 @@ class _Reader:
             value = _expand(value)
             if isinstance(notation, str):
                 return self._notations[notation](value)
-            return msgspec.convert(value, hint, strict=not isinstance(value, str))
-        except (ValueError, msgspec.ValidationError) as error:
-            choices = typing.get_args(hint) if typing.get_origin(hint) is typing.Literal else ()
-            why = f"it must be one of {', '.join(choices)}" if choices else str(error)
-            raise UsageError(f"{self._where}: bad value for {path}: {why}") from None
+            return _host(value) if path == "host.match" else _plain(value, hint)
+        except ValueError as error:
+            raise UsageError(f"{self._where}: bad value for {path}: {error}") from None
+
+
+def _plain(value: object, hint: Any) -> object:
+    """Numbers and flags may come as text, since that is all that ${VAR} can give."""
+    is_union = typing.get_origin(hint) in (typing.Union, UnionType)
+    for choice in typing.get_args(hint) if is_union else (hint,):
+        with suppress(msgspec.ValidationError):
+            if choice is not type(None) or value is None:
+                return msgspec.convert(value, choice, strict=not isinstance(value, str))
+    raise ValueError(f"it must be {_describe(inspect.type_info(hint))}")
+
+
+def _describe(kind: inspect.Type) -> str:
+    if isinstance(kind, inspect.UnionType):
+        return " or ".join(_describe(t) for t in kind.types if not isinstance(t, inspect.NoneType))
+    if isinstance(kind, inspect.LiteralType):
+        return " or ".join(f'"{word}"' for word in kind.values)
+    if isinstance(kind, inspect.IntType | inspect.FloatType):
+        name = "a whole number" if isinstance(kind, inspect.IntType) else "a number"
+        return name if kind.le is None else f"{name} from {kind.ge or 0:.0f} to {kind.le:.0f}"
+    return "true or false" if isinstance(kind, inspect.BoolType) else "text in quotes"
 
 
 def _suggest(path: str) -> str:
@@ -151,6 +191,8 @@ def _texts(value: object) -> list[str]:
 
 def parse_duration(value: object) -> float:
     """Seconds, from text such as "90s" or "1h30m", or from a number."""
+    if re.search(r"\d\s*M(?!S)", str(value)):
+        raise ValueError(f'{value!r} may mean minutes or months; write it like "10m" or "30d"')
     text = str(value).strip().lower()
     parts = re.findall(_AMOUNT, text) if re.fullmatch(f"(?:{_AMOUNT}){{1,6}}", text) else []
     if len(parts) == 1 and not parts[0][1]:
@@ -173,7 +215,7 @@ def _interval(value: object) -> float:
 
 def _size(value: object) -> int:
     found = re.fullmatch(_AMOUNT, str(value).strip().lower())
-    if found is None or found[2] not in _BYTES or not float(found[1]):
+    if found is None or found[2] not in _BYTES or float(found[1]) * _BYTES[found[2]] < 1:
         raise ValueError(f'{value!r} is not a size such as "500KB", "10MiB" or "2GiB"')
     return int(float(found[1]) * _BYTES[found[2]])
 
@@ -181,6 +223,13 @@ def _size(value: object) -> int:
 def _url(value: object) -> str:
     urls.parse(_text(value))
     return _text(value)
+
+
+def _host(value: object) -> str:
+    pattern = host_pattern(_text(value))
+    if not pattern or re.search(r"[/@,\s]", pattern):
+        raise ValueError('it must be one host, such as "*.example.com", with no scheme or path')
+    return pattern
 
 
 def _header_value(value: object) -> str:

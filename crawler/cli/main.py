@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from crawler.cli import arguments, commands
-from crawler.cli.exits import INTERRUPTED, exit_code
+from crawler.cli.exits import FINISHED, INTERRUPTED, exit_code
 from crawler.core import text, urls
 from crawler.errors import CrawlerError
 
@@ -15,19 +15,26 @@ from crawler.errors import CrawlerError
 def main(argv: Sequence[str] | None = None) -> int:
     _open_standard_streams()
     args = arguments.parse(argv)
+    code = FINISHED
     try:
         code = _run(args)
         sys.stdout.flush()
-    except CrawlerError as error:
-        with suppress(OSError):
-            print(f"crawler: {text.printable(urls.mask_secrets(str(error)))}", file=sys.stderr)
-        code = exit_code(error)
     except BrokenPipeError:
-        code = 0  # the reader, such as `head`, has all it wants
+        pass  # the reader, such as `head`, has all it wants
+    except (CrawlerError, OSError, UnicodeEncodeError) as error:
+        with suppress(OSError):
+            print(f"crawler: {text.printable(urls.mask_secrets(_cause(error)))}", file=sys.stderr)
+        code = code or exit_code(error)
     except KeyboardInterrupt:
         code = INTERRUPTED
     _drop_closed_streams()
     return code
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, UnicodeEncodeError):
+        return f"{error.object[:200]} can't be written in {error.encoding}"
+    return str(error)
 
 
 def _run(args: argparse.Namespace) -> int:

@@ -1,12 +1,15 @@
 """Results as text for a person."""
 
+import re
 import sys
 import time
 from collections.abc import Iterable
 from datetime import datetime
 from itertools import islice
 
-from crawler.core import text
+import msgspec
+
+from crawler.core import text, urls
 from crawler.core.events import SUCCESSES, Corrected, Discounted, Observation
 from crawler.core.summary import Reason, Summary
 from crawler.engine.preview import Preview
@@ -17,6 +20,7 @@ from crawler.store.views import EventRow, Explanation, UrlRow
 _ALWAYS_COUNTED = ("fetched", "unchanged", "skipped", "unavailable", "failed")
 _HEADLINES = {"finished": "Finished in", "interrupted": "Interrupted after"}
 _MATCHES_SHOWN = 20
+_C1_CONTROL = re.compile(rb"\xc2([\x80-\x9f])")
 
 
 def write(lines: Iterable[str]) -> None:
@@ -24,6 +28,14 @@ def write(lines: Iterable[str]) -> None:
     encoding = sys.stdout.encoding
     for line in lines:
         sys.stdout.buffer.write(f"{text.printable(line)}\n".encode(encoding, "backslashreplace"))
+
+
+def write_json(values: Iterable[object]) -> None:
+    """One value a line. JSON leaves the C1 controls unescaped, and terminals obey them."""
+    encode = msgspec.json.Encoder().encode
+    for value in values:
+        line = _C1_CONTROL.sub(lambda found: b"\\u%04x" % found[1][0], encode(value))
+        sys.stdout.buffer.write(line + b"\n")
 
 
 def _moment(stamp: str) -> str:
@@ -81,7 +93,7 @@ def summary(result: Summary, options: str) -> list[str]:
         lines += ["Not fetched, and left alone:", *_reason_lines(troubles)]
     if result.skipped_reasons:
         lines += ["Skipped, because already seen:", *_reason_lines(result.skipped_reasons)]
-    lines += result.notes
+    lines += map(urls.mask_secrets, result.notes)
     lines += [f"Could not read a source: {error}" for error in result.source_errors.values()]
     if result.result != "finished":
         lines.append(f"All that was observed is saved. To go on:  crawler sync{options}")

@@ -1,7 +1,7 @@
 """robots.txt by RFC 9309. We pick the groups that apply; Protego matches the paths.
 
 Protego's own choice of group departs from the RFC: it matches names by prefix, and lets a
-Crawl-delay line split a group.
+Crawl-delay line split a group. It also reads `Allow: /a/index.html` as allowing `/a/`.
 """
 
 import math
@@ -14,6 +14,9 @@ LIFETIME = DAY
 
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _TOKEN = re.compile(r"[a-z_-]+|\*(?!\S)")
+_BROWSER_PREFIX = re.compile(r"\Amozilla/.*?compatible;\s*")
+_DISALLOWS = re.compile(r"^Disallow: .", re.MULTILINE)
+_INDEX_PAGE = re.compile(r"^Allow: .*/index\.html$", re.MULTILINE)
 # Beside the RFC's spelling, the slips that site owners make and large crawlers forgive.
 _RECORD = re.compile(
     r"\s*(?:(?P<agent>user[-\s]?agent)|(?P<allow>allow)|(?P<disallow>d[is]{2,3}as?l+[ao]w)"
@@ -23,8 +26,8 @@ _RECORD = re.compile(
 
 
 def product_token(user_agent: str | None) -> str:
-    """The name that robots.txt knows us by: the first word of the User-Agent."""
-    found = _TOKEN.match((user_agent or PRODUCT_TOKEN).lower())
+    """The name that robots.txt knows us by: the User-Agent's first word, or that after "compatible;"."""
+    found = _TOKEN.match(_BROWSER_PREFIX.sub("", (user_agent or PRODUCT_TOKEN).lower()))
     return found[0] if found else PRODUCT_TOKEN
 
 
@@ -66,9 +69,12 @@ class Rules:
         from protego import Protego  # not needed by commands that only read
 
         parsed = Protego.parse(f"User-agent: *\n{rules}") if rules else None
-        self._matcher = parsed if "Disallow: " in rules else None
+        self._matcher = self._folder_matcher = parsed if _DISALLOWS.search(rules) else None
+        if self._matcher is not None and _INDEX_PAGE.search(rules):
+            self._folder_matcher = Protego.parse(f"User-agent: *\n{_INDEX_PAGE.sub('', rules)}")
         delay = (parsed and parsed.crawl_delay("*")) or 0.0
         self.crawl_delay = min(delay, DAY) if math.isfinite(delay) and delay > 0 else 0.0
 
     def allows(self, url: str) -> bool:
-        return self._matcher is None or self._matcher.can_fetch(url, "*")
+        matcher = self._folder_matcher if url.endswith("/") else self._matcher
+        return matcher is None or matcher.can_fetch(url, "*")

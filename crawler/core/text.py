@@ -7,7 +7,9 @@ from crawler.core.settings import DAY, HOUR, MINUTE
 
 _LAST_MOMENT = 253402300799.0  # the end of the year 9999
 # Control characters, and those that reorder the text around them.
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNPRINTABLE = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
 
 
 def timestamp(moment: float) -> str:

@@ -14,6 +14,7 @@ from crawler.errors import StoreError
 from crawler.net import body as bodies
 from crawler.net import response
 from crawler.net.connections import Link
+from crawler.net.decoding import decoder_for
 from crawler.net.errors import NETWORK_ERRORS, FetchError
 from crawler.net.request import is_gzip_file
 from crawler.store.packs import OWN_PACK_FROM
@@ -33,10 +34,27 @@ def wants_md5(task: Task) -> bool:
     return task.checksum is not None and task.checksum.startswith("md5:")
 
 
+def _place(task: Task) -> str:
+    """The query is left out, because that of a signed URL is new each time."""
+    return task.target.partition("?")[0]
+
+
+def _is_encoded(task: Task, head: RawResponseMessage) -> bool:
+    if "content-encoding" not in head.headers:
+        return False
+    label = ",".join(head.headers.getall("content-encoding")).lower()
+    if label in ("gzip", "x-gzip") and is_gzip_file(task):
+        return False
+    return decoder_for(label) is not None
+
+
 def continues(spool: Spool, head: RawResponseMessage) -> bool:
     """Whether a response is exactly the rest of the spooled body (RFC 9110, 15.3.7.3)."""
     known, span = spool.resumable, response.content_range(head)
-    if known is None or span is None or "content-encoding" in head.headers:
+    if known is None or span is None:
+        return False
+    coding = response.header(head, "content-encoding")
+    if coding is not None and f"content-encoding: {coding}".lower() not in known.headers.lower():
         return False
     first, last, total = span
     name = "etag" if "etag" in head.headers else "last-modified"
@@ -62,7 +80,7 @@ class Downloads:
             return None
         self._left_over.add(task.id)
         return await to_thread.run_sync(
-            lambda: Spool.recover(self._folder, task.id, md5=wants_md5(task))
+            lambda: Spool.recover(self._folder, task.id, _place(task), md5=wants_md5(task))
         )
 
     async def receive(
@@ -76,18 +94,20 @@ class Downloads:
         """Read a body, or the rest of `spool`'s. What a fault leaves is kept, if it can resume."""
         limit, length = self._limits.max_size, response.content_length(head)
         digests = spool.digests if spool else Digests(md5=wants_md5(task))
-        encoded = "content-encoding" in head.headers and not is_gzip_file(task.target)
+        encoded = spool is None and _is_encoded(task, head)
         size = digests.size
         if length is not None and not encoded:
             if size + length > limit:
+                if spool is not None:
+                    spool.remove()
                 raise bodies.too_large(limit)
             if stream.is_eof() and spool is None:
                 content = stream.read_nowait()
                 digests.update(content)
                 return Received(content, digests)
-        expected = size + length if spool and length is not None else None
-        if spool and (span := response.content_range(head)):
-            expected = span[2]
+        expected = span[2] if spool and (span := response.content_range(head)) else None
+        validator = None if encoded else response.strong_validator(head)
+        can_resume = spool is not None or validator is not None
         spill_at = _BLOCK if spool or (length or 0) >= OWN_PACK_FROM else OWN_PACK_FROM
         waiting: list[bytes] = []
         held = 0
@@ -97,8 +117,9 @@ class Downloads:
             if spool is None:
                 spool, spill_at = Spool(self._folder, task.id, digests), _BLOCK
                 spool.remove()
-                if not encoded and (validator := response.strong_validator(head)):
-                    spool.resumable = Resumable(validator, length, response.header_text(head))
+                if validator is not None:
+                    headers = response.header_text(head)
+                    spool.resumable = Resumable(_place(task), validator, length, headers)
                     self._left_over.add(task.id)
             block = b"".join(waiting)
             waiting.clear()
@@ -121,7 +142,7 @@ class Downloads:
                     if held >= spill_at or crowded:
                         await spill()
             if expected not in (None, size):
-                raise FetchError("truncated", "the range ended before the file did")
+                raise FetchError("truncated", "the range and the file did not end together")
             if spool is None:
                 content = b"".join(waiting)
                 digests.update(content)
@@ -130,7 +151,7 @@ class Downloads:
             return Received(await (await spill()).finish(), digests)
         except NETWORK_ERRORS as error:
             is_cut = getattr(error, "reason", None) != "too_large"
-            if is_cut and size >= _WORTH_A_FILE and not encoded and response.strong_validator(head):
+            if is_cut and size >= _WORTH_A_FILE and can_resume:
                 await spill()
             elif spool is not None:
                 spool.remove()

@@ -11,6 +11,8 @@ from crawler.net.errors import FetchError
 
 _STEP = 1 << 20
 _MOST_CODINGS = 3
+# Input that decodes to nothing never reaches fetch.max_size, so it has a limit of its own.
+_MOST_PADDING, _WORST_RATIO = 4 << 20, 8
 _CODINGS = ("gzip", "x-gzip", "deflate", "br", "zstd")
 
 
@@ -32,16 +34,22 @@ class Decoder:
         self._inner = inner
         self._stream: Any = None
         self._ended = True
+        self._in_trailer = False
+        self._padding = 0
 
     def feed(self, data: bytes) -> Iterator[bytes]:
+        self._padding += len(data)
         try:
             for piece in self._brotli(data) if self._coding == "br" else self._frames(data):
+                self._padding -= _WORST_RATIO * len(piece)
                 if self._inner is None:
                     yield piece
                 elif piece:
                     yield from self._inner.feed(piece)
         except (zlib.error, brotli.error, zstd.ZstdError) as error:
             raise FetchError("protocol", f"broken {self._coding} stream: {error}") from None
+        if self._padding > _MOST_PADDING:
+            raise FetchError("protocol", f"the {self._coding} stream goes on without content")
 
     def finish(self) -> None:
         if not self._ended:
@@ -58,10 +66,11 @@ class Decoder:
 
     def _frames(self, data: bytes) -> Iterator[bytes]:
         """gzip and zstd streams may follow one another."""
-        while data:
+        while data and not self._in_trailer:
             if self._ended:
                 if self._stream is not None and self._coding != "zstd" and data[0] != 0x1F:
-                    return  # padding, or a stray newline, after a whole stream
+                    self._in_trailer = True  # padding, or a stray newline, after a whole stream
+                    return
                 self._stream = self._new_stream(data)
             stream = self._stream
             while True:

@@ -18,8 +18,13 @@ _IDENTITY = "Accept-Encoding: identity\r\n"
 _ENCODINGS = "Accept-Encoding: gzip, br, zstd\r\n"
 
 
-def is_gzip_file(url: str) -> bool:
-    return "gz" in url and urls.path_of(url).lower().endswith(_GZIP_FILES)
+def is_gzip_file(task: Task) -> bool:
+    """A download's name may be in the listed URL only, as when that leads to a signed one."""
+    return _has_gzip_name(task.target) or bool(task.hops and _has_gzip_name(task.url))
+
+
+def _has_gzip_name(url: str) -> bool:
+    return ("gz" in url or "GZ" in url) and urls.path_of(url).lower().endswith(_GZIP_FILES)
 
 
 def has_validators(task: Task) -> bool:
@@ -47,16 +52,15 @@ class Requests:
         headers = self._personal(task, origin) if is_personal else self._plain
         if link.proxy and link.proxy.authorization:
             headers += _line("Proxy-Authorization", link.proxy.authorization)
+        if "\nAccept-Encoding:" not in headers:
+            headers += _IDENTITY if resume or is_gzip_file(task) else _ENCODINGS
         if resume is not None:
-            headers += f"{_IDENTITY}Range: bytes={resume[0]}-\r\nIf-Range: {resume[1]}\r\n"
-        else:
-            if "Accept-Encoding:" not in headers:
-                headers += _IDENTITY if is_gzip_file(task.target) else _ENCODINGS
-            if task.body is not None and has_validators(task):
-                if task.body.etag:
-                    headers += f"If-None-Match: {task.body.etag}\r\n"
-                if task.body.last_modified:
-                    headers += f"If-Modified-Since: {task.body.last_modified}\r\n"
+            headers += f"Range: bytes={resume[0]}-\r\nIf-Range: {resume[1]}\r\n"
+        elif task.body is not None and has_validators(task):
+            if task.body.etag:
+                headers += f"If-None-Match: {task.body.etag}\r\n"
+            if task.body.last_modified:
+                headers += f"If-Modified-Since: {task.body.last_modified}\r\n"
         host = origin.partition("://")[2]
         return f"GET {target} HTTP/1.1\r\nHost: {host}\r\n{headers}\r\n".encode("latin-1")
 

@@ -5,6 +5,7 @@ from email.utils import parsedate_to_datetime
 from urllib.parse import quote
 
 from aiohttp.http_parser import RawResponseMessage
+from multidict import CIMultiDict, CIMultiDictProxy
 
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,18})-(\d{1,18})/(\d{1,18})", re.ASCII)
 _SET_COOKIE = re.compile(r"^set-cookie2?:.*\n", re.IGNORECASE | re.MULTILINE)
@@ -18,6 +19,16 @@ def header_text(head: RawResponseMessage) -> str:
     if "set-cookie" in head.headers or "set-cookie2" in head.headers:
         return _SET_COOKIE.sub("", text)
     return text
+
+
+def as_first_sent(rest: RawResponseMessage, first_headers: str) -> RawResponseMessage:
+    """The head that a resumed body began with. A 206 need not describe the file again."""
+    lines = first_headers.encode("latin-1").split(b"\r\n")[:-1]
+    pairs = tuple(line.partition(b": ")[::2] for line in lines)
+    headers = CIMultiDict(
+        (name.decode("latin-1"), value.decode(errors="surrogateescape")) for name, value in pairs
+    )
+    return rest._replace(code=200, headers=CIMultiDictProxy(headers), raw_headers=pairs)
 
 
 def header(head: RawResponseMessage, name: str) -> str | None:

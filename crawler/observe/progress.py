@@ -26,6 +26,7 @@ class ProgressDisplay:
     def __init__(self) -> None:
         self._progress: Progress | None = None
         self._lines: list[str] = []
+        self._errors: list[str] = []
         self._console = Console(stderr=True, highlight=False)
         self._live = Live(
             console=self._console,
@@ -37,11 +38,14 @@ class ProgressDisplay:
 
     def __enter__(self) -> Self:
         self._live.start()
+        self._console.show_cursor()  # an exit at once, or a kill, would leave it hidden
         return self
 
     def __exit__(self, *_: object) -> None:
         with suppress(OSError):
             self._live.stop()
+            for line in self._errors:
+                self._console.print(Text(line, "red"), soft_wrap=True)
 
     def show(self, progress: Progress) -> None:
         self._progress = progress
@@ -50,7 +54,10 @@ class ProgressDisplay:
         return Log(self._note, level, as_json=False)
 
     def _note(self, line: str) -> None:
-        if line.split()[2] not in _REPLACED:
+        _, level, event, *_ = line.split()
+        if level == "error":  # the display leaves no trace, but these must outlast it
+            self._errors = [*self._errors[1 - _RECENT_LINES :], line]
+        if event not in _REPLACED:
             self._lines = [*self._lines[1 - _RECENT_LINES :], line]
 
     def _render(self) -> Group:

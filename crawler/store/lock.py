@@ -2,12 +2,16 @@
 
 import fcntl
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from crawler.errors import StoreBusyError
 from crawler.store.disk import disk_errors
+
+# `is_locked` holds the lock for an instant, which must not turn a writer away.
+_TRIES, _PAUSE = 10, 0.02
 
 
 @contextmanager
@@ -16,19 +20,26 @@ def write_lock(path: Path) -> Iterator[None]:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     try:
         with disk_errors("lock the store"):
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            if not _acquire(descriptor):
                 pid = holder(os.pread(descriptor, 100, 0))
                 raise StoreBusyError(
                     f"another process (pid {pid or 'unknown'}) is writing {path.parent}"
-                ) from None
+                )
         with suppress(OSError):
             os.ftruncate(descriptor, 0)
             os.write(descriptor, f"{os.getpid()} {_birth(os.getpid())}\n".encode())
         yield
     finally:
         os.close(descriptor)
+
+
+def _acquire(descriptor: int) -> bool:
+    for _ in range(_TRIES):
+        with suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        time.sleep(_PAUSE)
+    return False
 
 
 def is_locked(path: Path) -> bool:

@@ -115,9 +115,8 @@ def _verify_bodies(db: Database, findings: Findings) -> None:
             for _ in packs.read_body(db.layout.packs, location):
                 pass
         except packs.DamagedBodyError as error:
-            if (
-                bodies.locate(db, [location.sha256]).get(location.sha256) == location
-            ):  # else gc moved it
+            place_now = bodies.locate(db, [location.sha256]).get(location.sha256)
+            if place_now == location:  # else gc moved it
                 findings.add(str(error))
                 findings.damaged_bodies.append(location.sha256)
 
@@ -127,6 +126,8 @@ def forget_bodies(db: Database, hashes: list[str]) -> int:
     chosen = "sha256 IN (SELECT unhex(value) FROM json_each(:hashes))"
     values = {"hashes": to_json(hashes)}
     db.execute(f"DELETE FROM bodies WHERE {chosen}", values)
+    # Their servers may no longer have them, and the store must count as sound all the same.
+    db.execute("INSERT OR IGNORE INTO expired SELECT unhex(value) FROM json_each(:hashes)", values)
     db.execute("DELETE FROM packs WHERE lost AND id NOT IN (SELECT pack FROM bodies)")
     return db.changed(
         f"UPDATE urls SET want = {Want.FORCE:d}, due = {plan.AT_ONCE} WHERE {chosen} AND NOT delisted",

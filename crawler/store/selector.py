@@ -1,10 +1,15 @@
 """Choosing URLs or events. Each value is bound, never pasted into SQL."""
 
+import string
+from contextlib import suppress
 from typing import Any
+from urllib.parse import quote
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
-from crawler.core import plan
+from crawler.core import plan, urls
+from crawler.core.addresses import host_pattern
 from crawler.core.history import History
 from crawler.store.database import to_json
 
@@ -40,6 +45,12 @@ class Selector(Struct, frozen=True, omit_defaults=True):
     dead: bool = False
     opted_out: bool | None = None
 
+    def __post_init__(self) -> None:
+        """A lone string would be read letter by letter, and its `*` would select everything."""
+        for name in ("state", "reason", "status", "host", "url", "sha256"):
+            if isinstance(value := getattr(self, name), str | int):
+                force_setattr(self, name, (value,))
+
     def for_urls(self) -> tuple[str, dict[str, Any]]:
         return self._where(
             state="urls.state",
@@ -66,18 +77,26 @@ class Selector(Struct, frozen=True, omit_defaults=True):
         if self.host:
             terms.append(
                 f"""urls.host IN (SELECT hosts.id FROM hosts, json_each(:host) WHERE {_AUTHORITY}
-                GLOB value OR {_HOSTNAME} GLOB value OR origin GLOB value)"""
+                GLOB value OR trim({_HOSTNAME}, '[]') GLOB value OR origin GLOB value)"""
             )
-            values["host"] = to_json([_glob(host.lower().rstrip("/")) for host in self.host])
+            values["host"] = to_json([_glob(host_pattern(host)) for host in self.host])
         if self.url:
             terms.append("EXISTS (SELECT 1 FROM json_each(:url) WHERE urls.url GLOB value)")
-            values["url"] = to_json([_glob(url) for url in self.url])
+            values["url"] = to_json([_glob(text) for url in self.url for text in _spellings(url)])
         if self.dead:
             terms.append(IS_DEAD)
         if self.opted_out is not None:
             has_any = f"coalesce({history_field('opt_outs')}, '[]') != '[]'"
             terms.append(has_any if self.opted_out else f"NOT ({has_any})")
         return " AND ".join(terms), values
+
+
+def _spellings(pattern: str) -> set[str]:
+    """The pattern with its spaces and letters escaped, and as a list's line would be stored."""
+    spellings = {quote(pattern, safe=string.punctuation, errors="surrogateescape")}
+    with suppress(urls.InvalidUrlError):
+        spellings.add(urls.parse(pattern)[0])
+    return spellings
 
 
 def _glob(pattern: str) -> str:

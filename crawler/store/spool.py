@@ -26,6 +26,7 @@ _CHUNK = 1 << 20
 class Resumable(msgspec.Struct):
     """What must hold for the rest of a body to fit the part that we have."""
 
+    place: str  # a validator means nothing at another URL
     validator: str
     total: int | None
     headers: str
@@ -62,11 +63,13 @@ class Spool:
         self._file: AsyncBufferedReader | None = None
 
     @classmethod
-    def recover(cls, folder: Path, url_id: int, *, md5: bool) -> Self | None:
-        """What an earlier attempt left, if it is whole as far as it goes. This call blocks."""
+    def recover(cls, folder: Path, url_id: int, place: str, *, md5: bool) -> Self | None:
+        """What an earlier attempt at `place` left, if it is whole as far as it goes. This call blocks."""
         spool = cls(folder, url_id, Digests(md5=md5))
         with suppress(OSError, msgspec.DecodeError):
             spool.resumable = msgspec.json.decode(spool._note.read_bytes(), type=Resumable)
+            if spool.resumable.place != place:
+                return None  # a later hop of this redirect may want it
             with spool._path.open("rb") as file:
                 _, _, digest, size, _ = HEADER.unpack(file.read(HEADER.size).ljust(HEADER.size))
                 while chunk := file.read(min(_CHUNK, size - spool.digests.size)):
