@@ -13,6 +13,8 @@ from crawler import Crawler
 from crawler.core.settings import DAY
 from crawler.errors import NotFoundError, StoreError, UsageError
 from crawler.store import backup as backups
+from crawler.store import session
+from crawler.store.layout import Layout
 from crawler.store.selector import Selector
 from tests.conftest import wait_for
 from tests.running import start_running, stop
@@ -101,6 +103,17 @@ def test_gc_never_drops_a_last_good_body(job, serve):
     assert job.crawler.gc().bodies == 1
     assert [job.crawler.body(url) for url in site.urls()] == [version(n) for n in (1, 2, 3, 5, 7)]
     assert job.crawler.verify().problems == []
+
+
+def test_a_body_under_suspicion_does_not_push_out_the_one_before(job, serve):
+    site = serve({"/a": [version(1), version(2)]})
+    sync_times(job, site.urls(), 2)
+    with session.writing(Layout(job.store)) as db:
+        db.execute(
+            "INSERT INTO guesses(sha256, scope, reason) SELECT sha256, '', 'placeholder' FROM urls"
+        )
+    job.settings["retention.versions"] = 1
+    assert job.crawler.gc().bodies == 0
 
 
 def test_a_body_that_comes_back_after_it_was_dropped_is_stored_again(job, serve):

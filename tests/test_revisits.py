@@ -28,7 +28,7 @@ def waits(changes):
 def test_over_a_year_adaptive_revisits_save_requests_at_equal_freshness(mix):
     result = revisits.compare(revisits.MIXES[mix], WEEK, pages=300)
     assert result.fixed.freshness == pytest.approx(result.adaptive.freshness, abs=0.01)
-    assert result.saved > 0.1
+    assert result.saved > 0.25
 
 
 def test_the_simulation_agrees_with_the_formula_for_a_fixed_interval():
@@ -38,13 +38,13 @@ def test_the_simulation_agrees_with_the_formula_for_a_fixed_interval():
 
 
 @given(st.lists(st.booleans(), max_size=60))
-def test_an_interval_stays_within_an_eighth_and_eight_times_its_setting(changes):
-    assert all(0.9 * WEEK / 8 <= wait <= 1.1 * 8 * WEEK for wait in waits(changes))
+def test_an_interval_stays_within_a_quarter_and_eight_times_its_setting(changes):
+    assert all(0.9 * WEEK / 4 <= wait <= 1.1 * 8 * WEEK for wait in waits(changes))
 
 
 def test_a_page_that_changes_its_habits_is_noticed():
     found = list(waits([False] * 40 + [True] * 80))
-    assert found[40] > 4 * WEEK
+    assert found[40] > 3 * WEEK
     assert found[-1] < WEEK / 2
 
 

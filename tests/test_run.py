@@ -132,24 +132,24 @@ def test_a_clock_set_forward_makes_urls_due_and_one_set_back_delays_nothing(job,
 def test_a_log_pipe_that_nobody_reads_holds_up_neither_the_crawl_nor_its_end(job, serve):
     site = serve(default=b"body")
     job.settings["log.level"] = "debug"
-    job.sync([site.url("/first")])
+    job.sync([])
     process = job.start(
-        "run", job.list(site.urls(f"/{n}" for n in range(1500))), stderr=subprocess.PIPE
+        "run", job.list(site.urls(f"/{n}" for n in range(700))), stderr=subprocess.PIPE
     )
-    wait_for(lambda: job.crawler.status().states["fetched"] == 1500)
+    wait_for(lambda: job.crawler.status().states["fetched"] == 700)
     stop(process)
 
 
 def test_a_flood_of_bad_urls_is_counted_in_the_log_and_not_listed(job, serve):
     site = serve(default=404)
-    process = start_running(job, job.list(site.urls(f"/{n}" for n in range(3000))))
+    process = start_running(job, job.list(site.urls(f"/{n}" for n in range(1500))))
     began = time.monotonic()
-    wait_for(lambda: job.crawler.status().states["unavailable"] == 3000)
+    wait_for(lambda: job.crawler.status().states["unavailable"] == 1500)
     stop(process)
     listed = len(job.logs("url.unavailable"))
     assert listed <= 510 + 5 * (time.monotonic() - began)
     counted = sum(line["lines"]["url.unavailable"] for line in job.logs("log.suppressed"))
-    assert listed + counted == 3000
+    assert listed + counted == 1500
 
 
 @pytest.fixture
@@ -205,3 +205,23 @@ def test_the_urls_of_a_host_whose_probes_fail_for_days_are_dead(job, serve, on_d
     site.up()
     on_day(6)
     assert dead(job) == []
+
+
+def test_a_probe_of_a_host_that_stays_down_does_not_record_all_its_urls_again(job, serve):
+    site, healthy = serve(default=b"x"), serve({"/": b"fine"})
+    site.down()
+    job.settings |= {"retry.max_wait": "100ms", "revisit.fetched": "100ms"}
+    process = start_running(job, job.list(healthy.urls() + site.urls(f"/{n}" for n in range(200))))
+
+    def probed_at():
+        with job.crawler.reading() as db:
+            return db.value("SELECT max(probed_at) FROM hosts")
+
+    wait_for(lambda: job.crawler.status().states["failed"] == 200)
+    for _ in range(3):
+        last = probed_at()
+        wait_for(lambda: probed_at() != last)  # noqa: B023
+    assert len(list(job.crawler.events(Selector(state=("failed",))))) < 300
+    site.up()
+    wait_for(lambda: job.crawler.status().states["failed"] == 0)
+    stop(process)

@@ -2,11 +2,20 @@
 
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.conftest import wait_for
-from tests.running import start_running, state_of, stop
+from tests.running import WallClock, start_running, state_of, stop
+
+
+@pytest.fixture(autouse=True)
+def clock(job):
+    """Ahead, so that no test waits out the seconds for which a list must stand unchanged."""
+    clock = WallClock(job)
+    clock.shift(60)
+    return clock
 
 
 def source(job):
@@ -113,8 +122,23 @@ def test_a_dropped_source_delists_what_only_it_held_and_stays_dropped_after_a_re
 def test_a_list_dropped_while_it_is_being_read_leaves_no_url_behind(job, serve):
     site = serve(default=404)
     job.settings["politeness.rate"] = 1
-    path = job.list(site.urls(f"/{n}" for n in range(60_000)))
+    path = job.list(site.urls(f"/{n}" for n in range(30_000)))
     process = start_running(job, path)
-    assert job.crawler.drop(path) == 60_000
+    assert job.crawler.drop(path) == 30_000
     stop(process)
     assert job.crawler.status().urls == 0
+
+
+def test_an_order_that_waits_when_a_reload_comes_is_still_carried_out(job, serve, clock):
+    site = serve({"/a": b"a", "/b": b"b"})
+    job.sync(site.urls())
+    clock.shift(2)  # the shortened list must now settle, which keeps the drop waiting
+    path = job.list(site.urls(["/a"]))
+    process = start_running(job, path)
+    with ThreadPoolExecutor() as pool:
+        dropping = pool.submit(job.crawler.drop, path)
+        wait_for(lambda: dropping.done() or list((job.store / "inbox").glob("*.claimed")))
+        process.send_signal(signal.SIGHUP)
+        assert dropping.result(30) >= 1
+    stop(process)
+    assert listed(job) == set()

@@ -48,8 +48,11 @@ class Collection:
         db.execute(_SCRATCH)
         while self._seen < (newest := self._newest()):
             until = min(self._seen + _EVENTS_AT_ONCE, newest)
+            # A body that may yet prove a stand-in must not push out the real one.
             db.execute(
-                """REPLACE INTO versions SELECT url, unhex(data ->> 'sha256'), data ->> 'reason' IS NULL, seq
+                """REPLACE INTO versions SELECT url, unhex(data ->> 'sha256'), data ->> 'reason' IS NULL
+                    AND unhex(data ->> 'sha256') NOT IN (SELECT sha256 FROM guesses WHERE confirmed IS NULL),
+                    seq
                 FROM events WHERE seq > ? AND seq <= ? AND data ->> 'sha256' IS NOT NULL
                 AND data ->> 'kind' != 'corrected'""",
                 (self._seen, until),
@@ -95,10 +98,12 @@ class Collection:
     def compact(self, last_pack: int, least_waste: float) -> Iterator[None]:
         """`last_pack` is the newest that nobody has written to since before `drop_expired`."""
         db = self._db
+        # The emptiest go first, to make room on a full disk for copying the rest.
         wasteful = db.execute(
             """SELECT id, name, length, (SELECT total(length) FROM placed WHERE pack = id) AS used
             FROM packs WHERE id <= :last AND NOT lost AND (length - used > length * :waste
-                OR length < :small AND (SELECT count(*) FROM packs WHERE length < :small) > :most)""",
+                OR length < :small AND (SELECT count(*) FROM packs WHERE length < :small) > :most)
+            ORDER BY used""",
             {
                 "last": last_pack,
                 "waste": least_waste,
