@@ -159,6 +159,13 @@ def test_what_is_not_http_is_a_protocol_failure_and_no_400(job, serve, answer):
     assert job.row(site.url("/a")).status in (None, 200)
 
 
+def test_only_so_many_header_bytes_are_stored(job, serve):
+    site = serve({"/a": Reply("a", headers={f"X-{n}": "x" * 50_000 for n in range(20)})})
+    job.sync(site.urls())
+    lines = job.events(site.url("/a"))[0].headers.split("\r\n")
+    assert [line.partition(":")[0] for line in lines] == ["Content-Length", "X-0", "X-1", ""]
+
+
 def stream(head, piece, pause=0):
     async def route(request, writer):
         writer.write(head)

@@ -143,6 +143,7 @@ def test_a_bug_aborts_the_run_after_saving_what_was_observed(job, serve, monkeyp
     site = serve(default="page")
     job.settings["politeness.per_host"] = 1
     with monkeypatch.context() as patch:
+        patch.setattr("crawler.engine.crawl.GRACE", 0)
         patch.setattr(Attempts, "fetch", faulty)
         patch.setattr(Connections, "close", failing_cleanup)
         with pytest.raises(ZeroDivisionError):

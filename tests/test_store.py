@@ -144,7 +144,7 @@ def test_events_cannot_be_changed_and_a_lost_one_is_noticed(job, site):
         with pytest.raises(apsw.ConstraintError, match="immutable"):
             alter(job, sql)
     alter(job, "DROP TRIGGER events_never_leave; DELETE FROM events WHERE seq = 1")
-    assert "1 events are missing from the log" in job.crawler.verify().problems
+    assert "the log lacks 1 event" in job.crawler.verify().problems
 
 
 def test_a_pass_with_nothing_to_fetch_clears_what_a_crash_left(job, site):

@@ -12,6 +12,7 @@ import msgspec
 from crawler.core import text, urls
 from crawler.core.events import SUCCESSES, Corrected, Discounted, Observation
 from crawler.core.summary import Reason, Summary
+from crawler.core.text import counted
 from crawler.engine.preview import Preview
 from crawler.store.maintenance import Findings
 from crawler.store.status import Status
@@ -38,8 +39,12 @@ def write_json(values: Iterable[object]) -> None:
         sys.stdout.buffer.write(line + b"\n")
 
 
+def _ahead(stamp: str) -> float:
+    return datetime.fromisoformat(stamp).timestamp() - time.time()
+
+
 def _moment(stamp: str) -> str:
-    ahead = datetime.fromisoformat(stamp).timestamp() - time.time()
+    ahead = _ahead(stamp)
     if abs(ahead) < 1:
         return "now"
     distance = f"in {text.duration(ahead)}" if ahead > 0 else f"{text.duration(-ahead)} ago"
@@ -59,7 +64,9 @@ def _reason_lines(reasons: list[Reason], *, with_times: bool = True) -> list[str
         elif reason.host_down:
             when = "until their host answers a probe"
         elif reason.until:
-            when = f"until {_moment(reason.until)}"
+            when = (
+                f"until {_moment(reason.until)}" if _ahead(reason.until) >= 1 else "due again now"
+            )
         elif reason.reason == "private_address":
             when = "until network.allow_private lets them through"
         else:
@@ -71,11 +78,12 @@ def _reason_lines(reasons: list[Reason], *, with_times: bool = True) -> list[str
 
 def _advice(reasons: list[Reason], skipped: list[Reason], options: str) -> list[str]:
     lines = []
-    if any(reason.state not in (*SUCCESSES, "new") for reason in reasons + skipped):
+    troubles = {r.reason for r in reasons + skipped if r.state not in (*SUCCESSES, "new")}
+    if troubles - {"private_address"}:
         lines.append(f"Try those that did not succeed now:  crawler retry{options}")
     if skipped:
         lines.append(f"Check all of them again now:         crawler sync --refresh{options}")
-    if any(reason.reason == "private_address" for reason in reasons + skipped):
+    if "private_address" in troubles:
         lines.append(
             "Listed URLs may not lead to private addresses. To allow a range, add for example "
             "--set network.allow_private=127.0.0.0/8"
@@ -101,18 +109,21 @@ def summary(result: Summary, options: str) -> list[str]:
 
 
 def matches(count: int, rows: Iterable[UrlRow]) -> list[str]:
-    lines = [f"--fail-on matched {count:,} URLs:", *map(url_line, islice(rows, _MATCHES_SHOWN))]
+    lines = [
+        f"--fail-on matched {counted(count, 'URL')}:",
+        *map(url_line, islice(rows, _MATCHES_SHOWN)),
+    ]
     return lines + ([f"... and {count - _MATCHES_SHOWN:,} more"] if count > _MATCHES_SHOWN else [])
 
 
 def preview(result: Preview, options: str) -> list[str]:
-    lines = [f"A sync would fetch {result.due:,} URLs and skip {result.skipped:,}."]
+    lines = [f"A sync would fetch {counted(result.due, 'URL')} and skip {result.skipped:,}."]
     if result.due_reasons:
         lines += ["Due, by their state now:", *_reason_lines(result.due_reasons, with_times=False)]
     if result.skipped_reasons:
         lines += ["Skipped, because already seen:", *_reason_lines(result.skipped_reasons)]
     if result.invalid:
-        lines.append(f"{result.invalid:,} lines hold no valid URL.")
+        lines.append(f"{counted(result.invalid, 'line holds', 'lines hold')} no valid URL.")
     lines += [f"Could not read a source: {error}" for error in result.source_errors.values()]
     return lines + _advice([], result.skipped_reasons, options)
 
@@ -124,9 +135,9 @@ def status(result: Status) -> list[str]:
     delisted = f" (and {result.delisted:,} delisted)" if result.delisted else ""
     upcoming = f" The next falls due {_moment(result.next_due)}." if result.next_due else ""
     lines = [
-        f"{result.urls:,} URLs{delisted}, {result.events:,} events, {size}.",
+        f"{counted(result.urls, 'URL')}{delisted}, {counted(result.events, 'event')}, {size}.",
         *_reason_lines(result.reasons, with_times=False),
-        f"{result.due:,} are due now.{upcoming}",
+        f"{counted(result.due, 'is', 'are')} due now.{upcoming}",
     ]
     sections = {
         "Worst hosts": [
@@ -214,10 +225,13 @@ def explanation(story: Explanation) -> list[str]:
 
 
 def findings(result: Findings) -> list[str]:
-    checked = f"{result.events:,} events, {result.urls:,} URLs and {result.bodies:,} bodies"
+    checked = (
+        f"{counted(result.events, 'event')}, {counted(result.urls, 'URL')} "
+        f"and {counted(result.bodies, 'body', 'bodies')}"
+    )
     if not result.problem_count:
         return [f"The store is sound: checked {checked}."]
     return [
         *result.problems,
-        f"The store is damaged: {result.problem_count:,} problems in {checked}.",
+        f"The store is damaged: {counted(result.problem_count, 'problem')} in {checked}.",
     ]

@@ -10,12 +10,16 @@ from multidict import CIMultiDict, CIMultiDictProxy
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,18})-(\d{1,18})/(\d{1,18})", re.ASCII)
 _SET_COOKIE = re.compile(r"^set-cookie2?:.*\n", re.IGNORECASE | re.MULTILINE)
 _VISIBLE_ASCII = "".join(map(chr, range(0x20, 0x7F)))
+# The parser lets megabytes through, and each hop of a redirect would store them for ever.
+_MOST_STORED = 128 << 10
 _JOIN = b": ".join
 
 
 def header_text(head: RawResponseMessage) -> str:
     """All headers but cookies, which are credentials. Latin-1 keeps each byte."""
     text = b"\r\n".join([*map(_JOIN, head.raw_headers), b""]).decode("latin-1")
+    if len(text) > _MOST_STORED:
+        text = text[: text.rfind("\n", 0, _MOST_STORED) + 1]
     if "set-cookie" in head.headers or "set-cookie2" in head.headers:
         return _SET_COOKIE.sub("", text)
     return text

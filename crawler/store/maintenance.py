@@ -8,6 +8,7 @@ from crawler.core import plan
 from crawler.core.events import Event
 from crawler.core.history import History, replay
 from crawler.core.plan import Want
+from crawler.core.text import counted
 from crawler.core.visit import Location
 from crawler.errors import StoreError
 from crawler.store import bodies, packs, schema
@@ -47,7 +48,7 @@ def verify(db: Database) -> Findings:
 def _verify_urls(db: Database, findings: Findings) -> None:
     newest, findings.events = db.execute("SELECT coalesce(max(seq), 0), count(*) FROM events")[0]
     if newest != findings.events:
-        findings.add(f"{newest - findings.events} events are missing from the log")
+        findings.add(f"the log lacks {counted(newest - findings.events, 'event')}")
     reached = 0
     for ids in id_pages(db):
         with db.snapshot():
