@@ -6,9 +6,19 @@ import pytest
 
 from crawler import Selector, SourceError, UsageError
 from crawler.api import sync_job
+from crawler.engine.intake import Intake
 from crawler.fetchers.attempt import Attempts
 from crawler.net.connections import Connections
 from tests.site import Reply, redirect, reset, tagged
+
+
+@pytest.fixture(autouse=True)
+def _lists_are_settled_at_once(monkeypatch):
+    monkeypatch.setattr(Intake, "__init__", _without_settling)
+
+
+def _without_settling(self, *args, start=Intake.__init__, **options):
+    start(self, *args, **options | {"settle": 0})
 
 
 def mixed_site(serve):

@@ -42,7 +42,7 @@ def test_equal_bodies_are_stored_once_and_text_is_compressed(job, serve):
         {"/small": html("text " * 20_000), "/large": html("text " * 1_000_000)}, Reply(noise)
     )
     job.sync(site.urls(["/small", "/large", *map("/{}".format, range(20))]))
-    job.sync(site.urls(["/one-more"]))
+    job.crawler.sync(site.url("/one-more"))
     assert 100_000 < sum(map(len, packs(job).values())) < 105_000
     assert job.crawler.body(site.url("/large")) == b"text " * 1_000_000
 

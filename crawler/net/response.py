@@ -32,7 +32,8 @@ def as_first_sent(rest: RawResponseMessage, first_headers: str) -> RawResponseMe
     headers = CIMultiDict(
         (name.decode("latin-1"), value.decode(errors="surrogateescape")) for name, value in pairs
     )
-    return rest._replace(code=200, headers=CIMultiDictProxy(headers), raw_headers=pairs)
+    framing = rest.should_close, rest.compression, rest.upgrade, rest.chunked
+    return RawResponseMessage(rest.version, 200, "OK", CIMultiDictProxy(headers), pairs, *framing)
 
 
 def header(head: RawResponseMessage, name: str) -> str | None:
