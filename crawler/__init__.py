@@ -11,15 +11,23 @@ from crawler.errors import (
     StoreError,
     UsageError,
 )
+from crawler.export.images import Images
+from crawler.export.output import Exported
+from crawler.reader import Body
+from crawler.store.changes import Change
 from crawler.store.selector import Selector
 from crawler.store.views import EventRow, Explanation, UrlRow
 from crawler.version import __version__
 
 __all__ = [
+    "Body",
+    "Change",
     "Crawler",
     "CrawlerError",
     "EventRow",
     "Explanation",
+    "Exported",
+    "Images",
     "NotFoundError",
     "Selector",
     "Source",

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -14,28 +14,24 @@ from crawler import config
 from crawler.core import urls
 from crawler.core.events import GUESSES
 from crawler.core.plan import Policy, Want
-from crawler.core.settings import Settings, Source
+from crawler.core.settings import Source
 from crawler.core.summary import Summary
 from crawler.engine.job import Job, checked_location, resolve
 from crawler.engine.preview import Preview, preview
-from crawler.errors import NotFoundError, UsageError
+from crawler.errors import UsageError
+from crawler.reader import EVERYTHING, Reader
 from crawler.sources.stamps import absolute
-from crawler.store import bodies, collection, maintenance, orders, session, sources, status, views
+from crawler.store import collection, maintenance, orders, session, sources
 from crawler.store.database import Database
-from crawler.store.layout import Layout
 from crawler.store.ledger import Ledger
 from crawler.store.queue import Request
 from crawler.store.selector import Selector
-from crawler.store.views import Explanation
 
 if TYPE_CHECKING:
     from crawler.app import Application
     from crawler.observe.logs import Log
 
 SourceLike = str | PathLike[str] | Source
-
-EVERYTHING = Selector()
-_FOLLOW_EVERY = 0.2
 
 
 def as_source(source: SourceLike) -> Source:
@@ -61,12 +57,8 @@ def sync_job(
     return Job("sync", tuple(map(as_source, named)), request)
 
 
-class Crawler:
+class Crawler(Reader):
     """A store and the settings it is used with. Holds nothing open between calls."""
-
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self._layout = Layout(Path(settings.store))
 
     @classmethod
     def open(
@@ -122,79 +114,6 @@ class Crawler:
             trusted = sources.trusted_origins(db, job.sources)
             policy = Policy.of(self.settings, trusted, daemon=False)
             return preview(db, job, policy, time.time(), each_due)
-
-    # Reading, which works beside a running crawl
-
-    @contextmanager
-    def reading(self, *, missing_ok: bool = False) -> Iterator[Database]:
-        with closing(Database.read(self._layout, missing_ok=missing_ok)) as db:
-            yield db
-
-    def status(self) -> status.Status:
-        with self.reading() as db:
-            return status.status(db, session.current_policy(db, self.settings), time.time())
-
-    def urls(self, selector: Selector = EVERYTHING) -> Iterator[views.UrlRow]:
-        with self.reading() as db:
-            policy, now = session.current_policy(db, self.settings), time.time()
-            for page in views.known_pages(db, *selector.for_urls()):
-                for known in page:
-                    yield known.row(policy, now)
-
-    def count(self, selector: Selector = EVERYTHING) -> int:
-        """How many listed URLs the selector picks."""
-        where, values = selector.for_urls()
-        with self.reading() as db:
-            return int(
-                db.value(f"SELECT count(*) FROM urls WHERE NOT delisted AND {where}", values)
-            )
-
-    def events(self, selector: Selector = EVERYTHING, after: int = 0) -> Iterator[views.EventRow]:
-        for page in self.event_pages(selector, after):
-            yield from page
-
-    def event_pages(
-        self, selector: Selector = EVERYTHING, after: int = 0, *, follow: bool = False
-    ) -> Iterator[list[views.EventRow]]:
-        """With `follow` this never ends, and gives an empty page whenever it has caught up."""
-        with self.reading() as db:
-            while True:
-                last = views.last_seq(db)
-                yield from views.event_pages(db, selector, after, last)
-                if not follow:
-                    return
-                yield []
-                after = max(after, last)
-                time.sleep(_FOLLOW_EVERY)
-
-    def explain(self, url: str) -> Explanation:
-        with self.reading() as db:
-            return views.explain(db, url, session.current_policy(db, self.settings), time.time())
-
-    def stream(self, url: str, seq: int | None = None) -> Iterator[bytes]:
-        """The last good body, or that of the event `seq`, in pieces."""
-        with self.reading() as db:
-            entry = views.find(db, url).entry
-            if seq is None:
-                sha256 = entry.history.body.sha256 if entry.history.body else None
-                missing = f"there is no good body for {entry.url}: it is {entry.history.state}"
-            else:
-                event = next((row.event for row in views.story(db, entry) if row.seq == seq), None)
-                sha256 = getattr(event, "sha256", None)
-                missing = f"{entry.url} has no event {seq} with a body; see `crawler explain`"
-            if sha256 is None:
-                raise NotFoundError(missing)
-            location = bodies.locate(db, [sha256]).get(sha256)
-            if location is None:
-                raise NotFoundError(f"the body {sha256} was removed by retention or a repair")
-            yield from bodies.read(db, location)
-
-    def body(self, url: str, seq: int | None = None) -> bytes:
-        return b"".join(self.stream(url, seq))
-
-    def verify(self) -> maintenance.Findings:
-        with self.reading() as db:
-            return maintenance.verify(db)
 
     # Changing a store. While `run` has it, these go through that process.
 

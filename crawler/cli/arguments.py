@@ -7,9 +7,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from crawler import config
-from crawler.cli import source_options
+from crawler.cli import export_options, source_options
 from crawler.core.events import GUESSES, REASONS, STATES
+from crawler.store.selector import Selector
 from crawler.version import __version__
 
 _EXITS = """exit codes:
@@ -100,6 +103,18 @@ def _selectors(parser: argparse.ArgumentParser, purpose: str) -> None:
     )
 
 
+def selector(args: argparse.Namespace) -> Selector:
+    values = {name: getattr(args, name) for name in Selector.__struct_fields__}
+    return msgspec.convert(values, Selector)
+
+
+def _consuming(parser: argparse.ArgumentParser, what: str) -> None:
+    _selectors(parser, f"Choose {what} by their own event's kind, reason, status and time.")
+    parser.add_argument("--after", type=_seq, default=0, metavar="SEQ", help=f"only later {what}")
+    parser.add_argument("--cursor", metavar="NAME", help="go on where this name last stopped")
+    parser.add_argument("--follow", action="store_true", help=f"go on printing new {what}")
+
+
 def _refreshing(parser: argparse.ArgumentParser) -> None:
     group = parser.add_mutually_exclusive_group()
     group.add_argument(
@@ -155,15 +170,24 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
     )
     command("status", "show counts by state, the worst hosts, what is due, and recent runs")
     _selectors(command("urls", "list the current state of each URL"), "Choose which URLs.")
-    events = command("events", "list the history, oldest first")
-    _selectors(events, "Choose events by their own kind, reason, status and time.")
-    events.add_argument("--after", type=_seq, default=0, metavar="SEQ", help="only later events")
-    events.add_argument("--follow", action="store_true", help="go on printing new events")
+    _consuming(command("events", "list the history, oldest first"), "events")
+    changes = command("changes", "list what was added, changed and removed, oldest first")
+    _consuming(changes, "changes")
+    changes.add_argument("--diff", action="store_true", help="show how the text changed")
     explain = command("explain", "tell one URL's story, and when and why it is next fetched")
     explain.add_argument("target", metavar="URL")
     cat = command("cat", "write a URL's last good body to stdout", json=False)
     cat.add_argument("target", metavar="URL")
     cat.add_argument("--seq", type=_seq, metavar="N", help="the body of that event instead")
+    export = command("export", "write bodies, states or history in a format for other tools")
+    export_options.add(export)
+    export.add_argument(
+        "--after", type=_seq, default=0, metavar="SEQ", help="only what is new since this event"
+    )
+    _selectors(export, "Choose which URLs, or with --events which events.")
+    report = command("report", "write a link-health report as one HTML page")
+    report.add_argument("dest", type=Path, metavar="DEST.html")
+    _selectors(report, "Choose which URLs.")
     mark = command("mark", "confirm or overrule a guess that a body is not the real file")
     mark.add_argument("verdict", choices=("real", *GUESSES), help="what the latest body is")
     _selectors(mark, "Choose which URLs; at least one is needed.")
@@ -175,6 +199,8 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
         action="store_true",
         help="forget damaged bodies, so that sync fetches them again",
     )
+    backup = command("backup", "copy the store consistently, also while it is being written")
+    backup.add_argument("dest", metavar="DEST", help="a new or empty folder")
     command("reindex", "rebuild the index from the events")
     command("gc", "remove the bodies that retention.versions lets go, and reclaim their space")
     command("init", "write a commented crawler.toml", json=False)

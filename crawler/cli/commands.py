@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from crawler import config
 from crawler.api import Crawler, sync_job
-from crawler.cli import exits, render, source_options
+from crawler.cli import exits, exporting, render, source_options
+from crawler.cli.arguments import selector
 from crawler.core import text
 from crawler.core.plan import Want
 from crawler.engine.job import Job
@@ -21,10 +22,7 @@ from crawler.store import orders
 from crawler.store.queue import Request
 from crawler.store.selector import Selector
 
-
-def _selector(args: Namespace) -> Selector:
-    values = {name: getattr(args, name) for name in Selector.__struct_fields__}
-    return msgspec.convert(values, Selector)
+changes, export, report = exporting.changes, exporting.export, exporting.report
 
 
 def open_crawler(args: Namespace) -> Crawler:
@@ -39,7 +37,7 @@ def _job(args: Namespace) -> Job:
         source_options.sources(args),
         refresh=args.refresh or fail_on,
         force=args.force,
-        selector=_selector(args),
+        selector=selector(args),
     )
     if fail_on and job.request is not None:
         return replace(job, request=replace(job.request, with_quarantined=True))
@@ -55,15 +53,9 @@ def _own_command(args: Namespace) -> str:
     return f" {shlex.join(words)}" if words else ""
 
 
-def _print_json(values: Iterable[object]) -> None:
-    encode, write = msgspec.json.Encoder().encode, sys.stdout.buffer.write
-    for value in values:
-        write(encode(value) + b"\n")
-
-
 def _print(args: Namespace, result: object, lines: Iterable[str]) -> None:
     if args.json:
-        _print_json([result])
+        render.write_json([result])
     else:
         render.write(lines)
 
@@ -75,10 +67,10 @@ def _crawl(crawler: Crawler, job: Job, args: Namespace) -> int:
     lines = render.summary(summary, _own_command(args))
     if code == exits.FINISHED and getattr(args, "fail_on", None):
         states = {*args.fail_on, *(["quarantined"] if "failed" in args.fail_on else [])}
-        selector = Selector(state=tuple(states))
-        if count := crawler.count(selector):
+        failing = Selector(state=tuple(states))
+        if count := crawler.count(failing):
             code = exits.FAIL_ON
-            rows = (row for row in crawler.urls(selector) if not row.delisted)
+            rows = (row for row in crawler.urls(failing) if not row.delisted)
             lines += render.matches(count, rows)
     with suppress(OSError):  # a closed pipe changes no outcome
         _print(args, summary, lines)
@@ -95,7 +87,7 @@ def run(crawler: Crawler, args: Namespace) -> int:
 
 
 def retry(crawler: Crawler, args: Namespace) -> int:
-    request = Request(Want.RETRY, _selector(args))
+    request = Request(Want.RETRY, selector(args))
     if not crawler.is_running():
         return _crawl(crawler, Job("retry", request=request), args)
     count = crawler.order(orders.Retry(request)).count
@@ -122,21 +114,21 @@ def status(crawler: Crawler, args: Namespace) -> int:
 
 
 def urls(crawler: Crawler, args: Namespace) -> int:
-    rows = crawler.urls(_selector(args))
+    rows = crawler.urls(selector(args))
     if args.json:
-        _print_json(rows)
+        render.write_json(rows)
     else:
         render.write(map(render.url_line, rows))
     return exits.FINISHED
 
 
 def events(crawler: Crawler, args: Namespace) -> int:
-    for rows in crawler.event_pages(_selector(args), args.after, follow=args.follow):
-        if args.json:
-            _print_json(row.as_dict() for row in rows)
-        else:
-            render.write(map(render.event_line, rows))
-        sys.stdout.flush()
+    found = crawler.events(selector(args), args.after, cursor=args.cursor, follow=args.follow)
+    rows = exporting.flushed(found, args)
+    if args.json:
+        render.write_json(row.as_dict() for row in rows)
+    else:
+        render.write(map(render.event_line, rows))
     return exits.FINISHED
 
 
@@ -165,6 +157,13 @@ def verify(crawler: Crawler, args: Namespace) -> int:
     return exits.ABORTED if findings.problem_count else exits.FINISHED
 
 
+def backup(crawler: Crawler, args: Namespace) -> int:
+    made = crawler.backup(args.dest)
+    lines = [f"Copied {made.events:,} events and their bodies ({text.size(made.bytes)})."]
+    _print(args, made, lines)
+    return exits.FINISHED
+
+
 def reindex(crawler: Crawler, args: Namespace) -> int:
     count = crawler.reindex()
     _print(args, {"events": count}, [f"Rebuilt the index from {count:,} events."])
@@ -172,7 +171,7 @@ def reindex(crawler: Crawler, args: Namespace) -> int:
 
 
 def mark(crawler: Crawler, args: Namespace) -> int:
-    count = crawler.mark(_selector(args), None if args.verdict == "real" else args.verdict)
+    count = crawler.mark(selector(args), None if args.verdict == "real" else args.verdict)
     _print(args, {"marked": count}, [f"Marked the bodies of {count:,} URLs as {args.verdict}."])
     return exits.FINISHED
 

@@ -14,6 +14,8 @@ from crawler.store.database import Database
 from crawler.store.disk import disk_errors
 from crawler.store.layout import Layout
 
+PRIVATE = ".crawler"  # in an exported folder: our lock, index and unfinished files
+
 
 class Exported(Struct, kw_only=True):
     """What an export did. Give `last_seq` as `after` to the next one."""
@@ -60,18 +62,18 @@ def check_file(db: Database, path: Path) -> None:
     for (location,) in db.execute("SELECT location FROM sources WHERE kind = 'list'"):
         if Path(location).resolve() == path.resolve():
             raise UsageError(f"can't export to {path}: it is one of the store's lists")
-    if not _is_stream(path):
+    if not is_stream(path):
         _make(path.parent)
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
     return str(path) == "-" or (path.exists() and not path.is_file())
 
 
 @contextmanager
 def whole_file(path: Path) -> Iterator[BinaryIO]:
     """A file that gets its name once it is complete. `-`, a pipe or a device is written as is."""
-    if _is_stream(path):
+    if is_stream(path):
         with disk_errors(f"write {path}"):
             stream = os.fdopen(os.dup(1), "wb") if str(path) == "-" else path.open("wb")
         with stream:

@@ -20,12 +20,12 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from crawler.export import names
+from crawler.export.output import PRIVATE
 from crawler.store.database import Database, to_json
 from crawler.store.disk import disk_errors
 from crawler.store.layout import Layout
 from crawler.store.lock import write_lock
 
-PRIVATE = ".crawler"
 MANIFEST = "manifest.jsonl"
 # Later entries go to one of 256 folders inside, each of which has the same limit.
 FOLDER_ENTRIES = 2000

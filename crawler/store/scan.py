@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from crawler.core.history import History
+from crawler.core.plan import Policy
 from crawler.store import bodies, bulk, views
 from crawler.store.database import Database
 from crawler.store.ledger import PAGE
@@ -83,24 +85,38 @@ class Scan:
         for bounds in spans:
             yield self.db.decoded(kind, sql, values | bounds | {"after": self.after})
 
-    def known(self) -> Iterator[list[views.Known]]:
-        return self.urls(views.Known, views.KNOWN)
+    def rows(self, policy: Policy, now: float) -> Iterator[list[views.UrlRow]]:
+        for page in self.urls(views.Known, views.KNOWN):
+            yield [known.row(policy, now) for known in page]
 
     def holdings(self) -> Iterator[list[Holding]]:
         """Also of URLs whose only body turned out to be a stand-in, which have no arrival."""
         condition = f"(urls.sha256 IS NOT NULL OR {history_field('verdicts')} IS NOT NULL)"
         return self.urls(Holding, _HOLDING, condition)
 
-    def new_bodies(self) -> Iterator[list[Holding]]:
-        """Of listed URLs with a good body. A check that found no change makes no body new."""
+    def new_bodies(
+        self, *, each_row: bool = False
+    ) -> Iterator[tuple[Holding, Arrival, Iterator[bytes] | None]]:
+        """Of listed URLs. A check that found no change makes no body new.
+
+        With `each_row`, a URL comes once for each of its list rows, with that row alone.
+        """
         condition = "urls.sha256 IS NOT NULL AND NOT delisted"
-        return self.urls(
-            Holding, _HOLDING, f"{condition} AND {_BODY_CHANGED}" if self.after else condition
-        )
+        condition += f" AND {_BODY_CHANGED}" if self.after else ""
+        for page in self.urls(Holding, _HOLDING, condition):
+            if each_row:
+                page = [replace(held, rows=[row]) for held in page for row in held.rows or [{}]]
+            arrivals = [held.arrival for held in page if held.arrival]
+            contents = self.read([arrival.sha256 for arrival in arrivals])
+            yield from zip(page, arrivals, contents, strict=True)
 
     def events(self) -> Iterator[list[views.EventRow]]:
+        where, values = self.selector.for_events()
+        sql = f"""SELECT format('[%d,%s,%d,%s]', seq, json_quote(urls.url), run, data) AS item
+            FROM events CROSS JOIN urls ON urls.id = events.url
+            WHERE seq > :low AND seq <= :high AND {where} ORDER BY seq"""
         for bounds in self.spans(self.after or 0, self.last):
-            yield from views.event_pages(self.db, self.selector, bounds["low"], bounds["high"])
+            yield self.db.decoded(views.EventRow, sql, values | bounds)
 
     def read(self, hashes: Sequence[str]) -> Iterator[Iterator[bytes] | None]:
         """Each of these bodies in pieces, or None if retention or a repair has removed it."""
@@ -109,12 +125,16 @@ class Scan:
         for sha256 in hashes:
             yield next(contents) if sha256 in found else None
 
-    def list_columns(self) -> list[str]:
-        """The names of the lists' other columns, in the order they first appear."""
-        names: dict[str, None] = {}
-        sql = """SELECT DISTINCT key FROM listings, json_each(data)
-            WHERE url > ? AND url <= ? AND data IS NOT NULL"""
+    def list_columns(self) -> dict[str, set[str]]:
+        """The lists' other columns, in the order they first appear, each with its JSON types."""
+        columns: dict[str, set[str]] = {}
+        # An integer that a float can't hold exactly has a type of its own.
+        sql = f"""SELECT DISTINCT key, CASE WHEN type IN ('true', 'false') THEN 'boolean'
+                WHEN type != 'integer' OR value BETWEEN {-(2**53)} AND {2**53} THEN type
+                WHEN typeof(value) = 'integer' THEN 'long' ELSE 'text' END
+            FROM listings, json_each(data) WHERE url > ? AND url <= ? AND data IS NOT NULL"""
         step = 10 * PAGE
         for low in range(0, self.db.value("SELECT coalesce(max(id), 0) FROM urls"), step):
-            names |= {name: None for (name,) in self.db.execute(sql, (low, low + step))}
-        return list(names)
+            for name, kind in self.db.execute(sql, (low, low + step)):
+                columns.setdefault(name, set()).update({kind} - {"null"})
+        return columns

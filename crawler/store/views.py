@@ -1,6 +1,7 @@
 """URLs and events as users see them. Each is read in short pages, so no reader holds up a writer."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,7 +16,7 @@ from crawler.core.why import why_due
 from crawler.errors import NotFoundError, UsageError
 from crawler.store.database import Database
 from crawler.store.ledger import ENTRY, PAGE, Entry, chain
-from crawler.store.selector import IS_DEAD, Selector
+from crawler.store.selector import IS_DEAD
 
 # Of each source, the rows of its latest read that held the URL.
 ROWS = """(SELECT '[' || group_concat(data) || ']' FROM listings AS row
@@ -25,6 +26,8 @@ _FOUND_ON = """(SELECT json_group_array(url) FROM (
     SELECT page.url FROM links CROSS JOIN urls AS page ON page.id = links.page
     WHERE target = urls.id AND NOT page.delisted LIMIT 20))"""
 _SCAN = 20_000
+_HEADER = re.compile(r"([^:]*): (.*)\r\n")
+_LOGIN = re.compile(r"(?<=//)[^/\s?#]*@")
 
 
 class UrlRow(Struct, kw_only=True):
@@ -124,10 +127,14 @@ class EventRow(Struct, array_like=True, gc=False):
     run: int
     event: Event
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self, *, headers: bool = True) -> dict[str, Any]:
         """The event's JSON form. What does not apply is absent."""
         event = self.event
-        row = {"seq": self.seq, "url": self.url, "run": self.run} | msgspec.to_builtins(event)
+        row: dict[str, Any] = {
+            "seq": self.seq,
+            "url": self.url,
+            "run": self.run,
+        } | msgspec.to_builtins(event)
         for name in ("at", "retry_at", "since"):
             if name in row:
                 row[name] = text.timestamp(row[name])
@@ -139,28 +146,20 @@ class EventRow(Struct, array_like=True, gc=False):
             row["redirects"] = [
                 {"url": url, "status": status} for url, status, _ in row["redirects"]
             ]
-        if "headers" in row:
-            row["headers"] = [line.split(": ", 1) for line in row["headers"].split("\r\n") if line]
-        return dict(row)
+        if (sent := row.pop("headers", None)) is not None and headers:
+            row["headers"] = header_pairs(sent)
+        return row
+
+
+def header_pairs(headers: str | None) -> list[tuple[str, str]]:
+    """Stored headers as names and values, without the login that a Location may hold."""
+    if headers and "@" in headers:
+        headers = _LOGIN.sub("", headers)
+    return _HEADER.findall(headers or "")
 
 
 def last_seq(db: Database) -> int:
     return int(db.value("SELECT coalesce(max(seq), 0) FROM events"))
-
-
-def event_pages(
-    db: Database, selector: Selector, after: int, last: int
-) -> Iterator[list[EventRow]]:
-    where, values = selector.for_events()
-    sql = f"""SELECT format('[%d,%s,%d,%s]', seq, json_quote(urls.url), run, data) AS item
-        FROM events CROSS JOIN urls ON urls.id = events.url
-        WHERE seq > :after AND seq <= :until AND {where} ORDER BY seq LIMIT {PAGE}"""
-    while after < last:
-        until = min(after + _SCAN, last)
-        page = db.decoded(EventRow, sql, values | {"after": after, "until": until})
-        after = page[-1].seq if len(page) == PAGE else until
-        if page:
-            yield page
 
 
 def story(db: Database, entry: Entry) -> list[EventRow]:

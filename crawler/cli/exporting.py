@@ -1,0 +1,140 @@
+"""The commands that get data out: export, report and changes."""
+
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+from crawler.api import Crawler
+from crawler.cli import exits, render
+from crawler.cli.arguments import selector
+from crawler.export.images import Images
+from crawler.export.output import Exported, is_stream
+from crawler.store.changes import Change
+from crawler.store.scan import OnProgress
+
+T = TypeVar("T")
+
+_LOG_EVERY = 5.0
+_UNITS = {"files": "files", "webdataset": "samples", "warc": "records"}
+_NOTES = {
+    "unchanged": "were there already",
+    "removed": "were removed",
+    "edited": "had been edited, and were left alone",
+    "undecodable": "bodies are no whole images, and were left out",
+    "missing": "bodies are no longer in the store",
+    "damaged": "bodies are damaged: `crawler verify --repair` has them fetched again",
+}
+
+
+@contextmanager
+def _progress(crawler: Crawler) -> Iterator[OnProgress]:
+    """A bar on a terminal, and elsewhere a log line every few seconds."""
+    settings, due = crawler.settings.log, time.monotonic() + _LOG_EVERY
+    if sys.stderr.isatty() and settings.format != "json":
+        from rich.console import Console
+        from rich.progress import Progress
+
+        with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task("Writing", total=None)
+            yield lambda done, total: bar.update(task, completed=done, total=total)
+        return
+
+    def log_progress(done: int, total: int) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            from crawler.observe.logs import Log
+
+            due = time.monotonic() + _LOG_EVERY
+            log = Log(_to_stderr, settings.level, as_json=settings.format != "console")
+            log.info("export.progress", done=done, total=total)
+
+    yield log_progress
+
+
+def _to_stderr(line: str) -> None:
+    with suppress(OSError):
+        print(line, file=sys.stderr, flush=True)
+
+
+def _images(args: Namespace) -> Images | None:
+    given = {
+        "size": args.image_size,
+        "resize": args.resize,
+        "format": args.image_format,
+        "quality": args.image_quality,
+    }
+    given = {name: value for name, value in given.items() if value is not None}
+    return Images(**given) if given or args.check_images else None
+
+
+def _show(args: Namespace, result: object, lines: list[str]) -> None:
+    if is_stream(args.dest):
+        return  # the data itself may be on stdout
+    if args.json:
+        render.write_json([result])
+    else:
+        render.write(lines)
+
+
+def export(crawler: Crawler, args: Namespace) -> int:
+    with _progress(crawler) as on_progress:
+        result = crawler.export(
+            args.format,
+            args.dest,
+            selector(args),
+            args.after,
+            events=args.events,
+            name=args.name,
+            caption=args.caption,
+            shard_size=args.shard_size,
+            images=_images(args),
+            on_progress=on_progress,
+        )
+    _show(args, result, _summary(args, result))
+    return exits.ABORTED if result.damaged else exits.FINISHED
+
+
+def _summary(args: Namespace, result: Exported) -> list[str]:
+    return [
+        f"Wrote {result.written:,} {_UNITS.get(args.format, 'rows')} to {args.dest}.",
+        *(f"{n:>9,}  {note}" for name, note in _NOTES.items() if (n := getattr(result, name))),
+        f"To export only what comes later, add:  --after {result.last_seq}",
+    ]
+
+
+def report(crawler: Crawler, args: Namespace) -> int:
+    with _progress(crawler) as on_progress:
+        counts = crawler.report(args.dest, selector(args), on_progress=on_progress)
+    found = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+    _show(args, counts, [f"Wrote {args.dest}: {found or 'no URLs'}."])
+    return exits.FINISHED
+
+
+def _change_lines(change: Change) -> list[str]:
+    lines = [f"{change.seq:>7}  {change.at[:19]}Z  {change.change:<7}  {change.url}"]
+    if change.diff is not None:
+        lines += change.diff.expandtabs().split("\n")[:-1] or ["(the text is the same)"]
+    return lines
+
+
+def changes(crawler: Crawler, args: Namespace) -> int:
+    rows = crawler.changes(
+        selector(args), args.after, cursor=args.cursor, follow=args.follow, diff=args.diff
+    )
+    rows_out = flushed(rows, args)
+    if args.json:
+        render.write_json(rows_out)
+    else:
+        render.write(line for change in rows_out for line in _change_lines(change))
+    return exits.FINISHED
+
+
+def flushed(rows: Iterator[T], args: Namespace) -> Iterator[T]:
+    """A row must be out before a cursor passes it, or before a wait for more."""
+    for row in rows:
+        yield row
+        if args.cursor or args.follow:
+            sys.stdout.flush()

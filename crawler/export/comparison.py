@@ -1,0 +1,87 @@
+"""Comparing the two bodies of a change, without the parts that `[changes]` says to ignore."""
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from crawler.core.classify import is_text
+from crawler.core.settings import Changes
+from crawler.errors import UsageError
+from crawler.sources.documents import ParseError
+from crawler.sources.ignoring import Ignoring
+from crawler.store.changes import Change
+from crawler.store.scan import Scan
+
+_LARGEST = 16 << 20
+_CONTEXT = 2
+# difflib's time grows with the square of this.
+_MOST_LINES = 2000
+_HUNK_START = re.compile(r"(?<=[-+])\d+")
+
+
+class Comparison:
+    def __init__(self, settings: Changes, *, diff: bool) -> None:
+        try:
+            self._ignoring = Ignoring(settings.ignore_selectors, settings.ignore_patterns)
+        except ValueError as error:
+            raise UsageError(f"[changes]: {error}") from None
+        self._ignores, self._diff = settings != Changes(), diff
+
+    def sift(self, scan: Scan, page: list[Change]) -> Iterator[Change]:
+        """The changes that count. One whose bodies can't be compared does."""
+        pairs = [(c.previous_sha256, c.sha256) for c in page if self._compares(c)]
+        contents = map(_whole, scan.read([sha256 or "" for pair in pairs for sha256 in pair]))
+        for change in page:
+            if not self._compares(change) or self._differ(change, next(contents), next(contents)):
+                yield change
+
+    def _compares(self, change: Change) -> bool:
+        wanted = self._ignores or self._diff
+        return wanted and change.change == "changed" and is_text(change.content_type)
+
+    def _differ(self, change: Change, old: bytes | None, new: bytes | None) -> bool:
+        if old is None or new is None:
+            return True
+        ignoring, kind = self._ignoring, change.content_type
+        try:
+            if ignoring.digest(old, kind) == ignoring.digest(new, kind):
+                return False
+            if self._diff:
+                lines = diff_lines(ignoring.lines(old, kind), ignoring.lines(new, kind))
+                change.diff = "".join(f"{line}\n" for line in lines)
+        except ParseError:
+            pass
+        return True
+
+
+def _whole(pieces: Iterable[bytes] | None) -> bytes | None:
+    if pieces is None:
+        return None
+    content = bytearray()
+    for piece in pieces:
+        content += piece
+        if len(content) > _LARGEST:
+            return None
+    return bytes(content)
+
+
+def diff_lines(old: list[str], new: list[str]) -> Iterator[str]:
+    """The hunks of a unified diff. Changes spread over a long text come without their places."""
+    head = max(0, _in_common(old, new) - _CONTEXT)
+    old, new = old[head:], new[head:]
+    tail = max(0, _in_common(old[::-1], new[::-1]) - 2 * _CONTEXT)
+    old, new = old[: len(old) - tail], new[: len(new) - tail]
+    if len(old) * len(new) > _MOST_LINES**2:
+        yield "@@ the lines that only one version has @@"
+        yield from (f"-{line}" for line in (Counter(old) - Counter(new)).elements())
+        yield from (f"+{line}" for line in (Counter(new) - Counter(old)).elements())
+        return
+    for line in list(difflib.unified_diff(old, new, n=_CONTEXT, lineterm=""))[2:]:
+        is_hunk = line.startswith("@@")
+        yield _HUNK_START.sub(lambda found: str(int(found[0]) + head), line) if is_hunk else line
+
+
+def _in_common(old: list[str], new: list[str]) -> int:
+    differences = (index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
+    return next(differences, min(len(old), len(new)))

@@ -1,0 +1,47 @@
+"""`export parquet`: typed columns, in row groups of a bounded size."""
+
+from collections.abc import Sequence
+from typing import Any, BinaryIO
+
+from crawler import extras
+from crawler.export.names import as_text
+from crawler.export.tables import Kind, ListsChangedError, Table
+
+_GROUP_BYTES = 32 << 20
+
+
+def write(file: BinaryIO, table: Table) -> int:
+    arrow = extras.require("pyarrow", "parquet", "A Parquet export")
+    parquet = extras.require("pyarrow.parquet", "parquet", "A Parquet export")
+    types = {
+        "text": arrow.string(),
+        "integer": arrow.int64(),
+        "real": arrow.float64(),
+        "boolean": arrow.bool_(),
+        "time": arrow.timestamp("ms", "UTC"),
+        "texts": arrow.list_(arrow.string()),
+    }
+
+    def column(kind: Kind, values: Sequence[Any]) -> Any:
+        if kind == "time":
+            return arrow.array(values, arrow.string()).cast(types[kind])
+        if kind == "text" and not set(map(type, values)) <= {str, type(None)}:
+            values = [None if value is None else as_text(value) for value in values]
+        try:
+            return arrow.array(values, types[kind])
+        except (arrow.ArrowInvalid, arrow.ArrowTypeError, OverflowError) as error:
+            raise ListsChangedError from error
+
+    schema = arrow.schema([(name, types[kind]) for name, kind in table.columns.items()])
+    group, size, written = [], 0, 0
+    with parquet.ParquetWriter(file, schema, compression="zstd") as writer:
+        for page in filter(None, table.pages):
+            columns = list(map(column, table.columns.values(), zip(*page, strict=True)))
+            group.append(arrow.record_batch(columns, schema=schema))
+            size, written = size + group[-1].nbytes, written + len(page)
+            if size >= _GROUP_BYTES:
+                writer.write_table(arrow.Table.from_batches(group))
+                group, size = [], 0
+        if group:
+            writer.write_table(arrow.Table.from_batches(group))
+    return written

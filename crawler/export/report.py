@@ -1,0 +1,33 @@
+"""`crawler report`: link health as one HTML page, whose size does not grow with the store."""
+
+import time
+from pathlib import Path
+
+from crawler.core import text
+from crawler.export.output import check_file, whole_file
+from crawler.observe import charts, pages
+from crawler.store import health
+from crawler.store.scan import Scan
+
+_BARS = 90
+
+
+def write(scan: Scan, dest: Path) -> dict[str, int]:
+    """Returns how many URLs are in each class of health."""
+    check_file(scan.db, dest)
+    found = health.survey(scan, lambda span: charts.step_for(span, _BARS))
+    trend = found.trend
+    page = pages.render(
+        "report.html",
+        health=found,
+        total=sum(found.counts.values()),
+        troubles=health.TROUBLES,
+        chart=charts.stacked_bars(
+            trend.series, trend.start, trend.step, "Links in trouble over time", levels=True
+        ),
+        store=scan.db.layout.root.name,
+        now=text.timestamp(time.time()),
+    )
+    with whole_file(dest) as file:
+        file.write(page.encode())
+    return found.counts

@@ -1,0 +1,145 @@
+"""`export webdataset`: tar shards in img2dataset's layout, with a sample for each list row."""
+
+import tarfile
+from collections.abc import Iterable, Iterator
+from itertools import chain, count, islice
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import msgspec
+
+from crawler.errors import UsageError
+from crawler.export import images, names, shards
+from crawler.export.output import Exported
+from crawler.store.scan import Arrival, Scan
+
+SHARD_SIZE = 10_000
+_SHARD = "{:05d}.tar"
+_CAPTIONS = ("caption", "text", "txt", "alt", "alt_text")
+# As in img2dataset, an image is `jpg` whatever its format: loaders ask for that key, and their
+# decoders go by the content.
+_IMAGES = (".jpg", ".png", ".gif", ".webp", ".avif", ".bmp", ".tif", ".tiff")
+
+
+class _Row(NamedTuple):
+    url: str
+    arrival: Arrival
+    data: dict[str, Any]
+
+
+class _Sample(NamedTuple):
+    row: _Row
+    ending: str
+    size: int
+    pieces: Iterable[bytes]
+    facts: dict[str, Any]
+
+
+def export(
+    scan: Scan,
+    folder: Path,
+    caption: str | None = None,
+    shard_size: int | None = None,
+    step: images.Images | None = None,
+) -> Exported:
+    shard_size = SHARD_SIZE if shard_size is None else shard_size
+    if not 1 <= shard_size <= 10**9:
+        raise UsageError("a shard holds from 1 to a billion samples")
+    if step is not None:
+        images.require_pillow()
+    caption, result = _caption_column(scan, caption), Exported(last_seq=scan.last)
+    bodies = _bodies(scan, result)
+    samples = _as_stored(bodies) if step is None else _through(step, bodies, result)
+    digits = len(str(shard_size - 1))
+    with shards.writing(scan, folder, "webdataset") as output:
+        for number, first in zip(count(output.next_number(_SHARD)), samples):
+            with output.create(_SHARD.format(number)) as file:
+                for index, sample in enumerate(chain([first], islice(samples, shard_size - 1))):
+                    _write(file, f"{number:05d}{index:0{digits}d}", sample, caption)
+                file.write(bytes(2 * tarfile.BLOCKSIZE))
+            with output.create(f"{number:05d}_stats.json") as file:
+                file.write(msgspec.json.encode({"count": index + 1, "successes": index + 1}))
+            result.written += index + 1
+    return result
+
+
+def _caption_column(scan: Scan, asked: str | None) -> str | None:
+    columns = scan.list_columns()
+    if asked is None:
+        return next(
+            (name for usual in _CAPTIONS for name in columns if name.lower() == usual), None
+        )
+    if asked not in columns:
+        raise UsageError(
+            f"no list has a column {asked!r}; they have {', '.join(columns) or 'none'}"
+        )
+    return asked
+
+
+def _bodies(scan: Scan, result: Exported) -> Iterator[tuple[_Row, Iterator[bytes]]]:
+    for held, arrival, pieces in scan.new_bodies(each_row=True):
+        if pieces is None:
+            result.missing += 1
+        else:
+            yield _Row(held.url, arrival, held.rows[0] if held.rows else {}), pieces
+
+
+def _as_stored(bodies: Iterable[tuple[_Row, Iterator[bytes]]]) -> Iterator[_Sample]:
+    for row, pieces in bodies:
+        start = next(pieces, b"")
+        # The URL has no say: loaders unpickle a member that is named .pkl or .pth.
+        ending = names.extension("", row.arrival.content_type, start)
+        if ending in (".txt", ".json"):
+            ending = f".body{ending}"
+        ending = ".jpg" if ending in _IMAGES else ending
+        yield _Sample(row, ending, row.arrival.size, chain([start], pieces), {})
+
+
+def _through(
+    step: images.Images, bodies: Iterable[tuple[_Row, Iterator[bytes]]], result: Exported
+) -> Iterator[_Sample]:
+    whole = (
+        (row, b"".join(pieces) if row.arrival.size <= images.LARGEST_FILE else b"")
+        for row, pieces in bodies
+    )
+    for row, original, picture in images.process(step, whole):
+        if picture is None:
+            result.undecodable += 1
+            continue
+        content = picture.content or original
+        sides = ("width", "height", "original_width", "original_height")
+        facts = dict(zip(sides, picture.size + picture.original_size, strict=True))
+        yield _Sample(row, f".{step.encoded_as or 'jpg'}", len(content), [content], facts)
+
+
+def _write(file: BinaryIO, key: str, sample: _Sample, caption: str | None) -> None:
+    url, arrival, data = sample.row
+    about: dict[str, Any] = {
+        "url": url,
+        "key": key,
+        "status": "success",
+        "error_message": None,
+        "sha256": arrival.sha256,
+        "content_type": arrival.content_type,
+        **sample.facts,
+    }
+    if caption is not None:
+        about["caption"] = names.as_text(data.get(caption))
+    for name, value in data.items():
+        while about.setdefault(name, value) != value:
+            name = f"data_{name}"
+    members = {".json": msgspec.json.encode(about)}
+    if caption is not None:
+        members[".txt"] = about["caption"].encode()
+    _add(file, key + sample.ending, arrival.at, sample.size, sample.pieces)
+    for ending, content in members.items():
+        _add(file, key + ending, arrival.at, len(content), [content])
+
+
+def _add(file: BinaryIO, name: str, at: float, size: int, pieces: Iterable[bytes]) -> None:
+    """TarFile wants a file to copy from, and remembers every member."""
+    member = tarfile.TarInfo(name)
+    member.size, member.mtime = size, int(at)
+    file.write(member.tobuf(tarfile.GNU_FORMAT))
+    file.writelines(pieces)
+    file.write(bytes(-size % tarfile.BLOCKSIZE))

@@ -1,0 +1,204 @@
+"""Reading a store. All of it works beside a running crawl, and none of it can affect one."""
+
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
+from itertools import chain
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from crawler.core import text
+from crawler.core.plan import Policy
+from crawler.core.settings import Settings
+from crawler.errors import NotFoundError
+from crawler.export import formats
+from crawler.export.images import Images
+from crawler.export.output import Exported
+from crawler.store import backup, bodies, changes, cursors, maintenance, session, status, views
+from crawler.store.changes import Change
+from crawler.store.database import Database
+from crawler.store.layout import Layout
+from crawler.store.scan import OnProgress, Scan
+from crawler.store.selector import Selector
+from crawler.store.views import EventRow, Explanation, UrlRow
+
+Numbered = TypeVar("Numbered", EventRow, Change)
+
+EVERYTHING = Selector()
+_FOLLOW_EVERY = 0.2
+
+
+class Body(Struct, kw_only=True):
+    """A URL's last good body."""
+
+    url: str
+    sha256: str
+    content_type: str | None
+    fetched_at: str
+    rows: list[dict[str, Any]]  # the other columns of each list row with this URL
+    content: bytes
+
+
+class Reader:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._layout = Layout(Path(settings.store))
+
+    @contextmanager
+    def reading(self, *, missing_ok: bool = False) -> Iterator[Database]:
+        with closing(Database.read(self._layout, missing_ok=missing_ok)) as db:
+            yield db
+
+    def _policy(self, db: Database) -> Policy:
+        return session.current_policy(db, self.settings)
+
+    def status(self) -> status.Status:
+        with self.reading() as db:
+            return status.status(db, self._policy(db), time.time())
+
+    def urls(self, selector: Selector = EVERYTHING) -> Iterator[UrlRow]:
+        with self.reading() as db:
+            yield from chain.from_iterable(Scan(db, selector).rows(self._policy(db), time.time()))
+
+    def count(self, selector: Selector = EVERYTHING) -> int:
+        """How many listed URLs the selector picks."""
+        where, values = selector.for_urls()
+        with self.reading() as db:
+            return int(
+                db.value(f"SELECT count(*) FROM urls WHERE NOT delisted AND {where}", values)
+            )
+
+    def explain(self, url: str) -> Explanation:
+        with self.reading() as db:
+            return views.explain(db, url, self._policy(db), time.time())
+
+    def events(
+        self,
+        selector: Selector = EVERYTHING,
+        after: int = 0,
+        *,
+        cursor: str | None = None,
+        follow: bool = False,
+    ) -> Generator[EventRow, None, None]:
+        """Oldest first. With `follow` it waits for more, for ever.
+
+        A named `cursor` goes on where it stopped. An event counts as dealt with once the next is
+        asked for, so the one at which a loop raised or broke off comes again.
+        """
+        return self._consume(Scan.events, selector, after, cursor, follow)
+
+    def changes(
+        self,
+        selector: Selector = EVERYTHING,
+        after: int = 0,
+        *,
+        cursor: str | None = None,
+        follow: bool = False,
+        diff: bool = False,
+    ) -> Generator[Change, None, None]:
+        """What was added, changed or removed. The other arguments are those of `events`."""
+        from crawler.export.comparison import Comparison
+
+        comparison = Comparison(self.settings.changes, diff=diff)
+
+        def pages(scan: Scan) -> Iterator[Iterable[Change]]:
+            return (comparison.sift(scan, page) for page in changes.pages(scan))
+
+        return self._consume(pages, selector, after, cursor, follow)
+
+    def _consume(
+        self,
+        pages: Callable[[Scan], Iterator[Iterable[Numbered]]],
+        selector: Selector,
+        after: int,
+        name: str | None,
+        follow: bool,
+    ) -> Generator[Numbered, None, None]:
+        with self.reading() as db, cursors.opened(db, name) as cursor:
+            while True:
+                scan = Scan(db, selector, max(after, cursor.seq))
+                for item in chain.from_iterable(pages(scan)):
+                    yield item
+                    cursor.advance(item.seq)
+                cursor.advance(scan.last)
+                if not follow:
+                    return
+                time.sleep(_FOLLOW_EVERY)
+
+    def bodies(self, selector: Selector = EVERYTHING, after: int = 0) -> Iterator[Body]:
+        """Those of listed URLs, each whole in memory. With `after`, those that are new since."""
+        with self.reading() as db:
+            for held, arrival, pieces in Scan(db, selector, after or None).new_bodies():
+                if pieces is not None:
+                    yield Body(
+                        url=held.url,
+                        sha256=arrival.sha256,
+                        content_type=arrival.content_type,
+                        fetched_at=text.timestamp(arrival.at),
+                        rows=held.rows or [],
+                        content=b"".join(pieces),
+                    )
+
+    def stream(self, url: str, seq: int | None = None) -> Iterator[bytes]:
+        """The last good body, or that of the event `seq`, in pieces."""
+        with self.reading() as db:
+            entry = views.find(db, url).entry
+            if seq is None:
+                sha256 = entry.history.body.sha256 if entry.history.body else None
+                missing = f"there is no good body for {entry.url}: it is {entry.history.state}"
+            else:
+                event = next((row.event for row in views.story(db, entry) if row.seq == seq), None)
+                sha256 = getattr(event, "sha256", None)
+                missing = f"{entry.url} has no event {seq} with a body; see `crawler explain`"
+            if sha256 is None:
+                raise NotFoundError(missing)
+            location = bodies.locate(db, [sha256]).get(sha256)
+            if location is None:
+                raise NotFoundError(f"the body {sha256} was removed by retention or a repair")
+            yield from bodies.read(db, location)
+
+    def body(self, url: str, seq: int | None = None) -> bytes:
+        return b"".join(self.stream(url, seq))
+
+    def export(
+        self,
+        format: formats.Format,
+        dest: str | PathLike[str],
+        selector: Selector = EVERYTHING,
+        after: int = 0,
+        *,
+        events: bool = False,
+        name: str | None = None,
+        caption: str | None = None,
+        shard_size: int | None = None,
+        images: Images | None = None,
+        on_progress: OnProgress | None = None,
+    ) -> Exported:
+        options = formats.Options(events, name, caption, shard_size, images)
+        with self.reading() as db:
+            scan = Scan(db, selector, after or None, on_progress)
+            return formats.export(format, scan, Path(dest).expanduser(), options, self._policy(db))
+
+    def report(
+        self,
+        dest: str | PathLike[str],
+        selector: Selector = EVERYTHING,
+        *,
+        on_progress: OnProgress | None = None,
+    ) -> dict[str, int]:
+        """Write the link-health page. Returns how many URLs are ok, dead, blocked and so on."""
+        from crawler.export import report
+
+        with self.reading() as db:
+            return report.write(Scan(db, selector, None, on_progress), Path(dest).expanduser())
+
+    def backup(self, dest: str | PathLike[str]) -> backup.Backup:
+        with self.reading() as db:
+            return backup.backup(db, Path(dest).expanduser().absolute())
+
+    def verify(self) -> maintenance.Findings:
+        with self.reading() as db:
+            return maintenance.verify(db)
