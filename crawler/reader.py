@@ -150,8 +150,7 @@ class Reader:
                 sha256 = entry.history.body.sha256 if entry.history.body else None
                 missing = f"there is no good body for {entry.url}: it is {entry.history.state}"
             else:
-                event = next((row.event for row in views.story(db, entry) if row.seq == seq), None)
-                sha256 = getattr(event, "sha256", None)
+                sha256 = views.body_at(db, entry, seq)
                 missing = f"{entry.url} has no event {seq} with a body; see `crawler explain`"
             if sha256 is None:
                 raise NotFoundError(missing)

@@ -67,7 +67,7 @@ def check_file(db: Database, path: Path) -> None:
 
 
 def is_stream(path: Path) -> bool:
-    return str(path) == "-" or (path.exists() and not path.is_file())
+    return str(path) == "-" or (path.exists() and not path.is_file() and not path.is_dir())
 
 
 @contextmanager

@@ -166,6 +166,16 @@ def story(db: Database, entry: Entry) -> list[EventRow]:
     return [EventRow(seq, entry.url, run, event) for seq, run, event in chain(db, entry.last_event)]
 
 
+def body_at(db: Database, entry: Entry, seq: int) -> str | None:
+    """The body that an event of this URL brought back, as a relisting can, or else names."""
+    sha256: str | None = db.value(
+        """SELECT coalesce(nullif(lower(hex(sha256)), ''), data ->> 'sha256')
+        FROM events LEFT JOIN changes USING (seq) WHERE seq = ? AND url = ?""",
+        (min(seq, 1 << 62), entry.id),
+    )
+    return sha256
+
+
 class Explanation(Struct):
     row: UrlRow
     why: str
