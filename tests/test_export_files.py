@@ -2,6 +2,7 @@ import hashlib
 import json
 import os
 import shutil
+import time
 from urllib.parse import quote
 
 import pytest
@@ -201,3 +202,20 @@ def test_a_damaged_body_is_reported_and_leaves_no_file(job, serve, out):
     assert [path.name for path in out.glob("127*/*")] == ["b.bin"]
     assert job.cli("export", "warc", job.folder / "warc").code == 1
     assert not list(job.folder.glob("warc/**/*.gz*"))
+
+
+def test_sync_with_out_survives_kills(job, serve, out):
+    site = serve(default=lambda request: request.target)
+    targets = [f"/{n % 7}/{n}.txt" for n in range(600)]
+    job.sync(site.urls(targets))
+    for staged_or_moved in (".crawler/spool/*", "127*/*/*"):
+        process = job.start("export", "files", out)
+        while process.poll() is None and not any(out.glob(staged_or_moved)):
+            time.sleep(0.002)
+        process.kill()
+        process.wait()
+        for path in out.glob("127*/*/*"):
+            assert path.read_text() == f"/{path.parent.name}/{path.name}"
+    assert job.cli("sync", site.url("/new.txt"), "--out", out).code == 0
+    assert paths(out, site) == {target: target[1:] for target in [*targets, "/new.txt"]}
+    assert len(list(out.glob("127*/*/*"))) == len(targets)

@@ -41,6 +41,7 @@ def _require_outside(layout: Layout, path: Path) -> None:
 
 def make_folder(layout: Layout, folder: Path) -> None:
     _require_outside(layout, folder)
+    _require_outside(layout, folder / PRIVATE)
     _make(folder)
 
 

@@ -95,13 +95,19 @@ class Known(Struct, array_like=True, gc=False):
         )
 
 
-KNOWN = f"""SELECT format('[%s,%s,%s,%d,%s,%s]', {ENTRY}, json_quote(probe_at), json_quote(not_before),
-    {IS_DEAD}, coalesce({ROWS}, 'null'), {_FOUND_ON}) AS item
-    FROM urls CROSS JOIN hosts ON hosts.id = urls.host"""
+def _known(*, dead: str, rows: str, found_on: str) -> str:
+    return f"""SELECT format('[%s,%s,%s,%d,%s,%s]', {ENTRY}, json_quote(probe_at), json_quote(not_before),
+        {dead}, coalesce({rows}, 'null'), {found_on}) AS item
+        FROM urls CROSS JOIN hosts ON hosts.id = urls.host"""
+
+
+KNOWN = _known(dead=IS_DEAD, rows=ROWS, found_on=_FOUND_ON)
+_FOR_PLANNING = _known(dead="false", rows="NULL", found_on="'[]'")
 
 
 def known_pages(db: Database, where: str, values: dict[str, Any]) -> Iterator[list[Known]]:
-    sql = f"""{KNOWN} WHERE urls.id > :after AND urls.id <= :after + {_SCAN} AND {where}
+    """With only what `Known.due` needs."""
+    sql = f"""{_FOR_PLANNING} WHERE urls.id > :after AND urls.id <= :after + {_SCAN} AND {where}
         ORDER BY urls.id LIMIT {PAGE}"""
     after, last = 0, db.value("SELECT coalesce(max(id), 0) FROM urls")
     while after < last:
