@@ -158,16 +158,18 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
         metavar="STATE,...",
         help="refresh, then exit 3 if any URL is in one of these states",
     )
-    source_options.add(
-        command("run", "sync for ever: follow the sources, and revisit URLs as they fall due")
-    )
+    run = command("run", "sync for ever: follow the sources, and revisit URLs as they fall due")
+    source_options.add(run)
+    retry = command("retry", "fetch the URLs that did not succeed again, now")
+    _selectors(retry, "Choose which URLs.")
+    for fetching in (sync, run, retry):
+        fetching.add_argument(
+            "--out", metavar="DIR", help="keep the bodies as files in this folder"
+        )
     plan = command("plan", "show what sync would fetch and skip, and why; changes nothing")
     source_options.add(plan)
     _refreshing(plan)
     plan.add_argument("--list", action="store_true", help="print only the URLs that are due")
-    _selectors(
-        command("retry", "fetch the URLs that did not succeed again, now"), "Choose which URLs."
-    )
     command("status", "show counts by state, the worst hosts, what is due, and recent runs")
     _selectors(command("urls", "list the current state of each URL"), "Choose which URLs.")
     _consuming(command("events", "list the history, oldest first"), "events")

@@ -27,7 +27,9 @@ changes, export, report = exporting.changes, exporting.export, exporting.report
 
 def open_crawler(args: Namespace) -> Crawler:
     file = args.config or (config.DEFAULT_FILE if config.DEFAULT_FILE.exists() else None)
-    overrides = map(config.parse_override, args.set_before + args.set)
+    overrides = list(map(config.parse_override, args.set_before + args.set))
+    if getattr(args, "out", None) is not None:
+        overrides.append(("out", args.out))
     return Crawler.open(args.store, config_file=file, settings=overrides)
 
 
@@ -48,6 +50,7 @@ def _own_command(args: Namespace) -> str:
     """How to call the crawler so that it sees the same store and settings again."""
     words = ["-c", str(args.config)] if args.config else []
     words += ["--store", args.store] if args.store else []
+    words += ["--out", args.out] if getattr(args, "out", None) else []
     for override in args.set_before + args.set:
         words += ["--set", override] if "header" not in override else []
     return f" {shlex.join(words)}" if words else ""

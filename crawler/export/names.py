@@ -24,6 +24,8 @@ BUILT_IN_FIELDS = ("host", "name", "hash", "ext")
 # Servers give these to files of any kind, so the URL's own extension knows better.
 _VAGUE = ("", "text/plain", "application/octet-stream", "binary/octet-stream")
 _SCRIPTS = (".php", ".asp", ".aspx", ".jsp", ".cgi", ".do", ".ashx", ".cfm")
+# A query on these is only a version, and a page opened from disk looks for the bare name.
+_VERSIONED = (".css", ".js", ".mjs", ".woff", ".woff2", ".ttf", ".otf", ".eot", ".ico", ".svg")
 # A browser opens these from disk only under the right extension. The first is the usual one.
 _STRICT = {
     "text/html": (".html", ".htm"),
@@ -129,7 +131,7 @@ def wanted_path(parts: list[str], ending: str, suffix: str | None) -> list[str]:
 def path_for_url(url: str, content_type: str | None, start: bytes) -> list[str]:
     """A name that has lost part of its URL gets a tag, so that it does not depend on others."""
     parts, query = url_parts(url)
-    is_exact = not query and safe(parts[-1]) == parts[-1]
+    is_exact = (not query or parts[-1].endswith(_VERSIONED)) and safe(parts[-1]) == parts[-1]
     ending = extension(parts[-1], content_type, start)
     return wanted_path(parts, ending, None if is_exact else tag(url))
 

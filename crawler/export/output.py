@@ -15,6 +15,7 @@ from crawler.store.disk import disk_errors
 from crawler.store.layout import Layout
 
 PRIVATE = ".crawler"  # in an exported folder: our lock, index and unfinished files
+_STDOUT = ("-", "/dev/stdout")
 
 
 class Exported(Struct, kw_only=True):
@@ -68,7 +69,7 @@ def check_file(db: Database, path: Path) -> None:
 
 
 def is_stream(path: Path) -> bool:
-    return str(path) == "-" or (path.exists() and not path.is_file() and not path.is_dir())
+    return str(path) in _STDOUT or (path.exists() and not path.is_file() and not path.is_dir())
 
 
 @contextmanager
@@ -76,7 +77,7 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
     """A file that gets its name once it is complete. `-`, a pipe or a device is written as is."""
     if is_stream(path):
         with disk_errors(f"write {path}"):
-            stream = os.fdopen(os.dup(1), "wb") if str(path) == "-" else path.open("wb")
+            stream = os.fdopen(os.dup(1), "wb") if str(path) in _STDOUT else path.open("wb")
         with stream:
             yield stream
         return
