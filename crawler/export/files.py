@@ -90,8 +90,7 @@ class Mirror:
                 with tree.batch():
                     if not writer.update(page, should_stop):
                         return writer.result.written
-                    tree.index.set_meta("seq", scan.position)
-                    tree.index.set_meta("fingerprint", views.fingerprint(db, scan.position))
+                    _note_position(tree, db, scan.position)
             if time.monotonic() >= self._manifest_due and (files := _write_manifest(tree)):
                 self._manifest_due = time.monotonic() + files * _MANIFEST_SECONDS_A_FILE
             return writer.result.written
@@ -106,9 +105,17 @@ class Mirror:
                 with tree.batch():
                     if not writer.update(page, should_stop):
                         break
+            else:
+                with tree.batch():
+                    _note_position(tree, db, scan.last)
             _write_manifest(tree)
             return writer.result.written
         return 0
+
+
+def _note_position(tree: Tree, db: Database, seq: int) -> None:
+    tree.index.set_meta("seq", seq)
+    tree.index.set_meta("fingerprint", views.fingerprint(db, seq))
 
 
 class _Writer:
@@ -168,13 +175,13 @@ class _Writer:
             return
         for variant, (parts, rows) in variants.items():
             old = files.get(variant)
-            if old and old.sha256 == arrival.sha256 and self._tree.stamp(old.path) is not None:
-                self._keep(old, _about(holding, arrival, old.path, rows))
+            if old and old.sha256 == arrival.sha256 and (stamp := self._tree.stamp(old.path)):
+                self._keep(old, stamp, _about(holding, arrival, old.path, rows))
             elif parts or not variant:
                 yield _Write(holding, arrival, parts, rows, old)
 
-    def _keep(self, file: File, about: str) -> None:
-        if self._tree.is_ours(file):
+    def _keep(self, file: File, stamp: str, about: str) -> None:
+        if stamp == file.stamp or self._tree.is_ours(file):
             self.result.unchanged += 1
         else:
             self.result.edited += 1
