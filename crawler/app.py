@@ -17,6 +17,7 @@ from crawler.engine import wiring
 from crawler.engine.crawl import Crawl
 from crawler.engine.job import Job, resolve
 from crawler.errors import UsageError
+from crawler.fetchers.ray_actors import load_ray
 from crawler.net.connections import tls_context
 from crawler.net.proxies import Proxies
 from crawler.observe.logs import Log
@@ -125,8 +126,8 @@ class Application:
         """Go on under new settings, or log why they are refused and keep the old ones."""
         try:
             settings = load()
-            if settings.store != self._settings.store:
-                raise UsageError("store can't change while the crawler runs")
+            if (settings.store, settings.cluster) != (self._settings.store, self._settings.cluster):
+                raise UsageError("store and [cluster] can't change while the crawler runs")
             _check(settings)
             self._configured(settings)
         except UsageError as error:
@@ -146,6 +147,12 @@ def _check(settings: Settings) -> None:
     tls_context(settings.fetch.ca_file)
     Proxies()
     wiring.mirror_for(settings)
+    if settings.cluster.address not in (None, "local") and settings.cluster.packs is None:
+        raise UsageError(
+            "a cluster needs cluster.packs: object storage, or a folder that all nodes share"
+        )
+    if settings.cluster.address is not None:
+        load_ray()
 
 
 def _begin(db: Database, settings: Settings, job: Job, log: Log) -> Ledger:
@@ -171,6 +178,8 @@ def _take_on(ledger: Ledger, settings: Settings, job: Job, log: Log) -> None:
     if session.adopt_policy(ledger, now):
         log.info("plan.changed")
     session.correct_for_clock(ledger, now)
+    session.adopt_part(ledger.db, settings.cluster.part)
+    session.adopt_shelf(ledger.db, settings.cluster.packs)
     sources.give_another_chance(ledger.db)
     for source in job.sources:
         sources.take_on(ledger, source, now)

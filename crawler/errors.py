@@ -27,3 +27,11 @@ class StoreBusyError(CrawlerError):
 
 class NotFoundError(CrawlerError):
     """The store has no such URL, event or body."""
+
+
+class StorageDownError(StoreError):
+    """Shared storage can't be reached, or has `refused` us. Its packs may well be whole."""
+
+    def __init__(self, message: str, *, refused: bool = False) -> None:
+        super().__init__(message)
+        self.refused = refused

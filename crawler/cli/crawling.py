@@ -1,7 +1,6 @@
 """Running a crawl as this process's whole job: signals, logs and the progress display."""
 
 import asyncio
-import gc
 import os
 import signal
 import sys
@@ -19,16 +18,14 @@ from crawler.core.settings import Settings
 from crawler.core.summary import Summary
 from crawler.engine.job import Job
 from crawler.errors import CrawlerError, StoreBusyError, UsageError
+from crawler.fetchers.server import tune_interpreter
 from crawler.observe.logs import BackgroundSink, Log
 from crawler.sources.stamps import absolute
 
 
 def crawl(crawler: Crawler, job: Job, reload: Callable[[], Settings]) -> tuple[Summary, int]:
     """Returns the summary and the exit code."""
-    # Start-up objects are never garbage, and threads that wait for the GIL get it sooner.
-    gc.freeze()
-    gc.set_threshold(20_000)
-    sys.setswitchinterval(0.001)
+    tune_interpreter()
     settings = crawler.settings
     on_terminal, style = sys.stderr.isatty(), settings.log.format
     as_json = style == "json" or (style == "auto" and not on_terminal)
@@ -69,7 +66,7 @@ def _exit_code(settings: Settings, job: Job, summary: Summary, caught: int) -> i
         return exits.FINISHED
     if summary.result == "interrupted":
         return exits.BY_SIGNAL + caught
-    if summary.result == "network_down":
+    if summary.result in ("network_down", "storage_down"):
         return exits.TRY_LATER
     named = {source.list for source in (*settings.source, *job.sources) if source.list}
     unread = summary.source_errors.keys() & {*named, *map(absolute, named)}

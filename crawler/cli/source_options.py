@@ -27,6 +27,14 @@ def add(parser: ArgumentParser) -> None:
         help="a URL; a list file, folder or glob; or - for stdin. The store remembers its sources",
     )
     parser.add_argument("--column", help="the lists' URL column, by name or number, if unclear")
+    parser.add_argument(
+        "--part",
+        action="append",
+        dest="set",
+        type=lambda text: f"cluster.part={text}",
+        metavar="K/N",
+        help="take only the K-th of N shares of the hosts; the store remembers it",
+    )
     add = parser.add_argument_group(
         "sites", "Giving any of the last six replaces the scope that the store remembers."
     ).add_argument

@@ -144,6 +144,14 @@ class Changes(Section, frozen=True):
     ignore_patterns: Annotated[tuple[str, ...], "patterns"] = ()
 
 
+class Cluster(Section, frozen=True):
+    address: Annotated[str | None, "text"] = None
+    fetchers: Count = 8
+    packs: Annotated[str | None, "shelf"] = None
+    grace: Duration = DAY
+    part: Annotated[str | None, "part"] = None
+
+
 class Serve(Section, frozen=True):
     listen: Annotated[str | None, "listen"] = None
 
@@ -167,6 +175,7 @@ class Settings(Section, frozen=True):
     changes: Changes = Changes()
     log: Log = Log()
     serve: Serve = Serve()
+    cluster: Cluster = Cluster()
 
     def politeness_for(self, origin: str) -> Politeness:
         """`[politeness]` with each matching `[[host]]` laid over it, in the file's order."""

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from crawler.core.events import KINDS
 
-Result = Literal["finished", "interrupted", "network_down", "aborted", "restarting"]
+Result = Literal["finished", "interrupted", "network_down", "storage_down", "aborted", "restarting"]
 
 
 class Reason(Struct):

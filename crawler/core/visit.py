@@ -95,3 +95,10 @@ class Harvest(Struct, array_like=True, gc=False):
     more: bool = False  # some outcomes are kept back until their bodies are stored
     obstacle: str | None = None  # why those can't be stored just now
     cpu: float = 0.0  # seconds that the fetcher's process has used
+
+    def add(self, other: "Harvest") -> None:
+        self.outcomes += other.outcomes
+        self.bodies += other.bodies
+        self.found |= other.found
+        self.more |= other.more
+        self.obstacle = self.obstacle or other.obstacle

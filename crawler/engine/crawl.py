@@ -166,6 +166,9 @@ class Crawl:
             limit = world.network.gives_up_at(patience)
             if limit is not None and self.clock.now() >= limit:
                 self._stop("network_down")
+            since = self.writer.storage_down_since
+            if since is not None and self.clock.now() >= since + patience:
+                self._stop("storage_down")
             await asyncio.sleep(min(max(patience / 4, 0.05), 1.0))
 
     async def _feed(self) -> None:
@@ -201,4 +204,6 @@ class Crawl:
         cause = self.frontier.world.network.cause
         if self.result == "network_down" and cause is not None:
             notes.append(f"Our own network stayed down ({cause.detail}). No URL was blamed.")
+        if self.result == "storage_down":
+            notes.append("The storage for packs stayed down. No URL was blamed.")
         return notes

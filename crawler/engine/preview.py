@@ -36,11 +36,16 @@ class Preview(Struct, kw_only=True):
 
 
 def preview(
-    db: Database, job: Job, policy: Policy, now: float, each_due: Callable[[str], None]
+    db: Database,
+    job: Job,
+    policy: Policy,
+    now: float,
+    each_due: Callable[[str], None],
+    part: str | None = None,
 ) -> Preview:
     result = Preview()
     db.execute(_SCRATCH)
-    _read_sources(db, job, result)
+    _read_sources(db, job, result, part or db.meta("part"))
     due: Counter[Group] = Counter()
     skipped: Counter[Group] = Counter()
     until: dict[Group, float] = {}
@@ -76,7 +81,7 @@ def _is_in_pass(known: views.Known, moment: float, now: float, policy: Policy) -
     return moment <= now or (place is not None and place <= now)
 
 
-def _read_sources(db: Database, job: Job, result: Preview) -> None:
+def _read_sources(db: Database, job: Job, result: Preview, part: str | None) -> None:
     stored = {(known.kind, known.location): known for known in sources.remembered(db)}
     every = {key: known.options for key, known in stored.items() if key[1] != sources.STDIN}
     every |= {sources.identify(source): source for source in job.sources}
@@ -87,7 +92,10 @@ def _read_sources(db: Database, job: Job, result: Preview) -> None:
         good, invalid_before = 0, result.invalid
         try:
             for batch in _batches(source):
-                db.write_rows("INSERT OR IGNORE INTO named {rows}", [(r.url,) for r in batch.rows])
+                db.write_rows(
+                    "INSERT OR IGNORE INTO named {rows}",
+                    [(r.url,) for r in sources.own_rows(batch.rows, part)],
+                )
                 good, result.invalid = good + len(batch.rows), result.invalid + len(batch.bad)
         except SourceError as error:
             result.source_errors[source.location] = str(error)

@@ -1,5 +1,6 @@
 """The one place where the parts of a crawl are wired together."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from functools import partial
 from typing import TYPE_CHECKING
@@ -23,6 +24,7 @@ from crawler.engine.writer import Writer
 from crawler.fetchers.fetcher import Assignment, Fetcher
 from crawler.fetchers.pool import Pool
 from crawler.fetchers.process import ProcessFetcher
+from crawler.fetchers.ray_actors import Cluster, RayFetcher
 from crawler.fetchers.scaling import Scaler, others_for
 from crawler.observe.logs import Log
 from crawler.store import queue, sources
@@ -51,9 +53,15 @@ async def wire(
     world = Surroundings(settings, ledger.run, ledger.policy.access, network)
     frontier = Frontier(world, longest_wait=settings.retry.max_wait)
     trusted = sources.trusted_origins(ledger.db)
-    assignment = Assignment(settings, trusted, most_idle=2 * settings.fetch.concurrency)
-    fetchers = _fetchers(assignment, frontier, log)
-    stack.push_async_callback(_close, fetchers, log)
+    assignment = Assignment(
+        settings,
+        trusted,
+        most_idle=2 * settings.fetch.concurrency,
+        shelf=ledger.db.meta("shelf"),
+        is_near=settings.cluster.address is None,
+    )
+    fetchers = await _fetchers(stack, assignment, frontier, log)
+    stack.push_async_callback(_close, fetchers.close, log)
     writer = Writer(ledger, frontier, fetchers, clock, log)
     workers = Workers(frontier, fetchers, writer, clock, log)
     producer = Producer(reader(), frontier, workers, writer, clock, cutoff)
@@ -83,8 +91,17 @@ def mirror_for(settings: Settings) -> "Mirror | None":
     return Mirror(settings)
 
 
-def _fetchers(assignment: Assignment, frontier: Frontier, log: Log) -> Pool:
-    fetch = assignment.settings.fetch
+async def _fetchers(
+    stack: AsyncExitStack, assignment: Assignment, frontier: Frontier, log: Log
+) -> Pool:
+    fetch, cluster = assignment.settings.fetch, assignment.settings.cluster
+    if cluster.address is not None:
+        ray = Cluster(cluster.address)
+        await ray.join()
+        stack.push_async_callback(_close, ray.leave, log)
+        pool = Pool(None, partial(RayFetcher.start, assignment), assignment.most_idle, log)
+        pool.grow(cluster.fetchers)
+        return pool
     start = partial(ProcessFetcher.start, assignment)
     pool = Pool(Fetcher(assignment), start, assignment.most_idle, log)
     if fetch.processes == "auto":
@@ -101,9 +118,9 @@ def _backlog(frontier: Frontier) -> float:
     return NEVER if frontier.crowded or (held > 2000 and any(host.more for host in hosts)) else held
 
 
-async def _close(fetchers: Pool, log: Log) -> None:
+async def _close(close: Callable[[], Awaitable[None]], log: Log) -> None:
     try:
         with anyio.CancelScope(shield=True):
-            await fetchers.close()
+            await close()
     except Exception as error:  # the run's outcome is fixed, and this must not replace it
         log.error("cleanup.failed", error=repr(error))

@@ -35,6 +35,7 @@ class Writer:
         self.endings = ledger.endings.copy()
         self.bytes = 0
         self.transactions = 0
+        self.storage_down_since: float | None = None
         self.observations: Counter[str] = Counter()
         self.busy_since: float | None = None
         self.committing_since: float | None = None
@@ -130,6 +131,7 @@ class Writer:
     async def _commit(self, *, flush: bool) -> None:
         world = self._frontier.world
         harvest = await self._fetchers.harvest(flush)
+        self._note_storage(harvest.obstacle)
         if harvest.more:
             self._has_work.set()
         if harvest.lost:
@@ -154,6 +156,14 @@ class Writer:
         for url, event in recorded:
             if event.kind not in SUCCESSES or self._log.shows_debug:
                 self._log_event(url, event)
+
+    def _note_storage(self, obstacle: str | None) -> None:
+        if obstacle is not None and self.storage_down_since is None:
+            self.storage_down_since = self._clock.now()
+            self._log.warning("storage.down", error=obstacle)
+        elif obstacle is None and self.storage_down_since is not None:
+            self.storage_down_since = None
+            self._log.info("storage.up")
 
     def _log_event(self, url: str, event: Outcome) -> None:
         name, log = f"url.{event.kind}", self._log

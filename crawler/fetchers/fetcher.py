@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from crawler.core.visit import Harvest, Report, RobotsFile, Task, Trouble, Visit
 from crawler.fetchers.attempt import Attempts, UnreachableError
 from crawler.fetchers.download import Downloads
 from crawler.fetchers.outbox import Outbox
+from crawler.fetchers.shipping import Shipping
 from crawler.net.connections import Connections
 from crawler.store import bodies
 from crawler.store.database import Database
@@ -33,6 +35,8 @@ class Assignment(Struct, frozen=True):
     settings: Settings
     trusted: frozenset[str]  # origins that the user typed, which the address guard lets through
     most_idle: int
+    shelf: str | None = None  # the URL that packs are uploaded to
+    is_near: bool = True  # on the store's machine, and harvested in step with its commits
 
 
 class Fetcher:
@@ -43,14 +47,27 @@ class Fetcher:
         layout = Layout(Path(settings.store))
         self._token = robots.product_token(settings.fetch.user_agent)
         self._connections = Connections(settings, assignment.trusted, assignment.most_idle)
-        self._index = Database.read(layout)
-        self._packs = PackWriter(layout.packs)
-        self._outbox = Outbox(self._packs, lambda hashes: bodies.known(self._index, hashes))
-        downloads = Downloads(layout.spool, settings.fetch)
+        self._index = Database.read(layout) if assignment.is_near else None
+        spool, packs, self._scratch = layout.spool, layout.packs, None
+        if assignment.shelf is not None and not assignment.is_near:
+            self._scratch = TemporaryDirectory(prefix="crawler-", ignore_cleanup_errors=True)
+            spool = Path(self._scratch.name)
+        # Packs on their way out lie among the spool files, so that the next start clears them.
+        self._packs = PackWriter(spool if assignment.shelf else packs)
+        self._shipping = (
+            Shipping(assignment.shelf, spool, self._packs) if assignment.shelf else None
+        )
+        self._outbox = Outbox(self._packs, self._known)
+        self._last_visit = 0.0
+        downloads = Downloads(spool, settings.fetch)
         self._attempts = Attempts(settings, self._connections, downloads, self._outbox)
         self._visiting: Counter[str] = Counter()
         self._told_to_wait: dict[str, float] = {}
         self._stopping = False
+
+    def _known(self, hashes: list[str]) -> set[str]:
+        known = bodies.known(self._index, hashes) if self._index else set()
+        return known.union(filter(self._shipping.holds, hashes)) if self._shipping else known
 
     async def visit(self, visit: Visit) -> Report:
         self._visiting[visit.origin] += 1
@@ -63,6 +80,7 @@ class Fetcher:
                 return Report(answered=await self._connections.can_reach(visit.origin))
             return await self._probe(visit.origin, visit.tasks[0])
         finally:
+            self._last_visit = time.monotonic()
             self._visiting[visit.origin] -= 1
             if not self._visiting[visit.origin]:
                 del self._visiting[visit.origin]
@@ -153,7 +171,11 @@ class Fetcher:
 
     async def harvest(self, flush: bool) -> Harvest:
         harvest = await self._outbox.harvest()
-        if flush:
+        if self._shipping is not None:
+            idle_for = 0.0 if self._visiting else time.monotonic() - self._last_visit
+            harvest = await self._shipping.pass_on(harvest, idle_for=idle_for, flush=flush)
+            self._outbox.block(self._shipping.is_blocked)
+        elif flush:
             self._packs.close()
         harvest.cpu = time.process_time()
         return harvest
@@ -161,7 +183,11 @@ class Fetcher:
     async def close(self) -> None:
         await self._connections.close()
         self._packs.close()
-        self._index.close()
+        for part in (self._index, self._shipping):
+            if part is not None:
+                part.close()
+        if self._scratch is not None:
+            self._scratch.cleanup()
 
 
 def _needs_judgement(outcome: Outcome) -> bool:

@@ -40,11 +40,16 @@ class Outbox:
         self._bodies: dict[str, NewBody] = {}
         self._documents: list[Document] = []
         self._bytes = 0
+        self._is_blocked = False
         self._emptied = asyncio.Event()
 
     @property
     def full(self) -> bool:
-        return self._bytes >= _MOST_WAITING
+        return self._bytes >= _MOST_WAITING or self._is_blocked
+
+    def block(self, is_blocked: bool) -> None:
+        """While bodies have nowhere to go, no more are fetched. The next harvest looks again."""
+        self._is_blocked = is_blocked
 
     async def wait_for_room(self) -> None:
         while self.full:

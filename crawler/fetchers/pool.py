@@ -218,11 +218,8 @@ class Pool:
                 member.cpu = part.cpu
                 if member.owed:
                     member.owed.difference_update([url_id for url_id, _ in part.outcomes])
-                whole.outcomes += part.outcomes
-                whole.bodies += part.bodies
-                whole.found |= part.found
-                whole.more |= part.more
-                whole.obstacle = whole.obstacle or part.obstacle
+                whole.add(part)
+                whole.more |= member is not self._own and bool(member.owed)
         whole.lost, self._lost_ids = self._lost_ids, []
         self.on_harvest(len(whole.outcomes))
         return whole

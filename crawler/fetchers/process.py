@@ -7,7 +7,6 @@ from typing import Self
 
 from anyio import to_thread
 
-from crawler.core.visit import Harvest
 from crawler.fetchers import wire
 from crawler.fetchers.fetcher import Assignment, Fetcher
 from crawler.fetchers.remote import Remote
@@ -51,12 +50,7 @@ class ProcessFetcher(Remote):
         return fetcher
 
     def _send(self, call: wire.Call) -> None:
-        self._channel.send(call)
-
-    async def harvest(self, flush: bool) -> Harvest:
-        reply = await self._call(wire.DoHarvest(next(self._ids), flush))
-        assert isinstance(reply, wire.Harvested)
-        return reply.harvest
+        self._channel.outgoing.send(call)
 
     async def close(self) -> None:
         self._lose("it was closed")

@@ -4,7 +4,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from itertools import count
 
-from crawler.core.visit import Report, Visit
+from crawler.core.visit import Harvest, Report, Visit
 from crawler.fetchers import wire
 from crawler.fetchers.transport import FetcherLostError
 
@@ -47,6 +47,7 @@ class Remote(ABC):
         if self._waiting and self._silent_checks > _CHECKS_IN_A_SILENCE:
             self._lose("it stopped answering")
         elif self._waiting:
+            self._send(wire.Ping(0))
             self._watchdog = self._loop.call_later(self._check_every, self._check)
 
     def _receive(self, reply: wire.Reply) -> None:
@@ -67,6 +68,11 @@ class Remote(ABC):
         reply = await self._call(wire.DoVisit(next(self._ids), visit))
         assert isinstance(reply, wire.Visited)
         return reply.report
+
+    async def harvest(self, flush: bool) -> Harvest:
+        reply = await self._call(wire.DoHarvest(next(self._ids), flush))
+        assert isinstance(reply, wire.Harvested)
+        return reply.harvest
 
     def hold(self, origin: str | None) -> None:
         if self.lost is None:

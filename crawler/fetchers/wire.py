@@ -3,6 +3,7 @@
 import asyncio
 import traceback
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -10,7 +11,7 @@ from msgspec import Struct
 
 from crawler import errors
 from crawler.core.visit import Harvest, Report, Visit
-from crawler.fetchers.fetcher import Assignment, Fetcher
+from crawler.fetchers.fetcher import Assignment
 from crawler.fetchers.transport import FetcherBugError
 
 
@@ -32,6 +33,14 @@ class DoHarvest(_Message):
 
 class Hold(_Message):
     origin: str | None
+
+
+class Ping(_Message):
+    pass
+
+
+class Close(_Message):
+    pass
 
 
 class Alive(_Message):
@@ -63,40 +72,53 @@ class Raised(_Message):
         return kinds.get(self.kind, FetcherBugError)(self.text)
 
 
-Call = Start | DoVisit | DoHarvest | Hold
+Call = Start | DoVisit | DoHarvest | Hold | Ping | Close
 Reply = Alive | Visited | Harvested | Raised
 
 
-async def answer(fetcher: Fetcher, call: DoVisit | DoHarvest) -> Reply:
-    try:
-        if isinstance(call, DoVisit):
-            return Visited(call.id, await fetcher.visit(call.visit))
-        return Harvested(call.id, await fetcher.harvest(call.flush))
-    except Exception as error:
-        return Raised.of(call.id, error)
+@cache
+def _decoder(kind: Any) -> msgspec.msgpack.Decoder[Any]:
+    return msgspec.msgpack.Decoder(list[kind])
+
+
+def decode(kind: Any, frame: bytes | bytearray) -> list[Any]:
+    messages: list[Any] = _decoder(kind).decode(frame)
+    return messages
+
+
+class Outgoing:
+    """Messages that are sent within `gather` seconds, or one turn of the loop, make one frame."""
+
+    def __init__(self, write: Callable[[bytes], object], gather: float = 0) -> None:
+        self._write = write
+        self._gather = gather
+        self._messages: list[Call | Reply] = []
+
+    def send(self, message: Call | Reply) -> None:
+        if not self._messages:
+            asyncio.get_running_loop().call_later(self._gather, self._flush)
+        self._messages.append(message)
+
+    def _flush(self) -> None:
+        messages, self._messages = self._messages, []
+        self._write(msgspec.msgpack.encode(messages))
 
 
 class Channel(asyncio.Protocol):
-    """Messages over a socket. All that are sent in one turn of the loop travel as one frame."""
+    """Frames over a socket, each after its length."""
 
     def __init__(self, kind: Any, receive: Callable[[Any], None], lose: Callable[[], None]) -> None:
-        self._decode = msgspec.msgpack.Decoder(list[kind]).decode
+        self.outgoing = Outgoing(self._write)
+        self._kind = kind
         self._receive = receive
         self._lose = lose
         self._incoming = bytearray()
-        self._outgoing: list[Call | Reply] = []
         self._transport: Any = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = transport
 
-    def send(self, message: Call | Reply) -> None:
-        if not self._outgoing:
-            asyncio.get_running_loop().call_soon(self._flush)
-        self._outgoing.append(message)
-
-    def _flush(self) -> None:
-        frame, self._outgoing = msgspec.msgpack.encode(self._outgoing), []
+    def _write(self, frame: bytes) -> None:
         if not self._transport.is_closing():
             self._transport.write(len(frame).to_bytes(4) + frame)
 
@@ -104,7 +126,7 @@ class Channel(asyncio.Protocol):
         buffer = self._incoming
         buffer += data
         while len(buffer) >= 4 and len(buffer) >= (end := 4 + int.from_bytes(buffer[:4])):
-            messages = self._decode(buffer[4:end])
+            messages = decode(self._kind, buffer[4:end])
             del buffer[:end]
             for message in messages:
                 self._receive(message)

@@ -81,9 +81,12 @@ def locate(db: Database, hashes: list[str]) -> dict[str, Location]:
 
 def read(db: Database, location: Location) -> Iterator[bytes]:
     """A body in pieces, from wherever it lies by now: `gc` may have moved it."""
-    while not (db.layout.packs / location.pack).exists():
+    pieces = packs.read_body(db.layout.packs, location)
+    try:
+        yield next(pieces)
+    except packs.DamagedBodyError:
         moved = locate(db, [location.sha256]).get(location.sha256)
         if moved is None or moved == location:
-            break
-        location = moved
-    return packs.read_body(db.layout.packs, location)
+            raise
+        pieces = read(db, moved)
+    yield from pieces

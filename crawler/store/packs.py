@@ -13,12 +13,14 @@ import struct
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from crawler.compat import zstd
 from crawler.core.visit import Location
 from crawler.errors import StoreError
+from crawler.store import shelves
 from crawler.store.disk import disk_errors, require_space, sync_folder
 
 # Magic, codec, SHA-256 of the body, its size, and the size of what follows.
@@ -166,40 +168,34 @@ class DamagedBodyError(StoreError):
 
 def read_body(folder: Path, location: Location) -> Iterator[bytes]:
     """A body in pieces. If it does not match its hash, an error takes the last piece's place."""
+    return read_record(
+        shelves.read(folder, location.pack, location.offset, location.length), location
+    )
+
+
+def read_record(chunks: Iterator[bytes], location: Location) -> Iterator[bytes]:
     try:
-        with (folder / location.pack).open("rb") as file:
-            file.seek(location.offset)
-            yield from read_record(file, location)
+        first = next(chunks, b"")
+        if len(first) < HEADER.size:
+            raise DamagedBodyError(location, "is cut off")
+        magic, codec, digest, size, stored = HEADER.unpack_from(first)
+        expected = (MAGIC, location.sha256, location.length - HEADER.size)
+        if (magic, digest.hex(), stored) != expected or codec not in (PLAIN, ZSTD):
+            raise DamagedBodyError(location, "has a broken header")
+        hasher, last = hashlib.sha256(), b""
+        chunks = chain([first[HEADER.size :]], chunks)
+        for piece in _decompressed(chunks) if codec == ZSTD else chunks:
+            if last:
+                yield last
+            hasher.update(last := piece)
+            size -= len(piece)
     except OSError as error:
         raise DamagedBodyError(location, f"can't be read: {error.strerror}") from error
     except (zstd.ZstdError, EOFError) as error:
         raise DamagedBodyError(location, "can't be decompressed") from error
-
-
-def read_record(file: BinaryIO, location: Location) -> Iterator[bytes]:
-    header = file.read(HEADER.size)
-    if len(header) < HEADER.size:
-        raise DamagedBodyError(location, "is cut off")
-    magic, codec, digest, size, stored = HEADER.unpack(header)
-    expected = (MAGIC, location.sha256, location.length - HEADER.size)
-    if (magic, digest.hex(), stored) != expected or codec not in (PLAIN, ZSTD):
-        raise DamagedBodyError(location, "has a broken header")
-    hasher, last = hashlib.sha256(), b""
-    chunks = _chunks(file, stored)
-    for piece in _decompressed(chunks) if codec == ZSTD else chunks:
-        if last:
-            yield last
-        hasher.update(last := piece)
-        size -= len(piece)
     if size or hasher.digest() != digest:
         raise DamagedBodyError(location, "does not match its hash")
     yield last
-
-
-def _chunks(file: BinaryIO, length: int) -> Iterator[bytes]:
-    while length and (chunk := file.read(min(length, _CHUNK))):
-        length -= len(chunk)
-        yield chunk
 
 
 def _decompressed(chunks: Iterator[bytes]) -> Iterator[bytes]:

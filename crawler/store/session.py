@@ -1,6 +1,7 @@
 """Opening a store for writing: lock it, clear what a crash left, and bring the plan up to date."""
 
 import os
+import secrets
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -10,8 +11,8 @@ import msgspec
 
 from crawler.core.plan import Policy
 from crawler.core.settings import DAY, HOUR, Settings
-from crawler.errors import StoreError
-from crawler.store import sources
+from crawler.errors import StoreError, UsageError
+from crawler.store import shelves, sources
 from crawler.store.database import Database, to_json
 from crawler.store.disk import disk_errors
 from crawler.store.layout import Layout
@@ -35,7 +36,9 @@ def recover(db: Database) -> int:
         sizes = {entry.name: entry.stat().st_size for entry in os.scandir(db.layout.packs)}
         spooled = [*db.layout.spool.iterdir(), *db.layout.inbox.iterdir()]
     lost = []
-    for pack_id, name, length in db.execute("SELECT id, name, length FROM packs"):
+    for pack_id, name, length in db.execute(
+        "SELECT id, name, length FROM packs WHERE NOT instr(name, '://')"
+    ):
         size = sizes.pop(name, -1)
         if size < length:
             lost.append(pack_id)
@@ -112,6 +115,23 @@ def size(db: Database) -> int:
 def stored_policy(db: Database) -> Policy | None:
     packed = db.meta("policy")
     return None if packed is None else msgspec.msgpack.decode(packed, type=Policy)
+
+
+def adopt_part(db: Database, part: str | None) -> None:
+    stored = db.meta("part")
+    if part in (None, stored):
+        return
+    if stored is not None or db.value("SELECT 1 FROM urls LIMIT 1"):
+        held = f"part {stored}" if stored else "all parts"
+        raise UsageError(f"{db.layout.root} holds {held}; part {part} needs a store of its own")
+    db.set_meta("part", part)
+
+
+def adopt_shelf(db: Database, place: str | None) -> None:
+    """Packs go under the store's own id, so stores that share a place never touch each other's."""
+    if place is not None and db.meta("id") is None:
+        db.set_meta("id", secrets.token_hex(8))
+    db.set_meta("shelf", place and shelves.prepare(place, db.meta("id"), db.layout.lock))
 
 
 def was_daemon(db: Database) -> bool:

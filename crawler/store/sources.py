@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 from msgspec import Struct
 
-from crawler.core import plan, urls
+from crawler.core import parts, plan, urls
 from crawler.core.events import Delisted, Relisted
 from crawler.core.settings import Source
 from crawler.errors import UsageError
@@ -126,10 +126,17 @@ def add_urls(db: Database) -> None:
     )
 
 
+def own_rows(rows: list[Row], part: str | None) -> list[Row]:
+    return rows if part is None else [row for row in rows if parts.belongs(row.origin, part)]
+
+
 def add_rows(
     ledger: Ledger, source_id: int, generation: int, position: int, rows: list[Row], now: float
 ) -> None:
     db = ledger.db
+    rows = own_rows(rows, db.meta("part"))
+    if not rows:
+        return
     db.write_rows("INSERT INTO incoming {rows}", list(map(msgspec.structs.astuple, rows)))
     last = db.value("SELECT coalesce(max(id), 0) FROM urls")
     add_urls(db)
