@@ -1,0 +1,89 @@
+import hashlib
+import subprocess
+import sys
+import time
+
+import pytest
+
+from crawler.fetchers.ray_actors import Cluster, RayFetcher
+from tests import test_transports
+from tests.cluster import nodes
+from tests.conftest import wait_for
+from tests.site import Reply, in_server_thread
+
+_ALIVE = f"""import ray, time
+ray.init("{nodes.ADDRESS}")
+while sum(node["Alive"] for node in ray.nodes()) < 3:
+    time.sleep(0.2)"""
+
+
+class TestLocalRay(test_transports.TransportContract):
+    @pytest.fixture(scope="class", autouse=True)
+    @classmethod
+    def _cluster(cls):
+        cluster = Cluster("local")
+        in_server_thread(cluster.join())
+        yield
+        in_server_thread(cluster.leave())
+
+    @pytest.fixture
+    def start(self):
+        return RayFetcher.start
+
+    def test_a_whole_sync(self, job, serve):
+        site = serve(default=lambda request: request.target)
+        job.settings |= {"cluster.address": "local", "cluster.fetchers": 1}
+        assert job.sync(site.urls(f"/{n}" for n in range(50))).fetched == 50
+        assert job.crawler.body(site.url("/7")) == b"/7"
+
+
+@pytest.fixture
+def cluster(s3):
+    machines = [nodes.head(), nodes.Node(1), nodes.Node(2)]
+    subprocess.run([sys.executable, "-c", _ALIVE], check=True, capture_output=True, timeout=90)
+    yield machines[1:]
+    for machine in machines:
+        machine.kill()
+
+
+@pytest.mark.timeout(240)
+def test_a_job_survives_a_broken_a_killed_and_a_cut_off_node(job, serve, s3, cluster):
+    first, second = cluster
+    nodes.ip("address add 10.77.0.2/24 dev cluster")
+    second.lose_route("10.77.0.2")  # it still reaches the head
+    sites = [serve(default=lambda r: Reply(r.target * 20, delay=0.002), address="10.77.0.2") for _ in range(25)]
+    urls = [site.url(f"/{site.port}/{n}") for n in range(2000) for site in sites]
+    job.settings |= {
+        "cluster.address": nodes.ADDRESS,
+        "cluster.fetchers": 2,
+        "cluster.packs": s3.new_place(),
+        "network.allow_private": ["10.77.0.0/24"],
+        "retry.max_wait": "2m",
+        "retry.backoff": "200ms",
+    }
+
+    def served():
+        return sum(len(site.log) for site in sites)
+
+    process = job.start("sync", job.list(urls), "--json")
+    wait_for(lambda: job.logs("node.cut_off"), 90)
+    assert job.logs("node.cut_off")[0]["node"].startswith(second.address)
+    nodes.ip(f"-n {second.name} route delete 10.77.0.2")
+    wait_for(lambda: served() > 10_000, 90)
+    first.kill()
+    wait_for(lambda: served() > 25_000, 90)
+    second.cut_off()
+    time.sleep(7)  # longer than fetch.timeout
+    second.reconnect()
+
+    assert process.wait(180) == 0
+    assert job.logs("fetcher.lost")
+    rows = list(job.crawler.urls())
+    assert len(rows) == 50_000
+    for row in rows:
+        target = row.url[row.url.index("/", 8) :]
+        assert (row.state, row.failures) == ("fetched", 0)
+        assert row.sha256 == hashlib.sha256(target.encode() * 20).hexdigest()
+    assert sum(row.event.kind in ("fetched", "unchanged") for row in job.crawler.events()) == 50_000
+    assert max(site.most_in_flight for site in sites) <= 4
+    assert job.crawler.verify().problems == []

@@ -1,0 +1,42 @@
+from contextlib import contextmanager
+
+import pytest
+
+from crawler import UsageError
+from tests import test_shelves
+from tests.cluster.nodes import ip
+
+
+class TestS3(test_shelves.ShelfContract):
+    @pytest.fixture
+    def place(self, s3):
+        return s3.new_place()
+
+    @pytest.fixture
+    def outage(self, s3):
+        @contextmanager
+        def unreachable():
+            # The rule that delivers to local addresses comes first, and has to make way.
+            ip("rule add priority 10 table local")
+            ip("rule delete priority 0")
+            ip(f"rule add priority 5 ipproto tcp dport {s3.port} prohibit")
+            try:
+                yield
+            finally:
+                ip("rule add priority 0 table local")
+                ip("rule delete priority 5")
+                ip("rule delete priority 10")
+
+        return unreachable
+
+    def test_no_credential_is_stored(self, job, site):
+        done = job.cli("sync", site.url("/a"))
+        kept = b"".join(path.read_bytes() for path in job.store.rglob("*") if path.is_file())
+        assert done.code == 0
+        assert b"test-secret-key" not in kept + done.stdout + done.stderr.encode()
+
+    def test_a_bucket_that_does_not_exist_is_refused_before_any_request(self, job, site):
+        job.settings["cluster.packs"] = "s3://no-such-bucket/x"
+        with pytest.raises(UsageError, match="no-such-bucket"):
+            job.sync([site.url("/a")])
+        assert site.log == []
