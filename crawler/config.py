@@ -89,9 +89,21 @@ def parse_override(override: str) -> tuple[str, object]:
 class _Reader:
     def __init__(self, where: str, folder: Path) -> None:
         self._where = where
+        self._folder = folder
         self._notations: dict[str, Callable[[Any], object]] = _NOTATIONS | {
-            "path": lambda value: os.path.normpath(folder / os.path.expanduser(_text(value)))  # noqa: PTH111
+            "path": self._path,
+            "shelf": self._shelf,
         }
+
+    def _path(self, value: object) -> str:
+        return os.path.normpath(self._folder / os.path.expanduser(_text(value)))  # noqa: PTH111
+
+    def _shelf(self, value: object) -> str:
+        if "://" not in _text(value):
+            return self._path(value)
+        if not re.fullmatch(r"s3://[\w.-]+(/[\w./=-]*)?", _text(value)):
+            raise ValueError('it must be a folder or "s3://bucket/prefix", with no credentials')
+        return _text(value).rstrip("/")
 
     def section(self, base: Any, table: object, name: str) -> Any:
         """`base`, a section or its class, with the values of `table` in place of its own."""
@@ -127,7 +139,7 @@ class _Reader:
             value = _expand(value)
             if isinstance(notation, str):
                 return self._notations[notation](value)
-            return _host(value) if path == "host.match" else _plain(value, hint)
+            return _plain(value, hint)
         except ValueError as error:
             raise UsageError(f"{self._where}: bad value for {path}: {error}") from None
 
@@ -267,6 +279,13 @@ def _patterns(value: object) -> tuple[str, ...]:
     return tuple(_texts(value))
 
 
+def _part(value: object) -> str:
+    found = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", str(value).strip())
+    if found is None or not 1 <= int(found[1]) <= int(found[2]):
+        raise ValueError(f'{value!r} is not "K/N" with K from 1 to N, such as "2/8"')
+    return f"{int(found[1])}/{int(found[2])}"
+
+
 def _listen(value: object) -> str:
     address, _, port = _text(value).rpartition(":")
     if not address or not port.isdecimal() or int(port) > 65535:
@@ -281,6 +300,9 @@ _NOTATIONS: dict[str, Callable[[Any], object]] = {
     "auto_interval": lambda value: None if value == "auto" else _interval(value),
     "size": _size,
     "url": _url,
+    "host": _host,
+    "text": _text,
+    "part": _part,
     "texts": lambda value: tuple(_texts(value)),
     "listen": _listen,
     "column": lambda value: str(value) if type(value) is int else _text(value),

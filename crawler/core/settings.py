@@ -115,7 +115,7 @@ class Network(Section, frozen=True):
 
 
 class HostRule(Section, frozen=True):
-    match: str
+    match: Annotated[str, "host"]
     per_host: Count | None = None
     rate: Rate | None = None
     robots: bool | None = None

@@ -63,7 +63,11 @@ class Workers:
     async def _work(self) -> None:
         while True:
             visit = await self._visits.get()
-            report = await self._fetchers.visit(visit)
+            try:
+                report = await self._fetchers.visit(visit)
+            except Exception:
+                self._frontier.in_flight -= 1  # the run aborts, and need not wait for this visit
+                raise
             self._frontier.finish(visit, report, self._clock.now())
             self.dispatch()
 

@@ -71,21 +71,8 @@ class Attempts:
                 spool.remove()
             verdict = classify.refusal(status, head.headers)
             if verdict is None and (status != 206 or spool or _is_whole(head)):
-                is_read = task.role is not None and reading.is_readable(
-                    task.role, head.headers.get("content-type"), task.target
-                )
-                is_kept = self._limits.bodies and task.role != Role.CHECK
-                if is_kept or is_read:
-                    resumed = spool if status == 206 else None
-                    received = await self._downloads.receive(link, task, head, stream, resumed)
-                    content = await _content(received) if is_read else None
-                    if is_kept:
-                        outcome = self._keep(task, head, received, started, resumed)
-                    else:
-                        discard(NewBody("", received.content, is_text=False))
-                        outcome = Fetched(**self._facts(task, head, started))
-                    if content is not None and task.role and isinstance(outcome, Fetched):
-                        self._outbox.add_document(Document(task, task.role, outcome, content))
+                resumed = spool if status == 206 else None
+                if outcome := await self._take_body(link, task, head, stream, started, resumed):
                     return outcome
                 result: Outcome | Task = Fetched(**self._facts(task, head, started))
             else:
@@ -99,6 +86,37 @@ class Attempts:
         finally:
             if link is not None:
                 self._connections.release(link)
+
+    async def _take_body(
+        self,
+        link: Link,
+        task: Task,
+        head: RawResponseMessage,
+        stream: StreamReader,
+        started: float,
+        resumed: Spool | None,
+    ) -> Outcome | None:
+        """None if the body is wanted neither for the store nor for its links."""
+        role, first = task.role, head
+        if resumed is not None and resumed.resumable is not None:
+            first = response.as_first_sent(head, resumed.resumable.headers)
+        is_kept = self._limits.bodies and role != Role.CHECK
+        is_read = role and reading.is_readable(role, first.headers.get("content-type"), task.target)
+        if not (is_kept or is_read):
+            return None
+        received = await self._downloads.receive(link, task, head, stream, resumed)
+        content = await _content(received) if is_read else None
+        facts = self._facts(task, first, started)
+        if resumed is not None:
+            facts["detail"] = "resumed"
+        if is_kept:
+            outcome = self._keep(task, first, received, facts)
+        else:
+            discard(received.content)
+            outcome = Fetched(**facts)
+        if content is not None and role and isinstance(outcome, Fetched):
+            self._outbox.add_document(Document(task, role, outcome, content))
+        return outcome
 
     async def peek(self, origin: str, task: Task, most: int) -> tuple[Outcome | Task, bytes]:
         """Like `fetch`, but store nothing, and return the start of the body."""
@@ -181,17 +199,10 @@ class Attempts:
         return facts
 
     def _keep(
-        self,
-        task: Task,
-        head: RawResponseMessage,
-        received: Received,
-        started: float,
-        resumed: Spool | None,
+        self, task: Task, head: RawResponseMessage, received: Received, facts: dict[str, Any]
     ) -> Outcome:
-        digests, facts = received.digests, self._facts(task, head, started)
-        sha256, content_type = digests.sha256.hexdigest(), facts["content_type"]
-        if resumed is not None and resumed.resumable is not None:
-            facts |= {"status": 200, "headers": resumed.resumable.headers, "detail": "resumed"}
+        digests, content_type = received.digests, facts["content_type"]
+        sha256 = digests.sha256.hexdigest()
         kind: type[Outcome] = Unchanged if task.body and task.body.sha256 == sha256 else Fetched
         if task.checksum is not None:
             found = f"md5:{digests.md5.hexdigest()}" if digests.md5 else f"sha256:{sha256}"
@@ -200,11 +211,10 @@ class Attempts:
                 facts["detail"] = f"the list says {task.checksum}, the body is {found}"
         elif classify.is_html_in_place_of_file(task.url, content_type, digests.start):
             kind, facts["reason"], facts["detail"] = Rejected, "wrong_type", "an HTML page"
-        body = NewBody(sha256, received.content, classify.is_text(content_type))
         if kind is Unchanged:
-            discard(body)
+            discard(received.content)
         else:
-            self._outbox.add_body(body)
+            self._outbox.add_body(NewBody(sha256, received.content, classify.is_text(content_type)))
         return kind(
             sha256=sha256,
             size=digests.size,

@@ -60,7 +60,7 @@ class Outbox:
 
     def add_body(self, body: NewBody) -> None:
         if body.sha256 in self._bodies:
-            discard(body)
+            discard(body.content)
             return
         self._bodies[body.sha256] = body
         if isinstance(body.content, bytes):
@@ -91,7 +91,7 @@ class Outbox:
 
     def _store(self, bodies: dict[str, NewBody]) -> list[Location]:
         for sha256 in self._known(list(bodies)):
-            discard(bodies.pop(sha256))
+            discard(bodies.pop(sha256).content)
         return self._packs.write(list(bodies.values())) if bodies else []
 
 
@@ -106,7 +106,7 @@ def _read(documents: list[Document]) -> dict[int, Found]:
     }
 
 
-def discard(body: NewBody) -> None:
-    if isinstance(body.content, Path):
-        with disk_errors("remove a duplicate body"):
-            body.content.unlink()
+def discard(content: bytes | Path) -> None:
+    if isinstance(content, Path):
+        with disk_errors("remove a body that is not needed"):
+            content.unlink()
