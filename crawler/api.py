@@ -108,12 +108,12 @@ class Crawler(Reader):
     def _run(self, job: Job) -> Summary:
         return anyio.run(self.application(job).run, backend_options={"use_uvloop": True})
 
-    def plan(self, job: Job, each_due: Callable[[str], None] = lambda url: None) -> Preview:
+    def plan(self, job: Job, each_due: Callable[[str], None] | None = None) -> Preview:
         job = resolve(job, self.settings, self._layout)
         with self.reading(missing_ok=True) as db:
             trusted = sources.trusted_origins(db, job.sources)
             policy = Policy.of(self.settings, trusted, daemon=False)
-            return preview(db, job, policy, time.time(), each_due)
+            return preview(db, job, policy, time.time(), each_due, self.settings.cluster.part)
 
     # Changing a store. While `run` has it, these go through that process.
 
@@ -137,7 +137,7 @@ class Crawler(Reader):
         return self.order(orders.Drop(location)).count
 
     def gc(self) -> collection.Reclaimed:
-        reply = self.order(orders.Collect(self.settings.retention.kept))
+        reply = self.order(orders.Collect(collection.Keeping.of(self.settings)))
         return collection.Reclaimed(reply.count, reply.bytes)
 
     def order(self, order: orders.Order) -> orders.Reply:
@@ -145,7 +145,7 @@ class Crawler(Reader):
             return orders.send(self._layout, order, self.is_running)
         with self._changing(type(order).__name__.lower()) as ledger:
             if isinstance(order, orders.Collect):
-                reclaimed = collection.collect(ledger.db, order.versions)
+                reclaimed = collection.collect(ledger.db, order.keeping)
                 return orders.Reply(reclaimed.bodies, reclaimed.bytes)
             with ledger.db.transaction():
                 return orders.carry_out(ledger, order, time.time())

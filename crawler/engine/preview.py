@@ -14,7 +14,7 @@ from crawler.engine.job import Job
 from crawler.errors import SourceError
 from crawler.sources import lists, stamps
 from crawler.sources.rows import Batch, Row
-from crawler.store import queue, sources, totals, views
+from crawler.store import queue, session, sources, totals, views
 from crawler.store.database import Database
 from crawler.store.totals import Group
 
@@ -40,12 +40,16 @@ def preview(
     job: Job,
     policy: Policy,
     now: float,
-    each_due: Callable[[str], None],
-    part: str | None = None,
+    each_due: Callable[[str], None] | None,
+    part: str | None,
 ) -> Preview:
     result = Preview()
     db.execute(_SCRATCH)
     _read_sources(db, job, result, part or db.meta("part"))
+    if each_due is None and job.request is None and _is_as_planned(db, policy):
+        counted = totals.totals(db, now)
+        return _counted(result, +counted.due, counted.known - counted.due, counted.next_due)
+    each_due = each_due or (lambda url: None)
     due: Counter[Group] = Counter()
     skipped: Counter[Group] = Counter()
     until: dict[Group, float] = {}
@@ -69,6 +73,18 @@ def preview(
     for url in _unknown_urls(db):
         due["new", None] += 1
         each_due(url)
+    return _counted(result, due, skipped, until)
+
+
+def _is_as_planned(db: Database, policy: Policy) -> bool:
+    """Whether the stored due times stand: no source has changed, and no setting."""
+    has_read = db.value("SELECT EXISTS (SELECT 1 FROM named) OR EXISTS (SELECT 1 FROM reread)")
+    return not has_read and session.stored_policy(db) == policy and totals.next_probe(db) is None
+
+
+def _counted(
+    result: Preview, due: Counter[Group], skipped: Counter[Group], until: dict[Group, float]
+) -> Preview:
     result.due, result.new, result.skipped = due.total(), due["new", None], skipped.total()
     result.due_reasons = totals.reasons(due, {}, None)
     result.skipped_reasons = totals.reasons(skipped, until, None)

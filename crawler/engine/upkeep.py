@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from crawler.core.settings import HOUR
 from crawler.engine.clock import Clock
 from crawler.engine.intake import Intake
 from crawler.engine.writer import Writer
-from crawler.errors import UsageError
+from crawler.errors import StorageDownError, UsageError
 from crawler.observe.logs import Log
 from crawler.sources import stamps
 from crawler.store import collection, orders, session
@@ -104,7 +104,7 @@ class Upkeep:
     async def _answer(self, path: Path, order: orders.Order) -> None:
         try:
             reply = await self._obey(order)
-        except UsageError as error:
+        except (UsageError, StorageDownError) as error:
             reply = orders.Reply(error=str(error))
         except asyncio.CancelledError:
             orders.put_back(path)  # after a reload, the next engine takes it up
@@ -113,7 +113,7 @@ class Upkeep:
 
     async def _obey(self, order: orders.Order) -> orders.Reply:
         if isinstance(order, orders.Collect):
-            reclaimed = await self._collect(order.versions, least_waste=0)
+            reclaimed = await self._collect(order.keeping, least_waste=0)
             return orders.Reply(reclaimed.bodies, reclaimed.bytes)
         async with self._between_reads() if isinstance(order, orders.Drop) else nullcontext():
             reply = await self._writer.transact(
@@ -139,23 +139,26 @@ class Upkeep:
             if versions is None:
                 await asyncio.sleep(HOUR)
             while versions is not None and self._clock.now() < next_hour:
-                await self._collect_when_worthwhile(versions)
+                await self._collect_when_worthwhile()
 
-    async def _collect_when_worthwhile(self, versions: int) -> None:
+    async def _collect_when_worthwhile(self) -> None:
         """A collection reads every event, so it waits for enough new bodies, or for an hour."""
         since, held = self._collected_at
         grown, began = self._writer.bytes - self._bytes_collected, self._clock.now()
         if grown and (grown >= held * _WORTHWHILE_GROWTH or began - since >= HOUR):
             self._bytes_collected = self._writer.bytes
-            await self._collect(versions, _LEAST_WASTE)
+            with suppress(StorageDownError):  # the fetchers report that, and the next round will do
+                await self._collect(collection.Keeping.of(self._settings), _LEAST_WASTE)
             held = await self._writer.transact(lambda ledger: collection.pack_bytes(ledger.db))
             self._collected_at = began, held
         await asyncio.sleep(max(_COLLECTION_GAP, (self._clock.now() - began) / _COLLECTING_SHARE))
 
-    async def _collect(self, versions: int | None, least_waste: float) -> collection.Reclaimed:
+    async def _collect(
+        self, keeping: collection.Keeping, least_waste: float
+    ) -> collection.Reclaimed:
         writer = self._writer
         async with self._collecting:
-            work = collection.Collection(writer.ledger.db, versions)
+            work = collection.Collection(writer.ledger.db, keeping)
             last_pack = await writer.close_packs()
             for steps in (work.drop_expired(), work.compact(last_pack, least_waste)):
                 while not await writer.between_commits(lambda _: collection.is_done(steps)):  # noqa: B023

@@ -29,7 +29,12 @@ def step_for(span: float, most_bars: int) -> float:
 
 
 def stacked_bars(
-    series: Mapping[str, Sequence[int]], start: float, step: float, title: str
+    series: Mapping[str, Sequence[int]],
+    start: float,
+    step: float,
+    title: str,
+    *,
+    levels: bool = False,
 ) -> Markup:
     """A figure with a legend. Value i of each series covers `step` seconds from start + i * step."""
     bars = list(zip(*series.values(), strict=True))
@@ -43,7 +48,9 @@ def stacked_bars(
             parts.append(_bar(_LEFT + index * width, width, scale, counts, start + index * step))
     parts += _time_labels(start, step * max(len(bars), 1))
     legend = [
-        Markup('<li><i class="swatch {0}"></i>{0} <b>{1:,}</b></li>').format(name, sum(values))
+        Markup('<li><i class="swatch {0}"></i>{0} <b>{1:,}</b></li>').format(
+            name, values[-1] if levels else sum(values)
+        )
         for name, values in series.items()
         if any(values)
     ]

@@ -6,19 +6,19 @@ and the database. If `gc` removes a pack of that snapshot first, a newer snapsho
 
 import os
 import shutil
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import apsw
 from msgspec import Struct
 
 from crawler.errors import StoreError, UsageError
+from crawler.store import shelves
 from crawler.store.database import Database
 from crawler.store.disk import disk_errors, sync_folder
 from crawler.store.layout import Layout
 
 _PACKS = "SELECT name, length FROM packs WHERE NOT lost"
-_CHUNK = 1 << 20
 
 
 class Backup(Struct):
@@ -56,30 +56,30 @@ def _copy_snapshot(store: Layout, copy: Layout) -> int:
                 if lost := gone & lengths.keys():  # so it was not gc that removed them
                     raise StoreError(f"the pack {min(lost)} is missing; run `crawler verify`")
                 if not (gone := _copy_packs(store, copy, lengths)):
+                    wanted = set(map(_own_name, lengths))
                     for pack in copy.packs.iterdir():
-                        if pack.name not in lengths:
+                        if pack.name not in wanted:
                             pack.unlink()
                     sync_folder(copy.packs)
                     _copy_database(source, store, copy)
                     return int(source.execute("SELECT coalesce(max(seq), 0) FROM events").get)
 
 
+def _own_name(pack: str) -> str:
+    """A backup holds every pack itself, also those that the store keeps elsewhere."""
+    return pack.rpartition("/")[2]
+
+
 def _copy_packs(store: Layout, copy: Layout, lengths: dict[str, int]) -> set[str]:
     """Bring each copy up to its length. Returns the packs that are gone or too short."""
     gone = set()
     for name, length in lengths.items():
-        target = copy.packs / name
+        target = copy.packs / _own_name(name)
         done = target.stat().st_size if target.exists() else 0
         if done == length:
             continue
-        try:
-            original = (store.packs / name).open("rb")
-        except FileNotFoundError:
-            gone.add(name)
-            continue
-        with original, target.open("ab") as file:
-            original.seek(done)
-            while chunk := original.read(min(_CHUNK, length - done)):
+        with suppress(FileNotFoundError), target.open("ab") as file:
+            for chunk in shelves.read(store.packs, name, done, length - done):
                 done += file.write(chunk)
             file.flush()
             os.fsync(file.fileno())
@@ -91,10 +91,16 @@ def _copy_packs(store: Layout, copy: Layout, lengths: dict[str, int]) -> set[str
 def _copy_database(source: apsw.Connection, store: Layout, copy: Layout) -> None:
     draft = copy.database.with_suffix(".draft")
     draft.touch(store.database.stat().st_mode & 0o777 | 0o600)  # it may hold passwords
-    with (
-        closing(apsw.Connection(str(draft))) as target,
-        target.backup("main", source, "main") as pages,
-    ):
-        pages.step()
+    with closing(apsw.Connection(str(draft))) as target:
+        with target.backup("main", source, "main") as pages:
+            pages.step()
+        with target:
+            outside = target.execute("SELECT name FROM packs WHERE instr(name, '://')").fetchall()
+            for (name,) in outside:
+                target.execute(
+                    "UPDATE packs SET name = ? WHERE name = ?", (_own_name(str(name)), name)
+                )
+            # With an id of its own, a restored copy never collects the original's packs.
+            target.execute("DELETE FROM meta WHERE key IN ('id', 'shelf')")
     draft.rename(copy.database)
     sync_folder(copy.root)

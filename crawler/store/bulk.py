@@ -1,20 +1,15 @@
 """Reading many bodies at once, with few large reads in place of many small ones."""
 
-import io
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
 
-from crawler.compat import zstd
 from crawler.core.visit import Location
 from crawler.store import bodies, packs
 from crawler.store.database import Database
 
 _IN_MEMORY = 16 << 20
 _LARGE = 1 << 20
-# Reading over a gap this small is cheaper than another read.
-_GAP = 16 << 10
 
 
 def read_many(db: Database, locations: Sequence[Location]) -> Iterator[Iterator[bytes]]:
@@ -34,35 +29,17 @@ def _groups(locations: Sequence[Location]) -> Iterator[Sequence[Location]]:
             start, size = end, 0
 
 
-def _load(db: Database, locations: list[Location]) -> dict[str, bytes]:
-    records = {}
-    locations.sort(key=lambda at: (at.pack, at.offset))
-    for pack, group in groupby(locations, lambda at: at.pack):
-        # What can't be had here is read by itself, which follows a move and names a fault.
-        with suppress(OSError), (db.layout.packs / pack).open("rb", buffering=0) as file:
-            for run in _neighbours(list(group)):
-                start = run[0].offset
-                span = os.pread(file.fileno(), run[-1].offset + run[-1].length - start, start)
-                for at in run:
-                    records[at.sha256] = span[at.offset - start : at.offset - start + at.length]
-    return records
-
-
-def _neighbours(locations: list[Location]) -> Iterator[list[Location]]:
-    run = locations[:1]
-    for at in locations[1:]:
-        if at.offset - run[-1].offset - run[-1].length > _GAP:
-            yield run
-            run = []
-        run.append(at)
-    yield run
-
-
 def _decode(db: Database, location: Location, record: bytes | None) -> Iterator[bytes]:
     if record is None:
-        yield from bodies.read(db, location)
-        return
-    try:
-        yield from packs.read_record(io.BytesIO(record), location)
-    except (zstd.ZstdError, EOFError) as error:
-        raise packs.DamagedBodyError(location, "can't be decompressed") from error
+        return bodies.read(db, location)
+    return packs.read_record(iter([record]), location)
+
+
+def _load(db: Database, locations: list[Location]) -> dict[str, bytes]:
+    records: dict[str, bytes] = {}
+    locations.sort(key=lambda at: (at.pack, at.offset))
+    for _, group in groupby(locations, lambda at: at.pack):
+        # What can't be had here is read by itself, which follows a move and names a fault.
+        with suppress(OSError):
+            records |= packs.raw_records(db.layout.packs, list(group))
+    return records

@@ -4,14 +4,17 @@ The work comes as short steps, each one transaction, so that a running crawl can
 A kill at any point leaves only a pack that no commit names, which the next start removes.
 """
 
+import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
 
 from msgspec import Struct
 
+from crawler.core.settings import Settings
 from crawler.core.visit import Location
-from crawler.store import bodies, sources
+from crawler.store import bodies, shelves, sources
 from crawler.store.database import Database
+from crawler.store.disk import disk_errors
 from crawler.store.packs import OWN_PACK_FROM, PackWriter
 
 _EVENTS_AT_ONCE = 20_000
@@ -26,6 +29,15 @@ CREATE TEMP TABLE IF NOT EXISTS placed(pack, offset, length, sha256, PRIMARY KEY
 DELETE FROM versions; DELETE FROM kept; DELETE FROM placed"""
 
 
+class Keeping(Struct, frozen=True):
+    versions: int | None
+    grace: float
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Keeping":
+        return cls(settings.retention.kept, settings.cluster.grace)
+
+
 class Reclaimed(Struct):
     bodies: int = 0
     bytes: int = 0
@@ -34,10 +46,11 @@ class Reclaimed(Struct):
 class Collection:
     """Run each step of `drop_expired`, then of `compact`, in a transaction of its own."""
 
-    def __init__(self, db: Database, versions: int | None) -> None:
+    def __init__(self, db: Database, keeping: Keeping) -> None:
         self.reclaimed = Reclaimed()
         self._db = db
-        self._versions = versions or 1 << 62
+        self._keeping = keeping
+        self._versions = keeping.versions or 1 << 62
         self._seen = 0
 
     def _newest(self) -> int:
@@ -97,7 +110,7 @@ class Collection:
 
     def compact(self, last_pack: int, least_waste: float) -> Iterator[None]:
         """`last_pack` is the newest that nobody has written to since before `drop_expired`."""
-        db = self._db
+        db, shelf = self._db, self._db.meta("shelf")
         # The emptiest go first, to make room on a full disk for copying the rest.
         wasteful = db.execute(
             """SELECT id, name, length, (SELECT total(length) FROM placed WHERE pack = id) AS used
@@ -107,20 +120,36 @@ class Collection:
             {
                 "last": last_pack,
                 "waste": least_waste,
-                "small": OWN_PACK_FROM,
+                "small": 0 if shelf else OWN_PACK_FROM,  # an uploaded pack can't be added to
                 "most": _MOST_SMALL_PACKS,
             },
         )
-        with closing(PackWriter(db.layout.packs)) as writer:
+        with closing(PackWriter(db.layout.spool if shelf else db.layout.packs)) as writer:
             for pack_id, name, length, used in wasteful:
                 for records in self._records(pack_id, name):
-                    bodies.add(db, writer.copy(records), {})
+                    copies = writer.copy(db.layout.packs, records)
+                    if shelf:
+                        writer.close()
+                        _upload(db, shelf, copies)
+                    bodies.add(db, copies, {})
                     yield
                 db.execute("DELETE FROM packs WHERE id = ?", (pack_id,))
                 yield
                 with suppress(OSError):
-                    (db.layout.packs / name).unlink()
+                    place, file = shelves.find(db.layout.packs, name)
+                    place.delete(file)
                 self.reclaimed.bytes += length - int(used)
+        if shelf:
+            self._remove_orphans(shelf)
+
+    def _remove_orphans(self, url: str) -> None:
+        """A pack that no commit names may be on its way to one, so it goes only when it is old."""
+        shelf, old = shelves.shelf_at(url), time.time() - self._keeping.grace
+        with disk_errors("remove orphaned packs"):
+            for name, modified in shelf.list():
+                is_named = self._db.value("SELECT 1 FROM packs WHERE name = ?", (f"{url}/{name}",))
+                if modified <= old and not is_named:
+                    shelf.delete(name)
 
     def _records(self, pack_id: int, name: str) -> Iterator[list[Location]]:
         start = 0
@@ -138,9 +167,18 @@ class Collection:
             )
 
 
-def collect(db: Database, versions: int | None) -> Reclaimed:
+def _upload(db: Database, shelf: str, copies: list[Location]) -> None:
+    staged = db.layout.spool / copies[0].pack
+    with disk_errors("upload a pack"):
+        shelves.shelf_at(shelf).put(staged.name, staged)
+        staged.unlink()
+    for location in copies:
+        location.pack = f"{shelf}/{staged.name}"
+
+
+def collect(db: Database, keeping: Keeping) -> Reclaimed:
     """All of it at once, for a store that nothing else writes."""
-    work = Collection(db, versions)
+    work = Collection(db, keeping)
     for steps in (work.drop_expired(), work.compact(newest_pack(db), least_waste=0)):
         done = False
         while not done:

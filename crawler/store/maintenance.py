@@ -11,7 +11,7 @@ from crawler.core.plan import Want
 from crawler.core.text import counted
 from crawler.core.visit import Location
 from crawler.errors import StoreError
-from crawler.store import bodies, packs, schema
+from crawler.store import bodies, bulk, packs, schema
 from crawler.store.database import Database, from_json, to_json
 from crawler.store.ledger import PAGE, Ledger, chain, id_pages
 
@@ -97,29 +97,29 @@ def _verify_totals(db: Database, findings: Findings) -> None:
             findings.add("the totals disagree with the index; run `crawler reindex`")
 
 
-def _locations(db: Database) -> Iterator[Location]:
-    after = b""
-    while page := db.execute(
-        f"""SELECT sha256, name, offset, bodies.length FROM bodies LEFT JOIN packs ON id = pack
-        WHERE sha256 > ? ORDER BY sha256 LIMIT {PAGE * 25}""",
-        (after,),
-    ):
-        after = page[-1][0]
-        locations = (Location(sha.hex(), name or "?", *place) for sha, name, *place in page)
-        yield from sorted(locations, key=lambda location: (location.pack, location.offset))
+def _location_pages(db: Database) -> Iterator[list[Location]]:
+    """In the order of the packs, so that they are read from end to end."""
+    db.execute(
+        """DROP TABLE IF EXISTS temp.placed; CREATE TEMP TABLE placed AS
+        SELECT json_array(lower(hex(sha256)), coalesce(name, '?'), offset, bodies.length) AS item
+        FROM bodies LEFT JOIN packs ON id = pack ORDER BY pack, offset"""
+    )
+    sql = f"SELECT item FROM placed WHERE rowid > :done AND rowid <= :done + {PAGE}"
+    for done in range(0, db.value("SELECT count(*) FROM placed"), PAGE):
+        yield db.decoded(Location, sql, {"done": done})
 
 
 def _verify_bodies(db: Database, findings: Findings) -> None:
-    for location in _locations(db):
-        findings.bodies += 1
-        try:
-            for _ in packs.read_body(db.layout.packs, location):
-                pass
-        except packs.DamagedBodyError as error:
-            place_now = bodies.locate(db, [location.sha256]).get(location.sha256)
-            if place_now == location:  # else gc moved it
-                findings.add(str(error))
-                findings.damaged_bodies.append(location.sha256)
+    for page in _location_pages(db):
+        for location, pieces in zip(page, bulk.read_many(db, page), strict=True):
+            findings.bodies += 1
+            try:
+                for _ in pieces:
+                    pass
+            except packs.DamagedBodyError as error:
+                if bodies.locate(db, [location.sha256]):  # else gc has removed it meanwhile
+                    findings.add(str(error))
+                    findings.damaged_bodies.append(location.sha256)
 
 
 def forget_bodies(db: Database, hashes: list[str]) -> int:

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from crawler.errors import StoreBusyError, UsageError
 from crawler.store import guesses, maintenance, queue, sources
+from crawler.store.collection import Keeping
 from crawler.store.disk import disk_errors
 from crawler.store.layout import Layout
 from crawler.store.ledger import Ledger
@@ -44,7 +45,7 @@ class Repair(_Order, frozen=True):
 
 
 class Collect(_Order, frozen=True):
-    versions: int | None
+    keeping: Keeping
 
 
 Change = Retry | Mark | Drop | Repair

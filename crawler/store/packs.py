@@ -32,6 +32,9 @@ OWN_PACK_FROM = 4 << 20
 _PACK_SIZE = 1 << 30
 _CHUNK = 1 << 20
 _LEVEL = 1
+# Reading over a gap this small is cheaper than another read, or another request.
+_NEAR_GAP, _FAR_GAP = 16 << 10, 1 << 20
+_LONGEST_READ = 12 << 20
 
 
 class NewBody(NamedTuple):
@@ -81,13 +84,11 @@ class PackWriter:
                     body.content.unlink()
             return locations + self._append(small)
 
-    def copy(self, locations: list[Location]) -> list[Location]:
+    def copy(self, folder: Path, locations: list[Location]) -> list[Location]:
         """Write records of one other pack again, byte for byte."""
-        with self._durably(), (self._folder / locations[0].pack).open("rb") as file:
-            descriptor = file.fileno()
-            return self._append(
-                [(at.sha256, b"", os.pread(descriptor, at.length, at.offset)) for at in locations]
-            )
+        with self._durably():
+            records = raw_records(folder, locations)
+            return self._append([(sha256, b"", record) for sha256, record in records.items()])
 
     def _record(self, body: NewBody, content: bytes) -> tuple[str, bytes, bytes]:
         codec, stored = PLAIN, content
@@ -171,6 +172,24 @@ def read_body(folder: Path, location: Location) -> Iterator[bytes]:
     return read_record(
         shelves.read(folder, location.pack, location.offset, location.length), location
     )
+
+
+def raw_records(folder: Path, locations: list[Location]) -> dict[str, bytes]:
+    """Records of one pack, given in their order there. Neighbours are read together."""
+    gap = _FAR_GAP if shelves.is_outside(locations[0].pack) else _NEAR_GAP
+    runs = [locations[:1]]
+    for at in locations[1:]:
+        first, last = runs[-1][0], runs[-1][-1]
+        if at.offset - last.offset - last.length > gap or at.offset - first.offset > _LONGEST_READ:
+            runs.append([])
+        runs[-1].append(at)
+    records = {}
+    for run in runs:
+        start, end = run[0].offset, run[-1].offset + run[-1].length
+        span = b"".join(shelves.read(folder, run[0].pack, start, end - start))
+        for at in run:
+            records[at.sha256] = span[at.offset - start : at.offset - start + at.length]
+    return records
 
 
 def read_record(chunks: Iterator[bytes], location: Location) -> Iterator[bytes]:

@@ -142,6 +142,7 @@ def shelf_at(url: str) -> Shelf:
     return Bucket(url)
 
 
+@lru_cache(64)
 def find(own_folder: Path, pack: str) -> tuple[Shelf, str]:
     """The shelf that holds a pack, and the pack's name there."""
     if not is_outside(pack):
