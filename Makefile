@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# Without cached bytecode, every start of the command compiles it again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test test-cluster lint bench faults soak clean
 
 # With ARGS, a real job. Without, a demonstration on a small flaky site on loopback.

@@ -25,6 +25,11 @@ QUICK = {
 }
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Bytes make unreadable names, and gzip's differ from one worker to the next."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(autouse=True)
 def _no_proxies(monkeypatch):
     for name in list(os.environ):
