@@ -52,7 +52,8 @@ class Breaker:
         outage = self._record.outage
         if outage is None:
             return
-        outage.waiting_since = now
+        if outage.run != self._run or outage.given_up:  # else it only left the window for a moment
+            outage.waiting_since = now
         if outage.told_to_wait and outage.probed_at <= now:  # else the clock was set back
             outage.given_up = outage.probe_at - now > self._retry.max_wait
         elif outage.probe_at <= now or outage.probed_at > now or outage.run != self._run:

@@ -13,8 +13,9 @@ from itertools import count
 
 from crawler.core import urls
 from crawler.core.events import Deferred
-from crawler.core.host import Host, Surroundings
+from crawler.core.host import Host
 from crawler.core.pace import Pace
+from crawler.core.surroundings import Surroundings
 from crawler.core.visit import Report, Task, Visit
 
 _WINDOW = 16_384
@@ -44,8 +45,9 @@ class Frontier:
         self._slow: deque[Host] = deque()
         self._ready: set[Host] = set()
         self._slow_visits: set[int] = set()
-        self._witness_visits: set[int] = set()
+        self._witness_visits: dict[int, Host | None] = {}
         self._to_start: list[Visit] = []
+        self._resting: dict[str, float] = {}  # when hosts that left the window may next be asked
         self._timers: list[tuple[float, int, Host, Task | None]] = []
         self._timer_of: dict[Host, float] = {}
         self._order = count()
@@ -63,6 +65,7 @@ class Frontier:
         if host is None:
             twin = self._twin(origin)
             pace = twin.pace if twin else Pace(self.world.settings.politeness_for(origin))
+            pace.next_start = max(pace.next_start, self._resting.get(urls.authority_of(origin), 0))
             host = self.hosts[origin] = Host(origin, pace, self.world)
         return host
 
@@ -115,6 +118,7 @@ class Frontier:
 
     def evict(self, now: float, saving: set[Host]) -> None:
         """Drop the hosts that have nothing to do soon and nothing left to store."""
+        self._resting = {name: until for name, until in self._resting.items() if until > now}
         for host in list(self.hosts.values()):
             nap = host.pace.next_start - now
             if nap > self._longest_wait or (self.crowded and nap > _LONGEST_NAP):
@@ -126,6 +130,8 @@ class Frontier:
             if nap <= 0 or host.pace.crawl_delay or not self.in_flight:
                 del self.hosts[host.origin]
                 self._timer_of.pop(host, None)
+                if nap > 0 and not host.pace.crawl_delay:  # the store remembers a Crawl-delay
+                    self._resting[urls.authority_of(host.origin)] = host.pace.next_start
                 if nap <= self._longest_wait:
                     self.latest_sleeper = max(self.latest_sleeper, host.pace.next_start)
 
@@ -141,7 +147,7 @@ class Frontier:
         for task in host.queue:
             if task.id not in host.held:
                 wait = Deferred(at=now, reason="throttled", blame="host", retry_at=wakes)
-                host.settle(task, wait)
+                self.world.settle(task, wait)
             elif not task.hops:
                 self.release([task.id])
         host.queue, host.more = deque(kept), False
@@ -160,12 +166,12 @@ class Frontier:
         if self.world.network.check_at is not None:
             self._ask_witnesses(now)
         while self.in_flight < self._concurrency:
-            visit = self._to_start.pop() if self._to_start else None
-            if visit is None:
-                host = self._next_host()
-                if host is None:
-                    break
+            if self._to_start:
+                visit: Visit | None = self._to_start.pop()
+            elif host := self._next_host():
                 visit = self._visit_of(host, now)
+            else:
+                break
             if visit is not None:
                 self.in_flight += 1
                 return visit
@@ -179,7 +185,7 @@ class Frontier:
 
     def _visit_of(self, host: Host, now: float) -> Visit | None:
         self._ready.discard(host)
-        wake = host.wake_at(now)
+        wake = self._wake_at(host, now)
         visit = host.take(now) if wake is not None and wake <= now else None
         if visit is not None and host.slow:
             self._slow_visits.add(id(visit))
@@ -189,8 +195,13 @@ class Frontier:
         self._schedule(host, now)
         return visit
 
+    def _wake_at(self, host: Host, now: float) -> float | None:
+        # While workers are scarce, a host gets a second one only when it has shown that it answers.
+        is_untried = host.in_flight and host.record.worked_in != self.world.run
+        return None if is_untried and self.in_flight * 2 >= self._concurrency else host.wake_at(now)
+
     def _schedule(self, host: Host, now: float) -> None:
-        wake = host.wake_at(now)
+        wake = self._wake_at(host, now)
         if wake is None or host in self._ready:
             return
         if wake <= now:
@@ -203,7 +214,8 @@ class Frontier:
     def finish(self, visit: Visit, report: Report, now: float) -> None:
         self.in_flight -= 1
         if id(visit) in self._witness_visits:
-            self._witness_visits.remove(id(visit))
+            if host := self._witness_visits.pop(id(visit)):
+                host.leave()
             trouble = report.trouble
             answered = trouble is None or (
                 trouble.outcome.status is not None and trouble.outcome.blame != "us"
@@ -215,9 +227,9 @@ class Frontier:
             host.finish(visit, report, now)
             for task in report.redirected:
                 self._follow(task, now)
-            self._schedule(host, now)
-            if twin := self._twin(visit.origin):
-                self._schedule(twin, now)
+        for freed in (self.hosts.get(visit.origin), self._twin(visit.origin)):
+            if freed is not None:
+                self._schedule(freed, now)
         self._watch_network(now)
 
     def _follow(self, task: Task, now: float) -> None:
@@ -228,9 +240,17 @@ class Frontier:
         self._schedule(target, now)
 
     def _ask_witnesses(self, now: float) -> None:
-        for origin, url in self.world.network.witnesses_to_ask(now).items():
+        def is_free(origin: str) -> bool:
+            host = self.hosts.get(origin)
+            return (
+                host.may_be_asked(now) if host else urls.authority_of(origin) not in self._resting
+            )
+
+        for origin, url in self.world.network.witnesses_to_ask(now, is_free).items():
             visit = Visit(origin, "probe", [Task(0, url, url)], now)
-            self._witness_visits.add(id(visit))
+            host = self._witness_visits[id(visit)] = self.hosts.get(origin)
+            if host is not None:
+                host.enter(1, now)
             self._to_start.append(visit)
         self._watch_network(now)
 
@@ -245,7 +265,7 @@ class Frontier:
             return
         self.world.notices.append(("network.up", {}))
         for host in self.hosts.values():
-            host.breaker.start_over(now)
+            host.start_over(now)
             self._schedule(host, now)
 
     @property

@@ -4,6 +4,8 @@ It is when the error is local, or when several hosts that worked fail together a
 other hosts that worked, don't answer either. While it is, or may be, no host is given up.
 """
 
+from collections.abc import Callable
+
 from crawler.core.events import Outcome
 from crawler.core.settings import Retry
 from crawler.core.visit import Trouble
@@ -11,6 +13,8 @@ from crawler.core.visit import Trouble
 SEVERAL = 3
 WITNESSES_KEPT = 16
 _GAP_WHILE_DOWN = 2.0
+# Hosts that keep failing together, with no URL done in between, share a server that a URL crashes.
+_MOST_FRUITLESS_OUTAGES = 3
 
 
 class NetworkWatch:
@@ -22,6 +26,8 @@ class NetworkWatch:
         self._no_route = False
         self._asked: set[str] = set()
         self._checked = False
+        self._fruitless_outages = 0
+        self._stuck_since = now
         self.check_at: float | None = None
         self.last_answer = now
         self.down_since: float | None = None
@@ -44,19 +50,37 @@ class NetworkWatch:
         self._failing.clear()
         self._no_route, self._checked, self.check_at = False, False, None
         if origin in self._stranded or not self._stranded:
-            self._stranded.clear()
-            self.down_since = self.cause = None
+            self._come_up()
+
+    def made_headway(self, now: float) -> None:
+        """Note that a URL is done. Unlike answers to probes, that can't go on for ever."""
+        self._fruitless_outages, self._stuck_since = 0, now
+
+    def got_through(self, origin: str) -> None:
+        """Note that no local error stood in the way to a host, whatever else did."""
+        if origin in self._stranded:
+            self._come_up()
+
+    def _come_up(self) -> None:
+        self._stranded.clear()
+        self.down_since = self.cause = None
+
+    def _go_down(self, now: float) -> None:
+        if self.down_since is None:
+            if not self._fruitless_outages:
+                self._stuck_since = now
+            self._fruitless_outages += 1
+            self.down_since = now
 
     def failed(self, origin: str, trouble: Trouble, now: float, *, worked: bool) -> None:
         """Note that a host could not be reached at all."""
         fault = trouble.outcome
         if fault.blame == "us":
             self._stranded.add(origin)
-            self.cause, self.down_since = fault, self.down_since or now
+            self.cause = fault
+            self._go_down(now)
             return
-        if origin in self._stranded:
-            self._stranded.clear()
-            self.down_since = self.cause = None
+        self.got_through(origin)
         if not (worked or trouble.no_route or fault.reason == "timeout"):
             return  # a refusal or "no such name" shows that the network carries answers
         if worked:
@@ -75,11 +99,11 @@ class NetworkWatch:
         """Stop using a host as a witness: it is down, or asked to be left alone."""
         self._witnesses.pop(origin, None)
 
-    def witnesses_to_ask(self, now: float) -> dict[str, str]:
+    def witnesses_to_ask(self, now: float, is_free: Callable[[str], bool]) -> dict[str, str]:
         if self.check_at is None or now < self.check_at:
             return {}
         self.check_at = None
-        latest_first = list(reversed(self._witnesses))
+        latest_first = list(filter(is_free, reversed(self._witnesses)))
         if self.down_since is None:
             latest_first = [origin for origin in latest_first if origin not in self._failing]
         chosen = {origin: self._witnesses[origin] for origin in latest_first[:SEVERAL]}
@@ -91,7 +115,10 @@ class NetworkWatch:
         self._asked.discard(origin)
         if answered:
             self.answered(origin, None, now)
-        elif self.cause is not None:
+            return
+        if origin in self._witnesses:  # it may be down itself, so the others get their turn
+            self._witnesses = {origin: self._witnesses.pop(origin)} | self._witnesses
+        if self.cause is not None:
             self._failing.add(origin)
             self._conclude(now)
 
@@ -99,11 +126,12 @@ class NetworkWatch:
         if self._asked:
             return
         self._checked = True
-        if self._no_route or len(self._failing) >= SEVERAL:
-            self.down_since = self.down_since or now
+        is_credible = (
+            self.down_since is not None or self._fruitless_outages < _MOST_FRUITLESS_OUTAGES
+        )
+        if self._no_route or (len(self._failing) >= SEVERAL and is_credible):
+            self._go_down(now)
             self.check_at = now + min(_GAP_WHILE_DOWN, self._delay * 2)
 
     def gives_up_at(self, patience: float) -> float | None:
-        if self.down_since is None:
-            return None
-        return max(self.down_since, self.last_answer) + patience
+        return None if self.down_since is None else self._stuck_since + patience

@@ -34,6 +34,10 @@ class Pace:
             return max((self._gap or _UNLIMITED_GAP) * self.slowdown, self.crawl_delay)
         return max(self._gap, self.crawl_delay)
 
+    def opens_at(self, earliest: float) -> float | None:
+        """When a request may start, or None if that waits for one to end."""
+        return max(earliest, self.next_start) if self.in_flight < self.slots else None
+
     def visit_length(self, waiting: int) -> int:
         """How many of `waiting` URLs the next visit takes, leaving a share for each free slot."""
         share = -(-waiting // max(1, self.slots - self.in_flight))

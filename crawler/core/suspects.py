@@ -10,6 +10,8 @@ from crawler.core.visit import Trouble
 _IN_A_ROW = 5
 _MOST_IN_A_ROW = 64
 _AT_THE_END = 3
+# After this many answers, even one last 403 may be a ban that our own requests brought on.
+_ENOUGH_FOR_A_BAN = 16
 # With no good URL to ask, this many URLs failing in a row are taken for the host's fault.
 _BLIND_LIMIT = 25
 # At the end of a host's work, how long one slow request may keep the others' results waiting.
@@ -17,10 +19,11 @@ LONGEST_HOLD = 1.0
 
 
 class Suspects:
-    __slots__ = ("_failures_in_a_row", "_held", "_in_a_row", "_threshold")
+    __slots__ = ("_answers", "_failures_in_a_row", "_held", "_in_a_row", "_threshold")
 
     def __init__(self) -> None:
         self._held: list[tuple[float, Trouble]] = []
+        self._answers = 0
         self._in_a_row = 0
         self._failures_in_a_row = 0
         self._threshold = _IN_A_ROW
@@ -38,7 +41,10 @@ class Suspects:
 
     def need_witness(self, *, at_the_end: bool) -> bool:
         if at_the_end:
-            return len(self._held) >= _AT_THE_END
+            return len(self._held) >= _AT_THE_END or (
+                self._answers >= _ENOUGH_FOR_A_BAN
+                and any(not isinstance(trouble.outcome, Failed) for _, trouble in self._held)
+            )
         return self._in_a_row >= self._threshold or len(self._held) >= 16 * _MOST_IN_A_ROW
 
     def add(self, trouble: Trouble, now: float) -> None:
@@ -46,8 +52,9 @@ class Suspects:
         self._in_a_row += 1
         self._failures_in_a_row += isinstance(trouble.outcome, Failed) and not trouble.task.retrying
 
-    def answered(self, started: float) -> list[Trouble]:
-        """A URL asked for at `started` answered. Returns the suspects that this convicts."""
+    def answered(self, started: float, answers: int) -> list[Trouble]:
+        """URLs answered, the last asked for at `started`. Returns the suspects this convicts."""
+        self._answers += answers
         self._in_a_row = self._failures_in_a_row = 0
         self._threshold = _IN_A_ROW
         return self.release(started) if self._held else []

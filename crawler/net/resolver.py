@@ -76,8 +76,12 @@ class Resolver(AbstractResolver):
         return FetchError("dns", f"no answer for {name}: {message}", "host")
 
     async def _is_alive(self) -> bool:
+        """Two domains, as one's own servers may be broken, and a closed network has no .com."""
+        known = next((name for name in reversed(self._cache) if "." in name), "net")
+        return any(await asyncio.gather(self._answers_under(known), self._answers_under("com")))
+
+    async def _answers_under(self, parent: str) -> bool:
         """Ask for a name that no cache can hold. "No such name" is an answer."""
-        parent = next((name for name in reversed(self._cache) if "." in name), "com")
         try:
             await self._dns.query_dns(f"{secrets.token_hex(8)}.{parent}", "A")
         except aiodns.error.DNSError as error:

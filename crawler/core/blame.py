@@ -1,0 +1,147 @@
+"""Who is to blame for what a visit to one origin reports: the URL, the host, or we ourselves."""
+
+from msgspec.structs import replace
+
+from crawler.core import urls
+from crawler.core.breaker import Breaker, HostRecord, Outage
+from crawler.core.events import Deferred, Failed, Outcome, Unavailable
+from crawler.core.pace import Pace
+from crawler.core.surroundings import Surroundings
+from crawler.core.suspects import Suspects
+from crawler.core.visit import Report, Trouble, Visit
+
+
+class Judge:
+    def __init__(self, origin: str, record: HostRecord, pace: Pace, world: Surroundings) -> None:
+        self.breaker = Breaker(record, world.settings.retry, world.run)
+        self.suspects = Suspects()
+        self.record_changed = False
+        self._origin = origin
+        self._record = record
+        self._pace = pace
+        self._world = world
+
+    def answered(self, visit: Visit, report: Report, now: float) -> None:
+        world, record, pace = self._world, self._record, self._pace
+        if self.breaker.is_probe(visit.started):
+            self._resume(now)
+        if visit.purpose == "probe":
+            is_good_url = visit.tasks[0].url == record.good_url
+            self.convict(self.suspects.witness_answered(visit.started, good_url=is_good_url))
+        elif visit.purpose == "pages":
+            asked_at = visit.started + report.last_asked_after
+            self.convict(self.suspects.answered(asked_at, report.answered))
+            # A redirect settles nothing: it may lead to the same trouble any number of times.
+            if report.answered > len(report.redirected):
+                self.breaker.forget()
+                world.network.made_headway(now)
+            elif any(urls.origin_of(task.target) != self._origin for task in report.redirected):
+                self.breaker.forget()  # but that is another host's trouble
+            pace.widen(report.answered)
+            first_good = report.good_url is not None and record.good_url is None
+            if record.worked_in != world.run or first_good or record.slowdown > pace.slowdown:
+                self.record_changed = True
+            record.worked_in, record.slowdown = world.run, pace.slowdown
+            record.good_url = report.good_url or record.good_url
+
+    def troubled(self, visit: Visit, trouble: Trouble, now: float) -> bool:
+        """Returns whether the URL was never asked for, so that there is nothing to record."""
+        outcome, is_page = trouble.outcome, visit.purpose == "pages"
+        if outcome.status is not None and outcome.blame != "us":
+            self._world.network.answered(self._origin, None, now)
+        if isinstance(outcome, Deferred) and outcome.reason == "throttled":
+            if is_page:
+                self._world.settle(trouble.task, outcome)
+            self._pause(visit, trouble, now)
+        elif outcome.blame != "url" or visit.purpose == "robots":
+            if visit.started >= self.breaker.closed_at:
+                self._pause(visit, trouble, now)
+            return is_page
+        elif is_page:
+            self._suspect(visit, trouble, now)
+        else:
+            self._pause(visit, trouble, now).inferred = True
+        return False
+
+    def _suspect(self, visit: Visit, trouble: Trouble, now: float) -> None:
+        outage, status = self._record.outage, trouble.outcome.status
+        is_probe = self.breaker.is_probe(visit.started)
+        if outage is not None and is_probe and not outage.inferred and status is not None:
+            self._resume(now)
+        elif outage is not None or visit.started < self.breaker.closed_at:
+            self._acquit([trouble])
+            if is_probe:
+                self._pause(visit, trouble, now).inferred = True
+            return
+        if status == 503 and not trouble.task.retrying:
+            self._pace.narrow(told=False)
+        self.suspects.add(trouble, now)
+        if self.suspects.overwhelming:
+            self._pause(visit, trouble, now).inferred = True
+
+    def _pause(self, visit: Visit, trouble: Trouble, now: float) -> Outage:
+        world, record, before = self._world, self._record, self._record.outage
+        fault = self._as_host_fault(trouble.outcome)
+        last_probed = before.probed_at if before else now
+        if fault.status is None or fault.blame == "us":
+            world.network.failed(self._origin, trouble, now, worked=record.worked_in > 0)
+        else:
+            world.network.dismiss(self._origin)
+        is_sure = fault.blame != "us" and (
+            fault.status is not None or world.network.is_vouched_for(last_probed)
+        )
+        outage = self.breaker.trip(fault, visit.started, now, unsure=not is_sure)
+        self._acquit(self.suspects.acquit())
+        self.record_changed = True
+        if before is None and fault.blame != "us":
+            if record.worked_in == world.run or fault.reason == "throttled":
+                self._pace.narrow(told=True)
+                record.slowdown = self._pace.slowdown
+            self._announce("host.paused", outage)
+        if is_sure and not outage.given_up and self.breaker.is_exhausted(outage, now):
+            self.breaker.give_up(outage)
+            world.network.dismiss(self._origin)
+            self._announce("host.given_up", outage)
+        return outage
+
+    def _resume(self, now: float) -> None:
+        self.breaker.close(now)
+        self.record_changed = True
+        self._world.notices.append(("host.resumed", {"host": self._origin}))
+
+    def _announce(self, name: str, outage: Outage) -> None:
+        fault = outage.fault
+        fields = {"host": self._origin, "reason": fault.reason, "status": fault.status}
+        self._world.notices.append(
+            (name, fields | {"detail": fault.detail, "until": outage.probe_at})
+        )
+
+    def _as_host_fault(self, outcome: Outcome) -> Outcome:
+        """The outcome as it would show on any of the host's URLs."""
+        kind, reason = type(outcome), outcome.reason
+        if reason == "forbidden" and self._record.worked_in == self._world.run:
+            kind, reason = Deferred, "throttled"  # a ban that our own requests brought on
+        return kind(
+            at=outcome.at,
+            reason=reason,
+            status=outcome.status,
+            detail=outcome.detail,
+            retry_at=outcome.retry_at,
+            blame="us" if outcome.blame == "us" else "host",
+        )
+
+    def convict(self, troubles: list[Trouble]) -> None:
+        for trouble in troubles:
+            self.breaker.forget()
+            self._world.settle(trouble.task, trouble.outcome)
+
+    def _acquit(self, troubles: list[Trouble]) -> None:
+        for trouble in troubles:
+            outcome = trouble.outcome
+            if isinstance(outcome, Unavailable):
+                outcome = Deferred(at=outcome.at, reason="throttled", status=outcome.status)
+            self._world.settle(trouble.task, replace(outcome, blame="host", round_open=True))
+
+    def stop(self) -> None:
+        """Settle the suspects. A 403 may be the start of a ban, so its URL stays due instead."""
+        self.convict([t for t in self.suspects.release() if isinstance(t.outcome, Failed)])

@@ -1,0 +1,32 @@
+"""What all hosts share, and where they leave their results."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from crawler.core.events import Disallowed, Outcome
+from crawler.core.network import NetworkWatch
+from crawler.core.settings import Settings
+from crawler.core.visit import Task
+
+if TYPE_CHECKING:
+    from crawler.core.host import Host
+
+
+@dataclass
+class Surroundings:
+    settings: Settings
+    run: int
+    access: str
+    network: NetworkWatch
+    settled: list[tuple[int, Outcome]] = field(default_factory=list)
+    notices: list[tuple[str, dict[str, object]]] = field(default_factory=list)
+    unsaved: set["Host"] = field(default_factory=set)
+
+    def settle(self, task: Task, outcome: Outcome) -> None:
+        if isinstance(outcome, Disallowed):
+            outcome = replace(outcome, access=self.access)
+        if task.hops and not outcome.redirects:
+            outcome = replace(outcome, redirects=task.hops, final_url=task.target)
+        self.settled.append((task.id, outcome))
