@@ -23,7 +23,9 @@ def test_a_crawl_that_is_killed_halfway_still_gets_all_that_wget_does(job, tmp_p
         pytest.skip(f"needs wget, nginx and {folder}")
     with Nginx(Path(folder), tmp_path) as site:
         mirror = tmp_path / "wget"
-        subprocess.run(["wget", "-q", "-r", "-l", "inf", "-np", "-nH", "-P", mirror, site.url(start)])
+        subprocess.run(
+            ["wget", "-q", "-r", "-l", "inf", "-np", "-nH", "-P", mirror, site.url(start)]
+        )
         expected = {
             f"/{path.relative_to(mirror)}": hashlib.sha256(path.read_bytes()).hexdigest()
             for path in mirror.rglob("*")
@@ -39,7 +41,9 @@ def test_a_crawl_that_is_killed_halfway_still_gets_all_that_wget_does(job, tmp_p
         job.settings["politeness.rate"] = 0
         job.sync()
 
-        got = {unquote(row.url.removeprefix(site.url(""))): row.sha256 for row in job.crawler.urls()}
+        got = {
+            unquote(row.url.removeprefix(site.url(""))): row.sha256 for row in job.crawler.urls()
+        }
         assert len(expected) > 15
         assert {path: got.get(path) for path in expected} == expected
         asked = len(site.requests())

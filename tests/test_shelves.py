@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -38,7 +39,10 @@ class ShelfContract:
 
     def test_bodies_are_read_back_without_the_setting(self, job, site):
         large = random.Random(1).randbytes(20 << 20)
-        site.routes |= {"/large": large, "/text": Reply("text " * 9999, headers={"Content-Type": "text/plain"})}
+        site.routes |= {
+            "/large": large,
+            "/text": Reply("text " * 9999, headers={"Content-Type": "text/plain"}),
+        }
         urls = site.urls(f"/{n}" for n in range(300))
 
         assert job.sync([*urls, *site.urls()]).fetched == 302
@@ -83,15 +87,17 @@ class ShelfContract:
 
     def test_storage_that_is_down_pauses_the_job(self, job, site, outage):
         job.sync([site.url("/first")])
-        job.settings["politeness.rate"] = 200
-        process = job.start("sync", job.list(site.urls(f"/{n}" for n in range(1800))))
+        job.settings["politeness.rate"] = 2
+        process = job.start("sync", job.list(site.urls(f"/{n}" for n in range(8))))
         wait_for(lambda: len(site.requests) > 1)
         with outage():
             wait_for(lambda: job.logs("storage.down"))
-            assert job.crawler.status().states["fetched"] == 0
+            asked = len(site.requests)
+            time.sleep(1.2)
+            assert len(site.requests) <= asked + 1 < 9
         assert process.wait(60) == 0
         assert len(job.logs("storage.up")) == 1
-        assert job.crawler.status().states["fetched"] == len(site.requests) - 1 == 1800
+        assert job.crawler.status().states["fetched"] == len(site.requests) - 1 == 8
         assert job.crawler.verify().problems == []
 
     def test_storage_that_stays_down_ends_a_sync_with_nothing_recorded(self, job, site, outage):

@@ -42,13 +42,17 @@ class TransportContract:
         assert (report.answered, report.unreached, report.trouble) == (4, [], None)
         kinds = [(url_id, outcome.kind) for url_id, outcome in harvest.outcomes]
         assert kinds == [(1, "fetched"), (2, "fetched"), (3, "unavailable"), (4, "fetched")]
-        stored = {at.sha256: b"".join(packs.read_body(job.store / "packs", at)) for at in harvest.bodies}
+        stored = {
+            at.sha256: b"".join(packs.read_body(job.store / "packs", at)) for at in harvest.bodies
+        }
         assert stored == {hashlib.sha256(body).hexdigest(): body for body in (b"small", large)}
         assert (await fetcher.harvest(True)).outcomes == []
         assert site.connections == 1
 
     async def test_trouble_ends_a_visit_and_redirects_come_back(self, serve, fetcher):
-        site = serve({"/a": redirect("/moved"), "/b": Reply(status=429, headers={"Retry-After": 60})})
+        site = serve(
+            {"/a": redirect("/moved"), "/b": Reply(status=429, headers={"Retry-After": 60})}
+        )
 
         report = await fetcher.visit(visit(site, ["/a", "/b", "/c"]))
 

@@ -8,7 +8,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from tests.cluster.conftest import BRIDGE, is_listening
+from tests.cluster.conftest import BRIDGE
 from tests.conftest import wait_for
 
 ADDRESS = f"{BRIDGE}:6379"
@@ -22,9 +22,12 @@ def ip(command):
 
 class Machine:
     def __init__(self, command):
-        self._process = subprocess.Popen(
-            command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True
-        )
+        """Machines start one by one: they share a folder, and would pick the same socket names."""
+        with tempfile.NamedTemporaryFile() as log:
+            self._process = subprocess.Popen(
+                command, stdout=log, stderr=log, start_new_session=True
+            )
+            wait_for(lambda: b"runtime started" in Path(log.name).read_bytes(), 60)
 
     def kill(self):
         with suppress(ProcessLookupError):
@@ -35,9 +38,7 @@ class Machine:
 def head():
     """It offers no CPU, so every fetcher lands on a node."""
     options = ["--head", f"--node-ip-address={BRIDGE}", "--num-cpus=0", "--include-dashboard=false"]
-    machine = Machine([*_START, *options, f"--temp-dir={tempfile.mkdtemp(prefix='ray', dir='/run')}"])
-    wait_for(lambda: is_listening(BRIDGE, 6379), 60)
-    return machine
+    return Machine([*_START, *options, f"--temp-dir={tempfile.mkdtemp(prefix='ray', dir='/run')}"])
 
 
 class Node(Machine):
@@ -46,7 +47,11 @@ class Node(Machine):
         ip(f"netns add {self.name}")
         ip(f"link add {self.name} type veth peer name eth0 netns {self.name}")
         ip(f"link set {self.name} master cluster up")
-        for command in (f"address add {self.address}/24 dev eth0", "link set eth0 up", "link set lo up"):
+        for command in (
+            f"address add {self.address}/24 dev eth0",
+            "link set eth0 up",
+            "link set lo up",
+        ):
             ip(f"-n {self.name} {command}")
         options = [f"--address={ADDRESS}", f"--node-ip-address={self.address}", "--num-cpus=1"]
         super().__init__(["ip", "netns", "exec", self.name, *_START, *options])

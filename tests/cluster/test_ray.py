@@ -1,6 +1,4 @@
 import hashlib
-import subprocess
-import sys
 import time
 
 import pytest
@@ -10,11 +8,6 @@ from tests import test_transports
 from tests.cluster import nodes
 from tests.conftest import wait_for
 from tests.site import Reply, in_server_thread
-
-_ALIVE = f"""import ray, time
-ray.init("{nodes.ADDRESS}")
-while sum(node["Alive"] for node in ray.nodes()) < 3:
-    time.sleep(0.2)"""
 
 
 class TestLocalRay(test_transports.TransportContract):
@@ -40,7 +33,6 @@ class TestLocalRay(test_transports.TransportContract):
 @pytest.fixture
 def cluster(s3):
     machines = [nodes.head(), nodes.Node(1), nodes.Node(2)]
-    subprocess.run([sys.executable, "-c", _ALIVE], check=True, capture_output=True, timeout=90)
     yield machines[1:]
     for machine in machines:
         machine.kill()
@@ -51,7 +43,10 @@ def test_a_job_survives_a_broken_a_killed_and_a_cut_off_node(job, serve, s3, clu
     first, second = cluster
     nodes.ip("address add 10.77.0.2/24 dev cluster")
     second.lose_route("10.77.0.2")  # it still reaches the head
-    sites = [serve(default=lambda r: Reply(r.target * 20, delay=0.002), address="10.77.0.2") for _ in range(25)]
+    sites = [
+        serve(default=lambda r: Reply(r.target * 20, delay=0.002), address="10.77.0.2")
+        for _ in range(25)
+    ]
     urls = [site.url(f"/{site.port}/{n}") for n in range(2000) for site in sites]
     job.settings |= {
         "cluster.address": nodes.ADDRESS,
