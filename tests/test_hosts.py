@@ -191,7 +191,7 @@ def test_a_url_that_crashes_its_host_does_not_keep_the_rest_from_being_fetched(j
     site = serve({"/poison": poison, "/to-poison": redirect("/poison")}, default=echo)
     job.settings["retry.max_wait"] = "2s"
 
-    summary = job.sync(site.urls() + pages(site, 60))
+    summary = job.sync(pages(site, 5) + site.urls() + pages(site, 60))
     for crash in crashes:
         crash.join()
 

@@ -57,10 +57,11 @@ def _own_command(args: Namespace) -> str:
 
 
 def _print(args: Namespace, result: object, lines: Iterable[str]) -> None:
-    if args.json:
-        render.write_json([result])
-    else:
-        render.write(lines)
+    with suppress(BrokenPipeError):  # the exit code still has to tell the result
+        if args.json:
+            render.write_json([result])
+        else:
+            render.write(lines)
 
 
 def _crawl(crawler: Crawler, job: Job, args: Namespace) -> int:

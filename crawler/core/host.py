@@ -14,8 +14,6 @@ from crawler.core.surroundings import Surroundings
 from crawler.core.suspects import LONGEST_HOLD
 from crawler.core.visit import Purpose, Report, RobotsFile, Task, Trouble, Visit
 
-__all__ = ["Host", "Surroundings"]
-
 _SLOW_REQUEST = 5.0
 
 

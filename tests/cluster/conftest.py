@@ -15,7 +15,8 @@ _buckets = count()
 
 
 def pytest_collection_modifyitems():
-    has_way_out = any(line.split()[1] == "00000000" for line in Path("/proc/net/route").open())
+    routes = Path("/proc/net/route").read_text().splitlines()
+    has_way_out = any(route.split()[1] == "00000000" for route in routes)
     if has_way_out or not os.environ.get("CRAWLER_SANDBOX"):
         pytest.exit("these tests run only through `make test-cluster`", 2)
 
