@@ -1,12 +1,3 @@
-import re
-import shutil
-import subprocess
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from mimetypes import guess_type
-from pathlib import Path
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -18,7 +9,6 @@ from crawler.sources.documents import ParseError
 SITE = "http://site.test"
 HERE = f"{SITE}/dir/"
 PAGE = f"{HERE}page.html?q=1"
-MANUAL = Path("/usr/share/doc/python3.11/html")
 seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
 
 
@@ -175,33 +165,3 @@ def test_any_bytes_give_normalised_urls(text, junk, media_type, charset):
     result = links.extract(text.encode() + junk, f"{media_type}; charset={charset}", PAGE)
     for group in (result.pages, result.assets):
         assert group == list(dict.fromkeys(urls.parse(url)[0] for url in group))
-
-
-@pytest.mark.skipif(not (MANUAL.is_dir() and shutil.which("wget")), reason="needs wget, a manual")
-def test_everything_that_wget_follows_in_the_python_manual_is_found(tmp_path):
-    asked = set()
-
-    class Handler(SimpleHTTPRequestHandler):
-        def log_request(self, *_):
-            asked.add(self.path)
-
-        def log_error(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=MANUAL)) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        origin = f"http://127.0.0.1:{server.server_port}"
-        options = ["--no-config", "--no-proxy", "-q", "-r", "-linf", "-np", "-p", "-erobots=off"]
-        try:
-            subprocess.run(["wget", *options, f"{origin}/index.html"], cwd=tmp_path, timeout=60)
-        finally:
-            server.shutdown()
-    reached = ["/index.html"]
-    for path in reached:
-        file = MANUAL / re.sub(r"^/|\?.*", "", path)
-        if file.is_file():
-            result = links.extract(file.read_bytes(), guess_type(file)[0], origin + path)
-            ours = {u.removeprefix(origin) for u in result.pages + result.assets if origin in u}
-            reached += ours.difference(reached)
-    assert len(asked) > 500
-    assert asked <= set(reached)

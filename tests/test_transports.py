@@ -49,6 +49,14 @@ class TransportContract:
         assert (await fetcher.harvest(True)).outcomes == []
         assert site.connections == 1
 
+    async def test_a_knock_tells_whether_a_host_takes_connections(self, serve, fetcher):
+        site = serve()
+        knock = Visit(site.origin, "connect", [], 0.0)
+        assert (await fetcher.visit(knock)).answered == 1
+        site.down()
+        assert (await fetcher.visit(knock)).answered == 0
+        assert site.log == []
+
     async def test_trouble_ends_a_visit_and_redirects_come_back(self, serve, fetcher):
         site = serve(
             {"/a": redirect("/moved"), "/b": Reply(status=429, headers={"Retry-After": 60})}

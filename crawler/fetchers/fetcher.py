@@ -41,6 +41,7 @@ class Assignment(Struct, frozen=True):
 
 class Fetcher:
     node = "local"
+    silences = 0
 
     def __init__(self, assignment: Assignment) -> None:
         settings = assignment.settings
@@ -77,7 +78,7 @@ class Fetcher:
             if visit.purpose == "robots":
                 return await self._robots(visit.tasks[0])
             if visit.purpose == "connect":
-                return Report(answered=await self._connections.can_reach(visit.origin))
+                return Report(answered=int(await self._connections.can_reach(visit.origin)))
             return await self._probe(visit.origin, visit.tasks[0])
         finally:
             self._last_visit = time.monotonic()

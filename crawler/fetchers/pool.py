@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any
 
-from crawler.core.events import NETWORK_REASONS
+from crawler.core.events import NETWORK_REASONS, Outcome
 from crawler.core.visit import Harvest, Report, Visit
 from crawler.errors import CrawlerError
 from crawler.fetchers.transport import FetcherLostError, Transport
@@ -137,10 +137,18 @@ class Pool:
         if is_pages:
             owed.update([task.id for task in visit.tasks])
         member.visits += 1
+        silences = member.transport.silences
         try:
             report = await member.transport.visit(visit)
-            is_cut_off = report.trouble is not None and await self._is_cut_off(
-                member, visit, report
+            fault = report.trouble.outcome if report.trouble else None
+            is_cut_off = (
+                fault is not None
+                and fault.reason in NETWORK_REASONS
+                and self._own is None
+                and (
+                    member.transport.silences > silences
+                    or await self._is_cut_off(member, visit, fault)
+                )
             )
             if member.is_lost:
                 raise FetcherLostError
@@ -172,12 +180,14 @@ class Pool:
         if len(self._idle) > self._most_idle:
             self._idle.popitem(last=False)
 
-    async def _is_cut_off(self, member: Member, visit: Visit, report: Report) -> bool:
+    async def _is_cut_off(self, member: Member, visit: Visit, fault: Outcome) -> bool:
         """Whether a fault lies with this fetcher's node: it can't connect where another node can."""
-        assert report.trouble is not None
-        fault, node, now = report.trouble.outcome, member.transport.node, time.monotonic()
-        others = [m for m in self.members if m.transport.node != node and m.benched_until <= now]
-        if not others or fault.reason not in NETWORK_REASONS:
+        node = member.transport.node
+        # A fetcher that is still starting may be the only one to give a second opinion.
+        while not (others := self._on_other_nodes(node)) and self.starting:
+            self._changed.clear()
+            await self._changed.wait()
+        if not others:
             return False
         knock = Visit(visit.origin, "connect", [], visit.started)
         if fault.blame == "url" and (await member.transport.visit(knock)).answered:
@@ -188,13 +198,17 @@ class Pool:
                 return False
         except FetcherLostError as error:
             self._lose(other, error)
-            return await self._is_cut_off(member, visit, report)
+            return await self._is_cut_off(member, visit, fault)
         if member.benched_until <= time.monotonic():
             self._log.warning("node.cut_off", node=node, detail=fault.detail)
         for neighbour in self.members:
             if neighbour.transport.node == node:
                 neighbour.benched_until = time.monotonic() + _BENCHED_FOR
         return True
+
+    def _on_other_nodes(self, node: str) -> list[Member]:
+        now = time.monotonic()
+        return [m for m in self.members if m.transport.node != node and m.benched_until <= now]
 
     def hold(self, origin: str | None) -> None:
         self._is_stopping |= origin is None

@@ -7,6 +7,7 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any, Self
 
+import msgspec
 from anyio import to_thread
 
 from crawler import extras
@@ -104,7 +105,7 @@ class RayFetcher(Remote):
                 for frame in await self._actor.pull.remote():
                     for reply in wire.decode(wire.Reply, frame):
                         self._receive(reply)
-        except self._ray.exceptions.RayError as error:
+        except (self._ray.exceptions.RayError, msgspec.DecodeError) as error:
             self._lose(" ".join(str(error).split())[:500])
 
     def _send(self, call: wire.Call) -> None:

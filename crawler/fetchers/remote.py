@@ -8,7 +8,7 @@ from crawler.core.visit import Harvest, Report, Visit
 from crawler.fetchers import wire
 from crawler.fetchers.transport import FetcherLostError
 
-_CHECKS_IN_A_SILENCE = 6
+_CHECKS_IN_A_SILENCE = 30
 
 
 class Remote(ABC):
@@ -20,6 +20,7 @@ class Remote(ABC):
         self._silent_checks = 0
         self._watchdog: asyncio.TimerHandle | None = None
         self.lost: str | None = None
+        self.silences = 0
 
     @abstractmethod
     def _send(self, call: wire.Call) -> None: ...
@@ -44,6 +45,7 @@ class Remote(ABC):
         """Counting checks, not seconds, means that a pause of our own loses no fetcher."""
         self._watchdog = None
         self._silent_checks += 1
+        self.silences += self._silent_checks > 1  # the last check's ping is still unanswered
         if self._waiting and self._silent_checks > _CHECKS_IN_A_SILENCE:
             self._lose("it stopped answering")
         elif self._waiting:

@@ -14,6 +14,7 @@ class FetcherBugError(Exception):
 
 
 class Transport(Protocol):
+    silences: int  # how often it was found out of reach
     node: str  # fetchers of one node share a network
 
     async def visit(self, visit: Visit) -> Report: ...

@@ -8,7 +8,9 @@ header bytes. This is the only module that depends on aiohttp below its document
 import asyncio
 import socket
 import ssl
+import struct
 from collections import OrderedDict
+from contextlib import suppress
 
 import aiohttp
 from aiohttp.connector import Connection
@@ -79,9 +81,17 @@ class Link:
         error = self._protocol.exception()
         if error is None and now >= self.deadline:
             error = FetchError("timeout", "no progress in time")
+            self._drop_unsent()
             self._protocol.set_exception(error)
         if error is not None and waiting and self.body and not self.body.exception():
             self.body.set_exception(error)
+
+    def _drop_unsent(self) -> None:
+        """Or the kernel would deliver the request after an outage, beside the one that replaces it."""
+        transport = self._protocol.transport
+        if transport and not transport.is_closing() and (raw := transport.get_extra_info("socket")):
+            with suppress(OSError):
+                raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
     def close(self) -> None:
         self._protocol.abort()

@@ -4,7 +4,8 @@
 set -eu
 mount -t tmpfs tmpfs /run
 ip link set lo up
-ip link add cluster type bridge
+# Without an address of its own, a bridge borrows a port's, and changes it as ports come and go.
+ip link add cluster address 02:00:00:00:00:01 type bridge
 ip address add 10.77.0.1/24 dev cluster
 ip link set cluster up
 

@@ -65,7 +65,11 @@ def test_a_job_survives_a_broken_a_killed_and_a_cut_off_node(job, serve, s3, clu
     assert job.logs("node.cut_off")[0]["node"].startswith(second.address)
     nodes.ip(f"-n {second.name} route delete 10.77.0.2")
     wait_for(lambda: served() > 10_000, 90)
+    assert max(site.most_in_flight for site in sites) == 4
     first.kill()
+    wait_for(lambda: served() > 12_000, 90)
+    for site in sites:  # until here, the dead node's last requests may have been counted
+        site.most_in_flight = 0
     wait_for(lambda: served() > 25_000, 90)
     second.cut_off()
     time.sleep(7)  # longer than fetch.timeout
@@ -79,6 +83,6 @@ def test_a_job_survives_a_broken_a_killed_and_a_cut_off_node(job, serve, s3, clu
         target = row.url[row.url.index("/", 8) :]
         assert (row.state, row.failures) == ("fetched", 0)
         assert row.sha256 == hashlib.sha256(target.encode() * 20).hexdigest()
-    assert sum(row.event.kind in ("fetched", "unchanged") for row in job.crawler.events()) == 50_000
+    assert [row.event.kind for row in job.crawler.events()] == ["fetched"] * 50_000
     assert max(site.most_in_flight for site in sites) <= 4
     assert job.crawler.verify().problems == []
