@@ -7,7 +7,7 @@ Invariants:
 """
 
 import heapq
-from collections import Counter, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Iterable
 from itertools import count
 
@@ -22,6 +22,7 @@ _WINDOW = 16_384
 _LARGEST_SHARE = 4096
 # A host keeps its place, and so its connections, for this many URLs before others get a turn.
 _TURN = 64
+_PAYS_FOR_A_CONNECTION = 24
 # While other hosts wait outside the window, one leaves it after this many URLs or this long a nap.
 _STAY = 512
 _LONGEST_NAP = 5.0
@@ -40,10 +41,10 @@ class Frontier:
         self._most_held = max(_WINDOW, 8 * self._concurrency)
         self._longest_wait = longest_wait
         self._owners: dict[int, Host] = {}
-        self._warm: deque[Host] = deque()
-        self._cold: deque[Host] = deque()
-        self._slow: deque[Host] = deque()
-        self._ready: set[Host] = set()
+        # Hosts that may start a visit. Each takes one and goes to the back, so workers spread evenly.
+        self._ready: OrderedDict[Host, None] = OrderedDict()
+        self._ready_but_slow: OrderedDict[Host, None] = OrderedDict()
+        self._busy: set[Host] = set()
         self._slow_visits: set[int] = set()
         self._witness_visits: dict[int, Host | None] = {}
         self._to_start: list[Visit] = []
@@ -178,35 +179,38 @@ class Frontier:
         return None
 
     def _next_host(self) -> Host | None:
-        if self._slow and len(self._slow_visits) * 2 < self._concurrency:
-            return self._slow.popleft()
-        queue = self._warm or self._cold
-        return queue.popleft() if queue else None
+        is_slow_turn = self._ready_but_slow and len(self._slow_visits) * 2 < self._concurrency
+        ready = self._ready_but_slow if is_slow_turn else self._ready
+        return ready.popitem(last=False)[0] if ready else None
 
     def _visit_of(self, host: Host, now: float) -> Visit | None:
-        self._ready.discard(host)
         wake = self._wake_at(host, now)
         visit = host.take(now) if wake is not None and wake <= now else None
-        if visit is not None and host.slow:
-            self._slow_visits.add(id(visit))
+        if visit is not None:
+            self._busy.add(host)
+            if host.slow:
+                self._slow_visits.add(id(visit))
         if host.more and len(host.queue) <= self.share // 2:
             self.wants_more = True
-        host.warm = visit is not None and host.served % _TURN >= len(visit.tasks)
         self._schedule(host, now)
         return visit
 
     def _wake_at(self, host: Host, now: float) -> float | None:
-        # While workers are scarce, a host gets a second one only when it has shown that it answers.
-        is_untried = host.in_flight and host.record.worked_in != self.world.run
-        return None if is_untried and self.in_flight * 2 >= self._concurrency else host.wake_at(now)
+        return host.wake_at(now) if not host.in_flight or self._earns_another(host) else None
+
+    def _earns_another(self, host: Host) -> bool:
+        """Whether a host that has a worker may have one more, and so one more connection."""
+        if host.record.worked_in != self.world.run and self.in_flight * 2 >= self._concurrency:
+            return False  # workers are scarce, and it may be a host that hangs
+        is_below_its_share = host.in_flight * len(self._busy) < self._concurrency
+        return is_below_its_share or host.served >= host.in_flight * _PAYS_FOR_A_CONNECTION
 
     def _schedule(self, host: Host, now: float) -> None:
         wake = self._wake_at(host, now)
-        if wake is None or host in self._ready:
+        if wake is None or host in self._ready or host in self._ready_but_slow:
             return
         if wake <= now:
-            self._ready.add(host)
-            (self._slow if host.slow else self._warm if host.warm else self._cold).append(host)
+            (self._ready_but_slow if host.slow else self._ready)[host] = None
         elif self._timer_of.get(host, float("inf")) > wake:
             self._timer_of[host] = wake
             heapq.heappush(self._timers, (wake, next(self._order), host, None))
@@ -227,10 +231,23 @@ class Frontier:
             host.finish(visit, report, now)
             for task in report.redirected:
                 self._follow(task, now)
+        if host is not None and not host.in_flight:
+            self._busy.discard(host)
         for freed in (self.hosts.get(visit.origin), self._twin(visit.origin)):
             if freed is not None:
                 self._schedule(freed, now)
+        if host is not None and host in self._ready:
+            self._keep_connection_busy(host)
         self._watch_network(now)
+
+    def _keep_connection_busy(self, host: Host) -> None:
+        """Give a host its worker back, unless its turn is over and the next host has no more."""
+        if host.served >= host.turn_began + _TURN:
+            host.turn_began = host.served
+            if next(iter(self._ready)).in_flight <= host.in_flight:
+                self._ready.move_to_end(host)
+                return
+        self._ready.move_to_end(host, last=False)
 
     def _follow(self, task: Task, now: float) -> None:
         target = self.host(urls.origin_of(task.target))

@@ -28,7 +28,7 @@ class Host:
         self.in_flight = 0
         self.served = 0
         self.slow = False
-        self.warm = False  # in the middle of its turn
+        self.turn_began = 0  # what `served` was then
         self.record = HostRecord()
         self.robots: RobotsFile | None = None
         self._world = world

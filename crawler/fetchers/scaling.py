@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from crawler.fetchers.pool import ENOUGH_OTHERS, Member, Pool
 
-_MEASURED_OVER = 0.25
+_MEASURED_OVER = 0.15
 _BUSY = 0.75
 # A process takes about half a second of one core to start.
 _WORTH_STARTING = 2.0
@@ -31,7 +31,7 @@ class Scaler:
         self._backlog = backlog
         self._since = time.monotonic()
         self._outcomes = 0
-        self._cpu: dict[Member, float] = {}
+        self._cpu: dict[Member, float] = {pool.members[0]: time.process_time()}
 
     def note_harvest(self, outcomes: int) -> None:
         pool, now = self._pool, time.monotonic()
