@@ -2,6 +2,7 @@
 
 import asyncio
 import resource
+import ssl
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
@@ -18,7 +19,7 @@ from crawler.engine.crawl import Crawl
 from crawler.engine.job import Job, resolve
 from crawler.errors import UsageError
 from crawler.fetchers.ray_actors import load_ray
-from crawler.net.connections import tls_context
+from crawler.net.connections import trust
 from crawler.net.proxies import Proxies
 from crawler.observe.logs import Log
 from crawler.store import session, sources
@@ -144,7 +145,8 @@ class Application:
 
 def _check(settings: Settings) -> None:
     """Refuse what can't work before the store is touched."""
-    tls_context(settings.fetch.ca_file)
+    if settings.fetch.ca_file is not None:
+        trust(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), settings.fetch.ca_file)
     Proxies()
     wiring.mirror_for(settings)
     if settings.cluster.address not in (None, "local") and settings.cluster.packs is None:

@@ -14,6 +14,7 @@ from crawler import config
 from crawler.api import Crawler, sync_job
 from crawler.cli import exits, exporting, render, source_options
 from crawler.cli.arguments import selector
+from crawler.cli.imports import importing_quickly
 from crawler.core import text
 from crawler.core.plan import Want
 from crawler.engine.job import Job
@@ -65,7 +66,8 @@ def _print(args: Namespace, result: object, lines: Iterable[str]) -> None:
 
 
 def _crawl(crawler: Crawler, job: Job, args: Namespace) -> int:
-    from crawler.cli.crawling import crawl  # aiohttp takes long to import
+    with importing_quickly():
+        from crawler.cli.crawling import crawl  # only here: aiohttp takes long to import
 
     summary, code = crawl(crawler, job, lambda: open_crawler(args).settings)
     lines = render.summary(summary, _own_command(args))

@@ -14,7 +14,12 @@ from crawler.fetchers.transport import FetcherLostError
 
 _LONGEST_SILENCE = 30.0
 # The child must import the very code that we did, whatever put it on our path.
-_PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from crawler.fetchers.child import main; main()"
+_PROGRAM = """import gc, sys
+sys.path[:] = sys.argv[2:]
+gc.disable()
+from crawler.fetchers.child import main
+gc.enable()
+main()"""
 
 
 class ProcessFetcher(Remote):

@@ -247,9 +247,13 @@ def tls_context(ca_file: str | None) -> ssl.SSLContext | bool:
     if ca_file is None:
         return True
     context = ssl.create_default_context()
+    trust(context, ca_file)
+    context.set_alpn_protocols(["http/1.1"])
+    return context
+
+
+def trust(context: ssl.SSLContext, ca_file: str) -> None:
     try:
         context.load_verify_locations(ca_file)
     except OSError as error:
         raise UsageError(f"can't use fetch.ca_file {ca_file}: {error.strerror}") from None
-    context.set_alpn_protocols(["http/1.1"])
-    return context
