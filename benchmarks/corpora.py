@@ -84,6 +84,16 @@ def long_tail(www: Path, scale: float) -> Corpus:
     return corpus
 
 
+def echoes(www: Path, count: int, hosts: int) -> Corpus:
+    """URLs whose bodies are their own paths, so that millions need no files."""
+    www.mkdir()
+    names = [f"host{number:06}.test" for number in range(hosts)]
+    corpus = Corpus(zone=dict(zip(names, cycle(ADDRESSES), strict=False)))
+    scatter = random.Random(0).getrandbits  # real lists are not in the order of an index
+    corpus.targets = [(names[n % hosts], f"echo/{scatter(48):012x}/{n}") for n in range(count)]
+    return corpus
+
+
 def big_files(www: Path, scale: float) -> Corpus:
     www.mkdir()
     corpus = Corpus()

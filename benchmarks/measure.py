@@ -35,6 +35,7 @@ def measure(command: Command, folder: Path, log: Path) -> Usage:
     peak_file = log.with_suffix(".peak")
     timed = [program("time", "time"), "--quiet", "--format=%M", f"--output={peak_file}", *command]
     direct = {key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy")}
+    direct.pop("PYTHONDONTWRITEBYTECODE", None)
     os.sync()  # An earlier client's unwritten pages would slow this one's syncs.
     with log.open("wb") as output:
         started, clock = time.time(), time.perf_counter()

@@ -41,7 +41,10 @@ http {{
     {servers}
 }}
 """
-FORBIDDEN = "location /forbidden/ { return 403; }"
+AT_ONCE = """
+    location /forbidden/ { return 403; }
+    location /echo/ { return 200 $request_uri; }
+"""
 DELAYED = """
     location / {{ echo_sleep {seconds}; echo_exec /late$uri; }}
     location /late/ {{ internal; alias www/; }}
@@ -55,7 +58,7 @@ def free_port() -> int:
 
 
 def _servers(home: Path, port: int, tls: bool, latency: float) -> Iterator[str]:
-    locations = DELAYED.format(seconds=latency) if latency else FORBIDDEN
+    locations = DELAYED.format(seconds=latency) if latency else AT_ONCE
     authority = trustme.CA()
     authority.cert_pem.write_to_path(home / "ca.pem")
     for address in ADDRESSES:

@@ -1,0 +1,194 @@
+"""How the crawler's costs grow with a job: `python -m benchmarks.scale [PART...]`."""
+
+import argparse
+import json
+import random
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import apsw
+
+from benchmarks import BenchmarkError, clients, corpora, report, tools
+from benchmarks.measure import Command, Usage, measure
+from benchmarks.workloads import WORKLOADS, Job, Workload, staged
+from crawler import Crawler
+from crawler.core import urls
+from crawler.core.settings import Politeness
+
+
+@contextmanager
+def echoing(count: int, hosts: int, *overrides: str) -> Iterator[Job]:
+    workload = Workload(
+        "", lambda www, _: corpora.echoes(www, count, hosts), (), concurrency=128, per_host=128
+    )
+    with staged(workload, 1, list(overrides)) as job:
+        yield job
+
+
+def timed(job: Job, command: Command) -> Usage:
+    return measure(command, job.home, job.home / "log")
+
+
+def require_fetched(job: Job, count: int) -> Crawler:
+    crawler = Crawler.open(job.home / "store")
+    if (fetched := crawler.status().states["fetched"]) != count:
+        raise BenchmarkError(f"{fetched:,} of {count:,} URLs were fetched")
+    return crawler
+
+
+def row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def heading(*cells: str) -> None:
+    print()
+    row(*cells)
+    row("---", *["--:"] * (len(cells) - 1))
+
+
+def growth(largest: int) -> None:
+    heading("URLs", "Hosts", "Wall", "CPU", "Memory", "First answer", "Idle `sync`", "Store")
+    sizes = [(count, hosts) for count in (largest // 10, largest) for hosts in (1, count // 20)]
+    for count, hosts in [(100, 1), *sorted(sizes, key=lambda size: size[1] > 1)]:
+        with echoing(count, hosts) as job:
+            command = clients.crawler(job)
+            usage = timed(job, command)
+            crawler = require_fetched(job, count)
+            first = next(iter(crawler.events())).event.at - usage.started
+            idle = min(timed(job, command).wall for _ in range(3))
+            row(
+                *(f"{count:,}", f"{hosts:,}", f"{usage.wall:.1f} s", f"{usage.cpu:.1f} s"),
+                *(f"{usage.peak_bytes / 1e6:.0f} MB", f"{first:.2f} s", f"{idle:.2f} s"),
+                f"{crawler.status().bytes / 1e6:,.0f} MB",
+            )
+
+
+def plain_loop(source: Path, database: Path) -> float:
+    """The seconds that it takes just to normalise URLs and insert them under a unique index."""
+    began = time.perf_counter()
+    db = apsw.Connection(str(database))
+    db.execute(
+        """PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -24000;
+        CREATE TABLE urls(id INTEGER PRIMARY KEY, url TEXT UNIQUE, origin TEXT)"""
+    ).fetchall()
+    with source.open() as file:
+        while lines := file.readlines(1 << 20):
+            with db:
+                rows = (urls.parse(line.strip())[:2] for line in lines)
+                db.executemany("INSERT OR IGNORE INTO urls(url, origin) VALUES (?, ?)", rows)
+    db.close()
+    return time.perf_counter() - began
+
+
+def until_read(job: Job, command: Command) -> tuple[float, int]:
+    """The seconds from `sync.started` to `source.read`, and the peak memory by then."""
+    pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=job.home, **pipes) as process:
+        seen = {}
+        for line in process.stderr:
+            seen[json.loads(line)["event"]] = time.perf_counter()
+            if "source.read" in seen:
+                break
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        process.terminate()
+        process.communicate()
+    return seen["source.read"] - seen["sync.started"], int(
+        status.split("VmHWM:")[1].split()[0]
+    ) << 10
+
+
+def intake(largest: int) -> None:
+    heading("URLs", "Plain loop", "Intake", "Ratio", "Memory", "`plan`, new list", "`plan`, stored")
+    for count in (largest // 10, largest, largest * 10):
+        # At this rate, next to nothing is fetched meanwhile.
+        with echoing(200, 200, "politeness.rate=0.001") as job:
+            command, origins = clients.crawler(job), list(map(urls.origin_of, job.urls()))
+            scatter, source = random.Random(0).getrandbits, job.write_list()
+            with source.open("w") as file:
+                lines = (f"{origins[n % 200]}/echo/{scatter(48):012x}/{n}\n" for n in range(count))
+                file.writelines(lines)
+            plain = plain_loop(source, job.home / "plain.db")
+            planning = [command[0], "plan", *command[2:]]
+            unread = timed(job, planning)
+            ours, peak = until_read(job, command)
+            stored = timed(job, planning)
+            row(
+                *(f"{count:,}", f"{plain:.1f} s", f"{ours:.1f} s", f"{plain / ours:.2f}"),
+                f"{max(peak, unread.peak_bytes, stored.peak_bytes) / 1e6:.0f} MB",
+                *(f"{unread.wall:.1f} s", f"{stored.wall:.2f} s"),
+            )
+
+
+def ceiling(largest: int) -> None:
+    heading("Part", "URLs a second", "Ratio")
+    count = largest // 5
+    rates = {}
+    for title in ("list", "web"):
+        with staged(WORKLOADS[title], 1, []) as job:
+            rates[f"one fetcher alone, on `{title}`"] = apart(job, "fetcher")
+    with echoing(count, 200) as job:
+        most = rates["producer and writer alone"] = apart(job, "engine")
+        require_fetched(job, count)
+    for part, rate in rates.items():
+        row(part, f"{rate:,.0f}", f"{most / rate:.1f}")
+
+
+def apart(job: Job, part: str) -> float:
+    _, _, source, *options = clients.crawler(job)
+    settings = [str(word) for word in options if "=" in str(word)]
+    command = [sys.executable, "-m", "benchmarks.apart", part, source, job.home / "store"]
+    return float(tools.output_of(*command, *settings))
+
+
+def politeness(largest: int) -> None:
+    heading("Hosts", "URLs each", "Least that the rate allows", "Wall", "Ratio")
+    rate = Politeness().rate
+    for hosts, each in ((50, 400), (200, 400)):
+        with echoing(hosts * each, hosts, f"politeness.rate={rate}") as job:
+            job = replace(job, workload=replace(job.workload, concurrency=256, per_host=4))
+            wall = timed(job, clients.crawler(job)).wall
+            require_fetched(job, hosts * each)
+            least = each / rate  # robots.txt takes the first turn
+            row(hosts, each, f"{least:.1f} s", f"{wall:.1f} s", f"{wall / least:.2f}")
+
+
+def interfaces(largest: int) -> None:
+    heading("URLs of `list`", "Command line", "`Crawler.sync`", "`sync_async` on asyncio's loop")
+    opening = (
+        "import asyncio, json, sys; from crawler import Crawler; "
+        "pairs = (word.split('=', 1) for word in sys.argv[2:] if '=' in word); "
+        "crawler = Crawler.open('store', settings={k: json.loads(v) for k, v in pairs}); "
+    )
+    for scale in (0.005, 1):
+        with staged(WORKLOADS["list"], scale, []) as job:
+            command, walls = clients.crawler(job), []
+            calls = ("crawler.sync(sys.argv[1])", "asyncio.run(crawler.sync_async(sys.argv[1]))")
+            programs = [[sys.executable, "-c", opening + call, *command[2:]] for call in calls]
+            for program in (command, *programs):
+                runs = []
+                for _ in range(3):
+                    runs.append(timed(job, program).wall)
+                    require_fetched(job, len(job.corpus.digests))
+                    shutil.rmtree(job.home / "store")
+                walls.append(f"{sorted(runs)[1]:.2f} s")
+            row(f"{len(job.corpus.targets):,}", *walls)
+
+
+PARTS = {part.__name__: part for part in (growth, intake, ceiling, politeness, interfaces)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--urls", type=int, default=1_000_000, help="intake goes to ten times this")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"no part is called {unknown.pop()!r}")
+    print(report.hardware().splitlines()[0])
+    for name in arguments.parts or PARTS:
+        PARTS[name](arguments.urls)
