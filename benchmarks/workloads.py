@@ -46,7 +46,6 @@ WORKLOADS = {
         "the Python 3.11 documentation, followed from its index, with assets",
         corpora.python_docs,
         clients=("crawler", "scrapy", "wget"),
-        slow=("scrapy",),
         concurrency=16,
         per_host=16,
         follow=True,

@@ -122,7 +122,8 @@ def test_hosts_that_died_together_are_given_up_while_an_older_one_answers(job, s
     assert (summary.result, summary.failed) == ("finished", 3)
 
 
-def test_look_ups_are_bounded_shared_and_cached(job, serve, dns):
+def test_look_ups_are_bounded_shared_and_cached(job, serve, dns, monkeypatch):
+    monkeypatch.setattr("crawler.net.resolver._LOOKUPS_A_CHANNEL", 40)  # none fails at a change
     site, names = serve(default=echo), [f"host{n}" for n in range(300)]
     dns.capacity, dns.delay = 50, 0.005
     dns.answers = {f"{name}.test": NO_SUCH_NAME for name in names[::15]}

@@ -5,8 +5,11 @@ import secrets
 import socket
 import time
 from collections import OrderedDict
+from contextlib import suppress
+from functools import partial
 
 import aiodns
+import pycares
 from aiohttp.abc import AbstractResolver, ResolveResult
 
 from crawler.net.errors import FetchError
@@ -15,7 +18,9 @@ from crawler.net.errors import FetchError
 _PARALLEL = 22
 # A name whose servers never answer gives its place up after this long, and waits outside.
 _PLACE_HELD_FOR = 1.0
-_CACHED_NAMES = 20_000
+_CACHED_NAMES = 10_000
+# c-ares keeps every answer until it expires, 2 KB each, and pycares can't limit that.
+_LOOKUPS_A_CHANNEL = 2000
 _SHORTEST_LIFE, _LONGEST_LIFE = 60, 3600
 _NO_SUCH_NAME = (aiodns.error.ARES_ENOTFOUND, aiodns.error.ARES_EBADNAME)
 _NO_ADDRESS = aiodns.error.ARES_ENODATA
@@ -23,7 +28,12 @@ _NO_ADDRESS = aiodns.error.ARES_ENODATA
 
 class Resolver(AbstractResolver):
     def __init__(self, nameservers: tuple[str, ...], timeout: float) -> None:
-        self._dns = aiodns.DNSResolver(list(nameservers), timeout=min(timeout / 3, 2.0), tries=2)
+        self._new_channel = partial(
+            aiodns.DNSResolver, list(nameservers), timeout=min(timeout / 3, 2.0), tries=2
+        )
+        self._dns = self._new_channel()
+        self._started = 0
+        self._closing: set[asyncio.Task[None]] = set()
         self._places = asyncio.Semaphore(_PARALLEL)
         self._cache: OrderedDict[str, tuple[float, list[str]]] = OrderedDict()
         self._lookups: dict[str, asyncio.Task[list[str] | FetchError]] = {}
@@ -44,6 +54,9 @@ class Resolver(AbstractResolver):
 
     async def _look_up(self, name: str) -> list[str] | FetchError:
         async with self._places:
+            self._started += 1
+            if self._started % _LOOKUPS_A_CHANNEL == 0:
+                self._change_channel()
             started = time.monotonic()
             query = self._dns.getaddrinfo(name, type=socket.SOCK_STREAM)
             await asyncio.wait([query], timeout=_PLACE_HELD_FOR)
@@ -61,6 +74,20 @@ class Resolver(AbstractResolver):
         if len(self._cache) > _CACHED_NAMES:
             self._cache.popitem(last=False)
         return addresses
+
+    def _change_channel(self) -> None:
+        old, users = self._dns, list(self._lookups.values())
+
+        async def close_when_unused() -> None:
+            try:
+                await asyncio.wait(users)
+            finally:
+                await old.close()
+
+        with suppress(pycares.AresError):  # out of descriptors, say; the old one still works
+            self._dns = self._new_channel()
+            self._closing.add(task := asyncio.create_task(close_when_unused()))
+            task.add_done_callback(self._closing.discard)
 
     async def _failure(self, name: str, error: aiodns.error.DNSError, started: float) -> FetchError:
         code, message = error.args
@@ -100,4 +127,4 @@ class Resolver(AbstractResolver):
         for task in [*self._lookups.values(), self._liveness]:
             if task is not None:
                 task.cancel()
-        await self._dns.close()
+        await asyncio.gather(self._dns.close(), *self._closing)
