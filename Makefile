@@ -1,11 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Ray and S3 clients probe outside addresses, so they run where there is no way out. Needs root.
+SANDBOX := unshare --net --mount --pid --fork --mount-proc --kill-child sh tests/cluster/sandbox.sh
 
 # Without cached bytecode, every start of the command compiles it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-cluster lint bench faults soak clean
+.PHONY: run test test-cluster lint bench bench-scale bench-cluster faults soak clean
 
 # With ARGS, a real job. Without, a demonstration on a small flaky site on loopback.
 run: $(VENV)/installed
@@ -18,10 +20,8 @@ endif
 test: $(VENV)/installed-test
 	$(BIN)/pytest -q -n 4 $(ARGS)
 
-# Ray and S3 clients probe outside addresses, so these run where there is no way out. Needs root.
 test-cluster: $(VENV)/installed-dev
-	unshare --net --mount --pid --fork --mount-proc --kill-child \
-		sh tests/cluster/sandbox.sh $(BIN)/pytest -q tests/cluster $(ARGS)
+	$(SANDBOX) $(BIN)/pytest -q tests/cluster $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -31,6 +31,12 @@ lint: $(VENV)/installed-dev
 
 bench: $(VENV)/installed-test
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-scale: $(VENV)/installed-test
+	$(BIN)/python -m benchmarks.scale $(ARGS)
+
+bench-cluster: $(VENV)/installed-dev
+	$(SANDBOX) $(BIN)/python -m benchmarks.scale ray $(ARGS)
 
 faults: $(VENV)/installed-test
 	$(BIN)/python -m tests.faults $(ARGS)

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -180,6 +181,29 @@ def interfaces(largest: int) -> None:
             row(f"{len(job.corpus.targets):,}", *walls)
 
 
+def ray(largest: int) -> None:
+    if not os.environ.get("CRAWLER_SANDBOX"):
+        raise SystemExit("Ray probes outside addresses, so run this with `make bench-cluster`")
+    heading("Fetchers", "Start and stop", "URLs a second", "CPU for each URL")
+    ways = {
+        "in the crawler's process": ["fetch.processes=1"],
+        "that, and one child process": ["fetch.processes=2"],
+        "four child processes": ["fetch.processes=4"],
+        "one Ray actor": ["cluster.address=local", "cluster.fetchers=1"],
+        "four Ray actors": ["cluster.address=local", "cluster.fetchers=4"],
+    }
+    count = largest // 5
+    for way, overrides in ways.items():
+        usages = []
+        for size in (200, count + 200):
+            with echoing(size, 200, *overrides) as job:
+                usages.append(timed(job, clients.crawler(job)))
+                require_fetched(job, size)
+        small, large = usages
+        rate, cpu = count / (large.wall - small.wall), (large.cpu - small.cpu) / count
+        row(way, f"{small.wall:.1f} s", f"{rate:,.0f}", f"{cpu * 1e6:.0f} µs")
+
+
 PARTS = {part.__name__: part for part in (growth, intake, ceiling, politeness, interfaces)}
 
 if __name__ == "__main__":
@@ -187,8 +211,9 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
     parser.add_argument("--urls", type=int, default=1_000_000, help="intake goes to ten times this")
     arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(PARTS):
+    known = PARTS | {"ray": ray}
+    if unknown := set(arguments.parts) - set(known):
         parser.error(f"no part is called {unknown.pop()!r}")
     print(report.hardware().splitlines()[0])
     for name in arguments.parts or PARTS:
-        PARTS[name](arguments.urls)
+        known[name](arguments.urls)

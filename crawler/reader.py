@@ -29,6 +29,7 @@ Numbered = TypeVar("Numbered", EventRow, Change)
 
 EVERYTHING = Selector()
 _FOLLOW_EVERY = 0.2
+_WAIT_FOR_STORE = 5.0
 
 
 class Body(Struct, kw_only=True):
@@ -51,6 +52,10 @@ class Reader:
     def reading(self, *, missing_ok: bool = False) -> Iterator[Database]:
         with closing(Database.read(self._layout, missing_ok=missing_ok)) as db:
             yield db
+
+    def _has_store(self) -> bool:
+        with self.reading(missing_ok=True) as db:
+            return bool(db.value("SELECT 1 FROM runs"))
 
     def _policy(self, db: Database) -> Policy:
         return session.current_policy(db, self.settings)
@@ -117,6 +122,10 @@ class Reader:
         name: str | None,
         follow: bool,
     ) -> Generator[Numbered, None, None]:
+        # A follower is often started together with the crawl that makes the store.
+        until = time.monotonic() + (_WAIT_FOR_STORE if follow else 0)
+        while time.monotonic() < until and not self._has_store():
+            time.sleep(_FOLLOW_EVERY)
         with self.reading() as db, cursors.opened(db, name) as cursor:
             while True:
                 scan = Scan(db, selector, max(after, cursor.seq))

@@ -9,9 +9,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 # The statuses that each path gives in turn. The last one stays.
-SITE = {f"/page/{number}": [200] for number in range(1, 21)} | {
-    "/flaky": [500, 200],
+SITE = {
     "/busy": [429, 200],
+    **{f"/page/{number}": [200] for number in range(1, 21)},
+    "/flaky": [500, 200],
     "/broken": [500],
     "/private": [403],
     "/missing": [404],

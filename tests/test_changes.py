@@ -124,6 +124,12 @@ def test_following_gives_what_is_committed_later(job, serve):
     assert b"changed" in follower.stdout.readline()
 
 
+def test_a_follower_may_start_before_the_store_is_made(job, serve):
+    url = serve({"/a": "a"}).url("/a")
+    job.start("sync", url)
+    assert next(job.crawler.changes(follow=True)).url == url
+
+
 def test_the_examples_run(job, serve):
     site = serve({"/": html("<a href=b>apple</a>"), "/b": html("pear")})
     home, b = site.urls()

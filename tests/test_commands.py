@@ -76,6 +76,21 @@ def test_fail_on_checks_again_and_counts_quarantined_as_failed(job, serve):
     assert job.cli("sync", "--fail-on", "failed").code == 0
 
 
+def test_fail_on_says_where_a_broken_link_stands_and_why_a_host_is_down(job, serve):
+    dead = serve()
+    dead.down()
+    site = serve({"/": html(f'<a href="/gone">x</a> <a href="{dead.url("/")}">y</a>')})
+    done = job.cli("sync", site.url("/"), "--follow", "--external=check", "--fail-on=unavailable")
+    assert f"{site.url('/gone')}\n    found on {site.url('/')}\n" in done.text
+    assert "Connection refused" in done.text
+
+
+def test_a_login_makes_the_database_private(job, serve):
+    site = serve(default="a")
+    job.sync([site.url("/a").replace("//", "//user:secret@")])
+    assert (job.store / "store.sqlite").stat().st_mode & 0o077 == 0
+
+
 def test_json_rows_have_their_fields(run, site):
     url = site.url("/caf%C3%A9")
     [event] = run("events", "--json", "--state", "fetched").lines

@@ -109,6 +109,19 @@ def test_a_second_export_writes_only_what_changed_or_is_absent(job, serve, out):
     assert job.crawler.export("files", copy).unchanged == 3
 
 
+def test_a_file_that_a_power_cut_emptied_is_written_again(job, serve, out):
+    site = serve({"/a.txt": "a", "/empty.txt": ""})
+    job.sync(site.urls())
+    job.crawler.export("files", out)
+    names_before = paths(out, site)
+    next(out.rglob("a.txt")).write_bytes(b"")
+
+    again = job.crawler.export("files", out)
+
+    assert (again.written, again.unchanged, again.edited) == (1, 1, 0)
+    assert paths(out, site) == names_before
+
+
 def test_files_of_others_are_never_touched_and_links_never_followed(job, serve, out):
     site = serve({"/mine.txt": "x", "/edited.txt": ["1", "2"], "/link/a.txt": "y"})
     host, outside = out / f"127.0.0.1_{site.port}", job.folder / "outside"

@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+import shutil
 import time
 from contextlib import contextmanager
 
@@ -76,6 +77,20 @@ class ShelfContract:
         assert len(names(shelf)) == 2
         assert job.crawler.body(urls[0]) == body_of("/0", 1)
         assert job.crawler.verify().problems == other.verify().problems == []
+
+    def test_a_copied_store_and_its_original_spare_each_others_new_packs(self, job, site):
+        job.settings |= {"retention.versions": 1, "cluster.grace": 0}
+        job.sync(site.urls(["/a", "/b"]))
+        shutil.copytree(job.store, job.folder / "copy")
+        copy = Crawler.open(job.folder / "copy", settings=job.settings)
+        site.routes["/a"] = body_of("/a", 1)
+        copy.sync(refresh=True)
+        job.sync(site.urls(["/a", "/b", "/c"]))
+
+        copy.gc()
+        job.crawler.gc()
+
+        assert job.crawler.verify().problems == copy.verify().problems == []
 
     def test_a_missing_pack_is_damage_but_an_outage_is_not(self, job, site, outage):
         job.sync([site.url("/a")])

@@ -17,6 +17,7 @@ from crawler.cli.arguments import selector
 from crawler.cli.imports import importing_quickly
 from crawler.core import text
 from crawler.core.plan import Want
+from crawler.core.text import counted
 from crawler.engine.job import Job
 from crawler.errors import UsageError
 from crawler.store import orders
@@ -70,7 +71,7 @@ def _crawl(crawler: Crawler, job: Job, args: Namespace) -> int:
         from crawler.cli.crawling import crawl  # only here: aiohttp takes long to import
 
     summary, code = crawl(crawler, job, lambda: open_crawler(args).settings)
-    lines = render.summary(summary, _own_command(args))
+    lines = render.summary(summary, job.command, _own_command(args))
     if code == exits.FINISHED and getattr(args, "fail_on", None):
         states = {*args.fail_on, *(["quarantined"] if "failed" in args.fail_on else [])}
         failing = Selector(state=tuple(states))
@@ -98,7 +99,7 @@ def retry(crawler: Crawler, args: Namespace) -> int:
         return _crawl(crawler, Job("retry", request=request), args)
     count = crawler.order(orders.Retry(request)).count
     lines = [
-        f"The running crawler fetches {count:,} URLs again now. Watch: crawler events --follow"
+        f"The running crawler fetches {counted(count, 'URL')} again now. Watch: crawler events --follow"
     ]
     _print(args, {"result": "handed_over", "pending": count}, lines)
     return exits.FINISHED
@@ -158,40 +159,50 @@ def verify(crawler: Crawler, args: Namespace) -> int:
     lines = render.findings(findings)
     if args.repair and findings.damaged_bodies:
         count = crawler.order(orders.Repair(findings.damaged_bodies)).count
-        lines.append(f"Forgot the damaged bodies. The next sync fetches {count:,} URLs again.")
+        lines.append(
+            f"Forgot the damaged bodies. The next sync fetches {counted(count, 'URL')} again."
+        )
     _print(args, findings, lines)
     return exits.ABORTED if findings.problem_count else exits.FINISHED
 
 
 def backup(crawler: Crawler, args: Namespace) -> int:
     made = crawler.backup(args.dest)
-    lines = [f"Copied {made.events:,} events and their bodies ({text.size(made.bytes)})."]
+    lines = [f"Copied {counted(made.events, 'event')} and their bodies ({text.size(made.bytes)})."]
     _print(args, made, lines)
     return exits.FINISHED
 
 
 def reindex(crawler: Crawler, args: Namespace) -> int:
     count = crawler.reindex()
-    _print(args, {"events": count}, [f"Rebuilt the index from {count:,} events."])
+    _print(args, {"events": count}, [f"Rebuilt the index from {counted(count, 'event')}."])
     return exits.FINISHED
 
 
 def mark(crawler: Crawler, args: Namespace) -> int:
     count = crawler.mark(selector(args), None if args.verdict == "real" else args.verdict)
-    _print(args, {"marked": count}, [f"Marked the bodies of {count:,} URLs as {args.verdict}."])
+    _print(
+        args,
+        {"marked": count},
+        [f"Marked the bodies of {counted(count, 'URL')} as {args.verdict}."],
+    )
     return exits.FINISHED
 
 
 def drop(crawler: Crawler, args: Namespace) -> int:
     count = crawler.drop(args.source)
-    lines = [f"Dropped the source. {count:,} URLs are delisted, and keep their history and bodies."]
+    lines = [f"Dropped the source. Delisted {counted(count, 'URL')}; history and bodies are kept."]
     _print(args, {"delisted": count}, lines)
     return exits.FINISHED
 
 
 def gc(crawler: Crawler, args: Namespace) -> int:
     freed = crawler.gc()
-    _print(args, freed, [f"Removed {freed.bodies:,} bodies and freed {text.size(freed.bytes)}."])
+    _print(
+        args,
+        freed,
+        [f"Removed {counted(freed.bodies, 'body', 'bodies')} and freed {text.size(freed.bytes)}."],
+    )
     return exits.FINISHED
 
 

@@ -20,7 +20,7 @@ from crawler.store.views import EventRow, Explanation, UrlRow
 
 _ALWAYS_COUNTED = ("fetched", "unchanged", "skipped", "unavailable", "failed")
 _HEADLINES = {"finished": "Finished in", "interrupted": "Interrupted after"}
-_MATCHES_SHOWN = 20
+_MATCHES_SHOWN, _PAGES_SHOWN = 20, 3
 _C1_CONTROL = re.compile(rb"\xc2([\x80-\x9f])")
 
 
@@ -63,10 +63,10 @@ def _reason_lines(reasons: list[Reason], *, with_times: bool = True) -> list[str
             when = ""
         elif reason.host_down:
             when = "until their host answers a probe"
+        elif reason.until and _ahead(reason.until) >= 1:
+            when = f"until {_moment(reason.until)}{' or later' if reason.urls > 1 else ''}"
         elif reason.until:
-            when = (
-                f"until {_moment(reason.until)}" if _ahead(reason.until) >= 1 else "due again now"
-            )
+            when = "due again now"
         elif reason.reason == "private_address":
             when = "until network.allow_private lets them through"
         else:
@@ -91,28 +91,28 @@ def _advice(reasons: list[Reason], skipped: list[Reason], options: str) -> list[
     return lines
 
 
-def summary(result: Summary, options: str) -> list[str]:
+def summary(result: Summary, command: str, options: str) -> list[str]:
+    skipped = result.skipped_reasons if command == "sync" else []
     counts = [f"{n:,} {name}" for name, n in result.counts.items() if n or name in _ALWAYS_COUNTED]
-    headline = _HEADLINES.get(result.result, "Stopped after")
+    headline = _HEADLINES.get("" if command == "run" else result.result, "Stopped after")
     lines = [f"{headline} {text.duration(result.elapsed_s)}: {', '.join(counts)}."]
     if result.bytes_stored:
         lines[0] += f" Stored {text.size(result.bytes_stored)}."
     if troubles := [reason for reason in result.reasons if reason.state not in SUCCESSES]:
         lines += ["Not fetched, and left alone:", *_reason_lines(troubles)]
-    if result.skipped_reasons:
-        lines += ["Skipped, because already seen:", *_reason_lines(result.skipped_reasons)]
+    if skipped:
+        lines += ["Skipped, because already seen:", *_reason_lines(skipped)]
     lines += map(urls.mask_secrets, result.notes)
     lines += [f"Could not read a source: {error}" for error in result.source_errors.values()]
-    if result.result != "finished":
+    if result.result != "finished" and command != "run":
         lines.append(f"All that was observed is saved. To go on:  crawler sync{options}")
-    return lines + _advice(result.reasons, result.skipped_reasons, options)
+    return lines + _advice(result.reasons, skipped, options)
 
 
 def matches(count: int, rows: Iterable[UrlRow]) -> list[str]:
-    lines = [
-        f"--fail-on matched {counted(count, 'URL')}:",
-        *map(url_line, islice(rows, _MATCHES_SHOWN)),
-    ]
+    lines = [f"--fail-on matched {counted(count, 'URL')}:"]
+    for row in islice(rows, _MATCHES_SHOWN):
+        lines += [url_line(row), *(f"    found on {page}" for page in row.found_on[:_PAGES_SHOWN])]
     return lines + ([f"... and {count - _MATCHES_SHOWN:,} more"] if count > _MATCHES_SHOWN else [])
 
 
@@ -152,6 +152,9 @@ def status(result: Status) -> list[str]:
         "Bodies that many URLs share (if one is a stand-in: crawler mark placeholder --sha256 HEX)": [
             f"{body['urls']:>9,}  {body['sha256']}  {body['example']}"
             for body in result.shared_bodies
+        ],
+        "Links that a trap rule stopped": [
+            f"  {stop['rule']}  such as {stop['example'][:200]}" for stop in result.stopped_links
         ],
         "Sources": [
             f"  {source['kind']}  {source['location']}"

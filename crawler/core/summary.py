@@ -63,6 +63,5 @@ class Vitals(Struct):
     progress: Progress
     attempts: dict[str, int]  # observations by kind, since the process started
     bytes_stored: int
-    paused_hosts: int
     network_down: bool
     stuck: list[str]  # "writer", "producer"

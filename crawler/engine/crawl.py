@@ -127,12 +127,11 @@ class Crawl:
         self._stop("restarting")
 
     async def vitals(self) -> Vitals:
-        hosts, network = self.frontier.hosts.values(), self.frontier.world.network
+        network = self.frontier.world.network
         return Vitals(
             await self.monitor.progress(),
             attempts=dict(self.writer.observations),
             bytes_stored=self.writer.bytes,
-            paused_hosts=sum(host.record.outage is not None for host in hosts),
             network_down=network.down_since is not None,
             stuck=self.stuck(),
         )

@@ -175,7 +175,7 @@ class _Writer:
             return
         for variant, (parts, rows) in variants.items():
             old = files.get(variant)
-            if old and old.sha256 == arrival.sha256 and (stamp := self._tree.stamp(old.path)):
+            if old and old.sha256 == arrival.sha256 and (stamp := self._tree.look_at(old)):
                 self._keep(old, stamp, _about(holding, arrival, old.path, rows))
             elif parts or not variant:
                 yield _Write(holding, arrival, parts, rows, old)

@@ -57,6 +57,9 @@ class _Folder(Struct):
     entries: int
 
 
+_EMPTY = f"{stat.S_IFREG >> 12} 0 "
+
+
 def _stamp(status: os.stat_result) -> str:
     return f"{status.st_mode >> 12} {status.st_size} {status.st_mtime_ns}"
 
@@ -130,6 +133,15 @@ class Tree:
             return _stamp(os.lstat(self._prefix + path))
         except (FileNotFoundError, NotADirectoryError):
             return None
+
+    def look_at(self, file: File) -> str | None:
+        """Its stamp. Files are not synced, so one that a power cut has emptied is cleared away."""
+        found = self.stamp(file.path)
+        is_emptied = found and found.startswith(_EMPTY) and not file.stamp.startswith(_EMPTY)
+        if is_emptied and self._make_parents(file.path):
+            (self.root / file.path).unlink()
+            return None
+        return found
 
     def is_ours(self, file: File) -> bool:
         """Whether the file is absent or as we wrote it. A copy of the folder has other times."""

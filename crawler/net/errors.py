@@ -1,6 +1,7 @@
 """From exceptions to outcomes. One that is not known here is a bug, and aborts the run."""
 
 import errno
+import os
 import ssl
 
 import aiohttp
@@ -81,6 +82,8 @@ def transfer_failure(error: Exception, now: float, status: int | None) -> Outcom
 
 
 def _describe(error: BaseException) -> str:
+    if isinstance(error, ConnectionError) and error.errno:
+        return os.strerror(error.errno)  # asyncio would say only "Connect call failed"
     return _printable(getattr(error, "strerror", None) or str(error) or type(error).__name__)
 
 

@@ -114,11 +114,14 @@ class Collection:
         # The emptiest go first, to make room on a full disk for copying the rest.
         wasteful = db.execute(
             """SELECT id, name, length, (SELECT total(length) FROM placed WHERE pack = id) AS used
-            FROM packs WHERE id <= :last AND NOT lost AND (length - used > length * :waste
+            FROM packs WHERE id <= :last AND NOT lost
+            AND (NOT instr(name, '://') OR instr(name, '/' || :own || '/'))
+            AND (length - used > length * :waste
                 OR length < :small AND (SELECT count(*) FROM packs WHERE length < :small) > :most)
             ORDER BY used""",
             {
                 "last": last_pack,
+                "own": db.meta("id"),
                 "waste": least_waste,
                 "small": 0 if shelf else OWN_PACK_FROM,  # an uploaded pack can't be added to
                 "most": _MOST_SMALL_PACKS,

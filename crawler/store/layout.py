@@ -1,5 +1,6 @@
 """The files of a store."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from crawler.errors import StoreError
@@ -23,6 +24,12 @@ class Layout:
                 sync_folder(self.root.absolute().parent)
             self.spool.mkdir(exist_ok=True)
             self.inbox.mkdir(exist_ok=True)
+
+    def make_private(self) -> None:
+        """Keep other users from the database. SQLite gives later logs the same mode."""
+        for suffix in ("", "-wal", "-shm"):
+            with suppress(OSError):  # some file systems have no modes
+                Path(f"{self.database}{suffix}").chmod(0o600)
 
     def require_no_packs(self) -> None:
         """With an empty database every pack would look like a leftover, and be deleted."""

@@ -54,7 +54,16 @@ def recover(db: Database) -> int:
         UPDATE runs SET result = 'killed' WHERE result IS NULL""",
         (to_json(lost),),
     )
+    _notice_copy(db)
     return len(lost)
+
+
+def _notice_copy(db: Database) -> None:
+    """A copy of a store gives up the original's id, or each would collect the other's packs."""
+    inode = str(db.layout.database.stat().st_ino)
+    if db.meta("inode") != inode:
+        db.execute("DELETE FROM meta WHERE key IN ('id', 'shelf')")
+        db.set_meta("inode", inode)
 
 
 def _is_resumable(path: Path) -> bool:

@@ -137,6 +137,8 @@ def add_rows(
     rows = own_rows(rows, db.meta("part"))
     if not rows:
         return
+    if any(row.login for row in rows):
+        db.layout.make_private()
     db.write_rows("INSERT INTO incoming {rows}", list(map(msgspec.structs.astuple, rows)))
     last = db.value("SELECT coalesce(max(id), 0) FROM urls")
     add_urls(db)
