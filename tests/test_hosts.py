@@ -122,6 +122,81 @@ def test_a_blanket_403_pauses_the_host_and_condemns_no_url(job, serve, total):
     assert not blamed(job)
 
 
+class Ban:
+    """A route that refuses everything after 20 requests, until it has refused two probes."""
+
+    def __init__(self, route, status=403):
+        self.route, self.status, self.requests, self.probes = route, status, 0, 0
+
+    def __call__(self, request):
+        self.requests += 1
+        if self.requests <= 20 or self.probes >= 2:
+            return self.route
+        self.probes += request.headers.get("if-none-match") == "*"
+        return self.status
+
+
+@pytest.mark.parametrize("status", [403, 500])
+@pytest.mark.parametrize("concurrency", [1, 256])
+def test_a_ban_or_an_outage_behind_a_redirect_condemns_no_url(job, serve, status, concurrency):
+    target = serve({"/robots.txt": 403}, default=Ban(echo, status))
+    site = serve(default=lambda request: redirect(target.url(request.target)))
+    job.settings |= {"retry.max_wait": "1m", "fetch.concurrency": concurrency}
+
+    assert job.sync(pages(site, 40)).fetched == 40
+    assert not blamed(job)
+
+
+def test_a_ban_by_a_host_that_only_redirects_condemns_no_url(job, serve):
+    target = serve(default=echo)
+    site = serve(default=Ban(lambda request: redirect(target.url(request.target))))
+    job.settings["retry.max_wait"] = "1m"
+
+    assert job.sync(pages(site, 40)).fetched == 40
+    assert not blamed(job)
+
+
+def test_real_403s_behind_a_redirect_are_believed_and_no_signed_url_is_a_probe(job, serve):
+    def route(request):
+        return 403 if int(request.target[1:].partition("?")[0]) >= 10 else echo
+
+    plain, signed = serve(default=route), serve(default=route)
+    senders = [
+        serve(default=lambda request: redirect(plain.url(request.target))),
+        serve(default=lambda request: redirect(signed.url(f"{request.target}?sig=1"))),
+    ]
+
+    job.sync([url for site in senders for url in pages(site, 30)])
+
+    assert tally(job) == {FETCHED: 20, ("unavailable", "forbidden"): 40}
+    assert len(signed.requests) == 30
+
+
+def test_a_redirects_only_target_is_no_witness_for_itself(job, serve):
+    target = serve({"/a": [b"fine", 500]})
+    site = serve({"/a": redirect(target.url("/a"))})
+    job.sync(site.urls())
+
+    job.sync(refresh=True)
+
+    assert job.row(site.url("/a")).failures == 1
+
+
+def test_a_robots_file_that_a_ban_hid_is_read_again_after_it(job, serve):
+    rules = "User-agent: *\nDisallow: /closed"
+    site = serve({"/robots.txt": rules}, default=echo)
+    job.settings |= {"retry.max_wait": "1m", "politeness.per_host": 1}
+    job.sync([*pages(site, 40), site.url("/closed")])
+    site.default = ban = Ban(echo)
+    ban.requests = 20
+    site.routes["/robots.txt"] = [403, rules]
+
+    summary = job.sync(refresh=True)
+
+    assert (summary.unchanged, summary.disallowed) == (40, 1)
+    assert 200 not in [request.status for request in site.log if request.target == "/closed"]
+
+
 @pytest.mark.parametrize("first", [0, 150, 300])
 def test_a_long_run_of_real_403s_is_believed(job, serve, first):
     site = serve({f"/{n}": 403 for n in range(first, first + 200)}, default=echo)

@@ -290,7 +290,9 @@ def test_credentials_and_headers_stay_with_their_origin_and_out_of_all_output(jo
     names = ("authorization", "x-api-key", "cookie")
     sent = [[r.headers.get(name) for name in names] for r in site.requests if "/a" in r.target]
     assert sent == [[basic, "hunter3", "id=hunter3"]] * 2
-    assert [other.requests[0].headers.get(name) for name in names] == [None] * 3
+    assert [request.target for request in other.log] == ["/robots.txt", "/b"]
+    assert {request.headers.get(name) for request in other.log for name in names} == {None}
+    assert site.log[0].headers["x-api-key"] == "hunter3"  # its own robots.txt may need the key
     for run in runs:
         assert run.code == 0
         assert "hunter" not in run.text + run.stderr

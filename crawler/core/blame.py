@@ -26,7 +26,7 @@ class Judge:
         if self.breaker.is_probe(visit.started):
             self._resume(now)
         if visit.purpose == "probe":
-            is_good_url = visit.tasks[0].url == record.good_url
+            is_good_url = visit.tasks[0].target == record.good_url
             self.convict(self.suspects.witness_answered(visit.started, good_url=is_good_url))
         elif visit.purpose == "pages":
             asked_at = visit.started + report.last_asked_after
@@ -38,11 +38,20 @@ class Judge:
             elif any(urls.origin_of(task.target) != self._origin for task in report.redirected):
                 self.breaker.forget()  # but that is another host's trouble
             pace.widen(report.answered)
-            first_good = report.good_url is not None and record.good_url is None
+            good_url = report.good_url or record.good_url or self._signpost(report)
+            first_good = good_url is not None and record.good_url is None
             if record.worked_in != world.run or first_good or record.slowdown > pace.slowdown:
                 self.record_changed = True
             record.worked_in, record.slowdown = world.run, pace.slowdown
-            record.good_url = report.good_url or record.good_url
+            record.good_url = good_url
+
+    def _signpost(self, report: Report) -> str | None:
+        """A URL that led elsewhere. A host that only redirects has no better one to show a ban."""
+        for task in report.redirected:
+            leaves = len(task.hops) == 1 and urls.origin_of(task.target) != self._origin
+            if leaves and not task.login and task.id > 0:
+                return task.url
+        return None
 
     def troubled(self, visit: Visit, trouble: Trouble, now: float) -> bool:
         """Returns whether the URL was never asked for, so that there is nothing to record."""

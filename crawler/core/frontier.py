@@ -264,7 +264,8 @@ class Frontier:
             )
 
         for origin, url in self.world.network.witnesses_to_ask(now, is_free).items():
-            visit = Visit(origin, "probe", [Task(0, url, url)], now)
+            # Only a redirect may have led to this origin, and a refusal is answer enough.
+            visit = Visit(origin, "probe", [Task(0, url, url, anonymous=True)], now)
             host = self._witness_visits[id(visit)] = self.hosts.get(origin)
             if host is not None:
                 host.enter(1, now)

@@ -72,7 +72,7 @@ class Host:
             if not suspects or self._asking_witness:
                 return None
             held_until = suspects.last_at + (LONGEST_HOLD if self.in_flight or self.more else 0)
-            if suspects.need_witness(at_the_end=True) and self._witness():
+            if self._needs_witness(at_the_end=True) and self._witness():
                 return self.pace.opens_at(held_until)
             return held_until
         if self._refusal or self.given_up:
@@ -98,20 +98,34 @@ class Host:
         suspects = self._judge.suspects
         if suspects and not self._asking_witness:
             witness = self._witness()
-            if witness and suspects.need_witness(at_the_end=not self.queue):
+            if witness and self._needs_witness(at_the_end=not self.queue):
                 self._asking_witness = True
-                return self._visit("probe", [Task(0, witness, witness)], now)
+                return self._visit("probe", [self._errand(witness)], now)
             if not self.queue or suspects.need_witness(at_the_end=False):
                 self._judge.convict(suspects.release())
         if not self.queue:
             return None
         if self._needs_robots(now):
-            url = f"{self.origin}/robots.txt"
-            return self._visit("robots", [Task(0, url, url)], now)
+            return self._visit("robots", [self._errand(f"{self.origin}/robots.txt")], now)
         if outage is not None:
             return self._probe(outage, now)
         tasks = self._allowed_tasks(self.pace.visit_length(len(self.queue)), now)
         return self._visit("pages", tasks, now) if tasks else None
+
+    def _errand(self, target: str) -> Task:
+        """A request of our own. Where only redirects lead, it gets no header that they would not."""
+        if self.held:
+            return Task(0, target, target)
+        cause = self.queue[0] if self.queue else self._judge.suspects.last_task
+        return Task(0, cause.url, target)
+
+    def _needs_witness(self, *, at_the_end: bool) -> bool:
+        suspects = self._judge.suspects
+        task = suspects.last_task
+        # Redirects arrive one by one, so their failures might never add up to several.
+        if at_the_end and task.hops and self.record.good_url not in (None, task.target):
+            return True
+        return suspects.need_witness(at_the_end=at_the_end)
 
     def _needs_robots(self, now: float) -> bool:
         if not self._obeys_robots:
@@ -121,7 +135,7 @@ class Host:
     def _probe(self, outage: Outage, now: float) -> Visit | None:
         witness = self._witness()
         if outage.inferred and witness and outage.probes % 2 == 0:
-            return self._visit("probe", [Task(0, witness, witness)], now)
+            return self._visit("probe", [self._errand(witness)], now)
         if outage.inferred:
             # The head of the queue may be a run of URLs that really are broken.
             self.queue.rotate(int(len(self.queue) * 5 * jitter(outage.probes)))
@@ -183,7 +197,10 @@ class Host:
             self._obey(report.robots)
             self._world.unsaved.add(self)
         if report.answered:
+            was_paused = self.record.outage is not None
             judge.answered(visit, report, now)
+            if was_paused and self.record.outage is None and report.robots is None:
+                self._doubt_robots()
             witness = f"{self.origin}/robots.txt" if self._obeys_robots else self.record.good_url
             self._world.network.answered(self.origin, None if self.record.outage else witness, now)
         if trouble is not None:
@@ -201,6 +218,11 @@ class Host:
     def _obey(self, robots_file: RobotsFile) -> None:
         self.robots, self._rules = robots_file, robots.Rules(robots_file.rules)
         self.pace.crawl_delay = self._rules.crawl_delay
+
+    def _doubt_robots(self) -> None:
+        """A 403 for robots.txt may have been part of the ban that has just ended."""
+        if self.robots is not None and self.robots.status == 403:
+            self.robots = None
 
     def _troubled(self, visit: Visit, trouble: Trouble, now: float) -> None:
         if isinstance(trouble.outcome, Disallowed):

@@ -5,7 +5,7 @@ at the end of the host's work, a witness decides: a URL of that host that is kno
 """
 
 from crawler.core.events import Failed
-from crawler.core.visit import Trouble
+from crawler.core.visit import Task, Trouble
 
 _IN_A_ROW = 5
 _MOST_IN_A_ROW = 64
@@ -34,6 +34,10 @@ class Suspects:
     @property
     def last_at(self) -> float:
         return self._held[-1][0]
+
+    @property
+    def last_task(self) -> Task:
+        return self._held[-1][1].task
 
     @property
     def overwhelming(self) -> bool:

@@ -29,6 +29,7 @@ class Task(Struct, array_like=True, gc=False):
     not_before: float = 0.0
     hops: tuple[Hop, ...] = ()
     cookies: tuple[tuple[str, str], ...] = ()  # (URL, Set-Cookie) along this chain of redirects
+    anonymous: bool = False  # without the headers of any [[host]]
 
 
 class Visit(Struct, array_like=True, gc=False):

@@ -117,8 +117,8 @@ class Fetcher:
             report.redirected.append(result)
         elif isinstance(result, Fetched | Unchanged):
             self._outbox.add_outcome(task.id, result)
-            if not task.hops and not task.login and task.id > 0:
-                report.good_url = task.url
+            if _can_be_asked_again(task):
+                report.good_url = task.target
         elif _needs_judgement(result):
             report.trouble = Trouble(task, result)
             if result.reason == "throttled":
@@ -129,7 +129,7 @@ class Fetcher:
         report.answered += 1
 
     async def _probe(self, origin: str, task: Task) -> Report:
-        task.body = _ANY_BODY
+        task.body = replace(_ANY_BODY, final_url=task.target)
         try:
             result, _ = await self._attempts.peek(origin, task, 0)
         except UnreachableError as error:
@@ -151,7 +151,7 @@ class Fetcher:
                 result = error.outcome
                 # Where it only moves to https, the fault is the one that its pages would meet.
                 moved = urls.hostname_of(urls.origin_of(task.target)) != urls.hostname_of(
-                    urls.origin_of(task.url)
+                    urls.origin_of(first.target)
                 )
                 if result.blame != "us" and task.hops and (moved or result.kind != "failed"):
                     result = _robots_unreachable(result)
@@ -189,6 +189,13 @@ class Fetcher:
                 part.close()
         if self._scratch is not None:
             self._scratch.cleanup()
+
+
+def _can_be_asked_again(task: Task) -> bool:
+    """Whether its target would answer a bare request. A query from a redirect may be a signature."""
+    if task.login or task.cookies or task.id <= 0:
+        return False
+    return not task.hops or task.target.partition("?")[2] in ("", task.url.partition("?")[2])
 
 
 def _needs_judgement(outcome: Outcome) -> bool:

@@ -48,7 +48,7 @@ class Requests:
     def build(self, link: Link, task: Task, resume: tuple[int, str] | None = None) -> bytes:
         origin = link.origin
         target = task.target if link.proxy else task.target[len(origin) :]
-        is_personal = self._rules or task.login or task.cookies
+        is_personal = (self._rules or task.login or task.cookies) and not task.anonymous
         headers = self._personal(task, origin) if is_personal else self._plain
         if link.proxy and link.proxy.authorization:
             headers += _line("Proxy-Authorization", link.proxy.authorization)
