@@ -212,3 +212,22 @@ def test_each_revisit_refers_to_the_response_with_its_body(job, serve, monkeypat
         *[(b"b", "server-not-modified")] * 3,
     ]
     assert len(list(job.folder.glob("out/*.warc.gz"))) == 8
+
+
+@pytest.mark.parametrize("spec", ["lists", "lists/*.csv", "l*/**/*.csv"])
+def test_no_export_replaces_a_list_or_becomes_one(job, serve, spec):
+    (job.folder / "lists").mkdir()
+    listed = job.list(serve({"/a": "a"}).urls(), "lists/a.csv")
+    before = listed.read_text()
+    job.crawler.sync(job.folder / spec)
+    for dest in (listed, listed.with_name("new.csv")):
+        with pytest.raises(UsageError, match="one of the store's lists"):
+            job.crawler.export("csv", dest)
+    assert (list(listed.parent.iterdir()), listed.read_text()) == ([listed], before)
+    assert job.crawler.export("csv", job.folder / "lists.csv").written == 1
+
+
+def test_urls_from_stdin_can_be_exported_to_stdout(job, serve):
+    url = serve({"/a": "a"}).url("/a")
+    job.cli("sync", "-", input=url.encode())
+    assert [row["url"] for row in job.cli("export", "jsonl", "-").lines] == [url]

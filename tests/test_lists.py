@@ -5,11 +5,13 @@ import gzip
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
 import tracemalloc
 import zipfile
+from pathlib import Path
 
 import openpyxl
 import pyarrow as arrow
@@ -22,6 +24,8 @@ from crawler.errors import SourceError
 from crawler.sources.formats.lines import MAX_LINE_LENGTH
 from crawler.sources.formats.streams import CHUNK_BYTES
 from crawler.sources.lists import BATCH_CHARACTERS, BATCH_ROWS, check_list, expand, read_list
+from tests.conftest import wait_for
+from tests.dns import name_server  # noqa: F401
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -386,6 +390,63 @@ def test_expand(tmp_path):
             found(spec)
     with pytest.raises(SourceError):
         expand("")
+
+
+def test_a_glob_works_in_a_folder_with_brackets_in_its_name(tmp_path):
+    listed = tmp_path / "job [2]" / "a.csv"
+    listed.parent.mkdir()
+    listed.touch()
+    assert expand(f"{listed.parent}/*.csv") == [listed]
+
+
+def test_the_first_request_does_not_wait_for_the_end_of_the_list(job, serve):
+    site = serve(default="a")
+    lines = [f"{url}\n".encode() for url in site.urls(f"/{n}" for n in range(400))]
+    process = job.start("sync", "-", "--json", stdin=subprocess.PIPE)
+    process.stdin.writelines(lines[:300])
+    process.stdin.flush()
+    wait_for(lambda: site.requests)
+    out, _ = process.communicate(b"".join(lines[300:]))
+    assert json.loads(out)["fetched"] == 400
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+@pytest.mark.parametrize("hosts", [1, 5000])
+def test_a_longer_list_takes_much_the_same_memory(job, serve, dns, hosts):
+    dns.silent = True  # so that the URLs pile up
+    job.settings["fetch.processes"] = 1
+    port, padding = serve().port, "x" * 4000
+
+    def peak_mib(lines):
+        job.store = job.folder / f"store{lines}"
+        rows = (f"http://h{n % hosts}.test:{port}/{n},{padding}" for n in range(lines))
+        listed = job.list(["url,caption", *rows], "list.csv")
+        with job.start("sync", listed) as process:
+            wait_for(lambda: lines in [line["urls"] for line in job.logs("source.read")])
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            process.kill()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
+
+    # Long lines fill the database's cache early. The 10,000 more of them are 38 MiB.
+    assert peak_mib(16_000) - peak_mib(6_000) < 20
+
+
+@pytest.mark.parametrize("spec", ["", "*", "**/*.txt"])
+def test_a_store_and_an_export_among_the_lists_are_not_read_as_lists(job, serve, spec):
+    site = serve({"/b": "b"})
+    site.routes["/a.txt"] = site.url("/b")
+    listed = job.list([site.url("/a.txt")])
+    (job.folder / "crawler.toml").write_text("[fetch]")
+    job.crawler.sync(job.folder / spec)
+    job.crawler.export("files", job.folder / "out")
+
+    summary = job.sync()
+
+    assert (summary.invalid, summary.source_errors, site.targets) == (0, {}, ["/a.txt"])
+    assert expand(str(job.folder / spec)) == [listed]
+    assert [path.name for path in expand(f"{job.folder}/out/**/*.txt")] == ["a.txt"]
+    with pytest.raises(SourceError, match="a store or an export"):
+        expand(str(job.store))
 
 
 CAPTIONS = st.text(

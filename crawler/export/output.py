@@ -10,9 +10,11 @@ from typing import BinaryIO
 from msgspec import Struct
 
 from crawler.errors import UsageError
+from crawler.sources.list_files import would_hold
 from crawler.store.database import Database
 from crawler.store.disk import disk_errors
 from crawler.store.layout import Layout
+from crawler.store.sources import STDIN
 
 PRIVATE = ".crawler"  # in an exported folder: our lock, index and unfinished files
 _STDOUT = ("-", "/dev/stdout")
@@ -41,6 +43,8 @@ def _require_outside(layout: Layout, path: Path) -> None:
 
 
 def make_folder(layout: Layout, folder: Path) -> None:
+    if is_stream(folder):
+        raise UsageError(f"can't export to {folder}: this format is a folder of files")
     _require_outside(layout, folder)
     _require_outside(layout, folder / PRIVATE)
     _make(folder)
@@ -61,11 +65,14 @@ def check_file(db: Database, path: Path) -> None:
     _require_outside(db.layout, path)
     if path.is_dir():
         raise UsageError(f"can't export to {path}: it is a folder, and this format is one file")
+    if is_stream(path):
+        return
     for (location,) in db.execute("SELECT location FROM sources WHERE kind = 'list'"):
-        if Path(location).resolve() == path.resolve():
-            raise UsageError(f"can't export to {path}: it is one of the store's lists")
-    if not is_stream(path):
-        _make(path.parent)
+        if location != STDIN and would_hold(location, path):
+            raise UsageError(
+                f"can't export to {path}: it would be read as one of the store's lists ({location})"
+            )
+    _make(path.parent)
 
 
 def is_stream(path: Path) -> bool:
