@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import anyio
-from msgspec.structs import replace
+import msgspec
+from msgspec.structs import asdict, replace
 
 from crawler import config
 from crawler.core import urls
@@ -37,13 +38,31 @@ SourceLike = str | PathLike[str] | Source
 def as_source(source: SourceLike) -> Source:
     """A URL, a list's path or glob, or `-` for standard input."""
     if isinstance(source, Source):
-        return source
+        return _checked(source)
+    if not isinstance(source, str | PathLike):
+        raise UsageError("a source is a URL, a path or a Source; pass several as sync(*sources)")
     name = str(source)
     if urls.looks_like_url(name):
         return Source(url=name)
     if "://" in name:
         raise UsageError(f"{urls.mask_secrets(name)}: only http and https URLs can be fetched")
     return Source(list=name)
+
+
+def _checked(source: Source) -> Source:
+    """The store remembers a source, and could not read back one with a value of the wrong type."""
+    values = asdict(source)
+    if sum(values[kind] is not None for kind in Source.KINDS) != 1:
+        raise UsageError(f"a Source needs exactly one of {', '.join(Source.KINDS)}")
+    if isinstance(values["list"], PathLike):
+        values["list"] = str(values["list"])
+    for name in ("include", "exclude", "drop_params"):
+        if isinstance(values[name], str):
+            values[name] = (values[name],)
+    try:
+        return msgspec.convert(values, Source)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"bad value in a Source: {error}") from None
 
 
 def sync_job(
@@ -143,7 +162,8 @@ class Crawler(Reader):
     def order(self, order: orders.Order) -> orders.Reply:
         if self.is_running():
             return orders.send(self._layout, order, self.is_running)
-        with self._changing(type(order).__name__.lower()) as ledger:
+        command = "gc" if isinstance(order, orders.Collect) else type(order).__name__.lower()
+        with self._changing(command) as ledger:
             if isinstance(order, orders.Collect):
                 reclaimed = collection.collect(ledger.db, order.keeping)
                 return orders.Reply(reclaimed.bodies, reclaimed.bytes)

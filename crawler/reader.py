@@ -11,12 +11,14 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from crawler.core import text
+from crawler.core.events import SUCCESSES
 from crawler.core.plan import Policy
 from crawler.core.settings import Settings
 from crawler.errors import NotFoundError
 from crawler.export import formats
 from crawler.export.images import Images
 from crawler.export.output import Exported
+from crawler.sources.stamps import absolute, given_path
 from crawler.store import backup, bodies, changes, cursors, maintenance, session, status, views
 from crawler.store.changes import Change
 from crawler.store.database import Database
@@ -158,6 +160,8 @@ class Reader:
             if seq is None:
                 sha256 = entry.history.body.sha256 if entry.history.body else None
                 missing = f"there is no good body for {entry.url}: it is {entry.history.state}"
+                if entry.history.state in SUCCESSES:
+                    missing += ", but was only checked, or its body was dropped by a repair"
             else:
                 sha256 = views.body_at(db, entry, seq)
                 missing = f"{entry.url} has no event {seq} with a body; see `crawler explain`"
@@ -188,7 +192,7 @@ class Reader:
         options = formats.Options(events, name, caption, shard_size, images)
         with self.reading() as db:
             scan = Scan(db, selector, after or None, on_progress)
-            return formats.export(format, scan, Path(dest).expanduser(), options, self._policy(db))
+            return formats.export(format, scan, Path(given_path(dest)), options, self._policy(db))
 
     def report(
         self,
@@ -201,11 +205,11 @@ class Reader:
         from crawler.export import report
 
         with self.reading() as db:
-            return report.write(Scan(db, selector, None, on_progress), Path(dest).expanduser())
+            return report.write(Scan(db, selector, None, on_progress), Path(given_path(dest)))
 
     def backup(self, dest: str | PathLike[str]) -> backup.Backup:
         with self.reading() as db:
-            return backup.backup(db, Path(dest).expanduser().absolute())
+            return backup.backup(db, Path(absolute(str(dest))))
 
     def verify(self) -> maintenance.Findings:
         with self.reading() as db:

@@ -11,6 +11,7 @@ from datetime import datetime
 
 import pytest
 
+from crawler import Selector, Source, UsageError
 from crawler.cli.main import main
 from crawler.core.events import KINDS
 from tests.conftest import Finished
@@ -144,8 +145,16 @@ def test_explain_and_status_tell_the_story(run, site):
         ("explain nonsense", 2, "is not a URL"),
         ("urls --state dead", 2, "is not one of"),
         ("urls --since yesterday", 2, "neither"),
-        ("urls --sha256 \udcff", 1, "can't be written in utf-8"),
+        ("urls --since 2026", 2, "neither"),
+        ("export files \udcff", 1, "can't be written in utf-8"),
+        ("mark placeholder --sha256 9834876dcfb0", 2, "64 hexadecimal digits"),
+        ("urls http://me:hunter2@a.test/", 2, "unrecognized"),
+        ("plan \udcff.txt", 2, "not UTF-8"),
+        ("status --store \udcff", 2, "not UTF-8"),
+        ("export files -", 2, "a folder of files"),
+        ("export warc -", 2, "a folder of files"),
         ("plan --state failed", 2, "--refresh"),
+        ("plan --list --json", 2, "not both"),
         ("plan missing.txt", 2, "missing.txt"),
         ("plan ftp://me:hunter2@a.test/", 2, "only http and https"),
         ("status -c missing.toml", 2, "missing.toml"),
@@ -158,6 +167,67 @@ def test_a_refusal_has_a_cause_and_a_code(run, site, words, code, message):
     assert (done.code, done.stdout) == (code, b"")
     assert message in done.stderr
     assert "hunter2" not in done.stderr
+
+
+@pytest.mark.parametrize("words", ["plan", "status --store", "export files", "report", "backup"])
+def test_an_empty_path_is_not_the_current_folder(run, job, site, words):
+    before = set(job.folder.iterdir())
+    done = run(*words.split(), "")
+    assert (done.code, set(job.folder.iterdir())) == (2, before)
+    assert "a path is empty" in done.stderr
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_name(run, job, site):
+    assert run("export", "jsonl", "~no one.jsonl").code == 0
+    assert len((job.folder / "~no one.jsonl").read_text().splitlines()) == 3
+
+
+def test_cat_says_why_a_checked_url_has_no_body(run, job, serve):
+    job.settings["fetch.bodies"] = False
+    url = serve({"/a": "a"}).url("/a")
+    job.sync([url])
+    done = run("cat", url)
+    assert (done.code, "only checked" in done.stderr) == (1, True)
+
+
+def test_a_file_is_no_store(job, serve):
+    job.store.touch()
+    with pytest.raises(UsageError, match="a store is a folder"):
+        job.sync(serve({"/a": "a"}).urls())
+
+
+def test_a_suggested_command_holds_no_password(run, site):
+    url = site.url("/gone").replace("//", "//me:hunter2@")
+    text = run("plan", "--set", f'source=[{{url="{url}"}}]').text
+    assert "crawler retry" in text
+    assert "hunter2" not in text
+
+
+def test_status_names_gc_as_it_is_typed(run, site):
+    run("gc")
+    assert run("status", "--json").json["runs"][0]["command"] == "gc"
+
+
+def test_a_source_from_python_is_checked_before_the_store_remembers_it(job, serve):
+    site = serve({"/": html('<a href="/a">a</a> <a href="/b.zip">b</a>'), "/a": "a", "/c": "c"})
+    url = site.url("/")
+    wrong = [Source(), Source(url=url, feed=url), Source(url=url, revisit="1d"), [url]]
+    for source in [*wrong, Source(url=url, follow=True, external="all")]:
+        with pytest.raises(UsageError):
+            job.crawler.sync(source)
+    assert not job.store.exists()
+    listed = Source(list=job.list([site.url("/c")]))
+    job.crawler.sync(Source(url=url, follow=True, exclude="*.zip"), listed)
+    assert sorted(site.targets) == ["/", "/a", "/c"]
+    assert len(job.crawler.status().sources) == 2
+
+
+@pytest.mark.parametrize(
+    "field", [{"state": "faild"}, {"reason": "404"}, {"status": "404"}, {"since": "2h"}]
+)
+def test_a_selector_that_could_match_nothing_is_refused(field):
+    with pytest.raises(UsageError, match=next(iter(field))):
+        Selector(**field)
 
 
 def test_init_never_overwrites_and_plan_makes_no_store(run, job):

@@ -3,6 +3,7 @@
 import argparse
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,9 @@ import msgspec
 
 from crawler import config
 from crawler.cli import export_options, source_options
-from crawler.core.events import GUESSES, REASONS, STATES
-from crawler.store.selector import Selector
+from crawler.core.events import GUESSES, STATES
+from crawler.core.urls import mask_secrets
+from crawler.store.selector import ALL_REASONS, Selector
 from crawler.version import __version__
 
 _EXITS = """exit codes:
@@ -22,8 +24,6 @@ _EXITS = """exit codes:
   3    --fail-on matched
   75   try later: another process writes this store, or our own network stayed down
   130, 143   interrupted; everything observed so far is saved"""
-
-_ALL_REASONS = tuple(reason for reasons in REASONS.values() for reason in reasons)
 
 
 def _one_of(choices: Sequence[str]) -> Callable[[str], list[str]]:
@@ -52,12 +52,10 @@ def _moment(text: str) -> float:
         return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
     except ValueError:
         pass
-    try:
-        return time.time() - config.parse_duration(text)
-    except ValueError:
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is neither like 2h nor like 2026-03-01"
-        ) from None
+    if text[-1:].isalpha():  # a bare number may be a year or a Unix time as well as seconds
+        with suppress(ValueError):
+            return time.time() - config.parse_duration(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is neither like 2h nor like 2026-03-01")
 
 
 def _seq(text: str) -> int:
@@ -88,13 +86,13 @@ def _selectors(parser: argparse.ArgumentParser, purpose: str) -> None:
     add = parser.add_argument_group("selectors", f"{purpose} They combine with AND.").add_argument
     many: dict[str, Any] = {"action": "extend", "default": []}
     add("--state", type=_one_of(STATES), help=", ".join(STATES), **many)
-    add("--reason", type=_one_of(_ALL_REASONS), help="such as not_found,gone or timeout", **many)
+    add("--reason", type=_one_of(ALL_REASONS), help="such as not_found,gone or timeout", **many)
     add("--status", type=_statuses, help="HTTP statuses, such as 403,5xx", **many)
     each: dict[str, Any] = {"action": "append", "default": []}
     add("--host", metavar="GLOB", help="such as '*.example.com'", **each)
     add("--url", metavar="GLOB", help="such as '*/images/*.png'", **each)
     add("--since", type=_moment, metavar="2h|DATE", help="seen since then; dates are UTC")
-    add("--sha256", metavar="HEX", type=str.lower, help="with this body", **each)
+    add("--sha256", metavar="HEX", help="with this body", **each)
     add("--dead", action="store_true", help="confirmed dead: gone at several checks over days")
     add(
         "--opted-out",
@@ -188,7 +186,7 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
     )
     _selectors(export, "Choose which URLs, or with --events which events.")
     report = command("report", "write a link-health report as one HTML page")
-    report.add_argument("dest", type=Path, metavar="DEST.html")
+    report.add_argument("dest", metavar="DEST.html")
     _selectors(report, "Choose which URLs.")
     mark = command("mark", "confirm or overrule a guess that a body is not the real file")
     mark.add_argument("verdict", choices=("real", *GUESSES), help="what the latest body is")
@@ -218,7 +216,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     # argparse takes only the first run of positional arguments.
     is_source = [word == "-" or not word.startswith("-") for word in rest]
     if rest and not (hasattr(args, "sources") and all(is_source)):
-        commands[args.command].error(f"unrecognized arguments: {' '.join(rest)}")
+        commands[args.command].error(f"unrecognized arguments: {mask_secrets(' '.join(rest))}")
     if rest:
         args.sources += rest
     return args

@@ -18,6 +18,7 @@ from crawler.cli.imports import importing_quickly
 from crawler.core import text
 from crawler.core.plan import Want
 from crawler.core.text import counted
+from crawler.core.urls import mask_secrets
 from crawler.engine.job import Job
 from crawler.errors import UsageError
 from crawler.store import orders
@@ -49,12 +50,13 @@ def _job(args: Namespace) -> Job:
 
 
 def _own_command(args: Namespace) -> str:
-    """How to call the crawler so that it sees the same store and settings again."""
+    """How to call the crawler so that it sees the same store and settings again, but no secret."""
     words = ["-c", str(args.config)] if args.config else []
     words += ["--store", args.store] if args.store else []
     words += ["--out", args.out] if getattr(args, "out", None) else []
     for override in args.set_before + args.set:
-        words += ["--set", override] if "header" not in override else []
+        if "header" not in override and mask_secrets(override) == override:
+            words += ["--set", override]
     return f" {shlex.join(words)}" if words else ""
 
 
@@ -106,6 +108,8 @@ def retry(crawler: Crawler, args: Namespace) -> int:
 
 
 def plan(crawler: Crawler, args: Namespace) -> int:
+    if args.list and args.json:
+        raise UsageError("--list prints plain URLs; use it or --json, not both")
     if args.list:
         crawler.plan(_job(args), print)
     else:

@@ -1,7 +1,6 @@
 """The options of `export`."""
 
 from argparse import ArgumentParser
-from pathlib import Path
 from typing import get_args
 
 from crawler.export import images
@@ -12,7 +11,6 @@ def add(parser: ArgumentParser) -> None:
     parser.add_argument("format", choices=FORMATS, metavar="FORMAT", help=", ".join(FORMATS))
     parser.add_argument(
         "dest",
-        type=Path,
         metavar="DEST",
         help="a folder for files, webdataset and warc; else a file, or - for stdout",
     )

@@ -5,11 +5,13 @@ import time
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TypeVar
 
 from crawler.api import Crawler
 from crawler.cli import exits, render
 from crawler.cli.arguments import selector
+from crawler.core.text import counted
 from crawler.export.images import Images
 from crawler.export.output import Exported, is_stream
 from crawler.store.changes import Change
@@ -18,7 +20,7 @@ from crawler.store.scan import OnProgress
 T = TypeVar("T")
 
 _LOG_EVERY = 5.0
-_UNITS = {"files": "files", "webdataset": "samples", "warc": "records"}
+_UNITS = {"files": "file", "webdataset": "sample", "warc": "record"}
 _NOTES = {
     "unchanged": "were there already",
     "removed": "were removed",
@@ -71,7 +73,7 @@ def _images(args: Namespace) -> Images | None:
 
 
 def _show(args: Namespace, result: object, lines: list[str]) -> None:
-    if is_stream(args.dest):
+    if is_stream(Path(args.dest)):
         return  # the data itself may be on stdout
     if args.json:
         render.write_json([result])
@@ -99,7 +101,7 @@ def export(crawler: Crawler, args: Namespace) -> int:
 
 def _summary(args: Namespace, result: Exported) -> list[str]:
     return [
-        f"Wrote {result.written:,} {_UNITS.get(args.format, 'rows')} to {args.dest}.",
+        f"Wrote {counted(result.written, _UNITS.get(args.format, 'row'))} to {args.dest}.",
         *(f"{n:>9,}  {note}" for name, note in _NOTES.items() if (n := getattr(result, name))),
         f"To export only what comes later, add:  --after {result.last_seq}",
     ]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from crawler.core.plan import fingerprint
-from crawler.errors import SourceError
+from crawler.errors import SourceError, UsageError
 from crawler.sources.formats.failures import source_errors
 from crawler.sources.lists import expand
 
@@ -57,5 +57,17 @@ def is_being_written(file: Path) -> bool:
     return False
 
 
+def given_path(name: str | os.PathLike[str]) -> str:
+    """An empty name, as an unset shell variable leaves, must not stand for the current folder."""
+    if not os.fspath(name):
+        raise UsageError("a path is empty; for the current folder, write a dot")
+    return os.path.expanduser(name)  # noqa: PTH111 (Path's raises for an unknown user)
+
+
 def absolute(location: str) -> str:
-    return os.path.abspath(os.path.expanduser(location))  # noqa: PTH100, PTH111 (keep links)
+    path = os.path.abspath(given_path(location))  # noqa: PTH100 (keep links)
+    try:
+        path.encode()  # as SQLite needs it
+    except UnicodeEncodeError:
+        raise UsageError(f"{path}: the name is not UTF-8; rename it") from None
+    return path

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from crawler.errors import StoreError
+from crawler.errors import StoreError, UsageError
 from crawler.store.disk import disk_errors, sync_folder
 
 
@@ -18,6 +18,8 @@ class Layout:
 
     def create(self) -> None:
         with disk_errors(f"create the store {self.root}"):
+            if self.root.is_file():
+                raise UsageError(f"{self.root} is a file; a store is a folder")
             if not self.packs.is_dir():
                 self.packs.mkdir(parents=True, exist_ok=True)
                 sync_folder(self.root)

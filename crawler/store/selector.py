@@ -1,5 +1,6 @@
 """Choosing URLs or events. Each value is bound, never pasted into SQL."""
 
+import re
 import string
 from contextlib import suppress
 from typing import Any
@@ -10,8 +11,12 @@ from msgspec.structs import force_setattr
 
 from crawler.core import plan, urls
 from crawler.core.addresses import host_pattern
+from crawler.core.events import REASONS, STATES
 from crawler.core.history import History
+from crawler.errors import UsageError
 from crawler.store.database import to_json
+
+ALL_REASONS = tuple(reason for reasons in REASONS.values() for reason in reasons)
 
 
 def history_field(name: str) -> str:
@@ -50,6 +55,22 @@ class Selector(Struct, frozen=True, omit_defaults=True):
         for name in ("state", "reason", "status", "host", "url", "sha256"):
             if isinstance(value := getattr(self, name), str | int):
                 force_setattr(self, name, (value,))
+        force_setattr(self, "sha256", tuple(map(str.lower, self.sha256)))
+        self._check()
+
+    def _check(self) -> None:
+        """A value that can match nothing would read as "there are none"."""
+        for name, known in (("state", STATES), ("reason", ALL_REASONS)):
+            for value in getattr(self, name):
+                if value not in known:
+                    raise UsageError(f"the {name} {value!r} is not one of {', '.join(known)}")
+        for value in self.sha256:
+            if not re.fullmatch("[0-9a-f]{64}", value):
+                raise UsageError(f"{value!r} is not a whole SHA-256 of 64 hexadecimal digits")
+        if not all(isinstance(status, int) for status in self.status):
+            raise UsageError("a status is a number, such as 404")
+        if not isinstance(self.since, int | float | None):
+            raise UsageError("since is a Unix time, such as time.time() - 3600")
 
     def for_urls(self) -> tuple[str, dict[str, Any]]:
         return self._where(
