@@ -152,6 +152,13 @@ def test_the_target_of_a_redirect_is_held_to_its_own_hosts_rules(job, serve):
     assert (event.kind, event.final_url, other.targets) == ("disallowed", other.url("/b"), [])
 
 
+def test_a_retry_reads_the_file_of_a_redirects_target_again(job, serve):
+    target = serve({"/robots.txt": [CLOSED, 404], "/a": b"body"})
+    site = serve({"/a": redirect(target.url("/a"))})
+    assert job.sync(site.urls()).disallowed == 1
+    assert job.crawler.retry().fetched == 1
+
+
 def test_crawl_delay_spaces_requests_and_allows_one_at_a_time(job, serve):
     site = serve({"/robots.txt": "User-agent: *\nCrawl-delay: 0.2"}, default=Reply("page"))
     assert job.sync(site.urls(f"/{n}" for n in range(4))).fetched == 4

@@ -12,7 +12,7 @@ from crawler.core.settings import DAY
 from crawler.store.selector import Selector
 from tests.conftest import wait_for
 from tests.running import WallClock, start_running, state_of, stop
-from tests.site import hang, tagged
+from tests.site import hang, redirect, tagged
 
 
 def test_urls_are_revisited_as_they_fall_due_and_missing_ones_at_growing_intervals(job, serve):
@@ -101,6 +101,21 @@ def test_every_reading_command_and_order_works_beside_a_run(job, serve):
     assert job.states()[a] == ("unavailable", "placeholder")
     stop(process)
     assert not list((job.store / "inbox").iterdir())
+
+
+def test_a_retry_beside_a_run_probes_the_host_that_a_redirect_leads_to(job, serve):
+    target = serve({"/a": b"body"})
+    target.down()
+    url = serve({"/a": redirect(target.url("/a"))}).url("/a")
+    job.settings |= {"retry.backoff": "1h", "retry.max_wait": "100ms"}
+    process = start_running(job, job.list([url]))
+    wait_for(lambda: state_of(job, url) == "failed")
+    target.up()
+
+    assert job.cli("retry").code == 0
+
+    wait_for(lambda: state_of(job, url) == "fetched")
+    stop(process)
 
 
 def test_an_order_that_cannot_be_read_is_refused_and_stops_nothing(job, serve):

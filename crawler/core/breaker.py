@@ -59,6 +59,12 @@ class Breaker:
         elif outage.probe_at <= now or outage.probed_at > now or outage.run != self._run:
             outage.given_up, outage.probe_at = False, now
 
+    def hurry(self, asked_at: float, now: float) -> None:
+        """Probe at once a host that was given up before the user asked, unless it said to wait."""
+        outage = self._record.outage
+        if outage and outage.given_up and not outage.told_to_wait and outage.probed_at < asked_at:
+            outage.given_up, outage.probe_at, outage.waiting_since = False, now, now
+
     def trip(self, fault: Outcome, started: float, now: float, *, unsure: bool) -> Outage:
         """Open, or stay open, because a request that started at `started` met `fault`."""
         outage = self._record.outage

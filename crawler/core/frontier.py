@@ -117,6 +117,13 @@ class Frontier:
             self.release(task.id for task in host.queue if not task.hops)
             host.queue, host.more = deque(task for task in host.queue if task.hops), True
 
+    def ask_again(self, now: float) -> None:
+        """The store resets the selected URLs' hosts, but not those in here or behind a redirect."""
+        self.world.asked_again_at = now
+        for host in self.hosts.values():
+            host.reconsider(now)
+            self._schedule(host, now)
+
     def evict(self, now: float, saving: set[Host]) -> None:
         """Drop the hosts that have nothing to do soon and nothing left to store."""
         self._resting = {name: until for name, until in self._resting.items() if until > now}

@@ -48,10 +48,19 @@ class Host:
         if robots_file is not None and self._obeys_robots:
             self._obey(robots_file)
             self.pace.next_start = max(self.pace.next_start, not_before)
+        self.reconsider(now)
         hostname = urls.hostname_of(self.origin)
         if not urls.is_possible_hostname(hostname):
             detail = f"{hostname} has an empty or overlong part"
             self._refusal = Quarantined(at=now, reason="invalid_host", detail=detail)
+
+    def reconsider(self, now: float) -> None:
+        """Someone who asks again wants today's robots.txt, and no waiting for the next probe."""
+        asked_at = self._world.asked_again_at
+        self._judge.breaker.hurry(asked_at, now)
+        # Under a Crawl-delay the file would take the turn of the URL that was asked for.
+        if self.robots is not None and self.robots.at < asked_at and not self.pace.crawl_delay:
+            self.robots = None
 
     @property
     def given_up(self) -> bool:

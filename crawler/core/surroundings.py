@@ -23,6 +23,7 @@ class Surroundings:
     settled: list[tuple[int, Outcome]] = field(default_factory=list)
     notices: list[tuple[str, dict[str, object]]] = field(default_factory=list)
     unsaved: set["Host"] = field(default_factory=set)
+    asked_again_at: float = 0.0  # when the user last asked for a refresh or a retry
 
     def settle(self, task: Task, outcome: Outcome) -> None:
         if isinstance(outcome, Disallowed):

@@ -182,6 +182,7 @@ class Crawl:
                 unread.append(partial(self.intake.read_list, source, stamp))
         if (request := self.job.request) is not None:
             now = self.clock.now()
+            self.frontier.ask_again(now)
             await self.writer.transact(lambda ledger: queue.begin_request(ledger.db, request, now))
         async with anyio.create_task_group() as group:
             group.start_soon(self.producer.run)

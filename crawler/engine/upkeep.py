@@ -115,6 +115,8 @@ class Upkeep:
         if isinstance(order, orders.Collect):
             reclaimed = await self._collect(order.keeping, least_waste=0)
             return orders.Reply(reclaimed.bodies, reclaimed.bytes)
+        if isinstance(order, orders.Retry):
+            self._frontier.ask_again(self._clock.now())
         async with self._between_reads() if isinstance(order, orders.Drop) else nullcontext():
             reply = await self._writer.transact(
                 partial(orders.carry_out, order=order, now=self._clock.now())
