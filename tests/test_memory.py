@@ -177,16 +177,27 @@ def test_every_source_is_checked_before_the_first_request(job, serve):
     assert job.sync(site.urls()).fetched == 1
 
 
+def exported_names(job, name):
+    """Where a fresh export puts each body."""
+    assert job.cli("export", "files", name).code == 0
+    folder = job.folder / name
+    return {p.read_bytes(): p.relative_to(folder) for p in folder.rglob("*") if p.is_file()}
+
+
 def test_only_unseen_urls_of_a_reworked_list_are_asked_for(job, serve):
     site = serve(default=lambda request: request.target)
     listed = site.urls(f"/{n}" for n in range(150))
     job.sync(listed[:100])
+    names = exported_names(job, "before")
     reworked = listed[20:] + listed[90:110] + [url + "#again" for url in listed[140:]]
     random.Random(1).shuffle(reworked)
     summary = job.sync(reworked)
     assert (summary.fetched, summary.skipped) == (50, 80)
     assert sorted(site.urls(site.targets)) == sorted(listed)
     assert {row.url for row in job.crawler.urls() if row.delisted} == set(listed[:20])
+    later = exported_names(job, "after")
+    bodies = [b"/%d" % n for n in range(20, 100)]
+    assert [later[body] for body in bodies] == [names[body] for body in bodies]
 
 
 def test_a_url_is_delisted_only_when_no_source_holds_it_and_returns_with_its_history(job, serve):

@@ -8,7 +8,7 @@ import pytest
 
 from tests.conftest import wait_for
 from tests.dns import NO_SUCH_NAME, SERVER_FAILURE, SILENCE, name_server  # noqa: F401
-from tests.site import reset
+from tests.site import redirect, reset
 from tests.verdicts import Gate, blamed, echo, logged, pages, start_sync, summary_of, tally
 
 
@@ -120,6 +120,20 @@ def test_hosts_that_died_together_are_given_up_while_an_older_one_answers(job, s
     summary = job.sync([site.url(path) for site in sites[1:4] for path in ("/0", "/1")])
 
     assert (summary.result, summary.failed) == ("finished", 3)
+
+
+def test_a_witness_that_only_a_redirect_led_to_gets_no_credentials(job, serve):
+    target, gate = serve(default=echo), Gate(after=1)
+    site = serve({"/a": redirect(target.url("/a"))}, default=gate)
+    rule = "[[host]]\nmatch = '127.0.0.1'\nheaders = { X-Api-Key = 'secret' }"
+    (job.folder / "crawler.toml").write_text(rule)
+    start_sync(job, [site.url("/a"), *pages(site, 3)])
+    wait_for(lambda: gate.waiting and target.requests)
+    site.down()
+
+    wait_for(lambda: target.hits("/robots.txt") > 1)
+
+    assert not any("x-api-key" in request.headers for request in target.log)
 
 
 def test_look_ups_are_bounded_shared_and_cached(job, serve, dns, monkeypatch):
