@@ -94,7 +94,8 @@ def test_every_reading_command_and_order_works_beside_a_run(job, serve):
     for command in (["urls"], ["events"], ["explain", a], ["plan"], ["verify"]):
         assert job.cli(*command).code == 0
     assert job.cli("sync").code == 75
-    assert job.cli("retry", "--json").json == {"result": "handed_over", "pending": 1}
+    handed = job.cli("retry", "--json").json
+    assert (handed["result"], handed["pending"], handed["fetched"]) == ("handed_over", 1, 0)
     assert followed() == (late, "fetched")
     assert job.crawler.mark(Selector(url=(a,)), "placeholder") == 1
     assert followed() == (a, "corrected")

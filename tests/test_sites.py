@@ -232,8 +232,10 @@ def test_a_long_archive_that_keeps_leading_to_articles_is_no_trap(job, serve):
 
 def test_a_page_that_can_not_be_parsed_is_fetched_with_a_note(job, serve):
     site = serve({"/": html("<" * 1_100_000)})
-    assert follow(job, site.url("/")).fetched == 1
+    summary = follow(job, site.url("/"))
+    assert summary.fetched == 1
     assert job.events(site.url("/"))[0].note.startswith("not parsed")
+    assert summary.notes[0].startswith(f"Links may be missing: {site.url('/')} is not parsed")
 
 
 def test_a_page_large_enough_to_be_spooled_is_read_too(job, serve):

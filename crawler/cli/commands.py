@@ -17,6 +17,7 @@ from crawler.cli.arguments import selector
 from crawler.cli.imports import importing_quickly
 from crawler.core import text
 from crawler.core.plan import Want
+from crawler.core.summary import Summary
 from crawler.core.text import counted
 from crawler.core.urls import mask_secrets
 from crawler.engine.job import Job
@@ -103,7 +104,7 @@ def retry(crawler: Crawler, args: Namespace) -> int:
     lines = [
         f"The running crawler fetches {counted(count, 'URL')} again now. Watch: crawler events --follow"
     ]
-    _print(args, {"result": "handed_over", "pending": count}, lines)
+    _print(args, Summary(pending=count).counts | {"result": "handed_over"}, lines)
     return exits.FINISHED
 
 

@@ -201,6 +201,7 @@ class Crawl:
 
     def _notes(self) -> list[str]:
         notes = [f"{bad.file}:{bad.line}: {bad.why}: {bad.text}" for bad in self.intake.bad_lines]
+        notes += [f"Links may be missing: {url} is {why}" for url, why in self.writer.unparsed]
         cause = self.frontier.world.network.cause
         if self.result == "network_down" and cause is not None:
             notes.append(f"Our own network stayed down ({cause.detail}). No URL was blamed.")

@@ -1,7 +1,7 @@
 """The single writer. Bodies are synced, then one transaction is committed, then URLs are released."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -37,6 +37,7 @@ class Writer:
         self.transactions = 0
         self.storage_down_since: float | None = None
         self.observations: Counter[str] = Counter()
+        self.unparsed: deque[tuple[str, str]] = deque(maxlen=5)  # the latest URLs, each with why
         self.busy_since: float | None = None
         self.committing_since: float | None = None
         self.broken = False  # a commit failed, and must not be tried again
@@ -156,6 +157,10 @@ class Writer:
         for url, event in recorded:
             if event.kind not in SUCCESSES or self._log.shows_debug:
                 self._log_event(url, event)
+            if event.note is not None:
+                self.unparsed.append((url, event.note))
+                if self._log.admits("link.unparsed"):
+                    self._log.warning("link.unparsed", url=url, why=event.note)
 
     def _note_storage(self, obstacle: str | None) -> None:
         if obstacle is not None and self.storage_down_since is None:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from crawler.errors import SourceError
 
+_NOT_THERE = "Check the path; a URL has to start with https:// or http://."
 _PERMANENT = {
     errno.EACCES: "Let this user read it.",
     errno.EPERM: "Let this user read it.",
@@ -24,7 +25,8 @@ def source_errors(name: str) -> Iterator[None]:
         raise SourceError(f"{name}: {error}", permanent=error.permanent) from error
     except Exception as error:  # zip, XML and Arrow readers raise all sorts on a damaged file
         if isinstance(error, OSError) and error.errno:
-            fix = _PERMANENT.get(error.errno, "Check the path and the disk.")
+            usual = _NOT_THERE if error.errno == errno.ENOENT else "Check the path and the disk."
+            fix = _PERMANENT.get(error.errno, usual)
             raise SourceError(
                 f"{error.filename or name}: {error.strerror}. {fix}",
                 permanent=error.errno in _PERMANENT,
