@@ -136,18 +136,20 @@ def test_a_witness_that_only_a_redirect_led_to_gets_no_credentials(job, serve):
     assert not any("x-api-key" in request.headers for request in target.log)
 
 
-def test_look_ups_are_bounded_shared_and_cached(job, serve, dns, monkeypatch):
+@pytest.mark.parametrize("processes", [1, 4])
+def test_look_ups_are_bounded_shared_and_cached(job, serve, dns, monkeypatch, processes):
     monkeypatch.setattr("crawler.net.resolver._LOOKUPS_A_CHANNEL", 40)  # none fails at a change
     site, names = serve(default=echo), [f"host{n}" for n in range(300)]
     dns.capacity, dns.delay = 50, 0.005
     dns.answers = {f"{name}.test": NO_SUCH_NAME for name in names[::15]}
-    job.settings["politeness.robots"] = False
+    job.settings |= {"politeness.robots": False, "fetch.processes": processes}
 
     job.sync([url + path for url in named(site, names) for path in "ab"])
 
     assert tally(job) == {("fetched", None): 560, ("failed", "dns"): 40}
     assert dns.most_in_flight <= 50
-    assert {dns.asked[f"{name}.test"] for name in names if f"{name}.test" not in dns.answers} == {1}
+    asked = {dns.asked[f"{name}.test"] for name in names if f"{name}.test" not in dns.answers}
+    assert max(asked) <= processes
 
 
 def test_no_such_name_is_told_apart_from_no_answer(job, serve, dns):

@@ -3,9 +3,11 @@
 import hashlib
 import os
 import signal
+import ssl
 from pathlib import Path
 
 import pytest
+import trustme
 
 from tests.conftest import wait_for
 from tests.site import Reply
@@ -115,3 +117,20 @@ def test_auto_starts_no_process_for_a_small_job(job, serve):
     done = job.cli("sync", job.list(site.urls(f"/{n}" for n in range(150))))
     assert "fetcher.started" not in [line["event"] for line in done.logs]
     assert job.crawler.status().states["fetched"] == 150
+
+
+def test_a_rush_of_tls_connections_is_shared_with_a_second_process(job, serve):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("needs two cores")
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(job.folder / "ca.pem")
+    site = serve(default=Reply("x", delay=0.1), tls=context)
+    job.settings |= {"politeness.per_host": 160, "fetch.ca_file": "ca.pem", "fetch.timeout": "60s"}
+
+    done = job.cli("sync", "--json", job.list(site.urls(f"/{n}" for n in range(4000))))
+
+    assert (done.json["fetched"], len(site.requests)) == (4000, 4000)
+    assert "fetcher.started" in [line["event"] for line in done.logs]
+    assert site.most_in_flight <= 160
+    assert site.connections < 2 * 160

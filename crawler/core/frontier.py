@@ -209,6 +209,10 @@ class Frontier:
         """Whether a host that has a worker may have one more, and so one more connection."""
         if host.record.worked_in != self.world.run and self.in_flight * 2 >= self._concurrency:
             return False  # workers are scarce, and it may be a host that hangs
+        if host.in_flight < host.most_in_flight:
+            return True  # it has a connection to spare
+        if host.served >= _PAYS_FOR_A_CONNECTION and len(host.queue) < _PAYS_FOR_A_CONNECTION // 2:
+            return False
         is_below_its_share = host.in_flight * len(self._busy) < self._concurrency
         return is_below_its_share or host.served >= host.in_flight * _PAYS_FOR_A_CONNECTION
 

@@ -25,7 +25,7 @@ class Host:
         self.held: set[int] = set()  # its own URLs, from loading until their commit
         self.more = True  # whether the store may hold more due URLs for it
         self.loaded = False
-        self.in_flight = 0
+        self.in_flight = self.most_in_flight = 0
         self.served = 0
         self.slow = False
         self.turn_began = 0  # what `served` was then
@@ -176,6 +176,7 @@ class Host:
 
     def enter(self, requests: int, now: float) -> None:
         self.in_flight += 1
+        self.most_in_flight = max(self.most_in_flight, self.in_flight)
         self.served += requests
         self.pace.start(requests, now)
         if self.pace.crawl_delay:

@@ -39,6 +39,7 @@ class Visit(Struct, array_like=True, gc=False):
     purpose: Purpose
     tasks: list[Task]
     started: float
+    fetchers: int = 1  # on the machine that makes it
 
 
 class Trouble(Struct, array_like=True, gc=False):

@@ -105,7 +105,8 @@ async def _fetchers(
     start = partial(ProcessFetcher.start, assignment)
     pool = Pool(Fetcher(assignment), start, assignment.most_idle, log)
     if fetch.processes == "auto":
-        pool.on_harvest = Scaler(pool, fetch.concurrency, partial(_backlog, frontier)).note_harvest
+        scaler = Scaler(pool, fetch.concurrency, partial(_backlog, frontier))
+        pool.on_harvest, pool.on_rush = scaler.note_harvest, scaler.note_rush
     else:
         pool.grow(others_for(fetch.processes))
     return pool

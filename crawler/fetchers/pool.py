@@ -6,14 +6,14 @@ a harvest, or, if the fetcher is lost first, as unreached or as lost.
 
 import asyncio
 import time
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
-from dataclasses import dataclass, field
 from typing import Any
 
 from crawler.core.events import NETWORK_REASONS, Outcome
 from crawler.core.visit import Harvest, Report, Visit
 from crawler.errors import CrawlerError
+from crawler.fetchers.placement import Member, Placement, is_secure
 from crawler.fetchers.transport import FetcherLostError, Transport
 from crawler.observe.logs import Log
 
@@ -22,16 +22,7 @@ _REPLACEMENTS, _WITHIN = 5, 600.0
 # With this many others to do the fetching, this process is better spent on the producer and writer.
 ENOUGH_OTHERS = 3
 _BENCHED_FOR = 10.0
-
-
-@dataclass(eq=False)
-class Member:
-    transport: Transport
-    visits: int = 0
-    owed: set[int] = field(default_factory=set)
-    benched_until: float = 0.0
-    cpu: float = 0.0  # seconds that its process had used by its last harvest
-    is_lost: bool = False
+_RUSH = 128  # TLS visits at once, in one fetcher
 
 
 class Pool:
@@ -45,13 +36,12 @@ class Pool:
         """`own` runs in this process, and `start` makes one that runs elsewhere."""
         self.members = [] if own is None else [Member(own)]
         self.on_harvest: Callable[[int], None] = lambda outcomes: None
+        self.on_rush: Callable[[], None] = lambda: None
         self.starting = 0
         self._own = self.members[0] if own else None
         self._start = start
         self._log = log
-        self._most_idle = most_idle
-        # Which fetchers hold an idle connection to each origin.
-        self._idle: OrderedDict[str, list[Member]] = OrderedDict()
+        self._placement = Placement(most_idle)
         self._lost_ids: list[int] = []
         self._losses: deque[float] = deque()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -105,16 +95,14 @@ class Pool:
     # Visits
 
     async def visit(self, visit: Visit) -> Report:
-        if self._own is not None and len(self.members) == 1:
-            return await self._own.transport.visit(visit)
         while True:
-            member = await self._choose(visit.origin)
+            member = await self._choose(visit)
             report = await self._visit_through(member, visit)
             if report is not None:
                 return report
 
-    async def _choose(self, origin: str) -> Member:
-        while not self.members and self._error is None:
+    async def _choose(self, visit: Visit) -> Member:
+        while self._error is None and (not self.members or self._is_worth_waiting(visit.origin)):
             self._changed.clear()
             await self._changed.wait()
         if self._error is not None:
@@ -123,13 +111,14 @@ class Pool:
         if self._own is not None and len(members) > ENOUGH_OTHERS:
             members = members[1:]
         members = [member for member in members if member.benched_until <= now] or members
-        freest = min(members, key=lambda member: member.visits)
-        # A connection that is open already is worth some imbalance.
-        for member in reversed(self._idle.get(origin, ())):
-            if member in members and member.visits <= freest.visits * 1.5 + 8:
-                self._idle[origin].remove(member)
-                return member
-        return freest
+        return self._placement.choose(visit, members)
+
+    def _is_worth_waiting(self, origin: str) -> bool:
+        """In a rush, new TLS connections are left to the process that is about to join."""
+        is_alone = self.starting > 0 and self.members == [self._own]
+        return (
+            is_alone and self.members[0].visits >= _RUSH and self._placement.needs_handshake(origin)
+        )
 
     async def _visit_through(self, member: Member, visit: Visit) -> Report | None:
         """None means that the visit did not take place, and is to be given to another."""
@@ -137,7 +126,10 @@ class Pool:
         if is_pages:
             owed.update([task.id for task in visit.tasks])
         member.visits += 1
-        silences = member.transport.silences
+        if member.visits >= _RUSH and is_secure(visit.origin):
+            self.on_rush()
+        node, silences = member.transport.node, member.transport.silences
+        visit.fetchers = self.starting + sum(m.transport.node == node for m in self.members)
         try:
             report = await member.transport.visit(visit)
             fault = report.trouble.outcome if report.trouble else None
@@ -169,16 +161,8 @@ class Pool:
                 report.unreached.append(report.trouble.task)
                 report.trouble = None
         owed.difference_update([task.id for task in report.unreached + report.redirected])
-        self._note_idle(visit.origin, member)
+        self._placement.note_idle(visit.origin, member)
         return report
-
-    def _note_idle(self, origin: str, member: Member) -> None:
-        holders = self._idle.setdefault(origin, [])
-        holders.append(member)
-        del holders[: -self._most_idle]
-        self._idle.move_to_end(origin)
-        if len(self._idle) > self._most_idle:
-            self._idle.popitem(last=False)
 
     async def _is_cut_off(self, member: Member, visit: Visit, fault: Outcome) -> bool:
         """Whether a fault lies with this fetcher's node: it can't connect where another node can."""

@@ -4,14 +4,16 @@ import os
 import time
 from collections.abc import Callable
 
-from crawler.fetchers.pool import ENOUGH_OTHERS, Member, Pool
+from crawler.fetchers.placement import Member
+from crawler.fetchers.pool import ENOUGH_OTHERS, Pool
 
-_MEASURED_OVER = 0.15
+_MEASURED_OVER = 0.1
 _BUSY = 0.75
 # A process takes about half a second of one core to start.
 _WORTH_STARTING = 2.0
-_FEWEST_URLS = 200
+_FEWEST_URLS, _LONG_JOB = 200, 3000
 _VISITS_EACH = 16
+_LEAST_RATE = 100
 
 
 def others_for(processes: int) -> int:
@@ -30,8 +32,17 @@ class Scaler:
         self._most = min(_cores(), max(1, concurrency // _VISITS_EACH))
         self._backlog = backlog
         self._since = time.monotonic()
+        self._next_count = 0.0
         self._outcomes = 0
         self._cpu: dict[Member, float] = {pool.members[0]: time.process_time()}
+
+    def note_rush(self) -> None:
+        """So many handshakes at once would hold up the measuring itself, for seconds."""
+        pool, now = self._pool, time.monotonic()
+        if len(pool.members) + pool.starting == 1 < self._most and now >= self._next_count:
+            self._next_count = now + _MEASURED_OVER  # counting walks over every host
+            if self._backlog() >= _LONG_JOB:
+                pool.grow(1)
 
     def note_harvest(self, outcomes: int) -> None:
         pool, now = self._pool, time.monotonic()
@@ -41,7 +52,12 @@ class Scaler:
             return
         used = [member.cpu - self._cpu.get(member, member.cpu) for member in pool.members]
         fetching = used[1:] if len(used) > ENOUGH_OTHERS else used
-        if not pool.starting and sum(fetching) >= _BUSY * span * len(fetching):
+        # Intake keeps a core busy too, also in a job that politeness holds to a trickle.
+        is_flowing = (
+            self._outcomes >= _LEAST_RATE * span
+            or sum(member.visits for member in pool.members) >= 2 * _VISITS_EACH
+        )
+        if is_flowing and not pool.starting and sum(fetching) >= _BUSY * span * len(fetching):
             backlog = self._backlog()
             if backlog >= max(_FEWEST_URLS, _WORTH_STARTING * self._outcomes / span):
                 pool.grow(min(len(pool.members), self._most - len(pool.members)))

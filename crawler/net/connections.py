@@ -106,10 +106,10 @@ class Connections:
         self._guard = AddressGuard(settings.network.allow_private)
         self._proxies = Proxies()
         tls = tls_context(settings.fetch.ca_file)
-        self._resolver = Resolver(settings.network.nameservers, self._timeout)
+        self.resolver = Resolver(settings.network.nameservers, self._timeout)
         self._open, self._guarded = (
             aiohttp.TCPConnector(
-                resolver=self._resolver,
+                resolver=self.resolver,
                 use_dns_cache=False,
                 limit=0,
                 ssl=tls,
@@ -142,9 +142,7 @@ class Connections:
         if proxy is not None:
             await self._prepare_proxied(origin, proxy, trusted=trusted)
         elif not urls.is_address(hostname := urls.hostname_of(origin)):
-            await self._resolver.addresses(
-                hostname
-            )  # before the clock starts: it may have to queue
+            await self.resolver.addresses(hostname)  # before the clock starts: it may have to queue
         authorization = proxy and proxy.authorization
         request = aiohttp.ClientRequest(
             "GET",
@@ -186,7 +184,7 @@ class Connections:
                 raise PrivateAddressError(address)
 
     async def _addresses(self, hostname: str) -> list[str]:
-        return [hostname] if urls.is_address(hostname) else await self._resolver.addresses(hostname)
+        return [hostname] if urls.is_address(hostname) else await self.resolver.addresses(hostname)
 
     def _guarded_socket(self, target: aiohttp.AddrInfoType) -> socket.socket:
         family, kind, protocol, _, address = target
@@ -239,7 +237,7 @@ class Connections:
             link.close()
         await self._open.close()
         await self._guarded.close()
-        await self._resolver.close()
+        await self.resolver.close()
 
 
 def tls_context(ca_file: str | None) -> ssl.SSLContext | bool:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 import aiodns
+import anyio
 import pycares
 from aiohttp.abc import AbstractResolver, ResolveResult
 
@@ -34,11 +35,15 @@ class Resolver(AbstractResolver):
         self._dns = self._new_channel()
         self._started = 0
         self._closing: set[asyncio.Task[None]] = set()
-        self._places = asyncio.Semaphore(_PARALLEL)
+        self._places = anyio.CapacityLimiter(_PARALLEL)
         self._cache: OrderedDict[str, tuple[float, list[str]]] = OrderedDict()
         self._lookups: dict[str, asyncio.Task[list[str] | FetchError]] = {}
         self._liveness: asyncio.Task[bool] | None = None
         self._answered_at = 0.0
+
+    def share_with(self, fetchers: int) -> None:
+        """The bound is for the machine, so its fetchers divide it."""
+        self._places.total_tokens = max(1, _PARALLEL // fetchers)
 
     async def addresses(self, name: str) -> list[str]:
         expires, addresses = self._cache.get(name, (0.0, []))
