@@ -33,7 +33,11 @@ def echoing(count: int, hosts: int, *overrides: str) -> Iterator[Job]:
 
 
 def timed(job: Job, command: Command) -> Usage:
-    return measure(command, job.home, job.home / "log")
+    log = job.home / "log"
+    try:
+        return measure(command, job.home, log)
+    except BenchmarkError as error:
+        raise BenchmarkError(f"{error}:\n{log.read_text()[-3000:]}") from None
 
 
 def require_fetched(job: Job, count: int) -> Crawler:
@@ -192,16 +196,23 @@ def ray(largest: int) -> None:
         "one Ray actor": ["cluster.address=local", "cluster.fetchers=1"],
         "four Ray actors": ["cluster.address=local", "cluster.fetchers=4"],
     }
-    count = largest // 5
+    count = largest // 10
     for way, overrides in ways.items():
-        usages = []
+        walls, cpus = [], []
         for size in (200, count + 200):
             with echoing(size, 200, *overrides) as job:
-                usages.append(timed(job, clients.crawler(job)))
+                command, before = clients.crawler(job), machine_cpu()
+                walls.append(timed(job, command).wall)
+                cpus.append(machine_cpu() - before)
                 require_fetched(job, size)
-        small, large = usages
-        rate, cpu = count / (large.wall - small.wall), (large.cpu - small.cpu) / count
-        row(way, f"{small.wall:.1f} s", f"{rate:,.0f}", f"{cpu * 1e6:.0f} µs")
+        rate, cpu = count / (walls[1] - walls[0]), (cpus[1] - cpus[0]) / count
+        row(way, f"{walls[0]:.1f} s", f"{rate:,.0f}", f"{cpu * 1e6:.0f} µs")
+
+
+def machine_cpu() -> float:
+    """Seconds that all cores have worked. Nobody waits for Ray's processes, so none counts theirs."""
+    user, nice, system, _, _, irq, softirq = map(int, Path("/proc/stat").read_text().split()[1:8])
+    return (user + nice + system + irq + softirq) / os.sysconf("SC_CLK_TCK")
 
 
 PARTS = {part.__name__: part for part in (growth, intake, ceiling, politeness, interfaces)}

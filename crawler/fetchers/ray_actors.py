@@ -3,12 +3,12 @@
 import asyncio
 import logging
 import os
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from types import ModuleType
 from typing import Any, Self
 
 import msgspec
-from anyio import to_thread
 
 from crawler import extras
 from crawler.core.visit import Harvest
@@ -34,10 +34,12 @@ class Cluster:
         self._address = address
         self._ray = load_ray()
         self._is_ours = False
+        # Ray's processes die with the thread that started them, and pooled threads end when idle.
+        self._thread = ThreadPoolExecutor(1)
 
     async def join(self) -> None:
         if not self._ray.is_initialized():
-            await to_thread.run_sync(self._join)
+            await asyncio.wrap_future(self._thread.submit(self._join))
 
     def _join(self) -> None:
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
@@ -52,7 +54,8 @@ class Cluster:
 
     async def leave(self) -> None:
         if self._is_ours:
-            await to_thread.run_sync(self._ray.shutdown)
+            await asyncio.wrap_future(self._thread.submit(self._ray.shutdown))
+        self._thread.shutdown()
 
 
 class _Actor:

@@ -1,3 +1,4 @@
+import asyncio
 import hashlib
 import time
 
@@ -7,7 +8,7 @@ from crawler.fetchers.ray_actors import Cluster, RayFetcher
 from tests import test_transports
 from tests.cluster import nodes
 from tests.conftest import wait_for
-from tests.site import Reply, in_server_thread
+from tests.site import Reply
 
 
 class TestLocalRay(test_transports.TransportContract):
@@ -15,9 +16,9 @@ class TestLocalRay(test_transports.TransportContract):
     @classmethod
     def _cluster(cls):
         cluster = Cluster("local")
-        in_server_thread(cluster.join())
+        asyncio.run(cluster.join())  # a loop's worker threads end with it, and Ray must not
         yield
-        in_server_thread(cluster.leave())
+        asyncio.run(cluster.leave())
 
     @pytest.fixture
     def start(self):
