@@ -22,7 +22,7 @@ _WINDOW = 16_384
 _LARGEST_SHARE = 4096
 # A host keeps its place, and so its connections, for this many URLs before others get a turn.
 _TURN = 64
-_PAYS_FOR_A_CONNECTION = 24
+_PAYS_FOR_A_CONNECTION = 24  # URLs; a handshake for fewer costs more than it saves
 # While other hosts wait outside the window, one leaves it after this many URLs or this long a nap.
 _STAY = 512
 _LONGEST_NAP = 5.0

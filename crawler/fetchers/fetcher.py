@@ -60,7 +60,6 @@ class Fetcher:
         )
         self._outbox = Outbox(self._packs, self._known)
         self._last_visit = 0.0
-        self._fetchers = 1
         downloads = Downloads(spool, settings.fetch)
         self._attempts = Attempts(settings, self._connections, downloads, self._outbox)
         self._visiting: Counter[str] = Counter()
@@ -73,9 +72,7 @@ class Fetcher:
 
     async def visit(self, visit: Visit) -> Report:
         self._visiting[visit.origin] += 1
-        if visit.fetchers != self._fetchers:
-            self._fetchers = visit.fetchers
-            self._connections.resolver.share_with(visit.fetchers)
+        self._connections.resolver.share_with(visit.fetchers)
         try:
             if visit.purpose == "pages":
                 return await self._pages(visit)

@@ -132,15 +132,9 @@ class Pool:
         visit.fetchers = self.starting + sum(m.transport.node == node for m in self.members)
         try:
             report = await member.transport.visit(visit)
-            fault = report.trouble.outcome if report.trouble else None
-            is_cut_off = (
-                fault is not None
-                and fault.reason in NETWORK_REASONS
-                and self._own is None
-                and (
-                    member.transport.silences > silences
-                    or await self._is_cut_off(member, visit, fault)
-                )
+            was_silent = member.transport.silences > silences
+            is_cut_off = report.trouble is not None and await self._is_cut_off(
+                member, visit, report.trouble.outcome, was_silent=was_silent
             )
             if member.is_lost:
                 raise FetcherLostError
@@ -164,8 +158,14 @@ class Pool:
         self._placement.note_idle(visit.origin, member)
         return report
 
-    async def _is_cut_off(self, member: Member, visit: Visit, fault: Outcome) -> bool:
-        """Whether a fault lies with this fetcher's node: it can't connect where another node can."""
+    async def _is_cut_off(
+        self, member: Member, visit: Visit, fault: Outcome, *, was_silent: bool = False
+    ) -> bool:
+        """Whether a fault lies with its node: that was out of reach, or can't connect where others can."""
+        if fault.reason not in NETWORK_REASONS or self._own is not None:
+            return False
+        if was_silent:
+            return True
         node = member.transport.node
         # A fetcher that is still starting may be the only one to give a second opinion.
         while not (others := self._on_other_nodes(node)) and self.starting:

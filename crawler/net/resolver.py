@@ -43,7 +43,8 @@ class Resolver(AbstractResolver):
 
     def share_with(self, fetchers: int) -> None:
         """The bound is for the machine, so its fetchers divide it."""
-        self._places.total_tokens = max(1, _PARALLEL // fetchers)
+        if (places := max(1, _PARALLEL // fetchers)) != self._places.total_tokens:
+            self._places.total_tokens = places
 
     async def addresses(self, name: str) -> list[str]:
         expires, addresses = self._cache.get(name, (0.0, []))
