@@ -34,7 +34,7 @@ def contents(crawler):
     return json.loads(msgspec.json.encode(whole))
 
 
-@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+@pytest.mark.parametrize("number", sorted(path.name[-1] for path in FIXTURES.glob("format-*")))
 def test_a_store_of_a_released_format_opens_whole_and_takes_more(job, serve, number):
     shutil.copytree(FIXTURES / f"format-{number}", job.store)
     expected = json.loads((job.store / "contents.json").read_text())

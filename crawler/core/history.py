@@ -73,6 +73,7 @@ class History(Struct, array_like=True, omit_defaults=True, gc=False):
     access: str | None = None
     opt_outs: tuple[str, ...] = ()
     verdicts: dict[str, str | None] | None = None  # by SHA-256; see events.Corrected
+    unproven: str | None = None  # the SHA-256 of what the last attempt got, if that may be short
 
     @property
     def current(self) -> str | None:
@@ -106,7 +107,7 @@ def replay(events: Sequence[tuple[int, int, Event]]) -> History:
 
 
 def under_verdicts(history: History, outcome: Outcome) -> Outcome:
-    if history.verdicts and outcome.sha256 in history.verdicts:
+    if history.verdicts and outcome.sha256 in history.verdicts and outcome.kind != "failed":
         outcome = with_verdict(outcome, history.verdicts[outcome.sha256])
         if isinstance(outcome, Fetched) and history.body and history.body.sha256 == outcome.sha256:
             return Unchanged(**asdict(outcome))
@@ -126,6 +127,7 @@ def fold(history: History, seq: int, run: int, event: Event) -> None:
     history.state, history.reason, history.status = event.kind, event.reason, event.status
     history.seen, history.seq, history.run = event.at, seq, run
     history.retry_at = event.retry_at
+    history.unproven = event.sha256 if isinstance(event, Failed) else None
     history.host_fault = event.blame != "url"
     if event.round_open:
         history.opened = history.opened or event.at

@@ -30,6 +30,8 @@ class Task(Struct, array_like=True, gc=False):
     hops: tuple[Hop, ...] = ()
     cookies: tuple[tuple[str, str], ...] = ()  # (URL, Set-Cookie) along this chain of redirects
     anonymous: bool = False  # without the headers of any [[host]]
+    referer: str | None = None  # a page that links to it
+    unproven: str | None = None  # the SHA-256 of what the last attempt got, if that may be short
 
 
 class Visit(Struct, array_like=True, gc=False):

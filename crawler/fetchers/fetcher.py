@@ -201,7 +201,8 @@ def _can_be_asked_again(task: Task) -> bool:
 
 def _needs_judgement(outcome: Outcome) -> bool:
     if isinstance(outcome, Failed):
-        return outcome.reason != "redirect_loop"
+        # With a hash, the host has answered, and the next attempt tells whether that was all.
+        return outcome.reason != "redirect_loop" and outcome.sha256 is None
     return outcome.reason in ("throttled", "forbidden", "blocked")
 
 

@@ -5,7 +5,7 @@ back. So bulk reads come as one JSON value, and bulk writes go as a few many-row
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from itertools import chain
 from typing import Any, Self, TypeVar
@@ -13,9 +13,10 @@ from typing import Any, Self, TypeVar
 import apsw
 import msgspec
 
-from crawler.errors import StoreError, UsageError
-from crawler.store import schema
+from crawler.errors import StoreBusyError, StoreError, UsageError
+from crawler.store import migrations, schema
 from crawler.store.layout import Layout
+from crawler.store.lock import write_lock
 
 T = TypeVar("T")
 Parameters = Sequence[Any] | Mapping[str, Any]
@@ -59,9 +60,12 @@ class Database:
         """Open a store for reading. With `missing_ok`, an absent one reads as empty."""
         if layout.database.exists():
             database = cls(layout, str(layout.database), apsw.SQLITE_OPEN_READWRITE)
-            if database._has_tables():
+            version = database._format()
+            if version == schema.FORMAT:
                 return database
-            database.close()
+            with closing(database):
+                if version is not None:
+                    return database._migrated()
         layout.require_no_packs()
         if not missing_ok:
             raise UsageError(f"there is no store at {layout.root}; `crawler sync` makes one")
@@ -76,7 +80,7 @@ class Database:
             layout.require_no_packs()
         flags = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
         database = cls(layout, str(layout.database), flags)
-        is_new = not database._has_tables()
+        is_new = database._format() is None
         if is_new:
             layout.require_no_packs()
         database.execute(
@@ -88,13 +92,33 @@ class Database:
                 f"""BEGIN; {schema.TABLES} PRAGMA application_id = {schema.APPLICATION_ID};
                 PRAGMA user_version = {schema.FORMAT}; COMMIT"""
             )
-        database.execute(schema.WRITER_TABLES)
+        database._prepare_to_write()
         return database
 
-    def _has_tables(self) -> bool:
+    def _prepare_to_write(self) -> None:
+        self.execute(schema.WRITER_TABLES)
+        if steps := migrations.STEPS[self.value("PRAGMA user_version") - 1 :]:
+            with self.transaction():
+                self.execute(f"{''.join(steps)} PRAGMA user_version = {schema.FORMAT}")
+
+    def _migrated(self) -> Self:
+        """The store in today's format; or, if it can't be written now, a temporary copy of its index."""
+        layout = self.layout
+        with suppress(StoreBusyError, StoreError):
+            with write_lock(layout.lock):
+                self.write(layout).close()
+            return self.read(layout)
+        copy = type(self)(layout, "", apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE)
+        with self.errors(), copy._connection.backup("main", self._connection, "main") as pages:
+            pages.step()
+        copy._prepare_to_write()
+        return copy
+
+    def _format(self) -> int | None:
+        """None for a database without tables."""
         if not self.value("SELECT count(*) FROM sqlite_schema"):
-            return False
-        version = self.value("PRAGMA user_version")
+            return None
+        version: int = self.value("PRAGMA user_version")
         if self.value("PRAGMA application_id") != schema.APPLICATION_ID or version < 1:
             raise StoreError(f"{self.layout.database} is not a crawler store")
         if version > schema.FORMAT:
@@ -102,7 +126,7 @@ class Database:
                 f"{self.layout.root} has format {version}, which is newer than this crawler's "
                 f"({schema.FORMAT}); upgrade the crawler to open it"
             )
-        return True
+        return version
 
     @contextmanager
     def errors(self) -> Iterator[None]:

@@ -50,6 +50,8 @@ class _DueUrl(Struct, array_like=True, gc=False):
     has_body: int
     history: History | None
     listing: Listing
+    distrusted_at: float | None
+    referer: str | None
 
 
 def due_hosts(
@@ -101,9 +103,12 @@ def _range(condition: str) -> str:
 
 _DUE_URLS = f"""
 WITH held AS MATERIALIZED (SELECT value FROM json_each(:held))
-SELECT format('[%d,%d,%d,%s,%s,%d,%d,%s,%s]', demand.key, due <= {plan.AT_ONCE}, urls.id,
+SELECT format('[%d,%d,%d,%s,%s,%d,%d,%s,%s,%s,%s]', demand.key, due <= {plan.AT_ONCE}, urls.id,
     json_quote(url), json_quote(login), want, urls.sha256 NOT NULL AND {bodies.is_held("urls.sha256")},
-    coalesce(history, 'null'), {LISTING}) AS item
+    coalesce(history, 'null'), {LISTING},
+    json_quote((SELECT good_at FROM distrusted WHERE distrusted.url = urls.id)),
+    json_quote((SELECT page.url FROM links CROSS JOIN urls AS page ON page.id = links.page
+        WHERE target = urls.id LIMIT 1))) AS item
 FROM json_each(:demands) AS demand
 CROSS JOIN hosts ON origin = demand.value ->> 0
 CROSS JOIN urls ON urls.id IN (
@@ -132,6 +137,7 @@ def due_tasks(
             login=row.login,
             checksum=row.listing.checksum,
             role=row.listing.role,
+            referer=row.referer,
         )
         if (history := row.history) is not None:
             task.body = history.body if row.has_body else None
@@ -140,6 +146,9 @@ def due_tasks(
                 task.checksum is None
                 or (task.checksum == history.checksum and history.reason != "checksum_mismatch")
             )
+            if row.distrusted_at is not None and (history.good_at or 0) < row.distrusted_at + 0.001:
+                task.conditional = False
+            task.unproven = history.unproven
             task.retrying = history.attempt > 0
             task.not_before = plan.backoff_ends(history, policy)
         groups[row.demand][row.is_urgent].append(task)

@@ -2,7 +2,7 @@
 
 from crawler.core.plan import AT_ONCE, NEW, PARKED
 
-FORMAT = 1
+FORMAT = 2
 APPLICATION_ID = 0x4C435257
 
 # The tally groups URLs by due time in steps this long, or under one of these two.
@@ -135,6 +135,9 @@ CREATE TABLE bodies(
     length INT NOT NULL,
     first_url INT
 ) WITHOUT ROWID;
+
+-- Bodies that may be short. No validators are sent for one until its URL has answered well again.
+CREATE TABLE distrusted(url INTEGER PRIMARY KEY, good_at REAL NOT NULL);
 
 CREATE TABLE expired(sha256 BLOB PRIMARY KEY) WITHOUT ROWID;
 
