@@ -16,7 +16,7 @@ def found(body, content_type="text/html"):
     result = links.extract(body if isinstance(body, bytes) else body.encode(), content_type, PAGE)
     return tuple(
         " ".join(url.removeprefix(HERE).removeprefix(SITE) for url in group)
-        for group in (result.pages, result.assets)
+        for group in (result.pages if result.may_follow else [], result.assets)
     )
 
 

@@ -36,7 +36,7 @@ def add(parser: ArgumentParser) -> None:
         help="take only the K-th of N shares of the hosts; the store remembers it",
     )
     add = parser.add_argument_group(
-        "sites", "Giving any of the last six replaces the scope that the store remembers."
+        "sites", "Giving any of the last seven replaces the scope that the store remembers."
     ).add_argument
     many = {"action": "append", "default": []}
     for name, metavar, purpose in (
@@ -55,6 +55,7 @@ def add(parser: ArgumentParser) -> None:
         help="what lies outside the scope: leave it (the default), store its assets, or check "
         "that it answers",
     )
+    add("--ignore-nofollow", action="store_true", help="follow links that are marked nofollow too")
 
 
 def sources(args: Namespace) -> list[Source]:
@@ -64,6 +65,7 @@ def sources(args: Namespace) -> list[Source]:
         follow=args.follow,
         include=tuple(args.include),
         exclude=tuple(args.exclude),
+        ignore_nofollow=args.ignore_nofollow,
         max_depth=args.max_depth,
         max_pages=args.max_pages,
         external=args.external or "ignore",

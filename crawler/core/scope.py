@@ -71,7 +71,8 @@ class Scope:
             if urls.authority_of(urls.origin_of(url)) != site and not self._is_page(url, root):
                 return  # it redirected off the site
             if self.source.max_depth is None or depth < self.source.max_depth:
-                for link in self._wanted(found.pages):
+                followed = found.pages + found.nofollow * self.source.ignore_nofollow
+                for link in self._wanted(followed):
                     if self._is_page(link, root):
                         yield link, Role.PAGE, depth + 1
                     elif self.source.external == "check":

@@ -37,7 +37,7 @@ class Section(Struct, frozen=True, kw_only=True):
 class Source(Section, frozen=True):
     KINDS: ClassVar[tuple[str, ...]] = ("list", "url", "sitemap", "feed")
     SCOPE: ClassVar[tuple[str, ...]] = (
-        "follow", "include", "exclude", "max_depth", "max_pages", "external",
+        "follow", "include", "exclude", "max_depth", "max_pages", "external", "ignore_nofollow",
     )  # fmt: skip
 
     list: FilePath = None
@@ -53,6 +53,7 @@ class Source(Section, frozen=True):
     max_depth: Annotated[int, Meta(ge=0, le=10**9)] | None = None
     max_pages: Annotated[int, Meta(ge=1, le=10**9)] | None = None
     external: Literal["ignore", "assets", "check"] = "ignore"
+    ignore_nofollow: bool = False
     drop_params: Texts = TRACKING_PARAMETERS
     traps: bool = True
 

@@ -87,6 +87,11 @@ class Found(Struct, array_like=True, gc=False):
     modified: dict[str, float] = {}
     note: str | None = None  # why this may not be all
     final_url: str | None = None
+    nofollow: list[str] = []  # the pages that it names, but asks us not to follow
+    closed_by: str | None = None  # what says that of all its links: a header or a meta tag
+    # What a fetcher read it from. The store keeps these two in columns of their own.
+    sha256: str | None = None
+    rules: str | None = None
 
 
 class Harvest(Struct, array_like=True, gc=False):

@@ -62,7 +62,7 @@ def checked_location(source: Source) -> str:
 
 
 def _check_scope(source: Source) -> None:
-    needless = ["max_depth", "max_pages", "external"]
+    needless = ["max_depth", "max_pages", "external", "ignore_nofollow"]
     needless += ["include", "exclude"] if source.kind in ("url", "list") else []
     for name in needless if not source.follow else ():
         if getattr(source, name) != getattr(Source(), name):

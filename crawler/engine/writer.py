@@ -71,11 +71,16 @@ class Writer:
                 rule, url = self.discovery.gate.news.pop()
                 if self._log.admits("link.stopped"):
                     self._log.warning("link.stopped", rule=rule, url=url)
+            while self.discovery.reader.news:
+                self._note_unparsed(*self.discovery.reader.news.pop())
         self.on_commit()
         return result
 
     async def rescope(self) -> None:
-        await self.transact(lambda ledger: reach.rescope(ledger, self.discovery, self._clock.now()))
+        while await self.transact(
+            lambda ledger: reach.rescope(ledger, self.discovery, self._clock.now())
+        ):
+            pass
 
     async def tidy(self) -> None:
         await self.transact(lambda ledger: reach.tidy(ledger, self.discovery, self._clock.now()))
@@ -158,9 +163,12 @@ class Writer:
             if event.kind not in SUCCESSES or self._log.shows_debug:
                 self._log_event(url, event)
             if event.note is not None:
-                self.unparsed.append((url, event.note))
-                if self._log.admits("link.unparsed"):
-                    self._log.warning("link.unparsed", url=url, why=event.note)
+                self._note_unparsed(url, event.note)
+
+    def _note_unparsed(self, url: str, why: str) -> None:
+        self.unparsed.append((url, why))
+        if self._log.admits("link.unparsed"):
+            self._log.warning("link.unparsed", url=url, why=why)
 
     def _note_storage(self, obstacle: str | None) -> None:
         if obstacle is not None and self.storage_down_since is None:

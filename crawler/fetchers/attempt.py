@@ -115,7 +115,7 @@ class Attempts:
             discard(received.content)
             outcome = Fetched(**facts)
         if content is not None and role and isinstance(outcome, Fetched):
-            self._outbox.add_document(Document(task, role, outcome, content))
+            self._outbox.add_document(Document(task, role, outcome, content, self._token))
         return outcome
 
     async def peek(self, origin: str, task: Task, most: int) -> tuple[Outcome | Task, bytes]:

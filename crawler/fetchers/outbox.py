@@ -27,6 +27,7 @@ class Document(NamedTuple):
     role: int
     outcome: Outcome
     content: bytes
+    agent: str
 
 
 KnownBodies = Callable[[list[str]], set[str]]
@@ -100,10 +101,13 @@ async def _at_once(value: T) -> T:
 
 
 def _read(documents: list[Document]) -> dict[int, Found]:
-    return {
-        task.id: reading.read(role, task.url, outcome, content)
-        for task, role, outcome, content in documents
-    }
+    found = {}
+    for task, role, outcome, content, agent in documents:
+        context = reading.Context(
+            role, task.url, outcome.final_url, outcome.content_type, outcome.opt_outs, agent
+        )
+        found[task.id] = reading.read(context, content, outcome.sha256)
+    return found
 
 
 def discard(content: bytes | Path) -> None:

@@ -8,6 +8,7 @@ import msgspec
 
 from crawler.core import urls
 from crawler.core.classify import is_html, media_type
+from crawler.core.settings import PRODUCT_TOKEN
 from crawler.sources import css
 from crawler.sources.documents import (
     REPEATS_TOO_MUCH,
@@ -40,7 +41,7 @@ _ASSET_RELATIONS = frozenset(
     | {"icon", "mask-icon", "apple-touch-icon", "apple-touch-icon-precomposed"}
     | {"apple-touch-startup-image"}
 )
-_NOT_FOLLOWED = frozenset({"nofollow", "dns-prefetch", "preconnect"})
+_NAME_A_HOST = frozenset({"dns-prefetch", "preconnect"})
 # A third of the links in a manual lead within the page, so the selector leaves them out.
 _MAY_REFER = (
     r'[href]:not([href^="#"]),[xlink\:href],[src],[srcset],[imagesrcset],[poster],[data],'
@@ -65,13 +66,16 @@ class Links(msgspec.Struct):
 
     pages: list[str]
     assets: list[str]
+    nofollow: list[str] = []  # the pages that only links with `rel=nofollow` name
+    may_follow: bool = True  # by its robots meta tags
 
 
 class _References(msgspec.Struct):
     pages: list[str] = []
     assets: list[str] = []
+    nofollow: list[str] = []
     base: str | None = None
-    may_follow: bool = True
+    closed_to: set[str] = set()  # the names of the meta tags that say nofollow
     has_template: bool = False
 
 
@@ -79,7 +83,7 @@ def can_have_links(content_type: str | None, url: str) -> bool:
     return _language(content_type, url) is not None
 
 
-def extract(body: bytes, content_type: str | None, url: str) -> Links:
+def extract(body: bytes, content_type: str | None, url: str, agent: str = PRODUCT_TOKEN) -> Links:
     """The links of the document at the normalised `url`. Raises ParseError past a limit."""
     language = _language(content_type, url)
     if language is None:
@@ -94,8 +98,13 @@ def extract(body: bytes, content_type: str | None, url: str) -> Links:
         # What a template holds is no part of the page, and `#x` leads to the base.
         found = _references(document.remove(_INERT), _MAY_REFER + ",a", allowance)
     resolver = Resolver(_base(url, found.base), codec)
-    pages = _resolved(found.pages, resolver) if found.may_follow else []
-    return Links([page for page in pages if page != url], _resolved(found.assets, resolver))
+    pages = [page for page in _resolved(found.pages, resolver) if page != url]
+    links = Links(pages, _resolved(found.assets, resolver))
+    if found.nofollow:
+        followed = {url, *pages}
+        links.nofollow = [at for at in _resolved(found.nofollow, resolver) if at not in followed]
+    links.may_follow = found.closed_to.isdisjoint(("robots", agent))
+    return links
 
 
 def _language(content_type: str | None, url: str) -> str | None:
@@ -149,19 +158,20 @@ def _references(document: "Node", selector: str, allowance: int) -> _References:
 def _add(element: "Element", found: _References) -> None:
     tag = element.tag
     if tag in _PAGE_ATTRIBUTES:
-        if "nofollow" not in _words(element, "rel"):
-            found.pages += _values(element, _PAGE_ATTRIBUTES[tag])
+        group = found.nofollow if "nofollow" in _words(element, "rel") else found.pages
+        group += _values(element, _PAGE_ATTRIBUTES[tag])
     elif tag in _ASSET_ATTRIBUTES:
         found.assets += _values(element, _ASSET_ATTRIBUTES[tag])
     elif tag == "link":
         relations = _words(element, "rel")
         if not _ASSET_RELATIONS.isdisjoint(relations):
             found.assets += _values(element, ("href",))
-        elif _NOT_FOLLOWED.isdisjoint(relations):
-            found.pages += _values(element, ("href",))
+        elif _NAME_A_HOST.isdisjoint(relations):
+            group = found.nofollow if "nofollow" in relations else found.pages
+            group += _values(element, ("href",))
     elif tag == "meta":
-        if _words(element, "name") == ["robots"]:
-            found.may_follow &= {"nofollow", "none"}.isdisjoint(_words(element, "content"))
+        if not {"nofollow", "none"}.isdisjoint(_words(element, "content")):
+            found.closed_to.update(_words(element, "name"))
         if _words(element, "http-equiv") == ["refresh"]:
             found.pages += _refresh(element.attr("content") or "")
     elif tag == "style":

@@ -1,11 +1,46 @@
 """From a fetched body to the URLs that it names."""
 
+from typing import NamedTuple
+
 from crawler.core import classify, robots, urls
-from crawler.core.events import Observation
+from crawler.core.plan import fingerprint
 from crawler.core.scope import Role
 from crawler.core.visit import Found
 from crawler.sources import feeds, links, sitemaps
 from crawler.sources.documents import Item, ParseError
+
+# Raise this with any change to what is found in a body. Stored pages are then read again.
+VERSION = 1
+
+
+class Context(NamedTuple):
+    """All that decides, besides its bytes, what a document links to."""
+
+    role: int
+    url: str
+    final_url: str | None
+    content_type: str | None
+    opt_outs: tuple[str, ...]
+    agent: str  # the name that robots meta tags know us by
+
+    @property
+    def base(self) -> str:
+        return self.final_url or self.url
+
+    @property
+    def is_readable(self) -> bool:
+        return is_readable(self.role, self.content_type, self.base)
+
+    @property
+    def says_nofollow(self) -> bool:
+        return "nofollow" in self.opt_outs or "none" in self.opt_outs
+
+    @property
+    def rules(self) -> str:
+        parser = self.role if self.role >= Role.SITEMAP else None
+        return fingerprint(
+            VERSION, self.agent, parser, self.final_url, self.content_type, self.says_nofollow
+        )
 
 
 def is_readable(role: int | None, content_type: str | None, url: str) -> bool:
@@ -26,23 +61,35 @@ def _is_style(content_type: str | None, url: str) -> bool:
     return is_labelled or urls.path_of(url).lower().endswith(".css")
 
 
-def read(role: int, url: str, outcome: Observation, body: bytes) -> Found:
+def read(context: Context, body: bytes, sha256: str | None) -> Found:
     """Never fails: what can't be parsed gives nothing, and a note."""
-    url, is_index = outcome.final_url or url, role >= Role.SITEMAP
+    if context.role >= Role.SITEMAP:
+        found = Found("index")
+    else:
+        found = Found("style" if _is_style(context.content_type, context.base) else "page")
     try:
-        found = _read_index(role, url, body) if is_index else _read_links(url, outcome, body)
+        if found.kind == "index":
+            found = _read_index(context.role, context.base, body)
+        else:
+            _add_links(found, context, body)
     except ParseError as error:
-        found = Found("index" if is_index else "page", note=f"not parsed: {error}")
-    found.final_url = outcome.final_url
+        found.note = f"not parsed: {error}"
+    except Exception as error:  # a parser's fault on one page must not stop the crawl
+        found.note = f"not parsed: {error!a:.200}"
+    found.final_url, found.sha256, found.rules = context.final_url, sha256, context.rules
     return found
 
 
-def _read_links(url: str, outcome: Observation, body: bytes) -> Found:
-    found = links.extract(body, outcome.content_type, url)
-    if _is_style(outcome.content_type, url):
-        return Found("style", assets=found.assets)
-    may_follow = not {"nofollow", "none"}.intersection(outcome.opt_outs)
-    return Found("page", found.pages if may_follow else [], found.assets)
+def _add_links(found: Found, context: Context, body: bytes) -> None:
+    named = links.extract(body, context.content_type, context.base, context.agent)
+    found.assets = named.assets
+    if found.kind == "style":
+        return
+    if context.says_nofollow or not named.may_follow:
+        found.closed_by = "X-Robots-Tag header" if context.says_nofollow else "robots meta tag"
+        found.nofollow = named.pages + named.nofollow
+    else:
+        found.pages, found.nofollow = named.pages, named.nofollow
 
 
 def _read_index(role: int, url: str, body: bytes) -> Found:

@@ -6,21 +6,20 @@ outlinks, and goes on to each URL whose reach that improves.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
 from crawler.core import urls
 from crawler.core.events import Relisted
-from crawler.core.history import History
-from crawler.core.plan import Want
 from crawler.core.scope import Role, Scope, root_of
 from crawler.core.visit import Found
 from crawler.sources import reading
-from crawler.store import outlinks, queue, sources
-from crawler.store.database import to_json
+from crawler.store import outlinks, queue, sources, views
+from crawler.store.database import Database, to_json
 from crawler.store.gate import Gate
 from crawler.store.ledger import Ledger
+from crawler.store.selector import history_field
 
 
 class _Reach(Struct, array_like=True, gc=False):
@@ -34,7 +33,8 @@ class _Document(Struct, array_like=True, gc=False):
     id: int
     url: str
     login: str | None
-    history: History | None
+    has_answered: int
+    final_url: str | None
     reaches: list[_Reach]
     targets: list[int]
 
@@ -52,8 +52,9 @@ def _reaches(url_id: str) -> str:
         FROM reach WHERE reach.url = {url_id})"""
 
 
-_DOCUMENTS = f"""SELECT format('[%d,%s,%s,%s,%s,%s]', urls.id, json_quote(url), json_quote(login),
-    coalesce(history, 'null'), {_reaches("urls.id")},
+_DOCUMENTS = f"""SELECT format('[%d,%s,%s,%d,%s,%s,%s]', urls.id, json_quote(url), json_quote(login),
+    {history_field("good_at")} IS NOT NULL, json_quote({history_field("body")} ->> 4),
+    {_reaches("urls.id")},
     (SELECT json_group_array(target) FROM links WHERE page = urls.id)) AS item
     FROM json_each(?) CROSS JOIN urls ON urls.id = value"""
 
@@ -61,7 +62,17 @@ _TARGETS = f"""SELECT format('[%s,%d,%d,%d,%s]', json_quote(url), urls.id, delis
     history IS NOT NULL, {_reaches("urls.id")}) AS item
     FROM json_each(?) CROSS JOIN urls ON url = value"""
 
+_WITH_EVENTS = f"""SELECT json_array(events.url, role) AS item FROM events CROSS JOIN reach USING (url)
+    WHERE seq > ? AND seq <= ? AND role > {Role.CHECK}"""
+
+_CAUGHT_UP = "links_seq"  # in `meta`: the last event that links were brought up to date with
+_EVENTS_AT_ONCE = 10_000
+
 Child = tuple[str, Role, int]
+
+
+def is_behind(db: Database) -> bool:
+    return bool((db.meta(_CAUGHT_UP) or 0) < views.last_seq(db))
 
 
 class Discovery:
@@ -69,6 +80,7 @@ class Discovery:
 
     def __init__(self, ledger: Ledger) -> None:
         self.gate = Gate(ledger.db, ledger.run)
+        self.reader = outlinks.Reader(ledger)
         self._ledger = ledger
         self._db = ledger.db
         self._scopes: dict[int, Scope] = {}
@@ -82,34 +94,45 @@ class Discovery:
             self._scopes = {s.id: Scope(s.options) for s in sources.remembered(self._db)}
         return self._scopes[source_id]
 
-    def take_in(
-        self, fresh: dict[int, Found], stale: list[int], pages: list[int], now: float
-    ) -> None:
-        if stale:
-            outlinks.forget(self._db, stale)
-        if fresh:
-            outlinks.save(self._db, fresh)
-        self.expand(pages, now, fresh)
+    def catch_up(self, now: float, at_hand: Mapping[int, Found] = {}) -> None:
+        """Follow the events since the last call, whoever wrote them: any may change a last good body.
 
-    def expand(self, ids: Iterable[int], now: float, fresh: dict[int, Found] | None = None) -> None:
-        """`fresh` holds outlinks that were just saved, which need not be read back."""
-        waiting = dict.fromkeys(ids)
-        while waiting:
-            level, waiting = list(waiting), {}
-            for some in outlinks.in_portions(self._db, level):
-                waiting |= dict.fromkeys(self._expand(some, fresh or {}, now))
-
-    def _expand(self, ids: list[int], fresh: dict[int, Found], now: float) -> list[int]:
+        `at_hand` is what fetchers have read already, by URL id.
+        """
         db = self._db
-        found = fresh | outlinks.load(db, [url_id for url_id in ids if url_id not in fresh])
+        while (done := db.meta(_CAUGHT_UP) or 0) < (last := views.last_seq(db)):
+            if db.value("SELECT 1 FROM reach LIMIT 1"):
+                last = min(last, done + _EVENTS_AT_ONCE)
+                held = db.decoded(tuple[int, int], _WITH_EVENTS, (done, last))
+                changed = self.reader.update(list(dict(held)), at_hand)
+                # A start page also leads to the sitemaps that today's robots.txt names.
+                starts = [url_id for url_id, role in held if role == Role.START]
+                self._spread(dict.fromkeys(starts) | changed, now)
+            db.set_meta(_CAUGHT_UP, last)
+
+    def expand(self, ids: list[int], now: float) -> None:
+        self.reader.update(ids, {})
+        self._spread(dict.fromkeys(ids), now)
+
+    def _spread(self, level: dict[int, Found | None], now: float) -> None:
+        """Expand documents whose outlinks are up to date. Those not given are loaded."""
+        while level:
+            improved: dict[int, Found | None] = {}
+            for some in outlinks.in_portions(self._db, list(level)):
+                improved |= dict.fromkeys(self._expand(some, level, now))
+            self.reader.update(list(improved), {})
+            level = improved
+
+    def _expand(self, ids: list[int], given: dict[int, Found | None], now: float) -> list[int]:
+        db = self._db
+        loaded = outlinks.load(db, [url_id for url_id in ids if given[url_id] is None])
         offers: list[tuple[_Document, _Reach, list[Child]]] = []
         dates: dict[str, float] = {}
         for document in db.decoded(_Document, _DOCUMENTS, (to_json(ids),)):
-            if document.reaches and (links := self._outlinks(document, found.get(document.id))):
-                offers += [
-                    (document, r, self._children(document, r, links)) for r in document.reaches
-                ]
-                dates |= links.modified
+            found = given[document.id] or loaded.get(document.id)
+            for reach in document.reaches:
+                offers.append((document, reach, self._children(document, reach, found)))
+            dates |= found.modified if found else {}
         wanted = {url for _, _, children in offers for url, _, _ in children}
         targets = self._look_up(wanted)
         listed = {url for url, target in targets.items() if not target.delisted}
@@ -139,37 +162,30 @@ class Discovery:
         )
         return [target.id for target in improved]
 
-    def _outlinks(self, document: _Document, known: Found | None) -> Found | None:
-        role, history = max(reach.role for reach in document.reaches), document.history
-        if known is not None and (known.kind == "index") == (role >= Role.SITEMAP):
-            return known
-        if history is None or role == Role.CHECK:
-            return None
-        if history.body is None:
-            was_read = history.run == self._ledger.run
-            if (
-                history.bodiless and role >= Role.PAGE and not was_read
-            ):  # only a new request can show its links
-                queue.ask_for(self._db, [document.id], Want.FORCE)
-            return None
-        found = outlinks.from_stored_body(self._db, document.url, history.body, role)
-        if found is not None:
-            outlinks.save(self._db, {document.id: found})
-        return found
-
-    def _children(self, document: _Document, reach: _Reach, found: Found) -> list[Child]:
+    def _children(self, document: _Document, reach: _Reach, found: Found | None) -> list[Child]:
+        if not document.has_answered:
+            return []
+        found = found or Found("page", final_url=document.final_url)
         scope, url = self._scope(reach.source), found.final_url or document.url
         children = []
         if reach.role == Role.START:
             self._follow_start(document, reach, url)
             if scope.source.max_depth is None:
-                rules = self._db.value(
-                    "SELECT robots ->> 2 FROM hosts WHERE origin = ?", (urls.origin_of(url),)
-                )
-                children = [
-                    (at, Role.SITEMAP, 0) for at in reading.declared_sitemaps(rules or "", url)
-                ]
+                children = [(at, Role.SITEMAP, 0) for at in self._sitemaps(document, reach, url)]
         return children + list(scope.children(found, reach.role, reach.depth, reach.root, url))
+
+    def _sitemaps(self, start: _Document, reach: _Reach, url: str) -> list[str]:
+        """Those that robots.txt names. It may be unread, or a stand-in: then those that still answer."""
+        sql = "SELECT robots ->> 2 FROM hosts WHERE origin = ?"
+        rules = self._db.value(sql, (urls.origin_of(url),))
+        return reading.declared_sitemaps(rules or "", url) or self._db.decoded(
+            str,
+            f"""SELECT json_quote(url) AS item FROM links CROSS JOIN urls ON id = target
+            WHERE page = ? AND {Role.SITEMAP} IN (SELECT role FROM doubtful WHERE url = target
+                UNION ALL SELECT role FROM reach WHERE url = target AND source = ?)
+            AND {history_field("present")}""",
+            (start.id, reach.source),
+        )
 
     def _follow_start(self, document: _Document, reach: _Reach, final_url: str) -> None:
         """A start URL that redirects takes the scope with it."""

@@ -11,7 +11,7 @@ from crawler.core.plan import Want
 from crawler.core.text import counted
 from crawler.core.visit import Location
 from crawler.errors import StoreError
-from crawler.store import bodies, bulk, packs, schema
+from crawler.store import bodies, bulk, packs, reach, schema
 from crawler.store.database import Database, from_json, to_json
 from crawler.store.ledger import PAGE, Ledger, chain, id_pages
 
@@ -164,4 +164,5 @@ def reindex(ledger: Ledger) -> int:
         INSERT INTO touched
         SELECT host, sum({schema.is_good("urls")}), sum({schema.is_bad("urls")}) FROM urls GROUP BY host"""
     )
+    reach.review_all(db)
     return count

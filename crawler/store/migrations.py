@@ -16,5 +16,13 @@ UPDATE urls SET want = {Want.FORCE:d}, due = iif(delisted, NULL, {AT_ONCE})
 WHERE id IN (SELECT url FROM distrusted) AND state IN ('fetched', 'unchanged');
 """
 
+# Format 1 does not say which body a page's links came from, so the next crawl reads them all again.
+# That covers every event so far.
+_DERIVE_LINKS = """
+ALTER TABLE outlinks ADD COLUMN sha256 BLOB;
+ALTER TABLE outlinks ADD COLUMN rules TEXT;
+INSERT INTO meta SELECT 'links_seq', max(seq) FROM events;
+"""
+
 # The step at index N - 1 takes a store of format N to format N + 1.
-STEPS = [_DISTRUST_UNFRAMED_BODIES]
+STEPS = [_DERIVE_LINKS + _DISTRUST_UNFRAMED_BODIES]

@@ -2,28 +2,77 @@
 
 from crawler.core.plan import fingerprint
 from crawler.core.scope import Role, role_of_seed, root_of
-from crawler.store import sources
+from crawler.sources import reading
+from crawler.store import outlinks, sources
 from crawler.store.database import Database
-from crawler.store.discovery import Discovery
+from crawler.store.discovery import Discovery, is_behind
 from crawler.store.ledger import PAGE, Ledger
 from crawler.store.sources import StoredSource
 
 _SEEDS = "SELECT DISTINCT url FROM listings WHERE source = :source"
 
 
+# In `meta`: the rules that all documents are expanded under, and the last URL id that this has
+# come to while it is under way.
+_RULES, _REVIEWED = "link_rules", "links_reviewed"
+
+
 def is_untidy(db: Database) -> bool:
-    return bool(db.value("SELECT 1 FROM sources WHERE lost_links OR scope IS NULL LIMIT 1"))
+    sql = "SELECT 1 FROM sources WHERE lost_links OR scope IS NULL LIMIT 1"
+    return bool(db.value(sql)) or is_behind(db)
 
 
-def rescope(ledger: Ledger, discovery: Discovery, now: float) -> None:
-    """Apply each new or changed scope to the documents that the store already holds."""
-    for source in sources.remembered(ledger.db):
+def review_all(db: Database) -> None:
+    """Have the next crawl begin by holding every document's links against its last good body."""
+    db.set_meta(_REVIEWED, 0)
+
+
+def rescope(ledger: Ledger, discovery: Discovery, now: float) -> bool:
+    """Bring stored documents up to date with today's scopes, rules and events.
+
+    Returns whether there is more to do, which is for another transaction.
+    """
+    db = ledger.db
+    for source in sources.remembered(db):
         seed_role = role_of_seed(source.options)
         scope = fingerprint(source.options, source.generation, source.complete) if seed_role else ""
         if scope != source.scope:
             if scope or source.scope:
                 _rebuild(ledger, discovery, source, seed_role, now)
-            ledger.db.execute("UPDATE sources SET scope = ? WHERE id = ?", (scope, source.id))
+            db.execute("UPDATE sources SET scope = ? WHERE id = ?", (scope, source.id))
+    if _review_some(ledger, discovery, now):
+        return True
+    discovery.catch_up(now)
+    return False
+
+
+def _review_some(ledger: Ledger, discovery: Discovery, now: float) -> bool:
+    db, rules = ledger.db, fingerprint(reading.VERSION, ledger.policy.agent)
+    if db.meta(_RULES) != rules:
+        db.set_meta(_RULES, rules)
+        review_all(db)
+    if (after := db.meta(_REVIEWED)) is None:
+        return False
+    sql = "SELECT DISTINCT url AS item FROM reach WHERE url > ? ORDER BY url LIMIT ?"
+    ids = db.decoded(int, sql, (after, outlinks.PAGES_AT_ONCE))
+    discovery.expand(ids, now)
+    db.set_meta(_REVIEWED, max(ids, default=None))
+    return bool(ids)
+
+
+def closed_starts(db: Database) -> list[tuple[str, str]]:
+    """The start pages that forbid following any link, each with the header or tag that does."""
+    closed = []
+    for source in sources.remembered(db):
+        if role_of_seed(source.options) == Role.START and not source.options.ignore_nofollow:
+            sql = f"SELECT url AS item FROM reach WHERE source = ? AND role = {Role.START}"
+            for some in outlinks.in_portions(db, db.decoded(int, sql, (source.id,))):
+                closed += [
+                    (db.value("SELECT url FROM urls WHERE id = ?", (page,)), found.closed_by)
+                    for page, found in outlinks.load(db, some).items()
+                    if found.closed_by and found.nofollow
+                ]
+    return closed
 
 
 def _rebuild(
@@ -32,7 +81,7 @@ def _rebuild(
     db, values = ledger.db, {"source": source.id}
     discovery.forget_sources()
     db.execute(
-        """INSERT INTO doubtful SELECT url FROM reach WHERE source = :source;
+        """INSERT INTO doubtful SELECT url, role FROM reach WHERE source = :source;
         DELETE FROM reach WHERE source = :source; DELETE FROM traps WHERE source = :source""",
         values,
     )
@@ -72,8 +121,9 @@ def prune(ledger: Ledger, discovery: Discovery, now: float) -> None:
             f"""WITH RECURSIVE reached(url) AS (
                 {_SEEDS} UNION SELECT target FROM reached JOIN links ON page = reached.url
                 JOIN reach ON reach.url = target AND source = :source)
-            INSERT INTO doubtful SELECT url FROM reach WHERE source = :source AND url NOT IN reached;
-            DELETE FROM reach WHERE source = :source AND url IN doubtful;
+            INSERT INTO doubtful SELECT url, role FROM reach
+            WHERE source = :source AND url NOT IN reached;
+            DELETE FROM reach WHERE source = :source AND url IN (SELECT url FROM doubtful);
             UPDATE sources SET lost_links = false WHERE id = :source""",
             {"source": source_id},
         )
@@ -89,5 +139,6 @@ def _review_doubtful(ledger: Ledger, now: float) -> None:
 
 
 def tidy(ledger: Ledger, discovery: Discovery, now: float) -> None:
-    rescope(ledger, discovery, now)
+    while rescope(ledger, discovery, now):
+        pass
     prune(ledger, discovery, now)

@@ -1,12 +1,11 @@
 """What one commit of a running crawl writes."""
 
-from crawler.core.events import NETWORK_REASONS, SUCCESSES, Discounted, Fetched, Outcome
-from crawler.core.scope import Role
-from crawler.core.visit import Found, Harvest
+from crawler.core.events import NETWORK_REASONS, Discounted, Fetched, Outcome
+from crawler.core.visit import Harvest
 from crawler.store import bodies, guesses, queue
 from crawler.store.database import to_json
 from crawler.store.discovery import Discovery
-from crawler.store.ledger import Entries, Ledger
+from crawler.store.ledger import Ledger
 
 # An outage is noticed within a few seconds, or one timeout, so its failures are among these.
 _RECENT_EVENTS = 50_000
@@ -39,33 +38,14 @@ def record(
         for event in entries.observe(entry, standing.read(entry.url, outcome)):
             recorded.append((entry.url, event))
     entries.save()
-    _discover(discovery, entries, harvest.found, now)
     guesses.review(ledger, repeats, now)
     for task_id, outcome in harvest.outcomes:
         if task_id < 0:
             guesses.answer(ledger, task_id, outcome, now)
     if outage_since is not None:
         _discount(ledger, outage_since, now)
+    discovery.catch_up(now, harvest.found)
     return recorded
-
-
-def _discover(discovery: Discovery, entries: Entries, found: dict[int, Found], now: float) -> None:
-    fresh, changed, followed = {}, [], []
-    for entry in entries.by_id.values():
-        history, role = entry.history, entry.listing.role
-        if history.state in SUCCESSES and entry.id in found:
-            fresh[entry.id] = found[entry.id]
-        elif history.state == "fetched" and history.checks:
-            changed.append(entry.id)  # its body is new, so links read from an old one are void
-        # A page may have been fetched, or reached, before anyone wanted its links.
-        is_new_page = history.state == "fetched" and (role or 0) >= Role.PAGE
-        if (
-            entry.id in fresh
-            or is_new_page
-            or (role == Role.START and history.state == "unchanged")
-        ):
-            followed.append(entry.id)
-    discovery.take_in(fresh, changed, followed, now)
 
 
 def _discount(ledger: Ledger, since: float, now: float) -> None:

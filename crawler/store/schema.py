@@ -92,7 +92,7 @@ CREATE TABLE reach(
     PRIMARY KEY(url, source)
 ) WITHOUT ROWID;
 
-CREATE TABLE outlinks(page INTEGER PRIMARY KEY, found BLOB NOT NULL);
+CREATE TABLE outlinks(page INTEGER PRIMARY KEY, found BLOB NOT NULL, sha256 BLOB, rules TEXT);
 
 CREATE TABLE traps(
     source INT NOT NULL,
@@ -191,7 +191,7 @@ def is_bad(row: str) -> str:
 # Only the writing connection has these. They keep the totals right whatever changes a URL.
 WRITER_TABLES = f"""
 CREATE TEMP TABLE touched(host INTEGER PRIMARY KEY, good INT DEFAULT 0, bad INT DEFAULT 0);
-CREATE TEMP TABLE doubtful(url INTEGER PRIMARY KEY);
+CREATE TEMP TABLE doubtful(url INTEGER PRIMARY KEY, role INT);
 CREATE TEMP TABLE incoming(url, origin, login, data, checksum);
 CREATE TEMP TRIGGER keep_totals AFTER UPDATE OF due ON main.urls BEGIN
     UPDATE tally SET urls = urls - 1
