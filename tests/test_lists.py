@@ -101,6 +101,7 @@ FORMATS = {
     "csv": as_csv(TABLE).encode(),
     "tsv": as_csv(TABLE, delimiter="\t").encode(),
     "jsonl": "\n".join(json.dumps({"url": url, **data}) for url, data in CAPTIONED).encode(),
+    "json": json.dumps([{"url": url, **data} for url, data in CAPTIONED], indent=1).encode(),
     "parquet": as_parquet({name: values for name, *values in zip(*TABLE, strict=True)}),
     "xlsx": as_xlsx(only=TABLE),
 }
@@ -125,8 +126,15 @@ def test_an_untidy_text_list(read):
         b"http://a.test/\xff\xfe\nhttp://a.test/caf\xc3\xa9\nnot a url\n"
         b"http://a.test/b  # why\nhttp://a.test/x\ty\nhttp://a.test/x y\nhttp://u:p@a.test/c",
     )
-    assert result.urls == [A, "http://a.test/w_1,h_2", "http://a.test/caf%C3%A9", B, C]
-    assert result.bad_lines == [5, 7, 9, 10]
+    assert result.urls == [
+        A,
+        "http://a.test/w_1,h_2",
+        "http://a.test/caf%C3%A9",
+        B,
+        "http://a.test/x%20y",
+        C,
+    ]
+    assert result.bad_lines == [5, 7, 9]
     assert result.rows[-1].login == "u:p"
 
 
@@ -197,7 +205,7 @@ def test_layouts(read, name, text, column, pairs, bad_lines):
         ("a.csv", f"page,n\n{A},1\n", "src", 'no column "src".*"page", "n"'),
         ("a.csv", f"page,n\n{A},1\n", "3", 'no column "3"'),
         ("a.csv", "a,b\n1,2\n", None, "no column .* holds URLs"),
-        ("a.json", f'[{{"url": "{A}"}}]', None, "not JSON Lines"),
+        ("a.json", f'[{{"url": "{A}"', None, "line 1: .*cut short"),
         ("a.json", json.dumps({"urls": [A, B]}, indent=1), None, "not JSON Lines"),
         ("a.txt", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\xff", None, "not a list"),
         ("a.xls", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", None, "plain xlsx or CSV"),
@@ -248,6 +256,60 @@ def test_json_lines(read):
         (B, {}),
     ]
     assert (result.rows[0].checksum, result.bad_lines) == ("md5:" + "a" * 32, [4, 5, 6, 7])
+
+
+@pytest.mark.parametrize(
+    ("path", "read_as"),
+    [
+        ("/annual report.pdf", "/annual%20report.pdf"),
+        ("/my files/a b  # a note", "/my%20files/a%20b"),
+        ("/v1.final draft.pdf", "/v1.final%20draft.pdf"),
+        ("/node.js docs/intro", "/node.js%20docs/intro"),
+        ("/find?q=a b", "/find?q=a%20b"),
+        ("/a.pdf Annual report", None),
+        ("/ The start page", None),
+        (" the start page", None),
+        (f"/a {B}", None),
+    ],
+)
+def test_a_blank_is_part_of_a_url_unless_the_url_is_whole_before_it(read, path, read_as):
+    result = read("a.txt", f"http://a.test{path}\n")
+    expected = ([f"http://a.test{read_as}"], []) if read_as else ([], [1])
+    assert (result.urls, result.bad_lines) == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    ("text", "found", "bad_lines"),
+    [
+        (f'["{A}", "{B} é"]', [A, f"{B}%20%C3%A9"], []),
+        (f'\r\n[\r\n"{A}",\r\nnull,\r\n{{"url":\r\n"{B}"}},\r\n12\r\n]\r\n', [A, B], [4, 7]),
+        (f'[{{"src": "{A}"}}][{{"src": "{B}"}},]', [A, B], []),
+        ("[ ]", [], []),
+    ],
+)
+def test_json_arrays(read, encoding, text, found, bad_lines):
+    result = read("list", text.encode(encoding))
+    assert (result.urls, result.bad_lines) == (found, bad_lines)
+
+
+@pytest.mark.parametrize("end", ["", ",", ', "http://a', f' "{B}"]', "] and more", ", oops]"])
+def test_a_broken_json_array_is_an_error_after_its_good_items(write, end):
+    batches = []
+    with pytest.raises(SourceError, match="line 2: "):
+        batches.extend(read_list(write("a.json", f'["{A}",\n"{C}"{end}'), None))
+    assert Result(batches).urls[0] == A
+
+
+def test_a_json_array_on_one_line_is_read_in_bounded_memory(write):
+    rows = [{"url": url, "text": "x" * 3000} for url in urls(10_000)]
+    path = write("a.json", json.dumps(rows))
+    tracemalloc.start()
+    found = [row.url for batch in read_list(path, None) for row in batch.rows]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found == urls(10_000)
+    assert peak < path.stat().st_size / 2
 
 
 def test_parquet_values_become_json(read):

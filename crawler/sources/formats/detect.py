@@ -11,6 +11,7 @@ from crawler.errors import SourceError
 from crawler.sources.formats.columns import SAMPLE_ROWS
 from crawler.sources.formats.delimited import find_dialect, one_column, read_delimited
 from crawler.sources.formats.items import Item, trim
+from crawler.sources.formats.json_array import read_json_array
 from crawler.sources.formats.json_lines import read_json_lines
 from crawler.sources.formats.lines import (
     MAX_LINE_LENGTH,
@@ -18,6 +19,7 @@ from crawler.sources.formats.lines import (
     UNICODE,
     Block,
     Lines,
+    decode,
     read_lines,
 )
 from crawler.sources.formats.plain import read_plain
@@ -32,7 +34,7 @@ _UNSUPPORTED = {
     b"{\\rtf": "rich text. Save it as plain text.",
 }
 _SUFFIX = re.compile(r"\.(\w+?)(?:\.(?:gz|zstd?))?$")
-_JSON_START = re.compile(r'\{\s*(?:["}]|$)|\[\s*(?:["{]|$)')
+_JSON_START = re.compile(r'\{\s*(?:["}]|$)|\[\s*(?:["{[\]]|null|$)')
 _URL = re.compile(r"https?:\\?/", re.IGNORECASE)
 _NUL = re.compile(r"\x00|\\x00")  # as it is, and as a bad line shows it
 _SAMPLE_BYTES = 2 * MAX_LINE_LENGTH
@@ -91,6 +93,8 @@ def _read_text(
     if any(map(_NUL.search, lines)) and not any(map(_URL.search, lines)):
         raise SourceError("it is not a list in a known format or encoding. Save it as UTF-8.")
     if lines and (suffix in ("jsonl", "ndjson") or _JSON_START.match(lines[0])):
+        if lines[0].startswith("["):
+            return read_json_array(decode(chunks, UNICODE), file, column)
         return read_json_lines(read_lines(chunks, UNICODE, file), lines, file, column)
     is_table = suffix in ("csv", "tsv")
     dialect = find_dialect(sample, column, is_table=is_table or column is not None)

@@ -30,14 +30,14 @@ _checksum_keys = lru_cache(maxsize=16)(checksum_columns)
 def read_json_lines(
     blocks: Iterator[Block], sample: Sequence[str], file: str, column: str | None
 ) -> Iterator[Item]:
-    key = _find_url_key(sample, column)
+    key = find_url_key(_values(sample), column)
     for block in blocks:
         if not isinstance(block, Lines):
             yield block
             continue
         for number, line in enumerate(block.texts, block.first):
             try:
-                yield _row(_load(line), key)
+                yield row_of(_load(line), key)
             except (BadRowError, RecursionError) as why:
                 if trim(line)[:1] not in ("", "#"):
                     yield bad_line(file, number, why, line)
@@ -56,7 +56,7 @@ def _load(line: str) -> object:
         raise BadRowError("a number in it has too many digits") from None
 
 
-def _row(value: object, key: str) -> Row:
+def row_of(value: object, key: str) -> Row:
     if isinstance(value, str):
         return Row(*parse_url(value))
     if not isinstance(value, dict):
@@ -71,19 +71,22 @@ def _row(value: object, key: str) -> Row:
     return Row(url, origin, login, to_json(value), checksum)
 
 
-def _find_url_key(sample: Sequence[str], column: str | None) -> str:
+def _values(sample: Sequence[str]) -> list[object]:
     values = []
     for line in sample:
         with suppress(BadRowError, RecursionError):
             values.append(_load(line))
-    objects = [value for value in values if isinstance(value, dict)]
     # A document spread over lines has a few that are JSON by chance: the last of each array.
-    first = sample[0]
-    if first.startswith("[") or (first == "{" and 2 * len(objects) < len(sample)):
+    if sample[0] == "{" and 2 * sum(isinstance(value, dict) for value in values) < len(sample):
         raise SourceError(
-            "it is not JSON Lines, which has one object on each line. "
-            "Convert it, for example with jq -c '.[]' for an array or jq -c . for objects."
+            "it is not JSON Lines, which has one object on each line, nor an array. "
+            "Convert it, for example with jq .urls for an array inside it or jq -c . for objects."
         )
+    return values
+
+
+def find_url_key(sample: Sequence[object], column: str | None) -> str:
+    objects = [value for value in sample if isinstance(value, dict)]
     if not objects:
         return column or "url"
     names: list[str] = list(dict.fromkeys(name for fields in objects for name in fields))

@@ -16,8 +16,9 @@ UNICODE = ("utf-8", "utf-8-sig", "utf-16")
 SPREADSHEET = (*UNICODE, "cp1252")
 
 # No decoder produces a lone surrogate, so one can mark the bytes that were not text.
-_UNDECODED = "\udcff"
-codecs.register_error("crawler.mark", lambda error: (_UNDECODED, error.end))
+UNDECODED = "\udcff"
+NOT_TEXT = "it holds a byte that is not text; save the file as UTF-8"
+codecs.register_error("crawler.mark", lambda error: (UNDECODED, error.end))
 
 _NOT_ASCII = re.compile(rb"(?s).?[\x80-\xff][^\r\n]{0,1000}(?P<end>.)?")
 
@@ -33,7 +34,7 @@ Block: TypeAlias = Lines | BadLine | None  # None: the next read may block
 def read_lines(chunks: Iterator[bytes], encodings: tuple[str, ...], file: str) -> Iterator[Block]:
     newlines = IncrementalNewlineDecoder(None, translate=True)
     number, unfinished = 1, ""
-    for text in chain(_decode(chunks, encodings), [None]):
+    for text in chain(decode(chunks, encodings), [None]):
         if text is None:
             text = newlines.decode("", final=True) or ("\n" if unfinished else "")
         else:
@@ -41,7 +42,7 @@ def read_lines(chunks: Iterator[bytes], encodings: tuple[str, ...], file: str) -
         text = unfinished + text
         lines = text.split("\n")
         unfinished = lines.pop()[: MAX_LINE_LENGTH + 1]
-        if len(text) > MAX_LINE_LENGTH or _UNDECODED in text:
+        if len(text) > MAX_LINE_LENGTH or UNDECODED in text:
             yield from _without_unreadable(Lines(number, lines), file)
         elif lines:
             yield Lines(number, lines)
@@ -54,17 +55,17 @@ def _without_unreadable(lines: Lines, file: str) -> Iterator[Block]:
     for index, text in enumerate(lines.texts):
         if len(text) > MAX_LINE_LENGTH:
             why = f"it is longer than {MAX_LINE_LENGTH:,} characters"
-        elif _UNDECODED in text:
-            why = "it holds a byte that is not text; save the file as UTF-8"
+        elif UNDECODED in text:
+            why = NOT_TEXT
         else:
             continue
         yield Lines(lines.first + start, lines.texts[start:index])
-        yield bad_line(file, lines.first + index, why, text.replace(_UNDECODED, "\ufffd"))
+        yield bad_line(file, lines.first + index, why, text.replace(UNDECODED, "\ufffd"))
         start = index + 1
     yield Lines(lines.first + start, lines.texts[start:])
 
 
-def _decode(chunks: Iterator[bytes], encodings: tuple[str, ...]) -> Iterator[str]:
+def decode(chunks: Iterator[bytes], encodings: tuple[str, ...]) -> Iterator[str]:
     """ASCII says nothing about an encoding, so the library sees the first line that isn't."""
     previous = b""
     for chunk in chunks:

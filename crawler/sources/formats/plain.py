@@ -10,6 +10,7 @@ from crawler.sources.formats.lines import Block, Lines
 from crawler.sources.rows import Row
 
 _COMMENT = re.compile(r"(?:^|\s)#")
+_FILE_END = re.compile(r"\.[A-Za-z]\w{1,4}(?:\?\S*)?$")
 
 
 def read_plain(blocks: Iterator[Block], file: str, column: str | None) -> Iterator[Item]:
@@ -38,7 +39,16 @@ def _untidy_row(line: str) -> Row | None:
     text = trim(_COMMENT.split(trim(line), 1)[0])
     if not text:
         return None
-    # Nothing says whether the words after a blank are a part of the URL or a note on it.
-    if looks_like_url(text) and len(text.split(None, 1)) > 1:
-        raise BadRowError("it holds a blank; write one URL on a line, with %20 for a space")
+    if looks_like_url(text) and _has_note(text):
+        raise BadRowError("words follow its URL; put # before a note, or write a space as %20")
     return Row(*parse_url(text))
+
+
+def _has_note(text: str) -> bool:
+    """A blank is a part of the URL, unless the URL looks whole before it."""
+    first, *rest = text.split(None, 1)
+    if not rest:
+        return False
+    has_no_name = first.count("/") < 3 or first.endswith("/")
+    ends_file = "?" not in first and _FILE_END.search(first) and not _FILE_END.search(text)
+    return bool(has_no_name or (ends_file and "/" not in rest[0]))
