@@ -232,3 +232,47 @@ def test_sync_with_out_survives_kills(job, serve, out):
     assert job.cli("sync", site.url("/new.txt"), "--out", out).code == 0
     assert paths(out, site) == {target: target[1:] for target in [*targets, "/new.txt"]}
     assert len(list(out.glob("127*/*/*"))) == len(targets)
+
+
+def offered(name, body=b"%PDF-1.4 a", kind="application/pdf"):
+    return Reply(body, headers={"Content-Type": kind, "Content-Disposition": name})
+
+
+def exported_names(job):
+    job.crawler.export("files", job.folder / "out")
+    lines = map(json.loads, (job.folder / "out/manifest.jsonl").read_text().splitlines())
+    return {line["url"]: line["path"].partition("/")[2] for line in lines}
+
+
+def test_a_file_is_named_as_its_server_suggests_but_safely(job, serve):
+    cases = {
+        "/get?id=1": ('attachment; filename="Annual report.pdf"', "Annual report.pdf"),
+        "/get?id=2": ("attachment; filename=e.pdf; filename*=UTF-8''%E2%82%AC.pdf", "€.pdf"),
+        "/get?id=3": ('attachment; filename="caf\xc3\xa9.pdf"', "café.pdf"),
+        "/get?id=4": ('attachment; filename="../../up.pdf"', "up.pdf"),
+        "/get?id=5": ("attachment; filename*=UTF-8''..%5C.a%0Ab.pdf", "_a_b.pdf"),
+        "/get?id=6": ("attachment; filename=run.exe", "run.exe.pdf"),
+        "/d/7": ("inline; FILENAME=CON.pdf", "d/_CON.pdf"),
+        "/d/8": ('attachment; filename=".."', "d/8.pdf"),
+        "/d/9": ("attachment; filename*=a; filename*0=b", "d/9.pdf"),
+        "/d/10": ("attachment", "d/10.pdf"),
+        "/own.pdf": ("attachment; filename=other.pdf", "own.pdf"),
+    }
+    site = serve({path: offered(cases[path][0], f"%PDF-1.4 {path}") for path in cases})
+    site.routes["/guide/"] = offered('inline; filename="guide"', "<p>a", "text/html")
+    job.sync(site.urls())
+    expected = {site.url(path): name for path, (_, name) in cases.items()}
+    assert exported_names(job) == expected | {site.url("/guide/"): "guide/index.html"}
+
+
+def test_a_suggested_name_takes_no_other_file_and_renames_none(job, serve):
+    same = "attachment; filename=a.pdf"
+    site = serve({"/1": offered(same), "/2": offered(same, b"%PDF-1.4 b"), "/3": offered("inline")})
+    job.sync(site.urls())
+    before = exported_names(job)
+    assert len(set(before.values())) == 3
+    for path in ("/1", "/3"):
+        site.routes[path] = offered("attachment; filename=new.pdf", f"%PDF-1.4 {path}")
+    job.sync(refresh=True)
+    assert exported_names(job) == before
+    assert next((job.folder / "out").rglob("3.pdf")).read_text() == "%PDF-1.4 /3"

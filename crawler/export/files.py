@@ -209,6 +209,10 @@ class _Writer:
         else:
             if old and old.sha256:
                 self._remove(old)
+            if parts is None:
+                # The digest leaves this name out, so a file stays put if the server's name changes.
+                headers, kind = arrival.headers, arrival.content_type
+                wanted = names.suggested_path(holding.url, headers, kind, start) or wanted
             path, replaces = tree.claim(wanted, holding.url + variant), None
         tree.move(staged, path, replaces)
         about = _about(holding, arrival, path, rows)

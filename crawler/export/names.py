@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from functools import cache, lru_cache
 from urllib.parse import unquote
 
-from crawler.core.classify import media_type
+from crawler.core.classify import is_html, media_type
 from crawler.errors import UsageError
+from crawler.export import disposition
 from crawler.store.database import to_json
 
 _NAME_BYTES = 150
@@ -67,12 +68,15 @@ def _usual_extension(kind: str) -> str | None:
     return _USUAL.get(kind) or _known_types().guess_extension(kind, strict=False)
 
 
-def extension(name: str, content_type: str | None, start: bytes) -> str:
-    """The right extension for a body that starts with `start`, and whose URL ends in `name`."""
+def _own_extension(name: str) -> str:
     found = _EXTENSION.search(name)
     own = found[0].lower() if found and found[0].lower() not in _SCRIPTS else ""
-    own = "" if own[1:].isdecimal() else own  # a version or an id, such as 2101.00001
-    kind = media_type(content_type)
+    return "" if own[1:].isdecimal() else own  # a version or an id, such as 2101.00001
+
+
+def extension(name: str, content_type: str | None, start: bytes) -> str:
+    """The right extension for a body that starts with `start`, and whose URL ends in `name`."""
+    own, kind = _own_extension(name), media_type(content_type)
     if kind.startswith("image/") or (kind in _VAGUE and kind != "text/plain" and not own):
         import filetype
 
@@ -134,6 +138,20 @@ def path_for_url(url: str, content_type: str | None, start: bytes) -> list[str]:
     is_exact = (not query or parts[-1].endswith(_VERSIONED)) and safe(parts[-1]) == parts[-1]
     ending = extension(parts[-1], content_type, start)
     return wanted_path(parts, ending, None if is_exact else tag(url))
+
+
+def suggested_path(
+    url: str, headers: str | None, content_type: str | None, start: bytes
+) -> list[str] | None:
+    """With the server's name for the file. A page, or a URL that names its file, keeps its own."""
+    offer = disposition.suggestion(headers)
+    if offer is None or (is_html(content_type) and not offer.is_attachment):
+        return None
+    parts, query = url_parts(url)
+    if _own_extension(parts[-1]) and (not query or parts[-1].endswith(_VERSIONED)):
+        return None
+    ending = extension(offer.name, content_type, start)
+    return wanted_path([*parts[:-1], offer.name], ending, None)
 
 
 class Template:

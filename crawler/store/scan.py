@@ -33,6 +33,7 @@ class Arrival(Struct, gc=False):
     sha256: str
     size: int = 0
     content_type: str | None = None
+    headers: str | None = None
 
 
 class Holding(Struct, array_like=True, gc=False):
