@@ -22,7 +22,7 @@ from crawler.fetchers.ray_actors import load_ray
 from crawler.net.connections import trust
 from crawler.net.proxies import Proxies
 from crawler.observe.logs import Log
-from crawler.store import session, sources
+from crawler.store import reach, session, sources
 from crawler.store.database import Database
 from crawler.store.layout import Layout
 from crawler.store.ledger import Ledger
@@ -183,6 +183,7 @@ def _take_on(ledger: Ledger, settings: Settings, job: Job, log: Log) -> None:
     session.adopt_part(ledger.db, settings.cluster.part)
     session.adopt_shelf(ledger.db, settings.cluster.packs)
     sources.give_another_chance(ledger.db)
+    reach.adopt_checking(ledger.db, checks_links=job.checks_links)
     for source in job.sources:
         sources.take_on(ledger, source, now)
 

@@ -165,3 +165,47 @@ def test_any_bytes_give_normalised_urls(text, junk, media_type, charset):
     result = links.extract(text.encode() + junk, f"{media_type}; charset={charset}", PAGE)
     for group in (result.pages, result.assets):
         assert group == list(dict.fromkeys(urls.parse(url)[0] for url in group))
+
+
+@pytest.mark.parametrize(
+    ("html", "pages", "assets"),
+    [
+        ("<img data-src=a><img src=b data-src=c data-srcset='d 1x, e 2x'>", "", "a b c d e"),
+        ("<video data-src=a><source data-src=b></video><iframe data-src=c></iframe>", "c", "a b"),
+        ("<div data-src=a><img data-src='b-{width}.jpg' data-srcset='{{c}} 1x'>", "", ""),
+        (
+            "<base href=/b/><a href=a><iframe srcdoc='<a href=a><a href=c><img src=d>'>",
+            "/b/a /b/c",
+            "/b/d",
+        ),
+        (
+            "<iframe srcdoc='<base href=/b/><iframe srcdoc=&quot;<a href=a>&quot;>'></iframe><a href=c>",
+            "c /b/a",
+            "",
+        ),
+        ("<meta name=Ledger-Crawler content=nofollow><a href=a>", "", ""),
+        (
+            "<meta name=otherbot content=nofollow><meta name=keywords content=none><a href=a>",
+            "a",
+            "",
+        ),
+    ],
+)
+def test_lazy_images_inline_frames_and_tags_for_one_robot(html, pages, assets):
+    assert found(html) == (pages, assets)
+
+
+@pytest.mark.parametrize(
+    ("start", "codec", "content_type"),
+    [
+        ('@charset "windows-1251";', "cp1251", "text/css"),
+        ('@charset "koi8-r";', "cp1251", "text/css; charset=windows-1251"),
+        ('@charset "koi8-r";', "utf-8-sig", "text/css"),
+        ('@charset "utf-16";', "utf-8", "text/css"),
+        ('@charset "nonsense";', "utf-8", "text/css"),
+        (' @charset "koi8-r";', "utf-8", "text/css"),
+        ("/* <meta charset=koi8-r> */", "utf-8", "text/css"),
+    ],
+)
+def test_the_charset_of_a_style_sheet(start, codec, content_type):
+    assert found(f"{start}a{{b:url(я)}}".encode(codec), content_type) == ("", "%D1%8F")

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from crawler import Source
 from crawler.core import traps
-from crawler.core.scope import Role, Scope
+from crawler.core.scope import Role, Scope, folder_by_address, folder_by_links
 from crawler.core.visit import Found
 
 
@@ -20,6 +20,10 @@ def followed(links, **options):
     ("link", "options", "is_followed"),
     [
         ("http://a.test/docs/x", {}, True),
+        ("https://www.a.test/docs/x", {}, True),
+        ("https://www.a.test/api/x", {"include": ("/api/",)}, True),
+        ("https://www.a.test/x", {}, False),
+        ("https://www2.a.test/docs/x", {}, False),
         ("https://a.test/docs-old/x", {}, False),
         ("https://a.test.evil.test/docs/x", {}, False),
         ("https://a.test/docs/old/x", {"exclude": ("/docs/old",)}, False),
@@ -78,3 +82,58 @@ def test_urls_that_give_themselves_away(path, rule):
 def test_only_pages_that_lead_to_nothing_but_their_own_kind_spend_a_budget(page, links, rule):
     families = traps.families(f"https://a.test{page}", [f"https://a.test{link}" for link in links])
     assert (families and families[0][0]) == rule
+
+
+@pytest.mark.parametrize(
+    ("link", "kept"),
+    [
+        ("x;jsessionid=A1.node2", "x"),
+        (";JSESSIONID=1?a=b&jsessionid=1", "?a=b"),
+        ("x;v=1;jsessionid=1/y;w", "x;v=1/y;w"),
+        ("x?to=y;jsessionid=1", "x?to=y;jsessionid=1"),
+        ("x;v=1?", "x;v=1?"),
+    ],
+)
+def test_a_session_in_the_path_is_dropped(link, kept):
+    docs = "https://a.test/docs/"
+    assert followed([docs + link]) == [docs + kept]
+    assert followed([docs + link], drop_params=()) == [docs + link]
+
+
+@pytest.mark.parametrize(
+    ("start", "landed", "folder"),
+    [
+        ("a.test/docs/", "a.test/docs/intro/start/", "a.test/docs/"),
+        ("a.test/docs/", "www.a.test/docs/intro/start", "www.a.test/docs/"),
+        ("a.test/docs/", "a.test/docs", "a.test/docs/"),
+        ("a.test/docs", "a.test/docs/intro/", "a.test/docs/"),
+        ("a.test/docs/index.html", "a.test/docs/intro/", "a.test/docs/"),
+        ("a.test/", "a.test/en/?from=/x/", "a.test/"),
+        ("a.test/docs/", "a.test/docs-new/intro/", "a.test/docs-new/intro/"),
+        ("a.test/docs/", "b.test/docs/intro/", "b.test/docs/intro/"),
+        ("a.test/v1.2", "a.test/v1.3/", "a.test/v1.3/"),
+        ("a.test/guide", "a.test/guide", None),
+        ("a.test/docs/", "a.test/guide", None),
+    ],
+)
+def test_a_redirect_moves_the_folder_only_by_leaving_it(start, landed, folder):
+    assert folder_by_address(f"http://{start}", f"https://{landed}") == folder
+
+
+@pytest.mark.parametrize(
+    ("start", "links", "folder"),
+    [
+        ("/guide", ["/guide/a", "/shop/b"], "a.test/guide/"),
+        ("/guide", ["/guide/a", "/shop/b", "/guidebook"], "a.test/"),
+        (
+            "/x/guide",
+            ["/x/guide/a", "/x/guide?page=2", "/x/guide?page=3", "/b", "/c"],
+            "a.test/x/guide/",
+        ),
+        ("/wiki/Main_Page", ["/wiki/A", "/wiki/B", "/wiki/Main_Page/old"], "a.test/wiki/"),
+        ("/wiki/Main_Page", ["/about"], None),
+    ],
+)
+def test_links_show_whether_a_start_is_a_folder(start, links, folder):
+    site = "https://a.test"
+    assert folder_by_links(site + start, [site + link for link in links]) == folder

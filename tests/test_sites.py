@@ -2,12 +2,23 @@
 
 import random
 import re
+import shutil
 import signal
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
 
 import pytest
 
 from crawler import Selector, Source, UsageError
+from crawler.core import traps
+from crawler.store.database import Database
+from crawler.store.gate import Gate
+from crawler.store.layout import Layout
 from tests.conftest import wait_for
+from tests.dns import name_server  # noqa: F401
 from tests.site import Reply, html, redirect, tagged
 
 
@@ -122,8 +133,10 @@ def test_the_page_limit_is_named(job, serve):
     site = serve({"/": page(*map(str, range(50)))}, default=lambda request: request.target)
     summary = follow(job, site.url("/"), max_pages=10)
     assert summary.fetched == 10
-    assert "max_pages" in summary.notes[0]
+    assert "max_pages stopped 41 links" in summary.notes[0]
+    assert "max_pages  41, such as" in job.cli("status").text
     assert follow(job, site.url("/"), max_pages=20).fetched == 10
+    assert job.crawler.status().stopped_links[0]["links"] == 31
 
 
 def test_scope_options_without_follow_are_refused(job):
@@ -284,3 +297,203 @@ def test_dropping_a_source_delists_all_that_it_reached(job, serve):
     follow(job, site.url("/"))
     assert job.crawler.drop(site.url("/")) == 2
     assert job.crawler.body(site.url("/a")) == b"<html>"
+
+
+def test_the_scope_stays_when_a_start_redirects_within_it(job, serve):
+    site = serve(
+        {"/docs/": redirect("intro/start/"), "/docs/intro/start/": page("/docs/api", "/x")}
+    )
+    summary = job.cli("sync", site.url("/docs/"), "--follow")
+    assert listed(job, site) == {"/docs/", "/docs/api"}
+    assert f"is pages under {site.url('/docs/')}\n" in summary.text
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "folder", "pages"),
+    [
+        (["/guide/a", "/shop/b"], ["/guide/a", "/shop/b", "/shop/c"], "/guide/", {"/guide/a"}),
+        (["/shop/b"], ["/guide/a", "/shop/b"], "/", {"/guide/a", "/shop/b"}),
+    ],
+)
+def test_the_folder_of_a_start_without_a_slash_is_decided_once(
+    job, serve, first, then, folder, pages
+):
+    site = serve({"/guide": page(*first)}, default=lambda request: request.target)
+    scope = f"The scope of {site.url('/guide')} is pages under {site.url(folder)}"
+    assert follow(job, site.url("/guide")).notes == [scope]
+
+    site.routes["/guide"] = page(*then)
+    assert job.sync().notes == [scope]
+    follow(job, site.url("/guide"), max_depth=9)
+    assert listed(job, site) == {"/guide", *pages}
+
+
+def test_a_source_from_format_1_keeps_its_folder(job, serve):
+    site = serve({"/guide": page("/guide/a", "/shop/b")}, default=lambda request: request.target)
+    shutil.copytree(Path(__file__).parent / "fixtures/format-1", job.store)
+    with closing(sqlite3.connect(job.store / "store.sqlite")) as db, db:
+        # The fixture's server is long gone, so its followed source is pointed at ours.
+        db.execute(
+            """UPDATE sources SET location = :url, options = json_set(options, '$.url', :url),
+            scope = NULL WHERE kind = 'url'""",
+            {"url": site.url("/guide")},
+        )
+        db.execute("DELETE FROM listings")
+    job.crawler.drop("-")
+    follow(job, site.url("/guide"))
+    assert listed(job, site) >= {"/guide", "/guide/a", "/shop/b"}
+
+
+@pytest.mark.parametrize(("own", "twin"), [("a.test", "www.a.test"), ("www.a.test", "a.test")])
+def test_a_www_twin_is_the_same_site(job, serve, dns, own, twin):
+    dns.answers["www.a.test"] = "127.0.0.1"
+    site = serve({"/d/a": page("b", text="<img src=/i.png>")}, default="x", name=own)
+    site.routes["/d/"] = page(f"//{twin}:{site.port}/d/a", f"//{twin}:{site.port}/outside")
+    follow(job, site.url("/d/"))
+    assert sorted(site.targets) == ["/d/", "/d/a", "/d/b", "/i.png"]
+
+
+def test_a_session_in_every_link_gives_each_page_once(job, serve):
+    def route(request):
+        return page(*(f"/{name};jsessionid={len(site.log)}" for name in ("", "a", "b")))
+
+    site = serve(default=route)
+    follow(job, site.url("/"))
+    assert sorted(site.targets) == ["/", "/a", "/b"]
+
+
+def test_a_meta_tag_is_for_the_name_in_our_user_agent(job, serve):
+    site = serve({"/": page("a", text="<meta name=mybot content=nofollow>"), "/a": page()})
+    job.settings["fetch.user_agent"] = "MyBot/1.0"
+    assert follow(job, site.url("/")).fetched == 1
+    del job.settings["fetch.user_agent"]
+    assert job.sync().fetched == 1
+
+
+NOFOLLOW = {
+    "rel": html("<a rel=nofollow href=gone></a><a rel=nofollow href=good>"),
+    "meta": page("gone", "good", text="<meta name=robots content=nofollow>"),
+    "header": html(page("gone", "good").body, headers={"X-Robots-Tag": "none"}),
+}
+
+
+@pytest.mark.parametrize("how", NOFOLLOW)
+def test_a_link_check_asks_for_nofollow_links_and_follows_them_no_further(job, serve, how):
+    site = serve({"/": page("a"), "/a": NOFOLLOW[how], "/good": page("beyond")})
+    sync = ("sync", site.url("/"), "--follow", "--out", "out")
+    job.cli(*sync)
+    assert site.targets == ["/", "/a"]
+    files, before = sorted((job.folder / "out").rglob("*.html")), changes(job)
+
+    assert job.cli(*sync, "--fail-on", "unavailable").code == 3
+    assert job.row(site.url("/gone")).found_on == [site.url("/a")]
+
+    site.routes["/a"] = replace(
+        NOFOLLOW[how], body=NOFOLLOW[how].body + "<a rel=nofollow href=new>"
+    )
+    job.cli(*sync, "--refresh", "--exclude", "*.zip")
+    assert listed(job, site) == {"/", "/a", "/gone", "/good"}
+    assert sorted((job.folder / "out").rglob("*.html")) == files
+    assert changes(job) == [*before, ("changed", site.url("/a"))]
+
+
+def test_checking_external_links_includes_nofollow_ones(job, serve):
+    other = serve()
+    site = serve({"/": html(f'<a rel="ugc nofollow" href="{other.url("/gone")}">')})
+    assert follow(job, site.url("/"), external="check").unavailable == 1
+
+
+def test_nofollow_can_be_ignored(job, serve):
+    site = serve({"/": NOFOLLOW["header"], "/good": page("beyond")})
+    job.cli("sync", site.url("/"), "--follow")
+    job.cli("sync", site.url("/"), "--follow", "--ignore-nofollow")
+    assert listed(job, site) == {"/", "/gone", "/good", "/beyond"}
+
+
+@pytest.mark.parametrize("bodies", [True, False])
+def test_a_page_that_was_first_only_checked_is_followed_when_a_link_allows_it(job, serve, bodies):
+    site = serve(
+        {"/": page("slow", text="<a rel=nofollow href=a></a>"), "/a": page("b"), "/b": "b"}
+    )
+    site.routes["/slow"] = html(page("a").body, delay=0.3)
+    job.settings["fetch.bodies"] = bodies
+    follow(job, site.url("/"), external="check")
+    assert job.states()[site.url("/b")] == ("fetched", None)
+
+
+def finite(size, children=10, related=10):
+    def links(n):
+        near = random.Random(n).sample(range(size), related)
+        below = range(children * n + 1, min(children * (n + 1) + 1, size))
+        return [f"/p/{other}.html" for other in (*below, *near)]
+
+    return links
+
+
+def pages_let_in(links, folder):
+    """How many pages `/p/N.html` the trap rules let a crawl reach, without a server."""
+    with closing(Database.read(Layout(folder / "none"), missing_ok=True)) as db:
+        gate, site, pages = Gate(db, 1), "https://a.test", ["https://a.test/p/0.html"]
+        depths = dict.fromkeys(pages, 0)
+        for url in islice(pages, 60_000):
+            named = [site + link for link in links(int(url[17:-5]))]
+            if new := [link for link in dict.fromkeys(named) if link not in depths]:
+                stopped = gate.trapped(1, url, depths[url], new, set(new))
+                new = [link for link in new if link not in stopped]
+                depths |= dict.fromkeys(new, depths[url] + 1)
+                pages += new
+    return len(pages)
+
+
+@pytest.mark.parametrize(("children", "related"), [(10, 10), (3, 1)])
+def test_a_finite_site_of_numbered_pages_is_no_trap(tmp_path, children, related):
+    assert pages_let_in(finite(50_000, children, related), tmp_path) == 50_000
+
+
+def test_an_endless_chain_that_widens_now_and_then_is_stopped(tmp_path):
+    def links(n):
+        return [f"/p/{n + step}.html" for step in ((1, 2, 3) if n % 6 == 0 else (1,))]
+
+    assert pages_let_in(links, tmp_path) < 5000
+
+
+def test_a_finite_site_is_fetched_whole_and_a_chain_beside_it_is_stopped(job, serve, monkeypatch):
+    def route(request):
+        n = int(request.target[3:-5])
+        if request.target.startswith("/p/"):
+            return page(*finite(1500)(n), text=n)
+        return page(f"{n + 1}.html", text=f"<a rel=nofollow href=/p/0.html?from={n}></a>")
+
+    monkeypatch.setitem(traps.BUDGETS, "endless_chain", 10)
+    site = serve({"/": page("p/0.html", "q/0.html")}, default=route)
+
+    summary = follow(job, site.url("/"), external="check")
+
+    assert sum(bool(re.fullmatch(r"/p/\d+.html", target)) for target in site.targets) == 1500
+    example = site.url("/q/11.html")
+    assert summary.notes[0] == f"The rule endless_chain stopped 1 link, such as {example}"
+    stops = job.crawler.status().stopped_links
+    assert stops == [{"rule": "endless_chain", "links": 1, "example": example}]
+
+
+def test_a_followed_list_that_is_touched_expands_nothing_again(job, serve, monkeypatch):
+    monkeypatch.setitem(traps.BUDGETS, "endless_chain", 5)
+    site = serve({"/": page("0")}, default=lambda request: page(int(request.target[1:]) + 1))
+    job.crawler.sync(Source(list=str(job.list([site.url("/")])), follow=True))
+    stops, pages = job.crawler.status().stopped_links, listed(job, site)
+
+    summary = job.sync([site.url("/")])
+    assert (summary.fetched, job.crawler.status().stopped_links) == (0, stops)
+    assert not any("stopped" in note for note in summary.notes)
+
+    job.sync([site.url("/"), site.url("/0")])
+    assert (listed(job, site), job.crawler.status().stopped_links) == (pages, stops)
+
+
+def test_pages_that_come_back_use_no_budget_again(job, serve, monkeypatch):
+    monkeypatch.setitem(traps.BUDGETS, "endless_chain", 5)
+    site = serve(chain := {f"/{n}": page(n + 1) for n in range(5)} | {"/5": page()})
+    for start in (page("0"), page(text="empty"), page("0")):
+        site.routes["/"] = start
+        follow(job, site.url("/"))
+    assert listed(job, site) == {"/", *chain}

@@ -46,7 +46,7 @@ def _job(args: Namespace) -> Job:
         selector=selector(args),
     )
     if fail_on and job.request is not None:
-        return replace(job, request=replace(job.request, with_quarantined=True))
+        return replace(job, request=replace(job.request, with_quarantined=True), checks_links=True)
     return job
 
 

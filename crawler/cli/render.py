@@ -154,7 +154,8 @@ def status(result: Status) -> list[str]:
             for body in result.shared_bodies
         ],
         "Links that a trap rule stopped": [
-            f"  {stop['rule']}  such as {stop['example'][:200]}" for stop in result.stopped_links
+            f"  {stop['rule']}  {stop['links']:,}, such as {stop['example'][:200]}"
+            for stop in result.stopped_links
         ],
         "Sources": [
             f"  {source['kind']}  {source['location']}"

@@ -3,10 +3,11 @@
 Some URLs give themselves away. Others look just like real ones, and show only in how they are
 found: on a page of their own kind that leads to nothing else new. Each such family of URLs has a
 budget, so a real archive or a long pagination, which keeps leading to articles, never spends any.
+A large site's last pages are also found one or two at a time, so its indexes add to their budget.
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 
 from crawler.core import urls
 
@@ -21,6 +22,10 @@ _DATED_QUERY = re.compile(rf"(?:={_DATE}|(?:^|&)(?:year|month|week|day|date)=)",
 _VARYING = re.compile(r"-?\d+|(.{1,8}?)\1+")
 # A page that brings more new links than this is an index, not a link in a chain.
 _CHAIN_WIDTH = 2
+_CREDIT = 2  # for each link that an index brings
+# A tree is shallow. Further down, a chain that widens now and then would pay for itself.
+_DEEPEST_INDEX = 20
+_NUMBER = re.compile(r"\d+")
 
 
 def give_away(url: str) -> str | None:
@@ -50,6 +55,22 @@ def families(page: str, new_links: list[str]) -> list[tuple[str, str]] | None:
             return None
         kinds.append(kind)
     return kinds
+
+
+def credits(page: str, depth: int, new_links: list[str]) -> Counter[tuple[str, str]]:
+    """What a fruitful page adds to the budget of each family that it is an index of."""
+    added: Counter[tuple[str, str]] = Counter()
+    if len(new_links) > _CHAIN_WIDTH:
+        # A shape is slow to work out, so links are first grouped by something cheaper.
+        groups = defaultdict(list)
+        for link in new_links:
+            groups[_NUMBER.sub("0", link)].append(link)
+        for links in groups.values():
+            if len(links) > _CHAIN_WIDTH:
+                added["endless_chain", _shape(links[0])] += _CREDIT * len(links)
+    if added and depth > _DEEPEST_INDEX:
+        del added["endless_chain", _shape(page)]
+    return added
 
 
 def _family(page: str, link: str, *, is_narrow: bool) -> tuple[str, str] | None:

@@ -74,6 +74,11 @@ def path_of(url: str) -> str:
     return url[url.index("/", 8) :].partition("?")[0]
 
 
+def place_of(url: str) -> str:
+    """The host, port and path, which are the same over http and https."""
+    return url.partition("://")[2].partition("?")[0]
+
+
 def authority_of(origin: str) -> str:
     return origin.partition("://")[2]
 

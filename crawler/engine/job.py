@@ -20,6 +20,7 @@ class Job(Struct, frozen=True):
     command: Literal["sync", "run", "retry"] = "sync"
     sources: tuple[Source, ...] = ()  # beside those in the settings, and those the store remembers
     request: Request | None = None
+    checks_links: bool = False  # links marked nofollow are asked for too, though not followed
     pipes: tuple[Source, ...] = ()  # the sources that can be read only once; set by `resolve`
 
 

@@ -14,7 +14,7 @@ from crawler.engine.clock import Clock
 from crawler.engine.intake import Intake
 from crawler.engine.writer import Writer
 from crawler.observe.logs import Log
-from crawler.store import gate, guesses, totals
+from crawler.store import gate, guesses, scopes, totals
 from crawler.store.database import Database
 from crawler.store.ledger import Ending
 from crawler.store.totals import Group, Totals
@@ -24,6 +24,7 @@ _HEARTBEAT, _IDLE_HEARTBEAT = 5.0, 60.0
 _RATE_WINDOW = 10.0
 _BUSY_CPU = 0.85
 _HOSTS_NAMED = 5
+_RULES_NAMED = 10
 
 
 class Monitor:
@@ -70,8 +71,11 @@ class Monitor:
                 f"({fault.reason}: {fault.detail or fault.status}); "
                 f"its next probe is due in {text.duration(max(outage.probe_at - now, 0))}."
             )
-        for stop in await to_thread.run_sync(gate.stopped, db, summary.run, _HOSTS_NAMED):
-            notes.append(f"The rule {stop['rule']} stopped links such as {stop['example'][:200]}")
+        for stop in await to_thread.run_sync(gate.stopped, db, summary.run, _RULES_NAMED):
+            notes.append(
+                f"The rule {stop['rule']} stopped {text.counted(stop['links'], 'link')}, "
+                f"such as {stop['example'][:200]}"
+            )
         if summary.fetched:
             for body in await to_thread.run_sync(guesses.shared_bodies, db, 3):
                 notes.append(
@@ -84,7 +88,7 @@ class Monitor:
                     f"{origin} has pending URLs: the Crawl-delay in its robots.txt allows the next "
                     f"request in {text.duration(wakes - now)}. A sync waits retry.max_wait at most."
                 )
-        return notes
+        return notes + await to_thread.run_sync(scopes.described, db)
 
     async def progress(self) -> Progress:
         summary, now, cpu = await self.summary(), self._clock.now(), time.process_time()

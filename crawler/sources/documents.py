@@ -16,6 +16,7 @@ MAX_BYTES = 50 << 20  # the sitemap protocol's limit
 MAX_HTML_TAGS = 1_000_000
 REPEATS_TOO_MUCH = "its unclosed tags repeat their attributes too often"
 
+_CHARSET_RULE = re.compile(rb'@charset "([\x00-\x21\x23-\x7f]*)";')
 _SELF_CLOSED = re.compile(r"<(script|style|title|textarea|iframe|template)(\s[^<>]*)?/>")
 
 
@@ -55,6 +56,19 @@ def decode(body: bytes, content_type: str | None) -> tuple[str, str]:
 
     check_size(body)
     return html_to_unicode(content_type, body)
+
+
+def decode_css(body: bytes, content_type: str | None) -> tuple[str, str]:
+    """By CSS Syntax Level 3, 3.2: a byte order mark, the header, `@charset`, or else UTF-8."""
+    from w3lib.encoding import http_content_type_encoding, resolve_encoding
+
+    if http_content_type_encoding(content_type) is None:
+        label = (rule := _CHARSET_RULE.match(body, 0, 1024)) and rule[1].decode()
+        # A rule that could be read as ASCII is not in UTF-16.
+        if not label or (resolve_encoding(label) or "utf-16").startswith("utf-16"):
+            label = "utf-8"
+        content_type = f"text/css; charset={label.strip()}"
+    return decode(body, content_type)
 
 
 def reading_allowance(markup: str) -> int:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import repeat
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -14,6 +15,7 @@ from crawler.sources.documents import (
     REPEATS_TOO_MUCH,
     ParseError,
     decode,
+    decode_css,
     parse_html,
     reading_allowance,
 )
@@ -26,16 +28,21 @@ _UNLABELLED = ("", "application/octet-stream", "application/unknown", "unknown/u
 _HTML_SUFFIXES = ("/", ".html", ".htm", ".xhtml", ".shtml")
 
 _SVG_HREF = ("href", "xlink:href")
-_PAGE_ATTRIBUTES = {"a": _SVG_HREF, "area": ("href",), "frame": ("src",), "iframe": ("src",)}
+_LAZY_SRC = ("src", "data-src")  # a script loads the second when it scrolls into view
+_PAGE_ATTRIBUTES = {"a": _SVG_HREF, "area": ("href",), "frame": ("src",), "iframe": _LAZY_SRC}
 _ASSET_ATTRIBUTES = {
-    **dict.fromkeys(("img", "source", "audio", "track", "embed"), ("src",)),
+    **dict.fromkeys(("img", "source", "audio"), _LAZY_SRC),
+    **dict.fromkeys(("track", "embed"), ("src",)),
     **dict.fromkeys(("image", "use", "feImage"), _SVG_HREF),
     **dict.fromkeys(("body", "table", "tr", "td", "th"), ("background",)),
     "script": ("src", *_SVG_HREF),
-    "video": ("src", "poster"),
+    "video": (*_LAZY_SRC, "poster"),
     "object": ("data",),
 }
-_SRCSET_ATTRIBUTES = {"img": "srcset", "source": "srcset", "link": "imagesrcset"}
+_SRCSET_ATTRIBUTES = {
+    **dict.fromkeys(("img", "source"), ("srcset", "data-srcset")),
+    "link": ("imagesrcset",),
+}
 _ASSET_RELATIONS = frozenset(
     {"stylesheet", "preload", "modulepreload", "prefetch", "manifest", "search", "image_src"}
     | {"icon", "mask-icon", "apple-touch-icon", "apple-touch-icon-precomposed"}
@@ -45,8 +52,9 @@ _NAME_A_HOST = frozenset({"dns-prefetch", "preconnect"})
 # A third of the links in a manual lead within the page, so the selector leaves them out.
 _MAY_REFER = (
     r'[href]:not([href^="#"]),[xlink\:href],[src],[srcset],[imagesrcset],[poster],[data],'
-    "[background],[style],style,meta,base,template"
+    "[background],[style],style,meta,base,template,img,source,video,audio,iframe"
 )
+_DEEPEST_FRAME = 3  # each level is parsed once more
 _INERT = "template:not([shadowrootmode])"
 
 _BLANKS = " \t\n\f\r"
@@ -74,6 +82,7 @@ class _References(msgspec.Struct):
     pages: list[str] = []
     assets: list[str] = []
     nofollow: list[str] = []
+    frames: list[str] = []  # the markup of each `srcdoc`
     base: str | None = None
     closed_to: set[str] = set()  # the names of the meta tags that say nofollow
     has_template: bool = False
@@ -88,23 +97,44 @@ def extract(body: bytes, content_type: str | None, url: str, agent: str = PRODUC
     language = _language(content_type, url)
     if language is None:
         return Links([], [])
-    codec, text = decode(body, content_type)
     if language == "css":
+        codec, text = decode_css(body, content_type)
         return Links([], _resolved(css.references(text), Resolver(url, codec)))
-    document = parse_html(text, content_type)
-    allowance = reading_allowance(text)
+    codec, text = decode(body, content_type)
+    found = _parsed(text, content_type)
+    base = _base(url, found.base)
+    resolver = Resolver(base, codec)
+    links = Links(_resolved(found.pages, resolver), _resolved(found.assets, resolver))
+    links.nofollow = _resolved(found.nofollow, resolver)
+    links.may_follow = found.closed_to.isdisjoint(("robots", agent))
+    if found.frames:
+        _add_frames(links, found.frames, base, resolver, _DEEPEST_FRAME)
+        links.pages, links.assets = [*dict.fromkeys(links.pages)], [*dict.fromkeys(links.assets)]
+    links.pages = [page for page in links.pages if page != url]
+    if links.nofollow:
+        followed = {url, *links.pages}
+        links.nofollow = [page for page in dict.fromkeys(links.nofollow) if page not in followed]
+    return links
+
+
+def _parsed(markup: str, content_type: str | None) -> _References:
+    document, allowance = parse_html(markup, content_type), reading_allowance(markup)
     found = _references(document, _MAY_REFER, allowance)
     if found.has_template or found.base:
         # What a template holds is no part of the page, and `#x` leads to the base.
         found = _references(document.remove(_INERT), _MAY_REFER + ",a", allowance)
-    resolver = Resolver(_base(url, found.base), codec)
-    pages = [page for page in _resolved(found.pages, resolver) if page != url]
-    links = Links(pages, _resolved(found.assets, resolver))
-    if found.nofollow:
-        followed = {url, *pages}
-        links.nofollow = [at for at in _resolved(found.nofollow, resolver) if at not in followed]
-    links.may_follow = found.closed_to.isdisjoint(("robots", agent))
-    return links
+    return found
+
+
+def _add_frames(links: Links, frames: list[str], base: str, resolver: Resolver, room: int) -> None:
+    """A `srcdoc` document has the base of the page around it, unless it names its own."""
+    for markup in dict.fromkeys(frames) if room else ():
+        found = _parsed(markup, None)
+        inner = _base(base, found.base)
+        links.pages += _resolved(found.pages, resolver, inner)
+        links.assets += _resolved(found.assets, resolver, inner)
+        links.nofollow += _resolved(found.nofollow, resolver, inner)
+        _add_frames(links, found.frames, inner, resolver, room - 1)
 
 
 def _language(content_type: str | None, url: str) -> str | None:
@@ -117,10 +147,10 @@ def _language(content_type: str | None, url: str) -> str | None:
     return "html" if is_html(label) else "css" if label == "text/css" else None
 
 
-def _resolved(references: Iterable[str], resolver: Resolver) -> list[str]:
+def _resolved(references: Iterable[str], resolver: Resolver, base: str | None = None) -> list[str]:
     # The `#` stays, because blanks before it are part of the URL and blanks at the end are not.
     distinct = dict.fromkeys([text[: text.find("#") + 1] or text for text in references])
-    return list(dict.fromkeys(filter(None, map(resolver.resolve, distinct))))
+    return list(dict.fromkeys(filter(None, map(resolver.resolve, distinct, repeat(base)))))
 
 
 def _base(url: str, href: str | None) -> str:
@@ -186,8 +216,16 @@ def _add(element: "Element", found: _References) -> None:
         found.base = element.attr("href")
     elif tag == "template":
         found.has_template = True
-    if tag in _SRCSET_ATTRIBUTES and (srcset := element.attr(_SRCSET_ATTRIBUTES[tag])):
-        found.assets += _srcset(srcset)
+    for name in _SRCSET_ATTRIBUTES.get(tag, ()):
+        if (srcset := element.attr(name)) and not _is_placeholder(name, srcset):
+            found.assets += _srcset(srcset)
+    if tag == "iframe" and (markup := element.attr("srcdoc")):
+        found.frames.append(markup)
+
+
+def _is_placeholder(name: str, value: str) -> bool:
+    """A script may still have to fill in a `data-` attribute, as in `a-{width}.jpg`."""
+    return "{" in value and name.startswith("data-")
 
 
 def _words(element: "Element", name: str) -> list[str]:
@@ -198,7 +236,7 @@ def _words(element: "Element", name: str) -> list[str]:
 def _values(element: "Element", names: tuple[str, ...]) -> Iterator[str]:
     for name in names:
         value = (element.attr(name) or "").strip(_BLANKS)
-        if value and value[0] != "#":
+        if value and value[0] != "#" and not _is_placeholder(name, value):
             yield value
 
 

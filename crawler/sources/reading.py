@@ -10,7 +10,7 @@ from crawler.sources import feeds, links, sitemaps
 from crawler.sources.documents import Item, ParseError
 
 # Raise this with any change to what is found in a body. Stored pages are then read again.
-VERSION = 1
+VERSION = 2
 
 
 class Context(NamedTuple):

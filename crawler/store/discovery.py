@@ -12,10 +12,10 @@ from msgspec import Struct
 
 from crawler.core import urls
 from crawler.core.events import Relisted
-from crawler.core.scope import Role, Scope, root_of
+from crawler.core.scope import Role, Scope
 from crawler.core.visit import Found
 from crawler.sources import reading
-from crawler.store import outlinks, queue, sources, views
+from crawler.store import outlinks, queue, scopes, sources, views
 from crawler.store.database import Database, to_json
 from crawler.store.gate import Gate
 from crawler.store.ledger import Ledger
@@ -66,6 +66,7 @@ _WITH_EVENTS = f"""SELECT json_array(events.url, role) AS item FROM events CROSS
     WHERE seq > ? AND seq <= ? AND role > {Role.CHECK}"""
 
 _CAUGHT_UP = "links_seq"  # in `meta`: the last event that links were brought up to date with
+CHECKS_LINKS = "checks_links"  # in `meta`: whether the latest crawl is a link check
 _EVENTS_AT_ONCE = 10_000
 
 Child = tuple[str, Role, int]
@@ -84,6 +85,7 @@ class Discovery:
         self._ledger = ledger
         self._db = ledger.db
         self._scopes: dict[int, Scope] = {}
+        self._checks_links = bool(ledger.db.meta(CHECKS_LINKS))
 
     def forget_sources(self) -> None:
         self._scopes.clear()
@@ -91,7 +93,7 @@ class Discovery:
 
     def _scope(self, source_id: int) -> Scope:
         if source_id not in self._scopes:
-            self._scopes = {s.id: Scope(s.options) for s in sources.remembered(self._db)}
+            self._scopes = scopes.load(self._db)
         return self._scopes[source_id]
 
     def catch_up(self, now: float, at_hand: Mapping[int, Found] = {}) -> None:
@@ -138,11 +140,12 @@ class Discovery:
         listed = {url for url, target in targets.items() if not target.delisted}
         grants: dict[tuple[str, int], _Reach] = {}
         for document, reach, children in offers:
-            children[:] = self._admit(document, reach.source, children, targets, listed, grants)
+            children[:] = self._admit(document, reach, children, targets, listed, grants)
             for url, role, depth in children:
                 _improve(
                     grants, targets.get(url), url, _Reach(reach.source, role, depth, reach.root)
                 )
+        self.gate.let_in(grants)
         targets |= self._add({url for url, _ in grants} - targets.keys(), grants)
         db.write_rows(
             "REPLACE INTO reach {rows}",
@@ -169,29 +172,46 @@ class Discovery:
         scope, url = self._scope(reach.source), found.final_url or document.url
         children = []
         if reach.role == Role.START:
-            self._follow_start(document, reach, url)
+            self._follow_start(document, reach, found)
             if scope.source.max_depth is None:
                 children = [(at, Role.SITEMAP, 0) for at in self._sitemaps(document, reach, url)]
-        return children + list(scope.children(found, reach.role, reach.depth, reach.root, url))
+        children += scope.children(found, reach.role, reach.depth, reach.root, url)
+        if found.nofollow:
+            links = scope.unfollowed(found, reach.role, reach.depth, reach.root, url)
+            if links and not (self._checks_links or scope.source.external == "check"):
+                # What a link check took on stays, or checks and plain syncs would undo each other.
+                held = set(self._linked_as(Role.CHECK, document, reach))
+                links = [link for link in links if link in held]
+            children += [(link, Role.CHECK, reach.depth + 1) for link in links]
+        return children
 
     def _sitemaps(self, start: _Document, reach: _Reach, url: str) -> list[str]:
         """Those that robots.txt names. It may be unread, or a stand-in: then those that still answer."""
         sql = "SELECT robots ->> 2 FROM hosts WHERE origin = ?"
-        rules = self._db.value(sql, (urls.origin_of(url),))
-        return reading.declared_sitemaps(rules or "", url) or self._db.decoded(
+        named = reading.declared_sitemaps(self._db.value(sql, (urls.origin_of(url),)) or "", url)
+        return named or self._linked_as(Role.SITEMAP, start, reach, history_field("present"))
+
+    def _linked_as(
+        self, role: Role, document: _Document, reach: _Reach, condition: str = "true"
+    ) -> list[str]:
+        """What the document linked to so far that has this role, or had it before a new scope."""
+        if not document.targets:
+            return []
+        return self._db.decoded(
             str,
             f"""SELECT json_quote(url) AS item FROM links CROSS JOIN urls ON id = target
-            WHERE page = ? AND {Role.SITEMAP} IN (SELECT role FROM doubtful WHERE url = target
-                UNION ALL SELECT role FROM reach WHERE url = target AND source = ?)
-            AND {history_field("present")}""",
-            (start.id, reach.source),
+            WHERE page = ? AND {condition} AND {role} IN (SELECT role FROM doubtful WHERE url = target
+                UNION ALL SELECT role FROM reach WHERE url = target AND source = ?)""",
+            (document.id, reach.source),
         )
 
-    def _follow_start(self, document: _Document, reach: _Reach, final_url: str) -> None:
-        """A start URL that redirects takes the scope with it."""
-        if reach.root == root_of(final_url):
+    def _follow_start(self, document: _Document, reach: _Reach, found: Found) -> None:
+        """Only a start URL's answer shows which folder it stands for."""
+        scope = self._scope(reach.source)
+        root = scopes.folder_of_start(self._db, reach.source, scope, document.url, found)
+        if reach.root == root:
             return
-        reach.root = root_of(final_url)
+        reach.root = root
         self._db.execute(
             "UPDATE reach SET root = ? WHERE url = ? AND source = ?",
             (reach.root, document.id, reach.source),
@@ -205,26 +225,29 @@ class Discovery:
     def _admit(
         self,
         document: _Document,
-        source: int,
+        reach: _Reach,
         children: list[Child],
         targets: dict[str, _Target],
         listed: set[str],
         grants: dict[tuple[str, int], _Reach],
     ) -> list[Child]:
         """The children that no trap rule and no limit stops."""
-        options = self._scope(source).source
+        source, options = reach.source, self._scope(reach.source).source
         refused: set[str] = set()
-        new = list(dict.fromkeys(url for url, _, _ in children if url not in listed))
-        is_index = any(reach.role >= Role.SITEMAP for reach in document.reaches)
-        if new and options.traps and not is_index:
-            refused = self.gate.trapped(source, document.url, new)
-        if (most := options.max_pages) is not None:
+        unlisted = list(dict.fromkeys(url for url, _, _ in children if url not in listed))
+        is_index = any(held.role >= Role.SITEMAP for held in document.reaches)
+        if unlisted and options.traps and not is_index:
+            # A link that is only checked leads nowhere, and one that comes back was paid for.
+            new = {url for url, role, _ in children if role != Role.CHECK and url not in targets}
+            refused = self.gate.trapped(source, document.url, reach.depth, unlisted, new)
+        if options.max_pages is not None:
+            pages = []
             for url in dict.fromkeys(url for url, role, _ in children if role == Role.PAGE):
                 held = grants.get((url, source)) or _held(targets.get(url), source)
-                is_counted = url in refused or (held is not None and held.role >= Role.PAGE)
-                if not is_counted and not self.gate.admits_page(source, url, most):
-                    refused.add(url)
-        listed.update(url for url in new if url not in refused)
+                if url not in refused and (held is None or held.role < Role.PAGE):
+                    pages.append(url)
+            refused.update(self.gate.over_limit(source, pages, options.max_pages))
+        listed.update(url for url in unlisted if url not in refused)
         return [child for child in children if child[0] not in refused] if refused else children
 
     def _add(self, new: set[str], grants: dict[tuple[str, int], _Reach]) -> dict[str, _Target]:

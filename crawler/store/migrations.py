@@ -24,5 +24,23 @@ ALTER TABLE outlinks ADD COLUMN rules TEXT;
 INSERT INTO meta SELECT 'links_seq', max(seq) FROM events;
 """
 
+# A source that follows links keeps the rule that its folder was chosen by. Its reach stands too,
+# unless the last crawl died, perhaps before it had applied a new scope. A chain's budget starts
+# anew, as format 1 spent it on finite sites.
+_KEEP_SCOPES = """
+ALTER TABLE sources ADD COLUMN planted TEXT;
+ALTER TABLE sources ADD COLUMN has_literal_scope INT NOT NULL DEFAULT 0;
+UPDATE sources SET has_literal_scope = options ->> 'follow';
+UPDATE sources SET scope = iif((SELECT result IN ('finished', 'interrupted') FROM runs
+    WHERE command IN ('sync', 'run') ORDER BY id DESC LIMIT 1), options, '{}') WHERE scope != '';
+UPDATE traps SET used = 0 WHERE rule = 'endless_chain';
+CREATE TABLE stopped(
+    source INT NOT NULL, link INT NOT NULL, rule TEXT NOT NULL, PRIMARY KEY(source, link)
+) WITHOUT ROWID;
+CREATE TABLE folders(
+    source INT NOT NULL, page TEXT NOT NULL, root TEXT NOT NULL, PRIMARY KEY(source, page)
+) WITHOUT ROWID;
+"""
+
 # The step at index N - 1 takes a store of format N to format N + 1.
-STEPS = [_DERIVE_LINKS + _DISTRUST_UNFRAMED_BODIES]
+STEPS = [_DERIVE_LINKS + _KEEP_SCOPES + _DISTRUST_UNFRAMED_BODIES]

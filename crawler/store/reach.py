@@ -2,10 +2,11 @@
 
 from crawler.core.plan import fingerprint
 from crawler.core.scope import Role, role_of_seed, root_of
+from crawler.core.settings import Source
 from crawler.sources import reading
 from crawler.store import outlinks, sources
-from crawler.store.database import Database
-from crawler.store.discovery import Discovery, is_behind
+from crawler.store.database import Database, from_json
+from crawler.store.discovery import CHECKS_LINKS, Discovery, is_behind
 from crawler.store.ledger import PAGE, Ledger
 from crawler.store.sources import StoredSource
 
@@ -27,6 +28,13 @@ def review_all(db: Database) -> None:
     db.set_meta(_REVIEWED, 0)
 
 
+def adopt_checking(db: Database, *, checks_links: bool) -> None:
+    """A link check also asks for `nofollow` links, which the crawls before it have passed over."""
+    if checks_links and not db.meta(CHECKS_LINKS):
+        review_all(db)
+    db.set_meta(CHECKS_LINKS, checks_links)
+
+
 def rescope(ledger: Ledger, discovery: Discovery, now: float) -> bool:
     """Bring stored documents up to date with today's scopes, rules and events.
 
@@ -34,16 +42,41 @@ def rescope(ledger: Ledger, discovery: Discovery, now: float) -> bool:
     """
     db = ledger.db
     for source in sources.remembered(db):
-        seed_role = role_of_seed(source.options)
-        scope = fingerprint(source.options, source.generation, source.complete) if seed_role else ""
-        if scope != source.scope:
-            if scope or source.scope:
-                _rebuild(ledger, discovery, source, seed_role, now)
-            db.execute("UPDATE sources SET scope = ? WHERE id = ?", (scope, source.id))
+        _apply_scope(ledger, discovery, source, now)
     if _review_some(ledger, discovery, now):
         return True
     discovery.catch_up(now)
     return False
+
+
+def _apply_scope(ledger: Ledger, discovery: Discovery, source: StoredSource, now: float) -> None:
+    db, role = ledger.db, role_of_seed(source.options)
+    # `scope` is the options that its reach was worked out from, and `planted` the read of its list.
+    applied = from_json(source.scope, Source) if source.scope else None
+    read = f"{source.generation} {source.complete:d}"
+    is_same_scope = applied == (source.options if role else None)
+    is_same_read = read == db.value("SELECT planted FROM sources WHERE id = ?", (source.id,))
+    if source.scope is not None and is_same_scope and is_same_read:
+        return
+    if not is_same_scope or (role and source.kind == "list" and _has_other_starts(db, source.id)):
+        _rebuild(ledger, discovery, source, role, now)
+    db.execute(
+        "UPDATE sources SET scope = iif(?, options, ''), planted = ? WHERE id = ?",
+        (role is not None, read, source.id),
+    )
+
+
+def _has_other_starts(db: Database, source_id: int) -> bool:
+    return bool(
+        db.value(
+            f"""SELECT 1 FROM listings WHERE source = :source AND NOT EXISTS (SELECT 1 FROM reach
+                WHERE url = listings.url AND source = :source AND role >= {Role.START})
+            UNION ALL SELECT 1 FROM reach WHERE source = :source AND role = {Role.START}
+            AND NOT EXISTS (SELECT 1 FROM listings WHERE url = reach.url AND source = :source)
+            LIMIT 1""",
+            {"source": source_id},
+        )
+    )
 
 
 def _review_some(ledger: Ledger, discovery: Discovery, now: float) -> bool:
@@ -82,14 +115,14 @@ def _rebuild(
     discovery.forget_sources()
     db.execute(
         """INSERT INTO doubtful SELECT url, role FROM reach WHERE source = :source;
-        DELETE FROM reach WHERE source = :source; DELETE FROM traps WHERE source = :source""",
+        DELETE FROM reach WHERE source = :source; DELETE FROM stopped WHERE source = :source""",
         values,
     )
     seeds = _plant(db, source, role) if role else []
     for start in range(0, len(seeds), PAGE):
         ledger.reschedule(seeds[start : start + PAGE])
     discovery.expand(seeds, now)
-    db.execute("UPDATE sources SET scope = '', lost_links = false WHERE id = :source", values)
+    db.execute("UPDATE sources SET lost_links = false WHERE id = :source", values)
     _review_doubtful(ledger, now)
 
 

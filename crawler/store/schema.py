@@ -37,6 +37,8 @@ CREATE TABLE sources(
     error TEXT,
     scope TEXT,
     lost_links INT NOT NULL DEFAULT 0,
+    planted TEXT,
+    has_literal_scope INT NOT NULL DEFAULT 0,
     UNIQUE(kind, location)
 );
 
@@ -102,6 +104,22 @@ CREATE TABLE traps(
     example TEXT,
     run INT,
     PRIMARY KEY(source, rule, family)
+) WITHOUT ROWID;
+
+-- The links that a rule keeps out, each as a hash of its URL.
+CREATE TABLE stopped(
+    source INT NOT NULL,
+    link INT NOT NULL,
+    rule TEXT NOT NULL,
+    PRIMARY KEY(source, link)
+) WITHOUT ROWID;
+
+-- The folder that a start page's links showed it to stand for.
+CREATE TABLE folders(
+    source INT NOT NULL,
+    page TEXT NOT NULL,
+    root TEXT NOT NULL,
+    PRIMARY KEY(source, page)
 ) WITHOUT ROWID;
 
 CREATE TABLE links(page INT NOT NULL, target INT NOT NULL, PRIMARY KEY(page, target)) WITHOUT ROWID;
@@ -207,6 +225,10 @@ WHEN old.sha256 IS NOT new.sha256 BEGIN
     DELETE FROM copies WHERE sha256 = old.sha256 AND url = old.id;
     INSERT INTO copies SELECT sha256, new.id FROM bodies
     WHERE sha256 = new.sha256 AND first_url IS NOT new.id;
+END;
+CREATE TEMP TRIGGER forget_source AFTER DELETE ON main.sources BEGIN
+    DELETE FROM stopped WHERE source = old.id;
+    DELETE FROM folders WHERE source = old.id;
 END;
 CREATE TEMP TRIGGER count_copy AFTER INSERT ON main.copies BEGIN
     INSERT INTO shared VALUES (new.sha256, 1) ON CONFLICT DO UPDATE SET copies = copies + 1;

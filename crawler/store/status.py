@@ -30,7 +30,7 @@ class Status(Struct, kw_only=True):
     worst_hosts: list[dict[str, Any]]
     paused_hosts: list[dict[str, Any]]
     shared_bodies: list[dict[str, Any]]
-    stopped_links: list[dict[str, str]]
+    stopped_links: list[gate.Stop]
     sources: list[dict[str, Any]]
     runs: list[dict[str, Any]]
     bytes: int
