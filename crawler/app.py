@@ -19,8 +19,8 @@ from crawler.engine.crawl import Crawl
 from crawler.engine.job import Job, resolve
 from crawler.errors import UsageError
 from crawler.fetchers.ray_actors import load_ray
-from crawler.net.connections import trust
 from crawler.net.proxies import Proxies
+from crawler.net.tls import trust
 from crawler.observe.logs import Log
 from crawler.store import reach, session, sources
 from crawler.store.database import Database

@@ -8,14 +8,17 @@ import getpass
 import http.client
 import shutil
 import socket
+import ssl
 import subprocess
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
 import pytest
 
+from tests import tls
 from tests.conftest import wait_for
 
 PROGRAM = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
@@ -42,7 +45,7 @@ http {{
     client_body_temp_path temp; proxy_temp_path temp; fastcgi_temp_path temp;
     uwsgi_temp_path temp; scgi_temp_path temp;
     server {{
-        listen 127.0.0.1:{port} reuseport;
+        listen 127.0.0.1:{port} reuseport {ssl};
         root "{root}";
         location = /.ready {{ access_log off; return 204; }}
         {directives}
@@ -57,22 +60,32 @@ class Logged(NamedTuple):
 
 
 class Nginx:
-    def __init__(self, root, scratch, directives=""):
-        """`directives` go into the server block, as in "gzip on;"."""
+    def __init__(self, root, scratch, directives="", secure=False):
+        """`directives` go into the server block, as in "gzip on;". For `secure`, see tests/tls.py."""
         self.root = Path(root)
         self._folder = Path(scratch) / "nginx"
         self._directives = directives
+        self._secure = secure
 
     def __enter__(self):
         self._folder.mkdir()
+        directives = self._directives
+        if self._secure:
+            tls.CERTIFICATE.private_key_and_cert_chain_pem.write_to_path(self._folder / "tls.pem")
+            directives += "ssl_certificate tls.pem; ssl_certificate_key tls.pem;"
+            directives += "ssl_protocols TLSv1.2 TLSv1.3;"
         # Bound but not listening, it keeps the port ours until nginx has it.
         with socket.socket() as reservation:
             reservation.bind(("127.0.0.1", 0))
             reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
             self.port = reservation.getsockname()[1]
-            self.origin = f"http://127.0.0.1:{self.port}"
+            self.origin = f"{'https' if self._secure else 'http'}://127.0.0.1:{self.port}"
             config = _CONFIG.format(
-                user=getpass.getuser(), port=self.port, root=self.root, directives=self._directives
+                user=getpass.getuser(),
+                port=self.port,
+                root=self.root,
+                ssl="ssl" if self._secure else "",
+                directives=directives,
             )
             (self._folder / "nginx.conf").write_text(config)
             self._process = subprocess.Popen(
@@ -91,7 +104,11 @@ class Nginx:
 
     def _answers(self):
         assert self._process.poll() is None, "nginx has exited"
-        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)) as connection:
+        connect = http.client.HTTPConnection
+        if self._secure:
+            context = ssl.create_default_context(cadata=tls.AUTHORITY.cert_pem.bytes().decode())
+            connect = partial(http.client.HTTPSConnection, context=context)
+        with closing(connect("127.0.0.1", self.port, timeout=30)) as connection:
             try:
                 connection.request("GET", "/.ready")
             except ConnectionRefusedError:

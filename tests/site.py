@@ -87,6 +87,21 @@ def raw(data):
     return route
 
 
+def without_close_notify(data):
+    """Like `raw`, but TCP ends while TLS has not said that this is all."""
+
+    async def route(request, writer):
+        writer.write(data)
+        # The TLS transport does not tell how much still waits in the one below it.
+        tcp = writer.transport._ssl_protocol._transport
+        while writer.transport.get_write_buffer_size():
+            await asyncio.sleep(0.005)
+        tcp.close()
+        await writer.wait_closed()
+
+    return route
+
+
 class Site:
     def __init__(self, routes=None, default=404, address="127.0.0.1", tls=None, name=None):
         self.routes = {"/robots.txt": 404} | (routes or {})

@@ -2,13 +2,12 @@
 
 import asyncio
 import base64
-import ssl
 from contextlib import suppress
 
 import pytest
-import trustme
 
 from crawler import UsageError
+from tests import tls
 from tests.site import Reply, in_server_thread
 from tests.verdicts import blamed, echo, logged, pages, start_sync, summary_of, tally
 
@@ -19,12 +18,15 @@ TOKEN = base64.b64encode(f"me:{PASSWORD}".encode()).decode()
 class Proxy:
     """Relays plain requests and CONNECT tunnels to ports on loopback."""
 
-    def __init__(self):
+    def __init__(self, context=None):
         self.lines = []
         self.refusal = None
-        self._server = in_server_thread(asyncio.start_server(self._serve, "127.0.0.1", 0))
+        self._server = in_server_thread(
+            asyncio.start_server(self._serve, "127.0.0.1", 0, ssl=context)
+        )
         port = self._server.sockets[0].getsockname()[1]
-        self.url = f"http://me:{PASSWORD.replace('@', '%40')}@127.0.0.1:{port}"
+        scheme = "https" if context else "http"
+        self.url = f"{scheme}://me:{PASSWORD.replace('@', '%40')}@127.0.0.1:{port}"
 
     def close(self):
         self._server.get_loop().call_soon_threadsafe(self._server.close)
@@ -73,11 +75,7 @@ def proxy(monkeypatch):
 def site(request, job, serve):
     if request.param == "http":
         return serve(default=echo)
-    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    authority.cert_pem.write_to_path(job.folder / "ca.pem")
-    job.settings["fetch.ca_file"] = str(job.folder / "ca.pem")
-    return serve(default=echo, tls=context)
+    return serve(default=echo, tls=tls.trusted_by(job))
 
 
 @pytest.mark.parametrize("direct", ["127.0.0.2", "example.test, 127.0.0.2/31"])

@@ -6,9 +6,6 @@ from contextlib import aclosing, suppress
 from typing import Any
 
 import aiofiles
-import aiohttp
-from aiohttp.http_parser import RawResponseMessage
-from aiohttp.streams import StreamReader
 from msgspec.structs import replace
 
 from crawler.core import classify, robots, urls
@@ -20,14 +17,23 @@ from crawler.fetchers.download import Downloads, Received, continues
 from crawler.fetchers.outbox import Document, Outbox, discard
 from crawler.net import body as bodies
 from crawler.net import response
-from crawler.net.connections import Connections, Link
-from crawler.net.errors import NETWORK_ERRORS, FetchError, connect_failure, transfer_failure
+from crawler.net.connections import Connections
+from crawler.net.errors import (
+    NETWORK_ERRORS,
+    FetchError,
+    UnansweredError,
+    UnprovenEndError,
+    connect_failure,
+    transfer_failure,
+)
+from crawler.net.link import Link
 from crawler.net.request import Requests, has_validators
+from crawler.net.response import Head
 from crawler.sources import reading
 from crawler.sources.documents import MAX_BYTES
 from crawler.store.disk import disk_errors
 from crawler.store.packs import HEADER, NewBody
-from crawler.store.spool import Spool
+from crawler.store.spool import Digests, Spool
 
 MAX_REDIRECTS = 20
 _MOST_COOKIES = 50
@@ -60,24 +66,24 @@ class Attempts:
         spool = await self._downloads.recover(task) if self._downloads.may_resume(task) else None
         started, link, status = time.time(), None, None
         try:
-            link, head, stream = await self._ask(origin, task, spool)
+            link, head = await self._ask(origin, task, spool)
             if spool is not None and head.code in (206, 416) and not continues(spool, head):
                 self._connections.discard(link)
                 spool.remove()
                 link = spool = None
-                link, head, stream = await self._ask(origin, task, None)
+                link, head = await self._ask(origin, task, None)
             status = head.code
             if spool is not None and status in (200, 404, 410):
                 spool.remove()
             verdict = classify.refusal(status, head.headers)
             if verdict is None and (status != 206 or spool or _is_whole(head)):
                 resumed = spool if status == 206 else None
-                if outcome := await self._take_body(link, task, head, stream, started, resumed):
+                if outcome := await self._take_body(link, task, head, started, resumed):
                     return outcome
                 result: Outcome | Task = Fetched(**self._facts(task, head, started))
             else:
                 result = self._without_body(task, head, verdict, started)
-            await self._drain(link, head, stream)
+            await self._drain(link, head)
             return result
         except NETWORK_ERRORS as error:
             now = time.time()
@@ -91,8 +97,7 @@ class Attempts:
         self,
         link: Link,
         task: Task,
-        head: RawResponseMessage,
-        stream: StreamReader,
+        head: Head,
         started: float,
         resumed: Spool | None,
     ) -> Outcome | None:
@@ -104,7 +109,12 @@ class Attempts:
         is_read = role and reading.is_readable(role, first.headers.get("content-type"), task.target)
         if not (is_kept or is_read):
             return None
-        received = await self._downloads.receive(link, task, head, stream, resumed)
+        received = await self._downloads.receive(link, task, head, resumed)
+        if not (received.is_proven or _is_confirmed(task, received.digests)):
+            discard(received.content)
+            outcome = transfer_failure(UnprovenEndError(), now := time.time(), head.code)
+            sha256, elapsed_ms = received.digests.sha256.hexdigest(), int((now - started) * 1000)
+            return replace(outcome, sha256=sha256, elapsed_ms=elapsed_ms)
         content = await _content(received) if is_read else None
         facts = self._facts(task, first, started)
         if resumed is not None:
@@ -120,31 +130,48 @@ class Attempts:
 
     async def peek(self, origin: str, task: Task, most: int) -> tuple[Outcome | Task, bytes]:
         """Like `fetch`, but store nothing, and return the start of the body."""
-        started, link, content = time.time(), None, bytearray()
+        result, content, is_proven = await self._peek_once(origin, task, most)
+        if is_proven:
+            return result, content
+        # Nothing remembers a peek, so the second attempt follows at once.
+        again, other, is_proven = await self._peek_once(origin, task, most)
+        if is_proven or other == content:
+            return again, other
+        if other.startswith(content) or content.startswith(other):
+            return transfer_failure(UnprovenEndError(), time.time(), None), b""
+        # The body is made anew for each request, so no two attempts would ever agree.
+        return (again, other) if len(other) >= len(content) else (result, content)
+
+    async def _peek_once(
+        self, origin: str, task: Task, most: int
+    ) -> tuple[Outcome | Task, bytes, bool]:
+        """The last item is False if the body may have been cut without a sign."""
+        started, link, content, is_proven = time.time(), None, bytearray(), True
         try:
-            link, head, stream = await self._ask(origin, task, None)
+            link, head = await self._ask(origin, task, None)
             verdict = classify.refusal(head.code, head.headers)
             if verdict is not None or not most:
                 result: Outcome | Task = Fetched(at=started, status=head.code)
                 if verdict is not None:
                     result = self._without_body(task, head, verdict, started)
-                await self._drain(link, head, stream)
-                return result, b""
-            async with aclosing(bodies.pieces(link, head, stream, self._limits)) as pieces:
-                async for piece in pieces:
-                    content += piece
-                    if len(content) > most:
-                        break
-            return Fetched(**self._facts(task, head, started)), bytes(content)
+                await self._drain(link, head)
+                return result, b"", True
+            try:
+                async with aclosing(bodies.pieces(link, head, self._limits)) as pieces:
+                    async for piece in pieces:
+                        content += piece
+                        if len(content) > most:
+                            break
+            except UnprovenEndError:
+                is_proven = False
+            return Fetched(**self._facts(task, head, started)), bytes(content), is_proven
         except NETWORK_ERRORS as error:
-            return transfer_failure(error, time.time(), None), b""
+            return transfer_failure(error, time.time(), None), b"", True
         finally:
             if link is not None:
                 self._connections.release(link)
 
-    async def _ask(
-        self, origin: str, task: Task, spool: Spool | None
-    ) -> tuple[Link, RawResponseMessage, StreamReader]:
+    async def _ask(self, origin: str, task: Task, spool: Spool | None) -> tuple[Link, Head]:
         resume = None
         if spool is not None and spool.resumable is not None:
             resume = spool.digests.size, spool.resumable.validator
@@ -153,11 +180,12 @@ class Attempts:
             link = link or await self._connect(origin)
             link.deadline = self._clock() + min(self._limits.timeout, self._limits.deadline)
             try:
-                head, stream = await link.ask(self._requests.build(link, task, resume))
+                head = await link.ask(self._requests.build(link, task, resume))
             except BaseException as error:
                 self._connections.discard(link)
-                # A server may close a kept-alive connection at any moment (RFC 9112, 9.3.1).
-                if not link.used or not isinstance(error, aiohttp.ClientConnectionError):
+                # A server may close a kept-alive connection at any moment (RFC 9112, 9.3.1),
+                # and stray bytes of the last response may arrive after this request has left.
+                if not link.used or not isinstance(error, UnansweredError):
                     raise
                 link = None
                 continue
@@ -165,7 +193,7 @@ class Attempts:
             if head.code == 407 and link.proxy is not None:
                 self._connections.discard(link)
                 raise FetchError("connection", "the proxy answered 407", "us")
-            return link, head, stream
+            return link, head
 
     async def _connect(self, origin: str) -> Link:
         try:
@@ -174,23 +202,24 @@ class Attempts:
             proxied = self._connections.is_proxied(origin)
             raise UnreachableError(*connect_failure(error, time.time(), proxied=proxied)) from None
 
-    async def _drain(self, link: Link, head: RawResponseMessage, stream: StreamReader) -> None:
+    async def _drain(self, link: Link, head: Head) -> None:
         """The outcome is fixed by now. A fault here costs only the connection."""
-        with suppress(*NETWORK_ERRORS):
-            if stream.is_eof():
-                stream.read_nowait()
-            elif (response.content_length(head) or _WORTH_DRAINING) < _WORTH_DRAINING:
-                link.deadline = self._clock() + _DRAIN_TIME
-                await stream.read()
+        if link.has_whole_body:
+            link.take()
+        elif (head.length or _WORTH_DRAINING) < _WORTH_DRAINING:
+            link.deadline = self._clock() + _DRAIN_TIME
+            with suppress(FetchError):
+                while await link.read():
+                    pass
 
-    def _facts(self, task: Task, head: RawResponseMessage, started: float) -> dict[str, Any]:
+    def _facts(self, task: Task, head: Head, started: float) -> dict[str, Any]:
         now = time.time()
         facts = {
             "at": now,
             "status": head.code,
             "elapsed_ms": int((now - started) * 1000),
             "headers": response.header_text(head),
-            "content_type": response.header(head, "content-type"),
+            "content_type": head.headers.get("content-type"),
         }
         if task.hops:
             facts |= {"final_url": task.target, "redirects": task.hops}
@@ -198,15 +227,12 @@ class Attempts:
             facts["opt_outs"] = classify.opt_outs(head.headers.getall("x-robots-tag"), self._token)
         return facts
 
-    def _keep(
-        self, task: Task, head: RawResponseMessage, received: Received, facts: dict[str, Any]
-    ) -> Outcome:
+    def _keep(self, task: Task, head: Head, received: Received, facts: dict[str, Any]) -> Outcome:
         digests, content_type = received.digests, facts["content_type"]
         sha256 = digests.sha256.hexdigest()
         kind: type[Outcome] = Unchanged if task.body and task.body.sha256 == sha256 else Fetched
         if task.checksum is not None:
-            found = f"md5:{digests.md5.hexdigest()}" if digests.md5 else f"sha256:{sha256}"
-            if found != task.checksum:
+            if (found := _checksum(digests)) != task.checksum:
                 kind, facts["reason"] = Rejected, "checksum_mismatch"
                 facts["detail"] = f"the list says {task.checksum}, the body is {found}"
         elif classify.is_html_in_place_of_file(task.url, content_type, digests.start):
@@ -218,21 +244,21 @@ class Attempts:
         return kind(
             sha256=sha256,
             size=digests.size,
-            etag=response.header(head, "etag"),
-            last_modified=response.header(head, "last-modified"),
+            etag=head.headers.get("etag"),
+            last_modified=head.headers.get("last-modified"),
             checksum=task.checksum,
             **facts,
         )
 
     def _without_body(
-        self, task: Task, head: RawResponseMessage, verdict: classify.Verdict | None, started: float
+        self, task: Task, head: Head, verdict: classify.Verdict | None, started: float
     ) -> Outcome | Task:
         facts = self._facts(task, head, started)
         if head.code == 304 and task.body is not None and has_validators(task):
             return Unchanged(
                 sha256=task.body.sha256,
-                etag=response.header(head, "etag") or task.body.etag,
-                last_modified=response.header(head, "last-modified") or task.body.last_modified,
+                etag=head.headers.get("etag") or task.body.etag,
+                last_modified=head.headers.get("last-modified") or task.body.last_modified,
                 checksum=task.checksum,
                 **facts,
             )
@@ -256,14 +282,25 @@ async def _content(received: Received) -> bytes:
             return await file.read(MAX_BYTES + 1)
 
 
-def _is_whole(head: RawResponseMessage) -> bool:
+def _checksum(digests: Digests) -> str:
+    if digests.md5 is not None:
+        return f"md5:{digests.md5.hexdigest()}"
+    return f"sha256:{digests.sha256.hexdigest()}"
+
+
+def _is_confirmed(task: Task, digests: Digests) -> bool:
+    """Whether a body that may have been cut is known from elsewhere to be whole (RFC 9112, 9.8)."""
+    stored = task.body.sha256 if task.body and task.conditional else None
+    sha256 = digests.sha256.hexdigest()
+    return sha256 in (task.unproven, stored) or _checksum(digests) == task.checksum
+
+
+def _is_whole(head: Head) -> bool:
     span = response.content_range(head)
     return span is not None and (span[0], span[1] + 1) == (0, span[2])
 
 
-def _follow(
-    task: Task, head: RawResponseMessage, location: str, facts: dict[str, Any]
-) -> Outcome | Task:
+def _follow(task: Task, head: Head, location: str, facts: dict[str, Any]) -> Outcome | Task:
     try:
         target = urls.resolve(task.target, location)
     except urls.UnsupportedSchemeError as error:

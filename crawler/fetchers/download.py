@@ -4,8 +4,6 @@ from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from aiohttp.http_parser import RawResponseMessage
-from aiohttp.streams import StreamReader
 from anyio import to_thread
 
 from crawler.core.settings import Fetch
@@ -13,10 +11,11 @@ from crawler.core.visit import Task
 from crawler.errors import StoreError
 from crawler.net import body as bodies
 from crawler.net import response
-from crawler.net.connections import Link
 from crawler.net.decoding import decoder_for
-from crawler.net.errors import NETWORK_ERRORS, FetchError
+from crawler.net.errors import NETWORK_ERRORS, FetchError, UnprovenEndError
+from crawler.net.link import Link
 from crawler.net.request import is_gzip_file
+from crawler.net.response import Head
 from crawler.store.packs import OWN_PACK_FROM
 from crawler.store.spool import Digests, Resumable, Spool, resumable_ids
 
@@ -28,6 +27,7 @@ _MOST_IN_MEMORY = 48 << 20
 class Received(NamedTuple):
     content: bytes | Path
     digests: Digests
+    is_proven: bool = True  # if not, it may be only the start of what was sent
 
 
 def wants_md5(task: Task) -> bool:
@@ -39,7 +39,7 @@ def _place(task: Task) -> str:
     return task.target.partition("?")[0]
 
 
-def _is_encoded(task: Task, head: RawResponseMessage) -> bool:
+def _is_encoded(task: Task, head: Head) -> bool:
     if "content-encoding" not in head.headers:
         return False
     label = ",".join(head.headers.getall("content-encoding")).lower()
@@ -48,12 +48,12 @@ def _is_encoded(task: Task, head: RawResponseMessage) -> bool:
     return decoder_for(label) is not None
 
 
-def continues(spool: Spool, head: RawResponseMessage) -> bool:
+def continues(spool: Spool, head: Head) -> bool:
     """Whether a response is exactly the rest of the spooled body (RFC 9110, 15.3.7.3)."""
     known, span = spool.resumable, response.content_range(head)
     if known is None or span is None:
         return False
-    coding = response.header(head, "content-encoding")
+    coding = head.headers.get("content-encoding")
     if coding is not None and f"content-encoding: {coding}".lower() not in known.headers.lower():
         return False
     first, last, total = span
@@ -61,7 +61,7 @@ def continues(spool: Spool, head: RawResponseMessage) -> bool:
     return (
         (first, last + 1) == (spool.digests.size, total)
         and known.total in (None, total)
-        and response.header(head, name) in (None, known.validator)
+        and head.headers.get(name) in (None, known.validator)
     )
 
 
@@ -83,16 +83,9 @@ class Downloads:
             lambda: Spool.recover(self._folder, task.id, _place(task), md5=wants_md5(task))
         )
 
-    async def receive(
-        self,
-        link: Link,
-        task: Task,
-        head: RawResponseMessage,
-        stream: StreamReader,
-        spool: Spool | None,
-    ) -> Received:
+    async def receive(self, link: Link, task: Task, head: Head, spool: Spool | None) -> Received:
         """Read a body, or the rest of `spool`'s. What a fault leaves is kept, if it can resume."""
-        limit, length = self._limits.max_size, response.content_length(head)
+        limit, length = self._limits.max_size, head.length
         digests = spool.digests if spool else Digests(md5=wants_md5(task))
         encoded = spool is None and _is_encoded(task, head)
         size = digests.size
@@ -101,16 +94,17 @@ class Downloads:
                 if spool is not None:
                     spool.remove()
                 raise bodies.too_large(limit)
-            if stream.is_eof() and spool is None:
-                content = stream.read_nowait()
+            if link.has_whole_body and spool is None:
+                content = link.take()
                 digests.update(content)
                 return Received(content, digests)
-        expected = span[2] if spool and (span := response.content_range(head)) else None
+        is_part = head.code == 206 and not encoded
+        expected = span[2] if is_part and (span := response.content_range(head)) else None
         validator = None if encoded else response.strong_validator(head)
         can_resume = spool is not None or validator is not None
         spill_at = _BLOCK if spool or (length or 0) >= OWN_PACK_FROM else OWN_PACK_FROM
         waiting: list[bytes] = []
-        held = 0
+        held, is_proven = 0, True
 
         async def spill() -> Spool:
             nonlocal spool, held, spill_at
@@ -129,26 +123,29 @@ class Downloads:
             return spool
 
         try:
-            pieces = bodies.pieces(link, head, stream, self._limits, decode=encoded)
-            async with aclosing(pieces):
-                async for piece in pieces:
-                    size += len(piece)
-                    if size > limit:
-                        raise bodies.too_large(limit)
-                    waiting.append(piece)
-                    held += len(piece)
-                    self._in_memory += len(piece)
-                    crowded = self._in_memory > _MOST_IN_MEMORY and held >= 4 * _WORTH_A_FILE
-                    if held >= spill_at or crowded:
-                        await spill()
+            try:
+                pieces = bodies.pieces(link, head, self._limits, decode=encoded)
+                async with aclosing(pieces):
+                    async for piece in pieces:
+                        size += len(piece)
+                        if size > limit:
+                            raise bodies.too_large(limit)
+                        waiting.append(piece)
+                        held += len(piece)
+                        self._in_memory += len(piece)
+                        crowded = self._in_memory > _MOST_IN_MEMORY and held >= 4 * _WORTH_A_FILE
+                        if held >= spill_at or crowded:
+                            await spill()
+            except UnprovenEndError:
+                is_proven = expected is not None
             if expected not in (None, size):
                 raise FetchError("truncated", "the range and the file did not end together")
             if spool is None:
                 content = b"".join(waiting)
                 digests.update(content)
-                return Received(content, digests)
+                return Received(content, digests, is_proven)
             self._left_over.discard(task.id)
-            return Received(await (await spill()).finish(), digests)
+            return Received(await (await spill()).finish(), digests, is_proven)
         except NETWORK_ERRORS as error:
             is_cut = getattr(error, "reason", None) != "too_large"
             if is_cut and size >= _WORTH_A_FILE and can_resume:

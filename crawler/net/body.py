@@ -3,14 +3,11 @@
 import asyncio
 from collections.abc import AsyncGenerator
 
-from aiohttp.http_parser import RawResponseMessage
-from aiohttp.streams import StreamReader
-
 from crawler.core.settings import NEVER, Fetch
-from crawler.net import response
-from crawler.net.connections import Link
 from crawler.net.decoding import decoder_for
-from crawler.net.errors import FetchError
+from crawler.net.errors import FetchError, UnprovenEndError
+from crawler.net.link import Link
+from crawler.net.response import Head
 
 SLOWEST_BYTES_A_SECOND = 128
 _SHORTEST_DRIP_WINDOW = 5.0
@@ -21,17 +18,13 @@ def too_large(limit: int) -> FetchError:
 
 
 async def pieces(
-    link: Link,
-    head: RawResponseMessage,
-    body: StreamReader,
-    limits: Fetch,
-    *,
-    decode: bool = True,
+    link: Link, head: Head, limits: Fetch, *, decode: bool = True
 ) -> AsyncGenerator[bytes]:
-    """The decoded body. It ends without an error only if the body is whole."""
-    decoder = None
+    """The body, less its content codings if `decode`. It ends without an error only if it is whole."""
+    codings = head.transfer_codings
     if decode and "content-encoding" in head.headers:
-        decoder = decoder_for(",".join(head.headers.getall("content-encoding")))
+        codings = ",".join([*head.headers.getall("content-encoding"), codings])
+    decoder = decoder_for(codings) if codings else None
     clock = asyncio.get_running_loop().time
     window = max(limits.timeout, _SHORTEST_DRIP_WINDOW)
     deadline = clock() + limits.deadline
@@ -40,7 +33,7 @@ async def pieces(
     while True:
         asked = clock()
         link.deadline = min(asked + limits.timeout, deadline)
-        data = await body.readany()
+        data = await link.read()
         link.deadline = NEVER
         if not data:
             break
@@ -51,7 +44,7 @@ async def pieces(
         else:
             for piece in decoder.feed(data):
                 yield piece
-        if body.is_eof():
+        if link.has_whole_body:
             continue
         if now >= deadline:
             raise FetchError("timeout", "not finished within fetch.deadline")
@@ -59,7 +52,11 @@ async def pieces(
             if received < waited * SLOWEST_BYTES_A_SECOND:
                 raise FetchError("timeout", f"slower than {SLOWEST_BYTES_A_SECOND} bytes a second")
             waited, received = 0.0, 0
-    if link.was_reset and not head.chunked and response.content_length(head) is None:
-        raise FetchError("truncated", "the connection was reset before the body ended")
     if decoder is not None:
         decoder.finish()
+        if decoder.has_seen_end:
+            return
+    if link.was_reset:
+        raise FetchError("truncated", "the connection was reset before the body ended")
+    if link.lacks_close_notify:
+        raise UnprovenEndError

@@ -13,13 +13,13 @@ _STEP = 1 << 20
 _MOST_CODINGS = 3
 # Input that decodes to nothing never reaches fetch.max_size, so it has a limit of its own.
 _MOST_PADDING, _WORST_RATIO = 4 << 20, 8
-_CODINGS = ("gzip", "x-gzip", "deflate", "br", "zstd")
+CODINGS = ("gzip", "x-gzip", "deflate", "br", "zstd")
 
 
 def decoder_for(content_encoding: str) -> "Decoder | None":
     """Servers put all sorts of things in this header. Like browsers, we skip what is no coding."""
     names = [name.strip() for name in content_encoding.lower().split(",")]
-    codings = [name for name in names if name in _CODINGS]
+    codings = [name for name in names if name in CODINGS]
     if len(codings) > _MOST_CODINGS:
         raise FetchError("protocol", f"more than {_MOST_CODINGS} content codings")
     decoder = None
@@ -50,6 +50,11 @@ class Decoder:
             raise FetchError("protocol", f"broken {self._coding} stream: {error}") from None
         if self._padding > _MOST_PADDING:
             raise FetchError("protocol", f"the {self._coding} stream goes on without content")
+
+    @property
+    def has_seen_end(self) -> bool:
+        """Whether a stream has reached its own end mark, which no empty body has."""
+        return self._stream is not None and self._ended
 
     def finish(self) -> None:
         if not self._ended:

@@ -6,7 +6,6 @@ import ssl
 
 import aiohttp
 from aiohttp.http_exceptions import HttpProcessingError
-from aiohttp.streams import EofStream
 
 from crawler.core.events import Blame, Disallowed, Failed, Outcome, Rejected
 
@@ -31,8 +30,19 @@ class FetchError(Exception):
         self.blame = blame
 
 
+class UnansweredError(FetchError):
+    """No response began. On a connection that was used before, that says nothing about the URL."""
+
+
+class UnprovenEndError(FetchError):
+    """All that arrived has been read, and nothing shows that it is all that was sent."""
+
+    def __init__(self) -> None:
+        super().__init__("truncated", "the body has no length, and TLS ended without close_notify")
+
+
 # StoreError is no OSError, so a failing disk is never caught as the network's doing.
-NETWORK_ERRORS = (FetchError, OSError, aiohttp.ClientError, HttpProcessingError, EofStream)
+NETWORK_ERRORS = (FetchError, OSError, aiohttp.ClientError, HttpProcessingError)
 
 
 def connect_failure(error: Exception, now: float, *, proxied: bool) -> tuple[Outcome, bool]:
@@ -41,7 +51,7 @@ def connect_failure(error: Exception, now: float, *, proxied: bool) -> tuple[Out
     if isinstance(cause, PrivateAddressError):
         return Disallowed(at=now, reason="private_address", detail=cause.strerror), False
     code = getattr(cause, "errno", None)
-    reason, detail = "connection", _describe(cause)
+    reason, detail = "connection", describe(cause)
     blame: Blame = "us" if code in _OUT_OF_RESOURCES else "host"
     if isinstance(error, FetchError):
         reason, blame = error.reason, error.blame
@@ -70,18 +80,10 @@ def transfer_failure(error: Exception, now: float, status: int | None) -> Outcom
         kind = Rejected if error.reason == "too_large" else Failed
         detail = str(error)
         return kind(at=now, reason=error.reason, status=status, detail=detail, blame=error.blame)
-    if isinstance(error, HttpProcessingError):
-        reason, detail = "protocol", " ".join(error.message.split())[:200]
-    elif status is not None:
-        reason, detail = "truncated", "the connection ended before the body did"
-    elif isinstance(error, aiohttp.ServerDisconnectedError):
-        reason, detail = "connection", "closed without an answer"
-    else:
-        reason, detail = "connection", _describe(error)
-    return Failed(at=now, reason=reason, status=status, detail=_printable(detail))
+    return Failed(at=now, reason="connection", status=status, detail=describe(error))
 
 
-def _describe(error: BaseException) -> str:
+def describe(error: BaseException) -> str:
     if isinstance(error, ConnectionError) and error.errno:
         return os.strerror(error.errno)  # asyncio would say only "Connect call failed"
     return _printable(getattr(error, "strerror", None) or str(error) or type(error).__name__)

@@ -8,7 +8,7 @@ from yarl import URL
 from crawler.core import urls
 from crawler.core.settings import PRODUCT_TOKEN, Settings
 from crawler.core.visit import Task
-from crawler.net.connections import Link
+from crawler.net.link import Link
 from crawler.net.proxies import basic_authorization
 from crawler.version import __version__
 
