@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import repeat
+from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -48,11 +48,12 @@ _ASSET_RELATIONS = frozenset(
     | {"icon", "mask-icon", "apple-touch-icon", "apple-touch-icon-precomposed"}
     | {"apple-touch-startup-image"}
 )
+_CLOSING = frozenset({"nofollow", "none"})
 _NAME_A_HOST = frozenset({"dns-prefetch", "preconnect"})
 # A third of the links in a manual lead within the page, so the selector leaves them out.
 _MAY_REFER = (
-    r'[href]:not([href^="#"]),[xlink\:href],[src],[srcset],[imagesrcset],[poster],[data],'
-    "[background],[style],style,meta,base,template,img,source,video,audio,iframe"
+    r'[href]:not([href^="#"]),[xlink\:href],[src],[background],[style],'
+    "link,meta,img,style,base,template,source,video,audio,iframe,object"
 )
 _DEEPEST_FRAME = 3  # each level is parsed once more
 _INERT = "template:not([shadowrootmode])"
@@ -105,7 +106,7 @@ def extract(body: bytes, content_type: str | None, url: str, agent: str = PRODUC
     base = _base(url, found.base)
     resolver = Resolver(base, codec)
     links = Links(_resolved(found.pages, resolver), _resolved(found.assets, resolver))
-    links.nofollow = _resolved(found.nofollow, resolver)
+    links.nofollow = _resolved(found.nofollow, resolver) if found.nofollow else []
     links.may_follow = found.closed_to.isdisjoint(("robots", agent))
     if found.frames:
         _add_frames(links, found.frames, base, resolver, _DEEPEST_FRAME)
@@ -150,7 +151,8 @@ def _language(content_type: str | None, url: str) -> str | None:
 def _resolved(references: Iterable[str], resolver: Resolver, base: str | None = None) -> list[str]:
     # The `#` stays, because blanks before it are part of the URL and blanks at the end are not.
     distinct = dict.fromkeys([text[: text.find("#") + 1] or text for text in references])
-    return list(dict.fromkeys(filter(None, map(resolver.resolve, distinct, repeat(base)))))
+    resolve = resolver.resolve if base is None else partial(resolver.resolve, base=base)
+    return list(dict.fromkeys(filter(None, map(resolve, distinct))))
 
 
 def _base(url: str, href: str | None) -> str:
@@ -167,10 +169,11 @@ def _base(url: str, href: str | None) -> str:
 
 def _references(document: "Node", selector: str, allowance: int) -> _References:
     found = _References()
+    add_page = found.pages.append
     for element in document.select(selector):
         read = element.attr
         if element.tag == "a" and (href := read("href")) and not read("rel"):
-            found.pages.append(href)  # nearly every link, so it skips the general case
+            add_page(href)  # nearly every link, so it skips the general case
             allowance -= len(href)
         else:
             _add(element, found)
@@ -190,6 +193,8 @@ def _add(element: "Element", found: _References) -> None:
     if tag in _PAGE_ATTRIBUTES:
         group = found.nofollow if "nofollow" in _words(element, "rel") else found.pages
         group += _values(element, _PAGE_ATTRIBUTES[tag])
+        if tag == "iframe" and (markup := element.attr("srcdoc")):
+            found.frames.append(markup)
     elif tag in _ASSET_ATTRIBUTES:
         found.assets += _values(element, _ASSET_ATTRIBUTES[tag])
     elif tag == "link":
@@ -200,7 +205,10 @@ def _add(element: "Element", found: _References) -> None:
             group = found.nofollow if "nofollow" in relations else found.pages
             group += _values(element, ("href",))
     elif tag == "meta":
-        if not {"nofollow", "none"}.isdisjoint(_words(element, "content")):
+        content = (element.attr("content") or "").lower()
+        if ("nofollow" in content or "none" in content) and not _CLOSING.isdisjoint(
+            _WORD.findall(content)
+        ):
             found.closed_to.update(_words(element, "name"))
         if _words(element, "http-equiv") == ["refresh"]:
             found.pages += _refresh(element.attr("content") or "")
@@ -217,27 +225,29 @@ def _add(element: "Element", found: _References) -> None:
     elif tag == "template":
         found.has_template = True
     for name in _SRCSET_ATTRIBUTES.get(tag, ()):
-        if (srcset := element.attr(name)) and not _is_placeholder(name, srcset):
+        if (srcset := element.attr(name)) and not _leads_nowhere(name, srcset):
             found.assets += _srcset(srcset)
-    if tag == "iframe" and (markup := element.attr("srcdoc")):
-        found.frames.append(markup)
 
 
-def _is_placeholder(name: str, value: str) -> bool:
+def _leads_nowhere(name: str, value: str) -> bool:
     """A script may still have to fill in a `data-` attribute, as in `a-{width}.jpg`."""
-    return "{" in value and name.startswith("data-")
+    return value[0] == "#" or ("{" in value and name.startswith("data-"))
 
 
 def _words(element: "Element", name: str) -> list[str]:
     value = element.attr(name)
-    return _WORD.findall(value.lower()) if value else []
+    if not value:
+        return []
+    return [value.lower()] if value.isalpha() else _WORD.findall(value.lower())
 
 
-def _values(element: "Element", names: tuple[str, ...]) -> Iterator[str]:
+def _values(element: "Element", names: tuple[str, ...]) -> list[str]:
+    values = []
     for name in names:
-        value = (element.attr(name) or "").strip(_BLANKS)
-        if value and value[0] != "#" and not _is_placeholder(name, value):
-            yield value
+        value = element.attr(name)
+        if value and (value := value.strip(_BLANKS)) and not _leads_nowhere(name, value):
+            values.append(value)
+    return values
 
 
 def _srcset(value: str) -> Iterator[str]:

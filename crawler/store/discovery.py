@@ -141,10 +141,7 @@ class Discovery:
         grants: dict[tuple[str, int], _Reach] = {}
         for document, reach, children in offers:
             children[:] = self._admit(document, reach, children, targets, listed, grants)
-            for url, role, depth in children:
-                _improve(
-                    grants, targets.get(url), url, _Reach(reach.source, role, depth, reach.root)
-                )
+            _improve(grants, targets, reach, children)
         self.gate.let_in(grants)
         targets |= self._add({url for url, _ in grants} - targets.keys(), grants)
         db.write_rows(
@@ -238,7 +235,7 @@ class Discovery:
         is_index = any(held.role >= Role.SITEMAP for held in document.reaches)
         if unlisted and options.traps and not is_index:
             # A link that is only checked leads nowhere, and one that comes back was paid for.
-            new = {url for url, role, _ in children if role != Role.CHECK and url not in targets}
+            new = {url for url, role, _ in children if url not in targets and role != Role.CHECK}
             refused = self.gate.trapped(source, document.url, reach.depth, unlisted, new)
         if options.max_pages is not None:
             pages = []
@@ -305,9 +302,14 @@ def _held(target: _Target | None, source: int) -> _Reach | None:
 
 
 def _improve(
-    grants: dict[tuple[str, int], _Reach], target: _Target | None, url: str, offer: _Reach
+    grants: dict[tuple[str, int], _Reach],
+    targets: dict[str, _Target],
+    parent: _Reach,
+    children: list[Child],
 ) -> None:
     """A higher role wins, and then a smaller depth."""
-    held = grants.get((url, offer.source)) or _held(target, offer.source)
-    if held is None or (offer.role, -offer.depth) > (held.role, -held.depth):
-        grants[url, offer.source] = offer
+    source = parent.source
+    for url, role, depth in children:
+        held = grants.get((url, source)) or _held(targets.get(url), source)
+        if held is None or role > held.role or (role == held.role and depth < held.depth):
+            grants[url, source] = _Reach(source, role, depth, parent.root)
