@@ -11,6 +11,7 @@ from crawler.store import reach
 from tests.conftest import wait_for
 from tests.site import Reply, html, redirect, tagged
 from tests.test_sites import follow, listed, page
+from tests.test_tls import as_format_1
 
 WHOLE = {"/", "/a/", "/a/1", "/a/2"}
 
@@ -142,6 +143,18 @@ def test_reindex_mends_links_that_came_from_another_body(job, site):
     job.sync()
     assert listed(job, site) == WHOLE
     assert job.row(site.url("/a/1")).found_on == [site.url("/a/")]
+
+
+def test_a_format_1_store_that_lost_its_links_heals_at_the_first_sync(job, site):
+    replace_section(job, site, page(text="Sorry"))
+    job.crawler.mark(Selector(url="*/a/"), "soft_404")  # format 1 kept the stand-in's links
+    as_format_1(job.store)
+
+    job.sync()
+
+    assert listed(job, site) == WHOLE
+    assert site.targets == ["/"]
+    assert job.crawler.verify().problems == []
 
 
 def test_an_idle_sync_reads_no_page(job, site, monkeypatch):

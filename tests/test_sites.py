@@ -2,13 +2,10 @@
 
 import random
 import re
-import shutil
 import signal
-import sqlite3
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 
 import pytest
 
@@ -20,6 +17,7 @@ from crawler.store.layout import Layout
 from tests.conftest import wait_for
 from tests.dns import name_server  # noqa: F401
 from tests.site import Reply, html, redirect, tagged
+from tests.test_tls import as_format_1
 
 
 def page(*links, text=""):
@@ -328,20 +326,14 @@ def test_the_folder_of_a_start_without_a_slash_is_decided_once(
     assert listed(job, site) == {"/guide", *pages}
 
 
-def test_a_source_from_format_1_keeps_its_folder(job, serve):
-    site = serve({"/guide": page("/guide/a", "/shop/b")}, default=lambda request: request.target)
-    shutil.copytree(Path(__file__).parent / "fixtures/format-1", job.store)
-    with closing(sqlite3.connect(job.store / "store.sqlite")) as db, db:
-        # The fixture's server is long gone, so its followed source is pointed at ours.
-        db.execute(
-            """UPDATE sources SET location = :url, options = json_set(options, '$.url', :url),
-            scope = NULL WHERE kind = 'url'""",
-            {"url": site.url("/guide")},
-        )
-        db.execute("DELETE FROM listings")
-    job.crawler.drop("-")
+def test_a_source_from_format_1_keeps_its_rule_for_the_folder(job, serve):
+    site = serve({"/guide": 404}, default=lambda request: request.target)
     follow(job, site.url("/guide"))
-    assert listed(job, site) >= {"/guide", "/guide/a", "/shop/b"}
+    as_format_1(job.store)
+    site.routes["/guide"] = page("/guide/a", "/shop/b")
+    job.sync()
+    follow(job, site.url("/guide"), max_depth=9)
+    assert listed(job, site) == {"/guide", "/guide/a", "/shop/b"}
 
 
 @pytest.mark.parametrize(("own", "twin"), [("a.test", "www.a.test"), ("www.a.test", "a.test")])

@@ -21,7 +21,7 @@ WHERE id IN (SELECT url FROM distrusted) AND state IN ('fetched', 'unchanged');
 _DERIVE_LINKS = """
 ALTER TABLE outlinks ADD COLUMN sha256 BLOB;
 ALTER TABLE outlinks ADD COLUMN rules TEXT;
-INSERT INTO meta SELECT 'links_seq', max(seq) FROM events;
+REPLACE INTO meta VALUES ('links_reviewed', 0), ('links_seq', (SELECT max(seq) FROM events));
 """
 
 # A source that follows links keeps the rule that its folder was chosen by. Its reach stands too,
