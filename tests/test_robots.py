@@ -26,7 +26,9 @@ DIFFERENCES = {
 
 
 def allows(content, path, agent=None):
-    rules = robots.select_rules(content.encode(), robots.product_token(agent))
+    rules = robots.select_rules(
+        content.encode(errors="surrogateescape"), robots.product_token(agent)
+    )
     return robots.Rules(rules).allows(f"http://a.test{path}")
 
 
@@ -72,6 +74,18 @@ def test_the_public_suite_passes_but_for_the_listed_differences():
         (CLOSED + "Allow: /a/index.html", "/a/index.html", None, True),
         (CLOSED + "Allow: /a/index.html\nAllow: /b/", "/b/", None, True),
         ("User-agent: *\nDisallow: /café", "/caf%C3%A9", None, False),
+        ("User-agent: *\nDisallow: /admin/\nAllow: /*?p=", "/admin/x?p=1", None, False),
+        ("User-agent: *\nAllow: /public/\nDisallow: /*?a&b", "/public/x?a&b", None, True),
+        ("User-agent: *\nDisallow: /%61%62\nAllow: /abc", "/abc", None, True),
+        ("User-agent: *\nDisallow: /caf%E9", "/caf%e9", None, False),
+        ("User-agent: *\nDisallow: /caf%E9", "/caf%E8", None, True),
+        ("User-agent: *\nDisallow: /caf\udce9", "/caf%E9", None, False),
+        ("User-agent: *\nDisallow: /a%2fb", "/a/b", None, True),
+        ("User-agent: *\nDisallow: /a%2A%24", "/a*$", None, False),
+        ("User-agent: *\nDisallow: /a%2A", "/ab", None, True),
+        ("User-agent: *\nDisallow: /*.pdf$", "/a.pdf.pdf", None, False),
+        ("User-agent: *\nDisallow: /ab*b$", "/ab", None, True),
+        ("User-agent: *\nDisallow: /" + "*a" * 200 + "b", "/" + "a" * 4000, None, True),
         ("User-agent: *\nDisallow:", "/a", None, True),
         ("<html>Disallow: /</html>", "/a", None, True),
     ],
@@ -89,6 +103,22 @@ def test_a_rule_that_the_size_limit_cuts_is_dropped():
 @pytest.mark.parametrize(("text", "delay"), [("2.5", 2.5), ("soon", 0), ("-1", 0), ("1e12", 86400)])
 def test_crawl_delay_is_a_number_of_seconds_up_to_a_day(text, delay):
     assert robots.Rules(f"Crawl-delay: {text}").crawl_delay == delay
+
+
+@pytest.mark.parametrize(
+    ("lines", "delay"),
+    [
+        ("User-agent: *|Crawl-delay: 1|User-agent: slowbot|Crawl-delay: 300", 1),
+        ("User-agent: slowbot|Crawl-delay: 300|User-agent: *|Crawl-delay: 1", 1),
+        ("User-agent: *|Crawl-delay: 1|User-agent: slowbot|Disallow: /a|Crawl-delay: 300", 1),
+        ("User-agent: ledger-crawler|Crawl-delay: 1|User-agent: *|Crawl-delay: 300", 1),
+        ("User-agent: slowbot|Crawl-delay: 300|User-agent: *|Disallow: /a", 0),
+        ("User-agent: *|User-agent: slowbot|Disallow: /a|Crawl-delay: 300", 300),
+    ],
+)
+def test_a_crawl_delay_is_for_the_names_just_above_it(lines, delay):
+    rules = robots.select_rules(lines.replace("|", "\n").encode(), robots.product_token(None))
+    assert robots.Rules(rules).crawl_delay == delay
 
 
 def test_a_closed_site_is_not_asked_until_the_setting_changes(job, serve):

@@ -1,11 +1,10 @@
-"""robots.txt by RFC 9309. We pick the groups that apply; Protego matches the paths.
-
-Protego's own choice of group departs from the RFC: it matches names by prefix, and lets a
-Crawl-delay line split a group. It also reads `Allow: /a/index.html` as allowing `/a/`.
-"""
+"""robots.txt by RFC 9309: the groups that apply to us, and what their rules allow."""
 
 import math
 import re
+from contextlib import suppress
+from typing import NamedTuple
+from urllib.parse import quote, unquote_to_bytes
 
 from crawler.core.settings import DAY, PRODUCT_TOKEN
 
@@ -15,8 +14,10 @@ LIFETIME = DAY
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _TOKEN = re.compile(r"[a-z_-]+|\*(?!\S)")
 _BROWSER_PREFIX = re.compile(r"\Amozilla/.*?compatible;\s*")
-_DISALLOWS = re.compile(r"^Disallow: .", re.MULTILINE)
-_INDEX_PAGE = re.compile(r"^Allow: .*/index\.html$", re.MULTILINE)
+_NOT_UTF_8 = re.compile(r"[\udc80-\udcff]")
+_BROKEN_BOM = re.compile(r"\A[\udc80-\udcff\ufffd]+")
+_ESCAPED_SLASH = re.compile(r"%2F", re.IGNORECASE)
+_PUNCTUATION = "!\"#$&'()*+,/:;<=>?@[\\]^`{|}"
 # Beside the RFC's spelling, the slips that site owners make and large crawlers forgive.
 _RECORD = re.compile(
     r"\s*(?:(?P<agent>user[-\s]?agent)|(?P<allow>allow)|(?P<disallow>d[is]{2,3}as?l+[ao]w)"
@@ -33,48 +34,105 @@ def product_token(user_agent: str | None) -> str:
 
 def select_rules(content: bytes, token: str) -> str:
     """The lines of the groups that name `token`, or else of those that name `*`."""
-    lines = _LINE_END.split(content[:MAX_SIZE].decode("utf-8-sig", errors="replace"))
+    lines = _LINE_END.split(content[:MAX_SIZE].decode("utf-8-sig", errors="surrogateescape"))
     if len(content) > MAX_SIZE:
         lines.pop()  # half a rule may say the opposite of the whole
     groups: dict[str, list[str]] = {}
     sitemaps: list[str] = []
     agents: set[str] = set()
-    has_rules = False
+    paced: set[str] = set()
+    has_rules = has_delay = False
     for line in lines:
-        record = _RECORD.match(line.partition("#")[0].lstrip("\ufffd"))
+        record = _RECORD.match(_BROKEN_BOM.sub("", line.partition("#")[0]))
         if record is None:
             continue
-        value = record["value"].strip()
+        value = _NOT_UTF_8.sub(_escape, record["value"].strip())
         if record["sitemap"]:
             sitemaps.append(f"Sitemap: {value}")
         elif record["agent"]:
             if has_rules:
-                agents, has_rules = set(), False
+                agents = set()
+            # Crawl-delay does not end a group (2.2.4), but is meant for the names just above it.
+            if has_rules or has_delay:
+                paced = set()
+            has_rules = has_delay = False
             name = _TOKEN.match(value.lower())
             if name and name[0] in (token, "*"):
                 agents.add(name[0])
+                paced.add(name[0])
                 groups.setdefault(name[0], [])
+        elif record["delay"]:
+            has_delay = True
+            for agent in paced:
+                groups[agent].append(f"Crawl-delay: {value}")
         else:
-            field = "Crawl-delay" if record["delay"] else "Allow" if record["allow"] else "Disallow"
-            has_rules = has_rules or not record["delay"]
+            has_rules = True
             for agent in agents:
-                groups[agent].append(f"{field}: {value}")
+                groups[agent].append(f"{'Allow' if record['allow'] else 'Disallow'}: {value}")
     return "\n".join(groups.get(token, groups.get("*", [])) + sitemaps)
+
+
+def _escape(byte: re.Match[str]) -> str:
+    return quote(byte[0], errors="surrogateescape")
+
+
+def _canonical(text: str) -> str:
+    """One spelling for each path: escapes only for what can't be written, for `%`, and for `%2F`."""
+    if "%" not in text and " " not in text and text.isascii():
+        return text
+    parts = _ESCAPED_SLASH.split(text)
+    return "%2F".join(quote(unquote_to_bytes(part), safe=_PUNCTUATION) for part in parts)
+
+
+class _Rule(NamedTuple):
+    """The greatest of the rules that match decides: the longest, and of equals the one that allows."""
+
+    length: int
+    allows: bool
+    start: str
+    after_stars: list[str]
+    is_anchored: bool
+
+    @classmethod
+    def of(cls, pattern: str, *, allows: bool) -> "_Rule":
+        is_anchored = pattern.endswith("$")
+        parts = [_canonical(part) for part in pattern.removesuffix("$").split("*")]
+        length = len("*".join(parts)) + is_anchored
+        return cls(length, allows, parts[0], parts[1:], is_anchored)
+
+    def matches_after_start(self, path: str) -> bool:
+        """A regular expression could take exponential time on a rule with many stars."""
+        at = len(self.start)
+        for part in self.after_stars:
+            if (at := path.find(part, at)) < 0:
+                return False
+            at += len(part)
+        if not self.is_anchored:
+            return True
+        return path.endswith(self.after_stars[-1]) if self.after_stars else at == len(path)
 
 
 class Rules:
     """The result of `select_rules`, ready to be asked."""
 
     def __init__(self, rules: str) -> None:
-        from protego import Protego  # not needed by commands that only read
-
-        parsed = Protego.parse(f"User-agent: *\n{rules}") if rules else None
-        self._matcher = self._folder_matcher = parsed if _DISALLOWS.search(rules) else None
-        if self._matcher is not None and _INDEX_PAGE.search(rules):
-            self._folder_matcher = Protego.parse(f"User-agent: *\n{_INDEX_PAGE.sub('', rules)}")
-        delay = (parsed and parsed.crawl_delay("*")) or 0.0
-        self.crawl_delay = min(delay, DAY) if math.isfinite(delay) and delay > 0 else 0.0
+        self.crawl_delay = 0.0
+        found = []
+        for line in rules.split("\n"):
+            field, _, value = line.partition(": ")
+            if field == "Crawl-delay":
+                with suppress(ValueError):
+                    if math.isfinite(delay := float(value)) and delay >= 0:
+                        self.crawl_delay = min(delay, DAY)
+            elif field in ("Allow", "Disallow") and value:
+                found.append(_Rule.of(value, allows=field == "Allow"))
+        self._rules = [] if all(rule.allows for rule in found) else sorted(found, reverse=True)
 
     def allows(self, url: str) -> bool:
-        matcher = self._folder_matcher if url.endswith("/") else self._matcher
-        return matcher is None or matcher.can_fetch(url, "*")
+        if not self._rules:
+            return True
+        path = _canonical("/" + url.partition("://")[2].partition("/")[2])
+        for rule in self._rules:
+            if path.startswith(rule.start) and rule.matches_after_start(path):
+                return rule.allows or path == "/robots.txt"
+        return True
