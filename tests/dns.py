@@ -18,6 +18,7 @@ class NameServer(asyncio.DatagramProtocol):
         self.answers = {}  # name: an address, an error code or SILENCE
         self.silent = False
         self.delay = 0
+        self.delays = {}  # for single names
         self.capacity = float("inf")  # queries at once; the rest get SERVFAIL
         self.asked = Counter()  # queries for A records, by name
         self.in_flight = self.most_in_flight = 0
@@ -52,11 +53,13 @@ class NameServer(asyncio.DatagramProtocol):
         if not code and kind == _A:
             record = struct.pack("!HHHIH", 0xC00C, _A, 1, 300, 4) + socket.inet_aton(answer)
         head = query[:2] + struct.pack("!5H", 0x8180 | code, 1, bool(record), 0, 0)
-        self._loop.call_later(self.delay, self._reply, head + query[12 : end + 5] + record, client)
+        delay = self.delays.get(name, self.delay)
+        self._loop.call_later(delay, self._reply, head + query[12 : end + 5] + record, client)
 
     def _reply(self, message, client):
         self.in_flight -= 1
-        self._transport.sendto(message, client)
+        if not self._transport.is_closing():
+            self._transport.sendto(message, client)
 
 
 @pytest.fixture(name="dns")

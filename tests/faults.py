@@ -1,7 +1,8 @@
 """A job under every fault at once: `python -m tests.faults [--rounds N] [--seed N]`.
 
 Each round adds URLs and starts a sync, which ends in a kill, a disk error or a power cut. All the
-while the servers reset, stall, cut bodies short and go away. The store is checked after each round.
+while the servers reset, stall, cut bodies short and go away. Half of them speak TLS, and end some
+bodies by closing, with close_notify or without. The store is checked after each round.
 """
 
 import argparse
@@ -16,9 +17,9 @@ from collections import Counter
 from itertools import cycle, product
 from pathlib import Path
 
-from tests import faulty_disk
+from tests import faulty_disk, tls
 from tests.conftest import Job, wait_for
-from tests.site import Reply, Site, reset
+from tests.site import Reply, Site, raw, reset, without_close_notify
 
 HOSTS, URLS_A_ROUND, FAULT_RATE = 4, 150, 0.06
 # What ends a round. SQLite writes its main file only at a checkpoint, at the latest on closing.
@@ -36,6 +37,17 @@ def truth(target):
     return target.encode() + random.Random(number).randbytes(size)
 
 
+def _is_secure(number):
+    return number % HOSTS >= HOSTS // 2
+
+
+def _ending(number):
+    """How a healthy server ends this URL's body, if by closing. Without TLS a cut would not show."""
+    if _is_secure(number):
+        return {1: raw, 2: raw, 3: without_close_notify}.get(number % 7)
+    return None
+
+
 async def _stall(request, writer):
     await asyncio.sleep(3)
 
@@ -45,24 +57,38 @@ class Trial:
         self.chance = random.Random(seed)
         self.injected = Counter()
         self.fault_rate = FAULT_RATE
-        self.sites = [Site(default=self._answer) for _ in range(HOSTS)]
         self.urls = []
         self.job = Job(folder)
+        context = tls.trusted_by(self.job)
+        self.sites = [
+            Site(default=self._answer, tls=context if _is_secure(n) else None) for n in range(HOSTS)
+        ]
         self.job.settings |= {"fetch.timeout": "400ms", "log.level": "debug"}
         self._seed, self._asked, self._events = seed, Counter(), []
+        self._cuts = set()
 
     def _answer(self, request):
         self._asked[request.target] += 1
         chance = random.Random(f"{self._seed} {request.target} {self._asked[request.target]}")
         body = truth(request.target)
         reply = Reply(status=body) if isinstance(body, int) else self._part(request, body)
-        if chance.random() >= self.fault_rate:
-            return reply
-        fault = chance.choices(["reset", "stall", "truncation", "503"], [4, 1, 4, 2])[0]
+        ending = reply.body and _ending(int(request.target[1:]))
+        if ending:
+            reply.headers["Content-Length"] = None
+        fault = None
+        if chance.random() < self.fault_rate:
+            fault = chance.choices(["reset", "stall", "truncation", "503"], [4, 1, 4, 2])[0]
+        if fault is None or (fault == "truncation" and not reply.body):
+            return ending(reply.encode()) if ending else reply
         if fault == "truncation":
-            if not reply.body:
-                return reply
+            # Two cuts at one place would pass for the whole body, so no place is used twice.
             reply.cut = chance.randrange(len(reply.body))
+            if (request.target, reply.cut) in self._cuts:
+                return reset
+            self._cuts.add((request.target, reply.cut))
+            if ending:
+                self.injected["TLS cut"] += 1
+                return without_close_notify(reply.encode())
         self.injected[fault] += 1
         return {"reset": reset, "stall": _stall, "503": 503}.get(fault, reply)
 

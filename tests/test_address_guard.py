@@ -49,6 +49,29 @@ def test_a_name_is_judged_by_its_address(job, inside, monkeypatch):
     assert inside.connections == 0
 
 
+def test_a_name_with_several_private_addresses_is_refused_until_one_is_allowed(job, serve):
+    site = serve({"/a": "a"}, name="localhost")
+    job.settings["network.allow_private"] = []
+    done = job.cli("sync", job.list(site.urls()))
+    assert job.states() == {site.url("/a"): ("disallowed", "private_address")}
+    assert "network.allow_private" in done.text
+    assert site.connections == 0
+
+    job.settings["network.allow_private"] = ["127.0.0.1/32"]
+    assert job.sync().fetched == 1
+
+
+def test_a_refused_address_beside_an_allowed_one_hides_no_fault(job, serve, inside, monkeypatch):
+    async def addresses(self, name):
+        return ["127.0.0.1", "127.0.1.1"] if name == "mixed.test" else ["127.0.1.1", "127.0.1.2"]
+
+    monkeypatch.setattr("crawler.net.resolver.Resolver.addresses", addresses)
+    closed = serve(name="mixed.test")
+    closed.down()
+    job.sync(urls := [closed.url("/a"), f"http://private.test:{inside.port}/a"])
+    assert [job.row(url).reason for url in urls] == ["connection", "private_address"]
+
+
 def test_robots_txt_cannot_redirect_inside(job, serve, inside):
     job.settings["retry.max_wait"] = "100ms"
     site = serve({"/robots.txt": redirect(inside.url("/a")), "/a": "a"})

@@ -14,7 +14,8 @@ from crawler import Selector, UsageError
 from crawler.compat import zstd
 from crawler.core import classify, urls
 from crawler.net import body as bodies
-from tests.site import Reply, hang, raw, redirect, reset, tagged
+from tests import tls
+from tests.site import Reply, hang, html, raw, redirect, reset, tagged
 
 OK = b"HTTP/1.1 200 OK\r\n"
 CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n"
@@ -253,6 +254,69 @@ def test_cookies_live_for_one_chain_and_are_not_stored(job, serve):
     assert ["cookie" in request.headers for request in site.requests] == [False, True] * 2
     assert not any("cookie" in request.headers for request in other.log)
     assert "x/y" not in repr(job.events(site.url("/a")))
+
+
+def test_cookies_go_back_as_they_came_and_only_where_they_belong(job, serve):
+    pairs = ['a="x y"', 'b="x\\073"', 'c={"k":1,"l":[2]}', "d[0]=caf\xe9", "path=1", "e="]
+    lines = [f"{pair}; Priority=High; Path=/; SameSite=Lax" for pair in pairs]
+    lines += ["f=1; Foo; Path=/other", "g=1; Secure", "h=1", "h=; Max-Age=0", "i=1; Domain=a.test"]
+    site = serve(
+        {"/a": redirect("/b", **{"Set-Cookie": "\r\nSet-Cookie: ".join(lines)}), "/b": "b"}
+    )
+    job.sync([site.url("/a")])
+    assert sorted(site.requests[1].headers["cookie"].split("; ")) == sorted(pairs)
+
+
+def test_a_300_is_followed_if_it_names_a_choice(job, serve):
+    site = serve({"/a": redirect("/b", 300), "/b": "b", "/none": 300})
+    assert outcomes(job, site)["/none"] == ("failed", "protocol")
+    assert job.crawler.body(site.url("/a")) == b"b"
+
+
+def test_pages_are_asked_for_as_html_and_other_urls_as_they_are(job, serve):
+    site = serve({"/": html("<a href=/page>a</a><img src=/image>")}, default="a")
+    assert job.cli("sync", site.url("/"), "--follow").code == 0
+    job.sync([site.url("/listed")])
+    first = {r.target: r.headers["accept"].partition(",")[0] for r in site.requests}
+    assert first == {"/": "text/html", "/page": "text/html", "/image": "*/*", "/listed": "*/*"}
+
+
+def test_a_referer_tells_another_origin_no_more_than_a_browsers_would(job, serve):
+    context = tls.trusted_by(job)
+    site, other, plain = serve(default="a", tls=context), serve(default="a", tls=context), serve()
+    site.routes |= {
+        "/moved": redirect("/near"),
+        "/out": redirect(other.url("/far")),
+        "/round": redirect(other.url("/back")),
+        "/down": redirect(plain.url("/plain")),
+        "/shy": redirect(other.url("/untold"), **{"Referrer-Policy": "no-referrer"}),
+    }
+    other.routes["/back"] = redirect(site.url("/home"))
+    plain.routes["/plain"] = redirect(site.url("/up"))
+    images = "".join(f"<img src={url}>" for url in [*site.urls(), site.url("/own")])
+    site.routes["/?key=1"] = html(images)
+    start = site.url("/?key=1")
+
+    assert job.cli("sync", start.replace("://", "://me:secret@"), "--follow").code == 0
+
+    sent = {r.target: r.headers.get("referer") for r in site.log + other.log + plain.log}
+    assert sent == (
+        dict.fromkeys(["/own", "/moved", "/near", "/out", "/round", "/down", "/shy"], start)
+        | dict.fromkeys(["/far", "/back", "/home"], site.url("/"))
+        | dict.fromkeys(["/?key=1", "/robots.txt", "/plain", "/up", "/untold"])
+    )
+
+
+@pytest.mark.parametrize("year", [1994, 2094])
+def test_a_retry_after_date_is_counted_from_the_servers_own_clock(job, serve, year):
+    dates = {
+        "Date": f"Sun, 06 Nov {year} 08:00:00 GMT",
+        "Retry-After": f"Sun, 06 Nov {year} 08:10:00 GMT",
+    }
+    site = serve({"/a": Reply(status=429, headers=dates)})
+    job.sync(site.urls())
+    event = job.events(site.url("/a"))[0]
+    assert event.retry_at - event.at == pytest.approx(600)
 
 
 def test_chains_that_lead_nowhere(job, serve):

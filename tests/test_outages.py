@@ -6,9 +6,13 @@ import sys
 
 import pytest
 
+from crawler.core.events import Failed
+from crawler.core.network import NetworkWatch
+from crawler.core.settings import Retry
+from crawler.core.visit import Task, Trouble
 from tests.conftest import wait_for
 from tests.dns import NO_SUCH_NAME, SERVER_FAILURE, SILENCE, name_server  # noqa: F401
-from tests.site import redirect, reset
+from tests.site import Reply, redirect, reset
 from tests.verdicts import Gate, blamed, echo, logged, pages, start_sync, summary_of, tally
 
 
@@ -94,6 +98,102 @@ def test_a_resolver_that_comes_back_is_waited_for(job, serve, dns):
 
     assert summary_of(process)["fetched"] == 5
     assert {row.event.kind for row in job.crawler.events()} == {"fetched"}
+
+
+@pytest.mark.parametrize(
+    ("fault", "hosts"), [("server failure", 1), ("server failure", 12), ("silence", 12)]
+)
+def test_a_resolvers_outage_is_one_outage_though_some_fetchers_know_some_addresses(
+    job, serve, dns, fault, hosts
+):
+    def answer(request):
+        if len(site.requests) == 1:
+            dns.silent, dns.capacity = fault == "silence", 0
+        return Reply("page", delay=0.02)
+
+    site = serve(default=answer)
+    job.settings |= {"fetch.processes": 3, "fetch.timeout": "1s", "retry.max_wait": "1m"}
+    job.settings["politeness.robots"] = False
+    listed = job.list([], "more.txt")
+    job.start("run", listed)
+    wait_for(lambda: len(job.logs("fetcher.started")) >= 2)
+    first = named(site, ["host0"])
+    job.list(first, "more.txt")
+    wait_for(lambda: site.requests)
+    urls = [
+        f"{url}/{n}" for url in named(site, [f"host{n}" for n in range(hosts)]) for n in range(40)
+    ]
+    job.list(first + urls, "more.txt")
+    logged(job, "network.down")
+    asked = dns.asked.total()
+    wait_for(
+        lambda: (
+            dns.asked.total() > asked + (30 if dns.silent else 500)
+            or len(site.requests) > len(urls)
+        )
+    )
+    dns.silent, dns.capacity = False, 1000
+
+    wait_for(lambda: tally(job)["fetched", None] > len(urls))
+    logged(job, "network.up")
+    assert (len(job.logs("network.down")), len(job.logs("network.up"))) == (1, 1)
+    assert not blamed(job)
+
+
+def test_a_look_up_that_fails_after_the_outage_has_ended_starts_no_new_one():
+    def failure(seconds):
+        fault = Failed(at=0, reason="dns", blame="us", elapsed_ms=seconds * 1000)
+        return Trouble(Task(1, "", ""), fault)
+
+    watch = NetworkWatch(Retry(), {}, 0)
+    watch.failed("http://a.test", failure(5), 10, worked=False)
+    [witness] = watch.witnesses_to_ask(20, bool)
+    watch.witness_replied(witness, 20, answered=True)
+    watch.failed("http://b.test", failure(5), 22, worked=False)
+    assert watch.down_since is None
+    watch.failed("http://b.test", failure(5), 30, worked=False)
+    assert watch.down_since == 30
+
+
+@pytest.mark.parametrize("seconds", [3, 6])
+def test_a_slow_name_is_waited_for_after_many_quick_ones(job, serve, dns, seconds):
+    site = serve()
+    dns.delays["slow.test"] = seconds
+    [slow] = named(site, ["slow"])
+    quick = named(site, [f"host{n}" for n in range(60)])
+    site.default = lambda r: redirect(slow) if len(site.requests) == 60 else "a"
+    job.settings |= {"retry.attempts": 1, "fetch.timeout": seconds + 3}
+
+    done = job.cli("sync", job.list(quick))
+
+    assert tally(job) == {("fetched", None): 60}
+    assert site.targets[-1] == "/slow"
+    assert "host.paused" not in done.stderr
+    assert "network.down" not in done.stderr
+
+
+def test_a_lost_query_is_sent_again_and_a_late_no_such_name_is_heard(job, serve, dns):
+    dns.answers = {"lost.test": SILENCE, "gone.test": NO_SUCH_NAME}
+    dns.delays["gone.test"] = 2.5
+    lost, gone = urls = named(serve(default=echo), ["lost", "gone"])
+    job.settings |= {"retry.attempts": 1, "retry.max_wait": "100ms", "fetch.timeout": "10s"}
+    process = start_sync(job, urls)
+    wait_for(lambda: dns.asked["lost.test"] >= 2)
+    del dns.answers["lost.test"]
+
+    summary_of(process)
+
+    assert job.kinds(lost) == ["fetched"]
+    assert job.events(gone)[-1].detail == "gone.test does not exist"
+
+
+def test_a_proxy_whose_name_does_not_exist_is_one_outage(job, serve, dns, monkeypatch):
+    dns.answers["proxy.test"] = NO_SUCH_NAME
+    monkeypatch.setenv("HTTP_PROXY", "http://proxy.test:9")
+    job.settings["network.patience"] = "500ms"
+    done = job.cli("sync", job.list(pages(serve(), 3)))
+    events = [line["event"] for line in done.logs]
+    assert (done.code, events.count("network.down"), events.count("network.up")) == (75, 1, 0)
 
 
 @pytest.mark.parametrize("alive", [0, 2])

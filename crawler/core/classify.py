@@ -9,7 +9,7 @@ from crawler.core import urls
 from crawler.core.events import Deferred, Failed, Outcome, Unavailable
 from crawler.core.settings import DAY
 
-REDIRECTS = frozenset({301, 302, 303, 307, 308})
+REDIRECTS = frozenset({300, 301, 302, 303, 307, 308})
 LONGEST_RETRY_AFTER = DAY
 
 Verdict = tuple[type[Outcome], str]
@@ -65,17 +65,27 @@ def refusal(status: int, headers: Mapping[str, str]) -> Verdict | None:
     return Failed, "server_error" if 500 <= status < 600 else "protocol"
 
 
-def retry_at(value: str | None, now: float) -> float | None:
-    """When a Retry-After header says to come back, at most a day on. Junk and the past are None."""
+def _timestamp(http_date: str) -> float | None:
+    try:
+        date = parsedate_to_datetime(http_date)
+        return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
+    except (ValueError, OverflowError):
+        return None
+
+
+def retry_at(value: str | None, now: float, date: str | None = None) -> float | None:
+    """When a Retry-After header says to come back, at most a day on. Junk and the past are None.
+
+    A date in it is counted from the response's own `date`, since the server's clock may be off.
+    """
     value = (value or "").strip()
     if value.isascii() and value.isdigit():
         wait = float(value)
+    elif (until := _timestamp(value)) is not None:
+        sent_at = _timestamp(date or "")
+        wait = until - (now if sent_at is None else sent_at)
     else:
-        try:
-            date = parsedate_to_datetime(value)
-            wait = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - now
-        except (ValueError, OverflowError):
-            return None
+        return None
     return now + min(wait, LONGEST_RETRY_AFTER) if wait > 0 else None
 
 

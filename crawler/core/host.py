@@ -237,7 +237,7 @@ class Host:
     def _troubled(self, visit: Visit, trouble: Trouble, now: float) -> None:
         if isinstance(trouble.outcome, Disallowed):
             self._refusal, is_unasked = trouble.outcome, visit.purpose == "pages"
-            self._world.network.got_through(self.origin)
+            self._world.network.got_through(self.origin, now)
         else:
             is_unasked = self._judge.troubled(visit, trouble, now)
         if is_unasked:

@@ -1,6 +1,7 @@
 """One request for one URL, from its bytes to an outcome or to the next hop of a redirect."""
 
 import asyncio
+import math
 import time
 from contextlib import aclosing, suppress
 from typing import Any
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 
 from crawler.core import classify, robots, urls
 from crawler.core.events import Failed, Fetched, Hop, Outcome, Quarantined, Rejected, Unchanged
+from crawler.core.network import RESOLVER
 from crawler.core.scope import Role
 from crawler.core.settings import Settings
 from crawler.core.visit import Task
@@ -130,6 +132,8 @@ class Attempts:
 
     async def peek(self, origin: str, task: Task, most: int) -> tuple[Outcome | Task, bytes]:
         """Like `fetch`, but store nothing, and return the start of the body."""
+        if origin == RESOLVER:
+            return await self._ask_resolver(), b""
         result, content, is_proven = await self._peek_once(origin, task, most)
         if is_proven:
             return result, content
@@ -141,6 +145,13 @@ class Attempts:
             return transfer_failure(UnprovenEndError(), time.time(), None), b""
         # The body is made anew for each request, so no two attempts would ever agree.
         return (again, other) if len(other) >= len(content) else (result, content)
+
+    async def _ask_resolver(self) -> Outcome:
+        if await self._connections.can_reach(RESOLVER):
+            return Fetched(at=time.time())
+        return Failed(
+            at=time.time(), reason="dns", detail="the resolver does not answer", blame="us"
+        )
 
     async def _peek_once(
         self, origin: str, task: Task, most: int
@@ -196,11 +207,14 @@ class Attempts:
             return link, head
 
     async def _connect(self, origin: str) -> Link:
+        started = self._clock()
         try:
             return await self._connections.connect(origin)
         except NETWORK_ERRORS as error:
             proxied = self._connections.is_proxied(origin)
-            raise UnreachableError(*connect_failure(error, time.time(), proxied=proxied)) from None
+            outcome, no_route = connect_failure(error, time.time(), proxied=proxied)
+            elapsed_ms = math.ceil((self._clock() - started) * 1000)
+            raise UnreachableError(replace(outcome, elapsed_ms=elapsed_ms), no_route) from None
 
     async def _drain(self, link: Link, head: Head) -> None:
         """The outcome is fixed by now. A fault here costs only the connection."""
@@ -268,7 +282,8 @@ class Attempts:
         if reason == "protocol":
             facts["detail"] = f"status {head.code} makes no sense here"
         if kind.kind == "deferred":
-            facts["retry_at"] = classify.retry_at(head.headers.get("retry-after"), facts["at"])
+            wait, date = head.headers.get("retry-after"), head.headers.get("date")
+            facts["retry_at"] = classify.retry_at(wait, facts["at"], date)
         return kind(reason=reason, **facts)
 
 
@@ -311,9 +326,7 @@ def _follow(task: Task, head: Head, location: str, facts: dict[str, Any]) -> Out
     # A site may set a cookie and send us round once more, so one repeat is no loop.
     if len(hops) > MAX_REDIRECTS or sum(hop.url == target for hop in hops) > 1:
         return Failed(reason="redirect_loop", detail=f"after {len(hops)} redirects", **facts)
-    cookies = [
-        (task.target, text) for text in head.headers.getall("set-cookie", ()) if text.isascii()
-    ]
+    cookies = [(task.target, text) for text in head.headers.getall("set-cookie", ())]
     return replace(
         task, target=target, hops=hops, cookies=(*task.cookies, *cookies)[-_MOST_COOKIES:]
     )

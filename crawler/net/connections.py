@@ -11,6 +11,7 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 
 from crawler.core import urls
 from crawler.core.addresses import AddressGuard
+from crawler.core.network import RESOLVER
 from crawler.core.settings import NEVER, Settings
 from crawler.net import tls
 from crawler.net.connector import Connector
@@ -99,6 +100,8 @@ class Connections:
         return link
 
     async def can_reach(self, origin: str) -> bool:
+        if origin == RESOLVER:
+            return await self.resolver.is_alive()
         try:
             self.release(await self.connect(origin))
         except NETWORK_ERRORS:
@@ -110,7 +113,9 @@ class Connections:
         try:
             await self._addresses(proxy.url.raw_host or "")
         except FetchError as error:
-            raise FetchError("dns", f"can't find the proxy: {error}", "us") from None
+            # An outage for `dns` ends when the resolver answers, and this one may have answered.
+            reason = "dns" if error.blame == "us" else "connection"
+            raise FetchError(reason, f"can't find the proxy: {error}", "us") from None
         if trusted:
             return
         try:

@@ -1,13 +1,12 @@
 """The bytes of a request. URLs are normalised and header values checked before they get here."""
 
-from http.cookies import CookieError, SimpleCookie
-
-import aiohttp
-from yarl import URL
+import re
 
 from crawler.core import urls
+from crawler.core.scope import Role
 from crawler.core.settings import PRODUCT_TOKEN, Settings
 from crawler.core.visit import Task
+from crawler.net import cookies as chain_cookies
 from crawler.net.link import Link
 from crawler.net.proxies import basic_authorization
 from crawler.version import __version__
@@ -16,6 +15,15 @@ from crawler.version import __version__
 _GZIP_FILES = (".gz", ".tgz")
 _IDENTITY = "Accept-Encoding: identity\r\n"
 _ENCODINGS = "Accept-Encoding: gzip, br, zstd\r\n"
+# Only what a browser would open as a page prefers HTML. A listed URL gets its usual form.
+_PAGE_ROLES = (Role.CHECK, Role.PAGE, Role.START)
+_PAGE_TYPES = "Accept: text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8\r\n"
+_ALL_TYPES = "Accept: */*\r\n"
+_LINKED_ROLES = (Role.CHECK, Role.ASSET, Role.PAGE)
+_LONGEST_REFERER = 4096
+_STRICTER_POLICY = re.compile(
+    r"^referrer-policy:.*(?<![\w-])(?:no-referrer|same-origin)\r$", re.IGNORECASE | re.MULTILINE
+)
 
 
 def is_gzip_file(task: Task) -> bool:
@@ -38,18 +46,42 @@ def has_validators(task: Task) -> bool:
     )
 
 
+def _referer(task: Task) -> str | None:
+    """By a browser's default policy, strict-origin-when-cross-origin. No hop regains what one lost."""
+    page = task.referer
+    if page is None or task.role not in _LINKED_ROLES:
+        return None
+    home = urls.origin_of(page) + "/"
+    if len(page) > _LONGEST_REFERER:
+        page = home
+    for url in (*(hop.url for hop in task.hops), task.target) if task.hops else (task.target,):
+        if not url.startswith(home):
+            if home.startswith("https:") and not url.startswith("https:"):
+                return None
+            page = home
+    if task.hops and any(_STRICTER_POLICY.search(hop.headers) for hop in task.hops):
+        return None
+    return page
+
+
 class Requests:
     def __init__(self, settings: Settings) -> None:
         agent = settings.fetch.user_agent or f"{PRODUCT_TOKEN}/{__version__}"
-        self._defaults = {"user-agent": _line("User-Agent", agent), "accept": "Accept: */*\r\n"}
-        self._plain = "".join(self._defaults.values())
+        self._agent = _line("User-Agent", agent)
         self._rules = [rule for rule in settings.host if rule.headers]
 
     def build(self, link: Link, task: Task, resume: tuple[int, str] | None = None) -> bytes:
         origin = link.origin
         target = task.target if link.proxy else task.target[len(origin) :]
         is_personal = (self._rules or task.login or task.cookies) and not task.anonymous
-        headers = self._personal(task, origin) if is_personal else self._plain
+        accept = _PAGE_TYPES if task.role in _PAGE_ROLES else _ALL_TYPES
+        page = task.referer and _referer(task)
+        referer = f"Referer: {page}\r\n" if page else ""
+        if is_personal:
+            lines = {"user-agent": self._agent, "accept": accept, "referer": referer}
+            headers = self._personal(task, origin, lines)
+        else:
+            headers = f"{self._agent}{accept}{referer}"
         if link.proxy and link.proxy.authorization:
             headers += _line("Proxy-Authorization", link.proxy.authorization)
         if "\nAccept-Encoding:" not in headers:
@@ -64,10 +96,9 @@ class Requests:
         host = origin.partition("://")[2]
         return f"GET {target} HTTP/1.1\r\nHost: {host}\r\n{headers}\r\n".encode("latin-1")
 
-    def _personal(self, task: Task, origin: str) -> str:
+    def _personal(self, task: Task, origin: str, lines: dict[str, str]) -> str:
         first = urls.origin_of(task.url)
         at_home = origin in (first, first.replace("http:", "https:", 1))
-        lines = dict(self._defaults)
         if task.login and at_home:
             lines["authorization"] = _line("Authorization", basic_authorization(task.login))
         cookies = []
@@ -79,24 +110,10 @@ class Requests:
                         cookies.append(value)
                     else:
                         lines[name.lower()] = _line(name.title(), value)
-        if cookies := cookies + _chain_cookies(task):
+        if cookies := cookies + chain_cookies.to_send(task):
             lines["cookie"] = _line("Cookie", "; ".join(cookies))
         return "".join(lines.values())
 
 
 def _line(name: str, value: str) -> str:
     return f"{name}: {value.encode(errors='surrogateescape').decode('latin-1')}\r\n"
-
-
-def _chain_cookies(task: Task) -> list[str]:
-    if not task.cookies:
-        return []
-    jar = aiohttp.CookieJar(unsafe=True, quote_cookie=False)
-    for url, header in task.cookies:
-        try:
-            jar.update_cookies_from_headers([header], URL(url, encoded=True))
-        except (CookieError, ValueError):
-            continue  # browsers ignore a malformed cookie too
-    sendable: SimpleCookie = jar.filter_cookies(URL(task.target, encoded=True))  # type: ignore[assignment]
-    pairs = (f"{name}={morsel.coded_value}" for name, morsel in sendable.items())
-    return [pair for pair in pairs if pair.isprintable()]
