@@ -86,7 +86,7 @@ class RayFetcher(Remote):
         # A fetcher mostly waits, so it takes no CPU from Ray's accounts, but it is spread out.
         options = {"num_cpus": 0.01, "scheduling_strategy": "SPREAD"}
         self._actor: Any = self._ray.remote(**options)(_Actor).remote()
-        self._outgoing = wire.Outgoing(self._actor.push.remote, _GATHER)
+        self._outgoing = wire.Outgoing(self._push, _GATHER)
         self._listening = asyncio.create_task(self._listen())
         self._obstacle: str | None = None
         self._harvesting: asyncio.Task[Harvest] | None = None
@@ -109,7 +109,20 @@ class RayFetcher(Remote):
                     for reply in wire.decode(wire.Reply, frame):
                         self._receive(reply)
         except (self._ray.exceptions.RayError, msgspec.DecodeError) as error:
-            self._lose(" ".join(str(error).split())[:500])
+            self._fail(error)
+
+    def _push(self, frame: bytes) -> None:
+        asyncio.wrap_future(self._actor.push.remote(frame).future()).add_done_callback(self._pushed)
+
+    def _pushed(self, push: asyncio.Future[None]) -> None:
+        """Ray sends a frame at most once. The calls in a lost one would wait for ever."""
+        if not push.cancelled() and (error := push.exception()) is not None:
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
+        # The text of an error from inside the actor begins with a long traceback.
+        cause = getattr(error, "cause", None) or error
+        self._lose(" ".join(str(cause).split())[:500])
 
     def _send(self, call: wire.Call) -> None:
         self._outgoing.send(call)

@@ -18,6 +18,10 @@ from crawler.store.disk import sync_folder
 
 _CHUNK = 1 << 20
 _RANGE = 16 << 20
+# An upload in parts that a kill or an outage cuts off leaves hidden parts, which are paid for. So a
+# pack goes in one request if memory allows. A batch of the usual size is half as large.
+_ONE_REQUEST = 128 << 20
+_ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")  # the first counts
 
 
 class Shelved(NamedTuple):
@@ -84,12 +88,16 @@ class Bucket:
         obstore = extras.require("obstore", "s3", "Keeping packs in object storage")
         self._url = url
         self._failures = obstore.exceptions
-        endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT") or ""
+        endpoint = next(filter(None, map(os.environ.get, _ENDPOINTS)), "")
         with self._errors():
-            self._store = obstore.store.from_url(
-                url,
-                client_options={"allow_http": endpoint.startswith("http:"), "timeout": "60s"},
-                retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
+            # The timeout is for a whole request, so a large upload needs a longer one.
+            self._store, self._store_for_large = (
+                obstore.store.from_url(
+                    url,
+                    client_options={"allow_http": endpoint.startswith("http:"), "timeout": timeout},
+                    retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
+                )
+                for timeout in ("60s", "400s")
             )
 
     @contextmanager
@@ -110,14 +118,21 @@ class Bucket:
             ) from None
 
     def put(self, name: str, file: Path) -> None:
+        size = file.stat().st_size
+        store = self._store_for_large if _RANGE < size <= _ONE_REQUEST else self._store
         with self._errors():
-            self._store.put(name, file, max_concurrency=4)
+            store.put(name, file, use_multipart=size > _ONE_REQUEST, max_concurrency=4)
 
     def read(self, name: str, offset: int, length: int) -> Iterator[bytes]:
         for start in range(offset, offset + length, _RANGE):
             with self._errors():
                 end = min(start + _RANGE, offset + length)
-                chunk = bytes(self._store.get_range(name, start=start, end=end))
+                try:
+                    chunk = bytes(self._store.get_range(name, start=start, end=end))
+                except self._failures.GenericError as error:
+                    if "416 Range Not Satisfiable" in str(error):
+                        return  # the pack ends before `start`, which is damage and no outage
+                    raise
             yield chunk
 
     def delete(self, name: str) -> None:

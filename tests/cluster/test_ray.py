@@ -4,7 +4,9 @@ import time
 
 import pytest
 
+from crawler.core.visit import Visit
 from crawler.fetchers.ray_actors import Cluster, RayFetcher
+from crawler.fetchers.transport import FetcherLostError
 from tests import test_transports
 from tests.cluster import nodes
 from tests.conftest import wait_for
@@ -23,6 +25,11 @@ class TestLocalRay(test_transports.TransportContract):
     @pytest.fixture
     def start(self):
         return RayFetcher.start
+
+    async def test_a_frame_that_fails_loses_the_fetcher_and_leaves_no_call_waiting(self, fetcher):
+        unreadable = Visit("http://127.0.0.1", "no such purpose", [], 0.0)
+        with pytest.raises(FetcherLostError, match="no such purpose"):
+            await asyncio.wait_for(fetcher.visit(unreadable), 20)
 
     def test_a_whole_sync(self, job, serve):
         site = serve(default=lambda request: request.target)

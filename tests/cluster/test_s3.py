@@ -1,5 +1,7 @@
+import random
 from contextlib import contextmanager
 
+import obstore
 import pytest
 
 from crawler import UsageError
@@ -40,3 +42,19 @@ class TestS3(test_shelves.ShelfContract):
         with pytest.raises(UsageError, match="no-such-bucket"):
             job.sync([site.url("/a")])
         assert site.log == []
+
+    def test_the_endpoint_may_be_given_for_s3_alone(self, job, site, s3, monkeypatch):
+        monkeypatch.delenv("AWS_ENDPOINT_URL")
+        monkeypatch.setenv("AWS_ENDPOINT_URL_S3", s3.endpoint)
+        job.settings["network.patience"] = "1s"
+        assert job.cli("sync", site.url("/a"), "--json").json["fetched"] == 1
+
+    def test_a_batch_goes_in_one_request_so_that_a_kill_leaves_no_parts(self, job, site, place):
+        site.routes["/large"] = random.Random(1).randbytes(20 << 20)
+        job.sync([site.url("/large")])
+        tags = [
+            item["e_tag"]
+            for page in obstore.store.from_url(place, client_options={"allow_http": True}).list()
+            for item in page
+        ]
+        assert ["-" in tag for tag in tags] == [False]  # one of parts ends in their number
