@@ -1,23 +1,29 @@
 """Keep a large set of URLs fetched and fresh, and remember what happened to each."""
 
-from crawler.api import Crawler
-from crawler.core.settings import Source
-from crawler.core.summary import Summary
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from crawler.errors import (
     CrawlerError,
     NotFoundError,
+    PortBusyError,
     SourceError,
     StoreBusyError,
     StoreError,
     UsageError,
 )
-from crawler.export.images import Images
-from crawler.export.output import Exported
-from crawler.reader import Body
-from crawler.store.changes import Change
-from crawler.store.selector import Selector
-from crawler.store.views import EventRow, Explanation, UrlRow
 from crawler.version import __version__
+
+if TYPE_CHECKING:
+    from crawler.api import Crawler
+    from crawler.core.settings import Source
+    from crawler.core.summary import Summary
+    from crawler.export.images import Images
+    from crawler.export.output import Exported
+    from crawler.reader import Body
+    from crawler.store.changes import Change
+    from crawler.store.selector import Selector
+    from crawler.store.views import EventRow, Explanation, UrlRow
 
 __all__ = [
     "Body",
@@ -29,6 +35,7 @@ __all__ = [
     "Exported",
     "Images",
     "NotFoundError",
+    "PortBusyError",
     "Selector",
     "Source",
     "SourceError",
@@ -39,3 +46,25 @@ __all__ = [
     "UsageError",
     "__version__",
 ]
+
+_HOMES = {
+    "Body": "reader",
+    "Change": "store.changes",
+    "Crawler": "api",
+    "EventRow": "store.views",
+    "Explanation": "store.views",
+    "Exported": "export.output",
+    "Images": "export.images",
+    "Selector": "store.selector",
+    "Source": "core.settings",
+    "Summary": "core.summary",
+    "UrlRow": "store.views",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """These come on first use, so that the command can see to its signals before it imports."""
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"crawler.{_HOMES[name]}"), name)

@@ -19,10 +19,11 @@ from crawler.core.settings import Source
 from crawler.core.summary import Summary
 from crawler.engine.job import Job, checked_location, resolve
 from crawler.engine.preview import Preview, preview
-from crawler.errors import UsageError
+from crawler.errors import StoreError, UsageError
 from crawler.reader import EVERYTHING, Reader
-from crawler.sources.stamps import absolute
+from crawler.sources.stamps import absolute, is_pipe
 from crawler.store import collection, maintenance, orders, session, sources
+from crawler.store.config_sources import ConfigFile
 from crawler.store.database import Database
 from crawler.store.ledger import Ledger
 from crawler.store.queue import Request
@@ -79,6 +80,8 @@ def sync_job(
 class Crawler(Reader):
     """A store and the settings it is used with. Holds nothing open between calls."""
 
+    config_file: ConfigFile | None = None
+
     @classmethod
     def open(
         cls,
@@ -88,9 +91,17 @@ class Crawler(Reader):
         settings: Mapping[str, object] | Iterable[tuple[str, object]] = (),
     ) -> Self:
         """`settings` are laid over the file's, by names such as "politeness.rate"."""
-        pairs = settings.items() if isinstance(settings, Mapping) else settings
+        pairs = list(settings.items() if isinstance(settings, Mapping) else settings)
         loaded = config.load(None if config_file is None else Path(config_file), pairs)
-        return cls(loaded if store is None else replace(loaded, store=absolute(str(store))))
+        crawler = cls(loaded if store is None else replace(loaded, store=absolute(str(store))))
+        # A pipe is never the same file again, and sources that are laid over a file are not its own.
+        if (
+            config_file is not None
+            and not is_pipe(str(config_file))
+            and "source" not in dict(pairs)
+        ):
+            crawler.config_file = ConfigFile(absolute(str(config_file)), loaded.source)
+        return crawler
 
     # Fetching
 
@@ -99,6 +110,8 @@ class Crawler(Reader):
         from crawler.app import Application
         from crawler.observe.logs import Log
 
+        if job.command != "retry":
+            job = replace(job, config=self.config_file)
         return Application(self.settings, job, log or Log.through_logging(self.settings.log.level))
 
     async def sync_async(
@@ -110,7 +123,7 @@ class Crawler(Reader):
     ) -> Summary:
         """One pass. If the task is cancelled, all that was observed is saved first."""
         job = sync_job(named, refresh=refresh, force=force, selector=selector)
-        return await self.application(job).run()
+        return _with_folder_written(await self.application(job).run())
 
     def sync(
         self,
@@ -125,10 +138,11 @@ class Crawler(Reader):
         return self._run(Job("retry", request=Request(Want.RETRY, selector)))
 
     def _run(self, job: Job) -> Summary:
-        return anyio.run(self.application(job).run, backend_options={"use_uvloop": True})
+        summary = anyio.run(self.application(job).run, backend_options={"use_uvloop": True})
+        return _with_folder_written(summary)
 
     def plan(self, job: Job, each_due: Callable[[str], None] | None = None) -> Preview:
-        job = resolve(job, self.settings, self._layout)
+        job = resolve(replace(job, config=self.config_file), self.settings, self._layout)
         with self.reading(missing_ok=True) as db:
             trusted = sources.trusted_origins(db, job.sources)
             policy = Policy.of(self.settings, trusted, daemon=False)
@@ -157,7 +171,8 @@ class Crawler(Reader):
 
     def gc(self) -> collection.Reclaimed:
         reply = self.order(orders.Collect(collection.Keeping.of(self.settings)))
-        return collection.Reclaimed(reply.count, reply.bytes)
+        with self.reading() as db:
+            return collection.Reclaimed(reply.count, reply.bytes, maintenance.lost_packs(db))
 
     def order(self, order: orders.Order) -> orders.Reply:
         if self.is_running():
@@ -189,6 +204,12 @@ class Crawler(Reader):
                 result = "finished"
             finally:
                 session.end_run(db, run, result, {})
+
+
+def _with_folder_written(summary: Summary) -> Summary:
+    if summary.out_error is not None and summary.result == "finished":
+        raise StoreError(summary.out_error)
+    return summary
 
 
 def _location(source: Source) -> str:

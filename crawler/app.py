@@ -17,12 +17,13 @@ from crawler.core.summary import Progress, Summary, Vitals
 from crawler.engine import wiring
 from crawler.engine.crawl import Crawl
 from crawler.engine.job import Job, resolve
-from crawler.errors import UsageError
+from crawler.errors import PortBusyError, UsageError
 from crawler.fetchers.ray_actors import load_ray
 from crawler.net.proxies import Proxies
 from crawler.net.tls import trust
 from crawler.observe.logs import Log
 from crawler.store import reach, session, sources
+from crawler.store.config_sources import ConfigFile
 from crawler.store.database import Database
 from crawler.store.layout import Layout
 from crawler.store.ledger import Ledger
@@ -39,6 +40,7 @@ class Application:
         self.show: Callable[[Progress], None] | None = None
         self._settings = settings
         self._job = job
+        self._config = job.config
         self._log = log
         self._layout = Layout(Path(settings.store))
         self._engine: Crawl | None = None
@@ -49,7 +51,7 @@ class Application:
 
     async def run(self) -> Summary:
         self._job = await to_thread.run_sync(resolve, self._job, self._settings, self._layout)
-        await to_thread.run_sync(_check, self._settings)
+        await to_thread.run_sync(_check, self._settings, self._job)
         with session.writing(self._layout) as db:
             async with self._server:
                 await self._listen()
@@ -65,7 +67,7 @@ class Application:
                 await to_thread.run_sync(self._plan_again, ledger)
                 try:
                     await self._listen()
-                except UsageError as error:
+                except (UsageError, PortBusyError) as error:
                     self._log.error("config.rejected", error=str(error))
             counts, result = summary.counts, summary.result
             return summary
@@ -75,6 +77,7 @@ class Application:
 
     async def _run_engine(self, ledger: Ledger) -> Summary:
         settings = _within_descriptor_limit(self._settings, self._log)
+        settings = await to_thread.run_sync(_with_out, settings, self._job, ledger.db)
         async with AsyncExitStack() as stack:
             engine = await wiring.wire(stack, settings, self._job, ledger, self._log)
             if self._engine is not None:
@@ -91,13 +94,14 @@ class Application:
                 self._running.clear()
 
     def _plan_again(self, ledger: Ledger) -> None:
-        self._job = replace(self._configured(self._settings), pipes=())
+        self._job = replace(self._configured(self._settings, self._config), pipes=())
         with ledger.db.transaction():
             _take_on(ledger, self._settings, self._job, self._log)
 
-    def _configured(self, settings: Settings) -> Job:
+    def _configured(self, settings: Settings, config: ConfigFile | None) -> Job:
         """The store remembers the sources named at the start, unless they were dropped since."""
-        return resolve(Job(self._job.command), settings, self._layout, at_start=False)
+        job = Job(self._job.command, typed=self._job.typed, config=config, out=self._job.out)
+        return resolve(job, settings, self._layout, at_start=False)
 
     async def _listen(self) -> None:
         """Serve where the settings say. If a new address can't be had, the old one stays."""
@@ -123,18 +127,18 @@ class Application:
     def _stuck(self) -> list[str]:
         return self._engine.stuck() if self._engine and self._running.is_set() else []
 
-    def reload(self, load: Callable[[], Settings]) -> None:
+    def reload(self, load: Callable[[], tuple[Settings, ConfigFile | None]]) -> None:
         """Go on under new settings, or log why they are refused and keep the old ones."""
         try:
-            settings = load()
+            settings, config = load()
             if (settings.store, settings.cluster) != (self._settings.store, self._settings.cluster):
                 raise UsageError("store and [cluster] can't change while the crawler runs")
-            _check(settings)
-            self._configured(settings)
+            _check(settings, self._job)
+            self._configured(settings, config)
         except UsageError as error:
             self._log.error("config.rejected", error=str(error))
             return
-        self._settings = settings
+        self._settings, self._config = settings, config
         self._log.set_level(settings.log.level)
         self._log.info("config.reloaded")
         if self._engine is not None and self._running.is_set():
@@ -143,12 +147,26 @@ class Application:
             self._reloaded.set()
 
 
-def _check(settings: Settings) -> None:
+def _with_out(settings: Settings, job: Job, db: Database | None = None) -> Settings:
+    """The job's folder goes before that of the settings, and that before the one the store remembers."""
+    if job.out is not None:
+        return replace(settings, out=job.out or None)
+    if settings.out is not None or db is None:
+        return settings
+    settings = replace(settings, out=session.remembered_out(db))
+    try:
+        wiring.mirror_for(settings)
+    except UsageError as error:
+        raise UsageError(f"{error}. An earlier --out named it; --no-out forgets it") from None
+    return settings
+
+
+def _check(settings: Settings, job: Job) -> None:
     """Refuse what can't work before the store is touched."""
     if settings.fetch.ca_file is not None:
         trust(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), settings.fetch.ca_file)
     Proxies()
-    wiring.mirror_for(settings)
+    wiring.mirror_for(_with_out(settings, job))
     if settings.cluster.address not in (None, "local") and settings.cluster.packs is None:
         raise UsageError(
             "a cluster needs cluster.packs: object storage, or a folder that all nodes share"
@@ -162,6 +180,8 @@ def _begin(db: Database, settings: Settings, job: Job, log: Log) -> Ledger:
         lost = session.recover(db)
         run = session.begin_run(db, job.command, time.time())
         log.set_run(run)
+        if job.out is not None:
+            session.remember_out(db, job.out or None)
         ledger = Ledger(db, run, _policy(db, settings, job))
         _take_on(ledger, settings, job, log)
     if lost:

@@ -35,3 +35,7 @@ class StorageDownError(StoreError):
     def __init__(self, message: str, *, refused: bool = False) -> None:
         super().__init__(message)
         self.refused = refused
+
+
+class PortBusyError(CrawlerError):
+    """Another process listens on the status server's port."""

@@ -19,7 +19,17 @@ from crawler.export import formats
 from crawler.export.images import Images
 from crawler.export.output import Exported
 from crawler.sources.stamps import absolute, given_path
-from crawler.store import backup, bodies, changes, cursors, maintenance, session, status, views
+from crawler.store import (
+    backup,
+    bodies,
+    changes,
+    cursors,
+    maintenance,
+    session,
+    source_checks,
+    status,
+    views,
+)
 from crawler.store.changes import Change
 from crawler.store.database import Database
 from crawler.store.layout import Layout
@@ -77,6 +87,11 @@ class Reader:
             return int(
                 db.value(f"SELECT count(*) FROM urls WHERE NOT delisted AND {where}", values)
             )
+
+    def unchecked(self) -> list[str]:
+        """For each source whose URLs were not looked at, the cause and the setting to change."""
+        with self.reading() as db:
+            return source_checks.unchecked(db)
 
     def explain(self, url: str) -> Explanation:
         with self.reading() as db:

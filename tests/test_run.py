@@ -3,8 +3,10 @@
 import json
 import signal
 import subprocess
+import sys
 import time
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
@@ -241,3 +243,14 @@ def test_a_probe_of_a_host_that_stays_down_does_not_record_all_its_urls_again(jo
     site.up()
     wait_for(lambda: job.crawler.status().states["failed"] == 0)
     stop(process)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_reload_while_it_is_starting_does_not_end_it(job, serve):
+    site = serve({"/a": b"a"})
+    process = job.start("run", site.url("/a"))
+    wait_for(lambda: "msgspec" in Path(f"/proc/{process.pid}/maps").read_text())  # an early import
+    process.send_signal(signal.SIGHUP)
+    wait_for(lambda: process.poll() is not None or site.hits("/a"))
+    stop(process)
+    assert len(job.logs("config.reloaded")) == 1

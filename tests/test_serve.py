@@ -155,11 +155,11 @@ def test_the_pages_in_a_browser(live, tmp_path):
     assert (console, "<img" in page) == ([], False)
 
 
-def test_a_port_in_use_is_a_usage_error(job, serve):
+def test_a_port_in_use_exits_so_that_systemd_tries_again(job, serve):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         listen = f"--set=serve.listen=127.0.0.1:{taken.getsockname()[1]}"
         done = job.cli("run", listen, serve().url("/"), timeout=30)
-    assert (done.code, "serve.listen" in done.stderr) == (2, True)
+    assert (done.code, "serve.listen" in done.stderr) == (75, True)
 
 
 async def test_healthz_fails_while_a_part_is_stuck_and_needs_no_store(tmp_path):

@@ -100,6 +100,19 @@ class ShelfContract:
         shelf.delete(*names(shelf))
         assert job.crawler.verify().damaged_bodies == [hashlib.sha256(body_of("/a")).hexdigest()]
 
+    def test_a_pack_that_is_cut_short_is_damage_that_a_repair_ends(self, job, site):
+        job.sync(site.urls(["/a", "/b", "/c"]))
+        shelf, short = shelf_of(job.crawler), job.list([], "short")
+        for name in names(shelf):
+            short.write_bytes(b"".join(shelf.read(name, 0, 10)))
+            shelf.put(name, short)
+        assert len(job.crawler.verify().damaged_bodies) == 3
+        assert [b"".join(shelf.read(name, 99, 9)) for name in names(shelf)[:1]] == [b""]
+        job.cli("verify", "--repair")
+        job.sync()
+        assert job.crawler.body(site.url("/c")) == body_of("/c")
+        assert job.cli("backup", "copy").code == 0
+
     def test_storage_that_is_down_pauses_the_job(self, job, site, outage):
         job.sync([site.url("/first")])
         job.settings["politeness.rate"] = 2

@@ -19,10 +19,10 @@ from crawler.version import __version__
 
 _EXITS = """exit codes:
   0    finished; unavailable and failed URLs are observations, not errors
-  1    aborted (disk, damaged store, bug); also damage found by verify, or no body for cat
+  1    aborted (disk, damaged store, bug); also damage found by verify, backup or gc, or no body for cat
   2    bad usage or config, or a named source that can't be read
-  3    --fail-on matched
-  75   try later: another process writes this store, or our own network stayed down
+  3    --fail-on matched, or could not check a source
+  75   try later: another process writes this store or has the status port, or our own network stayed down
   130, 143   interrupted; everything observed so far is saved"""
 
 
@@ -161,8 +161,14 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
     retry = command("retry", "fetch the URLs that did not succeed again, now")
     _selectors(retry, "Choose which URLs.")
     for fetching in (sync, run, retry):
-        fetching.add_argument(
-            "--out", metavar="DIR", help="keep the bodies as files in this folder"
+        out = fetching.add_mutually_exclusive_group().add_argument
+        out("--out", metavar="DIR", help="keep the bodies as files there; the store remembers it")
+        out(
+            "--no-out",
+            dest="out",
+            action="store_const",
+            const=False,
+            help="write no folder, and forget the one that the store remembers",
         )
     plan = command("plan", "show what sync would fetch and skip, and why; changes nothing")
     source_options.add(plan)

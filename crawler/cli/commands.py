@@ -22,6 +22,7 @@ from crawler.core.text import counted
 from crawler.core.urls import mask_secrets
 from crawler.engine.job import Job
 from crawler.errors import UsageError
+from crawler.sources.stamps import absolute
 from crawler.store import orders
 from crawler.store.queue import Request
 from crawler.store.selector import Selector
@@ -32,8 +33,6 @@ changes, export, report = exporting.changes, exporting.export, exporting.report
 def open_crawler(args: Namespace) -> Crawler:
     file = args.config or (config.DEFAULT_FILE if config.DEFAULT_FILE.exists() else None)
     overrides = list(map(config.parse_override, args.set_before + args.set))
-    if getattr(args, "out", None) is not None:
-        overrides.append(("out", args.out))
     return Crawler.open(args.store, config_file=file, settings=overrides)
 
 
@@ -73,19 +72,31 @@ def _crawl(crawler: Crawler, job: Job, args: Namespace) -> int:
     with importing_quickly():
         from crawler.cli.crawling import crawl  # only here: aiohttp takes long to import
 
-    summary, code = crawl(crawler, job, lambda: open_crawler(args).settings)
-    lines = render.summary(summary, job.command, _own_command(args))
-    if code == exits.FINISHED and getattr(args, "fail_on", None):
-        states = {*args.fail_on, *(["quarantined"] if "failed" in args.fail_on else [])}
-        failing = Selector(state=tuple(states))
-        if count := crawler.count(failing):
+    job = replace(job, out=absolute(args.out) if isinstance(args.out, str) else args.out)
+    summary, code = crawl(crawler, job, lambda: open_crawler(args))
+    matches = []
+    if summary.result == "finished" and getattr(args, "fail_on", None):
+        unchecked = crawler.unchecked()
+        summary.notes += [f"--fail-on could not check {cause}" for cause in unchecked]
+        matches = _matches(crawler, args.fail_on)
+        if summary.source_errors:
+            code = exits.BAD_USAGE
+        elif matches or unchecked:
             code = exits.FAIL_ON
-            rows = (row for row in crawler.urls(failing) if not row.delisted)
-            lines += render.matches(count, rows)
+    if summary.out_error is not None and job.command != "run":
+        code = code or exits.ABORTED
+    lines = render.summary(summary, job.command, _own_command(args)) + matches
     with suppress(OSError):  # a closed pipe changes no outcome
         _print(args, summary, lines)
         sys.stdout.flush()
     return code
+
+
+def _matches(crawler: Crawler, fail_on: list[str]) -> list[str]:
+    failing = Selector(state=tuple({*fail_on, *(["quarantined"] if "failed" in fail_on else [])}))
+    count = crawler.count(failing)
+    rows = (row for row in crawler.urls(failing) if not row.delisted)
+    return render.matches(count, rows) if count else []
 
 
 def sync(crawler: Crawler, args: Namespace) -> int:
@@ -203,12 +214,18 @@ def drop(crawler: Crawler, args: Namespace) -> int:
 
 def gc(crawler: Crawler, args: Namespace) -> int:
     freed = crawler.gc()
-    _print(
-        args,
-        freed,
-        [f"Removed {counted(freed.bodies, 'body', 'bodies')} and freed {text.size(freed.bytes)}."],
-    )
-    return exits.FINISHED
+    lines = [
+        f"Removed {counted(freed.bodies, 'body', 'bodies')} and freed {text.size(freed.bytes)}."
+    ]
+    result = {"bodies": freed.bodies, "bytes": freed.bytes}
+    if freed.lost_packs:
+        result["lost_packs"] = freed.lost_packs
+        lines.append(
+            f"{counted(freed.lost_packs, 'pack is', 'packs are')} missing or cut short; "
+            "run `crawler verify --repair`."
+        )
+    _print(args, result, lines)
+    return exits.ABORTED if freed.lost_packs else exits.FINISHED
 
 
 def init(args: Namespace) -> int:

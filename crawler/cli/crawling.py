@@ -17,13 +17,15 @@ from crawler.cli import exits
 from crawler.core.settings import Settings
 from crawler.core.summary import Summary
 from crawler.engine.job import Job
-from crawler.errors import CrawlerError, StoreBusyError, UsageError
+from crawler.errors import CrawlerError, PortBusyError, StoreBusyError, UsageError
 from crawler.fetchers.server import tune_interpreter
 from crawler.observe.logs import BackgroundSink, Log
 from crawler.sources.stamps import absolute
+from crawler.store.config_sources import ConfigFile
+from crawler.store.sources import identify
 
 
-def crawl(crawler: Crawler, job: Job, reload: Callable[[], Settings]) -> tuple[Summary, int]:
+def crawl(crawler: Crawler, job: Job, reopen: Callable[[], Crawler]) -> tuple[Summary, int]:
     """Returns the summary and the exit code."""
     tune_interpreter()
     settings = crawler.settings
@@ -42,12 +44,14 @@ def crawl(crawler: Crawler, job: Job, reload: Callable[[], Settings]) -> tuple[S
             log = Log(sink, settings.log.level, as_json=as_json)
         application = crawler.application(job, log)
         application.show = show
-        on_hangup = partial(application.reload, reload) if job.command == "run" else None
+        on_hangup = (
+            partial(application.reload, partial(_load, reopen)) if job.command == "run" else None
+        )
         try:
             summary, caught = anyio.run(
                 _until_signal, application, log, on_hangup, backend_options={"use_uvloop": True}
             )
-        except (UsageError, StoreBusyError):
+        except (UsageError, StoreBusyError, PortBusyError):
             raise
         except Exception as error:
             if not as_json:
@@ -61,6 +65,11 @@ def crawl(crawler: Crawler, job: Job, reload: Callable[[], Settings]) -> tuple[S
     return summary, _exit_code(settings, job, summary, caught)
 
 
+def _load(reopen: Callable[[], Crawler]) -> tuple[Settings, ConfigFile | None]:
+    crawler = reopen()
+    return crawler.settings, crawler.config_file
+
+
 def _exit_code(settings: Settings, job: Job, summary: Summary, caught: int) -> int:
     if job.command == "run":
         return exits.FINISHED
@@ -68,7 +77,9 @@ def _exit_code(settings: Settings, job: Job, summary: Summary, caught: int) -> i
         return exits.BY_SIGNAL + caught
     if summary.result in ("network_down", "storage_down"):
         return exits.TRY_LATER
-    named = {source.list for source in (*settings.source, *job.sources) if source.list}
+    if not summary.source_errors:
+        return exits.FINISHED
+    named = {identify(source)[1] for source in (*settings.source, *job.sources)}
     unread = summary.source_errors.keys() & {*named, *map(absolute, named)}
     return exits.BAD_USAGE if unread else exits.FINISHED
 
@@ -89,6 +100,12 @@ async def _until_signal(
     loop = asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, on_signal, number)
-    if on_hangup is not None:
-        loop.add_signal_handler(signal.SIGHUP, on_hangup)
-    return await application.run(), caught
+    if on_hangup is None:
+        return await application.run(), caught
+    loop.add_signal_handler(signal.SIGHUP, on_hangup)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
+    try:
+        return await application.run(), caught
+    finally:
+        loop.remove_signal_handler(signal.SIGHUP)
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a late reload must not change the outcome

@@ -1,6 +1,6 @@
 """Exit codes."""
 
-from crawler.errors import StoreBusyError, UsageError
+from crawler.errors import PortBusyError, StoreBusyError, UsageError
 
 FINISHED = 0
 ABORTED = 1
@@ -14,4 +14,4 @@ INTERRUPTED = 130
 def exit_code(error: BaseException) -> int:
     if isinstance(error, UsageError):
         return BAD_USAGE
-    return TRY_LATER if isinstance(error, StoreBusyError) else ABORTED
+    return TRY_LATER if isinstance(error, StoreBusyError | PortBusyError) else ABORTED

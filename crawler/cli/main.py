@@ -2,19 +2,25 @@
 
 import argparse
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from crawler.cli import arguments, commands
 from crawler.cli.exits import FINISHED, INTERRUPTED, exit_code
-from crawler.core import text, urls
 from crawler.errors import CrawlerError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # A reload may come while `run` is starting. It waits until there is a handler for it.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
     _open_standard_streams()
+    from crawler.cli import arguments
+    from crawler.core import text, urls
+
     args = arguments.parse(argv)
+    if args.command != "run":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
     code = FINISHED
     try:
         code = _run(args)
@@ -38,6 +44,8 @@ def _cause(error: Exception) -> str:
 
 
 def _run(args: argparse.Namespace) -> int:
+    from crawler.cli import commands
+
     if args.command == "init":
         return commands.init(args)
     code: int = getattr(commands, args.command)(commands.open_crawler(args), args)

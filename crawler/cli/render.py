@@ -103,7 +103,12 @@ def summary(result: Summary, command: str, options: str) -> list[str]:
     if skipped:
         lines += ["Skipped, because already seen:", *_reason_lines(skipped)]
     lines += map(urls.mask_secrets, result.notes)
-    lines += [f"Could not read a source: {error}" for error in result.source_errors.values()]
+    lines += [
+        f"Could not read a source: {urls.mask_secrets(error)}"
+        for error in result.source_errors.values()
+    ]
+    if result.out_error is not None:
+        lines.append(f"The folder of files is not up to date: {result.out_error}")
     if result.result != "finished" and command != "run":
         lines.append(f"All that was observed is saved. To go on:  crawler sync{options}")
     return lines + _advice(result.reasons, skipped, options)

@@ -68,7 +68,7 @@ def sources(args: Namespace) -> list[Source]:
         ignore_nofollow=args.ignore_nofollow,
         max_depth=args.max_depth,
         max_pages=args.max_pages,
-        external=args.external or "ignore",
+        external=args.external,
     )
     if not named and (scope != Source() or args.column):
         raise UsageError("name the source that these options are for")

@@ -52,7 +52,7 @@ class Source(Section, frozen=True):
     exclude: Texts = ()
     max_depth: Annotated[int, Meta(ge=0, le=10**9)] | None = None
     max_pages: Annotated[int, Meta(ge=1, le=10**9)] | None = None
-    external: Literal["ignore", "assets", "check"] = "ignore"
+    external: Literal["ignore", "assets", "check"] | None = None  # unless it is set, "ignore"
     ignore_nofollow: bool = False
     drop_params: Texts = TRACKING_PARAMETERS
     traps: bool = True
@@ -65,6 +65,13 @@ class Source(Section, frozen=True):
     def location(self) -> str:
         return str(getattr(self, self.kind))
 
+    @property
+    def options_for_follow(self) -> tuple[str, ...]:
+        """Those that are set, of the options that mean nothing unless links are followed."""
+        names = ["max_depth", "max_pages", "external", "ignore_nofollow"]
+        names += ["include", "exclude"] if self.kind in ("url", "list") else []
+        return tuple(name for name in names if getattr(self, name) != getattr(Source(), name))
+
     def laid_over(self, earlier: "Source") -> "Source":
         """This source, with `earlier`'s options where it sets none. A scope is set as a whole."""
         own = {
@@ -74,6 +81,8 @@ class Source(Section, frozen=True):
         }
         if own.keys() & self.SCOPE:
             own |= {name: getattr(self, name) for name in self.SCOPE}
+            if earlier.follow and self.options_for_follow:
+                own["follow"] = True
         return structs.replace(earlier, **own)
 
 

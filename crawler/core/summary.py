@@ -39,6 +39,7 @@ class Summary(Struct, kw_only=True):
     skipped_reasons: list[Reason] = []
     notes: list[str] = []
     source_errors: dict[str, str] = {}
+    out_error: str | None = None  # why the `out` folder is not up to date
 
     @property
     def counts(self) -> dict[str, int]:

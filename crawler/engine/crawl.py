@@ -15,6 +15,7 @@ from anyio import to_thread
 
 from crawler.core.frontier import Frontier
 from crawler.core.summary import Progress, Result, Summary, Vitals
+from crawler.core.text import counted
 from crawler.engine.clock import Clock
 from crawler.engine.intake import Intake
 from crawler.engine.job import Job
@@ -23,15 +24,16 @@ from crawler.engine.producer import Producer
 from crawler.engine.upkeep import Upkeep
 from crawler.engine.workers import Workers
 from crawler.engine.writer import Writer
+from crawler.errors import CrawlerError
 from crawler.observe.logs import Log
 from crawler.sources import stamps
-from crawler.store import queue
+from crawler.store import queue, source_checks
 
 if TYPE_CHECKING:
     from crawler.export.files import Mirror
 
 GRACE = 3.0
-_MIRROR_EVERY = 1.0
+_MIRROR_EVERY, _MIRROR_AFTER_FAILURE = 1.0, 30.0
 STUCK_AFTER = 60.0
 
 
@@ -61,16 +63,38 @@ class Crawl:
             await self._guarded(self._drain)
         if self._error is not None:
             raise self._error
-        if self.mirror is not None and self.result != "restarting":
-            # After a signal it may still catch up for a moment.
-            until = self.clock.now() + GRACE
-            await to_thread.run_sync(
-                self.mirror.finish, lambda: stop.is_set() and self.clock.now() > until
-            )
+        out_error = await self._finish_mirror(stop) if self.result != "restarting" else None
         summary = await self.monitor.summary()
-        summary.result = self.result
+        summary.result, summary.out_error = self.result, out_error
         summary.notes = self._notes() + await self.monitor.notes(summary)
+        if self.result == "finished" and self.job.command == "sync":
+            summary.source_errors |= await self.writer.transact(
+                lambda ledger: source_checks.unread_indexes(ledger.db)
+            )
         return summary
+
+    async def _finish_mirror(self, stop: asyncio.Event) -> str | None:
+        if self.mirror is None:
+            return None
+        until = self.clock.now() + GRACE  # after a signal it may still catch up for a moment
+        error = await self._write_mirror(
+            self.mirror.finish, lambda: stop.is_set() and self.clock.now() > until
+        )
+        if stop.is_set() and self.result == "finished":
+            self.result = "interrupted"
+        return error
+
+    async def _write_mirror(
+        self, write: Callable[[Callable[[], bool]], int], should_stop: Callable[[], bool]
+    ) -> str | None:
+        """Returns what went wrong. The folder only follows the store, so that stops no crawl."""
+        try:
+            await to_thread.run_sync(write, should_stop)
+        except Exception as error:
+            cause = str(error) if isinstance(error, CrawlerError) else repr(error)
+            self.log.error("out.failed", error=cause)
+            return cause
+        return None
 
     async def _run_tasks(
         self, stop: asyncio.Event, show: Callable[[Progress], None] | None
@@ -151,7 +175,9 @@ class Crawl:
         while True:
             if mirrored != self.writer.transactions:
                 mirrored = self.writer.transactions
-                await to_thread.run_sync(self.mirror.update, self._stopping.is_set)
+                if await self._write_mirror(self.mirror.update, self._stopping.is_set):
+                    mirrored = -1
+                    await asyncio.sleep(_MIRROR_AFTER_FAILURE)
             await asyncio.sleep(_MIRROR_EVERY)
 
     async def _obey(self, stop: asyncio.Event) -> None:
@@ -173,13 +199,18 @@ class Crawl:
     async def _feed(self) -> None:
         await self.writer.rescope()
         unread = []
+        deleted = await self.intake.deleted_from_config(self.job)
         for source in await self.intake.lists() if self.job.command != "retry" else []:
+            if source.id in [known.id for known in deleted]:
+                continue
             stamp = await to_thread.run_sync(stamps.stamp, source.location, source.options.column)
-            if source.generation and stamp.signature != source.signature:
-                # It may have dropped URLs, which must not be fetched meanwhile.
+            if (source.generation or deleted) and stamp.signature != source.signature:
+                # It may have dropped URLs, which must not be fetched meanwhile. Or it may take over
+                # those of a deleted source, which must not be delisted meanwhile.
                 await self.intake.read_list(source, stamp)
             elif self.intake.needs_reading(source, stamp):
                 unread.append(partial(self.intake.read_list, source, stamp))
+        await self.intake.follow_config(self.job, deleted)
         if (request := self.job.request) is not None:
             now = self.clock.now()
             self.frontier.ask_again(now)
@@ -202,6 +233,10 @@ class Crawl:
     def _notes(self) -> list[str]:
         notes = [f"{bad.file}:{bad.line}: {bad.why}: {bad.text}" for bad in self.intake.bad_lines]
         notes += [f"Links may be missing: {url} is {why}" for url, why in self.writer.unparsed]
+        notes += [
+            f"Dropped {location}, which the config no longer holds: {counted(n, 'URL')} delisted."
+            for location, n in self.intake.dropped.items()
+        ]
         cause = self.frontier.world.network.cause
         if self.result == "network_down" and cause is not None:
             notes.append(f"Our own network stayed down ({cause.detail}). No URL was blamed.")

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 import anyio
@@ -12,12 +11,13 @@ from msgspec.structs import replace
 
 from crawler.core.settings import Source
 from crawler.engine.clock import Clock
+from crawler.engine.job import Job
 from crawler.engine.writer import Writer
 from crawler.errors import SourceError
 from crawler.observe.logs import Log
 from crawler.sources import lists, stamps
 from crawler.sources.rows import BadLine, Batch, Row
-from crawler.store import sources
+from crawler.store import config_sources, logins, sources
 from crawler.store.sources import STDIN, StoredSource
 
 _BAD_LINES_KEPT = 5
@@ -29,6 +29,7 @@ class Intake:
         self.invalid = 0
         self.bad_lines: list[BadLine] = []
         self.errors: dict[str, str] = {}
+        self.dropped: dict[str, int] = {}  # sources, each with how many URLs it delisted
         self._writer = writer
         self._clock = clock
         self._log = log
@@ -42,6 +43,22 @@ class Intake:
     @staticmethod
     def needs_reading(source: StoredSource, stamp: stamps.Stamp) -> bool:
         return stamp.signature != source.signature or not (source.complete or source.quarantined)
+
+    async def deleted_from_config(self, job: Job) -> list[StoredSource]:
+        return await self._writer.transact(
+            lambda ledger: config_sources.deleted(ledger.db, job.config, (*job.sources, *job.typed))
+        )
+
+    async def follow_config(self, job: Job, deleted: list[StoredSource]) -> None:
+        """Drop the sources that are `deleted`, and remember those that the config holds now."""
+        for source in deleted:
+            forget = partial(sources.forget, source_id=source.id, now=self._clock.now())
+            delisted = self.dropped[source.location] = await self._writer.transact(forget)
+            self._log.info("source.dropped", source=source.location, delisted=delisted)
+        if job.config is not None:
+            await self._writer.transact(
+                lambda ledger: config_sources.remember(ledger.db, job.config)
+            )
 
     async def read_pipe(self, pipe: Source) -> None:
         """A pipe only adds URLs, and is never read again."""
@@ -59,19 +76,20 @@ class Intake:
         await self._writer.rescope()
 
     async def read_list(self, source: StoredSource, stamp: stamps.Stamp) -> None:
-        column = source.options.column
+        has_urls: dict[str, bool] = {}
         try:
             if stamp.error is not None:
                 raise stamp.error
-            batches = chain.from_iterable(lists.read_list(file, column) for file in stamp.files)
+            batches = lists.read_files(stamp.files, source.options.column, has_urls)
             generation, good, bad = await self._take_in(source.id, stamp.signature, batches)
+            await self._writer.transact(
+                lambda ledger: sources.require_urls(ledger.db, source, has_urls)
+            )
         except SourceError as error:
             await self._count_failure(source, stamp, error)
             return
-        # Lines without a single URL are an error page or the wrong file, not an emptied list.
-        is_valid = good > 0 or not bad
         is_whole = generation == 1 or await self._has_settled(source, generation, stamp)
-        delisted = await self._retire(source.id, generation, drop=is_valid and is_whole)
+        delisted = await self._retire(source.id, generation, drop=is_whole)
         await self._writer.transact(
             lambda ledger: sources.note_success(ledger.db, source.id, complete=is_whole)
         )
@@ -154,6 +172,7 @@ class Intake:
                     drop=drop,
                 )
             )
+        await self._writer.transact(lambda ledger: logins.withdraw_unlisted(ledger.db))
         return delisted
 
     async def _count_failure(

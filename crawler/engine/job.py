@@ -11,6 +11,7 @@ from crawler.core.settings import Settings, Source
 from crawler.errors import UsageError
 from crawler.sources import lists, stamps
 from crawler.store import sources
+from crawler.store.config_sources import ConfigFile
 from crawler.store.database import Database
 from crawler.store.layout import Layout
 from crawler.store.queue import Request
@@ -22,6 +23,9 @@ class Job(Struct, frozen=True):
     request: Request | None = None
     checks_links: bool = False  # links marked nofollow are asked for too, though not followed
     pipes: tuple[Source, ...] = ()  # the sources that can be read only once; set by `resolve`
+    typed: tuple[Source, ...] = ()  # those that were not from the settings; set by `resolve`
+    config: ConfigFile | None = None  # the file that the settings' sources are from
+    out: str | Literal[False] | None = None  # a folder for the store to remember; False forgets it
 
 
 def resolve(job: Job, settings: Settings, layout: Layout, *, at_start: bool = True) -> Job:
@@ -29,7 +33,6 @@ def resolve(job: Job, settings: Settings, layout: Layout, *, at_start: bool = Tr
     named = () if job.command == "retry" else (*settings.source, *job.sources)
     for source in named:
         checked_location(source)
-        _check_scope(source)
     pipes = tuple(source for source in named if _is_pipe(source))
     kept: dict[tuple[str, str], Source] = {}
     with closing(Database.read(layout, missing_ok=job.command != "retry")) as db:
@@ -47,11 +50,17 @@ def resolve(job: Job, settings: Settings, layout: Layout, *, at_start: bool = Tr
         raise UsageError(
             "nothing to crawl: name a URL or a list, or add a [[source]] to the config"
         )
+    for source in (*kept.values(), *pipes):
+        _check_scope(source)
     for source in kept.values():
         if source.list is not None and at_start:  # later, a list that can't be read stops nothing
             for file in lists.expand(source.list):
                 lists.check_list(file, source.column)
-    return replace(job, sources=tuple(kept.values()), pipes=pipes)
+    typed = tuple(
+        source if source.list is None else replace(source, list=stamps.absolute(source.list))
+        for source in job.sources
+    )
+    return replace(job, sources=tuple(kept.values()), pipes=pipes, typed=job.typed or typed)
 
 
 def checked_location(source: Source) -> str:
@@ -63,10 +72,8 @@ def checked_location(source: Source) -> str:
 
 
 def _check_scope(source: Source) -> None:
-    needless = ["max_depth", "max_pages", "external", "ignore_nofollow"]
-    needless += ["include", "exclude"] if source.kind in ("url", "list") else []
-    for name in needless if not source.follow else ():
-        if getattr(source, name) != getattr(Source(), name):
+    for name in source.options_for_follow if not source.follow else ():
+        if getattr(source, name) != "ignore":
             raise UsageError(
                 f"{name} only has a meaning with follow; add --follow or follow = true"
             )

@@ -1,28 +1,29 @@
-"""What a sync would do, worked out without a request or a change to the store."""
+"""What a sync would do, worked out without a request or a change to the store.
+
+If a source has changed, a temporary copy of the index takes it in, by the code that a sync uses.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from crawler.core import plan, urls
+from crawler.core import plan
 from crawler.core.plan import Policy
-from crawler.core.settings import Source
 from crawler.core.summary import Reason
 from crawler.engine.job import Job
 from crawler.errors import SourceError
 from crawler.sources import lists, stamps
-from crawler.sources.rows import Batch, Row
-from crawler.store import queue, session, sources, totals, views
+from crawler.sources.rows import Batch
+from crawler.store import config_sources, queue, reach, session, sources, totals, views
 from crawler.store.database import Database
+from crawler.store.discovery import Discovery
+from crawler.store.ledger import Ledger
+from crawler.store.sources import STDIN, StoredSource
 from crawler.store.totals import Group
-
-# Temporary tables live outside the store, and on disk.
-_SCRATCH = """CREATE TEMP TABLE named(url TEXT PRIMARY KEY) WITHOUT ROWID;
-    CREATE TEMP TABLE reread(source INTEGER PRIMARY KEY)"""
-_STAYS_LISTED = """(urls.url IN named OR EXISTS (SELECT 1 FROM reach WHERE url = urls.id) OR EXISTS (
-    SELECT 1 FROM listings WHERE listings.url = urls.id AND source NOT IN reread))"""
 
 
 class Preview(Struct, kw_only=True):
@@ -44,8 +45,25 @@ def preview(
     part: str | None,
 ) -> Preview:
     result = Preview()
-    db.execute(_SCRATCH)
-    _read_sources(db, job, result, part or db.meta("part"))
+    if not _changes_sources(db, job):
+        return _count(db, job, policy, now, each_due, result)
+    with closing(db.temporary_copy()) as copy:
+        with copy.transaction():
+            ledger = Ledger(copy, session.begin_run(copy, "plan", now), policy)
+            session.adopt_policy(ledger, now)
+            session.adopt_part(copy, part)
+            _take_in(ledger, job, now, result)
+        return _count(copy, job, policy, now, each_due, result)
+
+
+def _count(
+    db: Database,
+    job: Job,
+    policy: Policy,
+    now: float,
+    each_due: Callable[[str], None] | None,
+    result: Preview,
+) -> Preview:
     if each_due is None and job.request is None and _is_as_planned(db, policy):
         counted = totals.totals(db, now)
         return _counted(result, +counted.due, counted.known - counted.due, counted.next_due)
@@ -57,11 +75,10 @@ def preview(
     if job.request is not None:
         asked, values = job.request.condition(queue.resumes_from(db, job.request, now))
     for is_asked in (True, False):
-        where = f"{_STAYS_LISTED} AND coalesce({asked}, false) = {is_asked:d}"
+        where = f"NOT delisted AND coalesce({asked}, false) = {is_asked:d}"
         for page in views.known_pages(db, where, values):
             for known in page:
                 history = known.entry.history
-                history.delisted = False
                 group, moment = (history.state, history.reason), known.due(policy, now)
                 if is_asked or (moment is not None and _is_in_pass(known, moment, now, policy)):
                     due[group] += 1
@@ -70,16 +87,12 @@ def preview(
                 skipped[group] += 1
                 if moment is not None:
                     until[group] = min(moment, until.get(group, moment))
-    for url in _unknown_urls(db):
-        due["new", None] += 1
-        each_due(url)
     return _counted(result, due, skipped, until)
 
 
 def _is_as_planned(db: Database, policy: Policy) -> bool:
-    """Whether the stored due times stand: no source has changed, and no setting."""
-    has_read = db.value("SELECT EXISTS (SELECT 1 FROM named) OR EXISTS (SELECT 1 FROM reread)")
-    return not has_read and session.stored_policy(db) == policy and totals.next_probe(db) is None
+    """Whether the stored due times stand: no setting has changed, and no host waits for a probe."""
+    return session.stored_policy(db) == policy and totals.next_probe(db) is None
 
 
 def _counted(
@@ -97,49 +110,65 @@ def _is_in_pass(known: views.Known, moment: float, now: float, policy: Policy) -
     return moment <= now or (place is not None and place <= now)
 
 
-def _read_sources(db: Database, job: Job, result: Preview, part: str | None) -> None:
-    stored = {(known.kind, known.location): known for known in sources.remembered(db)}
-    every = {key: known.options for key, known in stored.items() if key[1] != sources.STDIN}
-    every |= {sources.identify(source): source for source in job.sources}
-    for source in (*every.values(), *job.pipes):
-        known = None if source in job.pipes else stored.get(sources.identify(source))
-        if known and known.complete and known.signature == _signature(source):
-            continue
-        good, invalid_before = 0, result.invalid
+def _deleted(db: Database, job: Job) -> list[StoredSource]:
+    return config_sources.deleted(db, job.config, job.sources)
+
+
+def _unread_lists(db: Database) -> Iterator[tuple[StoredSource, stamps.Stamp]]:
+    for source in sources.remembered(db):
+        if source.kind == "list" and source.location != STDIN:
+            stamp = stamps.stamp(source.location, source.options.column)
+            if not source.complete or stamp.signature != source.signature:
+                yield source, stamp
+
+
+def _changes_sources(db: Database, job: Job) -> bool:
+    stored = {known.options for known in sources.remembered(db)}
+    is_new = not stored.issuperset(map(sources.as_stored, job.sources))
+    return bool(
+        is_new or job.pipes or _deleted(db, job) or any(_unread_lists(db)) or reach.is_untidy(db)
+    )
+
+
+def _take_in(ledger: Ledger, job: Job, now: float, result: Preview) -> None:
+    db = ledger.db
+
+    def add(source_id: int, batches: Iterator[Batch]) -> int:
+        generation, position = sources.begin_read(db, source_id, None), 0
+        for batch in batches:
+            sources.add_rows(ledger, source_id, generation, position, batch.rows, now)
+            position += len(batch.rows)
+            result.invalid += len(batch.bad)
+        return generation
+
+    for named in job.sources:
+        sources.take_on(ledger, named, now)
+    for source in _deleted(db, job):
+        sources.forget(ledger, source.id, now)
+    for source, stamp in _unread_lists(db):
+        has_urls: dict[str, bool] = {}
         try:
-            for batch in _batches(source):
-                db.write_rows(
-                    "INSERT OR IGNORE INTO named {rows}",
-                    [(r.url,) for r in sources.own_rows(batch.rows, part)],
-                )
-                good, result.invalid = good + len(batch.rows), result.invalid + len(batch.bad)
+            if stamp.error is not None:
+                raise stamp.error
+            generation = add(
+                source.id, lists.read_files(stamp.files, source.options.column, has_urls)
+            )
+            sources.require_urls(db, source, has_urls)
         except SourceError as error:
             result.source_errors[source.location] = str(error)
             continue
-        if known is not None and source.list and (good or result.invalid == invalid_before):
-            db.execute("INSERT INTO reread VALUES (?)", (known.id,))
-
-
-def _signature(source: Source) -> str:
-    return stamps.stamp(source.location, source.column).signature
-
-
-def _batches(source: Source) -> Iterator[Batch]:
-    if source.list is None:
-        yield Batch([Row(*urls.parse(sources.identify(source)[1]))], [])
-    elif source.list == sources.STDIN:
-        yield from lists.read_stdin(source.column)
-    else:
-        for file in (
-            [Path(source.list)] if stamps.is_pipe(source.list) else lists.expand(source.list)
-        ):
-            yield from lists.read_list(file, source.column)
-
-
-def _unknown_urls(db: Database) -> Iterator[str]:
-    after = ""
-    sql = """SELECT json_quote(url) AS item FROM named WHERE url > ?
-        AND NOT EXISTS (SELECT 1 FROM urls WHERE urls.url = named.url) ORDER BY url LIMIT 5000"""
-    while page := db.decoded(str, sql, (after,)):
-        yield from page
-        after = page[-1]
+        for ids in sources.id_ranges(db) if generation > 1 else ():
+            sources.retire(ledger, source.id, generation, ids, now, drop=True)
+    for pipe in job.pipes:
+        name, column = pipe.location, pipe.column
+        try:
+            add(
+                sources.remember(ledger, replace(pipe, list=STDIN)),
+                lists.read_stdin(column) if name == STDIN else lists.read_list(Path(name), column),
+            )
+        except SourceError as error:
+            result.source_errors[name] = str(error)
+    discovery = Discovery(ledger)
+    reach.adopt_checking(db, checks_links=job.checks_links)
+    while reach.rescope(ledger, discovery, now):
+        pass

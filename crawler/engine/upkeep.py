@@ -16,7 +16,7 @@ from crawler.core.settings import HOUR
 from crawler.engine.clock import Clock
 from crawler.engine.intake import Intake
 from crawler.engine.writer import Writer
-from crawler.errors import StorageDownError, UsageError
+from crawler.errors import StoreError, UsageError
 from crawler.observe.logs import Log
 from crawler.sources import stamps
 from crawler.store import collection, orders, session
@@ -31,6 +31,10 @@ _LOOKING_SHARE, _REREADING_SHARE, _COLLECTING_SHARE = 0.005, 0.1, 0.02
 _REREAD_GAP = _COLLECTION_GAP = 5.0
 _WORTHWHILE_GROWTH = 0.05
 _LEAST_WASTE = 0.2
+
+
+class _CollectionError(Exception):
+    """A collection failed. Its step was rolled back, so the crawl can go on."""
 
 
 class Upkeep:
@@ -104,7 +108,7 @@ class Upkeep:
     async def _answer(self, path: Path, order: orders.Order) -> None:
         try:
             reply = await self._obey(order)
-        except (UsageError, StorageDownError) as error:
+        except (UsageError, _CollectionError) as error:
             reply = orders.Reply(error=str(error))
         except asyncio.CancelledError:
             orders.put_back(path)  # after a reload, the next engine takes it up
@@ -149,7 +153,7 @@ class Upkeep:
         grown, began = self._writer.bytes - self._bytes_collected, self._clock.now()
         if grown and (grown >= held * _WORTHWHILE_GROWTH or began - since >= HOUR):
             self._bytes_collected = self._writer.bytes
-            with suppress(StorageDownError):  # the fetchers report that, and the next round will do
+            with suppress(_CollectionError):  # it is logged, and the next round tries again
                 await self._collect(collection.Keeping.of(self._settings), _LEAST_WASTE)
             held = await self._writer.transact(lambda ledger: collection.pack_bytes(ledger.db))
             self._collected_at = began, held
@@ -162,9 +166,15 @@ class Upkeep:
         async with self._collecting:
             work = collection.Collection(writer.ledger.db, keeping)
             last_pack = await writer.close_packs()
-            for steps in (work.drop_expired(), work.compact(last_pack, least_waste)):
-                while not await writer.between_commits(lambda _: collection.is_done(steps)):  # noqa: B023
-                    pass
+            try:
+                for steps in (work.drop_expired(), work.compact(last_pack, least_waste)):
+                    while not await writer.between_commits(lambda _: collection.is_done(steps)):  # noqa: B023
+                        pass
+            except StoreError as error:
+                self._log.error("store.collect_failed", error=str(error))
+                raise _CollectionError(error) from error
+        if lost := work.reclaimed.lost_packs:
+            self._log.error("store.packs_lost", packs=lost, advice="run `crawler verify --repair`")
         if work.reclaimed.bodies or work.reclaimed.bytes:
             self._log.info(
                 "store.collected", bodies=work.reclaimed.bodies, bytes=work.reclaimed.bytes

@@ -1,5 +1,6 @@
 """The read-only status server: a page, /metrics and /healthz. It works only when it is asked."""
 
+import errno
 import ipaddress
 import logging
 import socket
@@ -18,7 +19,7 @@ from crawler.core.events import KINDS
 from crawler.core.plan import Policy
 from crawler.core.settings import DAY, HOUR, MINUTE, Settings
 from crawler.core.summary import Vitals
-from crawler.errors import CrawlerError, NotFoundError, UsageError
+from crawler.errors import CrawlerError, NotFoundError, PortBusyError, UsageError
 from crawler.observe import charts, metrics, pages
 from crawler.observe.logs import Log
 from crawler.observe.timeline import timeline
@@ -64,7 +65,9 @@ async def serving(
         try:
             await web.TCPSite(runner, address, int(port)).start()
         except (OSError, UnicodeError) as error:
-            raise UsageError(f"serve.listen: can't use {settings.serve.listen}: {error}") from None
+            is_busy = isinstance(error, OSError) and error.errno == errno.EADDRINUSE
+            kind = PortBusyError if is_busy else UsageError
+            raise kind(f"serve.listen: can't use {settings.serve.listen}: {error}") from None
         bound = runner.addresses[0][1]
         host = f"[{address}]" if ":" in address else address
         log.info("serve.listening", url=f"http://{host}:{bound}/", port=bound)

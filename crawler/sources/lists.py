@@ -13,7 +13,7 @@ from crawler.sources.formats.items import Item
 from crawler.sources.list_files import expand
 from crawler.sources.rows import Batch, Row
 
-__all__ = ["check_list", "expand", "read_list", "read_stdin"]
+__all__ = ["check_list", "expand", "read_files", "read_list", "read_stdin"]
 
 FIRST_BATCH_ROWS = 64
 BATCH_ROWS = 4000
@@ -32,6 +32,16 @@ def check_list(path: Path, column: str | None) -> None:
 
 def read_list(path: Path, column: str | None) -> Iterator[Batch]:
     return _batches(_items(path, str(path), column))
+
+
+def read_files(files: list[Path], column: str | None, has_urls: dict[str, bool]) -> Iterator[Batch]:
+    """One after the other. `has_urls` is told of each, by its name."""
+    for file in files:
+        name = str(file).encode(errors="replace").decode()
+        has_urls[name] = False
+        for batch in read_list(file, column):
+            has_urls[name] |= bool(batch.rows)
+            yield batch
 
 
 def read_stdin(column: str | None) -> Iterator[Batch]:

@@ -1,7 +1,8 @@
 """A consistent copy of a store, made without its lock, while a crawl or `gc` goes on.
 
 Packs only grow, so most of their bytes are copied beforehand. Then, in one snapshot, come the rest
-and the database. If `gc` removes a pack of that snapshot first, a newer snapshot is taken.
+and the database. If `gc` removes a pack of that snapshot first, a newer snapshot is taken. The
+copy is verified before it counts as a store, so damage is never passed on as a good backup.
 """
 
 import os
@@ -12,12 +13,14 @@ from pathlib import Path
 import apsw
 from msgspec import Struct
 
+from crawler.core.text import counted
 from crawler.errors import StoreError, UsageError
-from crawler.store import shelves
+from crawler.store import maintenance, session, shelves
 from crawler.store.database import Database
 from crawler.store.disk import disk_errors, sync_folder
 from crawler.store.layout import Layout
 
+_PROBLEMS_NAMED = 3
 _PACKS = "SELECT name, length FROM packs WHERE NOT lost"
 
 
@@ -37,7 +40,7 @@ def backup(db: Database, destination: Path) -> Backup:
         copy.create()
         try:
             _copy_packs(db.layout, copy, dict(db.execute(_PACKS)))
-            events = _copy_snapshot(db.layout, copy)
+            events = _copy_snapshot(db, copy)
         except BaseException:
             for made in destination.iterdir():
                 shutil.rmtree(made) if made.is_dir() else made.unlink()
@@ -46,23 +49,39 @@ def backup(db: Database, destination: Path) -> Backup:
         return Backup(events, sum(file.stat().st_size for file in files))
 
 
-def _copy_snapshot(store: Layout, copy: Layout) -> int:
-    gone: set[str] = set()
-    with closing(apsw.Connection(str(store.database), apsw.SQLITE_OPEN_READWRITE)) as source:
-        source.set_busy_timeout(10_000)
-        while True:
-            with source:
-                lengths: dict[str, int] = dict(source.execute(_PACKS))
-                if lost := gone & lengths.keys():  # so it was not gc that removed them
-                    raise StoreError(f"the pack {min(lost)} is missing; run `crawler verify`")
-                if not (gone := _copy_packs(store, copy, lengths)):
-                    wanted = set(map(_own_name, lengths))
-                    for pack in copy.packs.iterdir():
-                        if pack.name not in wanted:
-                            pack.unlink()
-                    sync_folder(copy.packs)
-                    _copy_database(source, store, copy)
-                    return int(source.execute("SELECT coalesce(max(seq), 0) FROM events").get)
+def _copy_snapshot(db: Database, copy: Layout) -> int:
+    path = copy.database.with_suffix(".draft")
+    path.touch(db.layout.database.stat().st_mode & 0o777 | 0o600)  # it may hold passwords
+    with closing(Database(copy, str(path), apsw.SQLITE_OPEN_READWRITE)) as draft:
+        _copy_all(db, draft)
+        findings = maintenance.verify(draft)
+    if findings.problem_count:
+        raise StoreError(
+            f"no backup was made, as the store is damaged ({counted(findings.problem_count, 'problem')}"
+            f"; `crawler verify` lists them): {'; '.join(findings.problems[:_PROBLEMS_NAMED])}"
+        )
+    path.rename(copy.database)
+    sync_folder(copy.root)
+    return findings.events
+
+
+def _copy_all(db: Database, draft: Database) -> None:
+    copy, gone = draft.layout, set[str]()
+    while True:
+        with db.snapshot():
+            lengths: dict[str, int] = dict(db.execute(_PACKS))
+            if lost := gone & lengths.keys():  # so it was not gc that removed them
+                raise StoreError(
+                    f"the pack {min(lost)} is missing or cut short; run `crawler verify --repair`"
+                )
+            if not (gone := _copy_packs(db.layout, copy, lengths)):
+                wanted = set(map(_own_name, lengths))
+                for pack in copy.packs.iterdir():
+                    if pack.name not in wanted:
+                        pack.unlink()
+                sync_folder(copy.packs)
+                _copy_database(db, draft)
+                return
 
 
 def _own_name(pack: str) -> str:
@@ -76,7 +95,7 @@ def _copy_packs(store: Layout, copy: Layout, lengths: dict[str, int]) -> set[str
     for name, length in lengths.items():
         target = copy.packs / _own_name(name)
         done = target.stat().st_size if target.exists() else 0
-        if done == length:
+        if done >= length:
             continue
         with suppress(FileNotFoundError), target.open("ab") as file:
             for chunk in shelves.read(store.packs, name, done, length - done):
@@ -88,19 +107,11 @@ def _copy_packs(store: Layout, copy: Layout, lengths: dict[str, int]) -> set[str
     return gone
 
 
-def _copy_database(source: apsw.Connection, store: Layout, copy: Layout) -> None:
-    draft = copy.database.with_suffix(".draft")
-    draft.touch(store.database.stat().st_mode & 0o777 | 0o600)  # it may hold passwords
-    with closing(apsw.Connection(str(draft))) as target:
-        with target.backup("main", source, "main") as pages:
-            pages.step()
-        with target:
-            outside = target.execute("SELECT name FROM packs WHERE instr(name, '://')").fetchall()
-            for (name,) in outside:
-                target.execute(
-                    "UPDATE packs SET name = ? WHERE name = ?", (_own_name(str(name)), name)
-                )
-            # With an id of its own, a restored copy never collects the original's packs.
-            target.execute("DELETE FROM meta WHERE key IN ('id', 'shelf')")
-    draft.rename(copy.database)
-    sync_folder(copy.root)
+def _copy_database(db: Database, draft: Database) -> None:
+    db.copy_to(draft)
+    draft.execute("BEGIN")
+    for (name,) in draft.execute("SELECT name FROM packs WHERE instr(name, '://')"):
+        draft.execute("UPDATE packs SET name = ? WHERE name = ?", (_own_name(name), name))
+    session.forget_original(draft)
+    # The draft is renamed without its log, so a full disk must show here.
+    draft.execute("COMMIT; PRAGMA wal_checkpoint(TRUNCATE)")

@@ -15,7 +15,7 @@ from crawler.core.visit import Location
 from crawler.store import bodies, shelves, sources
 from crawler.store.database import Database
 from crawler.store.disk import disk_errors
-from crawler.store.packs import OWN_PACK_FROM, PackWriter
+from crawler.store.packs import OWN_PACK_FROM, DamagedBodyError, PackWriter, whole_records
 
 _EVENTS_AT_ONCE = 20_000
 _BYTES_AT_ONCE = 32 << 20
@@ -41,6 +41,7 @@ class Keeping(Struct, frozen=True):
 class Reclaimed(Struct):
     bodies: int = 0
     bytes: int = 0
+    lost_packs: int = 0  # missing or cut short, and left for a repair
 
 
 class Collection:
@@ -129,13 +130,18 @@ class Collection:
         )
         with closing(PackWriter(db.layout.spool if shelf else db.layout.packs)) as writer:
             for pack_id, name, length, used in wasteful:
-                for records in self._records(pack_id, name):
-                    copies = writer.copy(db.layout.packs, records)
-                    if shelf:
-                        writer.close()
-                        _upload(db, shelf, copies)
-                    bodies.add(db, copies, {})
-                    yield
+                try:
+                    for locations in self._records(pack_id, name):
+                        copies = writer.copy(whole_records(db.layout.packs, locations))
+                        if shelf:
+                            writer.close()
+                            _upload(db, shelf, copies)
+                        bodies.add(db, copies, {})
+                        yield
+                except DamagedBodyError:
+                    db.execute("UPDATE packs SET lost = true WHERE id = ?", (pack_id,))
+                    self.reclaimed.lost_packs += 1
+                    continue
                 db.execute("DELETE FROM packs WHERE id = ?", (pack_id,))
                 yield
                 with suppress(OSError):

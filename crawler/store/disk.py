@@ -33,3 +33,13 @@ def require_space(folder: Path, needed: int) -> None:
     free, total = disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize
     if total and free - needed < min(_RESERVE, total // 20):
         raise StoreError(f"no space left on the disk of {folder}: {free >> 20} MiB are free")
+
+
+def has_scratch_space() -> bool:
+    """Whether the folder that SQLite chooses for its temporary files has room (sqlite.org/tempfiles.html)."""
+    chosen = map(os.environ.get, ("SQLITE_TMPDIR", "TMPDIR"))
+    for folder in filter(None, (*chosen, "/var/tmp", "/usr/tmp", "/tmp", ".")):
+        if os.access(folder, os.W_OK | os.X_OK):
+            disk = os.statvfs(folder)
+            return not disk.f_blocks or disk.f_bavail * disk.f_frsize > _RESERVE
+    return False

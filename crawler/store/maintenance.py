@@ -126,14 +126,32 @@ def forget_bodies(db: Database, hashes: list[str]) -> int:
     """Drop damaged bodies, and make the URLs that they stood for due. Returns how many those are."""
     chosen = "sha256 IN (SELECT unhex(value) FROM json_each(:hashes))"
     values = {"hashes": to_json(hashes)}
-    db.execute(f"DELETE FROM bodies WHERE {chosen}", values)
+    damaged = db.execute(f"DELETE FROM bodies WHERE {chosen} RETURNING pack", values)
     # Their servers may no longer have them, and the store must count as sound all the same.
     db.execute("INSERT OR IGNORE INTO expired SELECT unhex(value) FROM json_each(:hashes)", values)
-    db.execute("DELETE FROM packs WHERE lost AND id NOT IN (SELECT pack FROM bodies)")
+    trim_packs(db, [pack for (pack,) in {*damaged, *db.execute("SELECT id FROM packs WHERE lost")}])
     return db.changed(
         f"UPDATE urls SET want = {Want.FORCE:d}, due = {plan.AT_ONCE} WHERE {chosen} AND NOT delisted",
         values,
     )
+
+
+def trim_packs(db: Database, ids: list[int]) -> None:
+    """Let these packs end with their last body. What lay beyond it is then no longer missed."""
+    if ids:
+        db.execute(
+            """UPDATE packs SET length = ends.at, lost = false FROM (
+                SELECT pack, max(offset + length) AS at FROM bodies
+                WHERE pack IN (SELECT value FROM json_each(:ids)) GROUP BY pack) AS ends
+            WHERE id = pack;
+            DELETE FROM packs
+            WHERE id IN (SELECT value FROM json_each(:ids)) AND id NOT IN (SELECT pack FROM bodies)""",
+            {"ids": to_json(ids)},
+        )
+
+
+def lost_packs(db: Database) -> int:
+    return int(db.value("SELECT count(*) FROM packs WHERE lost"))
 
 
 def reindex(ledger: Ledger) -> int:

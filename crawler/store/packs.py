@@ -84,10 +84,9 @@ class PackWriter:
                     body.content.unlink()
             return locations + self._append(small)
 
-    def copy(self, folder: Path, locations: list[Location]) -> list[Location]:
-        """Write records of one other pack again, byte for byte."""
+    def copy(self, records: dict[str, bytes]) -> list[Location]:
+        """Write records of another pack again, byte for byte."""
         with self._durably():
-            records = raw_records(folder, locations)
             return self._append([(sha256, b"", record) for sha256, record in records.items()])
 
     def _record(self, body: NewBody, content: bytes) -> tuple[str, bytes, bytes]:
@@ -189,6 +188,19 @@ def raw_records(folder: Path, locations: list[Location]) -> dict[str, bytes]:
         span = b"".join(shelves.read(folder, run[0].pack, start, end - start))
         for at in run:
             records[at.sha256] = span[at.offset - start : at.offset - start + at.length]
+    return records
+
+
+def whole_records(folder: Path, locations: list[Location]) -> dict[str, bytes]:
+    """As `raw_records`, but a pack that is missing or cut short is an error."""
+    with disk_errors("read a pack"):
+        try:
+            records = raw_records(folder, locations)
+        except FileNotFoundError:
+            records = {}
+    for location in locations:
+        if len(records.get(location.sha256, b"")) < location.length:
+            raise DamagedBodyError(location, "is cut off")
     return records
 
 

@@ -12,7 +12,7 @@ import msgspec
 from crawler.core.plan import Policy
 from crawler.core.settings import DAY, HOUR, Settings
 from crawler.errors import StoreError, UsageError
-from crawler.store import shelves, sources
+from crawler.store import logins, maintenance, shelves, sources
 from crawler.store.database import Database, to_json
 from crawler.store.disk import disk_errors
 from crawler.store.layout import Layout
@@ -35,10 +35,12 @@ def recover(db: Database) -> int:
     with disk_errors("read the store"):
         sizes = {entry.name: entry.stat().st_size for entry in os.scandir(db.layout.packs)}
         spooled = [*db.layout.spool.iterdir(), *db.layout.inbox.iterdir()]
+    own_packs = "SELECT id, name, length FROM packs WHERE NOT instr(name, '://')"
+    # A pack counts as lost only while a body lies in what is gone of it.
+    short = [pack for pack, name, length in db.execute(own_packs) if sizes.get(name, -1) < length]
+    maintenance.trim_packs(db, short)
     lost = []
-    for pack_id, name, length in db.execute(
-        "SELECT id, name, length FROM packs WHERE NOT instr(name, '://')"
-    ):
+    for pack_id, name, length in db.execute(own_packs):
         size = sizes.pop(name, -1)
         if size < length:
             lost.append(pack_id)
@@ -55,6 +57,7 @@ def recover(db: Database) -> int:
         (to_json(lost),),
     )
     _notice_copy(db)
+    logins.adopt_unclaimed(db)
     return len(lost)
 
 
@@ -62,8 +65,24 @@ def _notice_copy(db: Database) -> None:
     """A copy of a store gives up the original's id, or each would collect the other's packs."""
     inode = str(db.layout.database.stat().st_ino)
     if db.meta("inode") != inode:
-        db.execute("DELETE FROM meta WHERE key IN ('id', 'shelf')")
+        forget_original(db)
         db.set_meta("inode", inode)
+
+
+def forget_original(db: Database) -> None:
+    """Give up all that two stores can't share."""
+    db.execute("DELETE FROM meta WHERE key IN ('id', 'shelf', 'out', 'out_for')")
+
+
+def remember_out(db: Database, folder: str | None) -> None:
+    db.set_meta("out", folder)
+    db.set_meta("out_for", os.fsencode(db.layout.root.resolve()))
+
+
+def remembered_out(db: Database) -> str | None:
+    """It holds only where the store lay then, since a copy in a snapshot has the same inode."""
+    is_in_place = db.meta("out_for") == os.fsencode(db.layout.root.resolve())
+    return db.meta("out") if is_in_place else None
 
 
 def _is_resumable(path: Path) -> bool:

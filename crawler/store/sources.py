@@ -4,6 +4,7 @@ Each read of a list writes a new generation of listings. Only a complete read re
 so a list that is cut short, or caught half-written, delists nothing.
 """
 
+import shlex
 from collections.abc import Iterable, Iterator
 
 import msgspec
@@ -12,8 +13,9 @@ from msgspec import Struct
 from crawler.core import parts, plan, urls
 from crawler.core.events import Delisted, Relisted
 from crawler.core.settings import Source
-from crawler.errors import UsageError
+from crawler.errors import SourceError, UsageError
 from crawler.sources.rows import Row
+from crawler.store import logins
 from crawler.store.database import Database, from_json, to_json
 from crawler.store.ledger import Ledger
 
@@ -69,7 +71,11 @@ def take_on(ledger: Ledger, source: Source, now: float) -> None:
     source_id = remember(ledger, source)
     if source.list is None:
         _, origin, login = urls.parse(source.location)
-        add_rows(ledger, source_id, 0, 0, [Row(identify(source)[1], origin, login)], now)
+        url = identify(source)[1]
+        is_replaced = logins.retire_other(ledger.db, source_id, url, login)
+        add_rows(ledger, source_id, 0, 0, [Row(url, origin, login)], now)
+        if is_replaced:
+            logins.withdraw_unlisted(ledger.db)
 
 
 def give_another_chance(db: Database) -> None:
@@ -77,14 +83,21 @@ def give_another_chance(db: Database) -> None:
     db.execute("UPDATE sources SET signature = NULL WHERE failures")
 
 
-def remember(ledger: Ledger, source: Source) -> int:
-    db = ledger.db
+def as_stored(source: Source) -> Source:
     kind, location = identify(source)
-    revisit = source.revisit and min(source.revisit, _IN_PRACTICE_NEVER)
-    every = min(source.every, _IN_PRACTICE_NEVER)
-    options = to_json(
-        msgspec.structs.replace(source, revisit=revisit, every=every, **{kind: location})
+    return msgspec.structs.replace(
+        source,
+        revisit=source.revisit and min(source.revisit, _IN_PRACTICE_NEVER),
+        every=min(source.every, _IN_PRACTICE_NEVER),
+        external=source.external or "ignore",
+        **{kind: location},
     )
+
+
+def remember(ledger: Ledger, source: Source) -> int:
+    db, stored = ledger.db, as_stored(source)
+    kind, location = identify(source)
+    revisit, options = stored.revisit, to_json(stored)
     before = db.execute(
         "SELECT revisit FROM sources WHERE kind = ? AND location = ?", (kind, location)
     )
@@ -137,18 +150,16 @@ def add_rows(
     rows = own_rows(rows, db.meta("part"))
     if not rows:
         return
-    if any(row.login for row in rows):
-        db.layout.make_private()
     db.write_rows("INSERT INTO incoming {rows}", list(map(msgspec.structs.astuple, rows)))
     last = db.value("SELECT coalesce(max(id), 0) FROM urls")
     add_urls(db)
     db.execute(
         """INSERT OR IGNORE INTO listings SELECT id, ?, ?, ? + incoming.rowid, data, checksum
-        FROM incoming CROSS JOIN urls USING (url);
-        UPDATE urls SET login = incoming.login FROM incoming
-        WHERE incoming.login IS NOT NULL AND urls.url = incoming.url""",
+        FROM incoming CROSS JOIN urls USING (url)""",
         (source_id, generation, position),
     )
+    if any(row.login for row in rows):
+        logins.claim(db, source_id, generation)
     if db.value("SELECT max(id) FROM urls") != last + len(rows):
         _welcome_back(ledger, source_id, now)
     db.execute("DELETE FROM incoming")
@@ -229,19 +240,53 @@ def drop(ledger: Ledger, location: str, now: float) -> int:
     ids = [row[0] for row in db.execute("SELECT id FROM sources WHERE location = ?", (location,))]
     if not ids:
         raise UsageError(f"the store has no source {location}; `crawler status` lists its sources")
-    db.execute("DELETE FROM sources WHERE location = ?", (location,))
+    return sum(forget(ledger, source_id, now) for source_id in ids)
+
+
+def forget(ledger: Ledger, source_id: int, now: float) -> int:
+    db = ledger.db
+    db.execute(
+        """DELETE FROM sources WHERE id = :source; DELETE FROM traps WHERE source = :source;
+        DELETE FROM meta WHERE key = :files""",
+        {"source": source_id, "files": _files_key(source_id)},
+    )
     delisted = 0
-    for source_id in ids:
-        db.execute("DELETE FROM traps WHERE source = ?", (source_id,))
-        for span in id_ranges(db):
-            reached = db.execute(
-                "DELETE FROM reach WHERE url BETWEEN ? AND ? AND source = ? RETURNING url",
-                (*span, source_id),
-            )
-            delisted += retire(ledger, source_id, 1 << 62, span, now, drop=True)
-            delisted += review_listed(ledger, [url_id for (url_id,) in reached], now)
+    for span in id_ranges(db):
+        reached = db.execute(
+            "DELETE FROM reach WHERE url BETWEEN ? AND ? AND source = ? RETURNING url",
+            (*span, source_id),
+        )
+        delisted += retire(ledger, source_id, 1 << 62, span, now, drop=True)
+        delisted += review_listed(ledger, [url_id for (url_id,) in reached], now)
+    logins.withdraw_unlisted(db)
     ledger.replan("NOT delisted")  # the source may have had an interval of its own
     return delisted
+
+
+def _files_key(source_id: int) -> str:
+    return f"files_with_urls {source_id}"
+
+
+def require_urls(db: Database, source: StoredSource, has_urls: dict[str, bool]) -> None:
+    """A file that has lost all its URLs is a failed export or an error page, and delists nothing.
+
+    `has_urls` has each file of the list that was just read.
+    """
+    location, key = source.location, _files_key(source.id)
+    if not any(has_urls.values()) and db.value(
+        "SELECT 1 FROM listings WHERE source = ? LIMIT 1", (source.id,)
+    ):
+        raise SourceError(
+            f"{location}: it holds no URL any longer, so nothing was delisted. "
+            f"If that is meant: crawler drop {shlex.quote(location)}"
+        )
+    for file in from_json(db.meta(key) or "[]", list[str]):
+        if not has_urls.get(file, True):
+            raise SourceError(
+                f"{file}: it holds no URL any longer, so nothing was delisted. If that is meant, "
+                f"delete the file, or forget the whole list: crawler drop {shlex.quote(location)}"
+            )
+    db.set_meta(key, to_json([file for file in has_urls if has_urls[file]]))
 
 
 def note_success(db: Database, source_id: int, *, complete: bool) -> None:
