@@ -77,7 +77,7 @@ class Application:
 
     async def _run_engine(self, ledger: Ledger) -> Summary:
         settings = _within_descriptor_limit(self._settings, self._log)
-        settings = await to_thread.run_sync(_with_out, settings, self._job, ledger.db)
+        settings = await to_thread.run_sync(self._with_usable_out, settings, ledger.db)
         async with AsyncExitStack() as stack:
             engine = await wiring.wire(stack, settings, self._job, ledger, self._log)
             if self._engine is not None:
@@ -92,6 +92,20 @@ class Application:
                 return await engine.run(self.stop, self.show)
             finally:
                 self._running.clear()
+
+    def _with_usable_out(self, settings: Settings, db: Database) -> Settings:
+        """A folder that can't be used stops a job at its start, but not at a restart of its engine."""
+        chosen = _with_out(settings, self._job, session.remembered_out(db))
+        try:
+            wiring.mirror_for(chosen)
+        except UsageError as error:
+            if self._engine is None:
+                raise UsageError(
+                    f"{error}. If an earlier --out named it, --no-out forgets it"
+                ) from None
+            self._log.error("out.failed", error=f"{error}; a reload tries it again")
+            return replace(chosen, out=None)
+        return chosen
 
     def _plan_again(self, ledger: Ledger) -> None:
         self._job = replace(self._configured(self._settings, self._config), pipes=())
@@ -147,18 +161,11 @@ class Application:
             self._reloaded.set()
 
 
-def _with_out(settings: Settings, job: Job, db: Database | None = None) -> Settings:
+def _with_out(settings: Settings, job: Job, remembered: str | None = None) -> Settings:
     """The job's folder goes before that of the settings, and that before the one the store remembers."""
     if job.out is not None:
         return replace(settings, out=job.out or None)
-    if settings.out is not None or db is None:
-        return settings
-    settings = replace(settings, out=session.remembered_out(db))
-    try:
-        wiring.mirror_for(settings)
-    except UsageError as error:
-        raise UsageError(f"{error}. An earlier --out named it; --no-out forgets it") from None
-    return settings
+    return replace(settings, out=settings.out or remembered)
 
 
 def _check(settings: Settings, job: Job) -> None:

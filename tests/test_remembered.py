@@ -88,6 +88,16 @@ def test_a_folder_that_fails_is_reported_beside_the_outcome(job, site):
         job.crawler.sync(site.url("/b"))
 
 
+def test_a_remembered_folder_that_fails_at_a_reload_does_not_end_run(job, site):
+    job.cli("sync", site.url("/a.txt"), "--out", "out")
+    process = start_running(job)
+    job.crawler.gc()  # answered only once the engine is up
+    spoil_folder(job)
+    process.send_signal(signal.SIGHUP)
+    wait_for(lambda: any("a reload tries" in line["error"] for line in job.logs("out.failed")))
+    stop(process)
+
+
 def configure(job, *sources, name="crawler.toml"):
     tables = [f'[[source]]\n{"url" if "://" in str(s) else "list"} = "{s}"\n' for s in sources]
     (job.folder / name).write_text("".join(tables))
