@@ -22,7 +22,7 @@ from crawler.fetchers.ray_actors import load_ray
 from crawler.net.proxies import Proxies
 from crawler.net.tls import trust
 from crawler.observe.logs import Log
-from crawler.store import reach, session, sources
+from crawler.store import queue, reach, session, sources
 from crawler.store.config_sources import ConfigFile
 from crawler.store.database import Database
 from crawler.store.layout import Layout
@@ -207,6 +207,7 @@ def _take_on(ledger: Ledger, settings: Settings, job: Job, log: Log) -> None:
     if session.adopt_policy(ledger, now):
         log.info("plan.changed")
     session.correct_for_clock(ledger, now)
+    queue.probe_spells(ledger.db, now)
     session.adopt_part(ledger.db, settings.cluster.part)
     session.adopt_shelf(ledger.db, settings.cluster.packs)
     sources.give_another_chance(ledger.db)

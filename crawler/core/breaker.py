@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from crawler.core import retry as rounds
-from crawler.core.events import Outcome
+from crawler.core.events import Outcome, is_spell
 from crawler.core.settings import Retry
 
 # While the outage may be our own, probes stay this close together so that its end is noticed.
@@ -20,6 +20,11 @@ class Outage(Struct, omit_defaults=True):
     run: int = 0  # the last that probed
     given_up: bool = False
     inferred: bool = False  # from many URLs failing, not from one sure sign
+    may_be_a_ban: bool = False  # so it is waited for, although the host has never worked
+
+    @property
+    def is_spell(self) -> bool:
+        return is_spell(self.fault)
 
     @property
     def told_to_wait(self) -> bool:
@@ -33,6 +38,9 @@ class HostRecord(Struct, omit_defaults=True):
     worked_in: int = 0  # the last run in which it answered
     outage: Outage | None = None
     slowdown: float = 1.0
+    good_via: str | None = None  # a listed URL that led here by a signed link, and worked
+    first_worked: float = 0.0
+    accepted: tuple[str, float] | None = None  # the reason of a spell that proved real, and when
 
 
 class Breaker:
@@ -96,11 +104,12 @@ class Breaker:
         limit = outage.waiting_since + self._retry.max_wait
         if max(now, outage.fault.retry_at or 0) >= limit:
             return True
-        patient = self._record.worked_in == self._run or outage.fault.reason == "throttled"
+        has_worked = self._record.worked_in == self._run and not outage.is_spell
+        patient = has_worked or outage.may_be_a_ban or outage.fault.reason == "throttled"
         return not patient and rounds.is_spent(outage.probes, self._retry.attempts)
 
     def give_up(self, outage: Outage) -> None:
-        outage.given_up = True
+        outage.given_up, outage.may_be_a_ban = True, False
         self._record.worked_in = 0
 
     def is_probe(self, started: float) -> bool:

@@ -113,6 +113,9 @@ Outcome = (
 Event = Outcome | Delisted | Relisted | Discounted | Corrected
 
 SUCCESSES = ("fetched", "unchanged")
+# Answers of a bad spell. They are asked for again at each sync.
+STAND_INS = ("error_page", "login_page", "empty_body")
+MISSING = ("not_found", "gone", "placeholder", "soft_404")
 REASONS: dict[str, tuple[str, ...]] = {
     "fetched": (),
     "unchanged": (),
@@ -138,7 +141,7 @@ REASONS: dict[str, tuple[str, ...]] = {
         "protocol",
         "redirect_loop",
     ),
-    "rejected": ("too_large", "checksum_mismatch", "wrong_type"),
+    "rejected": ("too_large", "checksum_mismatch", "wrong_type", *STAND_INS),
     "disallowed": ("robots", "private_address"),
     "quarantined": ("budget_spent", "invalid_host", "unsupported_scheme"),
 }
@@ -148,11 +151,19 @@ NETWORK_REASONS = ("timeout", "connection", "dns", "tls", "truncated")
 GUESSES = ("placeholder", "soft_404", "wrong_type")
 
 
+def is_spell(outcome: Observation) -> bool:
+    """Whether this answer is put down to a bad spell, and so says nothing about its URL."""
+    return outcome.reason in STAND_INS or (outcome.blame == "host" and outcome.reason in MISSING)
+
+
 def with_verdict(outcome: Outcome, reason: str | None) -> Outcome:
     """The same answer, read as the real file (no reason) or as a stand-in for it."""
     if reason is None and outcome.kind in SUCCESSES:
         return outcome
-    fields: dict[str, Any] = msgspec.structs.asdict(outcome) | {"reason": reason, "detail": None}
-    if reason is None:
-        return Fetched(**fields)
-    return Rejected(**fields) if reason in REASONS["rejected"] else Unavailable(**fields)
+    kind = Fetched if reason is None else Rejected if reason in REASONS["rejected"] else Unavailable
+    return recast(outcome, kind, reason=reason, detail=None, blame="url", round_open=False)
+
+
+def recast(outcome: Outcome, kind: type[Outcome], **changes: Any) -> Outcome:
+    """The same answer, as an outcome of another kind."""
+    return kind(**msgspec.structs.asdict(outcome) | changes)

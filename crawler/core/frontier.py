@@ -15,6 +15,8 @@ from crawler.core import urls
 from crawler.core.events import Deferred
 from crawler.core.host import Host
 from crawler.core.pace import Pace
+from crawler.core.settings import NEVER
+from crawler.core.spells import Doubt
 from crawler.core.surroundings import Surroundings
 from crawler.core.visit import Report, Task, Visit
 
@@ -40,10 +42,12 @@ class Frontier:
         self.most_hosts = max(2048, 4 * self._concurrency)
         self._most_held = max(_WINDOW, 8 * self._concurrency)
         self._longest_wait = longest_wait
+        self.longest_hold = NEVER  # of a doubtful answer, while others may yet share it
         self._owners: dict[int, Host] = {}
         # Hosts that may start a visit. Each takes one and goes to the back, so workers spread evenly.
         self._ready: OrderedDict[Host, None] = OrderedDict()
         self._ready_but_slow: OrderedDict[Host, None] = OrderedDict()
+        self.doubting: set[Host] = set()
         self._busy: set[Host] = set()
         self._slow_visits: set[int] = set()
         self._witness_visits: dict[int, Host | None] = {}
@@ -102,11 +106,15 @@ class Frontier:
                 heapq.heappush(self._timers, (task.not_before, next(self._order), host, task))
             else:
                 host.queue.append(task)
+        self._note_doubts(host)
         self._schedule(host, now)
 
     def release(self, ids: Iterable[int]) -> None:
         for url_id in ids:
             self._owners.pop(url_id).held.discard(url_id)
+
+    def owners(self, ids: Iterable[int]) -> set[Host]:
+        return set(map(self._owners.__getitem__, ids))
 
     def holds(self, task_id: int) -> bool:
         return task_id in self._owners
@@ -114,8 +122,8 @@ class Frontier:
     def give_back(self) -> None:
         """Return the waiting URLs to the store, whose order for them has changed."""
         for host in self.hosts.values():
-            self.release(task.id for task in host.queue if not task.hops)
-            host.queue, host.more = deque(task for task in host.queue if task.hops), True
+            self.release(task.id for task in host.queue)
+            host.queue, host.more = deque(), True
 
     def ask_again(self, now: float) -> None:
         """The store resets the selected URLs' hosts, but not those in here or behind a redirect."""
@@ -138,6 +146,8 @@ class Frontier:
             if nap <= 0 or host.pace.crawl_delay or not self.in_flight:
                 del self.hosts[host.origin]
                 self._timer_of.pop(host, None)
+                self.doubting.discard(host)
+                self._sign_for(host, None)
                 if nap > 0 and not host.pace.crawl_delay:  # the store remembers a Crawl-delay
                     self._resting[urls.authority_of(host.origin)] = host.pace.next_start
                 if nap <= self._longest_wait:
@@ -148,17 +158,43 @@ class Frontier:
         if not host.pace.crawl_delay or host.in_flight:
             return
         wakes = host.pace.next_start
-        if wakes - now <= self._longest_wait and any(task.hops for task in host.queue):
+        if wakes - now <= self._longest_wait and host.hops:
             return
         # A redirect within the host is seen through, or its URL would never get past it.
-        kept = [task for task in host.queue if task.hops and task.id in host.held]
-        for task in host.queue:
-            if task.id not in host.held:
-                wait = Deferred(at=now, reason="throttled", blame="host", retry_at=wakes)
-                self.world.settle(task, wait)
-            elif not task.hops:
-                self.release([task.id])
-        host.queue, host.more = deque(kept), False
+        for task in [task for task in host.hops if task.id not in host.held]:
+            host.hops.remove(task)
+            wait = Deferred(at=now, reason="throttled", blame="host", retry_at=wakes)
+            self.world.settle(task, wait)
+        self.release(task.id for task in host.queue)
+        host.queue, host.more = deque(), False
+        for signer in host.signers:
+            self._schedule(signer, now)
+        self._pass_on(now)
+
+    def note(self, sightings: dict[str, list[Doubt | float]], now: float) -> None:
+        """Take the outcomes that a commit has held back."""
+        for origin, seen in sightings.items():
+            if host := self.hosts.get(origin):
+                host.note(seen, now)
+                self.doubting.add(host)
+
+    def review(self, now: float) -> None:
+        for host in list(self.doubting):
+            self._review(host, now)
+        self._pass_on(now)
+
+    def _review(self, host: Host, now: float) -> None:
+        expects_more = host.more and not self._has_overstayed(host)
+        host.review(now, expects_more=expects_more, longest_hold=self.longest_hold)
+        self._note_doubts(host)
+        self._schedule(host, now)
+
+    def _note_doubts(self, host: Host) -> None:
+        if host.has_doubts:
+            self.doubting.add(host)
+            self.wants_more |= host.doubts.wants_witnesses
+        elif self.doubting:
+            self.doubting.discard(host)
 
     # The workers' side
 
@@ -200,6 +236,9 @@ class Frontier:
         if host.more and len(host.queue) <= self.share // 2:
             self.wants_more = True
         self._schedule(host, now)
+        for signer in host.signers:
+            self._schedule(signer, now)
+        self._pass_on(now)
         return visit
 
     def _wake_at(self, host: Host, now: float) -> float | None:
@@ -211,7 +250,9 @@ class Frontier:
             return False  # workers are scarce, and it may be a host that hangs
         if host.in_flight < host.most_in_flight:
             return True  # it has a connection to spare
-        if host.served >= _PAYS_FOR_A_CONNECTION and len(host.queue) < _PAYS_FOR_A_CONNECTION // 2:
+        waiting = len(host.queue) + sum(len(signer.queue) for signer in host.signers)
+        waiting += len(host.hops)
+        if host.served >= _PAYS_FOR_A_CONNECTION and waiting < _PAYS_FOR_A_CONNECTION // 2:
             return False
         is_below_its_share = host.in_flight * len(self._busy) < self._concurrency
         return is_below_its_share or host.served >= host.in_flight * _PAYS_FOR_A_CONNECTION
@@ -240,8 +281,11 @@ class Frontier:
             self._slow_visits.discard(id(visit))
             host = self.hosts[visit.origin]
             host.finish(visit, report, now)
-            for task in report.redirected:
-                self._follow(task, now)
+            self.world.moved += report.redirected
+            self.world.testimonies += report.testimonies
+            self._pass_on(now)
+            if report.robots is not None:
+                self._note_doubts(host)
         if host is not None and not host.in_flight:
             self._busy.discard(host)
         for freed in (self.hosts.get(visit.origin), self._twin(visit.origin)):
@@ -260,12 +304,34 @@ class Frontier:
                 return
         self._ready.move_to_end(host, last=False)
 
-    def _follow(self, task: Task, now: float) -> None:
-        target = self.host(urls.origin_of(task.target))
-        if not target.loaded:
-            target.more, self.wants_more = False, True
-        target.queue.appendleft(task)
-        self._schedule(target, now)
+    def _pass_on(self, now: float) -> None:
+        """Take redirects to their targets, and what witnesses said to the hosts that asked."""
+        world = self.world
+        while world.testimonies:
+            testimony = world.testimonies.pop()
+            if host := self.hosts.get(testimony.task.witness_for or ""):
+                host.hear(testimony)
+                self._review(host, now)
+        moved, world.moved = world.moved, []
+        for task in moved:
+            target = self.host(urls.origin_of(task.target))
+            if not target.loaded:
+                target.more, self.wants_more = False, True
+            task.queued_at = now
+            target.put(task)
+            owner = self._owners.get(task.id)
+            if owner is not None and owner is not target and task.is_signed:
+                self._sign_for(owner, target)
+            self._schedule(target, now)
+
+    @staticmethod
+    def _sign_for(host: Host, target: Host | None) -> None:
+        """A host that hands out signed links is asked no faster than their target can follow."""
+        if host.signs_for is not None:
+            host.signs_for.signers.discard(host)
+        host.signs_for = target
+        if target is not None:
+            target.signers.add(host)
 
     def _ask_witnesses(self, now: float) -> None:
         def is_free(origin: str) -> bool:
@@ -314,7 +380,9 @@ class Frontier:
             return "network down"
         if self.in_flight >= self._concurrency:
             return "fetch.concurrency"
-        limits = Counter(_limit_of(host, now) for host in self.hosts.values() if host.queue)
+        limits = Counter(
+            _limit_of(host, now) for host in self.hosts.values() if host.queue or host.hops
+        )
         if limits:
             return limits.most_common(1)[0][0]
         return "retry.backoff" if not self.in_flight and self._owners else None

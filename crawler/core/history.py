@@ -25,6 +25,7 @@ from crawler.core.events import (
     Relisted,
     Unavailable,
     Unchanged,
+    is_spell,
     with_verdict,
 )
 
@@ -41,6 +42,14 @@ class Body(Struct, array_like=True, gc=False):
     etag: str | None = None
     last_modified: str | None = None
     final_url: str | None = None
+
+
+class Spell(Struct, array_like=True, gc=False):
+    """Since when a URL's answers are put down to a bad spell, and how it stood before."""
+
+    since: float
+    state: str
+    reason: str | None
 
 
 class History(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -74,6 +83,13 @@ class History(Struct, array_like=True, omit_defaults=True, gc=False):
     opt_outs: tuple[str, ...] = ()
     verdicts: dict[str, str | None] | None = None  # by SHA-256; see events.Corrected
     unproven: str | None = None  # the SHA-256 of what the last attempt got, if that may be short
+    spell: Spell | None = None
+
+    @property
+    def own_state(self) -> tuple[str, str | None]:
+        """Its state and reason, as they would be without a bad spell."""
+        source = self.spell or self
+        return source.state, source.reason
 
     @property
     def current(self) -> str | None:
@@ -122,8 +138,12 @@ def fold(history: History, seq: int, run: int, event: Event) -> None:
         return
     if isinstance(event, Fetched | Unchanged):
         _succeed(history, seq, event)
+        history.spell = None
+    elif is_spell(event):
+        history.spell = history.spell or Spell(event.at, history.state, history.reason)
     else:
         _fall_short(history, event)
+        history.spell = None
     history.state, history.reason, history.status = event.kind, event.reason, event.status
     history.seen, history.seq, history.run = event.at, seq, run
     history.retry_at = event.retry_at
@@ -160,14 +180,14 @@ def _succeed(history: History, seq: int, event: Fetched | Unchanged) -> None:
 
 
 def _fall_short(history: History, event: Outcome) -> None:
-    own = event.blame == "url"
+    own, (state, reason) = event.blame == "url", history.own_state
     if isinstance(event, Unavailable | Rejected) and own:
-        history.streak = history.streak + 1 if history.state in ("unavailable", "rejected") else 1
+        history.streak = history.streak + 1 if state in ("unavailable", "rejected") else 1
         history.failures, history.failed_at, history.checksum = 0, 0.0, event.checksum
-        if event.reason == "gone" or event.reason == history.reason == "not_found":
+        if event.reason == "gone" or event.reason == reason == "not_found":
             history.present = False
     elif isinstance(event, Deferred) and own:
-        history.streak = history.streak + 1 if history.state == "deferred" else 1
+        history.streak = history.streak + 1 if state == "deferred" else 1
     elif isinstance(event, Failed) and own:
         history.misses += event.round_open
         if event.spent:

@@ -13,6 +13,7 @@ from crawler.core.history import History
 from crawler.core.robots import product_token
 from crawler.core.scope import Role
 from crawler.core.settings import DAY, HOUR, NEVER, Retry, Revisit, Settings
+from crawler.core.spells import ACCEPTED_AFTER
 
 # A queue position is a due time, or one of these, which sort around all real times.
 RETRY = 1.0  # asked for by `retry`
@@ -117,7 +118,7 @@ def next_due(history: History, listing: Listing, policy: Policy) -> float:
     elif state in ("unavailable", "rejected"):
         if history.reason == "checksum_mismatch" and listing.checksum != history.checksum:
             return AT_ONCE
-        wait = rounds.growing(policy.revisit.unavailable, history.streak)
+        wait = _after_refusal(history, listing, policy)
     elif state == "disallowed":
         return (history.retry_at or NEVER) if history.access == policy.access else AT_ONCE
     elif state == "deferred":
@@ -125,6 +126,19 @@ def next_due(history: History, listing: Listing, policy: Policy) -> float:
     else:
         return _after_failure(history, policy)
     return history.seen + wait * rounds.jitter(history.seq)
+
+
+def _after_refusal(history: History, listing: Listing, policy: Policy) -> float:
+    first = policy.revisit.unavailable
+    # One 404 is no reason to look at a good URL less often.
+    if history.good_at is not None and first < NEVER:
+        first = min(first, _revisit(history, listing, policy) or first)
+    if history.spell is None:
+        return rounds.growing(first, history.streak)
+    lasted = history.seen - history.spell.since
+    if lasted < ACCEPTED_AFTER and not policy.daemon:
+        return 0.0
+    return min(first, max(lasted, policy.retry.backoff, 1.0))  # so the waits double
 
 
 def _is_checked_by_every_sync(history: History, listing: Listing, policy: Policy) -> bool:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from crawler.core.events import Disallowed, Outcome
 from crawler.core.network import NetworkWatch
 from crawler.core.settings import Settings
-from crawler.core.visit import Task
+from crawler.core.visit import Found, Task, Testimony
 
 if TYPE_CHECKING:
     from crawler.core.host import Host
@@ -23,9 +23,15 @@ class Surroundings:
     settled: list[tuple[int, Outcome]] = field(default_factory=list)
     notices: list[tuple[str, dict[str, object]]] = field(default_factory=list)
     unsaved: set["Host"] = field(default_factory=set)
+    found: dict[int, Found] = field(default_factory=dict)  # of settled URLs that keep no body
+    moved: list[Task] = field(default_factory=list)  # to be queued at their targets
+    testimonies: list[Testimony] = field(default_factory=list)
     asked_again_at: float = 0.0  # when the user last asked for a refresh or a retry
 
     def settle(self, task: Task, outcome: Outcome) -> None:
+        if task.witness_for is not None:
+            self.testimonies.append(Testimony(task, outcome))
+            return
         if isinstance(outcome, Disallowed):
             outcome = replace(outcome, access=self.access)
         if task.hops and not outcome.redirects:

@@ -4,6 +4,7 @@ One is the URL's as soon as a request that left after it gets an answer. After s
 at the end of the host's work, a witness decides: a URL of that host that is known to be good.
 """
 
+from crawler.core import urls
 from crawler.core.events import Failed
 from crawler.core.visit import Task, Trouble
 
@@ -38,6 +39,13 @@ class Suspects:
     @property
     def last_task(self) -> Task:
         return self._held[-1][1].task
+
+    @property
+    def are_beyond_robots(self) -> bool:
+        """Whether a good robots.txt says nothing about the latest: it is small, and unsigned."""
+        task, outcome = self._held[-1][1].task, self._held[-1][1].outcome
+        is_signed = task.is_signed and urls.origin_of(task.url) != urls.origin_of(task.target)
+        return outcome.reason == "timeout" or (is_signed and outcome.reason == "forbidden")
 
     @property
     def overwhelming(self) -> bool:

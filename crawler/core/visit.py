@@ -7,6 +7,7 @@ need no judgement wait in the fetcher until the writer collects them in a harves
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from crawler.core.events import Hop, Outcome
 from crawler.core.history import Body
@@ -32,6 +33,23 @@ class Task(Struct, array_like=True, gc=False):
     anonymous: bool = False  # without the headers of any [[host]]
     referer: str | None = None  # a page that links to it
     unproven: str | None = None  # the SHA-256 of what the last attempt got, if that may be short
+    witness_for: str | None = None  # the origin that wants to hear the answer, which is not stored
+    queued_at: float = 0.0  # when the last redirect was seen
+    has_waited: bool = False  # for so long since then that a signature may have expired
+    restarts: int = 0
+
+    @property
+    def is_signed(self) -> bool:
+        """Whether a redirect has given it a new query or a cookie, either of which may expire."""
+        if not self.hops:
+            return False
+        query = self.target.partition("?")[2]
+        return bool(self.cookies) or query not in ("", self.url.partition("?")[2])
+
+    def restarted(self) -> "Task":
+        """The task at its listed URL again."""
+        first = {"target": self.url, "hops": (), "cookies": (), "has_waited": False}
+        return replace(self, restarts=self.restarts + 1, **first)
 
 
 class Visit(Struct, array_like=True, gc=False):
@@ -56,6 +74,15 @@ class RobotsFile(Struct, array_like=True, gc=False):
     at: float
     status: int
     rules: str  # only the lines that apply to us
+    is_doubted: bool = False  # the file was found to have none, and these are the earlier ones
+
+
+class Testimony(Struct, array_like=True, gc=False):
+    """What a witness answered."""
+
+    task: Task
+    outcome: Outcome
+    start: bytes | None = None  # of its body
 
 
 class Report(Struct, array_like=True, gc=False):
@@ -66,6 +93,8 @@ class Report(Struct, array_like=True, gc=False):
     redirected: list[Task] = []
     trouble: Trouble | None = None  # it ends the visit
     robots: RobotsFile | None = None
+    good_via: str | None = None  # a listed URL that led to a good answer here by a signed link
+    testimonies: list[Testimony] = []
 
 
 class Location(Struct, array_like=True, gc=False):
@@ -100,6 +129,7 @@ class Harvest(Struct, array_like=True, gc=False):
     outcomes: list[tuple[int, Outcome]] = []
     bodies: list[Location] = []
     found: dict[int, Found] = {}
+    samples: dict[int, bytes] = {}  # the starts of bodies that may stand in for the real ones
     lost: list[int] = []  # tasks whose outcomes went down with a fetcher; they are still due
     more: bool = False  # some outcomes are kept back until their bodies are stored
     obstacle: str | None = None  # why those can't be stored just now
@@ -109,5 +139,6 @@ class Harvest(Struct, array_like=True, gc=False):
         self.outcomes += other.outcomes
         self.bodies += other.bodies
         self.found |= other.found
+        self.samples |= other.samples
         self.more |= other.more
         self.obstacle = self.obstacle or other.obstacle

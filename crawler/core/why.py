@@ -27,6 +27,8 @@ def why_due(history: History, listing: Listing, want: int, policy: Policy) -> st
         if due > plan.PARKED:
             return f"it is fetched, and {setting} asks for no revisit; --refresh checks it"
         return f"it is revisited after {setting}"
+    if history.spell is not None:
+        return "its answer is taken for a passing fault; `crawler mark real` accepts it"
     if state in ("unavailable", "rejected"):
         return f"revisit.unavailable, doubled for each refusal in a row (so far {history.streak})"
     if state == "deferred":

@@ -12,6 +12,7 @@ from crawler.core.frontier import Frontier
 from crawler.core.summary import Progress, Summary
 from crawler.engine.clock import Clock
 from crawler.engine.intake import Intake
+from crawler.engine.notes import about_host, about_stand_ins
 from crawler.engine.writer import Writer
 from crawler.observe.logs import Log
 from crawler.store import gate, guesses, scopes, totals
@@ -65,12 +66,8 @@ class Monitor:
         """What a person should know that the counts don't show."""
         db, now, notes = self._db, self._clock.now(), []
         for origin, outage in await to_thread.run_sync(totals.down_hosts, db, _HOSTS_NAMED):
-            fault = outage.fault
-            notes.append(
-                f"{origin} is {'down' if fault.status is None else 'turning us away'} "
-                f"({fault.reason}: {fault.detail or fault.status}); "
-                f"its next probe is due in {text.duration(max(outage.probe_at - now, 0))}."
-            )
+            notes.append(about_host(origin, outage, now))
+        notes += about_stand_ins(summary) + self._writer.odd_pages.notes()
         for stop in await to_thread.run_sync(gate.stopped, db, summary.run, _RULES_NAMED):
             notes.append(
                 f"The rule {stop['rule']} stopped {text.counted(stop['links'], 'link')}, "

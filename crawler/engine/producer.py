@@ -11,7 +11,7 @@ from crawler.core.plan import RETRY
 from crawler.engine.clock import Clock, wait
 from crawler.engine.workers import Workers
 from crawler.engine.writer import Writer
-from crawler.store import guesses, queue, reach
+from crawler.store import guesses, queue, reach, screening
 from crawler.store.database import Database
 
 _LOOK_AGAIN = 0.5
@@ -20,6 +20,7 @@ _TIDY_EVERY = 600.0
 # Each round walks over all hosts in the window, so rounds keep this far apart while work flows.
 _SHORTEST_ROUND = 0.01
 _LONGEST_SLEEP = 30.0
+_LONGEST_HOLD = 60.0  # of a doubtful answer under `run`, where a host's work may never end
 
 
 class Producer:
@@ -47,6 +48,8 @@ class Producer:
         self._next_questions = 0.0
         self._tidied_at = self._started
         self.last_round: float | None = None
+        if cutoff is None:
+            frontier.longest_hold = _LONGEST_HOLD
         workers.on_hunger = self._wake.set
         writer.on_commit = self.look_again
 
@@ -75,6 +78,8 @@ class Producer:
                 continue
             await self._load_hosts()
             await self._load_tasks(cutoff)
+            await self._load_witnesses()
+            frontier.review(self._clock.now())
             frontier.evict(self._clock.now(), self._writer.saving)
             self._workers.dispatch()
             if frontier.hosts:
@@ -138,6 +143,19 @@ class Producer:
                 host, now = hosts[stored.origin], self._clock.now()
                 host.load(stored.record or HostRecord(), stored.robots, stored.not_before, now)
                 self._frontier.add(host, [], now)
+
+    async def _load_witnesses(self) -> None:
+        for host in [host for host in self._frontier.doubting if host.doubts.wants_witnesses]:
+            record, doubts = host.record, host.doubts
+            turn = self._frontier.world.run + (host.spell.probes if host.spell else 0)
+            doubts.witnesses = await to_thread.run_sync(
+                screening.witnesses, self._db, host.origin, record.good_url, turn
+            )
+            if host.spell is not None:
+                doubts.spell = await to_thread.run_sync(
+                    screening.answer_in, self._db, host.origin, host.spell.fault
+                )
+            doubts.wants_witnesses = False
 
     async def _load_tasks(self, cutoff: float) -> None:
         frontier = self._frontier

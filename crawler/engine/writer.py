@@ -12,17 +12,22 @@ from msgspec.structs import replace
 from crawler.core.events import SUCCESSES, Outcome
 from crawler.core.frontier import Frontier
 from crawler.core.host import Host
+from crawler.core.spells import Doubt
+from crawler.core.visit import Harvest
 from crawler.engine.clock import Clock, wait
+from crawler.engine.notes import OddPages
 from crawler.fetchers.pool import Pool
 from crawler.observe.logs import Log
 from crawler.store import collection, reach, recording
 from crawler.store.discovery import Discovery
 from crawler.store.ledger import Ledger
 from crawler.store.queue import StoredHost
+from crawler.store.screening import Watch
 
 T = TypeVar("T")
 
 _COMMIT_EVERY = 0.05
+_ESTABLISHED_AFTER = 60.0  # under `run`, which has no passes
 
 
 class Writer:
@@ -38,6 +43,7 @@ class Writer:
         self.storage_down_since: float | None = None
         self.observations: Counter[str] = Counter()
         self.unparsed: deque[tuple[str, str]] = deque(maxlen=5)  # the latest URLs, each with why
+        self.odd_pages = OddPages()
         self.busy_since: float | None = None
         self.committing_since: float | None = None
         self.broken = False  # a commit failed, and must not be tried again
@@ -143,22 +149,26 @@ class Writer:
         if harvest.lost:
             self._frontier.release(harvest.lost)
             self.on_commit()
-        harvest.outcomes += world.settled
-        world.settled = []
+        settled, world.settled = world.settled, []
+        harvest.found |= world.found
+        world.found = {}
         self.saving, world.unsaved = world.unsaved, set()
         outage_since, self._outage_since = self._outage_since, None
-        if not (harvest.outcomes or self.saving or outage_since):
+        if not (harvest.outcomes or settled or self.saving or outage_since):
             return
         hosts, now = [_snapshot(host) for host in self.saving], self._clock.now()
-        recorded = await self.transact(
-            lambda ledger: recording.record(
-                ledger, self.discovery, harvest, hosts, outage_since, now
-            )
+        batch = recording.Batch(harvest, settled, hosts, self._watch(harvest, now), outage_since)
+        recorded, listed, sightings = await self.transact(
+            lambda ledger: recording.record(ledger, self.discovery, batch, now)
         )
         self.saving = set()
         self.observations.update(event.kind for _, event in recorded)
+        self.odd_pages.add(listed)
         self.bytes += sum(location.length for location in harvest.bodies)
-        self._frontier.release(url_id for url_id, _ in harvest.outcomes)
+        held = {s.task.id for seen in sightings.values() for s in seen if isinstance(s, Doubt)}
+        self._frontier.release(url_id for url_id, _ in harvest.outcomes if url_id not in held)
+        self._frontier.release(url_id for url_id, _ in settled)
+        self._frontier.note(sightings, self._clock.now())
         for url, event in recorded:
             if event.kind not in SUCCESSES or self._log.shows_debug:
                 self._log_event(url, event)
@@ -169,6 +179,18 @@ class Writer:
         self.unparsed.append((url, why))
         if self._log.admits("link.unparsed"):
             self._log.warning("link.unparsed", url=url, why=why)
+
+    def _watch(self, harvest: Harvest, now: float) -> Watch:
+        frontier = self._frontier
+        began = now - _ESTABLISHED_AFTER if self.ledger.policy.daemon else self.ledger.floor
+        return Watch(
+            established={
+                host.origin
+                for host in frontier.owners(url_id for url_id, _ in harvest.outcomes)
+                if host.record.good_url and host.record.first_worked < began
+            },
+            doubting={host.origin for host in frontier.doubting},
+        )
 
     def _note_storage(self, obstacle: str | None) -> None:
         if obstacle is not None and self.storage_down_since is None:
@@ -199,4 +221,6 @@ def _snapshot(host: Host) -> StoredHost:
     outage = host.record.outage
     outage = replace(outage) if outage and outage.fault.blame != "us" else None
     not_before = host.pace.next_start if host.pace.crawl_delay else 0.0
-    return StoredHost(host.origin, replace(host.record, outage=outage), host.robots, not_before)
+    return StoredHost(
+        host.origin, replace(host.record, outage=outage), host.robots.file, not_before
+    )

@@ -1,5 +1,6 @@
 """The fetcher: takes visits, makes the requests, and keeps the bodies until they are harvested."""
 
+import hashlib
 import time
 from collections import Counter
 from pathlib import Path
@@ -8,11 +9,11 @@ from tempfile import TemporaryDirectory
 from msgspec import Struct
 from msgspec.structs import replace
 
-from crawler.core import robots, urls
-from crawler.core.events import Deferred, Failed, Fetched, Outcome, Unchanged
+from crawler.core import answers, robots, urls
+from crawler.core.events import Deferred, Failed, Fetched, Outcome, Unavailable, Unchanged, recast
 from crawler.core.history import Body
 from crawler.core.settings import Settings
-from crawler.core.visit import Harvest, Report, RobotsFile, Task, Trouble, Visit
+from crawler.core.visit import Harvest, Report, RobotsFile, Task, Testimony, Trouble, Visit
 from crawler.fetchers.attempt import Attempts, UnreachableError
 from crawler.fetchers.download import Downloads
 from crawler.fetchers.outbox import Outbox
@@ -102,12 +103,16 @@ class Fetcher:
                 break
             asked_after = time.monotonic() - began
             try:
-                result = await self._attempts.fetch(origin, task)
+                if task.witness_for is None:
+                    self._file(report, origin, task, await self._attempts.fetch(origin, task))
+                else:
+                    await self._ask_witness(report, origin, task)
             except UnreachableError as error:
                 report.trouble = Trouble(task, error.outcome, error.no_route)
-            else:
-                self._file(report, origin, task, result)
-            if report.trouble is not None:
+            # Signed links that were collected in a run would wait for each other, and expire.
+            if report.trouble is not None or (
+                report.redirected and report.redirected[-1].is_signed
+            ):
                 report.unreached = visit.tasks[index + 1 :]
                 break
             report.last_asked_after = asked_after
@@ -117,17 +122,36 @@ class Fetcher:
         if isinstance(result, Task):
             report.redirected.append(result)
         elif isinstance(result, Fetched | Unchanged):
-            self._outbox.add_outcome(task.id, result)
-            if _can_be_asked_again(task):
-                report.good_url = task.target
+            self._outbox.add_outcome(task, result)
+            if task.id > 0 and not task.login:
+                if not task.is_signed:
+                    report.good_url = task.target
+                elif urls.origin_of(task.url) != origin:
+                    report.good_via = task.url
+        elif task.has_waited and isinstance(result, Unavailable):
+            report.redirected.append(task.restarted())
+            return
         elif _needs_judgement(result):
             report.trouble = Trouble(task, result)
             if result.reason == "throttled":
                 self.hold(origin)
             return
         else:
-            self._outbox.add_outcome(task.id, result)
+            self._outbox.add_outcome(task, result)
         report.answered += 1
+
+    async def _ask_witness(self, report: Report, origin: str, task: Task) -> None:
+        result, start = await self._attempts.peek(origin, task, answers.COMPARED_BYTES)
+        if isinstance(result, Task) or result.reason == "throttled":
+            self._file(report, origin, task, result)
+            return
+        if isinstance(result, Fetched) and len(start) <= answers.COMPARED_BYTES:
+            sha256 = hashlib.sha256(start).hexdigest()
+            kind = Unchanged if task.body and task.body.sha256 == sha256 else Fetched
+            result = recast(result, kind, sha256=sha256, size=len(start))
+        sample = start[: answers.COMPARED_BYTES] if isinstance(result, Fetched) else None
+        report.testimonies.append(Testimony(task, result, sample))
+        report.answered += not _needs_judgement(result)
 
     async def _probe(self, origin: str, task: Task) -> Report:
         task.body = replace(_ANY_BODY, final_url=task.target)
@@ -190,13 +214,6 @@ class Fetcher:
                 part.close()
         if self._scratch is not None:
             self._scratch.cleanup()
-
-
-def _can_be_asked_again(task: Task) -> bool:
-    """Whether its target would answer a bare request. A query from a redirect may be a signature."""
-    if task.login or task.cookies or task.id <= 0:
-        return False
-    return not task.hops or task.target.partition("?")[2] in ("", task.url.partition("?")[2])
 
 
 def _needs_judgement(outcome: Outcome) -> bool:

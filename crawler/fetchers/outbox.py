@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 from anyio import to_thread
 from msgspec.structs import replace
 
+from crawler.core import answers, classify
 from crawler.core.events import Outcome
 from crawler.core.scope import Role
 from crawler.core.visit import Found, Harvest, Location, Task
@@ -39,6 +40,7 @@ class Outbox:
         self._known = known
         self._outcomes: list[tuple[int, Outcome]] = []
         self._bodies: dict[str, NewBody] = {}
+        self._samples: dict[int, bytes] = {}
         self._documents: list[Document] = []
         self._bytes = 0
         self._is_blocked = False
@@ -56,8 +58,23 @@ class Outbox:
         while self.full:
             await self._emptied.wait()
 
-    def add_outcome(self, url_id: int, outcome: Outcome) -> None:
-        self._outcomes.append((url_id, outcome))
+    def add_outcome(self, task: Task, outcome: Outcome) -> None:
+        """Its body has just been added. One that may be a notice or a login form is sampled."""
+        self._outcomes.append((task.id, outcome))
+        if outcome.kind == "unchanged" or not (
+            classify.is_html(outcome.content_type) or outcome.reason == "wrong_type"
+        ):
+            return
+        content: bytes | Path | None = None
+        if body := self._bodies.get(outcome.sha256 or ""):
+            content = body.content
+        elif self._documents and self._documents[-1].task is task:
+            content = self._documents[-1].content  # it is read for its links, and not kept
+        if isinstance(content, bytes) and (
+            answers.may_stand_in(task.url, outcome, content)
+            or (outcome.sha256 is None and task.role == Role.START)
+        ):
+            self._samples[task.id] = content[: answers.COMPARED_BYTES]
 
     def add_body(self, body: NewBody) -> None:
         if body.sha256 in self._bodies:
@@ -78,6 +95,7 @@ class Outbox:
         """Everything so far, made durable. The caller commits one harvest before the next."""
         outcomes, bodies, documents = self._outcomes, self._bodies, self._documents
         self._outcomes, self._bodies, self._documents, self._bytes = [], {}, [], 0
+        samples, self._samples = self._samples, {}
         self._emptied.set()
         self._emptied = asyncio.Event()
         # Compressing and syncing need no GIL, so they go on beside the parsing, which does.
@@ -88,7 +106,7 @@ class Outbox:
         for index, (url_id, outcome) in enumerate(outcomes if found else ()):
             if url_id in found and (note := found[url_id].note):
                 outcomes[index] = url_id, replace(outcome, note=note)
-        return Harvest(outcomes, locations, found)
+        return Harvest(outcomes, locations, found, samples)
 
     def _store(self, bodies: dict[str, NewBody]) -> list[Location]:
         for sha256 in self._known(list(bodies)):

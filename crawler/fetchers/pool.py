@@ -124,7 +124,7 @@ class Pool:
         """None means that the visit did not take place, and is to be given to another."""
         is_pages, owed = visit.purpose == "pages", member.owed
         if is_pages:
-            owed.update([task.id for task in visit.tasks])
+            owed.update([task.id for task in visit.tasks if task.id])
         member.visits += 1
         if member.visits >= _RUSH and is_secure(visit.origin):
             self.on_rush()
@@ -139,7 +139,7 @@ class Pool:
             if member.is_lost:
                 raise FetcherLostError
         except FetcherLostError as error:
-            unreached = [task for task in visit.tasks if task.id in owed]
+            unreached = [task for task in visit.tasks if task.id in owed or not task.id]
             owed.difference_update([task.id for task in unreached])
             member.visits -= 1
             self._lose(member, error)

@@ -59,6 +59,8 @@ class Shipping:
             batch.outcomes.append((url_id, outcome))
             if url_id in new.found:
                 batch.found[url_id] = new.found[url_id]
+            if url_id in new.samples:
+                batch.samples[url_id] = new.samples[url_id]
         return ready
 
     async def _advance(self, ready: Harvest, *, idle_for: float, flush: bool) -> None:

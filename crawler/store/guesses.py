@@ -12,6 +12,7 @@ from msgspec import Struct
 from crawler.core import classify, guesses
 from crawler.core.events import GUESSES, Corrected, Fetched, Outcome, with_verdict
 from crawler.core.visit import Task
+from crawler.store import queue
 from crawler.store.database import Database, to_json
 from crawler.store.ledger import PAGE, Entry, Ledger, event_at, load
 from crawler.store.selector import Selector
@@ -145,19 +146,24 @@ def mark(ledger: Ledger, selector: Selector, reason: str | None, now: float) -> 
     where, values = selector.for_urls()
     ids = db.decoded(int, f"SELECT id AS item FROM urls WHERE {where}", values)
     for start in range(0, len(ids), PAGE):
-        corrections = [
-            (entry.id, Corrected(at=now, sha256=sha256, reason=reason, by="user"))
-            for entry in load(db, ids[start : start + PAGE]).values()
-            if (sha256 := _body_in_question(db, entry, selector))
-        ]
-        ledger.append(corrections)
-        count += len(corrections)
+        entries = load(db, ids[start : start + PAGE]).values()
+        bodies = {entry.id: _body_in_question(db, entry, selector) for entry in entries}
+        accepted = [e.id for e in entries if reason is None and e.history.spell is not None]
+        queue.accept_spells(db, accepted, now)
+        ledger.append(
+            [
+                (url_id, Corrected(at=now, sha256=sha256, reason=reason, by="user"))
+                for url_id, sha256 in bodies.items()
+                if sha256
+            ]
+        )
+        count += len({url_id for url_id in bodies if bodies[url_id]}.union(accepted))
     return count
 
 
 def _body_in_question(db: Database, entry: Entry, selector: Selector) -> str | None:
     history = entry.history
-    if history.reason in GUESSES and not selector.sha256:
+    if (history.reason in GUESSES or history.spell is not None) and not selector.sha256:
         return getattr(event_at(db, history.seq), "sha256", None)
     return history.body.sha256 if history.body else None
 

@@ -20,14 +20,15 @@ _PAGES_SHOWN, _LINKS_A_PAGE = 100, 10
 _URLS_SHOWN, _PAGES_A_URL = 500, 3
 # The server, or a setting of ours, keeps us out. That says nothing about the link.
 _KEPT_OUT = """'forbidden', 'unauthorized', 'legal', 'blocked', 'throttled', 'robots', 'private_address',
-    'too_large'"""
+    'too_large', 'login_page'"""
 
 
 def _class_of(state: str, reason: str) -> str:
     return f"""CASE WHEN {state} IN ('fetched', 'unchanged') THEN {_OK}
         WHEN {state} = 'new' THEN {_UNCHECKED}
         WHEN {reason} IN ({_KEPT_OUT}) THEN {_BLOCKED}
-        WHEN {state} IN ('failed', 'deferred') OR {reason} = 'budget_spent' THEN {_FLAKY}
+        WHEN {state} IN ('failed', 'deferred')
+            OR {reason} IN ('budget_spent', 'error_page', 'empty_body') THEN {_FLAKY}
         ELSE {_BROKEN} END"""
 
 

@@ -31,8 +31,8 @@ LISTING = f"""json_array(
     (SELECT min(options ->> 'every') FROM reach JOIN sources ON id = source
         WHERE url = urls.id AND role >= {Role.SITEMAP}))"""
 
-ENTRY = f"""format('[%d,%s,%d,%d,%s,%s,%s]', urls.id, json_quote(urls.url), want, last_event, json_quote(due),
-    coalesce(history, '["new"]'), {LISTING})"""
+ENTRY = f"""format('[%d,%s,%d,%d,%s,%s,%s,%s]', urls.id, json_quote(urls.url), want, last_event,
+    json_quote(due), coalesce(history, '["new"]'), {LISTING}, json_quote(login))"""
 
 # How a URL stands in this run: its state, its reason, and whether it is still due.
 Ending = tuple[str, str | None, bool]
@@ -46,6 +46,7 @@ class Entry(Struct, array_like=True, gc=False):
     due: float | None
     history: History
     listing: Listing
+    login: str | None
 
 
 def chain(db: Database, last_event: int | None) -> list[tuple[int, int, Event]]:

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from crawler.core import plan
 from crawler.core.breaker import HostRecord
+from crawler.core.events import MISSING, STAND_INS
 from crawler.core.history import History
 from crawler.core.network import WITNESSES_KEPT
 from crawler.core.plan import Listing, Policy, Want
@@ -219,10 +220,37 @@ def begin_request(db: Database, request: Request, now: float) -> int:
     )
     # Someone who asks again wants today's robots.txt, and no waiting for the next probe.
     db.execute(
-        """UPDATE hosts SET robots = NULL, record = json_remove(record, '$.outage.run')
+        """UPDATE hosts SET robots = json_set(robots, '$[0]', 0), record = json_remove(record, '$.outage.run')
         WHERE id IN (SELECT host FROM touched)"""
     )
     return count
+
+
+_IN_SPELL = f"record ->> '$.outage.fault.reason' IN {STAND_INS + MISSING}"
+
+
+def accept_spells(db: Database, url_ids: list[int], now: float) -> None:
+    """Take what the hosts of these URLs now answer for real, and stop pausing them."""
+    chosen = f"""{_IN_SPELL} AND id IN (
+        SELECT host FROM urls WHERE id IN (SELECT value FROM json_each(:ids)))"""
+    db.execute(
+        f"""INSERT OR IGNORE INTO touched(host) SELECT id FROM hosts WHERE {chosen};
+        UPDATE hosts SET probe_at = NULL, probed_at = NULL, record = json_remove(json_set(
+            record, '$.accepted', json_array(record ->> '$.outage.fault.reason', :now)), '$.outage')
+        WHERE {chosen}""",
+        {"ids": to_json(url_ids), "now": now},
+    )
+
+
+def probe_spells(db: Database, now: float) -> None:
+    """Have each host that is in a bad spell probed now. Waiting would leave it unhealed for a pass."""
+    in_spell = f"probe_at > :now AND {_IN_SPELL}"
+    db.execute(
+        f"""INSERT OR IGNORE INTO touched(host) SELECT id FROM hosts WHERE {in_spell};
+        UPDATE hosts SET probe_at = :now, record = json_set(record, '$.outage.probe_at', :now)
+        WHERE {in_spell}""",
+        {"now": now},
+    )
 
 
 def end_request(db: Database) -> None:

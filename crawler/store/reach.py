@@ -2,12 +2,14 @@
 
 from crawler.core.plan import fingerprint
 from crawler.core.scope import Role, role_of_seed, root_of
-from crawler.core.settings import Source
+from crawler.core.settings import HOUR, Source
+from crawler.core.spells import ACCEPTED_AFTER
 from crawler.sources import reading
 from crawler.store import outlinks, sources
 from crawler.store.database import Database, from_json
 from crawler.store.discovery import CHECKS_LINKS, Discovery, is_behind
 from crawler.store.ledger import PAGE, Ledger
+from crawler.store.selector import history_field
 from crawler.store.sources import StoredSource
 
 _SEEDS = "SELECT DISTINCT url FROM listings WHERE source = :source"
@@ -16,10 +18,16 @@ _SEEDS = "SELECT DISTINCT url FROM listings WHERE source = :source"
 # In `meta`: the rules that all documents are expanded under, and the last URL id that this has
 # come to while it is under way.
 _RULES, _REVIEWED = "link_rules", "links_reviewed"
+# A lost link may have moved to a page that a bad spell hides, so delisting waits for that page.
+_MAY_PRUNE = f"""(lost_links AND NOT EXISTS (
+    SELECT 1 FROM reach CROSS JOIN urls ON urls.id = reach.url
+    WHERE source = sources.id AND role >= {Role.PAGE}
+    AND {history_field("seen")} - ({history_field("spell")} ->> 0)
+        < iif({history_field("host_fault")}, {ACCEPTED_AFTER}, {HOUR})))"""
 
 
 def is_untidy(db: Database) -> bool:
-    sql = "SELECT 1 FROM sources WHERE lost_links OR scope IS NULL LIMIT 1"
+    sql = f"SELECT 1 FROM sources WHERE scope IS NULL OR {_MAY_PRUNE} LIMIT 1"
     return bool(db.value(sql)) or is_behind(db)
 
 
@@ -149,7 +157,7 @@ def _plant(db: Database, source: StoredSource, role: Role) -> list[int]:
 def prune(ledger: Ledger, discovery: Discovery, now: float) -> None:
     """Let go of the URLs that no chain of links leads to any longer."""
     db = ledger.db
-    for (source_id,) in db.execute("SELECT id FROM sources WHERE lost_links"):
+    for (source_id,) in db.execute(f"SELECT id FROM sources WHERE {_MAY_PRUNE}"):
         db.execute(
             f"""WITH RECURSIVE reached(url) AS (
                 {_SEEDS} UNION SELECT target FROM reached JOIN links ON page = reached.url

@@ -1,51 +1,68 @@
 """What one commit of a running crawl writes."""
 
+from typing import NamedTuple
+
+from msgspec import Struct
+
 from crawler.core.events import NETWORK_REASONS, Discounted, Fetched, Outcome
 from crawler.core.visit import Harvest
-from crawler.store import bodies, guesses, queue
+from crawler.store import bodies, guesses, queue, screening
 from crawler.store.database import to_json
 from crawler.store.discovery import Discovery
-from crawler.store.ledger import Ledger
+from crawler.store.ledger import Entries, Entry, Ledger, load
 
 # An outage is noticed within a few seconds, or one timeout, so its failures are among these.
 _RECENT_EVENTS = 50_000
 
 
-def record(
-    ledger: Ledger,
-    discovery: Discovery,
-    harvest: Harvest,
-    hosts: list[queue.StoredHost],
-    outage_since: float | None,
-    now: float,
-) -> list[tuple[str, Outcome]]:
-    """Returns the observations that were appended, each with its URL."""
-    queue.save_hosts(ledger.db, hosts)
-    outcomes = [(url_id, outcome) for url_id, outcome in harvest.outcomes if url_id > 0]
-    first_urls = {outcome.sha256: url_id for url_id, outcome in reversed(outcomes)}
-    new = bodies.add_new(ledger.db, harvest.bodies, first_urls)
+class Batch(Struct):
+    harvest: Harvest
+    settled: list[tuple[int, Outcome]]  # outcomes that the frontier has judged
+    hosts: list[queue.StoredHost]
+    watch: screening.Watch
+    outage_since: float | None
+
+
+class Recorded(NamedTuple):
+    observations: list[tuple[str, Outcome]]  # each with its URL
+    listed_files: list[tuple[str, Outcome]]  # the bodies that a list's URLs gave
+    sightings: dict[str, screening.Sightings]
+
+
+def record(ledger: Ledger, discovery: Discovery, batch: Batch, now: float) -> Recorded:
+    db, harvest = ledger.db, batch.harvest
+    queue.save_hosts(db, batch.hosts)
+    every = harvest.outcomes + batch.settled
+    first_urls = {outcome.sha256: url_id for url_id, outcome in reversed(every) if url_id > 0}
+    new = bodies.add_new(db, harvest.bodies, first_urls)
     firsts = {first_urls.get(location.sha256) for location in new}
-    repeats: list[tuple[int, Outcome]] = [
-        (url_id, outcome)
-        for url_id, outcome in outcomes
-        if isinstance(outcome, Fetched) and outcome.sha256 and url_id not in firsts
+    standing = guesses.Standing(db, {o.sha256 for url_id, o in every if url_id not in firsts})
+    known = load(db, (url_id for url_id, _ in every))
+
+    def with_entries(outcomes: list[tuple[int, Outcome]]) -> list[tuple[Entry, Outcome]]:
+        return [(known[n], standing.read(known[n].url, o)) for n, o in outcomes if n > 0]
+
+    passed, sightings = screening.screen(db, with_entries(harvest.outcomes), harvest, batch.watch)
+    passed = passed + with_entries(batch.settled)
+    entries = Entries(ledger, {entry.id: entry for entry, _ in passed})
+    recorded = [
+        (entry.url, event) for entry, outcome in passed for event in entries.observe(entry, outcome)
     ]
-    standing = guesses.Standing(ledger.db, {outcome.sha256 for _, outcome in repeats})
-    entries = ledger.entries(url_id for url_id, _ in outcomes)
-    recorded = []
-    for url_id, outcome in outcomes:
-        entry = entries.by_id[url_id]
-        for event in entries.observe(entry, standing.read(entry.url, outcome)):
-            recorded.append((entry.url, event))
+    repeats: list[tuple[int, Outcome]] = [
+        (entry.id, outcome)
+        for entry, outcome in passed
+        if isinstance(outcome, Fetched) and outcome.sha256 and entry.id not in firsts
+    ]
     entries.save()
     guesses.review(ledger, repeats, now)
-    for task_id, outcome in harvest.outcomes:
+    for task_id, outcome in every:
         if task_id < 0:
             guesses.answer(ledger, task_id, outcome, now)
-    if outage_since is not None:
-        _discount(ledger, outage_since, now)
+    if batch.outage_since is not None:
+        _discount(ledger, batch.outage_since, now)
     discovery.catch_up(now, harvest.found)
-    return recorded
+    files = [(e.url, o) for e, o in passed if e.listing.role is None and o.kind == "fetched"]
+    return Recorded(recorded, files, sightings)
 
 
 def _discount(ledger: Ledger, since: float, now: float) -> None:

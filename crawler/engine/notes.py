@@ -1,0 +1,64 @@
+"""What the summary says about hosts in trouble, and about bodies that may not be the real ones."""
+
+import shlex
+from collections import Counter
+
+from crawler.core import classify, text, urls
+from crawler.core.breaker import Outage
+from crawler.core.events import STAND_INS, Outcome
+from crawler.core.summary import Summary
+
+_NAMED = 5
+_FEWEST_FILES, _MOST_PAGES = 20, 0.05
+
+
+def about_host(origin: str, outage: Outage, now: float) -> str:
+    fault = outage.fault
+    if outage.is_spell:
+        answer = (fault.detail or "").removesuffix(" in place of the body") or f"a {fault.status}"
+        return (
+            f"{origin} gives {answer} for every URL that was tried, so nothing of it was replaced "
+            "or removed. The next sync looks again. If that answer is the real one: "
+            f"crawler mark real --host {shlex.quote(urls.authority_of(origin))}"
+        )
+    return (
+        f"{origin} is {'down' if fault.status is None else 'turning us away'} "
+        f"({fault.reason}: {fault.detail or fault.status}); "
+        f"its next probe is due in {text.duration(max(outage.probe_at - now, 0))}."
+    )
+
+
+def about_stand_ins(summary: Summary) -> list[str]:
+    return [
+        f"{text.counted(group.urls, 'URL keeps its', 'URLs keep their')} last good body "
+        f"({group.reason}). If the new answer is the real one: "
+        f"crawler mark real --reason {group.reason}"
+        for group in summary.reasons
+        if group.reason in STAND_INS and not group.host_down
+    ]
+
+
+class OddPages:
+    """HTML pages in a list of other files. They may be meant, so they are only named."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[bool] = Counter()  # by whether they are pages
+        self._pages: list[str] = []
+
+    def add(self, fetched: list[tuple[str, Outcome]]) -> None:
+        types = Counter(outcome.content_type for _, outcome in fetched)
+        for content_type, count in types.items():
+            self._counts[classify.is_html(content_type)] += count
+        if len(self._pages) < _NAMED and any(map(classify.is_html, types)):
+            pages = [url for url, outcome in fetched if classify.is_html(outcome.content_type)]
+            self._pages = (self._pages + pages)[:_NAMED]
+
+    def notes(self) -> list[str]:
+        pages, others = self._counts[True], self._counts[False]
+        if not pages or others < _FEWEST_FILES or pages > (pages + others) * _MOST_PAGES:
+            return []
+        more = " and more" if pages > len(self._pages) else ""
+        return [
+            f"{text.counted(pages, 'listed URL')} gave an HTML page where {others:,} gave other "
+            f"files. They are kept; check that they are meant: {' '.join(self._pages)}{more}"
+        ]
