@@ -156,7 +156,7 @@ def test_a_ban_by_a_host_that_only_redirects_condemns_no_url(job, serve):
     assert not blamed(job)
 
 
-def test_real_403s_behind_a_redirect_are_believed_and_no_signed_url_is_a_probe(job, serve):
+def test_real_403s_behind_a_redirect_are_believed_and_a_signed_witness_is_signed_anew(job, serve):
     def route(request):
         return 403 if int(request.target[1:].partition("?")[0]) >= 10 else echo
 
@@ -169,7 +169,7 @@ def test_real_403s_behind_a_redirect_are_believed_and_no_signed_url_is_a_probe(j
     job.sync([url for site in senders for url in pages(site, 30)])
 
     assert tally(job) == {FETCHED: 20, ("unavailable", "forbidden"): 40}
-    assert len(signed.requests) == 30
+    assert 30 < len(signed.requests) == len(senders[1].requests) < 40
 
 
 def test_a_redirects_only_target_is_no_witness_for_itself(job, serve):

@@ -10,7 +10,7 @@ import brotli
 import pytest
 import trustme
 
-from crawler import Selector, UsageError
+from crawler import Selector, Source, UsageError
 from crawler.compat import zstd
 from crawler.core import classify, urls
 from crawler.net import body as bodies
@@ -460,3 +460,21 @@ def test_opt_outs_are_recorded_outlast_a_304_and_select(job, serve):
 def test_retry_after_in_each_form(value, wait):
     now = 784111777
     assert classify.retry_at(value, now) == (wait and now + wait)
+
+
+@pytest.mark.parametrize(
+    ("markup", "headers"),
+    [
+        ('<meta name="referrer" content="no-referrer">', {}),
+        ('<img referrerpolicy="same-origin">', {}),
+        ("<a rel=noreferrer>", {}),
+        ("", {"Referrer-Policy": "same-origin"}),
+    ],
+)
+def test_a_page_that_hides_its_address_is_named_to_no_other_origin(job, serve, markup, headers):
+    other = serve(default="image")
+    page = f'{markup}<img src="/own"><img src="/away"><img src="{other.url("/direct")}">'
+    site = serve({"/": html(page, headers=headers), "/own": "x", "/away": redirect(other.url("/"))})
+    job.crawler.sync(Source(url=site.url("/"), follow=True, external="assets"))
+    assert [request.headers.get("referer") for request in other.requests] == [None, None]
+    assert {request.headers["referer"] for request in site.requests[1:]} == {site.url("/")}

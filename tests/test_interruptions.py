@@ -50,7 +50,7 @@ def test_a_signal_saves_every_answer_and_a_refresh_goes_on_where_it_stopped(
 ):
     site = slow_site(serve, 0)
     job.sync(site.urls(f"/{n}" for n in range(200)))
-    site.default = Reply("changed", delay=0.2)
+    site.default = lambda request: Reply(f"changed {request.target[1:]}", delay=0.2)
     process = job.start("sync", "--refresh")
     wait_for(lambda: len(site.requests) > 205)
     process.send_signal(number)
@@ -61,7 +61,7 @@ def test_a_signal_saves_every_answer_and_a_refresh_goes_on_where_it_stopped(
     assert (last["event"], last["fetched"]) == ("sync.finished", len(site.requests) - 200)
     assert last["pending"] == 200 - last["fetched"] > 0
 
-    site.default = "changed"
+    site.default = lambda request: f"changed {request.target[1:]}"
     assert job.sync(refresh=True).fetched == last["pending"]
     assert set(Counter(site.targets).values()) == {2}
     assert job.sync(refresh=True).unchanged == 200

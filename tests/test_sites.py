@@ -451,7 +451,7 @@ def test_an_endless_chain_that_widens_now_and_then_is_stopped(tmp_path):
 
 def test_a_finite_site_is_fetched_whole_and_a_chain_beside_it_is_stopped(job, serve, monkeypatch):
     def route(request):
-        n = int(request.target[3:].partition(".")[0])
+        n = int(re.search(r"(\d+)\.html", request.target)[1])
         if request.target.startswith("/p/"):
             return page(*finite(1500)(n), text=n)
         return page(f"{n + 1}.html", text=f"<a rel=nofollow href=/p/0.html?from={n}></a>")

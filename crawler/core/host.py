@@ -372,8 +372,8 @@ class Host:
             self._begin_spell(verdicts.spell, now)
         elif verdicts.is_over is not None and (spell := self.spell):
             self._probed(spell, now, is_over=verdicts.is_over)
-        elif verdicts.has_passed:
-            self.robots.expire()
+        elif verdicts.has_passed and self.robots.file and not self.robots.file.rules:
+            self.robots.expire()  # it may have been read in that spell
         is_waiting = bool(self._closed) and (at_the_end or len(self._closed) >= _MOST_CLOSED)
         if is_waiting and not self.doubts and self.spell is None:
             self._reread_robots()
@@ -382,6 +382,7 @@ class Host:
     def _reread_robots(self) -> None:
         if self.robots.is_doubted:
             self.robots.expire()
+            self._world.unsaved.add(self)
         closed, self._closed = self._closed, []
         for task in reversed(closed):
             self.put_first(task)

@@ -32,6 +32,7 @@ class Task(Struct, array_like=True, gc=False):
     cookies: tuple[tuple[str, str], ...] = ()  # (URL, Set-Cookie) along this chain of redirects
     anonymous: bool = False  # without the headers of any [[host]]
     referer: str | None = None  # a page that links to it
+    hides_referer: bool = False  # from other origins
     unproven: str | None = None  # the SHA-256 of what the last attempt got, if that may be short
     witness_for: str | None = None  # the origin that wants to hear the answer, which is not stored
     queued_at: float = 0.0  # when the last redirect was seen
@@ -118,7 +119,8 @@ class Found(Struct, array_like=True, gc=False):
     final_url: str | None = None
     nofollow: list[str] = []  # the pages that it names, but asks us not to follow
     closed_by: str | None = None  # what says that of all its links: a header or a meta tag
-    # What a fetcher read it from. The store keeps these two in columns of their own.
+    # The store keeps the rest in columns of their own. The last two say what it was read from.
+    hides_referer: bool = False  # from other origins, for some or all of its links
     sha256: str | None = None
     rules: str | None = None
 

@@ -56,7 +56,7 @@ def _referer(task: Task) -> str | None:
         page = home
     for url in (*(hop.url for hop in task.hops), task.target) if task.hops else (task.target,):
         if not url.startswith(home):
-            if home.startswith("https:") and not url.startswith("https:"):
+            if task.hides_referer or (home.startswith("https:") and not url.startswith("https:")):
                 return None
             page = home
     if task.hops and any(_STRICTER_POLICY.search(hop.headers) for hop in task.hops):

@@ -1,5 +1,6 @@
 """From a fetched body to the URLs that it names."""
 
+import re
 from typing import NamedTuple
 
 from crawler.core import classify, robots, urls
@@ -11,6 +12,9 @@ from crawler.sources.documents import Item, ParseError
 
 # Raise this with any change to what is found in a body. Stored pages are then read again.
 VERSION = 2
+
+# One such attribute or meta tag counts for the whole page, which errs on the side of saying less.
+_HIDES_REFERER = re.compile(rb"""no-?[rR]eferrer(?!-when)|=\s*["']?same-origin""")
 
 
 class Context(NamedTuple):
@@ -85,6 +89,7 @@ def _add_links(found: Found, context: Context, body: bytes) -> None:
     found.assets = named.assets
     if found.kind == "style":
         return
+    found.hides_referer = b"eferrer" in body and bool(_HIDES_REFERER.search(body))
     if context.says_nofollow or not named.may_follow:
         found.closed_by = "X-Robots-Tag header" if context.says_nofollow else "robots meta tag"
         found.nofollow = named.pages + named.nofollow

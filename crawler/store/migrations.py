@@ -21,6 +21,7 @@ WHERE id IN (SELECT url FROM distrusted) AND state IN ('fetched', 'unchanged');
 _DERIVE_LINKS = """
 ALTER TABLE outlinks ADD COLUMN sha256 BLOB;
 ALTER TABLE outlinks ADD COLUMN rules TEXT;
+ALTER TABLE outlinks ADD COLUMN hides_referer INT;
 REPLACE INTO meta VALUES ('links_reviewed', 0), ('links_seq', (SELECT max(seq) FROM events));
 """
 

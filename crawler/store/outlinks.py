@@ -63,7 +63,8 @@ def _save(db: Database, found: dict[int, Found]) -> None:
     for page, links in found.items():
         packed = msgspec.msgpack.encode(replace(links, sha256=None, rules=None))
         blob = compressor.compress(packed, compressor.FLUSH_FRAME)
-        rows.append((page, blob, links.sha256 and bytes.fromhex(links.sha256), links.rules))
+        sha256 = links.sha256 and bytes.fromhex(links.sha256)
+        rows.append((page, blob, sha256, links.rules, links.hides_referer))
     db.write_rows("REPLACE INTO outlinks {rows}", rows)
 
 

@@ -52,7 +52,7 @@ class _DueUrl(Struct, array_like=True, gc=False):
     history: History | None
     listing: Listing
     distrusted_at: float | None
-    referer: str | None
+    referer: tuple[str | None, int]
 
 
 def due_hosts(
@@ -102,14 +102,23 @@ def _range(condition: str) -> str:
         AND id NOT IN held ORDER BY due LIMIT :each)"""
 
 
+# A page that links to the URL, and whether its policy may forbid telling other origins of it.
+_REFERER = """coalesce((SELECT json_array(coalesce(page.history ->> 7 ->> 4, page.url),
+        (SELECT hides_referer FROM outlinks WHERE outlinks.page = page.id) IS true
+        OR (SELECT data LIKE '%referrer-policy: %' AND (
+                lower(data) GLOB '*referrer-policy: *no-referrer[^-]*'
+                OR lower(data) GLOB '*referrer-policy: *same-origin*')
+            FROM events WHERE seq = coalesce(page.history ->> 7 ->> 0, page.last_event)) IS true)
+    FROM links CROSS JOIN urls AS page ON page.id = links.page WHERE target = urls.id LIMIT 1),
+    '[null,0]')"""
+
 _DUE_URLS = f"""
 WITH held AS MATERIALIZED (SELECT value FROM json_each(:held))
 SELECT format('[%d,%d,%d,%s,%s,%d,%d,%s,%s,%s,%s]', demand.key, due <= {plan.AT_ONCE}, urls.id,
     json_quote(url), json_quote(login), want, urls.sha256 NOT NULL AND {bodies.is_held("urls.sha256")},
     coalesce(history, 'null'), {LISTING},
     json_quote((SELECT good_at FROM distrusted WHERE distrusted.url = urls.id)),
-    json_quote((SELECT page.url FROM links CROSS JOIN urls AS page ON page.id = links.page
-        WHERE target = urls.id LIMIT 1))) AS item
+    {_REFERER}) AS item
 FROM json_each(:demands) AS demand
 CROSS JOIN hosts ON origin = demand.value ->> 0
 CROSS JOIN urls ON urls.id IN (
@@ -138,7 +147,8 @@ def due_tasks(
             login=row.login,
             checksum=row.listing.checksum,
             role=row.listing.role,
-            referer=row.referer,
+            referer=row.referer[0],
+            hides_referer=bool(row.referer[1]),
         )
         if (history := row.history) is not None:
             task.body = history.body if row.has_body else None

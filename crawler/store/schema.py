@@ -94,7 +94,13 @@ CREATE TABLE reach(
     PRIMARY KEY(url, source)
 ) WITHOUT ROWID;
 
-CREATE TABLE outlinks(page INTEGER PRIMARY KEY, found BLOB NOT NULL, sha256 BLOB, rules TEXT);
+CREATE TABLE outlinks(
+    page INTEGER PRIMARY KEY,
+    found BLOB NOT NULL,
+    sha256 BLOB,
+    rules TEXT,
+    hides_referer INT
+);
 
 CREATE TABLE traps(
     source INT NOT NULL,
