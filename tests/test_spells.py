@@ -235,6 +235,15 @@ def test_small_pages_of_one_template_may_all_change(job, serve):
     assert job.sync(refresh=True).fetched == 20
 
 
+@pytest.mark.parametrize("text", ["{v} {path}", "{v}-{n}", "<html>Version {v} of {path}</html>"])
+def test_tiny_bodies_that_differ_only_by_their_names_may_all_change(job, serve, text):
+    site = serve()
+    for version in ("old", "new"):
+        site.routes |= {f"/{n}": text.format(v=version, n=n, path=f"/{n}") for n in range(20)}
+        assert job.sync(site.urls(), refresh=True).fetched == 20
+    assert len(site.requests) == 40
+
+
 @pytest.mark.parametrize("content", [b"", "<html>Closed for maintenance on Monday</html>"])
 def test_one_file_may_become_empty_and_one_page_small(job, site, content):
     path = "/s2/p2.html" if content else "/s2/p2.data"

@@ -17,6 +17,7 @@ from crawler.core.events import MISSING, Outcome
 COMPARED_BYTES = 256 << 10
 _SHORT_PAGE_BYTES, _SHORT_PAGE_WORDS = 32 << 10, 120
 _BARE_FORM_WORDS = 30
+_EDITED_WORDS, _REWRITTEN_WORDS = 5, 20
 
 _SEPARATORS = bytes.maketrans(b"<>\"'=,;", b" " * 7)
 _HIDDEN = re.compile(rb"<(script|style|svg|noscript)\b.*?(?:</\1|\Z)|<[^<>]*>", re.DOTALL)
@@ -41,6 +42,7 @@ class Content(Struct, gc=False):
     words: "Words[int]" = Words("q")
     is_page: bool = False
     is_binary: bool = False
+    names_path: bool = False
 
     @classmethod
     def of(cls, url: str, outcome: Outcome, start: bytes | None) -> "Content":
@@ -68,10 +70,11 @@ class Content(Struct, gc=False):
         elif _is_notice(text, outcome.content_type):
             kind = "notice"
         # An error page may name the path that was asked for.
+        whole = len(text)
         if len(path := urls.path_of(url).lower()) > 1:
             text = text.replace(path.encode(), b"").replace(quote(path, "").lower().encode(), b"")
         words = Words("q", map(hash, set(text.translate(_SEPARATORS).split())))
-        return cls(kind, outcome.sha256, words, is_page)
+        return cls(kind, outcome.sha256, words, is_page, names_path=len(text) < whole)
 
 
 class Answer(Struct, gc=False):
@@ -148,5 +151,9 @@ def _is_absorbed(answer: Answer, other: Content, allowed: int) -> bool:
     if answer.old is None:
         return len(own) <= 2
     old = set(answer.old.words)
-    is_nearer_than_its_past = 2 * len(own) <= max(len(new - old), len(old - new))
+    if answer.new.names_path and answer.old.names_path and len(old - new) < _REWRITTEN_WORDS:
+        return False  # its own path may be all that told it from the others
+    is_nearer_than_its_past = max(2 * len(own), _EDITED_WORDS) <= max(
+        len(new - old), len(old - new)
+    )
     return len(own) <= allowed and is_nearer_than_its_past and 2 * len(own & old) < (len(own) or 1)
