@@ -48,6 +48,10 @@ def crawler(job: Job, *flags: str, healthy_only: bool = False) -> Command:
     return [CRAWLER, "sync", *source, "--store", "store", "--json", *options, *flags]
 
 
+def released(job: Job, *flags: str) -> Command:
+    return [tools.released_bin() / "crawler", *crawler(job, *flags)[1:]]
+
+
 def scrapy(job: Job) -> Command:
     workload = job.workload
     settings: dict[str, object] = {
@@ -160,6 +164,13 @@ CLIENTS = {
         lambda job: crawler(job, "--refresh"),
         partial(in_store, state="unchanged"),
         first_pass=crawler,
+    ),
+    "released": Client(lambda: "crawler 0.1.0", released, in_store),
+    "released-refresh": Client(
+        lambda: "crawler 0.1.0 --refresh",
+        lambda job: released(job, "--refresh"),
+        partial(in_store, state="unchanged"),
+        first_pass=released,
     ),
     "scrapy": Client(lambda: f"Scrapy {tools.pinned_version('scrapy')}", scrapy, in_files),
     "img2dataset": Client(

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from benchmarks import PEERS, SCRATCH, BenchmarkError
 
+RELEASED = "dfdf75e"  # the commit of 0.1.0
+
 
 def output_of(*command: str | Path) -> str:
     result = subprocess.run(command, capture_output=True, text=True)
@@ -38,6 +40,19 @@ def peer_bin(peer: str) -> Path:
         output_of(sys.executable, "-m", "venv", "--clear", home)
         output_of(home / "bin/pip", "install", "--disable-pip-version-check", "-r", pins)
         shutil.copy(pins, installed)
+    return home / "bin"
+
+
+@cache
+def released_bin() -> Path:
+    """The bin folder of an environment with the last release, which comes from this clone's history."""
+    home = SCRATCH / "peers" / f"crawler-{RELEASED}"
+    if not (home / "bin/crawler").exists():
+        print("installing the last release", file=sys.stderr)
+        root = SCRATCH.parent
+        output_of(sys.executable, "-m", "venv", "--clear", home)
+        pins, package = root / "constraints.txt", f"git+{root.as_uri()}@{RELEASED}"
+        output_of(home / "bin/pip", "install", "--disable-pip-version-check", "-c", pins, package)
     return home / "bin"
 
 

@@ -29,14 +29,14 @@ WORKLOADS = {
     "list": Workload(
         "16 KB bodies on 200 hosts, 8% 404 and 2% 403, over HTTP",
         corpora.images,
-        clients=("crawler", "scrapy", "img2dataset", "aiohttp", "curl"),
+        clients=("crawler", "released", "scrapy", "img2dataset", "aiohttp", "curl"),
         slow=("scrapy", "img2dataset"),
         concurrency=128,
     ),
     "web": Workload(
         "the same list over TLS, with 100 ms before each response",
         corpora.images,
-        clients=("crawler", "scrapy", "img2dataset", "aiohttp", "curl"),
+        clients=("crawler", "released", "scrapy", "img2dataset", "aiohttp", "curl"),
         slow=("scrapy", "img2dataset", "aiohttp"),
         concurrency=1000,
         tls=True,
@@ -45,7 +45,7 @@ WORKLOADS = {
     "site": Workload(
         "the Python 3.11 documentation, followed from its index, with assets",
         corpora.python_docs,
-        clients=("crawler", "scrapy", "wget"),
+        clients=("crawler", "released", "scrapy", "wget"),
         concurrency=16,
         per_host=16,
         follow=True,
@@ -53,7 +53,7 @@ WORKLOADS = {
     "tail": Workload(
         "host names of Zipf sizes, sorted by host, 5% of them dead or hanging",
         corpora.long_tail,
-        clients=("crawler", "crawler-healthy", "scrapy"),
+        clients=("crawler", "released", "crawler-healthy", "scrapy"),
         slow=("scrapy",),
         concurrency=256,
         timeout=4,  # aiohttp rounds a timeout of 5 s or more up to the next whole second.
@@ -63,13 +63,13 @@ WORKLOADS = {
     "big": Workload(
         "four large files",
         corpora.big_files,
-        clients=("crawler", "curl", "curl-durable"),
+        clients=("crawler", "released", "curl", "curl-durable"),
         concurrency=4,
     ),
     "refresh": Workload(
         "the first pass over the list, beside a second one in which every body is a 304",
         corpora.images,
-        clients=("crawler", "crawler-refresh"),
+        clients=("crawler", "crawler-refresh", "released-refresh"),
         concurrency=128,
         logged=True,
     ),
