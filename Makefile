@@ -39,10 +39,10 @@ bench-cluster: $(VENV)/installed-dev
 	$(SANDBOX) $(BIN)/python -m benchmarks.scale ray $(ARGS)
 
 faults: $(VENV)/installed-test
-	$(BIN)/python -m tests.faults $(ARGS)
+	$(BIN)/python -m tests.scenarios.faults $(ARGS)
 
 soak: $(VENV)/installed-test
-	$(BIN)/python -m tests.soak $(ARGS)
+	$(BIN)/python -m tests.scenarios.soak $(ARGS)
 
 clean:
 	rm -rf $(VENV) .bench .mypy_cache .ruff_cache .pytest_cache .import_linter_cache

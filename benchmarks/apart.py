@@ -13,15 +13,15 @@ from pathlib import Path
 import uvloop
 
 from crawler import Crawler, config
-from crawler.core import urls
-from crawler.core.events import Fetched
-from crawler.core.pace import LONGEST_VISIT
-from crawler.core.visit import Harvest, Location, Report, RobotsFile, Task, Visit
 from crawler.engine import wiring
-from crawler.fetchers.fetcher import Assignment, Fetcher
-from crawler.fetchers.server import tune_interpreter
-from crawler.store import session
-from crawler.store.layout import Layout
+from crawler.fetch.fetcher import Assignment, Fetcher
+from crawler.fetch.remote.server import tune_interpreter
+from crawler.model import urls
+from crawler.model.events import Fetched
+from crawler.model.visit import Harvest, Location, Report, RobotsFile, Task, Visit
+from crawler.schedule.pace import LONGEST_VISIT
+from crawler.store.db.layout import Layout
+from crawler.store.write import session
 
 HEADERS = (
     "Server: nginx\r\nDate: Fri, 01 Jan 2027 10:00:00 GMT\r\nContent-Type: image/jpeg\r\n"

@@ -15,17 +15,17 @@ from contextlib import closing
 from pathlib import Path
 
 from benchmarks.measure import Usage, measure
-from crawler.core import urls
-from crawler.core.events import Failed, Fetched, Outcome, Unavailable, Unchanged
-from crawler.core.settings import DAY, Settings, Source
-from crawler.core.visit import Harvest
-from crawler.sources.rows import Row
-from crawler.sources.stamps import stamp
-from crawler.store import recording, session, sources
-from crawler.store.discovery import Discovery
-from crawler.store.layout import Layout
-from crawler.store.ledger import Ledger
-from crawler.store.packs import NewBody, PackWriter
+from crawler.lists.rows import Row
+from crawler.lists.stamps import stamp
+from crawler.model import urls
+from crawler.model.events import Failed, Fetched, Outcome, Unavailable, Unchanged
+from crawler.model.settings import DAY, Settings, Source
+from crawler.model.visit import Harvest
+from crawler.store.bodies.packs import NewBody, PackWriter
+from crawler.store.db.layout import Layout
+from crawler.store.links.discovery import Discovery
+from crawler.store.write import recording, session, sources
+from crawler.store.write.ledger import Ledger
 
 HOSTS, BATCH, PASSES = 500, 5000, 5
 HEADERS = "Server: nginx\r\nContent-Type: text/html\r\nContent-Length: 300\r\n"

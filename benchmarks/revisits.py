@@ -8,10 +8,10 @@ import math
 import random
 from dataclasses import dataclass
 
-from crawler.core import plan
-from crawler.core.events import Fetched, Unchanged
-from crawler.core.history import History, fold
-from crawler.core.settings import DAY, HOUR, Revisit, Settings
+from crawler.model.events import Fetched, Unchanged
+from crawler.model.history import History, fold
+from crawler.model.settings import DAY, HOUR, Revisit, Settings
+from crawler.schedule import plan
 
 YEAR = 365 * DAY
 PAGES = 1000

@@ -19,8 +19,8 @@ from benchmarks import BenchmarkError, clients, corpora, report, tools
 from benchmarks.measure import Command, Usage, measure
 from benchmarks.workloads import WORKLOADS, Job, Workload, staged
 from crawler import Crawler
-from crawler.core import urls
-from crawler.core.settings import Politeness
+from crawler.model import urls
+from crawler.model.settings import Politeness
 
 
 @contextmanager

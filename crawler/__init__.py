@@ -16,14 +16,14 @@ from crawler.version import __version__
 
 if TYPE_CHECKING:
     from crawler.api import Crawler
-    from crawler.core.settings import Source
-    from crawler.core.summary import Summary
     from crawler.export.images import Images
     from crawler.export.output import Exported
-    from crawler.reader import Body
-    from crawler.store.changes import Change
-    from crawler.store.selector import Selector
-    from crawler.store.views import EventRow, Explanation, UrlRow
+    from crawler.model.settings import Source
+    from crawler.model.summary import Summary
+    from crawler.read_api import Body
+    from crawler.store.query.changes import Change
+    from crawler.store.query.selector import Selector
+    from crawler.store.query.views import EventRow, Explanation, UrlRow
 
 __all__ = [
     "Body",

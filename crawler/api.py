@@ -12,25 +12,26 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from crawler import config
-from crawler.core import urls
-from crawler.core.events import GUESSES
-from crawler.core.plan import Policy, Want
-from crawler.core.settings import Source
-from crawler.core.summary import Summary
 from crawler.engine.job import Job, checked_location, resolve
 from crawler.engine.preview import Preview, preview
 from crawler.errors import StoreError, UsageError
-from crawler.reader import EVERYTHING, Reader
-from crawler.sources.stamps import absolute, is_pipe
-from crawler.store import collection, maintenance, orders, session, sources
-from crawler.store.config_sources import ConfigFile
-from crawler.store.database import Database
-from crawler.store.ledger import Ledger
-from crawler.store.queue import Request
-from crawler.store.selector import Selector
+from crawler.lists.stamps import absolute, is_pipe
+from crawler.model import urls
+from crawler.model.events import GUESSES
+from crawler.model.settings import Source
+from crawler.model.summary import Summary
+from crawler.read_api import EVERYTHING, Reader
+from crawler.schedule.plan import Policy, Want
+from crawler.store.admin import garbage, maintenance
+from crawler.store.db.database import Database
+from crawler.store.query.selector import Selector
+from crawler.store.write import commands, session, sources
+from crawler.store.write.config_sources import ConfigFile
+from crawler.store.write.ledger import Ledger
+from crawler.store.write.queue import Request
 
 if TYPE_CHECKING:
-    from crawler.app import Application
+    from crawler.engine.application import Application
     from crawler.observe.logs import Log
 
 SourceLike = str | PathLike[str] | Source
@@ -107,7 +108,7 @@ class Crawler(Reader):
 
     def application(self, job: Job, log: "Log | None" = None) -> "Application":
         # Imported here, because commands that only read should not wait for aiohttp.
-        from crawler.app import Application
+        from crawler.engine.application import Application
         from crawler.observe.logs import Log
 
         if job.command != "retry":
@@ -160,30 +161,30 @@ class Crawler(Reader):
             raise UsageError(f"a body can be marked as real, {', '.join(GUESSES)}")
         if selector == EVERYTHING:
             raise UsageError("say which URLs to mark, with a selector such as --url or --sha256")
-        return self.order(orders.Mark(selector, reason)).count
+        return self.order(commands.Mark(selector, reason)).count
 
     def drop(self, source: SourceLike) -> int:
         """Forget a source. Returns how many URLs that delists; they keep history and bodies."""
         location = _location(as_source(source))
         if location in map(_location, self.settings.source):
             raise UsageError(f"{location} is a [[source]] in the config; remove it there first")
-        return self.order(orders.Drop(location)).count
+        return self.order(commands.Drop(location)).count
 
-    def gc(self) -> collection.Reclaimed:
-        reply = self.order(orders.Collect(collection.Keeping.of(self.settings)))
+    def gc(self) -> garbage.Reclaimed:
+        reply = self.order(commands.Collect(garbage.Keeping.of(self.settings)))
         with self.reading() as db:
-            return collection.Reclaimed(reply.count, reply.bytes, maintenance.lost_packs(db))
+            return garbage.Reclaimed(reply.count, reply.bytes, maintenance.lost_packs(db))
 
-    def order(self, order: orders.Order) -> orders.Reply:
+    def order(self, order: commands.Order) -> commands.Reply:
         if self.is_running():
-            return orders.send(self._layout, order, self.is_running)
-        command = "gc" if isinstance(order, orders.Collect) else type(order).__name__.lower()
+            return commands.send(self._layout, order, self.is_running)
+        command = "gc" if isinstance(order, commands.Collect) else type(order).__name__.lower()
         with self._changing(command) as ledger:
-            if isinstance(order, orders.Collect):
-                reclaimed = collection.collect(ledger.db, order.keeping)
-                return orders.Reply(reclaimed.bodies, reclaimed.bytes)
+            if isinstance(order, commands.Collect):
+                reclaimed = garbage.collect(ledger.db, order.keeping)
+                return commands.Reply(reclaimed.bodies, reclaimed.bytes)
             with ledger.db.transaction():
-                return orders.carry_out(ledger, order, time.time())
+                return commands.carry_out(ledger, order, time.time())
 
     def reindex(self) -> int:
         with self._changing("reindex") as ledger, ledger.db.transaction():

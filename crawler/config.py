@@ -15,10 +15,10 @@ from typing import Any
 import msgspec
 from msgspec import inspect
 
-from crawler.core import urls
-from crawler.core.addresses import host_pattern
-from crawler.core.settings import DAY, HOUR, MINUTE, NEVER, Section, Settings, Source
 from crawler.errors import UsageError
+from crawler.model import urls
+from crawler.model.addresses import host_pattern
+from crawler.model.settings import DAY, HOUR, MINUTE, NEVER, Section, Settings, Source
 
 DEFAULT_FILE = Path("crawler.toml")
 

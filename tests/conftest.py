@@ -9,7 +9,7 @@ import pytest
 from hypothesis import settings
 
 from crawler import Crawler
-from tests.site import Site
+from tests.support.site import Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

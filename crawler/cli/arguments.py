@@ -12,9 +12,9 @@ import msgspec
 
 from crawler import config
 from crawler.cli import export_options, source_options
-from crawler.core.events import GUESSES, STATES
-from crawler.core.urls import mask_secrets
-from crawler.store.selector import ALL_REASONS, Selector
+from crawler.model.events import GUESSES, STATES
+from crawler.model.urls import mask_secrets
+from crawler.store.query.selector import ALL_REASONS, Selector
 from crawler.version import __version__
 
 _EXITS = """exit codes:

@@ -12,20 +12,20 @@ from msgspec.structs import replace
 
 from crawler import config
 from crawler.api import Crawler, sync_job
-from crawler.cli import exits, exporting, render, source_options
+from crawler.cli import exits, exporting, printing, source_options
 from crawler.cli.arguments import selector
 from crawler.cli.imports import importing_quickly
-from crawler.core import text
-from crawler.core.plan import Want
-from crawler.core.summary import Summary
-from crawler.core.text import counted
-from crawler.core.urls import mask_secrets
 from crawler.engine.job import Job
 from crawler.errors import UsageError
-from crawler.sources.stamps import absolute
-from crawler.store import orders
-from crawler.store.queue import Request
-from crawler.store.selector import Selector
+from crawler.lists.stamps import absolute
+from crawler.model import text
+from crawler.model.summary import Summary
+from crawler.model.text import counted
+from crawler.model.urls import mask_secrets
+from crawler.schedule.plan import Want
+from crawler.store.query.selector import Selector
+from crawler.store.write import commands
+from crawler.store.write.queue import Request
 
 changes, export, report = exporting.changes, exporting.export, exporting.report
 
@@ -63,9 +63,9 @@ def _own_command(args: Namespace) -> str:
 def _print(args: Namespace, result: object, lines: Iterable[str]) -> None:
     with suppress(BrokenPipeError):  # the exit code still has to tell the result
         if args.json:
-            render.write_json([result])
+            printing.write_json([result])
         else:
-            render.write(lines)
+            printing.write(lines)
 
 
 def _crawl(crawler: Crawler, job: Job, args: Namespace) -> int:
@@ -85,7 +85,7 @@ def _crawl(crawler: Crawler, job: Job, args: Namespace) -> int:
             code = exits.FAIL_ON
     if summary.out_error is not None and job.command != "run":
         code = code or exits.ABORTED
-    lines = render.summary(summary, job.command, _own_command(args)) + matches
+    lines = printing.summary(summary, job.command, _own_command(args)) + matches
     with suppress(OSError):  # a closed pipe changes no outcome
         _print(args, summary, lines)
         sys.stdout.flush()
@@ -96,7 +96,7 @@ def _matches(crawler: Crawler, fail_on: list[str]) -> list[str]:
     failing = Selector(state=tuple({*fail_on, *(["quarantined"] if "failed" in fail_on else [])}))
     count = crawler.count(failing)
     rows = (row for row in crawler.urls(failing) if not row.delisted)
-    return render.matches(count, rows) if count else []
+    return printing.matches(count, rows) if count else []
 
 
 def sync(crawler: Crawler, args: Namespace) -> int:
@@ -111,7 +111,7 @@ def retry(crawler: Crawler, args: Namespace) -> int:
     request = Request(Want.RETRY, selector(args))
     if not crawler.is_running():
         return _crawl(crawler, Job("retry", request=request), args)
-    count = crawler.order(orders.Retry(request)).count
+    count = crawler.order(commands.Retry(request)).count
     lines = [
         f"The running crawler fetches {counted(count, 'URL')} again now. Watch: crawler events --follow"
     ]
@@ -126,22 +126,22 @@ def plan(crawler: Crawler, args: Namespace) -> int:
         crawler.plan(_job(args), print)
     else:
         preview = crawler.plan(_job(args))
-        _print(args, preview, render.preview(preview, _own_command(args)))
+        _print(args, preview, printing.preview(preview, _own_command(args)))
     return exits.FINISHED
 
 
 def status(crawler: Crawler, args: Namespace) -> int:
     result = crawler.status()
-    _print(args, result, render.status(result))
+    _print(args, result, printing.status(result))
     return exits.FINISHED
 
 
 def urls(crawler: Crawler, args: Namespace) -> int:
     rows = crawler.urls(selector(args))
     if args.json:
-        render.write_json(rows)
+        printing.write_json(rows)
     else:
-        render.write(map(render.url_line, rows))
+        printing.write(map(printing.url_line, rows))
     return exits.FINISHED
 
 
@@ -149,9 +149,9 @@ def events(crawler: Crawler, args: Namespace) -> int:
     found = crawler.events(selector(args), args.after, cursor=args.cursor, follow=args.follow)
     rows = exporting.flushed(found, args)
     if args.json:
-        render.write_json(row.as_dict() for row in rows)
+        printing.write_json(row.as_dict() for row in rows)
     else:
-        render.write(map(render.event_line, rows))
+        printing.write(map(printing.event_line, rows))
     return exits.FINISHED
 
 
@@ -161,7 +161,7 @@ def explain(crawler: Crawler, args: Namespace) -> int:
         "why": story.why,
         "events": [row.as_dict() for row in story.events],
     }
-    _print(args, result, render.explanation(story))
+    _print(args, result, printing.explanation(story))
     return exits.FINISHED
 
 
@@ -172,9 +172,9 @@ def cat(crawler: Crawler, args: Namespace) -> int:
 
 def verify(crawler: Crawler, args: Namespace) -> int:
     findings = crawler.verify()
-    lines = render.findings(findings)
+    lines = printing.findings(findings)
     if args.repair and findings.damaged_bodies:
-        count = crawler.order(orders.Repair(findings.damaged_bodies)).count
+        count = crawler.order(commands.Repair(findings.damaged_bodies)).count
         lines.append(
             f"Forgot the damaged bodies. The next sync fetches {counted(count, 'URL')} again."
         )
@@ -236,5 +236,5 @@ def init(args: Namespace) -> int:
             file.write(resources.files("crawler").joinpath("crawler.toml").read_bytes())
     except OSError as error:
         raise UsageError(f"can't write {path}: {error.strerror}") from None
-    render.write([f"Wrote {path}. Add a [[source]] to it, then run `crawler sync`."])
+    printing.write([f"Wrote {path}. Add a [[source]] to it, then run `crawler sync`."])
     return exits.FINISHED

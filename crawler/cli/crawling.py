@@ -12,17 +12,17 @@ from functools import partial
 import anyio
 
 from crawler.api import Crawler
-from crawler.app import Application
 from crawler.cli import exits
-from crawler.core.settings import Settings
-from crawler.core.summary import Summary
+from crawler.engine.application import Application
 from crawler.engine.job import Job
 from crawler.errors import CrawlerError, PortBusyError, StoreBusyError, UsageError
-from crawler.fetchers.server import tune_interpreter
+from crawler.fetch.remote.server import tune_interpreter
+from crawler.lists.stamps import absolute
+from crawler.model.settings import Settings
+from crawler.model.summary import Summary
 from crawler.observe.logs import BackgroundSink, Log
-from crawler.sources.stamps import absolute
-from crawler.store.config_sources import ConfigFile
-from crawler.store.sources import identify
+from crawler.store.write.config_sources import ConfigFile
+from crawler.store.write.sources import identify
 
 
 def crawl(crawler: Crawler, job: Job, reopen: Callable[[], Crawler]) -> tuple[Summary, int]:

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from crawler.api import Crawler
-from crawler.cli import exits, render
+from crawler.cli import exits, printing
 from crawler.cli.arguments import selector
-from crawler.core.text import counted
 from crawler.export.images import Images
 from crawler.export.output import Exported, is_stream
-from crawler.store.changes import Change
-from crawler.store.scan import OnProgress
+from crawler.model.text import counted
+from crawler.store.query.changes import Change
+from crawler.store.query.scan import OnProgress
 
 T = TypeVar("T")
 
@@ -76,9 +76,9 @@ def _show(args: Namespace, result: object, lines: list[str]) -> None:
     if is_stream(Path(args.dest)):
         return  # the data itself may be on stdout
     if args.json:
-        render.write_json([result])
+        printing.write_json([result])
     else:
-        render.write(lines)
+        printing.write(lines)
 
 
 def export(crawler: Crawler, args: Namespace) -> int:
@@ -128,9 +128,9 @@ def changes(crawler: Crawler, args: Namespace) -> int:
     )
     rows_out = flushed(rows, args)
     if args.json:
-        render.write_json(rows_out)
+        printing.write_json(rows_out)
     else:
-        render.write(line for change in rows_out for line in _change_lines(change))
+        printing.write(line for change in rows_out for line in _change_lines(change))
     return exits.FINISHED
 
 

@@ -16,7 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
     _open_standard_streams()
     from crawler.cli import arguments
-    from crawler.core import text, urls
+    from crawler.model import text, urls
 
     args = arguments.parse(argv)
     if args.command != "run":

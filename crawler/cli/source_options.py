@@ -6,8 +6,8 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from crawler.api import as_source
-from crawler.core.settings import Source
 from crawler.errors import UsageError
+from crawler.model.settings import Source
 
 
 def _at_least(least: int) -> Callable[[str], int]:

@@ -13,21 +13,22 @@ from typing import TYPE_CHECKING
 import anyio
 from anyio import to_thread
 
-from crawler.core.frontier import Frontier
-from crawler.core.summary import Progress, Result, Summary, Vitals
-from crawler.core.text import counted
 from crawler.engine.clock import Clock
+from crawler.engine.daemon import Upkeep
 from crawler.engine.intake import Intake
 from crawler.engine.job import Job
 from crawler.engine.monitor import Monitor
 from crawler.engine.producer import Producer
-from crawler.engine.upkeep import Upkeep
 from crawler.engine.workers import Workers
 from crawler.engine.writer import Writer
 from crawler.errors import CrawlerError
+from crawler.lists import stamps
+from crawler.model.summary import Progress, Result, Summary, Vitals
+from crawler.model.text import counted
 from crawler.observe.logs import Log
-from crawler.sources import stamps
-from crawler.store import queue, source_checks
+from crawler.schedule.frontier import Frontier
+from crawler.store.query import source_checks
+from crawler.store.write import queue
 
 if TYPE_CHECKING:
     from crawler.export.files import Mirror

@@ -9,16 +9,16 @@ import anyio
 from anyio import to_thread
 from msgspec.structs import replace
 
-from crawler.core.settings import Source
 from crawler.engine.clock import Clock
 from crawler.engine.job import Job
 from crawler.engine.writer import Writer
 from crawler.errors import SourceError
+from crawler.lists import list_reading, stamps
+from crawler.lists.rows import BadLine, Batch, Row
+from crawler.model.settings import Source
 from crawler.observe.logs import Log
-from crawler.sources import lists, stamps
-from crawler.sources.rows import BadLine, Batch, Row
-from crawler.store import config_sources, logins, sources
-from crawler.store.sources import STDIN, StoredSource
+from crawler.store.write import config_sources, logins, sources
+from crawler.store.write.sources import STDIN, StoredSource
 
 _BAD_LINES_KEPT = 5
 
@@ -66,7 +66,11 @@ class Intake:
             lambda ledger: sources.remember(ledger, replace(pipe, list=STDIN))
         )
         name = pipe.list or STDIN
-        read = lists.read_stdin if name == STDIN else partial(lists.read_list, Path(name))
+        read = (
+            list_reading.read_stdin
+            if name == STDIN
+            else partial(list_reading.read_list, Path(name))
+        )
         try:
             generation, _, _ = await self._take_in(source_id, None, read(pipe.column))
         except SourceError as error:
@@ -80,7 +84,7 @@ class Intake:
         try:
             if stamp.error is not None:
                 raise stamp.error
-            batches = lists.read_files(stamp.files, source.options.column, has_urls)
+            batches = list_reading.read_files(stamp.files, source.options.column, has_urls)
             generation, good, bad = await self._take_in(source.id, stamp.signature, batches)
             await self._writer.transact(
                 lambda ledger: sources.require_urls(ledger.db, source, has_urls)

@@ -6,15 +6,15 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from crawler.core import urls
-from crawler.core.settings import Settings, Source
 from crawler.errors import UsageError
-from crawler.sources import lists, stamps
-from crawler.store import sources
-from crawler.store.config_sources import ConfigFile
-from crawler.store.database import Database
-from crawler.store.layout import Layout
-from crawler.store.queue import Request
+from crawler.lists import list_files, list_reading, stamps
+from crawler.model import urls
+from crawler.model.settings import Settings, Source
+from crawler.store.db.database import Database
+from crawler.store.db.layout import Layout
+from crawler.store.write import sources
+from crawler.store.write.config_sources import ConfigFile
+from crawler.store.write.queue import Request
 
 
 class Job(Struct, frozen=True):
@@ -54,8 +54,8 @@ def resolve(job: Job, settings: Settings, layout: Layout, *, at_start: bool = Tr
         _check_scope(source)
     for source in kept.values():
         if source.list is not None and at_start:  # later, a list that can't be read stops nothing
-            for file in lists.expand(source.list):
-                lists.check_list(file, source.column)
+            for file in list_files.expand(source.list):
+                list_reading.check_list(file, source.column)
     typed = tuple(
         source if source.list is None else replace(source, list=stamps.absolute(source.list))
         for source in job.sources

@@ -7,18 +7,20 @@ from collections.abc import Callable
 
 from anyio import to_thread
 
-from crawler.core import text
-from crawler.core.frontier import Frontier
-from crawler.core.summary import Progress, Summary
 from crawler.engine.clock import Clock
 from crawler.engine.intake import Intake
 from crawler.engine.notes import about_host, about_stand_ins
 from crawler.engine.writer import Writer
+from crawler.model import text
+from crawler.model.summary import Progress, Summary
 from crawler.observe.logs import Log
-from crawler.store import gate, guesses, scopes, totals
-from crawler.store.database import Database
-from crawler.store.ledger import Ending
-from crawler.store.totals import Group, Totals
+from crawler.schedule.frontier import Frontier
+from crawler.store.db.database import Database
+from crawler.store.links import link_limits, scopes
+from crawler.store.query import totals
+from crawler.store.query.totals import Group, Totals
+from crawler.store.write import corrections
+from crawler.store.write.ledger import Ending
 
 _TICK = 0.25
 _HEARTBEAT, _IDLE_HEARTBEAT = 5.0, 60.0
@@ -68,13 +70,13 @@ class Monitor:
         for origin, outage in await to_thread.run_sync(totals.down_hosts, db, _HOSTS_NAMED):
             notes.append(about_host(origin, outage, now))
         notes += about_stand_ins(summary) + self._writer.odd_pages.notes()
-        for stop in await to_thread.run_sync(gate.stopped, db, summary.run, _RULES_NAMED):
+        for stop in await to_thread.run_sync(link_limits.stopped, db, summary.run, _RULES_NAMED):
             notes.append(
                 f"The rule {stop['rule']} stopped {text.counted(stop['links'], 'link')}, "
                 f"such as {stop['example'][:200]}"
             )
         if summary.fetched:
-            for body in await to_thread.run_sync(guesses.shared_bodies, db, 3):
+            for body in await to_thread.run_sync(corrections.shared_bodies, db, 3):
                 notes.append(
                     f"{body['urls']} URLs have the same body as {body['example']}. If it is a "
                     f"stand-in: crawler mark placeholder --sha256 {body['sha256']}"

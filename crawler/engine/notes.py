@@ -3,10 +3,10 @@
 import shlex
 from collections import Counter
 
-from crawler.core import classify, text, urls
-from crawler.core.breaker import Outage
-from crawler.core.events import STAND_INS, Outcome
-from crawler.core.summary import Summary
+from crawler.model import classify, text, urls
+from crawler.model.events import STAND_INS, Outcome
+from crawler.model.summary import Summary
+from crawler.schedule.breaker import Outage
 
 _NAMED = 5
 _FEWEST_FILES, _MOST_PAGES = 20, 0.05

@@ -11,19 +11,21 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from crawler.core import plan
-from crawler.core.plan import Policy
-from crawler.core.summary import Reason
 from crawler.engine.job import Job
 from crawler.errors import SourceError
-from crawler.sources import lists, stamps
-from crawler.sources.rows import Batch
-from crawler.store import config_sources, queue, reach, session, sources, totals, views
-from crawler.store.database import Database
-from crawler.store.discovery import Discovery
-from crawler.store.ledger import Ledger
-from crawler.store.sources import STDIN, StoredSource
-from crawler.store.totals import Group
+from crawler.lists import list_reading, stamps
+from crawler.lists.rows import Batch
+from crawler.model.summary import Reason
+from crawler.schedule import plan
+from crawler.schedule.plan import Policy
+from crawler.store.db.database import Database
+from crawler.store.links import reach
+from crawler.store.links.discovery import Discovery
+from crawler.store.query import totals, views
+from crawler.store.query.totals import Group
+from crawler.store.write import config_sources, queue, session, sources
+from crawler.store.write.ledger import Ledger
+from crawler.store.write.sources import STDIN, StoredSource
 
 
 class Preview(Struct, kw_only=True):
@@ -151,7 +153,7 @@ def _take_in(ledger: Ledger, job: Job, now: float, result: Preview) -> None:
             if stamp.error is not None:
                 raise stamp.error
             generation = add(
-                source.id, lists.read_files(stamp.files, source.options.column, has_urls)
+                source.id, list_reading.read_files(stamp.files, source.options.column, has_urls)
             )
             sources.require_urls(db, source, has_urls)
         except SourceError as error:
@@ -164,7 +166,9 @@ def _take_in(ledger: Ledger, job: Job, now: float, result: Preview) -> None:
         try:
             add(
                 sources.remember(ledger, replace(pipe, list=STDIN)),
-                lists.read_stdin(column) if name == STDIN else lists.read_list(Path(name), column),
+                list_reading.read_stdin(column)
+                if name == STDIN
+                else list_reading.read_list(Path(name), column),
             )
         except SourceError as error:
             result.source_errors[name] = str(error)

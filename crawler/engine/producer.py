@@ -4,15 +4,16 @@ import asyncio
 
 from anyio import to_thread
 
-from crawler.core import urls
-from crawler.core.breaker import HostRecord
-from crawler.core.frontier import Frontier
-from crawler.core.plan import RETRY
 from crawler.engine.clock import Clock, wait
 from crawler.engine.workers import Workers
 from crawler.engine.writer import Writer
-from crawler.store import guesses, queue, reach, screening
-from crawler.store.database import Database
+from crawler.model import urls
+from crawler.schedule.breaker import HostRecord
+from crawler.schedule.frontier import Frontier
+from crawler.schedule.plan import RETRY
+from crawler.store.db.database import Database
+from crawler.store.links import reach
+from crawler.store.write import corrections, queue, screening
 
 _LOOK_AGAIN = 0.5
 _QUESTIONS_EVERY = 5.0
@@ -132,7 +133,9 @@ class Producer:
         # A question that is committed during the read is merely asked once more.
         if self._clock.now() >= self._next_questions or not frontier.hosts:
             self._next_questions = self._clock.now() + _QUESTIONS_EVERY
-            for task in await to_thread.run_sync(guesses.questions, self._db, frontier.world.run):
+            for task in await to_thread.run_sync(
+                corrections.questions, self._db, frontier.world.run
+            ):
                 if not frontier.holds(task.id):
                     frontier.add(frontier.host(urls.origin_of(task.url)), [task], self._clock.now())
 

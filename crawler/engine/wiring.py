@@ -7,29 +7,29 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from crawler.core import plan
-from crawler.core.frontier import Frontier
-from crawler.core.network import NetworkWatch
-from crawler.core.settings import NEVER, Settings
-from crawler.core.surroundings import Surroundings
 from crawler.engine.clock import Clock
 from crawler.engine.crawl import Crawl
+from crawler.engine.daemon import Upkeep
 from crawler.engine.intake import Intake
 from crawler.engine.job import Job
 from crawler.engine.monitor import Monitor
 from crawler.engine.producer import Producer
-from crawler.engine.upkeep import Upkeep
 from crawler.engine.workers import Workers
 from crawler.engine.writer import Writer
-from crawler.fetchers.fetcher import Assignment, Fetcher
-from crawler.fetchers.pool import Pool
-from crawler.fetchers.process import ProcessFetcher
-from crawler.fetchers.ray_actors import Cluster, RayFetcher
-from crawler.fetchers.scaling import Scaler, others_for
+from crawler.fetch.fetcher import Assignment, Fetcher
+from crawler.fetch.remote.pool import Pool
+from crawler.fetch.remote.process import ProcessFetcher
+from crawler.fetch.remote.ray_actors import Cluster, RayFetcher
+from crawler.fetch.remote.scaling import Scaler, others_for
+from crawler.model.settings import NEVER, Settings
 from crawler.observe.logs import Log
-from crawler.store import queue, sources
-from crawler.store.database import Database
-from crawler.store.ledger import Ledger
+from crawler.schedule import plan
+from crawler.schedule.frontier import Frontier
+from crawler.schedule.network import NetworkWatch
+from crawler.schedule.surroundings import Surroundings
+from crawler.store.db.database import Database
+from crawler.store.write import queue, sources
+from crawler.store.write.ledger import Ledger
 
 if TYPE_CHECKING:
     from crawler.export.files import Mirror

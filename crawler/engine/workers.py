@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from crawler.core import text
-from crawler.core.frontier import Frontier
-from crawler.core.visit import Visit
 from crawler.engine.clock import Clock, wait
 from crawler.engine.writer import Writer
-from crawler.fetchers.pool import Pool
+from crawler.fetch.remote.pool import Pool
+from crawler.model import text
+from crawler.model.visit import Visit
 from crawler.observe.logs import Log
+from crawler.schedule.frontier import Frontier
 
 # Failures this long before the last answer may already have been the outage's doing.
 _OUTAGE_MARGIN = 1.0

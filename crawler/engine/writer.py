@@ -9,20 +9,22 @@ import anyio
 from anyio import to_thread
 from msgspec.structs import replace
 
-from crawler.core.events import SUCCESSES, Outcome
-from crawler.core.frontier import Frontier
-from crawler.core.host import Host
-from crawler.core.spells import Doubt
-from crawler.core.visit import Harvest
 from crawler.engine.clock import Clock, wait
 from crawler.engine.notes import OddPages
-from crawler.fetchers.pool import Pool
+from crawler.fetch.remote.pool import Pool
+from crawler.model.events import SUCCESSES, Outcome
+from crawler.model.visit import Harvest
 from crawler.observe.logs import Log
-from crawler.store import collection, reach, recording
-from crawler.store.discovery import Discovery
-from crawler.store.ledger import Ledger
-from crawler.store.queue import StoredHost
-from crawler.store.screening import Watch
+from crawler.schedule.frontier import Frontier
+from crawler.schedule.host import Host
+from crawler.schedule.spells import Doubt
+from crawler.store.admin import garbage
+from crawler.store.links import reach
+from crawler.store.links.discovery import Discovery
+from crawler.store.write import recording
+from crawler.store.write.ledger import Ledger
+from crawler.store.write.queue import StoredHost
+from crawler.store.write.screening import Watch
 
 T = TypeVar("T")
 
@@ -123,7 +125,7 @@ class Writer:
         """Have the fetchers start new packs. Returns the id of the newest that is closed."""
         async with self._cycle:
             await self._commit_or_break(flush=True)
-            return await self.transact(lambda ledger: collection.newest_pack(ledger.db))
+            return await self.transact(lambda ledger: garbage.newest_pack(ledger.db))
 
     async def between_commits(self, change: Callable[[Ledger], T]) -> T:
         """Transact while no fetcher relies on a body being in the store already."""

@@ -5,13 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from crawler.core.classify import is_text
-from crawler.core.settings import Changes
+from crawler.content.documents import ParseError
+from crawler.content.ignoring import Ignoring
 from crawler.errors import UsageError
-from crawler.sources.documents import ParseError
-from crawler.sources.ignoring import Ignoring
-from crawler.store.changes import Change
-from crawler.store.scan import Scan
+from crawler.model.classify import is_text
+from crawler.model.settings import Changes
+from crawler.store.query.changes import Change
+from crawler.store.query.scan import Scan
 
 _LARGEST = 16 << 20
 _CONTEXT = 2

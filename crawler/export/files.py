@@ -7,19 +7,19 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from crawler.core import text
-from crawler.core.settings import Settings
 from crawler.errors import StoreBusyError, StoreError, UsageError
 from crawler.export import names
 from crawler.export.output import Exported, make_folder
 from crawler.export.tree import MANIFEST, File, Tree, opened
-from crawler.store import views
-from crawler.store.database import Database, to_json
-from crawler.store.layout import Layout
-from crawler.store.ledger import PAGE
-from crawler.store.packs import DamagedBodyError
-from crawler.store.scan import Arrival, Holding, Scan
-from crawler.store.selector import Selector
+from crawler.model import text
+from crawler.model.settings import Settings
+from crawler.store.bodies.packs import DamagedBodyError
+from crawler.store.db.database import Database, to_json
+from crawler.store.db.layout import Layout
+from crawler.store.query import views
+from crawler.store.query.scan import Arrival, Holding, Scan
+from crawler.store.query.selector import Selector
+from crawler.store.write.ledger import PAGE
 
 # Between updates, the manifest is rewritten when this long has passed for each file in it.
 _MANIFEST_SECONDS_A_FILE = 0.001

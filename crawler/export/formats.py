@@ -7,11 +7,11 @@ from typing import Literal, get_args
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from crawler.core.plan import Policy
 from crawler.errors import UsageError
 from crawler.export.images import Images
 from crawler.export.output import Exported, check_file, whole_file
-from crawler.store.scan import Scan
+from crawler.schedule.plan import Policy
+from crawler.store.query.scan import Scan
 
 Format = Literal["files", "jsonl", "csv", "parquet", "webdataset", "warc"]
 FORMATS: tuple[Format, ...] = get_args(Format)

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from functools import cache, lru_cache
 from urllib.parse import unquote
 
-from crawler.core.classify import is_html, media_type
 from crawler.errors import UsageError
 from crawler.export import disposition
-from crawler.store.database import to_json
+from crawler.model.classify import is_html, media_type
+from crawler.store.db.database import to_json
 
 _NAME_BYTES = 150
 _FOLDER_BYTES = 500

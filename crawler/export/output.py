@@ -10,11 +10,11 @@ from typing import BinaryIO
 from msgspec import Struct
 
 from crawler.errors import UsageError
-from crawler.sources.list_files import would_hold
-from crawler.store.database import Database
-from crawler.store.disk import disk_errors
-from crawler.store.layout import Layout
-from crawler.store.sources import STDIN
+from crawler.lists.list_files import would_hold
+from crawler.store.db.database import Database
+from crawler.store.db.disk import disk_errors
+from crawler.store.db.layout import Layout
+from crawler.store.write.sources import STDIN
 
 PRIVATE = ".crawler"  # in an exported folder: our lock, index and unfinished files
 _STDOUT = ("-", "/dev/stdout")

@@ -3,11 +3,11 @@
 import time
 from pathlib import Path
 
-from crawler.core import text
 from crawler.export.output import check_file, whole_file
+from crawler.model import text
 from crawler.observe import charts, pages
-from crawler.store import health
-from crawler.store.scan import Scan
+from crawler.store.query import health
+from crawler.store.query.scan import Scan
 
 _BARS = 90
 

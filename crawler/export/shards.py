@@ -8,10 +8,10 @@ from typing import BinaryIO
 
 from crawler.errors import UsageError
 from crawler.export.output import PRIVATE, make_folder, whole_file
-from crawler.store.disk import disk_errors
-from crawler.store.layout import Layout
-from crawler.store.lock import write_lock
-from crawler.store.scan import Scan
+from crawler.store.db.disk import disk_errors
+from crawler.store.db.layout import Layout
+from crawler.store.db.lock import write_lock
+from crawler.store.query.scan import Scan
 
 
 class Shards:

@@ -5,8 +5,8 @@ from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 from crawler.errors import StoreBusyError
-from crawler.store.scan import Scan
-from crawler.store.views import UrlRow
+from crawler.store.query.scan import Scan
+from crawler.store.query.views import UrlRow
 
 Kind = Literal["text", "integer", "real", "boolean", "time", "texts"]
 

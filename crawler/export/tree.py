@@ -21,10 +21,10 @@ from msgspec.structs import astuple
 
 from crawler.export import names
 from crawler.export.output import PRIVATE
-from crawler.store.database import Database, to_json
-from crawler.store.disk import disk_errors
-from crawler.store.layout import Layout
-from crawler.store.lock import write_lock
+from crawler.store.db.database import Database, to_json
+from crawler.store.db.disk import disk_errors
+from crawler.store.db.layout import Layout
+from crawler.store.db.lock import write_lock
 
 MANIFEST = "manifest.jsonl"
 # Later entries go to one of 256 folders inside, each of which has the same limit.

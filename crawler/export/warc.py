@@ -11,14 +11,15 @@ from typing import IO, Any, BinaryIO
 from warcio.statusandheaders import StatusAndHeaders
 from warcio.warcwriter import WARCWriter
 
-from crawler.core import text
-from crawler.core.events import Hop, Observation
-from crawler.core.settings import PRODUCT_TOKEN
 from crawler.export import shards
 from crawler.export.output import Exported
-from crawler.store import bodies, captures, views
-from crawler.store.captures import Capture
-from crawler.store.scan import Scan
+from crawler.model import text
+from crawler.model.events import Hop, Observation
+from crawler.model.settings import PRODUCT_TOKEN
+from crawler.store.bodies import catalog
+from crawler.store.query import captures, views
+from crawler.store.query.captures import Capture
+from crawler.store.query.scan import Scan
 from crawler.version import __version__
 
 FILE_SIZE = 10**9
@@ -56,7 +57,7 @@ def export(scan: Scan, folder: Path) -> Exported:
 
 def _with_bodies(scan: Scan, result: Exported) -> Iterator[tuple[Capture, Iterator[bytes]]]:
     for page in captures.pages(scan):
-        held = bodies.known(scan.db, [capture.sha256 for capture in page if capture.original])
+        held = catalog.known(scan.db, [capture.sha256 for capture in page if capture.original])
         contents = scan.read([capture.sha256 for capture in page if not capture.original])
         for capture in page:
             if capture.original is None:

@@ -11,7 +11,7 @@ import msgspec
 from crawler.errors import UsageError
 from crawler.export import images, names, shards
 from crawler.export.output import Exported
-from crawler.store.scan import Arrival, Scan
+from crawler.store.query.scan import Arrival, Scan
 
 SHARD_SIZE = 10_000
 _SHARD = "{:05d}.tar"

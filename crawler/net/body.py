@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import AsyncGenerator
 
-from crawler.core.settings import NEVER, Fetch
+from crawler.model.settings import NEVER, Fetch
+from crawler.net.connection import Link
 from crawler.net.decoding import decoder_for
 from crawler.net.errors import FetchError, UnprovenEndError
-from crawler.net.link import Link
 from crawler.net.response import Head
 
 SLOWEST_BYTES_A_SECOND = 128

@@ -7,7 +7,7 @@ from http.cookies import CookieError
 import aiohttp
 from yarl import URL
 
-from crawler.core.visit import Task
+from crawler.model.visit import Task
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _ATTRIBUTE = re.compile(r"\s*(?:domain|path|expires|max-age|secure)\s*(?:=|$)", re.IGNORECASE)

@@ -7,7 +7,7 @@ import ssl
 import aiohttp
 from aiohttp.http_exceptions import HttpProcessingError
 
-from crawler.core.events import Blame, Disallowed, Failed, Outcome, Rejected
+from crawler.model.events import Blame, Disallowed, Failed, Outcome, Rejected
 
 _OUT_OF_RESOURCES = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM}
 # These are local too, but may concern only one address family or one destination.

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from yarl import URL
 
-from crawler.core import urls
 from crawler.errors import UsageError
+from crawler.model import urls
 
 
 class Proxy(NamedTuple):

@@ -2,13 +2,13 @@
 
 import re
 
-from crawler.core import urls
-from crawler.core.scope import Role
-from crawler.core.settings import PRODUCT_TOKEN, Settings
-from crawler.core.visit import Task
+from crawler.model import urls
+from crawler.model.settings import PRODUCT_TOKEN, Settings
+from crawler.model.visit import Task
 from crawler.net import cookies as chain_cookies
-from crawler.net.link import Link
+from crawler.net.connection import Link
 from crawler.net.proxies import basic_authorization
+from crawler.schedule.scope import Role
 from crawler.version import __version__
 
 # Some servers label a stored .gz as an encoding. Asking for none tells the two cases apart.

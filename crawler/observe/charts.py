@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from markupsafe import Markup
 
-from crawler.core.settings import DAY, HOUR, MINUTE
+from crawler.model.settings import DAY, HOUR, MINUTE
 
 _WIDTH, _HEIGHT = 1000, 230
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 992, 10, 205

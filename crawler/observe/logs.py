@@ -14,7 +14,7 @@ from typing import Any, Self
 import msgspec
 import structlog
 
-from crawler.core import text, urls
+from crawler.model import text, urls
 
 # Of each event name, this many lines at once and then this many a second. Debug level has no limit.
 _BURST, _SUSTAINED = 500, 5

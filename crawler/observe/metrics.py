@@ -7,10 +7,10 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector, gener
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from crawler.core.events import KINDS
-from crawler.core.summary import Vitals
-from crawler.store.database import Database
-from crawler.store.status import Status
+from crawler.model.events import KINDS
+from crawler.model.summary import Vitals
+from crawler.store.db.database import Database
+from crawler.store.query.status import Status
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

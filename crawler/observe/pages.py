@@ -8,7 +8,7 @@ from importlib.resources import files
 import jinja2
 from markupsafe import Markup
 
-from crawler.core import text, urls
+from crawler.model import text, urls
 from crawler.version import __version__
 
 

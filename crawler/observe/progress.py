@@ -9,8 +9,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from crawler.core import text
-from crawler.core.summary import Progress
+from crawler.model import text
+from crawler.model.summary import Progress
 from crawler.observe.logs import Log
 
 _ALWAYS_SHOWN = ("fetched", "unchanged", "skipped", "unavailable", "failed")

@@ -15,18 +15,19 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from anyio import to_thread
 
-from crawler.core.events import KINDS
-from crawler.core.plan import Policy
-from crawler.core.settings import DAY, HOUR, MINUTE, Settings
-from crawler.core.summary import Vitals
 from crawler.errors import CrawlerError, NotFoundError, PortBusyError, UsageError
+from crawler.model.events import KINDS
+from crawler.model.settings import DAY, HOUR, MINUTE, Settings
+from crawler.model.summary import Vitals
 from crawler.observe import charts, metrics, pages
 from crawler.observe.logs import Log
 from crawler.observe.timeline import timeline
-from crawler.store import session, views
-from crawler.store.database import Database
-from crawler.store.layout import Layout
-from crawler.store.status import Status, status
+from crawler.schedule.plan import Policy
+from crawler.store.db.database import Database
+from crawler.store.db.layout import Layout
+from crawler.store.query import views
+from crawler.store.query.status import Status, status
+from crawler.store.write import session
 
 T = TypeVar("T")
 

@@ -10,11 +10,11 @@ from itertools import pairwise
 
 from msgspec import Struct
 
-from crawler.core.events import KINDS
-from crawler.core.settings import MINUTE
+from crawler.model.events import KINDS
+from crawler.model.settings import MINUTE
 from crawler.observe.charts import step_for
-from crawler.store import views
-from crawler.store.database import Database, to_json
+from crawler.store.db.database import Database, to_json
+from crawler.store.query import views
 
 _BARS = 72
 _SAMPLE = 400

@@ -4,13 +4,13 @@ import time
 
 import pytest
 
-from crawler.core.visit import Visit
-from crawler.fetchers.ray_actors import Cluster, RayFetcher
-from crawler.fetchers.transport import FetcherLostError
-from tests import test_transports
+from crawler.fetch.remote.ray_actors import Cluster, RayFetcher
+from crawler.fetch.remote.transport import FetcherLostError
+from crawler.model.visit import Visit
 from tests.cluster import nodes
 from tests.conftest import wait_for
-from tests.site import Reply
+from tests.fetch import test_transports
+from tests.support.site import Reply
 
 
 class TestLocalRay(test_transports.TransportContract):

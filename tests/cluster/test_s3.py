@@ -5,11 +5,11 @@ import obstore
 import pytest
 
 from crawler import UsageError
-from tests import test_shelves
 from tests.cluster.nodes import ip
+from tests.store import test_pack_storage
 
 
-class TestS3(test_shelves.ShelfContract):
+class TestS3(test_pack_storage.ShelfContract):
     @pytest.fixture
     def place(self, s3):
         return s3.new_place()

@@ -1,0 +1,90 @@
+"""What the readers of fetched documents share: their error, their size limit, and decoding."""
+
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from crawler.errors import CrawlerError
+from crawler.model.classify import media_type
+
+if TYPE_CHECKING:
+    from turbohtml import Document
+
+MAX_BYTES = 50 << 20  # the sitemap protocol's limit
+MAX_HTML_TAGS = 1_000_000
+REPEATS_TOO_MUCH = "its unclosed tags repeat their attributes too often"
+
+_CHARSET_RULE = re.compile(rb'@charset "([\x00-\x21\x23-\x7f]*)";')
+_SELF_CLOSED = re.compile(r"<(script|style|title|textarea|iframe|template)(\s[^<>]*)?/>")
+
+
+class ParseError(CrawlerError):
+    """A document can't be parsed, or is past a limit. The message says which."""
+
+
+class Item(msgspec.Struct, frozen=True, gc=False):
+    """A URL that a sitemap or a feed names, and when it says that it last changed."""
+
+    url: str
+    modified: float | None = None
+
+
+def distinct(items: Iterable[Item]) -> list[Item]:
+    """Each URL once, where it first stands, with its latest date."""
+    latest: dict[str, Item] = {}
+    for item in items:
+        if item.url not in latest or (item.modified or 0) > (latest[item.url].modified or 0):
+            latest[item.url] = item
+    return list(latest.values())
+
+
+def check_size(body: bytes) -> None:
+    if len(body) > MAX_BYTES:
+        raise ParseError(f"it is larger than {MAX_BYTES >> 20} MiB")
+
+
+def check_tags(markup: str, limit: int) -> None:
+    if len(markup) > limit and markup.count("<") > limit:
+        raise ParseError(f"it has more than {limit:,} tags")
+
+
+def decode(body: bytes, content_type: str | None) -> tuple[str, str]:
+    """The codec that a browser would choose, and the text."""
+    from w3lib.encoding import html_to_unicode
+
+    check_size(body)
+    return html_to_unicode(content_type, body)
+
+
+def decode_css(body: bytes, content_type: str | None) -> tuple[str, str]:
+    """By CSS Syntax Level 3, 3.2: a byte order mark, the header, `@charset`, or else UTF-8."""
+    from w3lib.encoding import http_content_type_encoding, resolve_encoding
+
+    if http_content_type_encoding(content_type) is None:
+        label = (rule := _CHARSET_RULE.match(body, 0, 1024)) and rule[1].decode()
+        # A rule that could be read as ASCII is not in UTF-16.
+        if not label or (resolve_encoding(label) or "utf-16").startswith("utf-16"):
+            label = "utf-8"
+        content_type = f"text/css; charset={label.strip()}"
+    return decode(body, content_type)
+
+
+def reading_allowance(markup: str) -> int:
+    """How many characters may be read from the tree of this HTML.
+
+    An unclosed `<a>` or `<b>` is copied into every later block, attributes and all, so reading
+    the whole tree can take quadratic time.
+    """
+    return 8 * len(markup) + (1 << 18)
+
+
+def parse_html(markup: str, content_type: str | None) -> "Document":
+    import turbohtml
+
+    check_tags(markup, MAX_HTML_TAGS)
+    if media_type(content_type) == "application/xhtml+xml":
+        # By HTML's rules `<script/>` stays open, and swallows the rest of the page.
+        markup = _SELF_CLOSED.sub(r"<\1\2></\1>", markup)
+    return turbohtml.parse(markup, positions=False, allow_declarative_shadow_roots=False)

@@ -1,0 +1,128 @@
+"""From a fetched body to the URLs that it names."""
+
+import re
+from typing import NamedTuple
+
+from crawler.content import feeds, links, sitemaps
+from crawler.content.documents import Item, ParseError
+from crawler.model import classify, urls
+from crawler.model.visit import Found
+from crawler.schedule import robots
+from crawler.schedule.plan import fingerprint
+from crawler.schedule.scope import Role
+
+# Raise this with any change to what is found in a body. Stored pages are then read again.
+VERSION = 2
+
+# One such attribute or meta tag counts for the whole page, which errs on the side of saying less.
+_HIDES_REFERER = re.compile(rb"""no-?[rR]eferrer(?!-when)|=\s*["']?same-origin""")
+
+
+class Context(NamedTuple):
+    """All that decides, besides its bytes, what a document links to."""
+
+    role: int
+    url: str
+    final_url: str | None
+    content_type: str | None
+    opt_outs: tuple[str, ...]
+    agent: str  # the name that robots meta tags know us by
+
+    @property
+    def base(self) -> str:
+        return self.final_url or self.url
+
+    @property
+    def is_readable(self) -> bool:
+        return is_readable(self.role, self.content_type, self.base)
+
+    @property
+    def says_nofollow(self) -> bool:
+        return "nofollow" in self.opt_outs or "none" in self.opt_outs
+
+    @property
+    def rules(self) -> str:
+        parser = self.role if self.role >= Role.SITEMAP else None
+        return fingerprint(
+            VERSION, self.agent, parser, self.final_url, self.content_type, self.says_nofollow
+        )
+
+
+def is_readable(role: int | None, content_type: str | None, url: str) -> bool:
+    """Whether a URL in this role, with a body of this type, can lead anywhere."""
+    if role is None or role == Role.CHECK:
+        return False
+    if role >= Role.SITEMAP:
+        return True
+    return links.can_have_links(content_type, url) and (
+        role >= Role.PAGE or _is_style(content_type, url)
+    )
+
+
+def _is_style(content_type: str | None, url: str) -> bool:
+    if classify.is_html(content_type):
+        return False
+    is_labelled = classify.media_type(content_type) == "text/css"
+    return is_labelled or urls.path_of(url).lower().endswith(".css")
+
+
+def read(context: Context, body: bytes, sha256: str | None) -> Found:
+    """Never fails: what can't be parsed gives nothing, and a note."""
+    if context.role >= Role.SITEMAP:
+        found = Found("index")
+    else:
+        found = Found("style" if _is_style(context.content_type, context.base) else "page")
+    try:
+        if found.kind == "index":
+            found = _read_index(context.role, context.base, body)
+        else:
+            _add_links(found, context, body)
+    except ParseError as error:
+        found.note = f"not parsed: {error}"
+    except Exception as error:  # a parser's fault on one page must not stop the crawl
+        found.note = f"not parsed: {error!a:.200}"
+    found.final_url, found.sha256, found.rules = context.final_url, sha256, context.rules
+    return found
+
+
+def _add_links(found: Found, context: Context, body: bytes) -> None:
+    named = links.extract(body, context.content_type, context.base, context.agent)
+    found.assets = named.assets
+    if found.kind == "style":
+        return
+    found.hides_referer = b"eferrer" in body and bool(_HIDES_REFERER.search(body))
+    if context.says_nofollow or not named.may_follow:
+        found.closed_by = "X-Robots-Tag header" if context.says_nofollow else "robots meta tag"
+        found.nofollow = named.pages + named.nofollow
+    else:
+        found.pages, found.nofollow = named.pages, named.nofollow
+
+
+def _read_index(role: int, url: str, body: bytes) -> Found:
+    if role == Role.FEED:
+        return _index(feeds.parse(body, url), [], None)
+    if urls.path_of(url) == "/robots.txt":
+        return Found("index", sitemaps=declared_sitemaps(robots.select_rules(body, "*"), url))
+    sitemap = sitemaps.parse(body, url)
+    return _index(sitemap.entries, sitemap.sitemaps, sitemap.note and f"incomplete: {sitemap.note}")
+
+
+def _index(entries: list[Item], more: list[Item], note: str | None) -> Found:
+    return Found(
+        "index",
+        pages=[item.url for item in entries],
+        sitemaps=[item.url for item in more],
+        modified={item.url: item.modified for item in entries + more if item.modified},
+        note=note,
+    )
+
+
+def declared_sitemaps(rules: str, base: str) -> list[str]:
+    found = []
+    for line in rules.splitlines():
+        if line.startswith("Sitemap: "):
+            try:
+                found.append(urls.resolve(base, line.removeprefix("Sitemap: ")))
+            except urls.InvalidUrlError:
+                continue
+    return found

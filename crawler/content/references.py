@@ -1,0 +1,68 @@
+"""Turn the references in one document into URLs."""
+
+import re
+from functools import lru_cache
+from urllib.parse import quote
+
+from crawler.content.documents import ParseError
+from crawler.model import urls
+
+MAX_URLS = 500_000
+MAX_URL_TEXT = 64 << 20
+
+_LONGEST_CACHED = 400
+_NAMES_A_PATH = re.compile(r"https?://|[\w./][^:]*\Z")
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
+_UNENCODABLE = re.compile(rb"&#(\d+);")
+_SAFE_IN_QUERY = "!$%&()*+,/:;=?@[\\]^`{|}"
+
+
+class Resolver:
+    """Resolves against a document's base, and refuses a document that yields too much."""
+
+    def __init__(self, base: str, codec: str = "utf-8") -> None:
+        self._base = base
+        self._folder = base[: base.partition("?")[0].rfind("/") + 1]
+        self._codec = None if codec.startswith(("utf-", "replacement")) else codec
+        self._count = self._length = 0
+
+    def resolve(self, reference: str, base: str | None = None) -> str | None:
+        """The http(s) URL that this refers to, if any. `base` overrides the document's."""
+        self._count += 1
+        if self._count > MAX_URLS:
+            raise ParseError(f"it has more than {MAX_URLS:,} links")
+        if len(reference) > urls.MAX_URL_LENGTH:
+            return None
+        if self._codec and not reference.isascii():
+            reference = _with_encoded_query(reference, self._codec)
+        length = len(base or self._base) + len(reference)
+        if base is None and length <= _LONGEST_CACHED and _NAMES_A_PATH.match(reference):
+            # The pages of one folder repeat each other's links.
+            url = _cached_url(self._folder, reference)
+        else:
+            url = _url(base or self._base, reference)
+        self._length += len(url) if url else length
+        if self._length > MAX_URL_TEXT:
+            raise ParseError(f"its links add up to more than {MAX_URL_TEXT >> 20} MiB")
+        return url
+
+
+def _url(base: str, reference: str) -> str | None:
+    try:
+        return urls.resolve(base, reference)
+    except urls.InvalidUrlError:
+        return None
+
+
+_cached_url = lru_cache(maxsize=16384)(_url)
+
+
+def _with_encoded_query(reference: str, codec: str) -> str:
+    """Browsers send a link's query in the page's charset, and the rest in UTF-8."""
+
+    def encode(run: re.Match[str]) -> str:
+        encoded = _UNENCODABLE.sub(rb"%26%23\1%3B", run[0].encode(codec, "xmlcharrefreplace"))
+        return quote(encoded, _SAFE_IN_QUERY)
+
+    path, mark, query = reference.partition("?")
+    return path + mark + _NOT_ASCII.sub(encode, query)

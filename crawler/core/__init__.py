@@ -1,1 +1,0 @@
-"""Decisions as pure functions and values: no I/O, clock or logging."""

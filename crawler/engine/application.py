@@ -1,0 +1,233 @@
+"""One job from start to end: its checks, its store, its status server, and reloads."""
+
+import asyncio
+import resource
+import ssl
+import time
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+
+from anyio import to_thread
+from msgspec.structs import replace
+
+from crawler.engine import wiring
+from crawler.engine.crawl import Crawl
+from crawler.engine.job import Job, resolve
+from crawler.errors import PortBusyError, UsageError
+from crawler.fetch.remote.ray_actors import load_ray
+from crawler.model.settings import Settings
+from crawler.model.summary import Progress, Summary, Vitals
+from crawler.net.proxies import Proxies
+from crawler.net.tls import trust
+from crawler.observe.logs import Log
+from crawler.schedule import plan
+from crawler.store.db.database import Database
+from crawler.store.db.layout import Layout
+from crawler.store.links import reach
+from crawler.store.write import queue, session, sources
+from crawler.store.write.config_sources import ConfigFile
+from crawler.store.write.ledger import Ledger
+
+# A request may hold a socket, an idle one behind it, and a spool file.
+_DESCRIPTORS_EACH, _DESCRIPTORS_SPARE = 4, 48
+
+
+class Application:
+    """Runs one job. A reload, or a jump of the clock, starts its engine anew under the same lock."""
+
+    def __init__(self, settings: Settings, job: Job, log: Log) -> None:
+        self.stop = asyncio.Event()
+        self.show: Callable[[Progress], None] | None = None
+        self._settings = settings
+        self._job = job
+        self._config = job.config
+        self._log = log
+        self._layout = Layout(Path(settings.store))
+        self._engine: Crawl | None = None
+        self._running = asyncio.Event()
+        self._reloaded = asyncio.Event()
+        self._server = AsyncExitStack()
+        self._listening_on: str | None = None
+
+    async def run(self) -> Summary:
+        self._job = await to_thread.run_sync(resolve, self._job, self._settings, self._layout)
+        await to_thread.run_sync(_check, self._settings, self._job)
+        with session.writing(self._layout) as db:
+            async with self._server:
+                await self._listen()
+                ledger = await to_thread.run_sync(_begin, db, self._settings, self._job, self._log)
+                return await self._run_engines(ledger)
+
+    async def _run_engines(self, ledger: Ledger) -> Summary:
+        self._log.info("sync.started", command=self._job.command, store=str(self._layout.root))
+        counts: dict[str, int] = {}
+        result = "aborted"
+        try:
+            while (summary := await self._run_engine(ledger)).result == "restarting":
+                await to_thread.run_sync(self._plan_again, ledger)
+                try:
+                    await self._listen()
+                except (UsageError, PortBusyError) as error:
+                    self._log.error("config.rejected", error=str(error))
+            counts, result = summary.counts, summary.result
+            return summary
+        finally:
+            session.end_run(ledger.db, ledger.run, result, counts)
+            self._log.report_suppressed()
+
+    async def _run_engine(self, ledger: Ledger) -> Summary:
+        settings = _within_descriptor_limit(self._settings, self._log)
+        settings = await to_thread.run_sync(self._with_usable_out, settings, ledger.db)
+        async with AsyncExitStack() as stack:
+            engine = await wiring.wire(stack, settings, self._job, ledger, self._log)
+            if self._engine is not None:
+                engine.writer.observations = self._engine.writer.observations
+                engine.writer.bytes = self._engine.writer.bytes
+            self._engine = engine
+            if self._reloaded.is_set():  # while there was no engine to tell
+                self._reloaded.clear()
+                engine.restart()
+            self._running.set()
+            try:
+                return await engine.run(self.stop, self.show)
+            finally:
+                self._running.clear()
+
+    def _with_usable_out(self, settings: Settings, db: Database) -> Settings:
+        """A folder that can't be used stops a job at its start, but not at a restart of its engine."""
+        chosen = _with_out(settings, self._job, session.remembered_out(db))
+        try:
+            wiring.mirror_for(chosen)
+        except UsageError as error:
+            if self._engine is None:
+                raise UsageError(
+                    f"{error}. If an earlier --out named it, --no-out forgets it"
+                ) from None
+            self._log.error("out.failed", error=f"{error}; a reload tries it again")
+            return replace(chosen, out=None)
+        return chosen
+
+    def _plan_again(self, ledger: Ledger) -> None:
+        self._job = replace(self._configured(self._settings, self._config), pipes=())
+        with ledger.db.transaction():
+            _take_on(ledger, self._settings, self._job, self._log)
+
+    def _configured(self, settings: Settings, config: ConfigFile | None) -> Job:
+        """The store remembers the sources named at the start, unless they were dropped since."""
+        job = Job(self._job.command, typed=self._job.typed, config=config, out=self._job.out)
+        return resolve(job, settings, self._layout, at_start=False)
+
+    async def _listen(self) -> None:
+        """Serve where the settings say. If a new address can't be had, the old one stays."""
+        address = self._settings.serve.listen
+        if address == self._listening_on:
+            return
+        async with AsyncExitStack() as new:
+            if address is not None:
+                from crawler.observe.server import serving
+
+                await new.enter_async_context(
+                    serving(self._settings, self._vitals, self._stuck, self._log)
+                )
+            await self._server.aclose()
+            await self._server.enter_async_context(new.pop_all())
+        self._listening_on = address
+
+    async def _vitals(self) -> Vitals:
+        await self._running.wait()
+        assert self._engine is not None
+        return await self._engine.vitals()
+
+    def _stuck(self) -> list[str]:
+        return self._engine.stuck() if self._engine and self._running.is_set() else []
+
+    def reload(self, load: Callable[[], tuple[Settings, ConfigFile | None]]) -> None:
+        """Go on under new settings, or log why they are refused and keep the old ones."""
+        try:
+            settings, config = load()
+            if (settings.store, settings.cluster) != (self._settings.store, self._settings.cluster):
+                raise UsageError("store and [cluster] can't change while the crawler runs")
+            _check(settings, self._job)
+            self._configured(settings, config)
+        except UsageError as error:
+            self._log.error("config.rejected", error=str(error))
+            return
+        self._settings, self._config = settings, config
+        self._log.set_level(settings.log.level)
+        self._log.info("config.reloaded")
+        if self._engine is not None and self._running.is_set():
+            self._engine.restart()
+        else:
+            self._reloaded.set()
+
+
+def _with_out(settings: Settings, job: Job, remembered: str | None = None) -> Settings:
+    """The job's folder goes before that of the settings, and that before the one the store remembers."""
+    if job.out is not None:
+        return replace(settings, out=job.out or None)
+    return replace(settings, out=settings.out or remembered)
+
+
+def _check(settings: Settings, job: Job) -> None:
+    """Refuse what can't work before the store is touched."""
+    if settings.fetch.ca_file is not None:
+        trust(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), settings.fetch.ca_file)
+    Proxies()
+    wiring.mirror_for(_with_out(settings, job))
+    if settings.cluster.address not in (None, "local") and settings.cluster.packs is None:
+        raise UsageError(
+            "a cluster needs cluster.packs: object storage, or a folder that all nodes share"
+        )
+    if settings.cluster.address is not None:
+        load_ray()
+
+
+def _begin(db: Database, settings: Settings, job: Job, log: Log) -> Ledger:
+    with db.transaction():
+        lost = session.recover(db)
+        run = session.begin_run(db, job.command, time.time())
+        log.set_run(run)
+        if job.out is not None:
+            session.remember_out(db, job.out or None)
+        ledger = Ledger(db, run, _policy(db, settings, job))
+        _take_on(ledger, settings, job, log)
+    if lost:
+        log.error("store.packs_lost", packs=lost, advice="run `crawler verify --repair`")
+    return ledger
+
+
+def _policy(db: Database, settings: Settings, job: Job) -> plan.Policy:
+    daemon = session.was_daemon(db) if job.command == "retry" else job.command == "run"
+    return plan.Policy.of(settings, sources.trusted_origins(db, job.sources), daemon=daemon)
+
+
+def _take_on(ledger: Ledger, settings: Settings, job: Job, log: Log) -> None:
+    now = time.time()
+    ledger.policy, ledger.floor = _policy(ledger.db, settings, job), 0.0
+    if session.adopt_policy(ledger, now):
+        log.info("plan.changed")
+    session.correct_for_clock(ledger, now)
+    queue.probe_spells(ledger.db, now)
+    session.adopt_part(ledger.db, settings.cluster.part)
+    session.adopt_shelf(ledger.db, settings.cluster.packs)
+    sources.give_another_chance(ledger.db)
+    reach.adopt_checking(ledger.db, checks_links=job.checks_links)
+    for source in job.sources:
+        sources.take_on(ledger, source, now)
+
+
+def _within_descriptor_limit(settings: Settings, log: Log) -> Settings:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = settings.fetch.concurrency * _DESCRIPTORS_EACH + _DESCRIPTORS_SPARE
+    if 0 <= soft < needed:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (min(needed, hard) if hard > 0 else needed, hard)
+            )
+        soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    if not 0 <= soft < needed:
+        return settings
+    concurrency = max(1, (soft - _DESCRIPTORS_SPARE) // _DESCRIPTORS_EACH)
+    log.warning("fetch.concurrency_lowered", concurrency=concurrency, open_files_limit=soft)
+    return replace(settings, fetch=replace(settings.fetch, concurrency=concurrency))

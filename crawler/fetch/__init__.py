@@ -1,0 +1,1 @@
+"""One attempt at a URL, from its request to a stored body."""

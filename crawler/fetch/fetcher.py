@@ -1,0 +1,230 @@
+"""The fetcher: takes visits, makes the requests, and keeps the bodies until they are harvested."""
+
+import hashlib
+import time
+from collections import Counter
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from crawler.fetch.attempt import Attempts, UnreachableError
+from crawler.fetch.download import Downloads
+from crawler.fetch.outbox import Outbox
+from crawler.fetch.uploads import Shipping
+from crawler.model import urls
+from crawler.model.events import Deferred, Failed, Fetched, Outcome, Unavailable, Unchanged, recast
+from crawler.model.history import Body
+from crawler.model.settings import Settings
+from crawler.model.visit import Harvest, Report, RobotsFile, Task, Testimony, Trouble, Visit
+from crawler.net.connection_pool import Connections
+from crawler.schedule import answers, robots
+from crawler.store.bodies import catalog
+from crawler.store.bodies.packs import PackWriter
+from crawler.store.db.database import Database
+from crawler.store.db.layout import Layout
+
+# A visit to a slow host hands the rest of its URLs back, so that other visits can share them.
+_LONGEST_VISIT = 2.0
+# "*" matches whatever a server has (RFC 9110, 13.1.2), so a probe gets a 304 and no body.
+_ANY_BODY = Body(seq=0, sha256="", etag="*")
+
+
+class Assignment(Struct, frozen=True):
+    """All that a fetcher needs to know, wherever it runs."""
+
+    settings: Settings
+    trusted: frozenset[str]  # origins that the user typed, which the address guard lets through
+    most_idle: int
+    shelf: str | None = None  # the URL that packs are uploaded to
+    is_near: bool = True  # on the store's machine, and harvested in step with its commits
+
+
+class Fetcher:
+    node = "local"
+    silences = 0
+
+    def __init__(self, assignment: Assignment) -> None:
+        settings = assignment.settings
+        layout = Layout(Path(settings.store))
+        self._token = robots.product_token(settings.fetch.user_agent)
+        self._connections = Connections(settings, assignment.trusted, assignment.most_idle)
+        self._index = Database.read(layout) if assignment.is_near else None
+        spool, packs, self._scratch = layout.spool, layout.packs, None
+        if assignment.shelf is not None and not assignment.is_near:
+            self._scratch = TemporaryDirectory(prefix="crawler-", ignore_cleanup_errors=True)
+            spool = Path(self._scratch.name)
+        # Packs on their way out lie among the spool files, so that the next start clears them.
+        self._packs = PackWriter(spool if assignment.shelf else packs)
+        self._shipping = (
+            Shipping(assignment.shelf, spool, self._packs) if assignment.shelf else None
+        )
+        self._outbox = Outbox(self._packs, self._known)
+        self._last_visit = 0.0
+        downloads = Downloads(spool, settings.fetch)
+        self._attempts = Attempts(settings, self._connections, downloads, self._outbox)
+        self._visiting: Counter[str] = Counter()
+        self._told_to_wait: dict[str, float] = {}
+        self._stopping = False
+
+    def _known(self, hashes: list[str]) -> set[str]:
+        known = catalog.known(self._index, hashes) if self._index else set()
+        return known.union(filter(self._shipping.holds, hashes)) if self._shipping else known
+
+    async def visit(self, visit: Visit) -> Report:
+        self._visiting[visit.origin] += 1
+        self._connections.resolver.share_with(visit.fetchers)
+        try:
+            if visit.purpose == "pages":
+                return await self._pages(visit)
+            if visit.purpose == "robots":
+                return await self._robots(visit.tasks[0])
+            if visit.purpose == "connect":
+                return Report(answered=int(await self._connections.can_reach(visit.origin)))
+            return await self._probe(visit.origin, visit.tasks[0])
+        finally:
+            self._last_visit = time.monotonic()
+            self._visiting[visit.origin] -= 1
+            if not self._visiting[visit.origin]:
+                del self._visiting[visit.origin]
+                self._told_to_wait.pop(visit.origin, None)
+
+    async def _pages(self, visit: Visit) -> Report:
+        report, origin, outbox, began = Report(), visit.origin, self._outbox, time.monotonic()
+        for index, task in enumerate(visit.tasks):
+            if outbox.full:
+                await outbox.wait_for_room()
+            if (
+                self._stopping
+                or self._told_to_wait.get(origin, 0) > began
+                or (index and time.monotonic() - began > _LONGEST_VISIT)
+            ):
+                report.unreached = visit.tasks[index:]
+                break
+            asked_after = time.monotonic() - began
+            try:
+                if task.witness_for is None:
+                    self._file(report, origin, task, await self._attempts.fetch(origin, task))
+                else:
+                    await self._ask_witness(report, origin, task)
+            except UnreachableError as error:
+                report.trouble = Trouble(task, error.outcome, error.no_route)
+            # Signed links that were collected in a run would wait for each other, and expire.
+            if report.trouble is not None or (
+                report.redirected and report.redirected[-1].is_signed
+            ):
+                report.unreached = visit.tasks[index + 1 :]
+                break
+            report.last_asked_after = asked_after
+        return report
+
+    def _file(self, report: Report, origin: str, task: Task, result: Outcome | Task) -> None:
+        if isinstance(result, Task):
+            report.redirected.append(result)
+        elif isinstance(result, Fetched | Unchanged):
+            self._outbox.add_outcome(task, result)
+            if task.id > 0 and not task.login:
+                if not task.is_signed:
+                    report.good_url = task.target
+                elif urls.origin_of(task.url) != origin:
+                    report.good_via = task.url
+        elif task.has_waited and isinstance(result, Unavailable):
+            report.redirected.append(task.restarted())
+            return
+        elif _needs_judgement(result):
+            report.trouble = Trouble(task, result)
+            if result.reason == "throttled":
+                self.hold(origin)
+            return
+        else:
+            self._outbox.add_outcome(task, result)
+        report.answered += 1
+
+    async def _ask_witness(self, report: Report, origin: str, task: Task) -> None:
+        result, start = await self._attempts.peek(origin, task, answers.COMPARED_BYTES)
+        if isinstance(result, Task) or result.reason == "throttled":
+            self._file(report, origin, task, result)
+            return
+        if isinstance(result, Fetched) and len(start) <= answers.COMPARED_BYTES:
+            sha256 = hashlib.sha256(start).hexdigest()
+            kind = Unchanged if task.body and task.body.sha256 == sha256 else Fetched
+            result = recast(result, kind, sha256=sha256, size=len(start))
+        sample = start[: answers.COMPARED_BYTES] if isinstance(result, Fetched) else None
+        report.testimonies.append(Testimony(task, result, sample))
+        report.answered += not _needs_judgement(result)
+
+    async def _probe(self, origin: str, task: Task) -> Report:
+        task.body = replace(_ANY_BODY, final_url=task.target)
+        try:
+            result, _ = await self._attempts.peek(origin, task, 0)
+        except UnreachableError as error:
+            return Report(trouble=Trouble(task, error.outcome, error.no_route))
+        if isinstance(result, Task) or not _needs_judgement(result):
+            return Report(answered=1)
+        return Report(trouble=Trouble(task, result))
+
+    async def _robots(self, first: Task) -> Report:
+        """RFC 9309, 2.3.1: a 4xx allows everything; a 5xx, or no answer, allows nothing yet."""
+        result: Outcome | Task = first
+        while isinstance(result, Task):
+            task = result
+            try:
+                result, content = await self._attempts.peek(
+                    urls.origin_of(task.target), task, robots.MAX_SIZE
+                )
+            except UnreachableError as error:
+                result = error.outcome
+                # Where it only moves to https, the fault is the one that its pages would meet.
+                moved = urls.hostname_of(urls.origin_of(task.target)) != urls.hostname_of(
+                    urls.origin_of(first.target)
+                )
+                if result.blame != "us" and task.hops and (moved or result.kind != "failed"):
+                    result = _robots_unreachable(result)
+                return Report(trouble=Trouble(first, result, error.no_route))
+        status = result.status
+        if status is None or (status >= 500 and status != 999 and result.reason == "blocked"):
+            return Report(trouble=Trouble(first, result))
+        if status in (408, 429) or 500 <= status < 600:
+            return Report(trouble=Trouble(first, _robots_unreachable(result)))
+        rules = robots.select_rules(content, self._token) if content else ""
+        return Report(answered=1, robots=RobotsFile(result.at, status, rules))
+
+    def hold(self, origin: str | None) -> None:
+        if origin is None:
+            self._stopping = True
+        elif origin in self._visiting:
+            self._told_to_wait[origin] = time.monotonic()
+
+    async def harvest(self, flush: bool) -> Harvest:
+        harvest = await self._outbox.harvest()
+        if self._shipping is not None:
+            idle_for = 0.0 if self._visiting else time.monotonic() - self._last_visit
+            harvest = await self._shipping.pass_on(harvest, idle_for=idle_for, flush=flush)
+            self._outbox.block(self._shipping.is_blocked)
+        elif flush:
+            self._packs.close()
+        harvest.cpu = time.process_time()
+        return harvest
+
+    async def close(self) -> None:
+        await self._connections.close()
+        self._packs.close()
+        for part in (self._index, self._shipping):
+            if part is not None:
+                part.close()
+        if self._scratch is not None:
+            self._scratch.cleanup()
+
+
+def _needs_judgement(outcome: Outcome) -> bool:
+    if isinstance(outcome, Failed):
+        # With a hash, the host has answered, and the next attempt tells whether that was all.
+        return outcome.reason != "redirect_loop" and outcome.sha256 is None
+    return outcome.reason in ("throttled", "forbidden", "blocked")
+
+
+def _robots_unreachable(outcome: Outcome) -> Outcome:
+    why = f"answered {outcome.status}" if outcome.status else f"redirects: {outcome.detail}"
+    deferred = Deferred(at=outcome.at, reason="robots_unreachable", detail=f"robots.txt {why}")
+    return replace(deferred, status=outcome.status, retry_at=outcome.retry_at)

@@ -1,0 +1,1 @@
+"""Fetchers in other processes and on Ray."""

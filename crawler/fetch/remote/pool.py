@@ -1,0 +1,239 @@
+"""Several fetchers that look like one.
+
+Invariant: each task that a fetcher is given comes back exactly once: in a report, as an outcome in
+a harvest, or, if the fetcher is lost first, as unreached or as lost.
+"""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
+
+from crawler.errors import CrawlerError
+from crawler.fetch.remote.placement import Member, Placement, is_secure
+from crawler.fetch.remote.transport import FetcherLostError, Transport
+from crawler.model.events import NETWORK_REASONS, Outcome
+from crawler.model.visit import Harvest, Report, Visit
+from crawler.observe.logs import Log
+
+# Each fetcher may be replaced this often within this time. More points at a fault that would recur.
+_REPLACEMENTS, _WITHIN = 5, 600.0
+# With this many others to do the fetching, this process is better spent on the producer and writer.
+ENOUGH_OTHERS = 3
+_BENCHED_FOR = 10.0
+_RUSH = 128  # TLS visits at once, in one fetcher
+
+
+class Pool:
+    def __init__(
+        self,
+        own: Transport | None,
+        start: Callable[[], Awaitable[Transport]],
+        most_idle: int,
+        log: Log,
+    ) -> None:
+        """`own` runs in this process, and `start` makes one that runs elsewhere."""
+        self.members = [] if own is None else [Member(own)]
+        self.on_harvest: Callable[[int], None] = lambda outcomes: None
+        self.on_rush: Callable[[], None] = lambda: None
+        self.starting = 0
+        self._own = self.members[0] if own else None
+        self._start = start
+        self._log = log
+        self._placement = Placement(most_idle)
+        self._lost_ids: list[int] = []
+        self._losses: deque[float] = deque()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._closing: set[asyncio.Task[None]] = set()
+        self._changed = asyncio.Event()
+        self._error: Exception | None = None
+        self._is_stopping = False
+
+    # Membership
+
+    def grow(self, count: int) -> None:
+        for _ in range(count):
+            self.starting += 1
+            _keep(self._tasks, self._join())
+
+    async def _join(self) -> None:
+        try:
+            transport = await self._start()
+        except FetcherLostError as error:
+            self._replace(error)
+        except Exception as error:
+            self._error = error
+        else:
+            self.members.append(Member(transport))
+            self._log.info("fetcher.started", node=transport.node, fetchers=len(self.members))
+        self.starting -= 1
+        self._changed.set()
+
+    def _lose(self, member: Member, error: FetcherLostError) -> None:
+        if not member.is_lost:
+            member.is_lost = True
+            self.members.remove(member)
+            _keep(self._closing, member.transport.close())
+            self._replace(error)
+        if not member.visits:  # else each of its visits takes its own tasks back first
+            self._lost_ids += member.owed
+            member.owed.clear()
+
+    def _replace(self, error: FetcherLostError) -> None:
+        now = time.monotonic()
+        self._log.warning("fetcher.lost", why=str(error))
+        self._losses.append(now)
+        while self._losses[0] < now - _WITHIN:
+            self._losses.popleft()
+        others = len(self.members) + self.starting - (self._own is not None)
+        if len(self._losses) > _REPLACEMENTS * max(others, 1):
+            self._error = CrawlerError(f"fetchers keep getting lost; of the last: {error}")
+        elif not self._is_stopping:
+            self.grow(1)
+
+    # Visits
+
+    async def visit(self, visit: Visit) -> Report:
+        while True:
+            member = await self._choose(visit)
+            report = await self._visit_through(member, visit)
+            if report is not None:
+                return report
+
+    async def _choose(self, visit: Visit) -> Member:
+        while self._error is None and (not self.members or self._is_worth_waiting(visit.origin)):
+            self._changed.clear()
+            await self._changed.wait()
+        if self._error is not None:
+            raise self._error
+        now, members = time.monotonic(), self.members
+        if self._own is not None and len(members) > ENOUGH_OTHERS:
+            members = members[1:]
+        members = [member for member in members if member.benched_until <= now] or members
+        return self._placement.choose(visit, members)
+
+    def _is_worth_waiting(self, origin: str) -> bool:
+        """In a rush, new TLS connections are left to the process that is about to join."""
+        is_alone = self.starting > 0 and self.members == [self._own]
+        return (
+            is_alone and self.members[0].visits >= _RUSH and self._placement.needs_handshake(origin)
+        )
+
+    async def _visit_through(self, member: Member, visit: Visit) -> Report | None:
+        """None means that the visit did not take place, and is to be given to another."""
+        is_pages, owed = visit.purpose == "pages", member.owed
+        if is_pages:
+            owed.update([task.id for task in visit.tasks if task.id])
+        member.visits += 1
+        if member.visits >= _RUSH and is_secure(visit.origin):
+            self.on_rush()
+        node, silences = member.transport.node, member.transport.silences
+        visit.fetchers = self.starting + sum(m.transport.node == node for m in self.members)
+        try:
+            report = await member.transport.visit(visit)
+            was_silent = member.transport.silences > silences
+            is_cut_off = report.trouble is not None and await self._is_cut_off(
+                member, visit, report.trouble.outcome, was_silent=was_silent
+            )
+            if member.is_lost:
+                raise FetcherLostError
+        except FetcherLostError as error:
+            unreached = [task for task in visit.tasks if task.id in owed or not task.id]
+            owed.difference_update([task.id for task in unreached])
+            member.visits -= 1
+            self._lose(member, error)
+            return Report(unreached=unreached) if is_pages else None
+        member.visits -= 1
+        if report.trouble is not None:
+            owed.discard(report.trouble.task.id)
+            if report.trouble.outcome.reason == "throttled":
+                self.hold(visit.origin)
+            if is_cut_off and not is_pages:
+                return None
+            if is_cut_off:
+                report.unreached.append(report.trouble.task)
+                report.trouble = None
+        owed.difference_update([task.id for task in report.unreached + report.redirected])
+        self._placement.note_idle(visit.origin, member)
+        return report
+
+    async def _is_cut_off(
+        self, member: Member, visit: Visit, fault: Outcome, *, was_silent: bool = False
+    ) -> bool:
+        """Whether a fault lies with its node: that was out of reach, or can't connect where others can."""
+        if fault.reason not in NETWORK_REASONS or self._own is not None:
+            return False
+        if was_silent:
+            return True
+        node = member.transport.node
+        # A fetcher that is still starting may be the only one to give a second opinion.
+        while not (others := self._on_other_nodes(node)) and self.starting:
+            self._changed.clear()
+            await self._changed.wait()
+        if not others:
+            return False
+        knock = Visit(visit.origin, "connect", [], visit.started)
+        if fault.blame == "url" and (await member.transport.visit(knock)).answered:
+            return False
+        other = min(others, key=lambda candidate: candidate.visits)
+        try:
+            if not (await other.transport.visit(knock)).answered:
+                return False
+        except FetcherLostError as error:
+            self._lose(other, error)
+            return await self._is_cut_off(member, visit, fault)
+        if member.benched_until <= time.monotonic():
+            self._log.warning("node.cut_off", node=node, detail=fault.detail)
+        for neighbour in self.members:
+            if neighbour.transport.node == node:
+                neighbour.benched_until = time.monotonic() + _BENCHED_FOR
+        return True
+
+    def _on_other_nodes(self, node: str) -> list[Member]:
+        now = time.monotonic()
+        return [m for m in self.members if m.transport.node != node and m.benched_until <= now]
+
+    def hold(self, origin: str | None) -> None:
+        self._is_stopping |= origin is None
+        for member in self.members:
+            member.transport.hold(origin)
+
+    # Harvests
+
+    async def harvest(self, flush: bool) -> Harvest:
+        whole = Harvest()
+        members = list(self.members)
+        parts = await asyncio.gather(
+            *(member.transport.harvest(flush) for member in members), return_exceptions=True
+        )
+        for member, part in zip(members, parts, strict=True):
+            if isinstance(part, FetcherLostError):
+                self._lose(member, part)
+            elif isinstance(part, BaseException):
+                raise part
+            elif not member.is_lost:  # else its tasks have been given out again
+                member.cpu = part.cpu
+                if member.owed:
+                    member.owed.difference_update([url_id for url_id, _ in part.outcomes])
+                whole.add(part)
+                whole.more |= member is not self._own and bool(member.owed)
+        whole.lost, self._lost_ids = self._lost_ids, []
+        self.on_harvest(len(whole.outcomes))
+        return whole
+
+    def check(self) -> None:
+        """Raise the error that has made the pool unusable, if there is one."""
+        if self._error is not None:
+            raise self._error
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, *self._closing, return_exceptions=True)
+        await asyncio.gather(*(member.transport.close() for member in self.members))
+
+
+def _keep(tasks: set[asyncio.Task[None]], work: Coroutine[Any, Any, None]) -> None:
+    tasks.add(task := asyncio.create_task(work))
+    task.add_done_callback(tasks.discard)

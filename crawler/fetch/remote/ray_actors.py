@@ -1,0 +1,153 @@
+"""Fetchers as Ray actors. Ray places them; calls and replies travel in frames, as over a socket."""
+
+import asyncio
+import logging
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from types import ModuleType
+from typing import Any, Self
+
+import msgspec
+
+from crawler import extras
+from crawler.errors import UsageError
+from crawler.fetch.fetcher import Assignment
+from crawler.fetch.remote import wire
+from crawler.fetch.remote.client import Remote
+from crawler.fetch.remote.server import Server, tune_interpreter
+from crawler.fetch.remote.transport import FetcherLostError
+from crawler.model.visit import Harvest
+
+_LONGEST_SILENCE = 30.0
+# A call through Ray costs about as much as five fetches, so messages gather for this long.
+_GATHER = 0.004
+_CLOSING_TIME = 2.0
+
+
+def load_ray() -> ModuleType:
+    return extras.require("ray", "ray", "cluster.address")
+
+
+class Cluster:
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._ray = load_ray()
+        self._is_ours = False
+        # Ray's processes die with the thread that started them, and pooled threads end when idle.
+        self._thread = ThreadPoolExecutor(1)
+
+    async def join(self) -> None:
+        if not self._ray.is_initialized():
+            await asyncio.wrap_future(self._thread.submit(self._join))
+
+    def _join(self) -> None:
+        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+        options = {"include_dashboard": False} if self._address == "local" else {}
+        try:
+            self._ray.init(
+                self._address, log_to_driver=False, logging_level=logging.CRITICAL, **options
+            )
+        except (ConnectionError, ValueError) as error:
+            raise UsageError(f"can't join the Ray cluster at {self._address}: {error}") from None
+        self._is_ours = True
+
+    async def leave(self) -> None:
+        if self._is_ours:
+            await asyncio.wrap_future(self._thread.submit(self._ray.shutdown))
+        self._thread.shutdown()
+
+
+class _Actor:
+    def __init__(self) -> None:
+        tune_interpreter()
+        self._frames: asyncio.Queue[bytes] = asyncio.Queue()
+        self._server = Server(wire.Outgoing(self._frames.put_nowait, _GATHER).send)
+
+    async def node(self) -> str:
+        ray = load_ray()
+        return f"{ray.util.get_node_ip_address()}/{ray.get_runtime_context().get_node_id()[:8]}"
+
+    async def push(self, frame: bytes) -> None:
+        for call in wire.decode(wire.Call, frame):
+            self._server.receive(call)
+
+    async def pull(self) -> list[bytes]:
+        frames = [await self._frames.get()]
+        return frames + [self._frames.get_nowait() for _ in range(self._frames.qsize())]
+
+
+class RayFetcher(Remote):
+    node = ""
+
+    def __init__(self) -> None:
+        super().__init__(_LONGEST_SILENCE)
+        self._ray = load_ray()
+        # A fetcher mostly waits, so it takes no CPU from Ray's accounts, but it is spread out.
+        options = {"num_cpus": 0.01, "scheduling_strategy": "SPREAD"}
+        self._actor: Any = self._ray.remote(**options)(_Actor).remote()
+        self._outgoing = wire.Outgoing(self._push, _GATHER)
+        self._listening = asyncio.create_task(self._listen())
+        self._obstacle: str | None = None
+        self._harvesting: asyncio.Task[Harvest] | None = None
+
+    @classmethod
+    async def start(cls, assignment: Assignment) -> Self:
+        fetcher = cls()
+        try:
+            await fetcher._call(wire.Start(next(fetcher._ids), assignment))
+        except BaseException:
+            fetcher._end()
+            raise
+        return fetcher
+
+    async def _listen(self) -> None:
+        try:
+            self.node = await self._actor.node.remote()
+            while True:
+                for frame in await self._actor.pull.remote():
+                    for reply in wire.decode(wire.Reply, frame):
+                        self._receive(reply)
+        except (self._ray.exceptions.RayError, msgspec.DecodeError) as error:
+            self._fail(error)
+
+    def _push(self, frame: bytes) -> None:
+        asyncio.wrap_future(self._actor.push.remote(frame).future()).add_done_callback(self._pushed)
+
+    def _pushed(self, push: asyncio.Future[None]) -> None:
+        """Ray sends a frame at most once. The calls in a lost one would wait for ever."""
+        if not push.cancelled() and (error := push.exception()) is not None:
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
+        # The text of an error from inside the actor begins with a long traceback.
+        cause = getattr(error, "cause", None) or error
+        self._lose(" ".join(str(cause).split())[:500])
+
+    def _send(self, call: wire.Call) -> None:
+        self._outgoing.send(call)
+
+    async def harvest(self, flush: bool) -> Harvest:
+        """Gives what an earlier call asked for, so that a node that is cut off delays no commit."""
+        whole = Harvest(obstacle=self._obstacle)
+        if self._harvesting is not None and (flush or self._harvesting.done()):
+            whole, self._harvesting = await self._harvesting, None
+        if flush:
+            whole.add(await super().harvest(flush=True))
+        elif self._harvesting is None:
+            self._harvesting = asyncio.create_task(super().harvest(flush=False))
+        self._obstacle = whole.obstacle
+        return whole
+
+    async def close(self) -> None:
+        with suppress(FetcherLostError, TimeoutError):
+            async with asyncio.timeout(_CLOSING_TIME):
+                await self._call(wire.Close(next(self._ids)))
+        self._end()
+        if self._harvesting is not None:
+            await asyncio.gather(self._harvesting, return_exceptions=True)
+
+    def _end(self) -> None:
+        self._lose("it was closed")
+        self._listening.cancel()
+        self._ray.kill(self._actor)

@@ -1,0 +1,45 @@
+"""A fetcher's end of the wire, in a child process or in a Ray actor."""
+
+import asyncio
+import gc
+import sys
+from collections.abc import Callable
+
+from crawler.fetch.fetcher import Fetcher
+from crawler.fetch.remote import wire
+
+
+def tune_interpreter() -> None:
+    """Start-up objects are never garbage, and threads that wait for the GIL get it sooner."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+    sys.setswitchinterval(0.001)
+
+
+class Server:
+    def __init__(self, send: Callable[[wire.Reply], None]) -> None:
+        self._send = send
+        self._fetcher: Fetcher
+        self._calls: set[asyncio.Task[None]] = set()
+
+    def receive(self, call: wire.Call) -> None:
+        if isinstance(call, wire.Hold):
+            self._fetcher.hold(call.origin)
+        else:
+            self._calls.add(task := asyncio.create_task(self._answer(call)))
+            task.add_done_callback(self._calls.discard)
+
+    async def _answer(self, call: wire.Call) -> None:
+        reply: wire.Reply = wire.Alive(call.id)
+        try:
+            if isinstance(call, wire.DoVisit):
+                reply = wire.Visited(call.id, await self._fetcher.visit(call.visit))
+            elif isinstance(call, wire.DoHarvest):
+                reply = wire.Harvested(call.id, await self._fetcher.harvest(call.flush))
+            elif isinstance(call, wire.Start):
+                self._fetcher = Fetcher(call.assignment)
+            elif isinstance(call, wire.Close):
+                await self._fetcher.close()
+        except Exception as error:
+            reply = wire.Raised.of(call.id, error)
+        self._send(reply)

@@ -1,1 +1,0 @@
-"""The fetcher, and the transports that reach it."""

@@ -1,0 +1,203 @@
+"""What a URL's events add up to.
+
+`fold` knows no policy, so a history never has to be rebuilt because a setting changed. The writer
+and `reindex` both go through it.
+"""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from crawler.model.events import (
+    NETWORK_REASONS,
+    Corrected,
+    Deferred,
+    Delisted,
+    Disallowed,
+    Discounted,
+    Event,
+    Failed,
+    Fetched,
+    Observation,
+    Outcome,
+    Rejected,
+    Relisted,
+    Unavailable,
+    Unchanged,
+    is_spell,
+    with_verdict,
+)
+
+# Old checks fade, so that a page that changes its habits is noticed.
+_MEMORY = 0.95
+_DEAD_REASONS = frozenset({"not_found", "gone", "soft_404", "placeholder", "invalid_host"})
+
+
+class Body(Struct, array_like=True, gc=False):
+    """The last good body, and how to ask whether it still stands."""
+
+    seq: int
+    sha256: str
+    etag: str | None = None
+    last_modified: str | None = None
+    final_url: str | None = None
+
+
+class Spell(Struct, array_like=True, gc=False):
+    """Since when a URL's answers are put down to a bad spell, and how it stood before."""
+
+    since: float
+    state: str
+    reason: str | None
+
+
+class History(Struct, array_like=True, omit_defaults=True, gc=False):
+    state: str = "new"
+    reason: str | None = None
+    status: int | None = None
+    seen: float = 0.0
+    seq: int = 0  # of the latest observation
+    run: int = 0
+    good_at: float | None = None
+    body: Body | None = None
+    present: bool = False  # whether `changes` counts the body as still there
+    checks: float = 0.0  # revisits, those that found a change, and the seconds they covered
+    changes: float = 0.0
+    watched: float = 0.0
+    streak: int = 0  # refusals in a row, or deferrals in a row
+    first_bad: float | None = None
+    strikes: int = 0  # signs of a dead link since first_bad
+    last_strike: float = 0.0
+    attempt: int = 0  # made in the open round; 0 when none is open
+    misses: int = 0  # those of them that failed
+    opened: float = 0.0
+    failures: int = 0  # failed rounds in a row
+    failed_at: float = 0.0
+    retry_at: float | None = None
+    host_fault: bool = False
+    bodiless: bool = False
+    delisted: bool = False
+    checksum: str | None = None
+    access: str | None = None
+    opt_outs: tuple[str, ...] = ()
+    verdicts: dict[str, str | None] | None = None  # by SHA-256; see events.Corrected
+    unproven: str | None = None  # the SHA-256 of what the last attempt got, if that may be short
+    spell: Spell | None = None
+
+    @property
+    def own_state(self) -> tuple[str, str | None]:
+        """Its state and reason, as they would be without a bad spell."""
+        source = self.spell or self
+        return source.state, source.reason
+
+    @property
+    def current(self) -> str | None:
+        """The SHA-256 that someone who mirrors the store should hold for this URL."""
+        return self.body.sha256 if self.body and self.present and not self.delisted else None
+
+
+def looks_back(event: Event) -> bool:
+    """Whether the event changes what earlier ones mean, so that it needs `replay`, not `fold`."""
+    return isinstance(event, Discounted | Corrected)
+
+
+def replay(events: Sequence[tuple[int, int, Event]]) -> History:
+    """Fold all of one URL's (seq, run, event), each read in the light of later corrections."""
+    verdicts = {e.sha256: e.reason for _, _, e in events if isinstance(e, Corrected)}
+    outages = [(seq, e.since) for seq, _, e in events if isinstance(e, Discounted)]
+    history = History(verdicts=verdicts or None)
+    discounted = False
+    for seq, run, event in events:
+        if isinstance(event, Observation):
+            # A quarantine stands or falls with the failure before it.
+            if event.reason != "budget_spent":
+                discounted = event.reason in NETWORK_REASONS and any(
+                    seq < noticed and event.at >= since for noticed, since in outages
+                )
+            if discounted:
+                continue
+            event = under_verdicts(history, event)
+        fold(history, seq, run, event)
+    return history
+
+
+def under_verdicts(history: History, outcome: Outcome) -> Outcome:
+    if history.verdicts and outcome.sha256 in history.verdicts and outcome.kind != "failed":
+        outcome = with_verdict(outcome, history.verdicts[outcome.sha256])
+        if isinstance(outcome, Fetched) and history.body and history.body.sha256 == outcome.sha256:
+            return Unchanged(**asdict(outcome))
+    return outcome
+
+
+def fold(history: History, seq: int, run: int, event: Event) -> None:
+    """Add one event to a history, in place."""
+    if not isinstance(event, Observation):
+        if isinstance(event, Delisted | Relisted):
+            history.delisted = isinstance(event, Delisted)
+        return
+    if isinstance(event, Fetched | Unchanged):
+        _succeed(history, seq, event)
+        history.spell = None
+    elif is_spell(event):
+        history.spell = history.spell or Spell(event.at, history.state, history.reason)
+    else:
+        _fall_short(history, event)
+        history.spell = None
+    history.state, history.reason, history.status = event.kind, event.reason, event.status
+    history.seen, history.seq, history.run = event.at, seq, run
+    history.retry_at = event.retry_at
+    history.unproven = event.sha256 if isinstance(event, Failed) else None
+    history.host_fault = event.blame != "url"
+    if event.round_open:
+        history.opened = history.opened or event.at
+        history.attempt = event.attempt
+    elif history.attempt:
+        history.attempt, history.misses, history.opened = 0, 0, 0.0
+
+
+def _succeed(history: History, seq: int, event: Fetched | Unchanged) -> None:
+    old = history.body
+    history.bodiless = event.sha256 is None
+    if event.sha256 is not None:
+        changed = old is None or old.sha256 != event.sha256
+        if old is not None and history.good_at is not None:
+            history.checks = round(history.checks * _MEMORY + 1, 3)
+            history.changes = round(history.changes * _MEMORY + changed, 3)
+            history.watched = round(history.watched * _MEMORY + event.at - history.good_at, 3)
+        history.body = Body(
+            old.seq if old and not changed else seq,
+            event.sha256,
+            event.etag,
+            event.last_modified,
+            event.final_url,
+        )
+    if event.status != 304 or event.opt_outs:
+        history.opt_outs = event.opt_outs
+    history.good_at, history.present, history.checksum = event.at, True, event.checksum
+    history.streak = history.strikes = history.failures = 0
+    history.first_bad, history.last_strike, history.failed_at = None, 0.0, 0.0
+
+
+def _fall_short(history: History, event: Outcome) -> None:
+    own, (state, reason) = event.blame == "url", history.own_state
+    if isinstance(event, Unavailable | Rejected) and own:
+        history.streak = history.streak + 1 if state in ("unavailable", "rejected") else 1
+        history.failures, history.failed_at, history.checksum = 0, 0.0, event.checksum
+        if event.reason == "gone" or event.reason == reason == "not_found":
+            history.present = False
+    elif isinstance(event, Deferred) and own:
+        history.streak = history.streak + 1 if state == "deferred" else 1
+    elif isinstance(event, Failed) and own:
+        history.misses += event.round_open
+        if event.spent:
+            history.failures += 1
+            history.failed_at = event.at
+    elif isinstance(event, Disallowed):
+        history.access = event.access
+    if event.reason in _DEAD_REASONS or (isinstance(event, Failed) and not event.round_open):
+        history.first_bad = history.first_bad or event.at
+        history.strikes, history.last_strike = history.strikes + 1, event.at
+    elif isinstance(event, Unavailable | Rejected):
+        # The server knows the URL, so it is blocked or wrong, but not dead.
+        history.first_bad, history.strikes = None, 0

@@ -1,0 +1,200 @@
+"""Every setting and its default. Durations are seconds, and "never" is infinity."""
+
+from fnmatch import fnmatchcase
+from typing import Annotated, ClassVar, Literal
+
+from msgspec import Meta, Struct, structs
+
+from crawler.model import urls
+
+MINUTE = 60.0
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+NEVER = float("inf")
+PRODUCT_TOKEN = "ledger-crawler"
+TRACKING_PARAMETERS = (
+    "utm_*", "fbclid", "gclid", "dclid", "gbraid", "wbraid", "msclkid", "yclid", "igshid",
+    "mc_cid", "mc_eid", "_ga", "_gl", "phpsessid", "jsessionid",
+)  # fmt: skip
+
+# The string names the notation that crawler.config reads the value in.
+Duration = Annotated[float, "duration"]
+Timeout = Annotated[float, "timeout"]
+Interval = Annotated[float, "interval"]
+AutoInterval = Annotated[float | None, "auto_interval"]
+Size = Annotated[int, "size"]
+FilePath = Annotated[str | None, "path"]
+HttpUrl = Annotated[str | None, "url"]
+Texts = Annotated[tuple[str, ...], "texts"]
+Count = Annotated[int, Meta(ge=1, le=100_000)]
+Rate = Annotated[float, Meta(ge=0, le=1e9)]
+
+
+class Section(Struct, frozen=True, kw_only=True):
+    """One table of the configuration."""
+
+
+class Source(Section, frozen=True):
+    KINDS: ClassVar[tuple[str, ...]] = ("list", "url", "sitemap", "feed")
+    SCOPE: ClassVar[tuple[str, ...]] = (
+        "follow", "include", "exclude", "max_depth", "max_pages", "external", "ignore_nofollow",
+    )  # fmt: skip
+
+    list: FilePath = None
+    url: HttpUrl = None
+    sitemap: HttpUrl = None
+    feed: HttpUrl = None
+    column: Annotated[str | None, "column"] = None
+    revisit: AutoInterval = None
+    every: Interval = HOUR
+    follow: bool = False
+    include: Texts = ()
+    exclude: Texts = ()
+    max_depth: Annotated[int, Meta(ge=0, le=10**9)] | None = None
+    max_pages: Annotated[int, Meta(ge=1, le=10**9)] | None = None
+    external: Literal["ignore", "assets", "check"] | None = None  # unless it is set, "ignore"
+    ignore_nofollow: bool = False
+    drop_params: Texts = TRACKING_PARAMETERS
+    traps: bool = True
+
+    @property
+    def kind(self) -> str:
+        return next(kind for kind in self.KINDS if getattr(self, kind) is not None)
+
+    @property
+    def location(self) -> str:
+        return str(getattr(self, self.kind))
+
+    @property
+    def options_for_follow(self) -> tuple[str, ...]:
+        """Those that are set, of the options that mean nothing unless links are followed."""
+        names = ["max_depth", "max_pages", "external", "ignore_nofollow"]
+        names += ["include", "exclude"] if self.kind in ("url", "list") else []
+        return tuple(name for name in names if getattr(self, name) != getattr(Source(), name))
+
+    def laid_over(self, earlier: "Source") -> "Source":
+        """This source, with `earlier`'s options where it sets none. A scope is set as a whole."""
+        own = {
+            field.name: getattr(self, field.name)
+            for field in structs.fields(Source)
+            if getattr(self, field.name) != field.default
+        }
+        if own.keys() & self.SCOPE:
+            own |= {name: getattr(self, name) for name in self.SCOPE}
+            if earlier.follow and self.options_for_follow:
+                own["follow"] = True
+        return structs.replace(earlier, **own)
+
+
+class Fetch(Section, frozen=True):
+    concurrency: Count = 256
+    processes: Count | Literal["auto"] = "auto"
+    timeout: Timeout = 30.0
+    deadline: Timeout = HOUR
+    max_size: Size = 2 << 30
+    bodies: bool = True
+    user_agent: Annotated[str | None, "header_value"] = None
+    ca_file: FilePath = None
+
+
+class Politeness(Section, frozen=True):
+    robots: bool = True
+    per_host: Count = 4
+    rate: Rate = 20.0
+
+
+class Retry(Section, frozen=True):
+    attempts: Count = 3
+    backoff: Duration = 1.0
+    cooldown: Duration = HOUR
+    quarantine_after: Count = 5
+    max_wait: Duration = 2 * MINUTE
+
+
+class Revisit(Section, frozen=True):
+    fetched: AutoInterval = None
+    adaptive: bool = True
+    unavailable: Interval = DAY
+    quarantined: Interval = 90 * DAY
+
+
+class Network(Section, frozen=True):
+    allow_private: Annotated[tuple[str, ...], "ranges"] = ()
+    nameservers: Annotated[tuple[str, ...], "nameservers"] = ()
+    patience: Interval = 10 * MINUTE
+
+
+class HostRule(Section, frozen=True):
+    match: Annotated[str, "host"]
+    per_host: Count | None = None
+    rate: Rate | None = None
+    robots: bool | None = None
+    headers: Annotated[tuple[tuple[str, str], ...], "headers"] = ()
+
+    def matches(self, origin: str) -> bool:
+        pattern = self.match.lower()
+        authority = urls.authority_of(origin)
+        return (
+            pattern == authority
+            or fnmatchcase(authority, pattern)
+            or fnmatchcase(urls.hostname_of(origin), pattern)
+        )
+
+
+class Retention(Section, frozen=True):
+    versions: Count | Literal["all"] = "all"
+
+    @property
+    def kept(self) -> int | None:
+        return None if self.versions == "all" else self.versions
+
+
+class Changes(Section, frozen=True):
+    ignore_selectors: Texts = ()
+    ignore_patterns: Annotated[tuple[str, ...], "patterns"] = ()
+
+
+class Cluster(Section, frozen=True):
+    address: Annotated[str | None, "text"] = None
+    fetchers: Count = 8
+    packs: Annotated[str | None, "shelf"] = None
+    grace: Duration = DAY
+    part: Annotated[str | None, "part"] = None
+
+
+class Serve(Section, frozen=True):
+    listen: Annotated[str | None, "listen"] = None
+
+
+class Log(Section, frozen=True):
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    format: Literal["auto", "json", "console"] = "auto"
+
+
+class Settings(Section, frozen=True):
+    store: Annotated[str, "path"] = "crawl-store"
+    out: FilePath = None
+    source: tuple[Source, ...] = ()
+    fetch: Fetch = Fetch()
+    politeness: Politeness = Politeness()
+    retry: Retry = Retry()
+    revisit: Revisit = Revisit()
+    network: Network = Network()
+    host: tuple[HostRule, ...] = ()
+    retention: Retention = Retention()
+    changes: Changes = Changes()
+    log: Log = Log()
+    serve: Serve = Serve()
+    cluster: Cluster = Cluster()
+
+    def politeness_for(self, origin: str) -> Politeness:
+        """`[politeness]` with each matching `[[host]]` laid over it, in the file's order."""
+        result = self.politeness
+        for rule in self.host:
+            if rule.matches(origin):
+                result = Politeness(
+                    robots=result.robots if rule.robots is None else rule.robots,
+                    per_host=rule.per_host or result.per_host,
+                    rate=result.rate if rule.rate is None else rule.rate,
+                )
+        return result

@@ -1,0 +1,68 @@
+"""How a pass stands, or how it ended. Each listed URL is counted once."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from crawler.model.events import KINDS
+
+Result = Literal["finished", "interrupted", "network_down", "storage_down", "aborted", "restarting"]
+
+
+class Reason(Struct):
+    """Some URLs that share a state and a reason."""
+
+    state: str
+    reason: str | None
+    urls: int
+    until: str | None = None  # when the first of them falls due
+    host_down: bool = False  # they are due when their host works again
+
+
+class Summary(Struct, kw_only=True):
+    fetched: int = 0
+    unchanged: int = 0
+    unavailable: int = 0
+    deferred: int = 0
+    failed: int = 0
+    rejected: int = 0
+    disallowed: int = 0
+    quarantined: int = 0
+    skipped: int = 0
+    pending: int = 0
+    invalid: int = 0
+    result: Result = "finished"
+    run: int = 0
+    elapsed_s: float = 0.0
+    bytes_stored: int = 0
+    reasons: list[Reason] = []  # of the URLs observed in this pass
+    skipped_reasons: list[Reason] = []
+    notes: list[str] = []
+    source_errors: dict[str, str] = {}
+    out_error: str | None = None  # why the `out` folder is not up to date
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {name: getattr(self, name) for name in (*KINDS, "skipped", "pending", "invalid")}
+
+    @property
+    def observed(self) -> int:
+        return sum(getattr(self, kind) for kind in KINDS)
+
+
+class Progress(Struct):
+    summary: Summary
+    rate: float  # URLs a second, lately
+    eta_s: float | None
+    limited_by: str | None
+    in_flight: int
+
+
+class Vitals(Struct):
+    """A running crawl, as the status page and the metrics show it."""
+
+    progress: Progress
+    attempts: dict[str, int]  # observations by kind, since the process started
+    bytes_stored: int
+    network_down: bool
+    stuck: list[str]  # "writer", "producer"

@@ -1,0 +1,46 @@
+"""Times and amounts as people and other programs read them, and text made safe to show."""
+
+import re
+from datetime import UTC, datetime
+
+from crawler.model.settings import DAY, HOUR, MINUTE
+
+_LAST_MOMENT = 253402300799.0  # the end of the year 9999
+# Control characters, and those that reorder the text around them.
+_UNPRINTABLE = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+
+
+def timestamp(moment: float) -> str:
+    """RFC 3339, in UTC."""
+    date = datetime.fromtimestamp(min(moment, _LAST_MOMENT), UTC)
+    return date.isoformat(timespec="milliseconds")[:-6] + "Z"
+
+
+def optional_timestamp(moment: float | None) -> str | None:
+    return timestamp(moment) if moment else None
+
+
+def duration(seconds: float) -> str:
+    for unit, name in ((DAY, "d"), (HOUR, "h"), (MINUTE, "m")):
+        if seconds >= 1.5 * unit:
+            return f"{seconds / unit:.0f}{name}"
+    return f"{seconds:.1f}s" if seconds < 10 else f"{seconds:.0f}s"
+
+
+def size(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if abs(count) < 1024:
+            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1024
+    return f"{count:.1f} TiB"
+
+
+def counted(count: int, one: str, many: str | None = None) -> str:
+    return f"{count:,} {one if count == 1 else many or f'{one}s'}"
+
+
+def printable(text: str) -> str:
+    """Text that can't steer a terminal."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)

@@ -1,0 +1,146 @@
+"""What crosses the fetcher's boundary. All of it is plain data, fit to send to another process.
+
+A visit goes out; a report comes back as soon as it ends, with what scheduling needs. Outcomes that
+need no judgement wait in the fetcher until the writer collects them in a harvest.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from crawler.model.events import Hop, Outcome
+from crawler.model.history import Body
+
+# pages: fetch the tasks. robots: read robots.txt. probe: only see whether a URL still answers.
+# connect: only see whether the host takes a connection.
+Purpose = Literal["pages", "robots", "probe", "connect"]
+
+
+class Task(Struct, array_like=True, gc=False):
+    id: int  # the URL's row in the store; 0 for robots.txt and probes; see also store.guesses
+    url: str
+    target: str  # where the redirects followed so far lead
+    body: Body | None = None  # only while it is in the store
+    conditional: bool = True
+    login: str | None = None
+    checksum: str | None = None
+    role: int | None = None  # a scope.Role, if a source that follows links holds it
+    retrying: bool = False
+    not_before: float = 0.0
+    hops: tuple[Hop, ...] = ()
+    cookies: tuple[tuple[str, str], ...] = ()  # (URL, Set-Cookie) along this chain of redirects
+    anonymous: bool = False  # without the headers of any [[host]]
+    referer: str | None = None  # a page that links to it
+    hides_referer: bool = False  # from other origins
+    unproven: str | None = None  # the SHA-256 of what the last attempt got, if that may be short
+    witness_for: str | None = None  # the origin that wants to hear the answer, which is not stored
+    queued_at: float = 0.0  # when the last redirect was seen
+    has_waited: bool = False  # for so long since then that a signature may have expired
+    restarts: int = 0
+
+    @property
+    def is_signed(self) -> bool:
+        """Whether a redirect has given it a new query or a cookie, either of which may expire."""
+        if not self.hops:
+            return False
+        query = self.target.partition("?")[2]
+        return bool(self.cookies) or query not in ("", self.url.partition("?")[2])
+
+    def restarted(self) -> "Task":
+        """The task at its listed URL again."""
+        first = {"target": self.url, "hops": (), "cookies": (), "has_waited": False}
+        return replace(self, restarts=self.restarts + 1, **first)
+
+
+class Visit(Struct, array_like=True, gc=False):
+    """A short run of one host's URLs, fetched back to back on one connection."""
+
+    origin: str
+    purpose: Purpose
+    tasks: list[Task]
+    started: float
+    fetchers: int = 1  # on the machine that makes it
+
+
+class Trouble(Struct, array_like=True, gc=False):
+    """An outcome that may say more about the host, or about us, than about the URL."""
+
+    task: Task
+    outcome: Outcome
+    no_route: bool = False
+
+
+class RobotsFile(Struct, array_like=True, gc=False):
+    at: float
+    status: int
+    rules: str  # only the lines that apply to us
+    is_doubted: bool = False  # the file was found to have none, and these are the earlier ones
+
+
+class Testimony(Struct, array_like=True, gc=False):
+    """What a witness answered."""
+
+    task: Task
+    outcome: Outcome
+    start: bytes | None = None  # of its body
+
+
+class Report(Struct, array_like=True, gc=False):
+    answered: int = 0
+    last_asked_after: float = 0.0  # when, into the visit, the last answered request left
+    good_url: str | None = None
+    unreached: list[Task] = []
+    redirected: list[Task] = []
+    trouble: Trouble | None = None  # it ends the visit
+    robots: RobotsFile | None = None
+    good_via: str | None = None  # a listed URL that led to a good answer here by a signed link
+    testimonies: list[Testimony] = []
+
+
+class Location(Struct, array_like=True, gc=False):
+    """Where a body's record lies."""
+
+    sha256: str
+    pack: str
+    offset: int
+    length: int
+
+
+class Found(Struct, array_like=True, gc=False):
+    """The URLs that a document names. An index is a sitemap or a feed, whose entries are pages."""
+
+    kind: Literal["page", "style", "index"]
+    pages: list[str] = []
+    assets: list[str] = []
+    sitemaps: list[str] = []
+    modified: dict[str, float] = {}
+    note: str | None = None  # why this may not be all
+    final_url: str | None = None
+    nofollow: list[str] = []  # the pages that it names, but asks us not to follow
+    closed_by: str | None = None  # what says that of all its links: a header or a meta tag
+    # The store keeps the rest in columns of their own. The last two say what it was read from.
+    hides_referer: bool = False  # from other origins, for some or all of its links
+    sha256: str | None = None
+    rules: str | None = None
+
+
+class Harvest(Struct, array_like=True, gc=False):
+    """Outcomes by URL id, and the bodies that were made durable for them."""
+
+    outcomes: list[tuple[int, Outcome]] = []
+    bodies: list[Location] = []
+    found: dict[int, Found] = {}
+    samples: dict[int, bytes] = {}  # the starts of bodies that may stand in for the real ones
+    lost: list[int] = []  # tasks whose outcomes went down with a fetcher; they are still due
+    more: bool = False  # some outcomes are kept back until their bodies are stored
+    obstacle: str | None = None  # why those can't be stored just now
+    cpu: float = 0.0  # seconds that the fetcher's process has used
+
+    def add(self, other: "Harvest") -> None:
+        self.outcomes += other.outcomes
+        self.bodies += other.bodies
+        self.found |= other.found
+        self.samples |= other.samples
+        self.more |= other.more
+        self.obstacle = self.obstacle or other.obstacle

@@ -1,0 +1,224 @@
+"""Reading a store. All of it works beside a running crawl, and none of it can affect one."""
+
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
+from itertools import chain
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from crawler.errors import NotFoundError
+from crawler.export import formats
+from crawler.export.images import Images
+from crawler.export.output import Exported
+from crawler.lists.stamps import absolute, given_path
+from crawler.model import text
+from crawler.model.events import SUCCESSES
+from crawler.model.settings import Settings
+from crawler.schedule.plan import Policy
+from crawler.store.admin import backup, maintenance
+from crawler.store.bodies import catalog
+from crawler.store.db.database import Database
+from crawler.store.db.layout import Layout
+from crawler.store.query import changes, cursors, source_checks, status, views
+from crawler.store.query.changes import Change
+from crawler.store.query.scan import OnProgress, Scan
+from crawler.store.query.selector import Selector
+from crawler.store.query.views import EventRow, Explanation, UrlRow
+from crawler.store.write import session
+
+Numbered = TypeVar("Numbered", EventRow, Change)
+
+EVERYTHING = Selector()
+_FOLLOW_EVERY = 0.2
+_WAIT_FOR_STORE = 5.0
+
+
+class Body(Struct, kw_only=True):
+    """A URL's last good body."""
+
+    url: str
+    sha256: str
+    content_type: str | None
+    fetched_at: str
+    rows: list[dict[str, Any]]  # the other columns of each list row with this URL
+    content: bytes
+
+
+class Reader:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._layout = Layout(Path(settings.store))
+
+    @contextmanager
+    def reading(self, *, missing_ok: bool = False) -> Iterator[Database]:
+        with closing(Database.read(self._layout, missing_ok=missing_ok)) as db:
+            yield db
+
+    def _has_store(self) -> bool:
+        with self.reading(missing_ok=True) as db:
+            return bool(db.value("SELECT 1 FROM runs"))
+
+    def _policy(self, db: Database) -> Policy:
+        return session.current_policy(db, self.settings)
+
+    def status(self) -> status.Status:
+        with self.reading() as db:
+            return status.status(db, self._policy(db), time.time())
+
+    def urls(self, selector: Selector = EVERYTHING) -> Iterator[UrlRow]:
+        with self.reading() as db:
+            yield from chain.from_iterable(Scan(db, selector).rows(self._policy(db), time.time()))
+
+    def count(self, selector: Selector = EVERYTHING) -> int:
+        """How many listed URLs the selector picks."""
+        where, values = selector.for_urls()
+        with self.reading() as db:
+            return int(
+                db.value(f"SELECT count(*) FROM urls WHERE NOT delisted AND {where}", values)
+            )
+
+    def unchecked(self) -> list[str]:
+        """For each source whose URLs were not looked at, the cause and the setting to change."""
+        with self.reading() as db:
+            return source_checks.unchecked(db)
+
+    def explain(self, url: str) -> Explanation:
+        with self.reading() as db:
+            return views.explain(db, url, self._policy(db), time.time())
+
+    def events(
+        self,
+        selector: Selector = EVERYTHING,
+        after: int = 0,
+        *,
+        cursor: str | None = None,
+        follow: bool = False,
+    ) -> Generator[EventRow, None, None]:
+        """Oldest first. With `follow` it waits for more, for ever.
+
+        A named `cursor` goes on where it stopped. An event counts as dealt with once the next is
+        asked for, so the one at which a loop raised or broke off comes again.
+        """
+        return self._consume(Scan.events, selector, after, cursor, follow)
+
+    def changes(
+        self,
+        selector: Selector = EVERYTHING,
+        after: int = 0,
+        *,
+        cursor: str | None = None,
+        follow: bool = False,
+        diff: bool = False,
+    ) -> Generator[Change, None, None]:
+        """What was added, changed or removed. The other arguments are those of `events`."""
+        from crawler.export.comparison import Comparison
+
+        comparison = Comparison(self.settings.changes, diff=diff)
+
+        def pages(scan: Scan) -> Iterator[Iterable[Change]]:
+            return (comparison.sift(scan, page) for page in changes.pages(scan))
+
+        return self._consume(pages, selector, after, cursor, follow)
+
+    def _consume(
+        self,
+        pages: Callable[[Scan], Iterator[Iterable[Numbered]]],
+        selector: Selector,
+        after: int,
+        name: str | None,
+        follow: bool,
+    ) -> Generator[Numbered, None, None]:
+        # A follower is often started together with the crawl that makes the store.
+        until = time.monotonic() + (_WAIT_FOR_STORE if follow else 0)
+        while time.monotonic() < until and not self._has_store():
+            time.sleep(_FOLLOW_EVERY)
+        with self.reading() as db, cursors.opened(db, name) as cursor:
+            while True:
+                scan = Scan(db, selector, max(after, cursor.seq))
+                for item in chain.from_iterable(pages(scan)):
+                    yield item
+                    cursor.advance(item.seq)
+                cursor.advance(scan.last)
+                if not follow:
+                    return
+                time.sleep(_FOLLOW_EVERY)
+
+    def bodies(self, selector: Selector = EVERYTHING, after: int = 0) -> Iterator[Body]:
+        """Those of listed URLs, each whole in memory. With `after`, those that are new since."""
+        with self.reading() as db:
+            for held, arrival, pieces in Scan(db, selector, after or None).new_bodies():
+                if pieces is not None:
+                    yield Body(
+                        url=held.url,
+                        sha256=arrival.sha256,
+                        content_type=arrival.content_type,
+                        fetched_at=text.timestamp(arrival.at),
+                        rows=held.rows or [],
+                        content=b"".join(pieces),
+                    )
+
+    def stream(self, url: str, seq: int | None = None) -> Iterator[bytes]:
+        """The last good body, or that of the event `seq`, in pieces."""
+        with self.reading() as db:
+            entry = views.find(db, url).entry
+            if seq is None:
+                sha256 = entry.history.body.sha256 if entry.history.body else None
+                missing = f"there is no good body for {entry.url}: it is {entry.history.state}"
+                if entry.history.state in SUCCESSES:
+                    missing += ", but was only checked, or its body was dropped by a repair"
+            else:
+                sha256 = views.body_at(db, entry, seq)
+                missing = f"{entry.url} has no event {seq} with a body; see `crawler explain`"
+            if sha256 is None:
+                raise NotFoundError(missing)
+            location = catalog.locate(db, [sha256]).get(sha256)
+            if location is None:
+                raise NotFoundError(f"the body {sha256} was removed by retention or a repair")
+            yield from catalog.read(db, location)
+
+    def body(self, url: str, seq: int | None = None) -> bytes:
+        return b"".join(self.stream(url, seq))
+
+    def export(
+        self,
+        format: formats.Format,
+        dest: str | PathLike[str],
+        selector: Selector = EVERYTHING,
+        after: int = 0,
+        *,
+        events: bool = False,
+        name: str | None = None,
+        caption: str | None = None,
+        shard_size: int | None = None,
+        images: Images | None = None,
+        on_progress: OnProgress | None = None,
+    ) -> Exported:
+        options = formats.Options(events, name, caption, shard_size, images)
+        with self.reading() as db:
+            scan = Scan(db, selector, after or None, on_progress)
+            return formats.export(format, scan, Path(given_path(dest)), options, self._policy(db))
+
+    def report(
+        self,
+        dest: str | PathLike[str],
+        selector: Selector = EVERYTHING,
+        *,
+        on_progress: OnProgress | None = None,
+    ) -> dict[str, int]:
+        """Write the link-health page. Returns how many URLs are ok, dead, blocked and so on."""
+        from crawler.export import report
+
+        with self.reading() as db:
+            return report.write(Scan(db, selector, None, on_progress), Path(given_path(dest)))
+
+    def backup(self, dest: str | PathLike[str]) -> backup.Backup:
+        with self.reading() as db:
+            return backup.backup(db, Path(absolute(str(dest))))
+
+    def verify(self) -> maintenance.Findings:
+        with self.reading() as db:
+            return maintenance.verify(db)

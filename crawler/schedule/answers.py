@@ -1,0 +1,159 @@
+"""Comparing what URLs answer: with what each gave before, and with each other.
+
+Bodies are compared as sets of words, markup included, so no parser and no language is needed.
+The English phrases only make the crawler look closer. No body is refused for them alone.
+"""
+
+import re
+from array import array
+from typing import Literal
+from urllib.parse import quote
+
+from msgspec import Struct
+
+from crawler.model import classify, urls
+from crawler.model.events import MISSING, Outcome
+
+COMPARED_BYTES = 256 << 10
+_SHORT_PAGE_BYTES, _SHORT_PAGE_WORDS = 32 << 10, 120
+_BARE_FORM_WORDS = 30
+_EDITED_WORDS, _REWRITTEN_WORDS = 5, 20
+
+_SEPARATORS = bytes.maketrans(b"<>\"'=,;", b" " * 7)
+_HIDDEN = re.compile(rb"<(script|style|svg|noscript)\b.*?(?:</\1|\Z)|<[^<>]*>", re.DOTALL)
+_PHRASES = (
+    b"maintenance", b"unavailable", b"error", b"went wrong", b"try again", b"right back",
+    b"back soon", b"back shortly", b"bad gateway", b"for sale",
+)  # fmt: skip
+_PHRASE = re.compile(rb"\b(?:%s)\b" % b"|".join(_PHRASES))
+_PASSWORD_FIELD = re.compile(rb"""<input\s[^<>]{0,500}type\s*=\s*["']?password""")
+_HEADING = re.compile(rb"<(?:title|h1)\b[^<>]*>([^<]*)")
+_SIGN_IN = re.compile(rb"(?<![a-z])(?:(?:log|sign)[ _-]?[io]n|sso|o?auth(?:orize)?)(?![a-z])")
+
+Kind = Literal["missing", "empty", "login", "notice", "other"]
+Words = array  # of the hashes of distinct words; a set would take ten times the memory
+
+
+class Content(Struct, gc=False):
+    """What is kept of an answer in order to compare it."""
+
+    kind: Kind
+    sha256: str | None = None
+    words: "Words[int]" = Words("q")
+    is_page: bool = False
+    is_binary: bool = False
+    names_path: bool = False
+
+    @classmethod
+    def of(cls, url: str, outcome: Outcome, start: bytes | None) -> "Content":
+        """`start` is the first `COMPARED_BYTES` of a body that is text."""
+        if outcome.reason in MISSING:
+            return cls("missing", outcome.sha256)
+        if (
+            outcome.size == 0
+            or outcome.reason == "empty_body"
+            or (start is not None and not start.strip())
+        ):
+            return cls("empty", outcome.sha256)
+        is_labelled_text = classify.is_text(outcome.content_type)
+        if start is None or (not is_labelled_text and b"\0" in start[:1024]):
+            return cls("other", outcome.sha256, is_binary=not is_labelled_text)
+        text = start.lower()
+        is_page = classify.is_html(outcome.content_type) or text.lstrip()[:14].startswith(
+            (b"<!doctype html", b"<html")
+        )
+        kind: Kind = "other"
+        if outcome.reason == "login_page" or (
+            is_page and _is_login_form(url, outcome.final_url, text)
+        ):
+            kind = "login"
+        elif _is_notice(text, outcome.content_type):
+            kind = "notice"
+        # An error page may name the path that was asked for.
+        whole = len(text)
+        if len(path := urls.path_of(url).lower()) > 1:
+            text = text.replace(path.encode(), b"").replace(quote(path, "").lower().encode(), b"")
+        words = Words("q", map(hash, set(text.translate(_SEPARATORS).split())))
+        return cls(kind, outcome.sha256, words, is_page, names_path=len(text) < whole)
+
+
+class Answer(Struct, gc=False):
+    new: Content
+    old: Content | None  # the URL's last good body, if it has one
+
+    @property
+    def loss(self) -> float:
+        """The share of the old body's words that are gone."""
+        if self.old is None or not self.old.words:
+            return 1.0
+        return len(set(self.old.words).difference(self.new.words)) / len(self.old.words)
+
+    @property
+    def stands_in(self) -> bool:
+        """Whether it is of a kind that stands in for real content, and the old body was not."""
+        return self.new.kind != "other" and (self.old is None or self.old.kind != self.new.kind)
+
+
+def may_stand_in(url: str, outcome: Outcome, body: bytes) -> bool:
+    """A quick test for a fetcher, which sees every new page: might it be a notice or a login form?"""
+    if len(body) <= _SHORT_PAGE_BYTES and _is_notice(body.lower(), outcome.content_type):
+        return True
+    return outcome.final_url is not None and _is_login_form(
+        url, outcome.final_url, body[:COMPARED_BYTES].lower()
+    )
+
+
+def _is_notice(text: bytes, content_type: str | None) -> bool:
+    if classify.media_type(content_type) not in ("text/html", "text/plain", ""):
+        return False
+    if not any(phrase in text for phrase in _PHRASES):
+        return False
+    visible = _HIDDEN.sub(b" ", text)
+    return len(visible.split()) <= _SHORT_PAGE_WORDS and bool(_PHRASE.search(visible))
+
+
+def _is_login_form(url: str, final_url: str | None, text: bytes) -> bool:
+    """A page that is there to log in. One that has a login box beside its content is not."""
+    if _names_login(url):
+        return False  # that is what was asked for
+    if final_url is not None and _names_login(final_url) and b"<form" in text:
+        return True  # many ask for the password only in a second step
+    if b"password" not in text or not _PASSWORD_FIELD.search(text):
+        return False
+    if any(_SIGN_IN.search(heading) for heading in _HEADING.findall(text)):
+        return True
+    return len(_HIDDEN.sub(b" ", text).split()) <= _BARE_FORM_WORDS and text.count(b"<a ") <= 3
+
+
+def _names_login(url: str) -> bool:
+    return bool(_SIGN_IN.search(urls.path_of(url).lower().encode()))
+
+
+def are_same(one: Answer, other: Answer) -> bool:
+    """Whether two URLs give the same answer, but for a request id, a time or the like."""
+    a, b = one.new, other.new
+    if a.sha256 is not None and a.sha256 == b.sha256:
+        return True
+    if a.kind != "other" and one.stands_in and other.stands_in:
+        return a.kind == b.kind
+    if not a.words or not b.words or (one.old is None and other.old is None):
+        return False
+    allowed = max(4, len(a.words) // 10)
+    if abs(len(a.words) - len(b.words)) > allowed:
+        return False
+    return _is_absorbed(one, b, allowed) and _is_absorbed(other, a, allowed)
+
+
+def _is_absorbed(answer: Answer, other: Content, allowed: int) -> bool:
+    """Whether what told a URL's body from others is gone. Pages of one template keep theirs."""
+    new = set(answer.new.words)
+    own = new.difference(other.words)
+    if answer.old is None:
+        return len(own) <= 2
+    old = set(answer.old.words)
+    if answer.new.names_path and answer.old.names_path and len(old - new) < _REWRITTEN_WORDS:
+        return False  # its own path may be all that told it from the others
+    is_nearer_than_its_past = max(2 * len(own), _EDITED_WORDS) <= max(
+        len(new - old), len(old - new)
+    )
+    return len(own) <= allowed and is_nearer_than_its_past and 2 * len(own & old) < (len(own) or 1)

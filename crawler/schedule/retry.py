@@ -1,0 +1,85 @@
+"""Rounds and budgets. The only module that uses tenacity, and only once something has gone wrong.
+
+tenacity's strategies compute each wait and stop, but nothing sleeps: a wait becomes a due time,
+which holds no worker and survives a restart.
+"""
+
+from msgspec.structs import replace
+from tenacity import RetryCallState, Retrying, stop_after_attempt, wait_exponential
+
+from crawler.model.events import Deferred, Failed, Outcome, Quarantined
+from crawler.model.history import History, under_verdicts
+from crawler.model.settings import DAY, Retry
+
+JITTER = 0.1
+LONGEST_WAIT = 90 * DAY
+MOST_DEFERRALS = 10
+
+_RETRYING = Retrying()
+
+
+def _after(attempts: int) -> RetryCallState:
+    state = RetryCallState(_RETRYING, None, (), {})
+    state.attempt_number = max(attempts, 1)
+    return state
+
+
+def growing(first: float, times: int, *, factor: float = 2, cap: float = LONGEST_WAIT) -> float:
+    """The wait after the `times`-th failure in a row."""
+    if first == 0 or first >= cap:
+        return first
+    return wait_exponential(multiplier=first, exp_base=factor, max=cap)(_after(times))
+
+
+def is_spent(used: int, allowed: int) -> bool:
+    return used > 0 and stop_after_attempt(allowed)(_after(used))
+
+
+def jitter(seed: int) -> float:
+    """A factor near 1 that depends only on `seed`, so that a replay gives the same times."""
+    return 1 - JITTER + 2 * JITTER * (seed * 0.6180339887498949 % 1)
+
+
+def cooldown(retry: Retry, failures: int) -> float:
+    return growing(retry.cooldown, failures, factor=4)
+
+
+def judge(history: History, outcome: Outcome, retry: Retry) -> list[Outcome]:
+    """The events that an attempt becomes: its place in the round, and a quarantine if one is due."""
+    outcome = under_verdicts(history, outcome)
+    if history.attempt:
+        outcome = replace(outcome, attempt=history.attempt + 1)
+    if outcome.blame != "url":
+        return [outcome]
+    if isinstance(outcome, Deferred):
+        return [replace(outcome, round_open=_may_wait(history, outcome, retry))]
+    if not isinstance(outcome, Failed):
+        return [outcome]
+    if not is_spent(history.misses + 1, retry.attempts):
+        return [replace(outcome, round_open=True)]
+    rested = history.failed_at + cooldown(retry, history.failures) * (1 - JITTER)
+    spent = not history.failures or outcome.at >= rested
+    events: list[Outcome] = [replace(outcome, spent=spent)]
+    failures = history.failures + spent
+    if is_spent(failures, retry.quarantine_after):
+        events.append(
+            Quarantined(
+                at=outcome.at,
+                reason="budget_spent",
+                status=outcome.status,
+                attempt=outcome.attempt,
+                detail=f"{failures} failed rounds in a row, the last with {outcome.reason}",
+            )
+        )
+    return events
+
+
+def _may_wait(history: History, outcome: Deferred, retry: Retry) -> bool:
+    """Whether the round goes on after a deferral. It can't go on for ever, as every sync ends."""
+    streak = history.streak + 1 if history.state == "deferred" else 1
+    if streak >= MOST_DEFERRALS or outcome.attempt >= MOST_DEFERRALS + retry.attempts:
+        return False
+    if outcome.reason == "not_ready" and is_spent(outcome.attempt, retry.attempts):
+        return False
+    resume = outcome.retry_at or outcome.at + growing(retry.backoff, streak)
+    return resume - (history.opened or outcome.at) <= retry.max_wait

@@ -1,0 +1,47 @@
+"""One origin's robots.txt: what it allows, and when it is read again.
+
+In a bad spell robots.txt is a 404 or a notice too, which would allow everything. So when a file has
+lost all its rules, they stay in force until a second reading agrees.
+"""
+
+from msgspec.structs import replace
+
+from crawler.model.visit import RobotsFile
+from crawler.schedule import robots
+
+
+class RobotsCache:
+    def __init__(self, *, is_obeyed: bool) -> None:
+        self.is_obeyed = is_obeyed
+        self.file: RobotsFile | None = None
+        self._rules: robots.Rules | None = None
+
+    @property
+    def crawl_delay(self) -> float:
+        return self._rules.crawl_delay if self._rules else 0.0
+
+    @property
+    def is_doubted(self) -> bool:
+        return self.file is not None and self.file.is_doubted
+
+    def allows(self, url: str) -> bool:
+        return self._rules is None or self._rules.allows(url)
+
+    def is_due(self, now: float) -> bool:
+        if not self.is_obeyed:
+            return False
+        return self.file is None or not 0 <= now - self.file.at + 60 < robots.LIFETIME
+
+    def expire(self) -> None:
+        if self.file is not None:
+            self.file = replace(self.file, at=0.0)
+
+    def load(self, file: RobotsFile) -> None:
+        self.file, self._rules = file, robots.Rules(file.rules)
+
+    def renew(self, file: RobotsFile, *, in_spell: bool) -> None:
+        old = self.file
+        has_lost_rules = old is not None and bool(old.rules) and not file.rules
+        if old is not None and has_lost_rules and (in_spell or not old.is_doubted):
+            file = replace(old, at=file.at, is_doubted=not in_spell)
+        self.load(file)

@@ -1,0 +1,203 @@
+"""Which of a document's links a source follows, and as what."""
+
+import re
+from collections.abc import Iterable, Iterator
+from enum import IntEnum
+from fnmatch import translate
+from functools import lru_cache
+from typing import NamedTuple
+
+from crawler.model import urls
+from crawler.model.settings import Source
+from crawler.model.visit import Found
+
+SITEMAP_NESTING = 5
+
+_FILE_NAME = re.compile(r"\.[a-z]+\d?\Z", re.IGNORECASE)  # `a.html` is one, and `v1.2` is not
+
+
+class Role(IntEnum):
+    """Why a source holds a URL that no list names. Where there are several, the highest counts."""
+
+    CHECK = 1  # only asked whether it answers
+    ASSET = 2  # stored, and read only if it is a style sheet
+    PAGE = 3
+    START = 4
+    SITEMAP = 5
+    FEED = 6
+
+
+def role_of_seed(source: Source) -> Role | None:
+    """The role of the URLs that a source itself names."""
+    if source.sitemap or source.feed:
+        return Role.SITEMAP if source.sitemap else Role.FEED
+    return Role.START if source.follow else None
+
+
+def root_of(url: str) -> str:
+    """The folder that holds `url`, without the scheme: http and https are one site."""
+    return urls.place_of(url).rpartition("/")[0] + "/"
+
+
+def _twin(place: str) -> str:
+    return place.removeprefix("www.") if place.startswith("www.") else f"www.{place}"
+
+
+def folder_by_address(start: str, landed: str) -> str | None:
+    """The folder to follow from a start URL that led to `landed`, if the two addresses settle that.
+
+    A redirect moves it only by leaving it.
+    """
+    asked, place = urls.place_of(start), urls.place_of(landed)
+    if place.partition("/")[0] == _twin(asked).partition("/")[0]:
+        asked = _twin(asked)
+    if asked.endswith("/") and f"{place}/".startswith(asked):
+        return asked
+    if place.startswith(f"{asked}/"):
+        return f"{asked}/"
+    parent = asked.rpartition("/")[0] + "/"
+    if place != asked and _FILE_NAME.search(asked) and place.startswith(parent):
+        return parent
+    return place if place.endswith("/") else None
+
+
+def folder_by_links(url: str, links: Iterable[str]) -> str | None:
+    """`/guide` is a folder itself if at least half of its links in the parent folder lie below it.
+
+    None if it has no such links to go by.
+    """
+    place, parent = urls.place_of(url), root_of(url)
+    near = below = 0
+    for link in set(links):
+        other = urls.place_of(link)
+        other = other if other.startswith(parent) else _twin(other)
+        near += other.startswith(parent) and other != place
+        below += other.startswith(f"{place}/")
+    if not near:
+        return None
+    return f"{place}/" if 2 * below >= near else parent
+
+
+def _matcher(patterns: tuple[str, ...]) -> re.Pattern[str] | None:
+    """`*` is the only wildcard. A pattern fits the start of a URL or of its path, or any part."""
+    parts = []
+    for pattern in patterns:
+        text = translate(re.sub(r"([?\[])", r"[\1]", pattern if "*" in pattern else f"{pattern}*"))
+        if pattern.startswith("/"):
+            text = f"https?://[^/]*{text}"
+        elif "://" not in pattern:
+            text = f".*{text}"
+        parts.append(text)
+    return re.compile("|".join(parts)) if parts else None
+
+
+class _Folder(NamedTuple):
+    """How the URLs in a folder begin, and those anywhere on its site."""
+
+    pages: tuple[str, ...]
+    sites: tuple[str, ...]
+
+
+@lru_cache(maxsize=256)
+def _folder(root: str, *, with_twin: bool) -> _Folder:
+    roots = (root, _twin(root)) if with_twin else (root,)
+    pages = tuple(f"{scheme}://{place}" for place in roots for scheme in ("https", "http"))
+    return _Folder(pages, tuple(f"{urls.origin_of(page)}/" for page in pages))
+
+
+class Scope:
+    def __init__(self, source: Source, *, is_literal: bool = False) -> None:
+        """A literal scope is the folder of the URL that a start leads to, on that very host."""
+        self.source = source
+        self.is_literal = is_literal
+        self._exclude = _matcher(source.exclude)
+        self._include = _matcher(source.include)
+        self._include_elsewhere = _matcher(tuple(p for p in source.include if "://" in p))
+        names = "|".join(re.escape(name).replace(r"\*", "[^=&/;]*") for name in source.drop_params)
+        names = names or "(?!)"
+        self._dropped = re.compile(f"(?:{names})(?:=|$)", re.IGNORECASE)
+        self._dropped_from_path = re.compile(f";(?:{names})=[^/;]*", re.IGNORECASE)
+
+    def children(
+        self, found: Found, role: int, depth: int, root: str, url: str
+    ) -> Iterator[tuple[str, Role, int]]:
+        """(URL, role, depth) for each link that is in scope. `url` is where the document lay."""
+        folder = self._folder(root)
+        if role >= Role.SITEMAP:
+            yield from self._entries(found, role, depth, folder)
+        elif found.kind == "style" and role >= Role.ASSET:
+            yield from self._assets(found, depth, folder)
+        elif found.kind == "page" and role >= Role.PAGE and self._is_ours(url, folder):
+            links = found.pages + found.nofollow if self.source.ignore_nofollow else found.pages
+            yield from self._pages(links, depth, folder)
+            yield from self._assets(found, depth, folder)
+
+    def unfollowed(self, found: Found, role: int, depth: int, root: str, url: str) -> list[str]:
+        """The links that only `nofollow` keeps out of `children`."""
+        if self.source.ignore_nofollow or role not in (Role.PAGE, Role.START):
+            return []
+        folder = self._folder(root)
+        links = found.nofollow if self._is_ours(url, folder) else []
+        return [link for link, _, _ in self._pages(links, depth, folder)]
+
+    def _folder(self, root: str) -> _Folder:
+        return _folder(root, with_twin=not self.is_literal)
+
+    def _is_ours(self, url: str, folder: _Folder) -> bool:
+        """A page that redirected off the site is not."""
+        return url.startswith(folder.sites) or self._is_page(url, folder)
+
+    def _pages(
+        self, links: list[str], depth: int, folder: _Folder
+    ) -> Iterator[tuple[str, Role, int]]:
+        if self.source.max_depth is None or depth < self.source.max_depth:
+            for link in self._wanted(links):
+                if self._is_page(link, folder):
+                    yield link, Role.PAGE, depth + 1
+                elif self.source.external == "check":
+                    yield link, Role.CHECK, depth + 1
+
+    def _assets(self, found: Found, depth: int, folder: _Folder) -> Iterator[tuple[str, Role, int]]:
+        external = self.source.external
+        for link in self._wanted(found.assets):
+            if link.startswith(folder.sites) or external == "assets":
+                yield link, Role.ASSET, depth
+            elif external == "check":
+                yield link, Role.CHECK, depth
+
+    def _entries(
+        self, found: Found, role: int, depth: int, folder: _Folder
+    ) -> Iterator[tuple[str, Role, int]]:
+        source = self.source
+        if depth < SITEMAP_NESTING:
+            for link in found.sitemaps:
+                yield link, Role.SITEMAP, depth + 1
+        # A sitemap that we found ourselves lists the whole site, and only part of that was asked for.
+        was_named = bool(source.sitemap or source.feed)
+        for link in self._wanted(found.pages):
+            if not was_named:
+                if self._is_page(link, folder):
+                    yield link, Role.PAGE, 1
+            elif self._include is None or self._include.match(link):
+                yield link, Role.PAGE if source.follow else Role.ASSET, 0
+
+    def _wanted(self, links: list[str]) -> Iterator[str]:
+        for link in links:
+            if "?" in link or ";" in link:
+                link = self.without_tracking(link)
+            if self._exclude is None or not self._exclude.match(link):
+                yield link
+
+    def without_tracking(self, link: str) -> str:
+        address, mark, query = link.partition("?")
+        if ";" in address:  # Java servers put the session there
+            origin = urls.origin_of(address)
+            address = origin + self._dropped_from_path.sub("", address[len(origin) :])
+        kept = [pair for pair in query.split("&") if not self._dropped.match(pair)]
+        return address + mark + "&".join(kept) if kept else address
+
+    def _is_page(self, link: str, folder: _Folder) -> bool:
+        if self._include is None:
+            return link.startswith(folder.pages)
+        matcher = self._include if link.startswith(folder.sites) else self._include_elsewhere
+        return matcher is not None and matcher.match(link) is not None

@@ -1,1 +1,0 @@
-"""The file formats of URL lists. `sources.lists` is the way in."""

@@ -1,0 +1,210 @@
+"""Reclaiming space: dropping the bodies that retention lets go, and rewriting the packs they were in.
+
+The work comes as short steps, each one transaction, so that a running crawl can go on between them.
+A kill at any point leaves only a pack that no commit names, which the next start removes.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+
+from msgspec import Struct
+
+from crawler.model.settings import Settings
+from crawler.model.visit import Location
+from crawler.store.bodies import catalog, pack_storage
+from crawler.store.bodies.packs import OWN_PACK_FROM, DamagedBodyError, PackWriter, whole_records
+from crawler.store.db.database import Database
+from crawler.store.db.disk import disk_errors
+from crawler.store.write import sources
+
+_EVENTS_AT_ONCE = 20_000
+_BYTES_AT_ONCE = 32 << 20
+# Each run and each collection starts a pack, so small ones are merged when there are this many.
+_MOST_SMALL_PACKS = 16
+
+_SCRATCH = """
+CREATE TEMP TABLE IF NOT EXISTS versions(url, sha256, good, seq, PRIMARY KEY(url, sha256)) WITHOUT ROWID;
+CREATE TEMP TABLE IF NOT EXISTS kept(sha256 PRIMARY KEY) WITHOUT ROWID;
+CREATE TEMP TABLE IF NOT EXISTS placed(pack, offset, length, sha256, PRIMARY KEY(pack, offset)) WITHOUT ROWID;
+DELETE FROM versions; DELETE FROM kept; DELETE FROM placed"""
+
+
+class Keeping(Struct, frozen=True):
+    versions: int | None
+    grace: float
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Keeping":
+        return cls(settings.retention.kept, settings.cluster.grace)
+
+
+class Reclaimed(Struct):
+    bodies: int = 0
+    bytes: int = 0
+    lost_packs: int = 0  # missing or cut short, and left for a repair
+
+
+class Collection:
+    """Run each step of `drop_expired`, then of `compact`, in a transaction of its own."""
+
+    def __init__(self, db: Database, keeping: Keeping) -> None:
+        self.reclaimed = Reclaimed()
+        self._db = db
+        self._keeping = keeping
+        self._versions = keeping.versions or 1 << 62
+        self._seen = 0
+
+    def _newest(self) -> int:
+        return int(self._db.value("SELECT coalesce(max(seq), 0) FROM events"))
+
+    def drop_expired(self) -> Iterator[None]:
+        db = self._db
+        db.execute(_SCRATCH)
+        while self._seen < (newest := self._newest()):
+            until = min(self._seen + _EVENTS_AT_ONCE, newest)
+            # A body that may yet prove a stand-in must not push out the real one.
+            db.execute(
+                """REPLACE INTO versions SELECT url, unhex(data ->> 'sha256'), data ->> 'reason' IS NULL
+                    AND unhex(data ->> 'sha256') NOT IN (SELECT sha256 FROM guesses WHERE confirmed IS NULL),
+                    seq
+                FROM events WHERE seq > ? AND seq <= ? AND data ->> 'sha256' IS NOT NULL
+                AND data ->> 'kind' != 'corrected'""",
+                (self._seen, until),
+            )
+            self._seen = until
+            if until == newest:
+                break
+            yield
+        for first, last in sources.id_ranges(db):
+            db.execute(
+                """INSERT OR IGNORE INTO kept SELECT sha256 FROM (
+                    SELECT sha256, row_number() OVER (PARTITION BY url, good ORDER BY seq DESC) AS age
+                    FROM versions WHERE url BETWEEN :first AND :last) WHERE age <= :versions
+                UNION ALL SELECT sha256 FROM urls WHERE id BETWEEN :first AND :last AND sha256 NOT NULL""",
+                {"first": first, "last": last, "versions": self._versions},
+            )
+            yield
+        parts = 256 if db.value("SELECT count(*) FROM kept") > _EVENTS_AT_ONCE else 1
+        for part in range(parts):
+            self._sweep(bytes([part]), bytes([part if parts > 1 else 255]) + b"\xff" * 32)
+            yield
+
+    def _sweep(self, first: bytes, last: bytes) -> None:
+        db, newest = self._db, self._newest()
+        # Whatever the crawl has named, or made a last good body again, since the marking.
+        db.execute(
+            """INSERT OR IGNORE INTO kept SELECT sha256 FROM (
+                SELECT unhex(data ->> 'sha256') AS sha256 FROM events WHERE seq > :seen
+                UNION ALL SELECT sha256 FROM urls WHERE id IN (SELECT url FROM events WHERE seq > :seen)
+            ) WHERE sha256 IS NOT NULL""",
+            {"seen": self._seen},
+        )
+        self._seen = newest
+        expired = "FROM bodies WHERE sha256 BETWEEN ? AND ? AND sha256 NOT IN kept"
+        db.execute(f"INSERT OR IGNORE INTO expired SELECT sha256 {expired}", (first, last))
+        self.reclaimed.bodies += db.changed(f"DELETE {expired}", (first, last))
+        db.execute(
+            """INSERT INTO placed SELECT pack, offset, length, sha256 FROM bodies
+            WHERE sha256 BETWEEN ? AND ?""",
+            (first, last),
+        )
+
+    def compact(self, last_pack: int, least_waste: float) -> Iterator[None]:
+        """`last_pack` is the newest that nobody has written to since before `drop_expired`."""
+        db, shelf = self._db, self._db.meta("shelf")
+        # The emptiest go first, to make room on a full disk for copying the rest.
+        wasteful = db.execute(
+            """SELECT id, name, length, (SELECT total(length) FROM placed WHERE pack = id) AS used
+            FROM packs WHERE id <= :last AND NOT lost
+            AND (NOT instr(name, '://') OR instr(name, '/' || :own || '/'))
+            AND (length - used > length * :waste
+                OR length < :small AND (SELECT count(*) FROM packs WHERE length < :small) > :most)
+            ORDER BY used""",
+            {
+                "last": last_pack,
+                "own": db.meta("id"),
+                "waste": least_waste,
+                "small": 0 if shelf else OWN_PACK_FROM,  # an uploaded pack can't be added to
+                "most": _MOST_SMALL_PACKS,
+            },
+        )
+        with closing(PackWriter(db.layout.spool if shelf else db.layout.packs)) as writer:
+            for pack_id, name, length, used in wasteful:
+                try:
+                    for locations in self._records(pack_id, name):
+                        copies = writer.copy(whole_records(db.layout.packs, locations))
+                        if shelf:
+                            writer.close()
+                            _upload(db, shelf, copies)
+                        catalog.add(db, copies, {})
+                        yield
+                except DamagedBodyError:
+                    db.execute("UPDATE packs SET lost = true WHERE id = ?", (pack_id,))
+                    self.reclaimed.lost_packs += 1
+                    continue
+                db.execute("DELETE FROM packs WHERE id = ?", (pack_id,))
+                yield
+                with suppress(OSError):
+                    place, file = pack_storage.find(db.layout.packs, name)
+                    place.delete(file)
+                self.reclaimed.bytes += length - int(used)
+        if shelf:
+            self._remove_orphans(shelf)
+
+    def _remove_orphans(self, url: str) -> None:
+        """A pack that no commit names may be on its way to one, so it goes only when it is old."""
+        shelf, old = pack_storage.shelf_at(url), time.time() - self._keeping.grace
+        with disk_errors("remove orphaned packs"):
+            for name, modified in shelf.list():
+                is_named = self._db.value("SELECT 1 FROM packs WHERE name = ?", (f"{url}/{name}",))
+                if modified <= old and not is_named:
+                    shelf.delete(name)
+
+    def _records(self, pack_id: int, name: str) -> Iterator[list[Location]]:
+        start = 0
+        while start is not None:
+            rows = self._db.execute(
+                """SELECT lower(hex(sha256)), offset, length FROM placed
+                WHERE pack = :pack AND offset >= :start AND offset < :start + :most""",
+                {"pack": pack_id, "start": start, "most": _BYTES_AT_ONCE},
+            )
+            if rows:
+                yield [Location(sha256, name, offset, length) for sha256, offset, length in rows]
+            start = self._db.value(
+                "SELECT min(offset) FROM placed WHERE pack = ? AND offset >= ?",
+                (pack_id, start + _BYTES_AT_ONCE),
+            )
+
+
+def _upload(db: Database, shelf: str, copies: list[Location]) -> None:
+    staged = db.layout.spool / copies[0].pack
+    with disk_errors("upload a pack"):
+        pack_storage.shelf_at(shelf).put(staged.name, staged)
+        staged.unlink()
+    for location in copies:
+        location.pack = f"{shelf}/{staged.name}"
+
+
+def collect(db: Database, keeping: Keeping) -> Reclaimed:
+    """All of it at once, for a store that nothing else writes."""
+    work = Collection(db, keeping)
+    for steps in (work.drop_expired(), work.compact(newest_pack(db), least_waste=0)):
+        done = False
+        while not done:
+            with db.transaction():
+                done = is_done(steps)
+    return work.reclaimed
+
+
+def newest_pack(db: Database) -> int:
+    return int(db.value("SELECT coalesce(max(id), 0) FROM packs"))
+
+
+def pack_bytes(db: Database) -> int:
+    return int(db.value("SELECT total(length) FROM packs"))
+
+
+def is_done(steps: Iterator[None]) -> bool:
+    """Take one step."""
+    return next(steps, True) is True

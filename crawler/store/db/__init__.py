@@ -1,0 +1,1 @@
+"""The database file: its tables, its codec and its migrations."""

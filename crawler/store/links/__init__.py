@@ -1,0 +1,1 @@
+"""What pages link to, and which URLs that gives each source."""

@@ -1,0 +1,110 @@
+"""The trap rules and page limits that keep links out, with what each has used and stopped."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TypedDict
+
+from crawler.schedule import traps
+from crawler.schedule.scope import Role
+from crawler.store.db.database import Database
+
+Family = tuple[str, str]  # a rule, and the name of the URLs that share a budget under it
+
+
+class Stop(TypedDict):
+    rule: str
+    links: int
+    example: str
+
+
+class Gate:
+    def __init__(self, db: Database, run: int) -> None:
+        self.news: list[tuple[str, str]] = []  # (rule, URL), for the log
+        self._db = db
+        self._run = run
+        self._pages: dict[int, int] = {}
+
+    def recount(self) -> None:
+        self._pages.clear()
+
+    def over_limit(self, source: int, pages: list[str], most: int) -> list[str]:
+        """Which of these pages, all new to the source, it has no room for."""
+        if source not in self._pages:
+            self._pages[source] = self._db.value(
+                "SELECT count(*) FROM reach WHERE source = ? AND role IN (?, ?)",
+                (source, Role.PAGE, Role.START),
+            )
+        room = min(max(most - self._pages[source], 0), len(pages))
+        self._pages[source] += room
+        self._stop(source, dict.fromkeys(pages[room:], ("max_pages", "")))
+        return pages[room:]
+
+    def trapped(
+        self, source: int, page: str, depth: int, unlisted: list[str], new: set[str]
+    ) -> set[str]:
+        """Which of the unlisted links on `page` are stopped. Only the `new` ones use a budget."""
+        stopped = {url: (rule, "") for url in unlisted if (rule := traps.give_away(url))}
+        rest = [url for url in unlisted if url in new and url not in stopped]
+        members = defaultdict(list)
+        for url, family in zip(rest, traps.families(page, rest) or [], strict=False):
+            members[family].append(url)
+        for family, found in members.items():
+            room = max(traps.BUDGETS[family[0]] - self._use(source, family, 0), 0)
+            self._use(source, family, min(room, len(found)))
+            stopped |= dict.fromkeys(found[room:], family)
+        if not members:
+            for family, credit in traps.credits(page, depth, rest).items():
+                self._use(source, family, -credit)
+        self._stop(source, stopped)
+        return set(stopped)
+
+    def _use(self, source: int, family: Family, links: int) -> int:
+        used: int = self._db.value(
+            """INSERT INTO traps(source, rule, family, used) VALUES (?, ?, ?, ?)
+            ON CONFLICT DO UPDATE SET used = used + excluded.used RETURNING used""",
+            (source, *family, links),
+        )
+        return used
+
+    def _stop(self, source: int, links: dict[str, Family]) -> None:
+        self._db.write_rows(
+            "REPLACE INTO stopped {rows}",
+            [(source, _digest(url), rule) for url, (rule, _) in links.items()],
+        )
+        for family, url in {family: url for url, family in reversed(links.items())}.items():
+            is_first_in_run = self._db.changed(
+                """INSERT INTO traps(source, rule, family, example, run) VALUES (?, ?, ?, ?, ?)
+                ON CONFLICT DO UPDATE SET example = excluded.example, run = excluded.run
+                WHERE run IS NOT excluded.run""",
+                (source, *family, url, self._run),
+            )
+            if is_first_in_run:
+                self.news.append((family[0], url))
+
+    def let_in(self, links: Iterable[tuple[str, int]]) -> None:
+        """A (URL, source) that was stopped on one page may have been taken from another."""
+        if self._db.value("SELECT 1 FROM stopped LIMIT 1"):
+            self._db.write_rows(
+                """DELETE FROM stopped
+                WHERE (source, link) IN (SELECT column1, column2 FROM ({rows}))""",
+                [(source, _digest(url)) for url, source in links],
+            )
+
+
+def _digest(url: str) -> int:
+    """Stopped links are only counted, and they can be many and long."""
+    return int.from_bytes(hashlib.blake2b(url.encode(), digest_size=8).digest(), signed=True)
+
+
+def stopped(db: Database, run: int | None, most: int) -> list[Stop]:
+    """The rules and limits that have kept links out, in one run or in any, and how many in all."""
+    rows = db.execute(
+        """SELECT rule, sum(links), example, max(run) FROM (
+            SELECT rule, example, max(run) AS run, (SELECT count(*) FROM stopped
+                WHERE source = traps.source AND rule = traps.rule) AS links
+            FROM traps WHERE run = coalesce(?, run) GROUP BY source, rule)
+        WHERE links GROUP BY rule ORDER BY 2 DESC LIMIT ?""",
+        (run, most),
+    )
+    return [Stop(rule=rule, links=links, example=example) for rule, links, example, _ in rows]

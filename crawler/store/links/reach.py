@@ -1,0 +1,186 @@
+"""Keeping each source's reach true as a whole: after its scope changes, and after links vanish."""
+
+from crawler.content import reading
+from crawler.model.settings import HOUR, Source
+from crawler.schedule.plan import fingerprint
+from crawler.schedule.scope import Role, role_of_seed, root_of
+from crawler.schedule.spells import ACCEPTED_AFTER
+from crawler.store.db.database import Database, from_json
+from crawler.store.links import outlinks
+from crawler.store.links.discovery import CHECKS_LINKS, Discovery, is_behind
+from crawler.store.query.selector import history_field
+from crawler.store.write import sources
+from crawler.store.write.ledger import PAGE, Ledger
+from crawler.store.write.sources import StoredSource
+
+_SEEDS = "SELECT DISTINCT url FROM listings WHERE source = :source"
+
+
+# In `meta`: the rules that all documents are expanded under, and the last URL id that this has
+# come to while it is under way.
+_RULES, _REVIEWED = "link_rules", "links_reviewed"
+# A lost link may have moved to a page that a bad spell hides, so delisting waits for that page.
+_MAY_PRUNE = f"""(lost_links AND NOT EXISTS (
+    SELECT 1 FROM reach CROSS JOIN urls ON urls.id = reach.url
+    WHERE source = sources.id AND role >= {Role.PAGE}
+    AND {history_field("seen")} - ({history_field("spell")} ->> 0)
+        < iif({history_field("host_fault")}, {ACCEPTED_AFTER}, {HOUR})))"""
+
+
+def is_untidy(db: Database) -> bool:
+    sql = f"SELECT 1 FROM sources WHERE scope IS NULL OR {_MAY_PRUNE} LIMIT 1"
+    return bool(db.value(sql)) or is_behind(db)
+
+
+def review_all(db: Database) -> None:
+    """Have the next crawl begin by holding every document's links against its last good body."""
+    db.set_meta(_REVIEWED, 0)
+
+
+def adopt_checking(db: Database, *, checks_links: bool) -> None:
+    """A link check also asks for `nofollow` links, which the crawls before it have passed over."""
+    if checks_links and not db.meta(CHECKS_LINKS):
+        review_all(db)
+    db.set_meta(CHECKS_LINKS, checks_links)
+
+
+def rescope(ledger: Ledger, discovery: Discovery, now: float) -> bool:
+    """Bring stored documents up to date with today's scopes, rules and events.
+
+    Returns whether there is more to do, which is for another transaction.
+    """
+    db = ledger.db
+    for source in sources.remembered(db):
+        _apply_scope(ledger, discovery, source, now)
+    if _review_some(ledger, discovery, now):
+        return True
+    discovery.catch_up(now)
+    return False
+
+
+def _apply_scope(ledger: Ledger, discovery: Discovery, source: StoredSource, now: float) -> None:
+    db, role = ledger.db, role_of_seed(source.options)
+    # `scope` is the options that its reach was worked out from, and `planted` the read of its list.
+    applied = from_json(source.scope, Source) if source.scope else None
+    read = f"{source.generation} {source.complete:d}"
+    is_same_scope = applied == (source.options if role else None)
+    is_same_read = read == db.value("SELECT planted FROM sources WHERE id = ?", (source.id,))
+    if source.scope is not None and is_same_scope and is_same_read:
+        return
+    if not is_same_scope or (role and source.kind == "list" and _has_other_starts(db, source.id)):
+        _rebuild(ledger, discovery, source, role, now)
+    db.execute(
+        "UPDATE sources SET scope = iif(?, options, ''), planted = ? WHERE id = ?",
+        (role is not None, read, source.id),
+    )
+
+
+def _has_other_starts(db: Database, source_id: int) -> bool:
+    return bool(
+        db.value(
+            f"""SELECT 1 FROM listings WHERE source = :source AND NOT EXISTS (SELECT 1 FROM reach
+                WHERE url = listings.url AND source = :source AND role >= {Role.START})
+            UNION ALL SELECT 1 FROM reach WHERE source = :source AND role = {Role.START}
+            AND NOT EXISTS (SELECT 1 FROM listings WHERE url = reach.url AND source = :source)
+            LIMIT 1""",
+            {"source": source_id},
+        )
+    )
+
+
+def _review_some(ledger: Ledger, discovery: Discovery, now: float) -> bool:
+    db, rules = ledger.db, fingerprint(reading.VERSION, ledger.policy.agent)
+    if db.meta(_RULES) != rules:
+        db.set_meta(_RULES, rules)
+        review_all(db)
+    if (after := db.meta(_REVIEWED)) is None:
+        return False
+    sql = "SELECT DISTINCT url AS item FROM reach WHERE url > ? ORDER BY url LIMIT ?"
+    ids = db.decoded(int, sql, (after, outlinks.PAGES_AT_ONCE))
+    discovery.expand(ids, now)
+    db.set_meta(_REVIEWED, max(ids, default=None))
+    return bool(ids)
+
+
+def closed_starts(db: Database) -> list[tuple[str, str]]:
+    """The start pages that forbid following any link, each with the header or tag that does."""
+    closed = []
+    for source in sources.remembered(db):
+        if role_of_seed(source.options) == Role.START and not source.options.ignore_nofollow:
+            sql = f"SELECT url AS item FROM reach WHERE source = ? AND role = {Role.START}"
+            for some in outlinks.in_portions(db, db.decoded(int, sql, (source.id,))):
+                closed += [
+                    (db.value("SELECT url FROM urls WHERE id = ?", (page,)), found.closed_by)
+                    for page, found in outlinks.load(db, some).items()
+                    if found.closed_by and found.nofollow
+                ]
+    return closed
+
+
+def _rebuild(
+    ledger: Ledger, discovery: Discovery, source: StoredSource, role: Role | None, now: float
+) -> None:
+    db, values = ledger.db, {"source": source.id}
+    discovery.forget_sources()
+    db.execute(
+        """INSERT INTO doubtful SELECT url, role FROM reach WHERE source = :source;
+        DELETE FROM reach WHERE source = :source; DELETE FROM stopped WHERE source = :source""",
+        values,
+    )
+    seeds = _plant(db, source, role) if role else []
+    for start in range(0, len(seeds), PAGE):
+        ledger.reschedule(seeds[start : start + PAGE])
+    discovery.expand(seeds, now)
+    db.execute("UPDATE sources SET lost_links = false WHERE id = :source", values)
+    _review_doubtful(ledger, now)
+
+
+def _plant(db: Database, source: StoredSource, role: Role) -> list[int]:
+    """Give the URLs that a source itself names their reach. Returns those that were observed."""
+    observed, after = [], 0
+    item_role = Role.PAGE if source.options.follow else Role.ASSET
+    while page := db.execute(
+        f"""SELECT id, url, history IS NOT NULL FROM urls WHERE id IN (
+            {_SEEDS} AND url > :after ORDER BY url LIMIT {PAGE})""",
+        {"source": source.id, "after": after},
+    ):
+        rows = []
+        for url_id, url, is_observed in page:
+            is_item = role == Role.FEED and url != source.location
+            root = root_of(source.location if is_item else url)
+            rows.append((url_id, source.id, int(item_role if is_item else role), 0, root))
+            observed += [url_id] if is_observed else []
+        db.write_rows("INSERT INTO reach {rows}", rows)
+        after = max(row[0] for row in page)
+    return observed
+
+
+def prune(ledger: Ledger, discovery: Discovery, now: float) -> None:
+    """Let go of the URLs that no chain of links leads to any longer."""
+    db = ledger.db
+    for (source_id,) in db.execute(f"SELECT id FROM sources WHERE {_MAY_PRUNE}"):
+        db.execute(
+            f"""WITH RECURSIVE reached(url) AS (
+                {_SEEDS} UNION SELECT target FROM reached JOIN links ON page = reached.url
+                JOIN reach ON reach.url = target AND source = :source)
+            INSERT INTO doubtful SELECT url, role FROM reach
+            WHERE source = :source AND url NOT IN reached;
+            DELETE FROM reach WHERE source = :source AND url IN (SELECT url FROM doubtful);
+            UPDATE sources SET lost_links = false WHERE id = :source""",
+            {"source": source_id},
+        )
+        _review_doubtful(ledger, now)
+        discovery.forget_sources()
+
+
+def _review_doubtful(ledger: Ledger, now: float) -> None:
+    db = ledger.db
+    while ids := db.decoded(int, f"SELECT url AS item FROM doubtful ORDER BY url LIMIT {PAGE}"):
+        sources.review_listed(ledger, ids, now)
+        db.execute("DELETE FROM doubtful WHERE url <= ?", (ids[-1],))
+
+
+def tidy(ledger: Ledger, discovery: Discovery, now: float) -> None:
+    while rescope(ledger, discovery, now):
+        pass
+    prune(ledger, discovery, now)

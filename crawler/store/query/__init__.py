@@ -1,0 +1,1 @@
+"""Reading a store, beside a writer or without one."""

@@ -1,0 +1,171 @@
+"""How the links stand, now and over time. Memory is a few bytes for each URL."""
+
+from collections.abc import Callable
+from itertools import accumulate
+from typing import Any
+
+from msgspec import Struct
+
+from crawler.model import text
+from crawler.store.db.database import Database
+from crawler.store.query.scan import Scan
+from crawler.store.query.selector import IS_DEAD, history_field
+
+CLASSES = ("unchecked", "ok", "dead", "broken", "blocked", "flaky")
+_UNCHECKED, _OK, _DEAD, _BROKEN, _BLOCKED, _FLAKY = range(len(CLASSES))
+TROUBLES = CLASSES[_DEAD:]
+
+_HOSTS_SHOWN = 50
+_PAGES_SHOWN, _LINKS_A_PAGE = 100, 10
+_URLS_SHOWN, _PAGES_A_URL = 500, 3
+# The server, or a setting of ours, keeps us out. That says nothing about the link.
+_KEPT_OUT = """'forbidden', 'unauthorized', 'legal', 'blocked', 'throttled', 'robots', 'private_address',
+    'too_large', 'login_page'"""
+
+
+def _class_of(state: str, reason: str) -> str:
+    return f"""CASE WHEN {state} IN ('fetched', 'unchanged') THEN {_OK}
+        WHEN {state} = 'new' THEN {_UNCHECKED}
+        WHEN {reason} IN ({_KEPT_OUT}) THEN {_BLOCKED}
+        WHEN {state} IN ('failed', 'deferred')
+            OR {reason} IN ('budget_spent', 'error_page', 'empty_body') THEN {_FLAKY}
+        ELSE {_BROKEN} END"""
+
+
+class Link(Struct):
+    url: str
+    health: str
+    reason: str | None
+    status: int | None
+    last_good: str | None
+    first_bad: str | None
+    found_on: list[str]
+
+
+class Trend(Struct):
+    """For each class of trouble, how many URLs were in it at the end of each step."""
+
+    start: float
+    step: float
+    series: dict[str, list[int]]
+
+
+class Health(Struct):
+    counts: dict[str, int]
+    trend: Trend
+    reasons: list[tuple[str, str, int]]  # class, reason, URLs
+    hosts: list[tuple[Any, ...]]  # origin, URLs, and those in each class of trouble
+    host_count: int
+    pages: list[tuple[str, int, list[Link]]]  # a page, its dead and broken links, some of those
+    page_count: int
+    links: dict[str, list[Link]]
+
+
+def survey(scan: Scan, step_for: Callable[[float], float]) -> Health:
+    db = scan.db
+    _classify(scan)
+    totals = dict(db.execute("SELECT class, count(*) FROM health GROUP BY class"))
+    reasons = db.execute(
+        f"""SELECT class, reason, count(*) FROM health WHERE class >= {_DEAD}
+        GROUP BY 1, 2 ORDER BY 1, 3 DESC"""
+    )
+    sums = ", ".join(f"sum(class = {number})" for number in range(_DEAD, len(CLASSES)))
+    hosts = db.execute(
+        f"""SELECT count(*) OVER (), (SELECT origin FROM hosts WHERE id = host), count(*), {sums}
+        FROM health GROUP BY host HAVING max(class) >= {_DEAD}
+        ORDER BY sum(class IN ({_DEAD}, {_BROKEN})) DESC, sum(class >= {_DEAD}) DESC, host
+        LIMIT {_HOSTS_SHOWN}"""
+    )
+    pages = db.execute(
+        f"""SELECT count(*) OVER (), page, urls.url, broken FROM (
+            SELECT page, count(*) AS broken FROM health CROSS JOIN links ON target = health.id
+            WHERE class IN ({_DEAD}, {_BROKEN}) GROUP BY page
+        ) CROSS JOIN urls ON urls.id = page WHERE NOT delisted
+        ORDER BY broken DESC, page LIMIT {_PAGES_SHOWN}"""
+    )
+    on_page = (
+        f"class IN ({_DEAD}, {_BROKEN}) AND health.id IN (SELECT target FROM links WHERE page = ?)"
+    )
+    return Health(
+        counts={name: totals.get(number, 0) for number, name in enumerate(CLASSES)},
+        trend=_trend(scan, step_for),
+        reasons=[(CLASSES[number], reason, count) for number, reason, count in reasons],
+        hosts=[row[1:] for row in hosts],
+        host_count=hosts[0][0] if hosts else 0,
+        pages=[(url, n, _links(db, on_page, page, _LINKS_A_PAGE)) for _, page, url, n in pages],
+        page_count=pages[0][0] if pages else 0,
+        links={
+            name: _links(db, "class = ?", CLASSES.index(name), _URLS_SHOWN) for name in TROUBLES
+        },
+    )
+
+
+def _classify(scan: Scan) -> None:
+    """Into a table of this connection's own, so that all figures are of the same moments."""
+    db, (where, values) = scan.db, scan.selector.for_urls()
+    db.execute("CREATE TEMP TABLE health(id INTEGER PRIMARY KEY, host, class, reason, last_event)")
+    sql = f"""INSERT INTO health SELECT id, host,
+            CASE WHEN state NOT IN ('new', 'fetched', 'unchanged') AND {IS_DEAD} THEN {_DEAD}
+            ELSE {_class_of("state", "reason")} END, reason, last_event
+        FROM urls WHERE id > :low AND id <= :high AND NOT delisted AND {where}"""
+    for bounds in scan.spans(0, db.value("SELECT coalesce(max(id), 0) FROM urls")):
+        db.execute(sql, values | bounds)
+
+
+def _links(db: Database, condition: str, value: int, most: int) -> list[Link]:
+    rows = db.execute(
+        f"""SELECT url, class, health.reason, {history_field("status")}, {history_field("good_at")},
+            {history_field("first_bad")}, (SELECT group_concat(url, ' ') FROM (
+                SELECT page.url FROM links CROSS JOIN urls AS page ON page.id = links.page
+                WHERE target = health.id AND NOT page.delisted LIMIT {_PAGES_A_URL}))
+        FROM health CROSS JOIN urls USING (id) WHERE {condition} ORDER BY health.id LIMIT {most}""",
+        (value,),
+    )
+    stamp = text.optional_timestamp
+    return [
+        Link(url, CLASSES[number], reason, status, stamp(good), stamp(bad), (pages or "").split())
+        for url, number, reason, status, good, bad, pages in rows
+    ]
+
+
+# Left out: attempts that were followed at once by another, and what our own outages caused.
+# A link that is now confirmed dead counts as dead from the day it first failed.
+_TURNS = f"""SELECT json_array(url, at, CASE
+        WHEN seq = last_event THEN class
+        WHEN kind = 'discounted' THEN -1
+        WHEN class = {_DEAD} AND at >= (SELECT {history_field("first_bad")} FROM urls WHERE id = turns.url)
+            THEN {_DEAD}
+        WHEN kind = 'corrected' AND why IS NULL THEN {_OK}
+        ELSE {_class_of("kind", "why")} END) AS item
+    FROM (SELECT seq, url, data, last_event, class, data ->> 'at' AS at, data ->> 'kind' AS kind,
+            data ->> 'reason' AS why
+        FROM events CROSS JOIN health ON health.id = events.url
+        WHERE seq > :low AND seq <= :high AND seq <= last_event
+            AND (class >= {_DEAD} OR seq < last_event OR previous IS NOT NULL)) AS turns
+    WHERE seq = last_event OR (kind NOT IN ('delisted', 'relisted') AND data ->> 'round_open' IS NULL
+        AND data ->> 'blame' IS NOT 'us')
+    ORDER BY seq"""
+
+
+def _trend(scan: Scan, step_for: Callable[[float], float]) -> Trend:
+    db, last = scan.db, scan.db.value("SELECT coalesce(max(last_event), 0) FROM health")
+    first_at, last_at = (
+        db.value("SELECT data ->> 'at' FROM events WHERE seq = ?", (seq,)) or 0 for seq in (1, last)
+    )
+    step = step_for(max(last_at - first_at, 1))
+    start = first_at // step * step
+    steps = max(int((last_at - start) // step), 0) + 1
+    moves = [[0] * steps for _ in CLASSES]
+    current = bytearray(db.value("SELECT coalesce(max(id), 0) + 1 FROM health"))
+    settled = bytearray(current)  # the class before a run of failures, should that be our fault
+    for bounds in scan.spans(0, last):
+        for url, at, number in db.decoded(tuple[int, float, int], _TURNS, bounds):
+            number = settled[url] if number < 0 else number
+            index = min(max(int((at - start) // step), 0), steps - 1)
+            moves[current[url]][index] -= 1
+            moves[number][index] += 1
+            current[url] = number
+            if number != _FLAKY:
+                settled[url] = number
+    series = {name: list(accumulate(moves[CLASSES.index(name)])) for name in TROUBLES}
+    return Trend(start, step, series)

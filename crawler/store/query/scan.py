@@ -1,0 +1,142 @@
+"""One pass over a part of the store, in short pages. It ends even while a crawl goes on."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from crawler.model.history import History
+from crawler.schedule.plan import Policy
+from crawler.store.bodies import bulk, catalog
+from crawler.store.db.database import Database
+from crawler.store.query import views
+from crawler.store.query.selector import Selector, history_field
+from crawler.store.write.ledger import PAGE
+
+T = TypeVar("T")
+# Told how much of how much is done.
+OnProgress = Callable[[int, int], None]
+
+# Each URL once, at its first event after the cursor. Later writes can't move that.
+_WITH_EVENTS = """urls.id IN (SELECT url FROM events
+    WHERE seq > :low AND seq <= :high AND coalesce(previous, 0) <= :after)"""
+_BODY_CHANGED = """EXISTS (
+    WITH RECURSIVE recent(seq) AS (SELECT urls.last_event
+        UNION ALL SELECT previous FROM recent CROSS JOIN events USING (seq) WHERE previous > :after)
+    SELECT 1 FROM recent CROSS JOIN changes USING (seq) WHERE change != 'removed')"""
+
+
+class Arrival(Struct, gc=False):
+    """The part of an event that describes its body."""
+
+    at: float
+    sha256: str
+    size: int = 0
+    content_type: str | None = None
+    headers: str | None = None
+
+
+class Holding(Struct, array_like=True, gc=False):
+    """A URL, with the event that brought its last good body."""
+
+    id: int
+    url: str
+    history: History
+    rows: list[dict[str, Any]] | None
+    arrival: Arrival | None
+
+
+_HOLDING = f"""SELECT format('[%d,%s,%s,%s,%s]', urls.id, json_quote(urls.url), history,
+    coalesce({views.ROWS}, 'null'),
+    coalesce((SELECT data FROM events WHERE seq = {history_field("body")} ->> 0), 'null')) AS item
+    FROM urls"""
+
+
+class Scan:
+    """What `selector` picks, of the URLs with an event after `after`, or of all with None."""
+
+    def __init__(
+        self,
+        db: Database,
+        selector: Selector,
+        after: int | None = None,
+        on_progress: OnProgress | None = None,
+    ) -> None:
+        self.db, self.selector, self.after = db, selector, after
+        self.last = views.last_seq(db)
+        self.position = 0  # the end of the page in hand: a seq, or without `after` a URL's id
+        self._on_progress = on_progress
+
+    def spans(self, first: int, last: int) -> Iterator[dict[str, int]]:
+        for low in range(first, last, PAGE):
+            self.position = min(low + PAGE, last)
+            yield {"low": low, "high": self.position}
+            if self._on_progress is not None:
+                self._on_progress(self.position - first, last - first)
+
+    def urls(self, kind: type[T], select: str, condition: str = "true") -> Iterator[list[T]]:
+        """Pages, some of them empty, of a query on `urls` whose one column is JSON."""
+        where, values = self.selector.for_urls()
+        if self.after is None:
+            span = "urls.id > :low AND urls.id <= :high"
+            spans = self.spans(0, self.db.value("SELECT coalesce(max(id), 0) FROM urls"))
+        else:
+            span, spans = _WITH_EVENTS, self.spans(self.after, self.last)
+        sql = f"{select} WHERE {span} AND {where} AND {condition} ORDER BY urls.id"
+        for bounds in spans:
+            yield self.db.decoded(kind, sql, values | bounds | {"after": self.after})
+
+    def rows(self, policy: Policy, now: float) -> Iterator[list[views.UrlRow]]:
+        for page in self.urls(views.Known, views.KNOWN):
+            yield [known.row(policy, now) for known in page]
+
+    def holdings(self) -> Iterator[list[Holding]]:
+        """Also of URLs whose only body turned out to be a stand-in, which have no arrival."""
+        condition = f"(urls.sha256 IS NOT NULL OR {history_field('verdicts')} IS NOT NULL)"
+        return self.urls(Holding, _HOLDING, condition)
+
+    def new_bodies(
+        self, *, each_row: bool = False
+    ) -> Iterator[tuple[Holding, Arrival, Iterator[bytes] | None]]:
+        """Of listed URLs. A check that found no change makes no body new.
+
+        With `each_row`, a URL comes once for each of its list rows, with that row alone.
+        """
+        condition = "urls.sha256 IS NOT NULL AND NOT delisted"
+        condition += f" AND {_BODY_CHANGED}" if self.after else ""
+        for page in self.urls(Holding, _HOLDING, condition):
+            if each_row:
+                page = [replace(held, rows=[row]) for held in page for row in held.rows or [{}]]
+            arrivals = [held.arrival for held in page if held.arrival]
+            contents = self.read([arrival.sha256 for arrival in arrivals])
+            yield from zip(page, arrivals, contents, strict=True)
+
+    def events(self) -> Iterator[list[views.EventRow]]:
+        where, values = self.selector.for_events()
+        sql = f"""SELECT format('[%d,%s,%d,%s]', seq, json_quote(urls.url), run, data) AS item
+            FROM events CROSS JOIN urls ON urls.id = events.url
+            WHERE seq > :low AND seq <= :high AND {where} ORDER BY seq"""
+        for bounds in self.spans(self.after or 0, self.last):
+            yield self.db.decoded(views.EventRow, sql, values | bounds)
+
+    def read(self, hashes: Sequence[str]) -> Iterator[Iterator[bytes] | None]:
+        """Each of these bodies in pieces, or None if retention or a repair has removed it."""
+        found = catalog.locate(self.db, list(set(hashes)))
+        contents = bulk.read_many(self.db, [found[sha256] for sha256 in hashes if sha256 in found])
+        for sha256 in hashes:
+            yield next(contents) if sha256 in found else None
+
+    def list_columns(self) -> dict[str, set[str]]:
+        """The lists' other columns, in the order they first appear, each with its JSON types."""
+        columns: dict[str, set[str]] = {}
+        # An integer that a float can't hold exactly has a type of its own.
+        sql = f"""SELECT DISTINCT key, CASE WHEN type IN ('true', 'false') THEN 'boolean'
+                WHEN type != 'integer' OR value BETWEEN {-(2**53)} AND {2**53} THEN type
+                WHEN typeof(value) = 'integer' THEN 'long' ELSE 'text' END
+            FROM listings, json_each(data) WHERE url > ? AND url <= ? AND data IS NOT NULL"""
+        step = 10 * PAGE
+        for low in range(0, self.db.value("SELECT coalesce(max(id), 0) FROM urls"), step):
+            for name, kind in self.db.execute(sql, (low, low + step)):
+                columns.setdefault(name, set()).update({kind} - {"null"})
+        return columns

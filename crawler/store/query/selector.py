@@ -1,0 +1,126 @@
+"""Choosing URLs or events. Each value is bound, never pasted into SQL."""
+
+import re
+import string
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote
+
+from msgspec import Struct
+from msgspec.structs import force_setattr
+
+from crawler.errors import UsageError
+from crawler.model import urls
+from crawler.model.addresses import host_pattern
+from crawler.model.events import REASONS, STATES
+from crawler.model.history import History
+from crawler.schedule import plan
+from crawler.store.db.database import to_json
+
+ALL_REASONS = tuple(reason for reasons in REASONS.values() for reason in reasons)
+
+
+def history_field(name: str) -> str:
+    """SQL for one field of `urls.history`, which is a JSON array."""
+    return f"(urls.history ->> {History.__struct_fields__.index(name)})"
+
+
+# A parked URL is not asked for, so its host's failed probes stand in for its own failures.
+IS_DEAD = f"""coalesce(CASE WHEN urls.due = {plan.PARKED}
+    THEN urls.state = 'failed' AND (SELECT probed_at FROM hosts WHERE hosts.id = urls.host)
+        - {history_field("first_bad")} >= {plan.DEAD_AFTER}
+    ELSE {history_field("strikes")} >= {plan.DEAD_AFTER_STRIKES}
+        AND {history_field("last_strike")} - {history_field("first_bad")} >= {plan.DEAD_AFTER}
+    END, false)"""
+
+_AUTHORITY = "substr(origin, instr(origin, '://') + 3)"
+_HOSTNAME = f"""iif({_AUTHORITY} GLOB '*:*[0-9]', rtrim(rtrim({_AUTHORITY}, '0123456789'), ':'),
+    {_AUTHORITY})"""
+
+
+class Selector(Struct, frozen=True, omit_defaults=True):
+    """Several values for one field are alternatives. Different fields must all match."""
+
+    state: tuple[str, ...] = ()
+    reason: tuple[str, ...] = ()
+    status: tuple[int, ...] = ()
+    host: tuple[str, ...] = ()
+    url: tuple[str, ...] = ()
+    since: float | None = None
+    sha256: tuple[str, ...] = ()
+    dead: bool = False
+    opted_out: bool | None = None
+
+    def __post_init__(self) -> None:
+        """A lone string would be read letter by letter, and its `*` would select everything."""
+        for name in ("state", "reason", "status", "host", "url", "sha256"):
+            if isinstance(value := getattr(self, name), str | int):
+                force_setattr(self, name, (value,))
+        force_setattr(self, "sha256", tuple(map(str.lower, self.sha256)))
+        self._check()
+
+    def _check(self) -> None:
+        """A value that can match nothing would read as "there are none"."""
+        for name, known in (("state", STATES), ("reason", ALL_REASONS)):
+            for value in getattr(self, name):
+                if value not in known:
+                    raise UsageError(f"the {name} {value!r} is not one of {', '.join(known)}")
+        for value in self.sha256:
+            if not re.fullmatch("[0-9a-f]{64}", value):
+                raise UsageError(f"{value!r} is not a whole SHA-256 of 64 hexadecimal digits")
+        if not all(isinstance(status, int) for status in self.status):
+            raise UsageError("a status is a number, such as 404")
+        if not isinstance(self.since, int | float | None):
+            raise UsageError("since is a Unix time, such as time.time() - 3600")
+
+    def for_urls(self) -> tuple[str, dict[str, Any]]:
+        return self._where(
+            state="urls.state",
+            reason="urls.reason",
+            status=history_field("status"),
+            at=history_field("seen"),
+            sha256="lower(hex(urls.sha256))",
+        )
+
+    def for_events(self) -> tuple[str, dict[str, Any]]:
+        """For `events` joined to `urls`. State, reason, status, time and hash are the event's."""
+        fields = {name: f"(data ->> '{name}')" for name in ("reason", "status", "at", "sha256")}
+        return self._where(state="(data ->> 'kind')", **fields)
+
+    def _where(self, *, at: str, **columns: str) -> tuple[str, dict[str, Any]]:
+        terms, values = ["true"], dict[str, Any]()
+        for name, column in columns.items():
+            if wanted := getattr(self, name):
+                terms.append(f"{column} IN (SELECT value FROM json_each(:{name}))")
+                values[name] = to_json(wanted)
+        if self.since is not None:
+            terms.append(f"{at} >= :since")
+            values["since"] = self.since
+        if self.host:
+            terms.append(
+                f"""urls.host IN (SELECT hosts.id FROM hosts, json_each(:host) WHERE {_AUTHORITY}
+                GLOB value OR trim({_HOSTNAME}, '[]') GLOB value OR origin GLOB value)"""
+            )
+            values["host"] = to_json([_glob(host_pattern(host)) for host in self.host])
+        if self.url:
+            terms.append("EXISTS (SELECT 1 FROM json_each(:url) WHERE urls.url GLOB value)")
+            values["url"] = to_json([_glob(text) for url in self.url for text in _spellings(url)])
+        if self.dead:
+            terms.append(IS_DEAD)
+        if self.opted_out is not None:
+            has_any = f"coalesce({history_field('opt_outs')}, '[]') != '[]'"
+            terms.append(has_any if self.opted_out else f"NOT ({has_any})")
+        return " AND ".join(terms), values
+
+
+def _spellings(pattern: str) -> set[str]:
+    """The pattern with its spaces and letters escaped, and as a list's line would be stored."""
+    spellings = {quote(pattern, safe=string.punctuation, errors="surrogateescape")}
+    with suppress(urls.InvalidUrlError):
+        spellings.add(urls.parse(pattern)[0])
+    return spellings
+
+
+def _glob(pattern: str) -> str:
+    """Brackets are far more often part of a URL than a class of characters."""
+    return pattern.replace("[", "[[]")

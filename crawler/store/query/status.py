@@ -1,0 +1,152 @@
+"""A store at a glance."""
+
+from collections import Counter
+from typing import Any
+
+from msgspec import Struct
+
+from crawler.model import text
+from crawler.model.events import STATES
+from crawler.model.settings import DAY, HOUR
+from crawler.model.summary import Reason
+from crawler.schedule import plan
+from crawler.schedule.plan import Policy
+from crawler.store.db.database import Database, from_json
+from crawler.store.links import link_limits
+from crawler.store.query import totals, views
+from crawler.store.query.totals import Totals
+from crawler.store.write import corrections, session, sources
+from crawler.store.write.ledger import id_pages, load
+
+_LISTED = 10
+_SOURCES_LISTED = 50
+
+
+class Status(Struct, kw_only=True):
+    urls: int
+    delisted: int
+    events: int
+    states: dict[str, int]
+    reasons: list[Reason]
+    due: int
+    next_due: str | None
+    worst_hosts: list[dict[str, Any]]
+    paused_hosts: list[dict[str, Any]]
+    shared_bodies: list[dict[str, Any]]
+    stopped_links: list[link_limits.Stop]
+    sources: list[dict[str, Any]]
+    runs: list[dict[str, Any]]
+    bytes: int
+    bytes_a_day: int | None
+
+
+def status(db: Database, policy: Policy, now: float) -> Status:
+    counted = _totals_under(db, policy, now)
+    next_probe = totals.next_probe(db)
+    upcoming = [next_probe if due == plan.PARKED else due for due in counted.next_due.values()]
+    states = dict.fromkeys(STATES, 0)
+    for (state, _), count in counted.known.items():
+        states[state] += count
+    size = session.size(db)
+    return Status(
+        urls=counted.known.total(),
+        delisted=counted.delisted,
+        events=views.last_seq(db),
+        states=states,
+        reasons=totals.reasons(counted.known, counted.next_due, next_probe),
+        due=counted.due.total(),
+        next_due=text.optional_timestamp(min(filter(None, upcoming), default=None)),
+        worst_hosts=worst_hosts(db),
+        paused_hosts=paused_hosts(db),
+        shared_bodies=corrections.shared_bodies(db, _LISTED),
+        stopped_links=link_limits.stopped(db, None, _LISTED),
+        sources=_sources(db),
+        runs=_runs(db),
+        bytes=size,
+        bytes_a_day=_growth(db, size, now),
+    )
+
+
+def _totals_under(db: Database, policy: Policy, now: float) -> Totals:
+    counted, planned = totals.totals(db, now), session.stored_policy(db)
+    if planned is None or planned == policy:
+        return counted
+    only_access = policy.differs_only_in_access(planned)
+    affected = [group for group in counted.known if not only_access or group[0] == "disallowed"]
+    if not affected:
+        return counted
+    # The settings have changed since the last pass, so these due times must be worked out.
+    counted.due = Counter({g: n for g, n in counted.due.items() if g not in affected})
+    counted.next_due = {g: due for g, due in counted.next_due.items() if g not in affected}
+    for ids in id_pages(db, "state = 'disallowed'" if only_access else "true"):
+        for entry in load(db, ids).values():
+            due = plan.position(entry.history, entry.listing, entry.want, policy)
+            group = entry.history.state, entry.history.reason
+            if due is not None and due <= now:
+                counted.due[group] += 1
+            elif due is not None:
+                counted.next_due[group] = min(due, counted.next_due.get(group, due))
+    return counted
+
+
+def worst_hosts(db: Database) -> list[dict[str, Any]]:
+    rows = db.execute(
+        f"SELECT origin, bad, good FROM hosts WHERE bad > 0 ORDER BY bad DESC LIMIT {_LISTED}"
+    )
+    return [{"host": origin, "bad": bad, "good": good} for origin, bad, good in rows]
+
+
+def paused_hosts(db: Database) -> list[dict[str, Any]]:
+    return [
+        {
+            "host": origin,
+            "reason": outage.fault.reason,
+            "status": outage.fault.status,
+            "detail": outage.fault.detail,
+            "since": text.timestamp(outage.began),
+            "next_probe": text.timestamp(outage.probe_at),
+        }
+        for origin, outage in totals.down_hosts(db, _LISTED)
+    ]
+
+
+def _sources(db: Database) -> list[dict[str, Any]]:
+    troubled_first = sorted(sources.remembered(db), key=lambda source: not source.failures)
+    return [
+        {
+            "kind": source.kind,
+            "location": source.location,
+            "state": "quarantined" if source.quarantined else "failing" if source.error else "ok",
+            "failures": source.failures,
+            "error": source.error,
+        }
+        for source in troubled_first[:_SOURCES_LISTED]
+    ]
+
+
+def _runs(db: Database) -> list[dict[str, Any]]:
+    rows = db.execute(
+        "SELECT id, command, started, ended, result, counts FROM runs ORDER BY id DESC LIMIT 5"
+    )
+    return [
+        {
+            "run": run,
+            "command": command,
+            "started": text.timestamp(started),
+            "ended": text.optional_timestamp(ended),
+            "result": result or "unfinished",
+            "counts": from_json(counts or "{}", dict[str, int]),
+        }
+        for run, command, started, ended, result, counts in rows
+    ]
+
+
+def _growth(db: Database, size: int, now: float) -> int | None:
+    """Over the last week, or as much of it as the store has lived through."""
+    rows = db.execute(
+        "SELECT hour * 3600, bytes FROM sizes WHERE hour >= ? ORDER BY hour LIMIT 1",
+        ((now - 7 * DAY) // HOUR,),
+    )
+    if not rows or now - rows[0][0] < 2 * HOUR:
+        return None
+    return int((size - rows[0][1]) / (now - rows[0][0]) * DAY)

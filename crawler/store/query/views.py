@@ -1,0 +1,203 @@
+"""URLs and events as users see them. Each is read in short pages, so no reader holds up a writer."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from crawler.errors import NotFoundError, UsageError
+from crawler.model import text, urls
+from crawler.model.events import Event
+from crawler.model.history import History
+from crawler.schedule import plan
+from crawler.schedule.plan import Policy
+from crawler.schedule.why import why_due
+from crawler.store.db.database import Database
+from crawler.store.query.selector import IS_DEAD
+from crawler.store.write.ledger import ENTRY, PAGE, Entry, chain
+
+# Of each source, the rows of its latest read that held the URL.
+ROWS = """(SELECT '[' || group_concat(data) || ']' FROM listings AS row
+    WHERE row.url = urls.id AND generation = (
+        SELECT max(generation) FROM listings WHERE listings.url = urls.id AND source = row.source))"""
+_FOUND_ON = """(SELECT json_group_array(url) FROM (
+    SELECT page.url FROM links CROSS JOIN urls AS page ON page.id = links.page
+    WHERE target = urls.id AND NOT page.delisted LIMIT 20))"""
+_SCAN = 20_000
+_HEADER = re.compile(r"([^:]*): (.*)\r\n")
+_LOGIN = re.compile(r"(?<=//)[^/\s?#]*@")
+
+
+class UrlRow(Struct, kw_only=True):
+    url: str
+    state: str
+    reason: str | None
+    status: int | None
+    sha256: str | None  # of the last good body
+    final_url: str | None
+    last_seen: str | None
+    last_good: str | None
+    first_bad: str | None
+    next_due: str | None
+    failures: int
+    dead: bool
+    delisted: bool
+    opt_outs: tuple[str, ...]
+    data: dict[str, Any]  # the other columns of the first row that lists it
+    rows: list[dict[str, Any]]  # those of every such row
+    found_on: list[str]  # up to 20 of the pages that link to it
+
+
+class Known(Struct, array_like=True, gc=False):
+    """All that the index holds about a URL."""
+
+    entry: Entry
+    probe_at: float | None
+    not_before: float
+    dead: int
+    rows: list[dict[str, Any]] | None
+    found_on: list[str]
+
+    def due(self, policy: Policy, now: float) -> float | None:
+        """When it will really be asked for, which is never before its host allows."""
+        history = self.entry.history
+        place = plan.position(history, self.entry.listing, self.entry.want, policy)
+        if place is None:
+            return None
+        if place == plan.PARKED:
+            place = self.probe_at or now
+        elif place <= plan.AT_ONCE:
+            place = max(now, plan.backoff_ends(history, policy))
+        return max(place, self.not_before)
+
+    def row(self, policy: Policy, now: float) -> UrlRow:
+        history: History = self.entry.history
+        return UrlRow(
+            url=self.entry.url,
+            state=history.state,
+            reason=history.reason,
+            status=history.status,
+            sha256=history.body.sha256 if history.body else None,
+            final_url=history.body.final_url if history.body else None,
+            last_seen=text.optional_timestamp(history.seen),
+            last_good=text.optional_timestamp(history.good_at),
+            first_bad=text.optional_timestamp(history.first_bad),
+            next_due=text.optional_timestamp(self.due(policy, now)),
+            failures=history.failures,
+            dead=bool(self.dead),
+            delisted=history.delisted,
+            opt_outs=history.opt_outs,
+            data=self.rows[0] if self.rows else {},
+            rows=self.rows or [],
+            found_on=self.found_on,
+        )
+
+
+def _known(*, dead: str, rows: str, found_on: str) -> str:
+    return f"""SELECT format('[%s,%s,%s,%d,%s,%s]', {ENTRY}, json_quote(probe_at), json_quote(not_before),
+        {dead}, coalesce({rows}, 'null'), {found_on}) AS item
+        FROM urls CROSS JOIN hosts ON hosts.id = urls.host"""
+
+
+KNOWN = _known(dead=IS_DEAD, rows=ROWS, found_on=_FOUND_ON)
+_FOR_PLANNING = _known(dead="false", rows="NULL", found_on="'[]'")
+
+
+def known_pages(db: Database, where: str, values: dict[str, Any]) -> Iterator[list[Known]]:
+    """With only what `Known.due` needs."""
+    sql = f"""{_FOR_PLANNING} WHERE urls.id > :after AND urls.id <= :after + {_SCAN} AND {where}
+        ORDER BY urls.id LIMIT {PAGE}"""
+    after, last = 0, db.value("SELECT coalesce(max(id), 0) FROM urls")
+    while after < last:
+        page = db.decoded(Known, sql, values | {"after": after})
+        after = page[-1].entry.id if len(page) == PAGE else after + _SCAN
+        if page:
+            yield page
+
+
+def find(db: Database, url: str) -> Known:
+    try:
+        found = db.decoded(Known, f"{KNOWN} WHERE urls.url = ?", (urls.parse(url)[0],))
+    except urls.InvalidUrlError as error:
+        raise UsageError(f"{urls.mask_secrets(url)} is not a URL: {error}") from None
+    if not found:
+        raise NotFoundError(f"the store does not know {urls.mask_secrets(url)}")
+    return found[0]
+
+
+class EventRow(Struct, array_like=True, gc=False):
+    seq: int
+    url: str
+    run: int
+    event: Event
+
+    def as_dict(self, *, headers: bool = True) -> dict[str, Any]:
+        """The event's JSON form. What does not apply is absent."""
+        event = self.event
+        row: dict[str, Any] = {
+            "seq": self.seq,
+            "url": self.url,
+            "run": self.run,
+        } | msgspec.to_builtins(event)
+        for name in ("at", "retry_at", "since"):
+            if name in row:
+                row[name] = text.timestamp(row[name])
+        if hasattr(event, "attempt"):
+            row["attempt"] = event.attempt
+            if event.status is not None:  # type: ignore[union-attr]
+                row.setdefault("final_url", self.url)
+        if "redirects" in row:
+            row["redirects"] = [
+                {"url": url, "status": status} for url, status, _ in row["redirects"]
+            ]
+        if (sent := row.pop("headers", None)) is not None and headers:
+            row["headers"] = header_pairs(sent)
+        return row
+
+
+def header_pairs(headers: str | None) -> list[tuple[str, str]]:
+    """Stored headers as names and values, without the login that a Location may hold."""
+    if headers and "@" in headers:
+        headers = _LOGIN.sub("", headers)
+    return _HEADER.findall(headers or "")
+
+
+def last_seq(db: Database) -> int:
+    return int(db.value("SELECT coalesce(max(seq), 0) FROM events"))
+
+
+def story(db: Database, entry: Entry) -> list[EventRow]:
+    return [EventRow(seq, entry.url, run, event) for seq, run, event in chain(db, entry.last_event)]
+
+
+def body_at(db: Database, entry: Entry, seq: int) -> str | None:
+    """The body that an event of this URL brought back, as a relisting can, or else names."""
+    sha256: str | None = db.value(
+        """SELECT coalesce(nullif(lower(hex(sha256)), ''), data ->> 'sha256')
+        FROM events LEFT JOIN changes USING (seq) WHERE seq = ? AND url = ?""",
+        (min(seq, 1 << 62), entry.id),
+    )
+    return sha256
+
+
+class Explanation(Struct):
+    row: UrlRow
+    why: str
+    events: list[EventRow]
+
+
+def explain(db: Database, url: str, policy: Policy, now: float) -> Explanation:
+    with db.snapshot():
+        known = find(db, url)
+        entry = known.entry
+        why = why_due(entry.history, entry.listing, entry.want, policy)
+        return Explanation(known.row(policy, now), why, story(db, entry))
+
+
+def fingerprint(db: Database, seq: int) -> str:
+    """Kept beside a position, it tells this store from another or from an older copy."""
+    data = db.value("SELECT url || data FROM events WHERE seq = ?", (seq,))
+    return hashlib.sha256((data or "").encode()).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""What the single writer changes."""

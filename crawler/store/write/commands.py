@@ -1,0 +1,121 @@
+"""Changes that a user asks for, and the inbox through which they reach a store that `run` holds.
+
+An order is a file. The running process claims it by renaming it, and leaves a reply beside it.
+"""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from crawler.errors import StoreBusyError, UsageError
+from crawler.store.admin import maintenance
+from crawler.store.admin.garbage import Keeping
+from crawler.store.db.disk import disk_errors
+from crawler.store.db.layout import Layout
+from crawler.store.query.selector import Selector
+from crawler.store.write import corrections, queue, sources
+from crawler.store.write.ledger import Ledger
+
+_CLAIMED_WITHIN = 30.0
+
+
+class _Order(Struct, frozen=True, tag=str.lower):
+    pass
+
+
+class Retry(_Order, frozen=True):
+    request: queue.Request
+
+
+class Mark(_Order, frozen=True):
+    selector: Selector
+    reason: str | None
+
+
+class Drop(_Order, frozen=True):
+    location: str
+
+
+class Repair(_Order, frozen=True):
+    hashes: list[str]
+
+
+class Collect(_Order, frozen=True):
+    keeping: Keeping
+
+
+Change = Retry | Mark | Drop | Repair
+Order = Change | Collect
+
+
+class Reply(Struct):
+    count: int = 0
+    bytes: int = 0
+    error: str | None = None
+
+
+def carry_out(ledger: Ledger, order: Change, now: float) -> Reply:
+    match order:
+        case Retry(request):
+            return Reply(queue.begin_request(ledger.db, request, now))
+        case Mark(selector, reason):
+            return Reply(corrections.mark(ledger, selector, reason, now))
+        case Drop(location):
+            return Reply(sources.drop(ledger, location, now))
+        case Repair(hashes):
+            return Reply(maintenance.forget_bodies(ledger.db, hashes))
+
+
+def send(layout: Layout, order: Order, is_running: Callable[[], bool]) -> Reply:
+    path = layout.inbox / f"{time.time_ns()}-{secrets.token_hex(4)}.order"
+    reply_path, patience = path.with_suffix(".reply"), time.monotonic() + _CLAIMED_WITHIN
+    with disk_errors("reach the running crawler"):
+        _write(path, order)
+        try:
+            while not reply_path.exists():
+                if not path.exists():
+                    patience = time.monotonic() + _CLAIMED_WITHIN
+                if (time.monotonic() > patience or not is_running()) and not reply_path.exists():
+                    raise StoreBusyError(f"the process that writes {layout.root} did not answer")
+                time.sleep(0.05)
+            reply = msgspec.json.decode(reply_path.read_bytes(), type=Reply)
+        finally:
+            for leftover in (path.with_suffix(".claimed"), path, reply_path):
+                leftover.unlink(missing_ok=True)
+    if reply.error is not None:
+        raise UsageError(reply.error)
+    return reply
+
+
+def claim(layout: Layout) -> Iterator[tuple[Path, Order]]:
+    for path in sorted(layout.inbox.glob("*.order")):
+        with suppress(OSError):  # its sender gave up
+            content = path.rename(path.with_suffix(".claimed")).read_bytes()
+            try:
+                order = msgspec.json.decode(content, type=Order)
+            except msgspec.DecodeError as error:
+                respond(path, Reply(error=f"the running crawler can't read this order: {error}"))
+            else:
+                yield path, order
+
+
+def put_back(order_path: Path) -> None:
+    with suppress(OSError):  # its sender gave up
+        order_path.with_suffix(".claimed").rename(order_path)
+
+
+def respond(order_path: Path, reply: Reply) -> None:
+    with suppress(OSError):  # the change is committed, whether or not anyone hears of it
+        order_path.with_suffix(".claimed").unlink()
+        _write(order_path.with_suffix(".reply"), reply)
+
+
+def _write(path: Path, value: object) -> None:
+    draft = path.with_suffix(".draft")
+    draft.write_bytes(msgspec.json.encode(value))
+    draft.rename(path)

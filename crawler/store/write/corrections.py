@@ -1,0 +1,182 @@
+"""Standing guesses that a shared body is a placeholder or a soft 404, and corrections by users.
+
+A soft 404 stays a suspicion until its host gives the same page for a path that we made up. That
+request travels as a task with a negative id, and leaves no event.
+"""
+
+import secrets
+from collections import defaultdict
+
+from msgspec import Struct
+
+from crawler.model import classify
+from crawler.model.events import GUESSES, Corrected, Fetched, Outcome, with_verdict
+from crawler.model.visit import Task
+from crawler.schedule import false_pages
+from crawler.store.db.database import Database, to_json
+from crawler.store.query.selector import Selector
+from crawler.store.write import queue
+from crawler.store.write.ledger import PAGE, Entry, Ledger, event_at, load
+
+_SAMPLE = 200
+_REPORTED_FROM = 10
+
+# The first URL to give a body is kept with the body, so that unique bodies cost nothing here.
+_HOLDERS = """SELECT url AS item FROM copies WHERE sha256 = unhex(:sha256)
+    UNION ALL SELECT id FROM bodies JOIN urls ON id = first_url AND urls.sha256 = bodies.sha256
+    WHERE bodies.sha256 = unhex(:sha256)"""
+
+
+class Guess(Struct, array_like=True):
+    sha256: str
+    reason: str
+    scope: str
+    spared: str | None
+
+    def covers(self, url: str, final_url: str | None) -> bool:
+        return false_pages.applies(self.reason, self.scope, self.spared, url, final_url)
+
+
+_GUESS = "json_array(lower(hex(sha256)), reason, scope, spared) AS item"
+
+
+class Standing:
+    """The guesses about some bodies."""
+
+    def __init__(self, db: Database, hashes: set[str | None]) -> None:
+        self._by_body: dict[str | None, list[Guess]] = defaultdict(list)
+        sql = f"""SELECT {_GUESS} FROM guesses
+            WHERE confirmed AND sha256 IN (SELECT unhex(value) FROM json_each(?))"""
+        for guess in db.decoded(Guess, sql, (to_json(hashes),)) if hashes else ():
+            self._by_body[guess.sha256].append(guess)
+
+    def read(self, url: str, outcome: Outcome) -> Outcome:
+        if self._by_body and isinstance(outcome, Fetched) and outcome.checksum is None:
+            for guess in self._by_body.get(outcome.sha256, ()):
+                if guess.covers(url, outcome.final_url):
+                    return with_verdict(outcome, guess.reason)
+        return outcome
+
+
+def review(ledger: Ledger, repeats: list[tuple[int, Outcome]], now: float) -> None:
+    """Look again at bodies that have just been fetched from one more URL."""
+    pictures, pages = defaultdict(list), defaultdict(list)
+    for url_id, outcome in repeats:
+        if outcome.final_url and classify.media_type(outcome.content_type).startswith("image/"):
+            pictures[outcome.sha256].append(url_id)
+        elif classify.is_html(outcome.content_type):
+            pages[outcome.sha256].append(url_id)
+    db = ledger.db
+    for sha256, ids in pictures.items():
+        pairs = [
+            (entry.url, entry.history.body.final_url)
+            for entry in _sample(db, sha256, ids)
+            if entry.history.body
+        ]
+        for place in false_pages.placeholder_landings(pairs):
+            sql = "INSERT OR IGNORE INTO guesses(sha256, scope, reason) VALUES (unhex(?), ?, 'placeholder')"
+            if db.changed(sql, (sha256, place)):
+                _confirm(ledger, db.value("SELECT last_insert_rowid()"), None, now)
+    for sha256, ids in pages.items():
+        suspects = false_pages.soft_404_suspects(entry.url for entry in _sample(db, sha256, ids))
+        db.write_rows(
+            """INSERT OR IGNORE INTO guesses(sha256, scope, reason, folder)
+            SELECT unhex(column1), column2, 'soft_404', column3 FROM ({rows})""",
+            [(sha256, origin, folder) for origin, folder in suspects.items()],
+        )
+
+
+def _sample(db: Database, sha256: str | None, newest: list[int]) -> list[Entry]:
+    ids = db.decoded(int, f"{_HOLDERS} LIMIT {_SAMPLE}", {"sha256": sha256})
+    if len(ids) < false_pages.SOFT_404_FROM:
+        return []
+    entries = load(db, ids + newest[:_SAMPLE]).values()
+    return [entry for entry in entries if entry.history.current == sha256]
+
+
+def questions(db: Database, run: int) -> list[Task]:
+    """A made-up URL for each suspicion on a host that has other bodies too.
+
+    A host that gives one page for everything is an app that draws its pages in the browser.
+    """
+    rows = db.execute(
+        """SELECT guesses.id, folder FROM guesses JOIN hosts ON origin = scope
+        WHERE confirmed IS NULL AND asked_in != ? AND good > (
+            SELECT count(*) FROM urls WHERE host = hosts.id AND id IN (
+                SELECT url FROM copies WHERE sha256 = guesses.sha256
+                UNION ALL SELECT first_url FROM bodies WHERE sha256 = guesses.sha256))""",
+        (run,),
+    )
+    made_up = {guess_id: f"{folder}/{secrets.token_hex(8)}" for guess_id, folder in rows}
+    return [Task(-guess_id, url, url) for guess_id, url in made_up.items()]
+
+
+def answer(ledger: Ledger, task_id: int, outcome: Outcome, now: float) -> None:
+    db = ledger.db
+    expected = db.value(
+        "UPDATE guesses SET asked_in = ? WHERE id = ? RETURNING lower(hex(sha256))",
+        (ledger.run, -task_id),
+    )
+    if outcome.sha256 == expected:
+        _confirm(ledger, -task_id, outcome.final_url, now)
+    elif outcome.kind not in ("failed", "deferred"):
+        db.execute("UPDATE guesses SET confirmed = false WHERE id = ?", (-task_id,))
+
+
+def _confirm(ledger: Ledger, guess_id: int, spared: str | None, now: float) -> None:
+    db = ledger.db
+    db.execute("UPDATE guesses SET confirmed = true, spared = ? WHERE id = ?", (spared, guess_id))
+    guess = db.decoded(Guess, f"SELECT {_GUESS} FROM guesses WHERE id = ?", (guess_id,))[0]
+    ids = db.decoded(int, _HOLDERS, {"sha256": guess.sha256})
+    for start in range(0, len(ids), PAGE):
+        ledger.append(
+            [
+                (entry.id, Corrected(at=now, sha256=guess.sha256, reason=guess.reason))
+                for entry in load(db, ids[start : start + PAGE]).values()
+                if entry.history.body is not None
+                and entry.history.checksum is None
+                and guess.sha256 not in (entry.history.verdicts or ())
+                and guess.covers(entry.url, entry.history.body.final_url)
+            ]
+        )
+
+
+def mark(ledger: Ledger, selector: Selector, reason: str | None, now: float) -> int:
+    """Record a user's word on the latest body of each selected URL. Returns how many had one."""
+    db, count = ledger.db, 0
+    where, values = selector.for_urls()
+    ids = db.decoded(int, f"SELECT id AS item FROM urls WHERE {where}", values)
+    for start in range(0, len(ids), PAGE):
+        entries = load(db, ids[start : start + PAGE]).values()
+        bodies = {entry.id: _body_in_question(db, entry, selector) for entry in entries}
+        accepted = [e.id for e in entries if reason is None and e.history.spell is not None]
+        queue.accept_spells(db, accepted, now)
+        ledger.append(
+            [
+                (url_id, Corrected(at=now, sha256=sha256, reason=reason, by="user"))
+                for url_id, sha256 in bodies.items()
+                if sha256
+            ]
+        )
+        count += len({url_id for url_id in bodies if bodies[url_id]}.union(accepted))
+    return count
+
+
+def _body_in_question(db: Database, entry: Entry, selector: Selector) -> str | None:
+    history = entry.history
+    if (history.reason in GUESSES or history.spell is not None) and not selector.sha256:
+        return getattr(event_at(db, history.seq), "sha256", None)
+    return history.body.sha256 if history.body else None
+
+
+def shared_bodies(db: Database, most: int) -> list[dict[str, object]]:
+    """Bodies that suspiciously many URLs have as their good one."""
+    rows = db.execute(
+        f"""SELECT lower(hex(sha256)), copies + EXISTS (SELECT 1 FROM bodies JOIN urls
+                ON id = first_url AND urls.sha256 = bodies.sha256 WHERE bodies.sha256 = shared.sha256),
+            (SELECT urls.url FROM copies JOIN urls ON id = copies.url
+                WHERE copies.sha256 = shared.sha256 LIMIT 1)
+        FROM shared WHERE copies >= {_REPORTED_FROM - 1} ORDER BY copies DESC LIMIT ?""",
+        (most,),
+    )
+    return [{"sha256": sha256, "urls": count, "example": url} for sha256, count, url in rows]

@@ -1,0 +1,255 @@
+"""Picking out the outcomes that may come from a bad spell, before they are committed.
+
+Bodies are read back only for URLs that changed, and for new ones on a host that is under watch.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+
+from msgspec import Struct
+
+from crawler.errors import StoreError
+from crawler.model import classify, urls
+from crawler.model.events import MISSING, SUCCESSES, Outcome, Rejected, Unchanged, recast
+from crawler.model.history import History
+from crawler.model.visit import Found, Harvest, Task
+from crawler.schedule import answers, spells
+from crawler.schedule.answers import Answer, Content
+from crawler.schedule.scope import Role
+from crawler.schedule.spells import Doubt, Witness
+from crawler.store.bodies import catalog
+from crawler.store.db.database import Database
+from crawler.store.links import outlinks, scopes
+from crawler.store.write.ledger import Entry, event_at, load
+
+_SUDDEN_LOSS = 0.05
+_SHRUNK_FROM, _SHRUNK_TO = 200, 0.25  # words, and a share of them
+_NEAR_ROWS = 1000
+_LINKS_TRIED = 3
+
+# Of one host, in the order of the requests: a doubt, or the time of one that got real content.
+Sightings = list[Doubt | float]
+
+
+class Watch(Struct):
+    """The hosts on which even a URL without a good body is looked at."""
+
+    established: set[str] = set()  # they worked before this pass
+    doubting: set[str] = set()  # they have answers held back
+
+
+def screen(
+    db: Database, outcomes: list[tuple[Entry, Outcome]], harvest: Harvest, watch: Watch
+) -> tuple[list[tuple[Entry, Outcome]], dict[str, Sightings]]:
+    """The outcomes to record now, and what each host that has doubts is to be told."""
+    doubts: dict[int, Doubt] = {}
+    doubting, is_watching = set(watch.doubting), bool(watch.established)
+    for entry, outcome in outcomes:
+        history = entry.history
+        if isinstance(outcome, Unchanged) or not (
+            history.good_at or is_watching or entry.id in harvest.samples
+        ):
+            continue
+        origin = urls.origin_of(entry.url)
+        is_watched = origin in watch.established
+        if _is_worth_a_look(entry, outcome, harvest, is_watched=is_watched) and (
+            doubt := _doubt(db, entry, outcome, harvest)
+        ):
+            doubts[entry.id] = doubt
+            doubting.add(origin)
+    if not doubting:
+        return outcomes, {}
+    passed, sightings = [], defaultdict[str, Sightings](list)
+    for entry, outcome in sorted(outcomes, key=lambda pair: _asked_at(pair[1])):
+        origin, doubt = urls.origin_of(entry.url), doubts.get(entry.id)
+        is_new_text = outcome.kind == "fetched" and not entry.history.good_at and _is_text(outcome)
+        if doubt is None and origin in doubting and is_new_text:
+            doubt = _doubt(db, entry, outcome, harvest)  # it may be one of them
+        if doubt is not None:
+            sightings[origin].append(doubt)
+            continue
+        passed.append((entry, outcome))
+        if origin in doubting and outcome.kind in SUCCESSES:
+            sightings[origin].append(_asked_at(outcome))
+    return passed, sightings
+
+
+def _asked_at(outcome: Outcome) -> float:
+    return outcome.at - ((outcome.elapsed_ms or 0) + 1) / 1000
+
+
+def _is_text(outcome: Outcome) -> bool:
+    is_page = outcome.reason == "wrong_type"
+    return is_page or outcome.content_type is None or classify.is_text(outcome.content_type)
+
+
+def _was_good(history: History) -> bool:
+    state, reason = history.own_state
+    return history.good_at is not None and reason not in MISSING and state != "disallowed"
+
+
+def _is_worth_a_look(entry: Entry, outcome: Outcome, harvest: Harvest, *, is_watched: bool) -> bool:
+    history = entry.history
+    if outcome.reason in MISSING:
+        return is_watched or history.present
+    if outcome.sha256 is None or outcome.kind == "failed":
+        return entry.id in harvest.samples
+    if outcome.sha256 in (history.verdicts or ()):
+        return False  # the user has said what it is
+    if history.good_at is not None or entry.id in harvest.samples:
+        return True
+    # A new page of a site is compared with others. A list's many new URLs would cost too much.
+    is_followed = entry.listing.role is not None or history.state != "new"
+    return is_watched and (outcome.size == 0 or (is_followed and _is_text(outcome)))
+
+
+def _doubt(db: Database, entry: Entry, outcome: Outcome, harvest: Harvest) -> Doubt | None:
+    history, role = entry.history, entry.listing.role
+    new = content_of(db, entry.url, outcome, harvest.samples.get(entry.id))
+    answer = Answer(new, None if new.kind == "missing" else _last_good(db, entry))
+    old, loss, was_good = answer.old, answer.loss, _was_good(history)
+    found, new_links = harvest.found.get(entry.id), tuple[str, ...]()
+    is_routine = new.kind == "missing" and history.own_state[1] in MISSING
+    if new.kind == "missing":
+        # A second 404 removes a body, and a link that is new on a site is seldom broken.
+        is_alarming = history.present or (role is not None and not is_routine)
+    elif old is None:
+        is_alarming = new.kind in ("login", "notice")
+    else:
+        has_shrunk = len(old.words) >= _SHRUNK_FROM and len(new.words) < len(old.words) * _SHRUNK_TO
+        is_alarming = (answer.stands_in and loss >= _SUDDEN_LOSS) or has_shrunk
+        is_alarming |= new.is_page and not old.is_page
+    if found is not None and found.note is not None and old is not None:
+        is_alarming = True  # it could be parsed before
+    elif found is not None and role == Role.START and _has_lost_links(db, entry, found):
+        is_alarming = True
+        new_links = _links_to_try(db, entry, found) if new.kind == "other" else ()
+    if old is not None and loss < _SUDDEN_LOSS and not is_alarming:
+        return None
+    return Doubt(
+        task=_task(entry),
+        outcome=_taken_alone(entry, outcome, answer),
+        answer=answer,
+        asked_at=_asked_at(outcome),
+        was_good=was_good,
+        good_at=history.good_at or 0.0,
+        is_alarming=is_alarming or _refused_since(db, entry, answer) is not None,
+        is_routine=is_routine,
+        loss=loss if old is not None else 0.0,
+        attempts=history.attempt,
+        refused_since=_refused_since(db, entry, answer),
+        found=found if outcome.sha256 is None else None,
+        new_links=new_links,
+    )
+
+
+def _taken_alone(entry: Entry, outcome: Outcome, answer: Answer) -> Outcome:
+    """What the outcome is if no other URL has anything to do with it."""
+    new, old = answer.new, answer.old
+    if outcome.kind not in SUCCESSES or outcome.checksum is not None:
+        return outcome
+    if old is not None and outcome.status in (204, 205):
+        return spells.refusal(outcome, new)
+    if new.kind == "login" and old is None and entry.listing.role is None and outcome.final_url:
+        return spells.refusal(outcome, new)
+    if new.is_page and old is not None and old.is_binary:
+        return recast(outcome, Rejected, reason="wrong_type", detail="an HTML page")
+    return outcome
+
+
+def _refused_since(db: Database, entry: Entry, answer: Answer) -> float | None:
+    history = entry.history
+    if history.spell is None or history.host_fault:
+        return None
+    refused = event_at(db, history.seq)
+    if not isinstance(refused, Rejected) or refused.status in (204, 205):
+        return None
+    before = Answer(content_of(db, entry.url, refused), answer.old)
+    return history.spell.since if answers.are_same(before, answer) else None
+
+
+def _has_lost_links(db: Database, entry: Entry, found: Found) -> bool:
+    before = outlinks.load(db, [entry.id]).get(entry.id)
+    if before is None or not before.pages:
+        return False
+    return 2 * len(set(before.pages).intersection(found.pages)) < len(before.pages)
+
+
+def _links_to_try(db: Database, entry: Entry, found: Found) -> tuple[str, ...]:
+    """Some pages of its own host that the start page's sources would follow."""
+    site, known = f"{urls.origin_of(entry.url)}/", scopes.load(db)
+    links = [
+        link
+        for source, root in db.execute("SELECT source, root FROM reach WHERE url = ?", (entry.id,))
+        for link, role, _ in known[source].children(found, Role.START, 0, root, entry.url)
+        if role == Role.PAGE and link.startswith(site)
+    ]
+    return tuple(links[:_LINKS_TRIED])
+
+
+def content_of(db: Database, url: str, outcome: Outcome, start: bytes | None = None) -> Content:
+    if start is None and outcome.sha256 and outcome.reason not in MISSING and _is_text(outcome):
+        start = _start_of(db, outcome.sha256)
+    return Content.of(url, outcome, start)
+
+
+def _start_of(db: Database, sha256: str) -> bytes | None:
+    start = b""
+    with suppress(StoreError):  # a body that can't be read is compared by its hash alone
+        for location in catalog.locate(db, [sha256]).values():
+            for piece in catalog.read(db, location):
+                if len(start := start + piece) >= answers.COMPARED_BYTES:
+                    break
+            return start[: answers.COMPARED_BYTES]
+    return None
+
+
+def _last_good(db: Database, entry: Entry) -> Content | None:
+    if entry.history.body is None:
+        return None
+    arrival = event_at(db, entry.history.body.seq)
+    return content_of(db, entry.url, arrival) if isinstance(arrival, Outcome) else None
+
+
+def _task(entry: Entry) -> Task:
+    body, role = entry.history.body, entry.listing.role
+    return Task(entry.id, entry.url, entry.url, body, login=entry.login, role=role)
+
+
+_NEAR = f"""SELECT id AS item FROM (
+    SELECT id, state, due, history FROM urls WHERE url >= :low AND url < :high AND NOT delisted
+    ORDER BY url {{}} LIMIT {_NEAR_ROWS}) WHERE state != 'new'"""
+
+
+def witnesses(db: Database, origin: str, latest: str | None, turn: int) -> list[Witness]:
+    """Good URLs from all over a host: a start page, the latest to work, and others by `turn`."""
+    span = {"low": f"{origin}/", "high": f"{origin}0"}
+    ids = db.decoded(int, _NEAR.format("ASC"), span) + db.decoded(int, _NEAR.format("DESC"), span)
+    ids += db.decoded(int, "SELECT id AS item FROM urls WHERE url = ?", (latest,))
+    good = sorted(filter(_can_witness, load(db, ids).values()), key=lambda entry: entry.url)
+    chosen = [entry for entry in good if (entry.listing.role or 0) >= Role.START][:1]
+    chosen += [entry for entry in good if entry.url == latest]
+    chosen += _spread(good, turn)
+    distinct = list({entry.id: entry for entry in chosen}.values())[: 2 * spells.MOST_WITNESSES]
+    return [Witness(_task(entry), _last_good(db, entry)) for entry in distinct]
+
+
+def _can_witness(entry: Entry) -> bool:
+    history = entry.history
+    return _was_good(history) and (history.state in SUCCESSES or history.host_fault)
+
+
+def _spread(entries: list[Entry], turn: int) -> Iterable[Entry]:
+    if len(entries) <= 2 * spells.MOST_WITNESSES:
+        step = max(1, len(entries) // 3)
+        return [entry for first in range(step) for entry in entries[first::step]]
+    # Multiples of the golden ratio spread evenly, and fall in step with no pattern in a list.
+    first = turn * spells.MOST_WITNESSES
+    shares = (n * 0.6180339887498949 % 1 for n in range(first, first + 4 * spells.MOST_WITNESSES))
+    return [entries[int(share * len(entries))] for share in shares]
+
+
+def answer_in(db: Database, origin: str, fault: Outcome) -> Answer:
+    """What a host gives in its spell."""
+    return Answer(content_of(db, f"{origin}/", fault), Content("other"))

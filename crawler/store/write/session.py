@@ -1,0 +1,188 @@
+"""Opening a store for writing: lock it, clear what a crash left, and bring the plan up to date."""
+
+import os
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+
+from crawler.errors import StoreError, UsageError
+from crawler.model.settings import DAY, HOUR, Settings
+from crawler.schedule.plan import Policy
+from crawler.store.admin import maintenance
+from crawler.store.bodies import pack_storage
+from crawler.store.db.database import Database, to_json
+from crawler.store.db.disk import disk_errors
+from crawler.store.db.layout import Layout
+from crawler.store.db.lock import is_locked, write_lock
+from crawler.store.query.selector import history_field
+from crawler.store.write import logins, sources
+from crawler.store.write.ledger import Ledger
+
+_RESUMABLE_FOR = 7 * DAY
+
+
+@contextmanager
+def writing(layout: Layout) -> Iterator[Database]:
+    layout.create()
+    with write_lock(layout.lock), closing(Database.write(layout)) as db:
+        yield db
+
+
+def recover(db: Database) -> int:
+    """Remove all that no commit names. Returns how many packs are missing or cut short."""
+    with disk_errors("read the store"):
+        sizes = {entry.name: entry.stat().st_size for entry in os.scandir(db.layout.packs)}
+        spooled = [*db.layout.spool.iterdir(), *db.layout.inbox.iterdir()]
+    own_packs = "SELECT id, name, length FROM packs WHERE NOT instr(name, '://')"
+    # A pack counts as lost only while a body lies in what is gone of it.
+    short = [pack for pack, name, length in db.execute(own_packs) if sizes.get(name, -1) < length]
+    maintenance.trim_packs(db, short)
+    lost = []
+    for pack_id, name, length in db.execute(own_packs):
+        size = sizes.pop(name, -1)
+        if size < length:
+            lost.append(pack_id)
+        elif size > length:
+            with suppress(OSError):  # a leftover that stays does no harm
+                os.truncate(db.layout.packs / name, length)
+    leftovers = [db.layout.packs / name for name in sizes if name.endswith(".pack")]
+    for path in leftovers + [path for path in spooled if not _is_resumable(path)]:
+        with suppress(OSError):
+            path.unlink()
+    db.execute(
+        """UPDATE packs SET lost = NOT lost WHERE lost != (id IN (SELECT value FROM json_each(?)));
+        UPDATE runs SET result = 'killed' WHERE result IS NULL""",
+        (to_json(lost),),
+    )
+    _notice_copy(db)
+    logins.adopt_unclaimed(db)
+    return len(lost)
+
+
+def _notice_copy(db: Database) -> None:
+    """A copy of a store gives up the original's id, or each would collect the other's packs."""
+    inode = str(db.layout.database.stat().st_ino)
+    if db.meta("inode") != inode:
+        forget_original(db)
+        db.set_meta("inode", inode)
+
+
+def forget_original(db: Database) -> None:
+    """Give up all that two stores can't share."""
+    db.execute("DELETE FROM meta WHERE key IN ('id', 'shelf', 'out', 'out_for')")
+
+
+def remember_out(db: Database, folder: str | None) -> None:
+    db.set_meta("out", folder)
+    db.set_meta("out_for", os.fsencode(db.layout.root.resolve()))
+
+
+def remembered_out(db: Database) -> str | None:
+    """It holds only where the store lay then, since a copy in a snapshot has the same inode."""
+    is_in_place = db.meta("out_for") == os.fsencode(db.layout.root.resolve())
+    return db.meta("out") if is_in_place else None
+
+
+def _is_resumable(path: Path) -> bool:
+    try:
+        age = time.time() - path.with_suffix(".part").stat().st_mtime
+    except OSError:
+        return False
+    return age < _RESUMABLE_FOR and path.with_suffix(".json").exists()
+
+
+def correct_for_clock(ledger: Ledger, now: float) -> None:
+    """If the clock has been set back, no wait is left longer than it was meant to be."""
+    db = ledger.db
+    newest = db.value("SELECT data ->> 'at' FROM events ORDER BY seq DESC LIMIT 1")
+    if newest is not None and newest > now + 1:
+        ledger.replan(f"{history_field('seen')} > {now}", now)
+        db.execute(
+            """INSERT OR IGNORE INTO touched(host) SELECT id FROM hosts WHERE probed_at > :now;
+            UPDATE hosts SET not_before = min(not_before, :now), probe_at = min(probe_at, :now)
+            WHERE probed_at > :now OR not_before > :now""",
+            {"now": now},
+        )
+
+
+def is_daemon_running(db: Database) -> bool:
+    """Whether `run` has the store, as far as one can tell without taking its lock."""
+    last = db.execute("SELECT command, result FROM runs ORDER BY id DESC LIMIT 1")
+    return last == [("run", None)] and is_locked(db.layout.lock)
+
+
+def begin_run(db: Database, command: str, now: float) -> int:
+    run: int = db.value(
+        "INSERT INTO runs(command, started) VALUES (?, ?) RETURNING id", (command, now)
+    )
+    return run
+
+
+def end_run(db: Database, run: int, result: str, counts: dict[str, int]) -> None:
+    now = time.time()
+    # The run's outcome stands even if this fails. The next start then calls the run killed.
+    with suppress(StoreError), db.transaction():
+        db.execute(
+            "UPDATE runs SET ended = ?, result = ?, counts = ? WHERE id = ?",
+            (now, result, to_json(counts), run),
+        )
+        note_size(db, now)
+
+
+def note_size(db: Database, now: float) -> None:
+    db.execute("REPLACE INTO sizes VALUES (?, ?)", (int(now // HOUR), size(db)))
+
+
+def size(db: Database) -> int:
+    pages = db.value("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+    return int(pages + db.value("SELECT total(length) FROM packs"))
+
+
+def stored_policy(db: Database) -> Policy | None:
+    packed = db.meta("policy")
+    return None if packed is None else msgspec.msgpack.decode(packed, type=Policy)
+
+
+def adopt_part(db: Database, part: str | None) -> None:
+    stored = db.meta("part")
+    if part in (None, stored):
+        return
+    if stored is not None or db.value("SELECT 1 FROM urls LIMIT 1"):
+        held = f"part {stored}" if stored else "all parts"
+        raise UsageError(f"{db.layout.root} holds {held}; part {part} needs a store of its own")
+    db.set_meta("part", part)
+
+
+def adopt_shelf(db: Database, place: str | None) -> None:
+    """Packs go under the store's own id, so stores that share a place never touch each other's."""
+    if place is not None and db.meta("id") is None:
+        db.set_meta("id", secrets.token_hex(8))
+    db.set_meta("shelf", place and pack_storage.prepare(place, db.meta("id"), db.layout.lock))
+
+
+def was_daemon(db: Database) -> bool:
+    """Whether the URLs were last planned by `run`."""
+    policy = stored_policy(db)
+    return policy is not None and policy.daemon
+
+
+def current_policy(db: Database, settings: Settings) -> Policy:
+    """What the next pass with these settings would plan under."""
+    return Policy.of(settings, sources.trusted_origins(db), daemon=was_daemon(db))
+
+
+def adopt_policy(ledger: Ledger, now: float) -> bool:
+    """Re-plan known URLs if the policy is not the one they were planned under."""
+    before, policy = stored_policy(ledger.db), ledger.policy
+    if before == policy:
+        return False
+    only_access = before is not None and policy.differs_only_in_access(before)
+    ledger.replan("state = 'disallowed'" if only_access else "true", now)
+    if before is not None and before.agent != policy.agent:
+        ledger.db.execute("UPDATE hosts SET robots = NULL")  # it holds only that agent's rules
+    ledger.db.set_meta("policy", msgspec.msgpack.encode(policy))
+    return before is not None

@@ -1,0 +1,310 @@
+"""The sources that a store remembers, and the URLs that each holds.
+
+Each read of a list writes a new generation of listings. Only a complete read removes the old one,
+so a list that is cut short, or caught half-written, delists nothing.
+"""
+
+import shlex
+from collections.abc import Iterable, Iterator
+
+import msgspec
+from msgspec import Struct
+
+from crawler.errors import SourceError, UsageError
+from crawler.lists.rows import Row
+from crawler.model import urls
+from crawler.model.events import Delisted, Relisted
+from crawler.model.settings import Source
+from crawler.schedule import parts, plan
+from crawler.store.db.database import Database, from_json, to_json
+from crawler.store.write import logins
+from crawler.store.write.ledger import Ledger
+
+STDIN = "-"
+_URLS_AT_ONCE = 50_000
+_IN_PRACTICE_NEVER = 1e18  # JSON has no infinity
+
+
+class StoredSource(Struct):
+    id: int
+    kind: str
+    location: str
+    options: Source
+    generation: int
+    signature: str | None
+    complete: bool
+    failures: int
+    quarantined: bool
+    error: str | None
+    scope: str | None  # a fingerprint of what its reach was worked out from
+
+
+def identify(source: Source) -> tuple[str, str]:
+    """A source's kind and location, which is free of credentials."""
+    kind, location = source.kind, source.location
+    if kind == "list":
+        return kind, location
+    url = urls.parse(location)[0]
+    return (
+        kind,
+        f"{url}robots.txt" if kind == "sitemap" and url == f"{urls.origin_of(url)}/" else url,
+    )
+
+
+def remembered(db: Database) -> list[StoredSource]:
+    columns = ", ".join(StoredSource.__struct_fields__)
+    return [
+        StoredSource(source_id, kind, location, from_json(options, Source), *rest)
+        for source_id, kind, location, options, *rest in db.execute(
+            f"SELECT {columns} FROM sources ORDER BY id"
+        )
+    ]
+
+
+def trusted_origins(db: Database, named: Iterable[Source] = ()) -> frozenset[str]:
+    """The origins of the URLs that the user typed, earlier or now."""
+    every = db.execute("SELECT kind, location FROM sources") + [identify(s) for s in named]
+    return frozenset(urls.origin_of(location) for kind, location in every if kind != "list")
+
+
+def take_on(ledger: Ledger, source: Source, now: float) -> None:
+    """Remember a source. One that is a URL lists that URL."""
+    source_id = remember(ledger, source)
+    if source.list is None:
+        _, origin, login = urls.parse(source.location)
+        url = identify(source)[1]
+        is_replaced = logins.retire_other(ledger.db, source_id, url, login)
+        add_rows(ledger, source_id, 0, 0, [Row(url, origin, login)], now)
+        if is_replaced:
+            logins.withdraw_unlisted(ledger.db)
+
+
+def give_another_chance(db: Database) -> None:
+    """Have each source that failed read once more, as if its file had changed."""
+    db.execute("UPDATE sources SET signature = NULL WHERE failures")
+
+
+def as_stored(source: Source) -> Source:
+    kind, location = identify(source)
+    return msgspec.structs.replace(
+        source,
+        revisit=source.revisit and min(source.revisit, _IN_PRACTICE_NEVER),
+        every=min(source.every, _IN_PRACTICE_NEVER),
+        external=source.external or "ignore",
+        **{kind: location},
+    )
+
+
+def remember(ledger: Ledger, source: Source) -> int:
+    db, stored = ledger.db, as_stored(source)
+    kind, location = identify(source)
+    revisit, options = stored.revisit, to_json(stored)
+    before = db.execute(
+        "SELECT revisit FROM sources WHERE kind = ? AND location = ?", (kind, location)
+    )
+    source_id: int = db.value(
+        """INSERT INTO sources(kind, location, options, revisit) VALUES (?, ?, ?, ?)
+        ON CONFLICT DO UPDATE SET options = excluded.options, revisit = excluded.revisit
+        RETURNING id""",
+        (kind, location, options, revisit),
+    )
+    if before and before[0][0] != revisit:
+        ledger.replan(
+            f"EXISTS (SELECT 1 FROM listings WHERE url = urls.id AND source = {source_id})"
+        )
+    return source_id
+
+
+def begin_read(db: Database, source_id: int, signature: str | None) -> int:
+    generation: int = db.value(
+        """UPDATE sources SET generation = generation + 1, signature = ?, complete = false
+        WHERE id = ? RETURNING generation""",
+        (signature, source_id),
+    )
+    return generation
+
+
+def add_urls(db: Database) -> None:
+    """Give every URL in `incoming` a row."""
+    db.execute("INSERT OR IGNORE INTO hosts(origin) SELECT DISTINCT origin FROM incoming")
+    last = db.value("SELECT coalesce(max(id), 0) FROM urls")
+    added = db.changed(
+        """INSERT OR IGNORE INTO urls(url, host)
+        SELECT url, hosts.id FROM incoming CROSS JOIN hosts USING (origin)"""
+    )
+    db.execute(
+        f"""INSERT OR IGNORE INTO touched(host) SELECT DISTINCT host FROM urls WHERE id > :last;
+        INSERT INTO tally VALUES ('new', '', {plan.NEW}, :added, {plan.NEW})
+        ON CONFLICT DO UPDATE SET urls = urls + :added""",
+        {"last": last, "added": added},
+    )
+
+
+def own_rows(rows: list[Row], part: str | None) -> list[Row]:
+    return rows if part is None else [row for row in rows if parts.belongs(row.origin, part)]
+
+
+def add_rows(
+    ledger: Ledger, source_id: int, generation: int, position: int, rows: list[Row], now: float
+) -> None:
+    db = ledger.db
+    rows = own_rows(rows, db.meta("part"))
+    if not rows:
+        return
+    db.write_rows("INSERT INTO incoming {rows}", list(map(msgspec.structs.astuple, rows)))
+    last = db.value("SELECT coalesce(max(id), 0) FROM urls")
+    add_urls(db)
+    db.execute(
+        """INSERT OR IGNORE INTO listings SELECT id, ?, ?, ? + incoming.rowid, data, checksum
+        FROM incoming CROSS JOIN urls USING (url)""",
+        (source_id, generation, position),
+    )
+    if any(row.login for row in rows):
+        logins.claim(db, source_id, generation)
+    if db.value("SELECT max(id) FROM urls") != last + len(rows):
+        _welcome_back(ledger, source_id, now)
+    db.execute("DELETE FROM incoming")
+
+
+def _welcome_back(ledger: Ledger, source_id: int, now: float) -> None:
+    """Known URLs may have been delisted, or may now have a checksum or an interval of their own."""
+    known = ledger.db.decoded(
+        tuple[int, int],
+        """SELECT DISTINCT json_array(id, delisted) AS item FROM incoming CROSS JOIN urls USING (url)
+        WHERE history IS NOT NULL AND (delisted OR checksum IS NOT NULL
+            OR (SELECT revisit FROM sources WHERE id = ?) IS NOT NULL)""",
+        (source_id,),
+    )
+    ledger.append([(url_id, Relisted(at=now)) for url_id, delisted in known if delisted])
+    ledger.reschedule(url_id for url_id, delisted in known if not delisted)
+
+
+def id_ranges(db: Database) -> Iterator[tuple[int, int]]:
+    last = db.value("SELECT coalesce(max(id), 0) FROM urls")
+    return ((first, first + _URLS_AT_ONCE - 1) for first in range(1, last + 1, _URLS_AT_ONCE))
+
+
+_OLD = "url BETWEEN :first AND :last AND source = :source AND generation < :generation"
+_NOT_RENEWED = """NOT EXISTS (SELECT 1 FROM listings AS new
+    WHERE new.url = listings.url AND new.source = :source AND new.generation = :generation)"""
+
+
+def has_dropped_urls(db: Database, source_id: int, generation: int) -> bool:
+    values = {"first": 0, "last": 1 << 62, "source": source_id, "generation": generation}
+    return bool(db.value(f"SELECT 1 FROM listings WHERE {_OLD} AND {_NOT_RENEWED} LIMIT 1", values))
+
+
+def retire(
+    ledger: Ledger, source_id: int, generation: int, ids: tuple[int, int], now: float, *, drop: bool
+) -> int:
+    """Remove older generations in a range of URL ids. With `drop`, also of URLs not read again.
+
+    Returns how many URLs that delists.
+    """
+    db = ledger.db
+    values = {"first": ids[0], "last": ids[1], "source": source_id, "generation": generation}
+    if not drop:
+        db.execute(f"DELETE FROM listings WHERE {_OLD} AND NOT {_NOT_RENEWED}", values)
+        return 0
+    affected = db.decoded(
+        int,
+        f"""SELECT DISTINCT url AS item FROM listings
+        WHERE {_OLD} AND (checksum IS NOT NULL OR {_NOT_RENEWED})""",
+        values,
+    )
+    db.execute(f"DELETE FROM listings WHERE {_OLD}", values)
+    return review_listed(ledger, affected, now)
+
+
+def review_listed(ledger: Ledger, ids: list[int], now: float) -> int:
+    """Re-plan URLs that lost a listing, and delist those that have none left."""
+    orphans = ledger.db.decoded(
+        int,
+        """SELECT id AS item FROM urls WHERE id IN (SELECT value FROM json_each(?)) AND NOT delisted
+        AND NOT EXISTS (SELECT 1 FROM listings WHERE listings.url = urls.id)
+        AND NOT EXISTS (SELECT 1 FROM reach WHERE reach.url = urls.id)""",
+        (to_json(ids),),
+    )
+    ledger.db.execute(
+        """DELETE FROM links WHERE page IN (SELECT value FROM json_each(?))
+        AND NOT EXISTS (SELECT 1 FROM reach WHERE url = page)""",
+        (to_json(ids),),
+    )
+    ledger.append([(url_id, Delisted(at=now)) for url_id in orphans])
+    ledger.reschedule(set(ids).difference(orphans))
+    return len(orphans)
+
+
+def drop(ledger: Ledger, location: str, now: float) -> int:
+    """Forget a source. Returns how many URLs that delists."""
+    db = ledger.db
+    ids = [row[0] for row in db.execute("SELECT id FROM sources WHERE location = ?", (location,))]
+    if not ids:
+        raise UsageError(f"the store has no source {location}; `crawler status` lists its sources")
+    return sum(forget(ledger, source_id, now) for source_id in ids)
+
+
+def forget(ledger: Ledger, source_id: int, now: float) -> int:
+    db = ledger.db
+    db.execute(
+        """DELETE FROM sources WHERE id = :source; DELETE FROM traps WHERE source = :source;
+        DELETE FROM meta WHERE key = :files""",
+        {"source": source_id, "files": _files_key(source_id)},
+    )
+    delisted = 0
+    for span in id_ranges(db):
+        reached = db.execute(
+            "DELETE FROM reach WHERE url BETWEEN ? AND ? AND source = ? RETURNING url",
+            (*span, source_id),
+        )
+        delisted += retire(ledger, source_id, 1 << 62, span, now, drop=True)
+        delisted += review_listed(ledger, [url_id for (url_id,) in reached], now)
+    logins.withdraw_unlisted(db)
+    ledger.replan("NOT delisted")  # the source may have had an interval of its own
+    return delisted
+
+
+def _files_key(source_id: int) -> str:
+    return f"files_with_urls {source_id}"
+
+
+def require_urls(db: Database, source: StoredSource, has_urls: dict[str, bool]) -> None:
+    """A file that has lost all its URLs is a failed export or an error page, and delists nothing.
+
+    `has_urls` has each file of the list that was just read.
+    """
+    location, key = source.location, _files_key(source.id)
+    if not any(has_urls.values()) and db.value(
+        "SELECT 1 FROM listings WHERE source = ? LIMIT 1", (source.id,)
+    ):
+        raise SourceError(
+            f"{location}: it holds no URL any longer, so nothing was delisted. "
+            f"If that is meant: crawler drop {shlex.quote(location)}"
+        )
+    for file in from_json(db.meta(key) or "[]", list[str]):
+        if not has_urls.get(file, True):
+            raise SourceError(
+                f"{file}: it holds no URL any longer, so nothing was delisted. If that is meant, "
+                f"delete the file, or forget the whole list: crawler drop {shlex.quote(location)}"
+            )
+    db.set_meta(key, to_json([file for file in has_urls if has_urls[file]]))
+
+
+def note_success(db: Database, source_id: int, *, complete: bool) -> None:
+    db.execute(
+        "UPDATE sources SET complete = ?, failures = 0, quarantined = false, error = NULL WHERE id = ?",
+        (complete, source_id),
+    )
+
+
+def note_failure(
+    db: Database, source_id: int, signature: str, error: str, quarantine_after: int
+) -> bool:
+    """Count a failed read, and say whether the source is now quarantined."""
+    return bool(
+        db.value(
+            """UPDATE sources SET failures = failures + 1, quarantined = failures + 1 >= ?, error = ?,
+            signature = ?, complete = false WHERE id = ? RETURNING quarantined""",
+            (quarantine_after, error, signature, source_id),
+        )
+    )

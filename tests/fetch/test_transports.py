@@ -1,0 +1,118 @@
+"""One contract for every way of reaching a fetcher. tests/cluster runs it over Ray too."""
+
+import asyncio
+import hashlib
+import shutil
+import time
+
+import pytest
+
+from crawler import StoreError
+from crawler.fetch.fetcher import Assignment, Fetcher
+from crawler.fetch.remote.process import ProcessFetcher
+from crawler.model.visit import Task, Visit
+from crawler.schedule.scope import Role
+from crawler.store.bodies import packs
+from crawler.store.db.layout import Layout
+from crawler.store.write import session
+from tests.support.site import Reply, html, redirect
+
+
+def visit(site, paths, purpose="pages", **fields):
+    tasks = [Task(n, url, url, **fields) for n, url in enumerate(site.urls(paths), 1)]
+    return Visit(site.origin, purpose, tasks, time.time())
+
+
+class TransportContract:
+    """A subclass gives `start`, an async function from an assignment to a transport."""
+
+    @pytest.fixture
+    async def fetcher(self, job, start):
+        with session.writing(Layout(job.store)):
+            transport = await start(Assignment(job.crawler.settings, frozenset(), most_idle=8))
+            yield transport
+            await transport.close()
+
+    async def test_outcomes_come_once_and_only_with_their_durable_bodies(self, job, serve, fetcher):
+        large = bytes(range(256)) * 20_000
+        site = serve({"/a": b"small", "/b": large, "/c": 404, "/d": b"small"})
+
+        report = await fetcher.visit(visit(site, ["/a", "/b", "/c", "/d"]))
+        harvest = await fetcher.harvest(True)
+
+        assert (report.answered, report.unreached, report.trouble) == (4, [], None)
+        kinds = [(url_id, outcome.kind) for url_id, outcome in harvest.outcomes]
+        assert kinds == [(1, "fetched"), (2, "fetched"), (3, "unavailable"), (4, "fetched")]
+        stored = {
+            at.sha256: b"".join(packs.read_body(job.store / "packs", at)) for at in harvest.bodies
+        }
+        assert stored == {hashlib.sha256(body).hexdigest(): body for body in (b"small", large)}
+        assert (await fetcher.harvest(True)).outcomes == []
+        assert site.connections == 1
+
+    async def test_a_knock_tells_whether_a_host_takes_connections(self, serve, fetcher):
+        site = serve()
+        knock = Visit(site.origin, "connect", [], 0.0)
+        assert (await fetcher.visit(knock)).answered == 1
+        site.down()
+        assert (await fetcher.visit(knock)).answered == 0
+        assert site.log == []
+
+    async def test_trouble_ends_a_visit_and_redirects_come_back(self, serve, fetcher):
+        site = serve(
+            {"/a": redirect("/moved"), "/b": Reply(status=429, headers={"Retry-After": 60})}
+        )
+
+        report = await fetcher.visit(visit(site, ["/a", "/b", "/c"]))
+
+        assert [task.target for task in report.redirected] == [site.url("/moved")]
+        assert (report.trouble.task.id, report.trouble.outcome.reason) == (2, "throttled")
+        assert [task.id for task in report.unreached] == [3]
+        assert (await fetcher.harvest(True)).outcomes == []
+
+    async def test_robots_and_links_are_read_by_the_fetcher(self, serve, fetcher):
+        site = serve({"/robots.txt": "User-agent: *\nDisallow: /x", "/": html("<a href=next>")})
+
+        report = await fetcher.visit(visit(site, ["/robots.txt"], "robots"))
+        await fetcher.visit(visit(site, ["/"], role=Role.PAGE))
+
+        assert report.robots.rules == "Disallow: /x"
+        assert (await fetcher.harvest(True)).found[1].pages == [site.url("/next")]
+
+    async def test_a_held_visit_starts_no_more_requests(self, serve, fetcher):
+        site = serve(default=Reply("x", delay=0.3))
+        under_way = asyncio.create_task(fetcher.visit(visit(site, [f"/{n}" for n in range(6)])))
+        while not site.requests:
+            await asyncio.sleep(0.005)
+
+        fetcher.hold(site.origin)
+
+        report = await under_way
+        assert report.answered + len(report.unreached) == 6
+        assert len(site.requests) == report.answered < 6
+
+    async def test_the_address_guard_holds_there_too(self, serve, fetcher):
+        site = serve({"/": "x"}, address="127.0.1.1")
+        report = await fetcher.visit(visit(site, ["/"]))
+        assert (report.trouble.outcome.reason, site.log) == ("private_address", [])
+
+    async def test_a_failing_disk_is_a_store_error(self, job, serve, fetcher):
+        shutil.rmtree(job.store / "packs")
+        await fetcher.visit(visit(serve({"/": "x"}), ["/"]))
+        with pytest.raises(StoreError, match="write a pack"):
+            await fetcher.harvest(True)
+
+
+class TestInProcess(TransportContract):
+    @pytest.fixture
+    def start(self):
+        async def start(assignment):
+            return Fetcher(assignment)
+
+        return start
+
+
+class TestChildProcess(TransportContract):
+    @pytest.fixture
+    def start(self):
+        return ProcessFetcher.start

@@ -1,0 +1,149 @@
+"""Proxies from the environment."""
+
+import asyncio
+import base64
+from contextlib import suppress
+
+import pytest
+
+from crawler import UsageError
+from tests.support import tls
+from tests.support.site import Reply, in_server_thread
+from tests.support.verdicts import blamed, echo, logged, pages, start_sync, summary_of, tally
+
+PASSWORD = "s3cret@word"
+TOKEN = base64.b64encode(f"me:{PASSWORD}".encode()).decode()
+
+
+class Proxy:
+    """Relays plain requests and CONNECT tunnels to ports on loopback."""
+
+    def __init__(self, context=None):
+        self.lines = []
+        self.refusal = None
+        self._server = in_server_thread(
+            asyncio.start_server(self._serve, "127.0.0.1", 0, ssl=context)
+        )
+        port = self._server.sockets[0].getsockname()[1]
+        scheme = "https" if context else "http"
+        self.url = f"{scheme}://me:{PASSWORD.replace('@', '%40')}@127.0.0.1:{port}"
+
+    def close(self):
+        self._server.get_loop().call_soon_threadsafe(self._server.close)
+
+    async def _serve(self, reader, writer):
+        with suppress(OSError, asyncio.IncompleteReadError):
+            head = (await reader.readuntil(b"\r\n\r\n")).decode()
+            method, target, _ = head.split(" ", 2)
+            self.lines.append(f"{method} {target}")
+            if refusal := self.refusal if f"Basic {TOKEN}" in head else 407:
+                writer.write(Reply(status=refusal, headers={"Connection": "close"}).encode())
+            else:
+                await self._relay(method, target, reader, writer)
+        writer.close()
+
+    async def _relay(self, method, target, reader, writer):
+        authority, _, path = target.removeprefix("http://").partition("/")
+        answers, requests = await asyncio.open_connection("127.0.0.1", authority.split(":")[1])
+        if method == "CONNECT":
+            writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            await asyncio.gather(_pump(reader, requests), _pump(answers, writer))
+        else:
+            requests.write(f"GET /{path} HTTP/1.1\r\nHost: {authority}\r\n\r\n".encode())
+            requests.write_eof()
+            await _pump(answers, writer)
+            requests.close()
+
+
+async def _pump(reader, writer):
+    with suppress(OSError):
+        while data := await reader.read(65536):
+            writer.write(data)
+    writer.close()
+
+
+@pytest.fixture
+def proxy(monkeypatch):
+    proxy = Proxy()
+    monkeypatch.setenv("HTTP_PROXY", proxy.url)
+    monkeypatch.setenv("https_proxy", proxy.url)
+    yield proxy
+    proxy.close()
+
+
+@pytest.fixture(params=["http", "https"])
+def site(request, job, serve):
+    if request.param == "http":
+        return serve(default=echo)
+    return serve(default=echo, tls=tls.trusted_by(job))
+
+
+@pytest.mark.parametrize("direct", ["127.0.0.2", "example.test, 127.0.0.2/31"])
+def test_requests_go_through_the_proxy_but_for_no_proxy(
+    job, serve, proxy, site, monkeypatch, direct
+):
+    near = serve(default=echo, address="127.0.0.2")
+    monkeypatch.setenv("NO_PROXY", direct)
+
+    assert job.sync([site.url("/a"), near.url("/b")]).fetched == 2
+
+    is_plain = site.origin.startswith("http:")
+    assert (
+        f"GET {site.url('/a')}" if is_plain else f"CONNECT 127.0.0.1:{site.port}"
+    ) in proxy.lines
+    assert "127.0.0.2" not in str(proxy.lines)
+    assert TOKEN not in str(site.log + near.log)
+
+
+def test_a_407_is_the_proxys_fault_and_the_password_is_nowhere(job, proxy, site):
+    proxy.refusal = 407
+    process = start_sync(job, pages(site, 10), "--set=log.level=debug")
+    assert "407" in logged(job, "network.down")[0]["detail"]
+    proxy.refusal = None
+
+    assert summary_of(process)["fetched"] == 10
+    assert {row.event.kind for row in job.crawler.events()} == {"fetched"}
+    for path in filter(lambda path: path.is_file(), job.folder.rglob("*")):
+        assert b"s3cret" not in path.read_bytes()
+        assert TOKEN.encode() not in path.read_bytes()
+
+
+def test_a_407_in_the_middle_of_a_run_blames_no_url(job, serve, proxy):
+    def expire(request):
+        proxy.refusal = 407
+        return echo
+
+    site = serve({"/5": [expire, echo]}, default=echo)
+    process = start_sync(job, pages(site, 60))
+    logged(job, "network.down")
+    proxy.refusal = None
+
+    assert summary_of(process)["fetched"] == 60
+    assert not blamed(job)
+
+
+def test_a_proxy_that_is_down_is_our_outage(job, serve, site, monkeypatch):
+    closed = serve()
+    closed.down()
+    monkeypatch.setenv("ALL_PROXY", closed.origin)
+    job.settings["network.patience"] = "100ms"
+
+    summary = job.sync(pages(site, 3))
+
+    assert (summary.result, summary.pending) == ("network_down", 3)
+    assert "can't reach the proxy" in summary.notes[0]
+
+
+def test_a_host_that_the_proxy_cannot_reach_is_the_hosts_fault(job, proxy, site):
+    proxy.refusal = 502
+    assert job.sync(pages(site, 3)).result == "finished"
+    assert ("new", None) not in tally(job)
+    assert not blamed(job)
+
+
+@pytest.mark.parametrize("url", ["socks5://me:s3cret@127.0.0.1:1", "http://me:s3cret@127.0.0.1:x"])
+def test_an_unusable_proxy_is_refused_without_its_password(job, serve, monkeypatch, url):
+    monkeypatch.setenv("HTTP_PROXY", url)
+    with pytest.raises(UsageError, match="proxy") as refusal:
+        job.sync(pages(serve(), 1))
+    assert "s3cret" not in str(refusal.value)

@@ -1,0 +1,68 @@
+"""The manual's commands parse, its settings load, its links lead somewhere, and it names it all."""
+
+import re
+import shlex
+
+import pytest
+
+from crawler import config
+from crawler.cli import arguments
+from crawler.model.settings import HostRule, Section, Settings, Source
+from tests.support.paths import ROOT
+
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+CONFIGS = sorted(ROOT.glob("config/*.toml"))
+
+
+def blocks(path, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", path.read_text())
+
+
+def commands_in(path):
+    shell = "\n".join(blocks(path, "sh")) if path.suffix == ".md" else path.read_text()
+    for line in re.findall(r"(?m)^(?:#   |\S*/)?crawler (.*)", shell.replace("\\\n", " ")):
+        yield shlex.split(re.split(r" (?:\||2?>)", line)[0], comments=True)
+
+
+def test_each_command_parses():
+    found = [words for path in PAGES + CONFIGS for words in commands_in(path)]
+    assert len(found) > 30
+    for words in found:
+        args = arguments.parse(words)
+        config.load(None, map(config.parse_override, args.set_before + args.set))
+
+
+def test_each_config_example_loads(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKEN", "secret")
+    examples = [block for page in PAGES for block in blocks(page, "toml")]
+    assert len(examples) > 5
+    for number, example in enumerate(examples):
+        (tmp_path / f"{number}.toml").write_text(example)
+    for file in [*tmp_path.iterdir(), *CONFIGS]:
+        assert config.load(file) != Settings()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_links_lead_to_files_and_headings(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_reference_names_every_command_and_setting():
+    reference = (ROOT / "docs/reference.md").read_text()
+    names = list(arguments.build()[1])
+    for name in Settings.__struct_fields__:
+        section = getattr(Settings(), name)
+        keys = section.__struct_fields__ if isinstance(section, Section) else ()
+        names += [f"{name}.{key}" for key in keys]
+    names += [*Source.__struct_fields__, *HostRule.__struct_fields__, "store", "out"]
+    assert [name for name in names if f"`{name}" not in reference] == []
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"{page.relative_to(ROOT)})" not in readme] == []
