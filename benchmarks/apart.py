@@ -14,7 +14,7 @@ import uvloop
 
 from crawler import Crawler, config
 from crawler.engine import wiring
-from crawler.fetch.fetcher import Assignment, Fetcher
+from crawler.fetch.fetcher import Fetcher, FetcherConfig
 from crawler.fetch.remote.server import tune_interpreter
 from crawler.model import urls
 from crawler.model.events import Fetched
@@ -35,7 +35,7 @@ class InstantFetcher:
 
     node, silences = "local", 0
 
-    def __init__(self, assignment: Assignment) -> None:
+    def __init__(self, config: FetcherConfig) -> None:
         self._harvest = Harvest()
 
     async def visit(self, visit: Visit) -> Report:
@@ -96,7 +96,7 @@ async def fetcher_alone(crawler: Crawler, source: str) -> float:
                 tasks = report.unreached + tasks[LONGEST_VISIT:]
 
     with session.writing(Layout(Path(settings.store))):
-        fetcher = Fetcher(Assignment(settings, frozenset(), 2 * settings.fetch.concurrency))
+        fetcher = Fetcher(FetcherConfig(settings, frozenset(), 2 * settings.fetch.concurrency))
         began = time.perf_counter()
         workers = asyncio.gather(*(work() for _ in range(settings.fetch.concurrency)))
         while not workers.done():

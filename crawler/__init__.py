@@ -48,17 +48,17 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Body": "reader",
-    "Change": "store.changes",
+    "Body": "read_api",
+    "Change": "store.query.changes",
     "Crawler": "api",
-    "EventRow": "store.views",
-    "Explanation": "store.views",
+    "EventRow": "store.query.views",
+    "Explanation": "store.query.views",
     "Exported": "export.output",
     "Images": "export.images",
-    "Selector": "store.selector",
-    "Source": "core.settings",
-    "Summary": "core.summary",
-    "UrlRow": "store.views",
+    "Selector": "store.query.selector",
+    "Source": "model.settings",
+    "Summary": "model.summary",
+    "UrlRow": "store.query.views",
 }
 
 if not TYPE_CHECKING:

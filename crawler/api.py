@@ -20,7 +20,7 @@ from crawler.model import urls
 from crawler.model.events import GUESSES
 from crawler.model.settings import Source
 from crawler.model.summary import Summary
-from crawler.read_api import EVERYTHING, Reader
+from crawler.read_api import EVERYTHING, ReadingApi
 from crawler.schedule.plan import Policy, Want
 from crawler.store.admin import garbage, maintenance
 from crawler.store.db.database import Database
@@ -78,7 +78,7 @@ def sync_job(
     return Job("sync", tuple(map(as_source, named)), request)
 
 
-class Crawler(Reader):
+class Crawler(ReadingApi):
     """A store and the settings it is used with. Holds nothing open between calls."""
 
     config_file: ConfigFile | None = None
@@ -171,17 +171,17 @@ class Crawler(Reader):
         return self.order(commands.Drop(location)).count
 
     def gc(self) -> garbage.Reclaimed:
-        reply = self.order(commands.Collect(garbage.Keeping.of(self.settings)))
+        reply = self.order(commands.Collect(garbage.RetentionRule.of(self.settings)))
         with self.reading() as db:
             return garbage.Reclaimed(reply.count, reply.bytes, maintenance.lost_packs(db))
 
-    def order(self, order: commands.Order) -> commands.Reply:
+    def order(self, order: commands.Command) -> commands.Reply:
         if self.is_running():
             return commands.send(self._layout, order, self.is_running)
-        command = "gc" if isinstance(order, commands.Collect) else type(order).__name__.lower()
+        command = "gc" if isinstance(order, commands.Collect) else str(order.__struct_config__.tag)
         with self._changing(command) as ledger:
             if isinstance(order, commands.Collect):
-                reclaimed = garbage.collect(ledger.db, order.keeping)
+                reclaimed = garbage.collect(ledger.db, order.retention_rule)
                 return commands.Reply(reclaimed.bodies, reclaimed.bytes)
             with ledger.db.transaction():
                 return commands.carry_out(ledger, order, time.time())

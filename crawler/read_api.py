@@ -48,7 +48,7 @@ class Body(Struct, kw_only=True):
     content: bytes
 
 
-class Reader:
+class ReadingApi:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._layout = Layout(Path(settings.store))

@@ -111,7 +111,7 @@ def retry(crawler: Crawler, args: Namespace) -> int:
     request = Request(Want.RETRY, selector(args))
     if not crawler.is_running():
         return _crawl(crawler, Job("retry", request=request), args)
-    count = crawler.order(commands.Retry(request)).count
+    count = crawler.order(commands.RetryUrls(request)).count
     lines = [
         f"The running crawler fetches {counted(count, 'URL')} again now. Watch: crawler events --follow"
     ]

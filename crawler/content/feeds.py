@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from crawler.content import xml_tree
 from crawler.content.documents import Item, ParseError, distinct
-from crawler.content.references import Resolver
+from crawler.content.references import LinkResolver
 from crawler.content.xml_tree import Element
 from crawler.model import urls
 
@@ -25,10 +25,10 @@ def parse(body: bytes, url: str) -> list[Item]:
 
 
 def items(root: Element, url: str) -> list[Item]:
-    return distinct(_items(root, url, Resolver(url)))
+    return distinct(_items(root, url, LinkResolver(url)))
 
 
-def _items(parent: Element, base: str, resolver: Resolver) -> Iterator[Item]:
+def _items(parent: Element, base: str, resolver: LinkResolver) -> Iterator[Item]:
     base = _base(parent, base, resolver)
     for element in parent.children:
         if element.name == "channel":
@@ -44,7 +44,7 @@ def _modified(item: Element) -> float | None:
     return next((date for date in dates if date is not None), None)
 
 
-def _urls(parent: Element, base: str, resolver: Resolver) -> Iterator[str]:
+def _urls(parent: Element, base: str, resolver: LinkResolver) -> Iterator[str]:
     base = _base(parent, base, resolver)
     has_link = any(link.text for link in parent.named("link"))
     for element in parent.children:
@@ -70,6 +70,6 @@ def _reference(element: Element, has_link: bool) -> str:
     return ""
 
 
-def _base(element: Element, base: str, resolver: Resolver) -> str:
+def _base(element: Element, base: str, resolver: LinkResolver) -> str:
     declared = element.attributes.get("xml:base")
     return (declared and resolver.resolve(declared, base)) or base

@@ -16,7 +16,7 @@ from crawler.content.documents import (
     parse_html,
     reading_allowance,
 )
-from crawler.content.references import Resolver
+from crawler.content.references import LinkResolver
 from crawler.model import urls
 from crawler.model.classify import is_html, media_type
 from crawler.model.settings import PRODUCT_TOKEN
@@ -100,11 +100,11 @@ def extract(body: bytes, content_type: str | None, url: str, agent: str = PRODUC
         return Links([], [])
     if language == "css":
         codec, text = decode_css(body, content_type)
-        return Links([], _resolved(css.references(text), Resolver(url, codec)))
+        return Links([], _resolved(css.references(text), LinkResolver(url, codec)))
     codec, text = decode(body, content_type)
     found = _parsed(text, content_type)
     base = _base(url, found.base)
-    resolver = Resolver(base, codec)
+    resolver = LinkResolver(base, codec)
     links = Links(_resolved(found.pages, resolver), _resolved(found.assets, resolver))
     links.nofollow = _resolved(found.nofollow, resolver) if found.nofollow else []
     links.may_follow = found.closed_to.isdisjoint(("robots", agent))
@@ -127,7 +127,9 @@ def _parsed(markup: str, content_type: str | None) -> _References:
     return found
 
 
-def _add_frames(links: Links, frames: list[str], base: str, resolver: Resolver, room: int) -> None:
+def _add_frames(
+    links: Links, frames: list[str], base: str, resolver: LinkResolver, room: int
+) -> None:
     """A `srcdoc` document has the base of the page around it, unless it names its own."""
     for markup in dict.fromkeys(frames) if room else ():
         found = _parsed(markup, None)
@@ -148,7 +150,9 @@ def _language(content_type: str | None, url: str) -> str | None:
     return "html" if is_html(label) else "css" if label == "text/css" else None
 
 
-def _resolved(references: Iterable[str], resolver: Resolver, base: str | None = None) -> list[str]:
+def _resolved(
+    references: Iterable[str], resolver: LinkResolver, base: str | None = None
+) -> list[str]:
     # The `#` stays, because blanks before it are part of the URL and blanks at the end are not.
     distinct = dict.fromkeys([text[: text.find("#") + 1] or text for text in references])
     resolve = resolver.resolve if base is None else partial(resolver.resolve, base=base)

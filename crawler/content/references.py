@@ -17,7 +17,7 @@ _UNENCODABLE = re.compile(rb"&#(\d+);")
 _SAFE_IN_QUERY = "!$%&()*+,/:;=?@[\\]^`{|}"
 
 
-class Resolver:
+class LinkResolver:
     """Resolves against a document's base, and refuses a document that yields too much."""
 
     def __init__(self, base: str, codec: str = "utf-8") -> None:

@@ -7,7 +7,7 @@ import msgspec
 
 from crawler.content import feeds, xml_tree
 from crawler.content.documents import Item, ParseError, distinct
-from crawler.content.references import Resolver
+from crawler.content.references import LinkResolver
 from crawler.content.xml_tree import Element
 from crawler.model import urls
 
@@ -25,7 +25,7 @@ class Sitemap(msgspec.Struct):
 def parse(body: bytes, url: str) -> Sitemap:
     """Raises ParseError for anything that is not a sitemap, or is past a limit."""
     text = xml_tree.read_text(body)
-    resolver = Resolver(url)
+    resolver = LinkResolver(url)
     if text and not text.startswith("<"):
         return _from_lines(text, resolver)
     root, fault = xml_tree.parse(text)
@@ -46,7 +46,7 @@ def parse(body: bytes, url: str) -> Sitemap:
     return sitemap
 
 
-def _items(records: list[Element], resolver: Resolver) -> Iterator[Item]:
+def _items(records: list[Element], resolver: LinkResolver) -> Iterator[Item]:
     for record in records:
         location = _field(record, "loc") or record.text
         if location and (url := resolver.resolve(location)):
@@ -62,7 +62,7 @@ def _field(record: Element, name: str) -> str:
     return ""
 
 
-def _from_lines(text: str, resolver: Resolver) -> Sitemap:
+def _from_lines(text: str, resolver: LinkResolver) -> Sitemap:
     entries = []
     note = None
     for found in _LINE.finditer(text):

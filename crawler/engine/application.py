@@ -98,7 +98,7 @@ class Application:
         """A folder that can't be used stops a job at its start, but not at a restart of its engine."""
         chosen = _with_out(settings, self._job, session.remembered_out(db))
         try:
-            wiring.mirror_for(chosen)
+            wiring.out_folder_for(chosen)
         except UsageError as error:
             if self._engine is None:
                 raise UsageError(
@@ -174,7 +174,7 @@ def _check(settings: Settings, job: Job) -> None:
     if settings.fetch.ca_file is not None:
         trust(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), settings.fetch.ca_file)
     Proxies()
-    wiring.mirror_for(_with_out(settings, job))
+    wiring.out_folder_for(_with_out(settings, job))
     if settings.cluster.address not in (None, "local") and settings.cluster.packs is None:
         raise UsageError(
             "a cluster needs cluster.packs: object storage, or a folder that all nodes share"
@@ -210,7 +210,7 @@ def _take_on(ledger: Ledger, settings: Settings, job: Job, log: Log) -> None:
     session.correct_for_clock(ledger, now)
     queue.probe_spells(ledger.db, now)
     session.adopt_part(ledger.db, settings.cluster.part)
-    session.adopt_shelf(ledger.db, settings.cluster.packs)
+    session.adopt_storage(ledger.db, settings.cluster.packs)
     sources.give_another_chance(ledger.db)
     reach.adopt_checking(ledger.db, checks_links=job.checks_links)
     for source in job.sources:

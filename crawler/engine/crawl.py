@@ -14,7 +14,7 @@ import anyio
 from anyio import to_thread
 
 from crawler.engine.clock import Clock
-from crawler.engine.daemon import Upkeep
+from crawler.engine.daemon import Daemon
 from crawler.engine.intake import Intake
 from crawler.engine.job import Job
 from crawler.engine.monitor import Monitor
@@ -31,10 +31,10 @@ from crawler.store.query import source_checks
 from crawler.store.write import queue
 
 if TYPE_CHECKING:
-    from crawler.export.files import Mirror
+    pass
 
 GRACE = 3.0
-_MIRROR_EVERY, _MIRROR_AFTER_FAILURE = 1.0, 30.0
+_OUT_EVERY, _OUT_AFTER_FAILURE = 1.0, 30.0
 STUCK_AFTER = 60.0
 
 
@@ -47,8 +47,8 @@ class Crawl:
     producer: Producer
     intake: Intake
     monitor: Monitor
-    mirror: "Mirror | None"
-    upkeep: Upkeep | None  # under `run`
+    out_folder: "OutFolder | None"
+    daemon: Daemon | None  # under `run`
     clock: Clock
     log: Log
     result: Result = "finished"
@@ -64,7 +64,7 @@ class Crawl:
             await self._guarded(self._drain)
         if self._error is not None:
             raise self._error
-        out_error = await self._finish_mirror(stop) if self.result != "restarting" else None
+        out_error = await self._finish_out_folder(stop) if self.result != "restarting" else None
         summary = await self.monitor.summary()
         summary.result, summary.out_error = self.result, out_error
         summary.notes = self._notes() + await self.monitor.notes(summary)
@@ -74,18 +74,18 @@ class Crawl:
             )
         return summary
 
-    async def _finish_mirror(self, stop: asyncio.Event) -> str | None:
-        if self.mirror is None:
+    async def _finish_out_folder(self, stop: asyncio.Event) -> str | None:
+        if self.out_folder is None:
             return None
         until = self.clock.now() + GRACE  # after a signal it may still catch up for a moment
-        error = await self._write_mirror(
-            self.mirror.finish, lambda: stop.is_set() and self.clock.now() > until
+        error = await self._write_out_folder(
+            self.out_folder.finish, lambda: stop.is_set() and self.clock.now() > until
         )
         if stop.is_set() and self.result == "finished":
             self.result = "interrupted"
         return error
 
-    async def _write_mirror(
+    async def _write_out_folder(
         self, write: Callable[[Callable[[], bool]], int], should_stop: Callable[[], bool]
     ) -> str | None:
         """Returns what went wrong. The folder only follows the store, so that stops no crawl."""
@@ -111,10 +111,10 @@ class Crawl:
                         partial(self.monitor.run, self.log, show),
                     ):
                         feeding.start_soon(self._guarded, task)
-                    if self.mirror is not None:
-                        feeding.start_soon(self._guarded, self._mirror)
-                    if self.upkeep is not None:
-                        obey = partial(self.upkeep.obey_orders, self.restart)
+                    if self.out_folder is not None:
+                        feeding.start_soon(self._guarded, self._update_out_folder)
+                    if self.daemon is not None:
+                        obey = partial(self.daemon.obey_commands, self.restart)
                         feeding.start_soon(self._guarded, obey)
                     else:
                         feeding.start_soon(self._guarded, self._watch_network)
@@ -170,16 +170,16 @@ class Crawl:
         }
         return [part for part, moment in since.items() if moment and now - moment > STUCK_AFTER]
 
-    async def _mirror(self) -> None:
-        assert self.mirror is not None
-        mirrored = -1
+    async def _update_out_folder(self) -> None:
+        assert self.out_folder is not None
+        written = -1
         while True:
-            if mirrored != self.writer.transactions:
-                mirrored = self.writer.transactions
-                if await self._write_mirror(self.mirror.update, self._stopping.is_set):
-                    mirrored = -1
-                    await asyncio.sleep(_MIRROR_AFTER_FAILURE)
-            await asyncio.sleep(_MIRROR_EVERY)
+            if written != self.writer.transactions:
+                written = self.writer.transactions
+                if await self._write_out_folder(self.out_folder.update, self._stopping.is_set):
+                    written = -1
+                    await asyncio.sleep(_OUT_AFTER_FAILURE)
+            await asyncio.sleep(_OUT_EVERY)
 
     async def _obey(self, stop: asyncio.Event) -> None:
         await stop.wait()
@@ -220,9 +220,9 @@ class Crawl:
             group.start_soon(self.producer.run)
             for read in unread:
                 await read()
-            if self.upkeep is not None:
-                group.start_soon(self.upkeep.follow_lists)
-                group.start_soon(self.upkeep.apply_retention)
+            if self.daemon is not None:
+                group.start_soon(self.daemon.follow_lists)
+                group.start_soon(self.daemon.apply_retention)
             for pipe in self.job.pipes:
                 await self.intake.read_pipe(pipe)
             self.producer.expects_more = False

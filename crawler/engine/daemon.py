@@ -38,7 +38,7 @@ class _CollectionError(Exception):
     """A collection failed. Its step was rolled back, so the crawl can go on."""
 
 
-class Upkeep:
+class Daemon:
     def __init__(
         self, frontier: Frontier, writer: Writer, intake: Intake, clock: Clock, log: Log
     ) -> None:
@@ -95,20 +95,20 @@ class Upkeep:
         noticed = self._changed_at.setdefault(source.id, now)
         return not 0 <= now - stamp.modified < _QUIET or now - noticed > _LONGEST_WAIT
 
-    async def obey_orders(self, restart: Callable[[], None]) -> None:
+    async def obey_commands(self, restart: Callable[[], None]) -> None:
         """Each order has a task, so that a long `gc` keeps no `retry` waiting."""
         layout = self._writer.ledger.db.layout
         async with anyio.create_task_group() as group:
             while abs(jump := self._clock.jump) < _CLOCK_JUMP:
-                for path, order in commands.claim(layout):
-                    group.start_soon(self._answer, path, order)
+                for path, command in commands.claim(layout):
+                    group.start_soon(self._answer, path, command)
                 await asyncio.sleep(_POLL)
             self._log.warning("clock.jumped", seconds=round(jump))
             restart()
 
-    async def _answer(self, path: Path, order: commands.Order) -> None:
+    async def _answer(self, path: Path, command: commands.Command) -> None:
         try:
-            reply = await self._obey(order)
+            reply = await self._obey(command)
         except (UsageError, _CollectionError) as error:
             reply = commands.Reply(error=str(error))
         except asyncio.CancelledError:
@@ -116,18 +116,18 @@ class Upkeep:
             raise
         commands.respond(path, reply)
 
-    async def _obey(self, order: commands.Order) -> commands.Reply:
-        if isinstance(order, commands.Collect):
-            reclaimed = await self._collect(order.keeping, least_waste=0)
+    async def _obey(self, command: commands.Command) -> commands.Reply:
+        if isinstance(command, commands.Collect):
+            reclaimed = await self._collect(command.retention_rule, least_waste=0)
             return commands.Reply(reclaimed.bodies, reclaimed.bytes)
-        if isinstance(order, commands.Retry):
+        if isinstance(command, commands.RetryUrls):
             self._frontier.ask_again(self._clock.now())
-        async with self._between_reads() if isinstance(order, commands.Drop) else nullcontext():
+        async with self._between_reads() if isinstance(command, commands.Drop) else nullcontext():
             reply = await self._writer.transact(
-                partial(commands.carry_out, order=order, now=self._clock.now())
+                partial(commands.carry_out, command=command, now=self._clock.now())
             )
         self._frontier.give_back()
-        self._log.info("order.obeyed", order=type(order).__name__.lower(), urls=reply.count)
+        self._log.info("order.obeyed", order=command.__struct_config__.tag, urls=reply.count)
         return reply
 
     @asynccontextmanager
@@ -155,15 +155,17 @@ class Upkeep:
         if grown and (grown >= held * _WORTHWHILE_GROWTH or began - since >= HOUR):
             self._bytes_collected = self._writer.bytes
             with suppress(_CollectionError):  # it is logged, and the next round tries again
-                await self._collect(garbage.Keeping.of(self._settings), _LEAST_WASTE)
+                await self._collect(garbage.RetentionRule.of(self._settings), _LEAST_WASTE)
             held = await self._writer.transact(lambda ledger: garbage.pack_bytes(ledger.db))
             self._collected_at = began, held
         await asyncio.sleep(max(_COLLECTION_GAP, (self._clock.now() - began) / _COLLECTING_SHARE))
 
-    async def _collect(self, keeping: garbage.Keeping, least_waste: float) -> garbage.Reclaimed:
+    async def _collect(
+        self, retention_rule: garbage.RetentionRule, least_waste: float
+    ) -> garbage.Reclaimed:
         writer = self._writer
         async with self._collecting:
-            work = garbage.Collection(writer.ledger.db, keeping)
+            work = garbage.GarbageCollection(writer.ledger.db, retention_rule)
             last_pack = await writer.close_packs()
             try:
                 for steps in (work.drop_expired(), work.compact(last_pack, least_waste)):

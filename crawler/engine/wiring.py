@@ -9,17 +9,17 @@ import anyio
 
 from crawler.engine.clock import Clock
 from crawler.engine.crawl import Crawl
-from crawler.engine.daemon import Upkeep
+from crawler.engine.daemon import Daemon
 from crawler.engine.intake import Intake
 from crawler.engine.job import Job
 from crawler.engine.monitor import Monitor
 from crawler.engine.producer import Producer
 from crawler.engine.workers import Workers
 from crawler.engine.writer import Writer
-from crawler.fetch.fetcher import Assignment, Fetcher
+from crawler.fetch.fetcher import Fetcher, FetcherConfig
 from crawler.fetch.remote.pool import Pool
 from crawler.fetch.remote.process import ProcessFetcher
-from crawler.fetch.remote.ray_actors import Cluster, RayFetcher
+from crawler.fetch.remote.ray_actors import RayCluster, RayFetcher
 from crawler.fetch.remote.scaling import Scaler, others_for
 from crawler.model.settings import NEVER, Settings
 from crawler.observe.logs import Log
@@ -32,7 +32,7 @@ from crawler.store.write import queue, sources
 from crawler.store.write.ledger import Ledger
 
 if TYPE_CHECKING:
-    from crawler.export.files import Mirror
+    pass
 
 # How long a list must stand unchanged before it delists anything.
 _SETTLE = {"sync": 1.0, "retry": 1.0, "run": 5.0}
@@ -53,21 +53,21 @@ async def wire(
     world = Surroundings(settings, ledger.run, ledger.policy.access, network)
     frontier = Frontier(world, longest_wait=settings.retry.max_wait)
     trusted = sources.trusted_origins(ledger.db)
-    assignment = Assignment(
+    config = FetcherConfig(
         settings,
         trusted,
         most_idle=2 * settings.fetch.concurrency,
-        shelf=ledger.db.meta("shelf"),
+        storage=ledger.db.meta("shelf"),
         is_near=settings.cluster.address is None,
     )
-    fetchers = await _fetchers(stack, assignment, frontier, log)
+    fetchers = await _fetchers(stack, config, frontier, log)
     stack.push_async_callback(_close, fetchers.close, log)
     writer = Writer(ledger, frontier, fetchers, clock, log)
     workers = Workers(frontier, fetchers, writer, clock, log)
     producer = Producer(reader(), frontier, workers, writer, clock, cutoff)
     intake = Intake(writer, clock, log, settle=_SETTLE[job.command])
     monitor = Monitor(reader(), frontier, writer, intake, clock, cutoff)
-    upkeep = Upkeep(frontier, writer, intake, clock, log) if job.command == "run" else None
+    daemon = Daemon(frontier, writer, intake, clock, log) if job.command == "run" else None
     return Crawl(
         job,
         frontier,
@@ -76,34 +76,34 @@ async def wire(
         producer,
         intake,
         monitor,
-        mirror_for(settings),
-        upkeep,
+        out_folder_for(settings),
+        daemon,
         clock,
         log,
     )
 
 
-def mirror_for(settings: Settings) -> "Mirror | None":
+def out_folder_for(settings: Settings) -> "OutFolder | None":
     if settings.out is None:
         return None
-    from crawler.export.files import Mirror
+    from crawler.export.files import OutFolder
 
-    return Mirror(settings)
+    return OutFolder(settings)
 
 
 async def _fetchers(
-    stack: AsyncExitStack, assignment: Assignment, frontier: Frontier, log: Log
+    stack: AsyncExitStack, config: FetcherConfig, frontier: Frontier, log: Log
 ) -> Pool:
-    fetch, cluster = assignment.settings.fetch, assignment.settings.cluster
+    fetch, cluster = config.settings.fetch, config.settings.cluster
     if cluster.address is not None:
-        ray = Cluster(cluster.address)
+        ray = RayCluster(cluster.address)
         await ray.join()
         stack.push_async_callback(_close, ray.leave, log)
-        pool = Pool(None, partial(RayFetcher.start, assignment), assignment.most_idle, log)
+        pool = Pool(None, partial(RayFetcher.start, config), config.most_idle, log)
         pool.grow(cluster.fetchers)
         return pool
-    start = partial(ProcessFetcher.start, assignment)
-    pool = Pool(Fetcher(assignment), start, assignment.most_idle, log)
+    start = partial(ProcessFetcher.start, config)
+    pool = Pool(Fetcher(config), start, config.most_idle, log)
     if fetch.processes == "auto":
         scaler = Scaler(pool, fetch.concurrency, partial(_backlog, frontier))
         pool.on_harvest, pool.on_rush = scaler.note_harvest, scaler.note_rush

@@ -75,8 +75,8 @@ class Writer:
                 self.busy_since = None
             self.endings = self.ledger.endings.copy()
             self.transactions += 1
-            while self.discovery.gate.news:
-                rule, url = self.discovery.gate.news.pop()
+            while self.discovery.limits.news:
+                rule, url = self.discovery.limits.news.pop()
                 if self._log.admits("link.stopped"):
                     self._log.warning("link.stopped", rule=rule, url=url)
             while self.discovery.reader.news:

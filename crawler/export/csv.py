@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, BinaryIO
 
 from crawler.export.names import as_text
-from crawler.export.tables import Kind, Table
+from crawler.export.tables import ExportTable, Kind
 
 _FORMULA = re.compile(r"[\t\r\n]|[\s\x00]*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"-\d+(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
@@ -25,7 +25,7 @@ def _words(values: list[str]) -> str:
 _CELLS: dict[Kind, Callable[[Any], str]] = {"texts": _words, "time": as_text}
 
 
-def write(file: BinaryIO, table: Table) -> int:
+def write(file: BinaryIO, table: ExportTable) -> int:
     cells, written = [_CELLS.get(kind, _text) for kind in table.columns.values()], 0
     file.write(_encode([map(_text, table.columns)]))
     for page in filter(None, table.pages):

@@ -17,7 +17,7 @@ from crawler.store.bodies.packs import DamagedBodyError
 from crawler.store.db.database import Database, to_json
 from crawler.store.db.layout import Layout
 from crawler.store.query import views
-from crawler.store.query.scan import Arrival, Holding, Scan
+from crawler.store.query.scan import BodyEvent, Scan, StoredUrl
 from crawler.store.query.selector import Selector
 from crawler.store.write.ledger import PAGE
 
@@ -30,8 +30,8 @@ def _never() -> bool:
 
 
 class _Write(NamedTuple):
-    holding: Holding
-    arrival: Arrival
+    stored: StoredUrl
+    arrival: BodyEvent
     parts: list[str] | None  # from the template
     rows: list[dict[str, Any]]
     old: File | None
@@ -43,7 +43,7 @@ def export(scan: Scan, folder: Path, name: str | None = None) -> Exported:
     make_folder(scan.db.layout, folder)
     with opened(folder) as tree:
         writer = _Writer(scan, tree, name)
-        for page in scan.holdings():
+        for page in scan.stored_urls():
             with tree.batch():
                 writer.update(page, _never)
         _write_manifest(tree)
@@ -57,7 +57,7 @@ def _check_fields(scan: Scan, template: names.Template) -> None:
             raise UsageError(f"no list has a column {field!r}; a name can use {', '.join(known)}")
 
 
-class Mirror:
+class OutFolder:
     """Keeps `settings.out` current. While an export writes that folder, calls do nothing."""
 
     def __init__(self, settings: Settings) -> None:
@@ -86,7 +86,7 @@ class Mirror:
                 after = 0
             scan = Scan(db, Selector(), after)
             writer = _Writer(scan, tree, None)
-            for page in scan.holdings():
+            for page in scan.stored_urls():
                 with tree.batch():
                     if not writer.update(page, should_stop):
                         return writer.result.written
@@ -101,7 +101,7 @@ class Mirror:
         with suppress(StoreBusyError), self._opened() as (db, tree):
             scan = Scan(db, Selector())
             writer = _Writer(scan, tree, None)
-            for page in scan.holdings():
+            for page in scan.stored_urls():
                 with tree.batch():
                     if not writer.update(page, should_stop):
                         break
@@ -133,9 +133,9 @@ class _Writer:
             tree.index.set_meta("name", name)
         self._template = names.Template(name or earlier) if name or earlier else None
 
-    def update(self, page: list[Holding], should_stop: Callable[[], bool]) -> bool:
+    def update(self, page: list[StoredUrl], should_stop: Callable[[], bool]) -> bool:
         """False if it stopped early."""
-        existing = self._tree.files_of([holding.url for holding in page])
+        existing = self._tree.files_of([stored.url for stored in page])
         writes = [w for held in page for w in self._compare(held, existing.get(held.url, {}))]
         contents = self._scan.read([write.arrival.sha256 for write in writes])
         for write, pieces in zip(writes, contents, strict=True):
@@ -151,23 +151,23 @@ class _Writer:
         return not should_stop()
 
     def _variants(
-        self, holding: Holding, files: dict[str, File]
+        self, stored: StoredUrl, files: dict[str, File]
     ) -> dict[str, tuple[list[str] | None, list[dict[str, Any]]]]:
         """The files that a URL should have, each with its list rows."""
-        if holding.arrival is None:
+        if stored.arrival is None:
             return {}
         if self._template is None:
-            return {"": (None, holding.rows or [{}])}
-        if holding.history.delisted:  # no row is left to name it, so it stays as it is
+            return {"": (None, stored.rows or [{}])}
+        if stored.history.delisted:  # no row is left to name it, so it stays as it is
             return {variant: (None, [{}]) for variant, file in files.items() if file.sha256}
         variants: dict[str, tuple[list[str] | None, list[dict[str, Any]]]] = {}
-        for row in holding.rows or [{}]:
-            parts = self._template.fill(holding.url, row)
+        for row in stored.rows or [{}]:
+            parts = self._template.fill(stored.url, row)
             variants.setdefault(to_json(parts), (parts, []))[1].append(row)
         return variants
 
-    def _compare(self, holding: Holding, files: dict[str, File]) -> Iterator[_Write]:
-        variants, arrival = self._variants(holding, files), holding.arrival
+    def _compare(self, stored: StoredUrl, files: dict[str, File]) -> Iterator[_Write]:
+        variants, arrival = self._variants(stored, files), stored.arrival
         for variant, file in files.items():
             if variant not in variants and file.sha256:
                 self._remove(file)
@@ -176,9 +176,9 @@ class _Writer:
         for variant, (parts, rows) in variants.items():
             old = files.get(variant)
             if old and old.sha256 == arrival.sha256 and (stamp := self._tree.look_at(old)):
-                self._keep(old, stamp, _about(holding, arrival, old.path, rows))
+                self._keep(old, stamp, _about(stored, arrival, old.path, rows))
             elif parts or not variant:
-                yield _Write(holding, arrival, parts, rows, old)
+                yield _Write(stored, arrival, parts, rows, old)
 
     def _keep(self, file: File, stamp: str, about: str) -> None:
         if stamp == file.stamp or self._tree.is_ours(file):
@@ -199,10 +199,10 @@ class _Writer:
         self._tree.save(file)
 
     def _write(self, write: _Write, pieces: Iterator[bytes]) -> None:
-        tree, (holding, arrival, parts, rows, old) = self._tree, write
+        tree, (stored, arrival, parts, rows, old) = self._tree, write
         start = next(pieces, b"")
         staged, stamp = tree.stage(chain([start], pieces))
-        wanted = _wanted_path(holding, arrival, parts, start)
+        wanted = _wanted_path(stored, arrival, parts, start)
         variant, digest = to_json(parts) if parts else "", names.tag("/".join(wanted))
         if old and old.wanted == digest and tree.is_ours(old):
             path, replaces = old.path, old.stamp
@@ -212,18 +212,18 @@ class _Writer:
             if parts is None:
                 # The digest leaves this name out, so a file stays put if the server's name changes.
                 headers, kind = arrival.headers, arrival.content_type
-                wanted = names.suggested_path(holding.url, headers, kind, start) or wanted
-            path, replaces = tree.claim(wanted, holding.url + variant), None
+                wanted = names.suggested_path(stored.url, headers, kind, start) or wanted
+            path, replaces = tree.claim(wanted, stored.url + variant), None
         tree.move(staged, path, replaces)
-        about = _about(holding, arrival, path, rows)
-        tree.save(File(holding.url, variant, digest, path, arrival.sha256, stamp, about))
+        about = _about(stored, arrival, path, rows)
+        tree.save(File(stored.url, variant, digest, path, arrival.sha256, stamp, about))
         self.result.written += 1
 
 
 def _wanted_path(
-    holding: Holding, arrival: Arrival, parts: list[str] | None, start: bytes
+    stored: StoredUrl, arrival: BodyEvent, parts: list[str] | None, start: bytes
 ) -> list[str]:
-    url, body = holding.url, holding.history.body
+    url, body = stored.url, stored.history.body
     if parts is not None:
         ending = names.extension(names.url_parts(url)[0][-1], arrival.content_type, start)
         return names.wanted_path(parts, ending, None)
@@ -232,15 +232,15 @@ def _wanted_path(
     return names.path_for_url(url, arrival.content_type, start)
 
 
-def _about(holding: Holding, arrival: Arrival, path: str, rows: list[dict[str, Any]]) -> str:
+def _about(stored: StoredUrl, arrival: BodyEvent, path: str, rows: list[dict[str, Any]]) -> str:
     line = {
-        "url": holding.url,
+        "url": stored.url,
         "path": path,
         "sha256": arrival.sha256,
         "size": arrival.size,
         "content_type": arrival.content_type,
         "fetched_at": text.timestamp(arrival.at),
-        "removed": holding.history.current is None,
+        "removed": stored.history.current is None,
     }
     return "".join(to_json(line | {"data": row}) + "\n" for row in rows)
 

@@ -5,12 +5,12 @@ from typing import Any, BinaryIO
 
 from crawler import extras
 from crawler.export.names import as_text
-from crawler.export.tables import Kind, ListsChangedError, Table
+from crawler.export.tables import ExportTable, Kind, ListsChangedError
 
 _GROUP_BYTES = 32 << 20
 
 
-def write(file: BinaryIO, table: Table) -> int:
+def write(file: BinaryIO, table: ExportTable) -> int:
     arrow = extras.require("pyarrow", "parquet", "A Parquet export")
     parquet = extras.require("pyarrow.parquet", "parquet", "A Parquet export")
     types = {
@@ -40,8 +40,8 @@ def write(file: BinaryIO, table: Table) -> int:
             group.append(arrow.record_batch(columns, schema=schema))
             size, written = size + group[-1].nbytes, written + len(page)
             if size >= _GROUP_BYTES:
-                writer.write_table(arrow.Table.from_batches(group))
+                writer.write_table(arrow.ExportTable.from_batches(group))
                 group, size = [], 0
         if group:
-            writer.write_table(arrow.Table.from_batches(group))
+            writer.write_table(arrow.ExportTable.from_batches(group))
     return written

@@ -56,7 +56,7 @@ _KINDS: dict[frozenset[str], Kind] = {
 }
 
 
-class Table(NamedTuple):
+class ExportTable(NamedTuple):
     """A "text" column of a list may hold any JSON value. Times are RFC 3339."""
 
     columns: dict[str, Kind]
@@ -68,15 +68,15 @@ class ListsChangedError(StoreBusyError):
         super().__init__("a list's columns changed during the export; run it again")
 
 
-def of_events(scan: Scan) -> Table:
+def of_events(scan: Scan) -> ExportTable:
     pages = (
         [tuple(map(row.as_dict(headers=False).get, _EVENT_COLUMNS)) for row in page]
         for page in scan.events()
     )
-    return Table(_EVENT_COLUMNS, pages)
+    return ExportTable(_EVENT_COLUMNS, pages)
 
 
-def of_urls(scan: Scan, pages: Iterator[list[UrlRow]]) -> Table:
+def of_urls(scan: Scan, pages: Iterator[list[UrlRow]]) -> ExportTable:
     """A row for each list row, and one for each URL that has none."""
     listed, columns = scan.list_columns(), dict(_URL_COLUMNS)
     taken = set(columns)
@@ -93,4 +93,4 @@ def of_urls(scan: Scan, pages: Iterator[list[UrlRow]]) -> Table:
         return (*own(row), *map(data.get, listed))
 
     flat = ([flatten(row, data) for row in page for data in row.rows or [{}]] for page in pages)
-    return Table(columns, flat)
+    return ExportTable(columns, flat)

@@ -11,7 +11,7 @@ import msgspec
 from crawler.errors import UsageError
 from crawler.export import images, names, shards
 from crawler.export.output import Exported
-from crawler.store.query.scan import Arrival, Scan
+from crawler.store.query.scan import BodyEvent, Scan
 
 SHARD_SIZE = 10_000
 _SHARD = "{:05d}.tar"
@@ -23,7 +23,7 @@ _IMAGES = (".jpg", ".png", ".gif", ".webp", ".avif", ".bmp", ".tif", ".tiff")
 
 class _Row(NamedTuple):
     url: str
-    arrival: Arrival
+    arrival: BodyEvent
     data: dict[str, Any]
 
 

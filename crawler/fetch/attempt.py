@@ -19,8 +19,8 @@ from crawler.model.settings import Settings
 from crawler.model.visit import Task
 from crawler.net import body as bodies
 from crawler.net import response
-from crawler.net.connection import Link
-from crawler.net.connection_pool import Connections
+from crawler.net.connection import Connection
+from crawler.net.connection_pool import ConnectionPool
 from crawler.net.errors import (
     NETWORK_ERRORS,
     FetchError,
@@ -54,7 +54,7 @@ class UnreachableError(Exception):
 
 class Attempts:
     def __init__(
-        self, settings: Settings, connections: Connections, downloads: Downloads, outbox: Outbox
+        self, settings: Settings, connections: ConnectionPool, downloads: Downloads, outbox: Outbox
     ) -> None:
         self._limits = settings.fetch
         self._token = robots.product_token(settings.fetch.user_agent)
@@ -67,38 +67,38 @@ class Attempts:
     async def fetch(self, origin: str, task: Task) -> Outcome | Task:
         """Raises UnreachableError. A task that comes back is the next hop."""
         spool = await self._downloads.recover(task) if self._downloads.may_resume(task) else None
-        started, link, status = time.time(), None, None
+        started, connection, status = time.time(), None, None
         try:
-            link, head = await self._ask(origin, task, spool)
+            connection, head = await self._ask(origin, task, spool)
             if spool is not None and head.code in (206, 416) and not continues(spool, head):
-                self._connections.discard(link)
+                self._connections.discard(connection)
                 spool.remove()
-                link = spool = None
-                link, head = await self._ask(origin, task, None)
+                connection = spool = None
+                connection, head = await self._ask(origin, task, None)
             status = head.code
             if spool is not None and status in (200, 404, 410):
                 spool.remove()
             verdict = classify.refusal(status, head.headers)
             if verdict is None and (status != 206 or spool or _is_whole(head)):
                 resumed = spool if status == 206 else None
-                if outcome := await self._take_body(link, task, head, started, resumed):
+                if outcome := await self._take_body(connection, task, head, started, resumed):
                     return outcome
                 result: Outcome | Task = Fetched(**self._facts(task, head, started))
             else:
                 result = self._without_body(task, head, verdict, started)
-            await self._drain(link, head)
+            await self._drain(connection, head)
             return result
         except NETWORK_ERRORS as error:
             now = time.time()
             outcome = transfer_failure(error, now, status)
             return replace(outcome, elapsed_ms=int((now - started) * 1000))
         finally:
-            if link is not None:
-                self._connections.release(link)
+            if connection is not None:
+                self._connections.release(connection)
 
     async def _take_body(
         self,
-        link: Link,
+        connection: Connection,
         task: Task,
         head: Head,
         started: float,
@@ -112,7 +112,7 @@ class Attempts:
         is_read = role and reading.is_readable(role, first.headers.get("content-type"), task.target)
         if not (is_kept or is_read):
             return None
-        received = await self._downloads.receive(link, task, head, resumed)
+        received = await self._downloads.receive(connection, task, head, resumed)
         if not (received.is_proven or _is_confirmed(task, received.digests)):
             discard(received.content)
             outcome = transfer_failure(UnprovenEndError(), now := time.time(), head.code)
@@ -158,18 +158,18 @@ class Attempts:
         self, origin: str, task: Task, most: int
     ) -> tuple[Outcome | Task, bytes, bool]:
         """The last item is False if the body may have been cut without a sign."""
-        started, link, content, is_proven = time.time(), None, bytearray(), True
+        started, connection, content, is_proven = time.time(), None, bytearray(), True
         try:
-            link, head = await self._ask(origin, task, None)
+            connection, head = await self._ask(origin, task, None)
             verdict = classify.refusal(head.code, head.headers)
             if verdict is not None or not most:
                 result: Outcome | Task = Fetched(at=started, status=head.code)
                 if verdict is not None:
                     result = self._without_body(task, head, verdict, started)
-                await self._drain(link, head)
+                await self._drain(connection, head)
                 return result, b"", True
             try:
-                async with aclosing(bodies.pieces(link, head, self._limits)) as pieces:
+                async with aclosing(bodies.pieces(connection, head, self._limits)) as pieces:
                     async for piece in pieces:
                         content += piece
                         if len(content) > most:
@@ -180,34 +180,34 @@ class Attempts:
         except NETWORK_ERRORS as error:
             return transfer_failure(error, time.time(), None), b"", True
         finally:
-            if link is not None:
-                self._connections.release(link)
+            if connection is not None:
+                self._connections.release(connection)
 
-    async def _ask(self, origin: str, task: Task, spool: Spool | None) -> tuple[Link, Head]:
+    async def _ask(self, origin: str, task: Task, spool: Spool | None) -> tuple[Connection, Head]:
         resume = None
         if spool is not None and spool.resumable is not None:
             resume = spool.digests.size, spool.resumable.validator
-        link = None if task.retrying else self._connections.reuse(origin)
+        connection = None if task.retrying else self._connections.reuse(origin)
         while True:
-            link = link or await self._connect(origin)
-            link.deadline = self._clock() + min(self._limits.timeout, self._limits.deadline)
+            connection = connection or await self._connect(origin)
+            connection.deadline = self._clock() + min(self._limits.timeout, self._limits.deadline)
             try:
-                head = await link.ask(self._requests.build(link, task, resume))
+                head = await connection.ask(self._requests.build(connection, task, resume))
             except BaseException as error:
-                self._connections.discard(link)
+                self._connections.discard(connection)
                 # A server may close a kept-alive connection at any moment (RFC 9112, 9.3.1),
                 # and stray bytes of the last response may arrive after this request has left.
-                if not link.used or not isinstance(error, UnansweredError):
+                if not connection.used or not isinstance(error, UnansweredError):
                     raise
-                link = None
+                connection = None
                 continue
-            link.used = True
-            if head.code == 407 and link.proxy is not None:
-                self._connections.discard(link)
+            connection.used = True
+            if head.code == 407 and connection.proxy is not None:
+                self._connections.discard(connection)
                 raise FetchError("connection", "the proxy answered 407", "us")
-            return link, head
+            return connection, head
 
-    async def _connect(self, origin: str) -> Link:
+    async def _connect(self, origin: str) -> Connection:
         started = self._clock()
         try:
             return await self._connections.connect(origin)
@@ -217,14 +217,14 @@ class Attempts:
             elapsed_ms = math.ceil((self._clock() - started) * 1000)
             raise UnreachableError(replace(outcome, elapsed_ms=elapsed_ms), no_route) from None
 
-    async def _drain(self, link: Link, head: Head) -> None:
+    async def _drain(self, connection: Connection, head: Head) -> None:
         """The outcome is fixed by now. A fault here costs only the connection."""
-        if link.has_whole_body:
-            link.take()
+        if connection.has_whole_body:
+            connection.take()
         elif (head.length or _WORTH_DRAINING) < _WORTH_DRAINING:
-            link.deadline = self._clock() + _DRAIN_TIME
+            connection.deadline = self._clock() + _DRAIN_TIME
             with suppress(FetchError):
-                while await link.read():
+                while await connection.read():
                     pass
 
     def _facts(self, task: Task, head: Head, started: float) -> dict[str, Any]:

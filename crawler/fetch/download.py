@@ -11,7 +11,7 @@ from crawler.model.settings import Fetch
 from crawler.model.visit import Task
 from crawler.net import body as bodies
 from crawler.net import response
-from crawler.net.connection import Link
+from crawler.net.connection import Connection
 from crawler.net.decoding import decoder_for
 from crawler.net.errors import NETWORK_ERRORS, FetchError, UnprovenEndError
 from crawler.net.request import is_gzip_file
@@ -83,7 +83,9 @@ class Downloads:
             lambda: Spool.recover(self._folder, task.id, _place(task), md5=wants_md5(task))
         )
 
-    async def receive(self, link: Link, task: Task, head: Head, spool: Spool | None) -> Received:
+    async def receive(
+        self, connection: Connection, task: Task, head: Head, spool: Spool | None
+    ) -> Received:
         """Read a body, or the rest of `spool`'s. What a fault leaves is kept, if it can resume."""
         limit, length = self._limits.max_size, head.length
         digests = spool.digests if spool else Digests(md5=wants_md5(task))
@@ -94,8 +96,8 @@ class Downloads:
                 if spool is not None:
                     spool.remove()
                 raise bodies.too_large(limit)
-            if link.has_whole_body and spool is None:
-                content = link.take()
+            if connection.has_whole_body and spool is None:
+                content = connection.take()
                 digests.update(content)
                 return Received(content, digests)
         is_part = head.code == 206 and not encoded
@@ -124,7 +126,7 @@ class Downloads:
 
         try:
             try:
-                pieces = bodies.pieces(link, head, self._limits, decode=encoded)
+                pieces = bodies.pieces(connection, head, self._limits, decode=encoded)
                 async with aclosing(pieces):
                     async for piece in pieces:
                         size += len(piece)

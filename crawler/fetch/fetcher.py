@@ -12,13 +12,13 @@ from msgspec.structs import replace
 from crawler.fetch.attempt import Attempts, UnreachableError
 from crawler.fetch.download import Downloads
 from crawler.fetch.outbox import Outbox
-from crawler.fetch.uploads import Shipping
+from crawler.fetch.uploads import Uploads
 from crawler.model import urls
 from crawler.model.events import Deferred, Failed, Fetched, Outcome, Unavailable, Unchanged, recast
-from crawler.model.history import Body
+from crawler.model.history import GoodBody
 from crawler.model.settings import Settings
 from crawler.model.visit import Harvest, Report, RobotsFile, Task, Testimony, Trouble, Visit
-from crawler.net.connection_pool import Connections
+from crawler.net.connection_pool import ConnectionPool
 from crawler.schedule import answers, robots
 from crawler.store.bodies import catalog
 from crawler.store.bodies.packs import PackWriter
@@ -28,16 +28,16 @@ from crawler.store.db.layout import Layout
 # A visit to a slow host hands the rest of its URLs back, so that other visits can share them.
 _LONGEST_VISIT = 2.0
 # "*" matches whatever a server has (RFC 9110, 13.1.2), so a probe gets a 304 and no body.
-_ANY_BODY = Body(seq=0, sha256="", etag="*")
+_ANY_BODY = GoodBody(seq=0, sha256="", etag="*")
 
 
-class Assignment(Struct, frozen=True):
+class FetcherConfig(Struct, frozen=True):
     """All that a fetcher needs to know, wherever it runs."""
 
     settings: Settings
     trusted: frozenset[str]  # origins that the user typed, which the address guard lets through
     most_idle: int
-    shelf: str | None = None  # the URL that packs are uploaded to
+    storage: str | None = None  # the URL that packs are uploaded to
     is_near: bool = True  # on the store's machine, and harvested in step with its commits
 
 
@@ -45,21 +45,19 @@ class Fetcher:
     node = "local"
     silences = 0
 
-    def __init__(self, assignment: Assignment) -> None:
-        settings = assignment.settings
+    def __init__(self, config: FetcherConfig) -> None:
+        settings = config.settings
         layout = Layout(Path(settings.store))
         self._token = robots.product_token(settings.fetch.user_agent)
-        self._connections = Connections(settings, assignment.trusted, assignment.most_idle)
-        self._index = Database.read(layout) if assignment.is_near else None
+        self._connections = ConnectionPool(settings, config.trusted, config.most_idle)
+        self._index = Database.read(layout) if config.is_near else None
         spool, packs, self._scratch = layout.spool, layout.packs, None
-        if assignment.shelf is not None and not assignment.is_near:
+        if config.storage is not None and not config.is_near:
             self._scratch = TemporaryDirectory(prefix="crawler-", ignore_cleanup_errors=True)
             spool = Path(self._scratch.name)
         # Packs on their way out lie among the spool files, so that the next start clears them.
-        self._packs = PackWriter(spool if assignment.shelf else packs)
-        self._shipping = (
-            Shipping(assignment.shelf, spool, self._packs) if assignment.shelf else None
-        )
+        self._packs = PackWriter(spool if config.storage else packs)
+        self._uploads = Uploads(config.storage, spool, self._packs) if config.storage else None
         self._outbox = Outbox(self._packs, self._known)
         self._last_visit = 0.0
         downloads = Downloads(spool, settings.fetch)
@@ -70,7 +68,7 @@ class Fetcher:
 
     def _known(self, hashes: list[str]) -> set[str]:
         known = catalog.known(self._index, hashes) if self._index else set()
-        return known.union(filter(self._shipping.holds, hashes)) if self._shipping else known
+        return known.union(filter(self._uploads.holds, hashes)) if self._uploads else known
 
     async def visit(self, visit: Visit) -> Report:
         self._visiting[visit.origin] += 1
@@ -198,10 +196,10 @@ class Fetcher:
 
     async def harvest(self, flush: bool) -> Harvest:
         harvest = await self._outbox.harvest()
-        if self._shipping is not None:
+        if self._uploads is not None:
             idle_for = 0.0 if self._visiting else time.monotonic() - self._last_visit
-            harvest = await self._shipping.pass_on(harvest, idle_for=idle_for, flush=flush)
-            self._outbox.block(self._shipping.is_blocked)
+            harvest = await self._uploads.pass_on(harvest, idle_for=idle_for, flush=flush)
+            self._outbox.block(self._uploads.is_blocked)
         elif flush:
             self._packs.close()
         harvest.cpu = time.process_time()
@@ -210,7 +208,7 @@ class Fetcher:
     async def close(self) -> None:
         await self._connections.close()
         self._packs.close()
-        for part in (self._index, self._shipping):
+        for part in (self._index, self._uploads):
             if part is not None:
                 part.close()
         if self._scratch is not None:

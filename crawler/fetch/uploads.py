@@ -18,7 +18,7 @@ _MOST_WAITING = 4 * _BATCH_BYTES
 _RETRY_GAP = 2.0
 
 
-class Shipping:
+class Uploads:
     def __init__(self, url: str, folder: Path, packs: PackWriter) -> None:
         self._url = url
         self._folder = folder
@@ -97,7 +97,7 @@ class Shipping:
         with disk_errors("upload a pack"):
             try:
                 for name in names:
-                    pack_storage.shelf_at(self._url).put(name, self._folder / name)
+                    pack_storage.storage_at(self._url).put(name, self._folder / name)
             except StorageDownError as error:
                 return str(error)
             for name in names:

@@ -34,7 +34,7 @@ _MEMORY = 0.95
 _DEAD_REASONS = frozenset({"not_found", "gone", "soft_404", "placeholder", "invalid_host"})
 
 
-class Body(Struct, array_like=True, gc=False):
+class GoodBody(Struct, array_like=True, gc=False):
     """The last good body, and how to ask whether it still stands."""
 
     seq: int
@@ -60,7 +60,7 @@ class History(Struct, array_like=True, omit_defaults=True, gc=False):
     seq: int = 0  # of the latest observation
     run: int = 0
     good_at: float | None = None
-    body: Body | None = None
+    body: GoodBody | None = None
     present: bool = False  # whether `changes` counts the body as still there
     checks: float = 0.0  # revisits, those that found a change, and the seconds they covered
     changes: float = 0.0
@@ -165,7 +165,7 @@ def _succeed(history: History, seq: int, event: Fetched | Unchanged) -> None:
             history.checks = round(history.checks * _MEMORY + 1, 3)
             history.changes = round(history.changes * _MEMORY + changed, 3)
             history.watched = round(history.watched * _MEMORY + event.at - history.good_at, 3)
-        history.body = Body(
+        history.body = GoodBody(
             old.seq if old and not changed else seq,
             event.sha256,
             event.etag,

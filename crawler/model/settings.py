@@ -166,7 +166,7 @@ class Serve(Section, frozen=True):
     listen: Annotated[str | None, "listen"] = None
 
 
-class Log(Section, frozen=True):
+class Logging(Section, frozen=True):
     level: Literal["debug", "info", "warning", "error"] = "info"
     format: Literal["auto", "json", "console"] = "auto"
 
@@ -183,7 +183,7 @@ class Settings(Section, frozen=True):
     host: tuple[HostRule, ...] = ()
     retention: Retention = Retention()
     changes: Changes = Changes()
-    log: Log = Log()
+    log: Logging = Logging()
     serve: Serve = Serve()
     cluster: Cluster = Cluster()
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from crawler.model.events import Hop, Outcome
-from crawler.model.history import Body
+from crawler.model.history import GoodBody
 
 # pages: fetch the tasks. robots: read robots.txt. probe: only see whether a URL still answers.
 # connect: only see whether the host takes a connection.
@@ -21,7 +21,7 @@ class Task(Struct, array_like=True, gc=False):
     id: int  # the URL's row in the store; 0 for robots.txt and probes; see also store.guesses
     url: str
     target: str  # where the redirects followed so far lead
-    body: Body | None = None  # only while it is in the store
+    body: GoodBody | None = None  # only while it is in the store
     conditional: bool = True
     login: str | None = None
     checksum: str | None = None

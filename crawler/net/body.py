@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator
 
 from crawler.model.settings import NEVER, Fetch
-from crawler.net.connection import Link
+from crawler.net.connection import Connection
 from crawler.net.decoding import decoder_for
 from crawler.net.errors import FetchError, UnprovenEndError
 from crawler.net.response import Head
@@ -18,7 +18,7 @@ def too_large(limit: int) -> FetchError:
 
 
 async def pieces(
-    link: Link, head: Head, limits: Fetch, *, decode: bool = True
+    connection: Connection, head: Head, limits: Fetch, *, decode: bool = True
 ) -> AsyncGenerator[bytes]:
     """The body, less its content codings if `decode`. It ends without an error only if it is whole."""
     codings = head.transfer_codings
@@ -32,9 +32,9 @@ async def pieces(
     waited, received = 0.0, 0
     while True:
         asked = clock()
-        link.deadline = min(asked + limits.timeout, deadline)
-        data = await link.read()
-        link.deadline = NEVER
+        connection.deadline = min(asked + limits.timeout, deadline)
+        data = await connection.read()
+        connection.deadline = NEVER
         if not data:
             break
         now = clock()
@@ -44,7 +44,7 @@ async def pieces(
         else:
             for piece in decoder.feed(data):
                 yield piece
-        if link.has_whole_body:
+        if connection.has_whole_body:
             continue
         if now >= deadline:
             raise FetchError("timeout", "not finished within fetch.deadline")
@@ -56,7 +56,7 @@ async def pieces(
         decoder.finish()
         if decoder.has_seen_end:
             return
-    if link.was_reset:
+    if connection.was_reset:
         raise FetchError("truncated", "the connection was reset before the body ended")
-    if link.lacks_close_notify:
+    if connection.lacks_close_notify:
         raise UnprovenEndError

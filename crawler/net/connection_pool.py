@@ -13,7 +13,7 @@ from crawler.model import urls
 from crawler.model.addresses import AddressGuard
 from crawler.model.settings import NEVER, Settings
 from crawler.net import tls
-from crawler.net.connection import Link
+from crawler.net.connection import Connection
 from crawler.net.connector import Connector
 from crawler.net.errors import NETWORK_ERRORS, FetchError, PrivateAddressError
 from crawler.net.proxies import Proxies, Proxy
@@ -41,7 +41,7 @@ class _GuardedResolver(AbstractResolver):
         """The resolver's owner closes it."""
 
 
-class Connections:
+class ConnectionPool:
     def __init__(self, settings: Settings, trusted: frozenset[str], most_idle: int) -> None:
         self._loop = asyncio.get_running_loop()
         self._timeout = settings.fetch.timeout
@@ -58,9 +58,9 @@ class Connections:
             socket_factory=self._guarded_socket,
         )
         self._most_idle = most_idle
-        self._active: set[Link] = set()
-        self._idle: dict[str, list[Link]] = {}
-        self._idle_since: OrderedDict[Link, float] = OrderedDict()
+        self._active: set[Connection] = set()
+        self._idle: dict[str, list[Connection]] = {}
+        self._idle_since: OrderedDict[Connection, float] = OrderedDict()
         self._ticker: asyncio.TimerHandle | None = None
 
     @cached_property
@@ -70,17 +70,17 @@ class Connections:
     def is_proxied(self, origin: str) -> bool:
         return self._proxies.for_origin(origin) is not None
 
-    def reuse(self, origin: str) -> Link | None:
-        while links := self._idle.get(origin):
-            link = links[-1]
-            self._leave_pool(link)
-            if link.reusable:
-                self._active.add(link)
-                return link
-            link.close()
+    def reuse(self, origin: str) -> Connection | None:
+        while connections := self._idle.get(origin):
+            connection = connections[-1]
+            self._leave_pool(connection)
+            if connection.reusable:
+                self._active.add(connection)
+                return connection
+            connection.close()
         return None
 
-    async def connect(self, origin: str) -> Link:
+    async def connect(self, origin: str) -> Connection:
         proxy = self._proxies.for_origin(origin)
         trusted = origin in self._trusted
         if proxy is not None:
@@ -93,11 +93,11 @@ class Connections:
         connector = self._open if trusted or proxy else self._guarded
         async with asyncio.timeout(self._timeout):
             stream = await connector.open(origin, proxy, context)
-        link = Link(origin, stream, proxy if is_plain else None)
-        self._active.add(link)
+        connection = Connection(origin, stream, proxy if is_plain else None)
+        self._active.add(connection)
         if self._ticker is None:
             self._tick()
-        return link
+        return connection
 
     async def can_reach(self, origin: str) -> bool:
         if origin == RESOLVER:
@@ -135,38 +135,38 @@ class Connections:
             raise PrivateAddressError(address[0])
         return socket.socket(family, kind, protocol)
 
-    def release(self, link: Link) -> None:
-        self._active.discard(link)
-        if not link.reusable:
-            link.close()
+    def release(self, connection: Connection) -> None:
+        self._active.discard(connection)
+        if not connection.reusable:
+            connection.close()
             return
-        link.deadline = NEVER
-        self._idle.setdefault(link.origin, []).append(link)
-        self._idle_since[link] = self._loop.time()
+        connection.deadline = NEVER
+        self._idle.setdefault(connection.origin, []).append(connection)
+        self._idle_since[connection] = self._loop.time()
         if len(self._idle_since) > self._most_idle:
             self._close_oldest()
 
-    def discard(self, link: Link) -> None:
-        self._active.discard(link)
-        link.close()
+    def discard(self, connection: Connection) -> None:
+        self._active.discard(connection)
+        connection.close()
 
-    def _leave_pool(self, link: Link) -> None:
-        del self._idle_since[link]
-        links = self._idle[link.origin]
-        links.remove(link)
-        if not links:
-            del self._idle[link.origin]
+    def _leave_pool(self, connection: Connection) -> None:
+        del self._idle_since[connection]
+        connections = self._idle[connection.origin]
+        connections.remove(connection)
+        if not connections:
+            del self._idle[connection.origin]
 
     def _close_oldest(self) -> None:
-        link = next(iter(self._idle_since))
-        self._leave_pool(link)
-        link.close()
+        connection = next(iter(self._idle_since))
+        self._leave_pool(connection)
+        connection.close()
 
     def _tick(self) -> None:
         """One timer watches every link, which is far cheaper than a timer for each request."""
         now = self._loop.time()
-        for link in self._active:
-            link.check(now)
+        for connection in self._active:
+            connection.check(now)
         while self._idle_since and next(iter(self._idle_since.values())) < now - _IDLE_LIFE:
             self._close_oldest()
         self._ticker = None
@@ -176,8 +176,8 @@ class Connections:
     async def close(self) -> None:
         if self._ticker is not None:
             self._ticker.cancel()
-        for link in [*self._active, *self._idle_since]:
-            link.close()
+        for connection in [*self._active, *self._idle_since]:
+            connection.close()
         await self._open.close()
         await self._guarded.close()
         await self.resolver.close()

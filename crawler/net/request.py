@@ -6,7 +6,7 @@ from crawler.model import urls
 from crawler.model.settings import PRODUCT_TOKEN, Settings
 from crawler.model.visit import Task
 from crawler.net import cookies as chain_cookies
-from crawler.net.connection import Link
+from crawler.net.connection import Connection
 from crawler.net.proxies import basic_authorization
 from crawler.schedule.scope import Role
 from crawler.version import __version__
@@ -70,9 +70,11 @@ class Requests:
         self._agent = _line("User-Agent", agent)
         self._rules = [rule for rule in settings.host if rule.headers]
 
-    def build(self, link: Link, task: Task, resume: tuple[int, str] | None = None) -> bytes:
-        origin = link.origin
-        target = task.target if link.proxy else task.target[len(origin) :]
+    def build(
+        self, connection: Connection, task: Task, resume: tuple[int, str] | None = None
+    ) -> bytes:
+        origin = connection.origin
+        target = task.target if connection.proxy else task.target[len(origin) :]
         is_personal = (self._rules or task.login or task.cookies) and not task.anonymous
         accept = _PAGE_TYPES if task.role in _PAGE_ROLES else _ALL_TYPES
         page = task.referer and _referer(task)
@@ -82,8 +84,8 @@ class Requests:
             headers = self._personal(task, origin, lines)
         else:
             headers = f"{self._agent}{accept}{referer}"
-        if link.proxy and link.proxy.authorization:
-            headers += _line("Proxy-Authorization", link.proxy.authorization)
+        if connection.proxy and connection.proxy.authorization:
+            headers += _line("Proxy-Authorization", connection.proxy.authorization)
         if "\nAccept-Encoding:" not in headers:
             headers += _IDENTITY if resume or is_gzip_file(task) else _ENCODINGS
         if resume is not None:

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from crawler.fetch.remote.ray_actors import Cluster, RayFetcher
+from crawler.fetch.remote.ray_actors import RayCluster, RayFetcher
 from crawler.fetch.remote.transport import FetcherLostError
 from crawler.model.visit import Visit
 from tests.cluster import nodes
@@ -17,7 +17,7 @@ class TestLocalRay(test_transports.TransportContract):
     @pytest.fixture(scope="class", autouse=True)
     @classmethod
     def _cluster(cls):
-        cluster = Cluster("local")
+        cluster = RayCluster("local")
         asyncio.run(cluster.join())  # a loop's worker threads end with it, and Ray must not
         yield
         asyncio.run(cluster.leave())

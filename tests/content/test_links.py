@@ -150,7 +150,7 @@ def test_the_cache_changes_no_result(reference, path):
         expected = urls.resolve(base, reference)
     except urls.InvalidUrlError:
         expected = None
-    assert references.Resolver(base).resolve(reference) == expected
+    assert references.LinkResolver(base).resolve(reference) == expected
 
 
 @seeded

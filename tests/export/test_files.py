@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from crawler import Selector, UsageError
 from crawler.export import names, tree
-from crawler.export.files import Mirror
+from crawler.export.files import OutFolder
 from tests.support.site import Reply, html, redirect
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(30)
@@ -38,8 +38,8 @@ def out(job):
     return job.folder / "out"
 
 
-def mirror(job, out):
-    return Mirror(job.crawler.open(job.store, settings={"out": str(out)}).settings)
+def out_folder(job, out):
+    return OutFolder(job.crawler.open(job.store, settings={"out": str(out)}).settings)
 
 
 def test_names_follow_the_site_and_extensions_follow_the_content(job, serve, out):
@@ -148,7 +148,7 @@ def test_unusable_destinations_are_refused(job, serve, out):
         with pytest.raises(UsageError):
             job.crawler.export("files", dest)
         with pytest.raises(UsageError):
-            mirror(job, dest)
+            out_folder(job, dest)
     assert (out / "manifest.jsonl").read_text() == "mine"
 
 
@@ -180,7 +180,7 @@ def test_a_template_names_a_file_for_each_list_row(job, serve, out):
 
 def test_a_mirror_follows_events_and_withdraws_only_stand_ins(job, serve, out):
     site = serve({"/a.txt": ["good", "sorry"], "/b.txt": "sorry", "/c.txt": ["kept", 410]})
-    follower = mirror(job, out)
+    follower = out_folder(job, out)
     assert follower.update() == 0
     job.sync(site.urls())
     assert follower.update(lambda: True) == 0
@@ -200,8 +200,8 @@ def test_moves_that_were_cut_off_are_finished_under_the_same_names(job, serve, o
     with monkeypatch.context() as patch:
         patch.setattr(os, "rename", lambda *names: lives.pop() and rename(*names))
         with pytest.raises(IndexError):
-            mirror(job, out).update()
-    assert mirror(job, out).finish() == 0
+            out_folder(job, out).update()
+    assert out_folder(job, out).finish() == 0
     assert paths(out, site) == {f"/{n}.txt": f"{n}.txt" for n in range(4)}
 
 

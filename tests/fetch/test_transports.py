@@ -8,7 +8,7 @@ import time
 import pytest
 
 from crawler import StoreError
-from crawler.fetch.fetcher import Assignment, Fetcher
+from crawler.fetch.fetcher import Fetcher, FetcherConfig
 from crawler.fetch.remote.process import ProcessFetcher
 from crawler.model.visit import Task, Visit
 from crawler.schedule.scope import Role
@@ -29,7 +29,7 @@ class TransportContract:
     @pytest.fixture
     async def fetcher(self, job, start):
         with session.writing(Layout(job.store)):
-            transport = await start(Assignment(job.crawler.settings, frozenset(), most_idle=8))
+            transport = await start(FetcherConfig(job.crawler.settings, frozenset(), most_idle=8))
             yield transport
             await transport.close()
 
@@ -106,8 +106,8 @@ class TransportContract:
 class TestInProcess(TransportContract):
     @pytest.fixture
     def start(self):
-        async def start(assignment):
-            return Fetcher(assignment)
+        async def start(config):
+            return Fetcher(config)
 
         return start
 

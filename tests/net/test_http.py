@@ -246,8 +246,8 @@ def test_a_redirected_url_is_revalidated_at_its_target(job, serve):
 
 def test_cookies_live_for_one_chain_and_are_not_stored(job, serve):
     other = serve({"/sso": lambda request: redirect(site.url("/a"))}, address="127.0.0.2")
-    gate = redirect(other.url("/sso"), **{"Set-Cookie": "pass=x/y=; Path=/"})
-    site = serve({"/a": lambda r: "inside" if r.headers.get("cookie") == "pass=x/y=" else gate})
+    limits = redirect(other.url("/sso"), **{"Set-Cookie": "pass=x/y=; Path=/"})
+    site = serve({"/a": lambda r: "inside" if r.headers.get("cookie") == "pass=x/y=" else limits})
     job.sync(site.urls())
     job.sync(refresh=True)
     assert job.crawler.body(site.url("/a")) == b"inside"

@@ -13,7 +13,7 @@ from crawler import Selector, Source, UsageError
 from crawler.schedule import traps
 from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
-from crawler.store.links.link_limits import Gate
+from crawler.store.links.link_limits import LinkLimits
 from tests.conftest import wait_for
 from tests.net.test_tls import as_format_1
 from tests.support.dns import name_server  # noqa: F401
@@ -425,12 +425,12 @@ def finite(size, children=10, related=10):
 def pages_let_in(links, folder):
     """How many pages `/p/N.html` the trap rules let a crawl reach, without a server."""
     with closing(Database.read(Layout(folder / "none"), missing_ok=True)) as db:
-        gate, site, pages = Gate(db, 1), "https://a.test", ["https://a.test/p/0.html"]
+        limits, site, pages = LinkLimits(db, 1), "https://a.test", ["https://a.test/p/0.html"]
         depths = dict.fromkeys(pages, 0)
         for url in islice(pages, 60_000):
             named = [site + link for link in links(int(url[17:-5]))]
             if new := [link for link in dict.fromkeys(named) if link not in depths]:
-                stopped = gate.trapped(1, url, depths[url], new, set(new))
+                stopped = limits.trapped(1, url, depths[url], new, set(new))
                 new = [link for link in new if link not in stopped]
                 depths |= dict.fromkeys(new, depths[url] + 1)
                 pages += new

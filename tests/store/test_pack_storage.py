@@ -18,13 +18,13 @@ def body_of(target, version=0):
     return random.Random(f"{target}{version}").randbytes(3000)
 
 
-def shelf_of(crawler):
+def storage_of(crawler):
     with crawler.reading() as db:
-        return pack_storage.shelf_at(db.meta("shelf"))
+        return pack_storage.storage_at(db.meta("shelf"))
 
 
-def names(shelf):
-    return sorted(item.name for item in shelf.list())
+def names(storage):
+    return sorted(item.name for item in storage.list())
 
 
 class ShelfContract:
@@ -50,7 +50,7 @@ class ShelfContract:
 
         del job.settings["cluster.packs"]
         assert list((job.store / "packs").iterdir()) == list((job.store / "spool").iterdir()) == []
-        assert len(names(shelf_of(job.crawler))) <= 5
+        assert len(names(storage_of(job.crawler))) <= 5
         assert job.cli("cat", site.url("/large")).stdout == large
         assert job.cli("export", "files", "out").code == 0
         exported = {path.read_bytes() for path in (job.folder / "out").rglob("*") if path.is_file()}
@@ -64,17 +64,17 @@ class ShelfContract:
         job.sync(urls)
         site.routes["/0"] = body_of("/0", 1)
         job.sync(refresh=True)
-        shelf = shelf_of(job.crawler)
-        shelf.put("orphan.pack", job.list([], "empty"))
+        storage = storage_of(job.crawler)
+        storage.put("orphan.pack", job.list([], "empty"))
         job.settings["retention.versions"] = 1
 
         freed = job.crawler.gc()
 
-        assert (freed.bodies, "orphan.pack" in names(shelf)) == (1, True)
+        assert (freed.bodies, "orphan.pack" in names(storage)) == (1, True)
         assert list((job.store / "packs").iterdir()) == []
         job.settings["cluster.grace"] = 0
         job.crawler.gc()
-        assert len(names(shelf)) == 2
+        assert len(names(storage)) == 2
         assert job.crawler.body(urls[0]) == body_of("/0", 1)
         assert job.crawler.verify().problems == other.verify().problems == []
 
@@ -96,18 +96,18 @@ class ShelfContract:
         job.sync([site.url("/a")])
         with outage(), pytest.raises(StoreError, match="can't use"):
             job.crawler.verify()
-        shelf = shelf_of(job.crawler)
-        shelf.delete(*names(shelf))
+        storage = storage_of(job.crawler)
+        storage.delete(*names(storage))
         assert job.crawler.verify().damaged_bodies == [hashlib.sha256(body_of("/a")).hexdigest()]
 
     def test_a_pack_that_is_cut_short_is_damage_that_a_repair_ends(self, job, site):
         job.sync(site.urls(["/a", "/b", "/c"]))
-        shelf, short = shelf_of(job.crawler), job.list([], "short")
-        for name in names(shelf):
-            short.write_bytes(b"".join(shelf.read(name, 0, 10)))
-            shelf.put(name, short)
+        storage, short = storage_of(job.crawler), job.list([], "short")
+        for name in names(storage):
+            short.write_bytes(b"".join(storage.read(name, 0, 10)))
+            storage.put(name, short)
         assert len(job.crawler.verify().damaged_bodies) == 3
-        assert [b"".join(shelf.read(name, 99, 9)) for name in names(shelf)[:1]] == [b""]
+        assert [b"".join(storage.read(name, 99, 9)) for name in names(storage)[:1]] == [b""]
         job.cli("verify", "--repair")
         job.sync()
         assert job.crawler.body(site.url("/c")) == body_of("/c")

@@ -7,7 +7,7 @@ from typing import Self
 
 from anyio import to_thread
 
-from crawler.fetch.fetcher import Assignment, Fetcher
+from crawler.fetch.fetcher import Fetcher, FetcherConfig
 from crawler.fetch.remote import wire
 from crawler.fetch.remote.client import Remote
 from crawler.fetch.remote.transport import FetcherLostError
@@ -40,14 +40,14 @@ class ProcessFetcher(Remote):
             )
 
     @classmethod
-    async def start(cls, assignment: Assignment) -> Self:
+    async def start(cls, config: FetcherConfig) -> Self:
         try:
             fetcher = cls()
         except OSError as error:
             raise FetcherLostError(f"it could not be started: {error}") from error
         try:
             await fetcher._loop.connect_accepted_socket(lambda: fetcher._channel, fetcher._socket)
-            await fetcher._call(wire.Start(next(fetcher._ids), assignment))
+            await fetcher._call(wire.Start(next(fetcher._ids), config))
         except BaseException:
             fetcher._process.kill()
             fetcher._process.wait()

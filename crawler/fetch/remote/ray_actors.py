@@ -12,7 +12,7 @@ import msgspec
 
 from crawler import extras
 from crawler.errors import UsageError
-from crawler.fetch.fetcher import Assignment
+from crawler.fetch.fetcher import FetcherConfig
 from crawler.fetch.remote import wire
 from crawler.fetch.remote.client import Remote
 from crawler.fetch.remote.server import Server, tune_interpreter
@@ -29,7 +29,7 @@ def load_ray() -> ModuleType:
     return extras.require("ray", "ray", "cluster.address")
 
 
-class Cluster:
+class RayCluster:
     def __init__(self, address: str) -> None:
         self._address = address
         self._ray = load_ray()
@@ -92,10 +92,10 @@ class RayFetcher(Remote):
         self._harvesting: asyncio.Task[Harvest] | None = None
 
     @classmethod
-    async def start(cls, assignment: Assignment) -> Self:
+    async def start(cls, config: FetcherConfig) -> Self:
         fetcher = cls()
         try:
-            await fetcher._call(wire.Start(next(fetcher._ids), assignment))
+            await fetcher._call(wire.Start(next(fetcher._ids), config))
         except BaseException:
             fetcher._end()
             raise

@@ -37,7 +37,7 @@ class Server:
             elif isinstance(call, wire.DoHarvest):
                 reply = wire.Harvested(call.id, await self._fetcher.harvest(call.flush))
             elif isinstance(call, wire.Start):
-                self._fetcher = Fetcher(call.assignment)
+                self._fetcher = Fetcher(call.config)
             elif isinstance(call, wire.Close):
                 await self._fetcher.close()
         except Exception as error:

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from crawler import errors
-from crawler.fetch.fetcher import Assignment
+from crawler.fetch.fetcher import FetcherConfig
 from crawler.fetch.remote.transport import FetcherBugError
 from crawler.model.visit import Harvest, Report, Visit
 
@@ -20,7 +20,7 @@ class _Message(Struct, array_like=True, tag=True, gc=False):
 
 
 class Start(_Message):
-    assignment: Assignment
+    config: FetcherConfig
 
 
 class DoVisit(_Message):

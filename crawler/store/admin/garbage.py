@@ -30,12 +30,12 @@ CREATE TEMP TABLE IF NOT EXISTS placed(pack, offset, length, sha256, PRIMARY KEY
 DELETE FROM versions; DELETE FROM kept; DELETE FROM placed"""
 
 
-class Keeping(Struct, frozen=True):
+class RetentionRule(Struct, frozen=True):
     versions: int | None
     grace: float
 
     @classmethod
-    def of(cls, settings: Settings) -> "Keeping":
+    def of(cls, settings: Settings) -> "RetentionRule":
         return cls(settings.retention.kept, settings.cluster.grace)
 
 
@@ -45,14 +45,14 @@ class Reclaimed(Struct):
     lost_packs: int = 0  # missing or cut short, and left for a repair
 
 
-class Collection:
+class GarbageCollection:
     """Run each step of `drop_expired`, then of `compact`, in a transaction of its own."""
 
-    def __init__(self, db: Database, keeping: Keeping) -> None:
+    def __init__(self, db: Database, retention_rule: RetentionRule) -> None:
         self.reclaimed = Reclaimed()
         self._db = db
-        self._keeping = keeping
-        self._versions = keeping.versions or 1 << 62
+        self._retention_rule = retention_rule
+        self._versions = retention_rule.versions or 1 << 62
         self._seen = 0
 
     def _newest(self) -> int:
@@ -112,7 +112,7 @@ class Collection:
 
     def compact(self, last_pack: int, least_waste: float) -> Iterator[None]:
         """`last_pack` is the newest that nobody has written to since before `drop_expired`."""
-        db, shelf = self._db, self._db.meta("shelf")
+        db, storage = self._db, self._db.meta("shelf")
         # The emptiest go first, to make room on a full disk for copying the rest.
         wasteful = db.execute(
             """SELECT id, name, length, (SELECT total(length) FROM placed WHERE pack = id) AS used
@@ -125,18 +125,18 @@ class Collection:
                 "last": last_pack,
                 "own": db.meta("id"),
                 "waste": least_waste,
-                "small": 0 if shelf else OWN_PACK_FROM,  # an uploaded pack can't be added to
+                "small": 0 if storage else OWN_PACK_FROM,  # an uploaded pack can't be added to
                 "most": _MOST_SMALL_PACKS,
             },
         )
-        with closing(PackWriter(db.layout.spool if shelf else db.layout.packs)) as writer:
+        with closing(PackWriter(db.layout.spool if storage else db.layout.packs)) as writer:
             for pack_id, name, length, used in wasteful:
                 try:
                     for locations in self._records(pack_id, name):
                         copies = writer.copy(whole_records(db.layout.packs, locations))
-                        if shelf:
+                        if storage:
                             writer.close()
-                            _upload(db, shelf, copies)
+                            _upload(db, storage, copies)
                         catalog.add(db, copies, {})
                         yield
                 except DamagedBodyError:
@@ -149,17 +149,17 @@ class Collection:
                     place, file = pack_storage.find(db.layout.packs, name)
                     place.delete(file)
                 self.reclaimed.bytes += length - int(used)
-        if shelf:
-            self._remove_orphans(shelf)
+        if storage:
+            self._remove_orphans(storage)
 
     def _remove_orphans(self, url: str) -> None:
         """A pack that no commit names may be on its way to one, so it goes only when it is old."""
-        shelf, old = pack_storage.shelf_at(url), time.time() - self._keeping.grace
+        storage, old = pack_storage.storage_at(url), time.time() - self._retention_rule.grace
         with disk_errors("remove orphaned packs"):
-            for name, modified in shelf.list():
+            for name, modified in storage.list():
                 is_named = self._db.value("SELECT 1 FROM packs WHERE name = ?", (f"{url}/{name}",))
                 if modified <= old and not is_named:
-                    shelf.delete(name)
+                    storage.delete(name)
 
     def _records(self, pack_id: int, name: str) -> Iterator[list[Location]]:
         start = 0
@@ -177,18 +177,18 @@ class Collection:
             )
 
 
-def _upload(db: Database, shelf: str, copies: list[Location]) -> None:
+def _upload(db: Database, storage: str, copies: list[Location]) -> None:
     staged = db.layout.spool / copies[0].pack
     with disk_errors("upload a pack"):
-        pack_storage.shelf_at(shelf).put(staged.name, staged)
+        pack_storage.storage_at(storage).put(staged.name, staged)
         staged.unlink()
     for location in copies:
-        location.pack = f"{shelf}/{staged.name}"
+        location.pack = f"{storage}/{staged.name}"
 
 
-def collect(db: Database, keeping: Keeping) -> Reclaimed:
+def collect(db: Database, retention_rule: RetentionRule) -> Reclaimed:
     """All of it at once, for a store that nothing else writes."""
-    work = Collection(db, keeping)
+    work = GarbageCollection(db, retention_rule)
     for steps in (work.drop_expired(), work.compact(newest_pack(db), least_waste=0)):
         done = False
         while not done:

@@ -24,12 +24,12 @@ _ONE_REQUEST = 128 << 20
 _ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")  # the first counts
 
 
-class Shelved(NamedTuple):
+class StoredPack(NamedTuple):
     name: str
     modified: float
 
 
-class Shelf(Protocol):
+class PackStorage(Protocol):
     """Raises FileNotFoundError for a pack that is surely gone, and StorageDownError in doubt."""
 
     def put(self, name: str, file: Path) -> None: ...
@@ -38,7 +38,7 @@ class Shelf(Protocol):
 
     def delete(self, name: str) -> None: ...
 
-    def list(self) -> Iterator[Shelved]: ...
+    def list(self) -> Iterator[StoredPack]: ...
 
 
 class Folder:
@@ -75,10 +75,10 @@ class Folder:
         with self._errors():
             (self._path / name).unlink(missing_ok=True)
 
-    def list(self) -> Iterator[Shelved]:
+    def list(self) -> Iterator[StoredPack]:
         with self._errors():
             for path in self._path.iterdir():
-                yield Shelved(path.name, path.stat().st_mtime)
+                yield StoredPack(path.name, path.stat().st_mtime)
 
 
 class Bucket:
@@ -139,11 +139,11 @@ class Bucket:
         with self._errors():
             self._store.delete(name)
 
-    def list(self) -> Iterator[Shelved]:
+    def list(self) -> Iterator[StoredPack]:
         with self._errors():
             for page in self._store.list():
                 for item in page:
-                    yield Shelved(item["path"], item["last_modified"].timestamp())
+                    yield StoredPack(item["path"], item["last_modified"].timestamp())
 
 
 def is_outside(pack: str) -> bool:
@@ -151,24 +151,24 @@ def is_outside(pack: str) -> bool:
 
 
 @lru_cache(16)
-def shelf_at(url: str) -> Shelf:
+def storage_at(url: str) -> PackStorage:
     if url.startswith("file://"):
         return Folder(Path(url.removeprefix("file://")), is_shared=True)
     return Bucket(url)
 
 
 @lru_cache(64)
-def find(own_folder: Path, pack: str) -> tuple[Shelf, str]:
+def find(own_folder: Path, pack: str) -> tuple[PackStorage, str]:
     """The shelf that holds a pack, and the pack's name there."""
     if not is_outside(pack):
         return Folder(own_folder, is_shared=False), pack
     url, _, name = pack.rpartition("/")
-    return shelf_at(url), name
+    return storage_at(url), name
 
 
 def read(own_folder: Path, pack: str, offset: int, length: int) -> Iterator[bytes]:
-    shelf, name = find(own_folder, pack)
-    return shelf.read(name, offset, length)
+    storage, name = find(own_folder, pack)
+    return storage.read(name, offset, length)
 
 
 def prepare(place: str, store_id: str, sample: Path) -> str:
@@ -177,8 +177,8 @@ def prepare(place: str, store_id: str, sample: Path) -> str:
     try:
         if not is_outside(place):
             (Path(place) / store_id).mkdir(parents=True, exist_ok=True)
-        shelf_at(url).put("probe", sample)
-        shelf_at(url).delete("probe")
+        storage_at(url).put("probe", sample)
+        storage_at(url).delete("probe")
     except OSError as error:
         raise UsageError(f"can't use cluster.packs {place}: {error.strerror}") from None
     except StorageDownError as error:

@@ -17,7 +17,7 @@ from crawler.model.visit import Found
 from crawler.schedule.scope import Role, Scope
 from crawler.store.db.database import Database, to_json
 from crawler.store.links import outlinks, scopes
-from crawler.store.links.link_limits import Gate
+from crawler.store.links.link_limits import LinkLimits
 from crawler.store.query import views
 from crawler.store.query.selector import history_field
 from crawler.store.write import queue, sources
@@ -82,7 +82,7 @@ class Discovery:
     """One for a whole run, as it keeps count of each source's pages."""
 
     def __init__(self, ledger: Ledger) -> None:
-        self.gate = Gate(ledger.db, ledger.run)
+        self.limits = LinkLimits(ledger.db, ledger.run)
         self.reader = outlinks.Reader(ledger)
         self._ledger = ledger
         self._db = ledger.db
@@ -91,7 +91,7 @@ class Discovery:
 
     def forget_sources(self) -> None:
         self._scopes.clear()
-        self.gate.recount()
+        self.limits.recount()
 
     def _scope(self, source_id: int) -> Scope:
         if source_id not in self._scopes:
@@ -144,7 +144,7 @@ class Discovery:
         for document, reach, children in offers:
             children[:] = self._admit(document, reach, children, targets, listed, grants)
             _improve(grants, targets, reach, children)
-        self.gate.let_in(grants)
+        self.limits.let_in(grants)
         targets |= self._add({url for url, _ in grants} - targets.keys(), grants)
         db.write_rows(
             "REPLACE INTO reach {rows}",
@@ -238,14 +238,14 @@ class Discovery:
         if unlisted and options.traps and not is_index:
             # A link that is only checked leads nowhere, and one that comes back was paid for.
             new = {url for url, role, _ in children if url not in targets and role != Role.CHECK}
-            refused = self.gate.trapped(source, document.url, reach.depth, unlisted, new)
+            refused = self.limits.trapped(source, document.url, reach.depth, unlisted, new)
         if options.max_pages is not None:
             pages = []
             for url in dict.fromkeys(url for url, role, _ in children if role == Role.PAGE):
                 held = grants.get((url, source)) or _held(targets.get(url), source)
                 if url not in refused and (held is None or held.role < Role.PAGE):
                     pages.append(url)
-            refused.update(self.gate.over_limit(source, pages, options.max_pages))
+            refused.update(self.limits.over_limit(source, pages, options.max_pages))
         listed.update(url for url in unlisted if url not in refused)
         return [child for child in children if child[0] not in refused] if refused else children
 

@@ -18,7 +18,7 @@ class Stop(TypedDict):
     example: str
 
 
-class Gate:
+class LinkLimits:
     def __init__(self, db: Database, run: int) -> None:
         self.news: list[tuple[str, str]] = []  # (rule, URL), for the log
         self._db = db

@@ -32,7 +32,7 @@ def _class_of(state: str, reason: str) -> str:
         ELSE {_BROKEN} END"""
 
 
-class Link(Struct):
+class LinkHealth(Struct):
     url: str
     health: str
     reason: str | None
@@ -56,9 +56,11 @@ class Health(Struct):
     reasons: list[tuple[str, str, int]]  # class, reason, URLs
     hosts: list[tuple[Any, ...]]  # origin, URLs, and those in each class of trouble
     host_count: int
-    pages: list[tuple[str, int, list[Link]]]  # a page, its dead and broken links, some of those
+    pages: list[
+        tuple[str, int, list[LinkHealth]]
+    ]  # a page, its dead and broken links, some of those
     page_count: int
-    links: dict[str, list[Link]]
+    links: dict[str, list[LinkHealth]]
 
 
 def survey(scan: Scan, step_for: Callable[[float], float]) -> Health:
@@ -112,7 +114,7 @@ def _classify(scan: Scan) -> None:
         db.execute(sql, values | bounds)
 
 
-def _links(db: Database, condition: str, value: int, most: int) -> list[Link]:
+def _links(db: Database, condition: str, value: int, most: int) -> list[LinkHealth]:
     rows = db.execute(
         f"""SELECT url, class, health.reason, {history_field("status")}, {history_field("good_at")},
             {history_field("first_bad")}, (SELECT group_concat(url, ' ') FROM (
@@ -123,7 +125,9 @@ def _links(db: Database, condition: str, value: int, most: int) -> list[Link]:
     )
     stamp = text.optional_timestamp
     return [
-        Link(url, CLASSES[number], reason, status, stamp(good), stamp(bad), (pages or "").split())
+        LinkHealth(
+            url, CLASSES[number], reason, status, stamp(good), stamp(bad), (pages or "").split()
+        )
         for url, number, reason, status, good, bad, pages in rows
     ]
 

@@ -27,7 +27,7 @@ _BODY_CHANGED = """EXISTS (
     SELECT 1 FROM recent CROSS JOIN changes USING (seq) WHERE change != 'removed')"""
 
 
-class Arrival(Struct, gc=False):
+class BodyEvent(Struct, gc=False):
     """The part of an event that describes its body."""
 
     at: float
@@ -37,14 +37,14 @@ class Arrival(Struct, gc=False):
     headers: str | None = None
 
 
-class Holding(Struct, array_like=True, gc=False):
+class StoredUrl(Struct, array_like=True, gc=False):
     """A URL, with the event that brought its last good body."""
 
     id: int
     url: str
     history: History
     rows: list[dict[str, Any]] | None
-    arrival: Arrival | None
+    arrival: BodyEvent | None
 
 
 _HOLDING = f"""SELECT format('[%d,%s,%s,%s,%s]', urls.id, json_quote(urls.url), history,
@@ -91,21 +91,21 @@ class Scan:
         for page in self.urls(views.Known, views.KNOWN):
             yield [known.row(policy, now) for known in page]
 
-    def holdings(self) -> Iterator[list[Holding]]:
+    def stored_urls(self) -> Iterator[list[StoredUrl]]:
         """Also of URLs whose only body turned out to be a stand-in, which have no arrival."""
         condition = f"(urls.sha256 IS NOT NULL OR {history_field('verdicts')} IS NOT NULL)"
-        return self.urls(Holding, _HOLDING, condition)
+        return self.urls(StoredUrl, _HOLDING, condition)
 
     def new_bodies(
         self, *, each_row: bool = False
-    ) -> Iterator[tuple[Holding, Arrival, Iterator[bytes] | None]]:
+    ) -> Iterator[tuple[StoredUrl, BodyEvent, Iterator[bytes] | None]]:
         """Of listed URLs. A check that found no change makes no body new.
 
         With `each_row`, a URL comes once for each of its list rows, with that row alone.
         """
         condition = "urls.sha256 IS NOT NULL AND NOT delisted"
         condition += f" AND {_BODY_CHANGED}" if self.after else ""
-        for page in self.urls(Holding, _HOLDING, condition):
+        for page in self.urls(StoredUrl, _HOLDING, condition):
             if each_row:
                 page = [replace(held, rows=[row]) for held in page for row in held.rows or [{}]]
             arrivals = [held.arrival for held in page if held.arrival]

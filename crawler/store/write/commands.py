@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from crawler.errors import StoreBusyError, UsageError
 from crawler.store.admin import maintenance
-from crawler.store.admin.garbage import Keeping
+from crawler.store.admin.garbage import RetentionRule
 from crawler.store.db.disk import disk_errors
 from crawler.store.db.layout import Layout
 from crawler.store.query.selector import Selector
@@ -24,33 +24,33 @@ from crawler.store.write.ledger import Ledger
 _CLAIMED_WITHIN = 30.0
 
 
-class _Order(Struct, frozen=True, tag=str.lower):
+class _Command(Struct, frozen=True, tag=str.lower):
     pass
 
 
-class Retry(_Order, frozen=True):
+class RetryUrls(_Command, frozen=True, tag="retry"):
     request: queue.Request
 
 
-class Mark(_Order, frozen=True):
+class Mark(_Command, frozen=True):
     selector: Selector
     reason: str | None
 
 
-class Drop(_Order, frozen=True):
+class Drop(_Command, frozen=True):
     location: str
 
 
-class Repair(_Order, frozen=True):
+class Repair(_Command, frozen=True):
     hashes: list[str]
 
 
-class Collect(_Order, frozen=True):
-    keeping: Keeping
+class Collect(_Command, frozen=True):
+    retention_rule: RetentionRule
 
 
-Change = Retry | Mark | Drop | Repair
-Order = Change | Collect
+Change = RetryUrls | Mark | Drop | Repair
+Command = Change | Collect
 
 
 class Reply(Struct):
@@ -59,9 +59,9 @@ class Reply(Struct):
     error: str | None = None
 
 
-def carry_out(ledger: Ledger, order: Change, now: float) -> Reply:
-    match order:
-        case Retry(request):
+def carry_out(ledger: Ledger, command: Change, now: float) -> Reply:
+    match command:
+        case RetryUrls(request):
             return Reply(queue.begin_request(ledger.db, request, now))
         case Mark(selector, reason):
             return Reply(corrections.mark(ledger, selector, reason, now))
@@ -71,11 +71,11 @@ def carry_out(ledger: Ledger, order: Change, now: float) -> Reply:
             return Reply(maintenance.forget_bodies(ledger.db, hashes))
 
 
-def send(layout: Layout, order: Order, is_running: Callable[[], bool]) -> Reply:
+def send(layout: Layout, command: Command, is_running: Callable[[], bool]) -> Reply:
     path = layout.inbox / f"{time.time_ns()}-{secrets.token_hex(4)}.order"
     reply_path, patience = path.with_suffix(".reply"), time.monotonic() + _CLAIMED_WITHIN
     with disk_errors("reach the running crawler"):
-        _write(path, order)
+        _write(path, command)
         try:
             while not reply_path.exists():
                 if not path.exists():
@@ -92,27 +92,27 @@ def send(layout: Layout, order: Order, is_running: Callable[[], bool]) -> Reply:
     return reply
 
 
-def claim(layout: Layout) -> Iterator[tuple[Path, Order]]:
+def claim(layout: Layout) -> Iterator[tuple[Path, Command]]:
     for path in sorted(layout.inbox.glob("*.order")):
         with suppress(OSError):  # its sender gave up
             content = path.rename(path.with_suffix(".claimed")).read_bytes()
             try:
-                order = msgspec.json.decode(content, type=Order)
+                command = msgspec.json.decode(content, type=Command)
             except msgspec.DecodeError as error:
                 respond(path, Reply(error=f"the running crawler can't read this order: {error}"))
             else:
-                yield path, order
+                yield path, command
 
 
-def put_back(order_path: Path) -> None:
+def put_back(command_path: Path) -> None:
     with suppress(OSError):  # its sender gave up
-        order_path.with_suffix(".claimed").rename(order_path)
+        command_path.with_suffix(".claimed").rename(command_path)
 
 
-def respond(order_path: Path, reply: Reply) -> None:
+def respond(command_path: Path, reply: Reply) -> None:
     with suppress(OSError):  # the change is committed, whether or not anyone hears of it
-        order_path.with_suffix(".claimed").unlink()
-        _write(order_path.with_suffix(".reply"), reply)
+        command_path.with_suffix(".claimed").unlink()
+        _write(command_path.with_suffix(".reply"), reply)
 
 
 def _write(path: Path, value: object) -> None:

@@ -157,7 +157,7 @@ def adopt_part(db: Database, part: str | None) -> None:
     db.set_meta("part", part)
 
 
-def adopt_shelf(db: Database, place: str | None) -> None:
+def adopt_storage(db: Database, place: str | None) -> None:
     """Packs go under the store's own id, so stores that share a place never touch each other's."""
     if place is not None and db.meta("id") is None:
         db.set_meta("id", secrets.token_hex(8))
