@@ -32,7 +32,7 @@ from crawler.store.write import queue, sources
 from crawler.store.write.ledger import Ledger
 
 if TYPE_CHECKING:
-    pass
+    from crawler.export.files import OutFolder
 
 # How long a list must stand unchanged before it delists anything.
 _SETTLE = {"sync": 1.0, "retry": 1.0, "run": 5.0}

@@ -40,8 +40,8 @@ def write(file: BinaryIO, table: ExportTable) -> int:
             group.append(arrow.record_batch(columns, schema=schema))
             size, written = size + group[-1].nbytes, written + len(page)
             if size >= _GROUP_BYTES:
-                writer.write_table(arrow.ExportTable.from_batches(group))
+                writer.write_table(arrow.Table.from_batches(group))
                 group, size = [], 0
         if group:
-            writer.write_table(arrow.ExportTable.from_batches(group))
+            writer.write_table(arrow.Table.from_batches(group))
     return written

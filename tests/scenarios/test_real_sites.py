@@ -22,13 +22,13 @@ def test_a_crawl_that_is_killed_halfway_still_gets_all_that_wget_does(job, tmp_p
     if not (Path(folder).is_dir() and shutil.which("wget") and shutil.which("nginx")):
         pytest.skip(f"needs wget, nginx and {folder}")
     with Nginx(Path(folder), tmp_path) as site:
-        out_folder = tmp_path / "wget"
+        mirror = tmp_path / "wget"
         subprocess.run(
-            ["wget", "-q", "-r", "-l", "inf", "-np", "-nH", "-P", out_folder, site.url(start)]
+            ["wget", "-q", "-r", "-l", "inf", "-np", "-nH", "-P", mirror, site.url(start)]
         )
         expected = {
             f"/{path.relative_to(mirror)}": hashlib.sha256(path.read_bytes()).hexdigest()
-            for path in out_folder.rglob("*")
+            for path in mirror.rglob("*")
             if path.is_file()
         }
         asked = len(site.requests())

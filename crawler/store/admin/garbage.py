@@ -54,6 +54,7 @@ class GarbageCollection:
         self._retention_rule = retention_rule
         self._versions = retention_rule.versions or 1 << 62
         self._seen = 0
+        self.spared: list[str] = []  # bodies whose events the crawl still holds back
 
     def _newest(self) -> int:
         return int(self._db.value("SELECT coalesce(max(seq), 0) FROM events"))
@@ -99,6 +100,10 @@ class GarbageCollection:
                 UNION ALL SELECT sha256 FROM urls WHERE id IN (SELECT url FROM events WHERE seq > :seen)
             ) WHERE sha256 IS NOT NULL""",
             {"seen": self._seen},
+        )
+        db.write_rows(
+            "INSERT OR IGNORE INTO kept SELECT unhex(column1) FROM ({rows})",
+            [(sha256,) for sha256 in self.spared],
         )
         self._seen = newest
         expired = "FROM bodies WHERE sha256 BETWEEN ? AND ? AND sha256 NOT IN kept"
