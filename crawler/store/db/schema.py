@@ -1,6 +1,7 @@
 """The store's tables. docs/architecture.md says which columns are primary and which are derived."""
 
 from crawler.schedule.plan import AT_ONCE, NEW, PARKED
+from crawler.store.links import schema as link_schema
 
 FORMAT = 2
 APPLICATION_ID = 0x4C435257
@@ -85,52 +86,7 @@ CREATE TABLE listings(
     PRIMARY KEY(url, source, generation, position)
 ) WITHOUT ROWID;
 
-CREATE TABLE reach(
-    url INT NOT NULL,
-    source INT NOT NULL,
-    role INT NOT NULL,
-    depth INT NOT NULL,
-    root TEXT NOT NULL,
-    PRIMARY KEY(url, source)
-) WITHOUT ROWID;
-
-CREATE TABLE outlinks(
-    page INTEGER PRIMARY KEY,
-    found BLOB NOT NULL,
-    sha256 BLOB,
-    rules TEXT,
-    hides_referer INT
-);
-
-CREATE TABLE traps(
-    source INT NOT NULL,
-    rule TEXT NOT NULL,
-    family TEXT NOT NULL,
-    used INT NOT NULL DEFAULT 0,
-    example TEXT,
-    run INT,
-    PRIMARY KEY(source, rule, family)
-) WITHOUT ROWID;
-
--- The links that a rule keeps out, each as a hash of its URL.
-CREATE TABLE stopped(
-    source INT NOT NULL,
-    link INT NOT NULL,
-    rule TEXT NOT NULL,
-    PRIMARY KEY(source, link)
-) WITHOUT ROWID;
-
--- The folder that a start page's links showed it to stand for.
-CREATE TABLE folders(
-    source INT NOT NULL,
-    page TEXT NOT NULL,
-    root TEXT NOT NULL,
-    PRIMARY KEY(source, page)
-) WITHOUT ROWID;
-
-CREATE TABLE links(page INT NOT NULL, target INT NOT NULL, PRIMARY KEY(page, target)) WITHOUT ROWID;
-CREATE INDEX links_to ON links(target);
-
+{link_schema.TABLES}
 CREATE TABLE events(
     seq INTEGER PRIMARY KEY,
     url INT NOT NULL,
@@ -215,7 +171,7 @@ def is_bad(row: str) -> str:
 # Only the writing connection has these. They keep the totals right whatever changes a URL.
 WRITER_TABLES = f"""
 CREATE TEMP TABLE touched(host INTEGER PRIMARY KEY, good INT DEFAULT 0, bad INT DEFAULT 0);
-CREATE TEMP TABLE doubtful(url INTEGER PRIMARY KEY, role INT);
+{link_schema.WRITER_TABLES}
 CREATE TEMP TABLE incoming(url, origin, login, data, checksum);
 CREATE TEMP TRIGGER keep_totals AFTER UPDATE OF due ON main.urls BEGIN
     UPDATE tally SET urls = urls - 1
@@ -231,10 +187,6 @@ WHEN old.sha256 IS NOT new.sha256 BEGIN
     DELETE FROM copies WHERE sha256 = old.sha256 AND url = old.id;
     INSERT INTO copies SELECT sha256, new.id FROM bodies
     WHERE sha256 = new.sha256 AND first_url IS NOT new.id;
-END;
-CREATE TEMP TRIGGER forget_source AFTER DELETE ON main.sources BEGIN
-    DELETE FROM stopped WHERE source = old.id;
-    DELETE FROM folders WHERE source = old.id;
 END;
 CREATE TEMP TRIGGER count_copy AFTER INSERT ON main.copies BEGIN
     INSERT INTO shared VALUES (new.sha256, 1) ON CONFLICT DO UPDATE SET copies = copies + 1;

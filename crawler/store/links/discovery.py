@@ -18,10 +18,9 @@ from crawler.schedule.scope import Role, Scope
 from crawler.store.db.database import Database, to_json
 from crawler.store.links import outlinks, scopes
 from crawler.store.links.link_limits import LinkLimits
-from crawler.store.query import views
-from crawler.store.query.selector import history_field
+from crawler.store.query import documents, views
 from crawler.store.write import queue, sources
-from crawler.store.write.ledger import Ledger
+from crawler.store.write.ledger import Ledger, load
 
 
 class _Reach(Struct, array_like=True, gc=False):
@@ -54,18 +53,15 @@ def _reaches(url_id: str) -> str:
         FROM reach WHERE reach.url = {url_id})"""
 
 
-_DOCUMENTS = f"""SELECT format('[%d,%s,%s,%d,%s,%s,%s]', urls.id, json_quote(url), json_quote(login),
-    {history_field("good_at")} IS NOT NULL, json_quote({history_field("body")} ->> 4),
-    {_reaches("urls.id")},
-    (SELECT json_group_array(target) FROM links WHERE page = urls.id)) AS item
-    FROM json_each(?) CROSS JOIN urls ON urls.id = value"""
+_DOCUMENTS = f"""SELECT format('[%d,%s,%s]', value, {_reaches("value")},
+    (SELECT json_group_array(target) FROM links WHERE page = value)) AS item FROM json_each(?)"""
 
 _TARGETS = f"""SELECT format('[%s,%d,%d,%d,%s]', json_quote(url), urls.id, delisted,
-    history IS NOT NULL, {_reaches("urls.id")}) AS item
+    {documents.HAS_EVENTS}, {_reaches("urls.id")}) AS item
     FROM json_each(?) CROSS JOIN urls ON url = value"""
 
-_WITH_EVENTS = f"""SELECT json_array(events.url, role) AS item FROM events CROSS JOIN reach USING (url)
-    WHERE seq > ? AND seq <= ? AND role > {Role.CHECK}"""
+_ROLES = f"""SELECT json_array(url, role) AS item FROM json_each(?) CROSS JOIN reach ON url = value
+    WHERE role > {Role.CHECK}"""
 
 _CAUGHT_UP = "links_seq"  # in `meta`: the last event that links were brought up to date with
 CHECKS_LINKS = "checks_links"  # in `meta`: whether the latest crawl is a link check
@@ -107,7 +103,9 @@ class Discovery:
         while (done := db.meta(_CAUGHT_UP) or 0) < (last := views.last_seq(db)):
             if db.value("SELECT 1 FROM reach LIMIT 1"):
                 last = min(last, done + _EVENTS_AT_ONCE)
-                held = db.decoded(tuple[int, int], _WITH_EVENTS, (done, last))
+                held = db.decoded(
+                    tuple[int, int], _ROLES, (to_json(documents.with_events(db, done, last)),)
+                )
                 changed = self.reader.update(list(dict(held)), at_hand)
                 # A start page also leads to the sitemaps that today's robots.txt names.
                 starts = [url_id for url_id, role in held if role == Role.START]
@@ -132,7 +130,21 @@ class Discovery:
         loaded = outlinks.load(db, [url_id for url_id in ids if given[url_id] is None])
         offers: list[tuple[_Document, _Reach, list[Child]]] = []
         dates: dict[str, float] = {}
-        for document in db.decoded(_Document, _DOCUMENTS, (to_json(ids),)):
+        entries = load(db, ids)
+        for url_id, reaches, linked in db.decoded(
+            tuple[int, list[_Reach], list[int]], _DOCUMENTS, (to_json(ids),)
+        ):
+            entry, history = entries[url_id], entries[url_id].history
+            final_url = history.body.final_url if history.body else None
+            document = _Document(
+                url_id,
+                entry.url,
+                entry.login,
+                history.good_at is not None,
+                final_url,
+                reaches,
+                linked,
+            )
             found = given[document.id] or loaded.get(document.id)
             for reach in document.reaches:
                 offers.append((document, reach, self._children(document, reach, found)))
@@ -186,22 +198,26 @@ class Discovery:
 
     def _sitemaps(self, start: _Document, reach: _Reach, url: str) -> list[str]:
         """Those that robots.txt names. It may be unread, or a stand-in: then those that still answer."""
-        sql = "SELECT robots ->> 2 FROM hosts WHERE origin = ?"
-        named = reading.declared_sitemaps(self._db.value(sql, (urls.origin_of(url),)) or "", url)
-        return named or self._linked_as(Role.SITEMAP, start, reach, history_field("present"))
+        named = reading.declared_sitemaps(
+            documents.robots_rules(self._db, urls.origin_of(url)), url
+        )
+        if named:
+            return named
+        before = load(self._db, self._linked_as(Role.SITEMAP, start, reach).values())
+        return [entry.url for entry in before.values() if entry.history.present]
 
-    def _linked_as(
-        self, role: Role, document: _Document, reach: _Reach, condition: str = "true"
-    ) -> list[str]:
+    def _linked_as(self, role: Role, document: _Document, reach: _Reach) -> dict[str, int]:
         """What the document linked to so far that has this role, or had it before a new scope."""
         if not document.targets:
-            return []
-        return self._db.decoded(
-            str,
-            f"""SELECT json_quote(url) AS item FROM links CROSS JOIN urls ON id = target
-            WHERE page = ? AND {condition} AND {role} IN (SELECT role FROM doubtful WHERE url = target
+            return {}
+        return dict(
+            self._db.decoded(
+                tuple[str, int],
+                f"""SELECT json_array(url, id) AS item FROM links CROSS JOIN urls ON id = target
+            WHERE page = ? AND {role} IN (SELECT role FROM doubtful WHERE url = target
                 UNION ALL SELECT role FROM reach WHERE url = target AND source = ?)""",
-            (document.id, reach.source),
+                (document.id, reach.source),
+            )
         )
 
     def _follow_start(self, document: _Document, reach: _Reach, found: Found) -> None:

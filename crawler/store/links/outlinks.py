@@ -20,8 +20,8 @@ from crawler.schedule.plan import Want
 from crawler.schedule.scope import Role
 from crawler.store.bodies import catalog
 from crawler.store.db.database import Database, to_json
-from crawler.store.query.selector import history_field
-from crawler.store.write import queue
+from crawler.store.query import documents
+from crawler.store.write import ledger, queue
 from crawler.store.write.ledger import Ledger
 
 PAGES_AT_ONCE = 200
@@ -80,14 +80,33 @@ class _Page(Struct, array_like=True, gc=False):
     rules: str | None
 
 
-# The content type is that of the event that brought the body; without a body, of the last answer.
-_PAGES = f"""SELECT format('[%d,%s,%d,%s,%s,%d,"%s",%s]', id, json_quote(url), role, history,
-        json_quote((SELECT data ->> 'content_type' FROM events WHERE seq = iif(
-            {history_field("bodiless")}, {history_field("seq")}, {history_field("body")} ->> 0))),
-        page IS NOT NULL, lower(hex(outlinks.sha256)), json_quote(rules)) AS item
+_PAGES = f"""SELECT json_array(value, role, page IS NOT NULL, lower(hex(sha256)), rules) AS item
     FROM (SELECT value, (SELECT max(role) FROM reach WHERE url = value) AS role FROM json_each(?))
-    CROSS JOIN urls ON id = value LEFT JOIN outlinks ON page = id
-    WHERE role > {Role.CHECK} AND history IS NOT NULL"""
+    LEFT JOIN outlinks ON page = value WHERE role > {Role.CHECK}"""
+
+
+def _pages(db: Database, ids: list[int]) -> list[_Page]:
+    rows = db.decoded(tuple[int, int, int, str, str | None], _PAGES, (to_json(ids),))
+    entries = ledger.load(db, [row[0] for row in rows])
+    # The content type is that of the event that brought the body; without a body, of the last answer.
+    seqs = {
+        e.id: e.history.body.seq if e.history.body and not e.history.bodiless else e.history.seq
+        for e in entries.values()
+    }
+    types = documents.content_types(db, list(seqs.values()))
+    return [
+        _Page(
+            n,
+            entries[n].url,
+            role,
+            entries[n].history,
+            types.get(seqs[n]),
+            has_outlinks,
+            sha256,
+            rules,
+        )
+        for n, role, has_outlinks, sha256, rules in rows
+    ]
 
 
 class Reader:
@@ -106,8 +125,7 @@ class Reader:
         """
         changed: dict[int, Found | None] = {}
         for start in range(0, len(ids), PAGES_AT_ONCE):
-            some = to_json(ids[start : start + PAGES_AT_ONCE])
-            for page in self._db.decoded(_Page, _PAGES, (some,)):
+            for page in _pages(self._db, ids[start : start + PAGES_AT_ONCE]):
                 found, history = at_hand.get(page.id), page.history
                 if history.bodiless:
                     if found is not None and history.state == "fetched":

@@ -1,14 +1,13 @@
 """Keeping each source's reach true as a whole: after its scope changes, and after links vanish."""
 
 from crawler.content import reading
-from crawler.model.settings import HOUR, Source
+from crawler.model.settings import Source
 from crawler.schedule.plan import fingerprint
 from crawler.schedule.scope import Role, role_of_seed, root_of
-from crawler.schedule.spells import ACCEPTED_AFTER
 from crawler.store.db.database import Database, from_json
 from crawler.store.links import outlinks
 from crawler.store.links.discovery import CHECKS_LINKS, Discovery, is_behind
-from crawler.store.query.selector import history_field
+from crawler.store.query import documents
 from crawler.store.write import sources
 from crawler.store.write.ledger import PAGE, Ledger
 from crawler.store.write.sources import StoredSource
@@ -19,17 +18,18 @@ _SEEDS = "SELECT DISTINCT url FROM listings WHERE source = :source"
 # In `meta`: the rules that all documents are expanded under, and the last URL id that this has
 # come to while it is under way.
 _RULES, _REVIEWED = "link_rules", "links_reviewed"
-# A lost link may have moved to a page that a bad spell hides, so delisting waits for that page.
-_MAY_PRUNE = f"""(lost_links AND NOT EXISTS (
-    SELECT 1 FROM reach CROSS JOIN urls ON urls.id = reach.url
-    WHERE source = sources.id AND role >= {Role.PAGE}
-    AND {history_field("seen")} - ({history_field("spell")} ->> 0)
-        < iif({history_field("host_fault")}, {ACCEPTED_AFTER}, {HOUR})))"""
+
+
+def _to_prune(db: Database) -> list[int]:
+    """A lost link may have moved to a page that a bad spell hides, so delisting waits for that page."""
+    lost = db.decoded(int, "SELECT id AS item FROM sources WHERE lost_links")
+    return [source for source in lost if not documents.has_page_in_spell(db, source)]
 
 
 def is_untidy(db: Database) -> bool:
-    sql = f"SELECT 1 FROM sources WHERE scope IS NULL OR {_MAY_PRUNE} LIMIT 1"
-    return bool(db.value(sql)) or is_behind(db)
+    return bool(
+        db.value("SELECT 1 FROM sources WHERE scope IS NULL") or _to_prune(db) or is_behind(db)
+    )
 
 
 def review_all(db: Database) -> None:
@@ -140,7 +140,7 @@ def _plant(db: Database, source: StoredSource, role: Role) -> list[int]:
     observed, after = [], 0
     item_role = Role.PAGE if source.options.follow else Role.ASSET
     while page := db.execute(
-        f"""SELECT id, url, history IS NOT NULL FROM urls WHERE id IN (
+        f"""SELECT id, url, {documents.HAS_EVENTS} FROM urls WHERE id IN (
             {_SEEDS} AND url > :after ORDER BY url LIMIT {PAGE})""",
         {"source": source.id, "after": after},
     ):
@@ -158,7 +158,7 @@ def _plant(db: Database, source: StoredSource, role: Role) -> list[int]:
 def prune(ledger: Ledger, discovery: Discovery, now: float) -> None:
     """Let go of the URLs that no chain of links leads to any longer."""
     db = ledger.db
-    for (source_id,) in db.execute(f"SELECT id FROM sources WHERE {_MAY_PRUNE}"):
+    for source_id in _to_prune(db):
         db.execute(
             f"""WITH RECURSIVE reached(url) AS (
                 {_SEEDS} UNION SELECT target FROM reached JOIN links ON page = reached.url

@@ -4,8 +4,7 @@ from crawler.model import urls
 from crawler.model.visit import Found
 from crawler.schedule.scope import Scope, folder_by_address, folder_by_links, root_of
 from crawler.store.db.database import Database
-from crawler.store.query.selector import history_field
-from crawler.store.write import sources
+from crawler.store.write import ledger, sources
 
 
 def load(db: Database) -> dict[int, Scope]:
@@ -51,10 +50,10 @@ def described(db: Database) -> list[str]:
 def _folder(db: Database, source: sources.StoredSource) -> str:
     if source.kind == "list":
         return "the folder of each listed URL"
-    rows = db.execute(
-        f"""SELECT coalesce({history_field("body")} ->> 4, urls.url), root
-        FROM urls CROSS JOIN reach ON reach.url = id WHERE urls.url = ? AND source = ?""",
-        (source.location, source.id),
-    )
-    landed, root = rows[0] if rows else (source.location, root_of(source.location))
+    landed, root = source.location, root_of(source.location)
+    sql = "SELECT id, root FROM urls CROSS JOIN reach ON reach.url = id WHERE urls.url = ? AND source = ?"
+    if rows := db.execute(sql, (source.location, source.id)):
+        url_id, root = rows[0]
+        body = ledger.load(db, [url_id])[url_id].history.body
+        landed = (body and body.final_url) or landed
     return f"{landed.partition(':')[0]}://{root}"

@@ -1,0 +1,38 @@
+"""What `store/links` needs to know about URLs' answers. It reads no history or event by itself."""
+
+from crawler.model.settings import HOUR
+from crawler.schedule.scope import Role
+from crawler.schedule.spells import ACCEPTED_AFTER
+from crawler.store.db.database import Database, to_json
+from crawler.store.query.selector import history_field
+
+# SQL for whether the row `urls` has any event.
+HAS_EVENTS = "(urls.last_event IS NOT NULL)"
+
+
+def with_events(db: Database, after: int, last: int) -> list[int]:
+    """The URLs that have an event whose seq is above `after` and at most `last`."""
+    return db.decoded(
+        int, "SELECT url AS item FROM events WHERE seq > ? AND seq <= ?", (after, last)
+    )
+
+
+def content_types(db: Database, seqs: list[int]) -> dict[int, str | None]:
+    """The content type of each of these observations."""
+    sql = """SELECT json_array(seq, data ->> 'content_type') AS item
+        FROM json_each(?) CROSS JOIN events ON seq = value"""
+    return dict(db.decoded(tuple[int, str | None], sql, (to_json(seqs),)))
+
+
+def has_page_in_spell(db: Database, source: int) -> bool:
+    """Whether a bad spell hides what one of the source's pages says at present."""
+    sql = f"""SELECT 1 FROM reach CROSS JOIN urls ON urls.id = reach.url
+        WHERE source = ? AND role >= {Role.PAGE}
+        AND {history_field("seen")} - ({history_field("spell")} ->> 0)
+            < iif({history_field("host_fault")}, {ACCEPTED_AFTER}, {HOUR}) LIMIT 1"""
+    return bool(db.value(sql, (source,)))
+
+
+def robots_rules(db: Database, origin: str) -> str:
+    """The lines of the origin's robots.txt that apply to us, or none if it is unread."""
+    return db.value("SELECT robots ->> 2 FROM hosts WHERE origin = ?", (origin,)) or ""
