@@ -32,7 +32,7 @@ from crawler.store.write import queue, sources
 from crawler.store.write.ledger import Ledger
 
 if TYPE_CHECKING:
-    from crawler.export.files import OutFolder
+    from crawler.export.out_folder import OutFolder
 
 # How long a list must stand unchanged before it delists anything.
 _SETTLE = {"sync": 1.0, "retry": 1.0, "run": 5.0}
@@ -86,7 +86,7 @@ async def wire(
 def out_folder_for(settings: Settings) -> "OutFolder | None":
     if settings.out is None:
         return None
-    from crawler.export.files import OutFolder
+    from crawler.export.out_folder import OutFolder
 
     return OutFolder(settings)
 

@@ -1,32 +1,18 @@
-"""`export files` and `out`: each URL's last good body as a file, and a manifest."""
+"""`export files`: each URL's last good body as a file, and a manifest."""
 
-import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from crawler.errors import StoreBusyError, StoreError, UsageError
+from crawler.errors import UsageError
 from crawler.export import names
 from crawler.export.output import Exported, make_folder
-from crawler.export.tree import MANIFEST, File, Tree, opened
+from crawler.export.tree import File, Tree, opened
 from crawler.model import text
-from crawler.model.settings import Settings
 from crawler.store.bodies.packs import DamagedBodyError
-from crawler.store.db.database import Database, to_json
-from crawler.store.db.layout import Layout
-from crawler.store.query import views
+from crawler.store.db.database import to_json
 from crawler.store.query.scan import BodyEvent, Scan, StoredUrl
-from crawler.store.query.selector import Selector
-from crawler.store.write.ledger import PAGE
-
-# Between updates, the manifest is rewritten when this long has passed for each file in it.
-_MANIFEST_SECONDS_A_FILE = 0.001
-
-
-def _never() -> bool:
-    return False
 
 
 class _Write(NamedTuple):
@@ -42,11 +28,13 @@ def export(scan: Scan, folder: Path, name: str | None = None) -> Exported:
         _check_fields(scan, names.Template(name))
     make_folder(scan.db.layout, folder)
     with opened(folder) as tree:
-        writer = _Writer(scan, tree, name)
+        writer = FileWriter(scan, tree, name)
         for page in scan.stored_urls():
             with tree.batch():
-                writer.update(page, _never)
-        _write_manifest(tree)
+                writer.update(page, lambda: False)
+                if writer.result.written:  # the next `sync --out` checks that they reached the disk
+                    tree.index.set_meta("flushed_seq", 0)
+        tree.write_manifest()
         return writer.result
 
 
@@ -57,72 +45,10 @@ def _check_fields(scan: Scan, template: names.Template) -> None:
             raise UsageError(f"no list has a column {field!r}; a name can use {', '.join(known)}")
 
 
-class OutFolder:
-    """Keeps `settings.out` current. While an export writes that folder, calls do nothing."""
-
-    def __init__(self, settings: Settings) -> None:
-        if settings.out is None:
-            raise UsageError("`out` is not set")
-        self._layout, self._folder = Layout(Path(settings.store)), Path(settings.out)
-        self._manifest_due = 0.0
-        make_folder(self._layout, self._folder)
-        try:
-            with suppress(StoreBusyError), opened(self._folder) as tree:
-                _require_own_manifest(tree)
-        except StoreError as error:
-            raise UsageError(str(error)) from error
-
-    @contextmanager
-    def _opened(self) -> Iterator[tuple[Database, Tree]]:
-        with closing(Database.read(self._layout, missing_ok=True)) as db:  # noqa: SIM117
-            with opened(self._folder) as tree:
-                yield db, tree
-
-    def update(self, should_stop: Callable[[], bool] = _never) -> int:
-        """Follow the events since the last update. Returns the number of files written."""
-        with suppress(StoreBusyError), self._opened() as (db, tree):
-            after = tree.index.meta("seq") or 0
-            if tree.index.meta("fingerprint") != views.fingerprint(db, after):
-                after = 0
-            scan = Scan(db, Selector(), after)
-            writer = _Writer(scan, tree, None)
-            for page in scan.stored_urls():
-                with tree.batch():
-                    if not writer.update(page, should_stop):
-                        return writer.result.written
-                    _note_position(tree, db, scan.position)
-            if time.monotonic() >= self._manifest_due and (files := _write_manifest(tree)):
-                self._manifest_due = time.monotonic() + files * _MANIFEST_SECONDS_A_FILE
-            return writer.result.written
-        return 0
-
-    def finish(self, should_stop: Callable[[], bool] = _never) -> int:
-        """A whole pass, for what no event tells: deleted files and edited list columns."""
-        with suppress(StoreBusyError), self._opened() as (db, tree):
-            scan = Scan(db, Selector())
-            writer = _Writer(scan, tree, None)
-            for page in scan.stored_urls():
-                with tree.batch():
-                    if not writer.update(page, should_stop):
-                        break
-            else:
-                with tree.batch():
-                    _note_position(tree, db, scan.last)
-            _write_manifest(tree)
-            return writer.result.written
-        return 0
-
-
-def _note_position(tree: Tree, db: Database, seq: int) -> None:
-    tree.index.set_meta("seq", seq)
-    tree.index.set_meta("fingerprint", views.fingerprint(db, seq))
-
-
-class _Writer:
+class FileWriter:
     def __init__(self, scan: Scan, tree: Tree, name: str | None) -> None:
         self._scan, self._tree = scan, tree
         self.result = Exported(last_seq=scan.last)
-        _require_own_manifest(tree)
         earlier = tree.index.meta("name")
         if name not in (None, earlier):
             if tree.index.value("SELECT 1 FROM files"):
@@ -135,6 +61,8 @@ class _Writer:
 
     def update(self, page: list[StoredUrl], should_stop: Callable[[], bool]) -> bool:
         """False if it stopped early."""
+        if any(stored.rows for stored in page):
+            self._tree.index.set_meta("has_columns", True)
         existing = self._tree.files_of([stored.url for stored in page])
         writes = [w for held in page for w in self._compare(held, existing.get(held.url, {}))]
         contents = self._scan.read([write.arrival.sha256 for write in writes])
@@ -243,25 +171,3 @@ def _about(stored: StoredUrl, arrival: BodyEvent, path: str, rows: list[dict[str
         "removed": stored.history.current is None,
     }
     return "".join(to_json(line | {"data": row}) + "\n" for row in rows)
-
-
-def _require_own_manifest(tree: Tree) -> None:
-    if tree.index.meta("has_manifest") is None and tree.stamp(MANIFEST) is not None:
-        raise UsageError(
-            f"{tree.root / MANIFEST} was not written by an export; move it or use another folder"
-        )
-
-
-def _write_manifest(tree: Tree) -> int:
-    """Returns how many files it went through, which is none if the manifest was current."""
-    index, before = tree.index, tree.stamp(MANIFEST)
-    if before is not None and not index.meta("manifest_is_stale"):
-        return 0
-    last: int = index.value("SELECT coalesce(max(rowid), 0) FROM files")
-    sql = "SELECT CAST(group_concat(about, '') AS BLOB) FROM files WHERE rowid BETWEEN ? AND ?"
-    pages = (index.value(sql, (first, first + PAGE - 1)) for first in range(1, last + 1, PAGE))
-    with tree.batch():
-        tree.move(tree.stage(filter(None, pages))[0], MANIFEST, before)
-        index.set_meta("manifest_is_stale", False)
-        index.set_meta("has_manifest", True)
-    return last

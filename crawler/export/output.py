@@ -14,7 +14,7 @@ from crawler.lists.list_files import would_hold
 from crawler.store.db.database import Database
 from crawler.store.db.disk import disk_errors
 from crawler.store.db.layout import Layout
-from crawler.store.write.sources import STDIN
+from crawler.store.write import sources
 
 PRIVATE = ".crawler"  # in an exported folder: our lock, index and unfinished files
 _STDOUT = ("-", "/dev/stdout")
@@ -67,8 +67,8 @@ def check_file(db: Database, path: Path) -> None:
         raise UsageError(f"can't export to {path}: it is a folder, and this format is one file")
     if is_stream(path):
         return
-    for (location,) in db.execute("SELECT location FROM sources WHERE kind = 'list'"):
-        if location != STDIN and would_hold(location, path):
+    for location in (source.location for source in sources.remembered(db) if source.kind == "list"):
+        if location != sources.STDIN and would_hold(location, path):
             raise UsageError(
                 f"can't export to {path}: it would be read as one of the store's lists ({location})"
             )

@@ -7,9 +7,11 @@ Invariants:
 - A file is replaced or removed only while it is as we left it. No symbolic link is followed.
 """
 
+import ctypes
 import hashlib
 import os
 import stat
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from itertools import count
@@ -19,6 +21,7 @@ import apsw
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from crawler.errors import UsageError
 from crawler.export import names
 from crawler.export.output import PRIVATE
 from crawler.store.db.database import Database, to_json
@@ -29,6 +32,7 @@ from crawler.store.db.lock import write_lock
 MANIFEST = "manifest.jsonl"
 # Later entries go to one of 256 folders inside, each of which has the same limit.
 FOLDER_ENTRIES = 2000
+_MANIFEST_PAGE = 1000
 
 _TABLES = f"""
 PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -16000;
@@ -74,7 +78,12 @@ def opened(root: Path) -> Iterator["Tree"]:
         layout.database = layout.root / "index.sqlite"
         with write_lock(layout.lock), closing(Database(layout, str(layout.database), flags)) as db:
             db.execute(_TABLES)
-            yield Tree(root, db)
+            tree = Tree(root, db)
+            if db.meta("has_manifest") is None and tree.stamp(MANIFEST) is not None:
+                raise UsageError(
+                    f"{root / MANIFEST} was not written by an export; move it or use another folder"
+                )
+            yield tree
 
 
 class Tree:
@@ -120,6 +129,32 @@ class Tree:
                         os.rename(self._staging + staged, self._prefix + path)  # noqa: PTH104
         if moves:
             self.index.execute("DELETE FROM moves")
+
+    def write_manifest(self) -> int:
+        """Returns how many files it went through, which is none if the manifest was current."""
+        index, before = self.index, self.stamp(MANIFEST)
+        if before and not before.startswith(_EMPTY) and not index.meta("manifest_is_stale"):
+            return 0
+        last: int = index.value("SELECT coalesce(max(rowid), 0) FROM files")
+        sql = "SELECT CAST(group_concat(about, '') AS BLOB) FROM files WHERE rowid BETWEEN ? AND ?"
+        firsts = range(1, last + 1, _MANIFEST_PAGE)
+        pages = (index.value(sql, (first, first + _MANIFEST_PAGE - 1)) for first in firsts)
+        with self.batch():
+            self.move(self.stage(filter(None, pages))[0], MANIFEST, before)
+            index.set_meta("manifest_is_stale", False)
+            index.set_meta("has_manifest", True)
+        return last
+
+    def flush(self) -> None:
+        """Wait until every file is on the disk. One call costs far less than an fsync for each."""
+        if sys.platform != "linux":
+            os.sync()
+            return
+        descriptor = os.open(self.root, os.O_RDONLY)
+        failed = ctypes.CDLL(None, use_errno=True).syncfs(descriptor)
+        os.close(descriptor)
+        if failed:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
     def files_of(self, urls: list[str]) -> dict[str, dict[str, File]]:
         found: dict[str, dict[str, File]] = {}

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from crawler import Selector, UsageError
 from crawler.export import names, tree
-from crawler.export.files import OutFolder
+from crawler.export.out_folder import URLS_WORTH_A_FLUSH, OutFolder
 from tests.support.site import Reply, html, redirect
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(30)
@@ -276,3 +276,69 @@ def test_a_suggested_name_takes_no_other_file_and_renames_none(job, serve):
     job.sync(refresh=True)
     assert exported_names(job) == before
     assert next((job.folder / "out").rglob("3.pdf")).read_text() == "%PDF-1.4 /3"
+
+
+def many_files(job, serve, out):
+    site = serve(default=lambda request: request.target)
+    job.settings["out"] = str(out)
+    job.sync(site.urls(f"/{n}.txt" for n in range(URLS_WORTH_A_FLUSH)))
+    return site
+
+
+def test_a_sync_looks_only_at_the_files_of_urls_with_news(job, serve, out, monkeypatch):
+    site = many_files(job, serve, out)
+    written = (out / "manifest.jsonl").stat()
+    seen, lstat = [], os.lstat
+    monkeypatch.setattr(
+        os, "lstat", lambda path, **more: seen.append(str(path)) or lstat(path, **more)
+    )
+
+    job.sync()
+    assert (out / "manifest.jsonl").stat().st_mtime_ns == written.st_mtime_ns
+    job.sync(site.urls([*(f"/{n}.txt" for n in range(URLS_WORTH_A_FLUSH)), "/new.txt"]))
+
+    assert {path.split("/")[-1] for path in seen if "/127." in path and ".txt" in path} == {
+        "new.txt"
+    }
+    assert len(paths(out, site)) == URLS_WORTH_A_FLUSH + 1
+
+
+def test_a_deleted_file_comes_back_with_a_refresh(job, serve, out):
+    site = many_files(job, serve, out)
+    (deleted := next(out.rglob("7.txt"))).unlink()
+    job.sync()
+    assert not deleted.exists()
+    job.sync(refresh=True, selector=Selector(url=site.url("/7.txt")))
+    assert deleted.read_text() == "/7.txt"
+
+
+@pytest.mark.parametrize("writer", ["sync", "export"])
+def test_a_plain_sync_restores_what_a_power_cut_emptied(job, serve, out, writer):
+    site = serve({"/a.txt": "a"})
+    job.settings["out"] = str(out)
+    job.sync(site.urls())
+    if writer == "export":
+        job.sync()
+        next(out.rglob("a.txt")).unlink()
+        job.crawler.export("files", out)
+    for file in (next(out.rglob("a.txt")), out / "manifest.jsonl"):
+        file.write_bytes(b"")
+    job.sync()
+    assert paths(out, site) == {"/a.txt": "a.txt"}
+
+
+def test_edited_list_columns_reach_the_manifest_and_the_names(job, serve, out):
+    url = serve({"/a.txt": "a"}).url("/a.txt")
+    listed = job.list(["url,label", f"{url},cat"], "list.csv")
+    job.crawler.sync(listed)
+    job.crawler.export("files", out, name="{label}-{name}")
+    job.settings["out"] = str(out)
+    for lines, path, data in [
+        (["url,label", f"{url},dog"], "dog-a.txt", {"label": "dog"}),
+        ([url], "_a.txt", {}),
+    ]:
+        job.sync()
+        job.list(lines, "list.csv")
+        job.sync()
+        assert [(line["path"], line["data"]) for line in manifest(out)] == [(path, data)]
+        assert [file.name for file in out.glob("*.txt")] == [path]
