@@ -18,7 +18,7 @@ from crawler.fetch.fetcher import Fetcher, FetcherConfig
 from crawler.fetch.remote.server import tune_interpreter
 from crawler.model import urls
 from crawler.model.events import Fetched
-from crawler.model.visit import Harvest, Location, Report, RobotsFile, Task, Visit
+from crawler.model.visit import Location, OutcomeBatch, Report, RobotsFile, Task, Visit
 from crawler.schedule.pace import LONGEST_VISIT
 from crawler.store.db.layout import Layout
 from crawler.store.write import session
@@ -36,7 +36,7 @@ class InstantFetcher:
     node, silences = "local", 0
 
     def __init__(self, config: FetcherConfig) -> None:
-        self._harvest = Harvest()
+        self._batch = OutcomeBatch()
 
     async def visit(self, visit: Visit) -> Report:
         await asyncio.sleep(0)
@@ -56,13 +56,13 @@ class InstantFetcher:
                 etag='"6b377b10-4000"',
                 last_modified="Fri, 01 Jan 2027 09:00:00 GMT",
             )
-            self._harvest.outcomes.append((task.id, outcome))
-            self._harvest.bodies.append(Location(sha256, "unwritten.pack", task.id << 14, 16384))
+            self._batch.outcomes.append((task.id, outcome))
+            self._batch.bodies.append(Location(sha256, "unwritten.pack", task.id << 14, 16384))
         return Report(answered=len(visit.tasks), good_url=visit.tasks[0].url)
 
-    async def harvest(self, flush: bool) -> Harvest:
-        harvest, self._harvest = self._harvest, Harvest()
-        return harvest
+    async def take_batch(self, flush: bool) -> OutcomeBatch:
+        batch, self._batch = self._batch, OutcomeBatch()
+        return batch
 
     def hold(self, origin: str | None) -> None:
         pass
@@ -101,8 +101,8 @@ async def fetcher_alone(crawler: Crawler, source: str) -> float:
         workers = asyncio.gather(*(work() for _ in range(settings.fetch.concurrency)))
         while not workers.done():
             await asyncio.wait([workers], timeout=0.05)
-            await fetcher.harvest(False)
-        await fetcher.harvest(True)
+            await fetcher.take_batch(False)
+        await fetcher.take_batch(True)
         seconds = time.perf_counter() - began
         await workers
         await fetcher.close()

@@ -20,12 +20,14 @@ from crawler.lists.stamps import stamp
 from crawler.model import urls
 from crawler.model.events import Failed, Fetched, Outcome, Unavailable, Unchanged
 from crawler.model.settings import DAY, Settings, Source
-from crawler.model.visit import Harvest
+from crawler.model.visit import OutcomeBatch
+from crawler.schedule.decisions import Decisions
 from crawler.store.bodies.packs import NewBody, PackWriter
 from crawler.store.db.layout import Layout
 from crawler.store.links.discovery import Discovery
 from crawler.store.write import recording, session, sources
 from crawler.store.write.ledger import Ledger
+from crawler.store.write.screening import Watch
 
 HOSTS, BATCH, PASSES = 500, 5000, 5
 HEADERS = "Server: nginx\r\nContent-Type: text/html\r\nContent-Length: 300\r\n"
@@ -102,12 +104,12 @@ def build(folder: Path, size: int) -> None:
             for numbers in batches(range(0, size, 10 if turn else 1)):
                 at = start + 7 * turn * DAY + numbers[0] / size * DAY
                 answers = {number + 1: answer(number, turn, at) for number in numbers}
-                harvest = Harvest(
+                batch = OutcomeBatch(
                     outcomes=[(url_id, outcome) for url_id, (outcome, _) in answers.items()],
                     bodies=packs.write([body for _, body in answers.values() if body]),
                 )
                 with db.transaction():
-                    recording.record(ledger, discovery, harvest, [], None, at)
+                    recording.record(ledger, discovery, batch, Decisions(), Watch(), at)
         session.end_run(db, run, "finished", {})
 
 

@@ -126,8 +126,7 @@ class Crawl:
 
     async def _drain(self) -> None:
         if not self.writer.broken:
-            for host in self.frontier.hosts.values():
-                host.stop()
+            self.frontier.stop(self.clock.now())
             await self.writer.commit(flush=True)
 
     async def _guarded(self, task: Callable[[], Awaitable[None]]) -> None:
@@ -152,7 +151,7 @@ class Crawl:
         self._stop("restarting")
 
     async def vitals(self) -> Vitals:
-        network = self.frontier.world.network
+        network = self.frontier.context.network
         return Vitals(
             await self.monitor.progress(),
             attempts=dict(self.writer.observations),
@@ -186,10 +185,10 @@ class Crawl:
         self._stop("interrupted")
 
     async def _watch_network(self) -> None:
-        world = self.frontier.world
-        patience = world.settings.network.patience
+        context = self.frontier.context
+        patience = context.settings.network.patience
         while True:
-            limit = world.network.gives_up_at(patience)
+            limit = context.network.gives_up_at(patience)
             if limit is not None and self.clock.now() >= limit:
                 self._stop("network_down")
             since = self.writer.storage_down_since
@@ -225,8 +224,7 @@ class Crawl:
                 group.start_soon(self.daemon.apply_retention)
             for pipe in self.job.pipes:
                 await self.intake.read_pipe(pipe)
-            self.producer.expects_more = False
-            self.producer.look_again()
+            self.producer.end_intake()
         if self.job.command == "sync":
             await self.writer.transact(lambda ledger: queue.end_request(ledger.db))
         self._stop("finished")
@@ -238,7 +236,7 @@ class Crawl:
             f"Dropped {location}, which the config no longer holds: {counted(n, 'URL')} delisted."
             for location, n in self.intake.dropped.items()
         ]
-        cause = self.frontier.world.network.cause
+        cause = self.frontier.context.network.cause
         if self.result == "network_down" and cause is not None:
             notes.append(f"Our own network stayed down ({cause.detail}). No URL was blamed.")
         if self.result == "storage_down":

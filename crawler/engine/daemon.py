@@ -47,7 +47,7 @@ class Daemon:
         self._intake = intake
         self._clock = clock
         self._log = log
-        self._settings = frontier.world.settings
+        self._settings = frontier.context.settings
         self._lists: list[StoredSource] | None = None
         self._changed_at: dict[int, float] = {}
         self._last_read: dict[int, tuple[float, float]] = {}  # when it ended, how long it took
@@ -169,8 +169,7 @@ class Daemon:
             last_pack = await writer.close_packs()
             try:
                 for steps in (work.drop_expired(), work.compact(last_pack, least_waste)):
-                    while not await writer.between_commits(lambda _: garbage.is_done(steps)):  # noqa: B023
-                        pass
+                    await writer.collect(work, steps)
             except StoreError as error:
                 self._log.error("store.collect_failed", error=str(error))
                 raise _CollectionError(error) from error

@@ -6,7 +6,7 @@ from collections import Counter
 from crawler.model import classify, text, urls
 from crawler.model.events import STAND_INS, Outcome
 from crawler.model.summary import Summary
-from crawler.schedule.breaker import Outage
+from crawler.schedule.host_state import Outage
 
 _NAMED = 5
 _FEWEST_FILES, _MOST_PAGES = 20, 0.05

@@ -14,6 +14,7 @@ from crawler.engine.intake import Intake
 from crawler.engine.job import Job
 from crawler.engine.monitor import Monitor
 from crawler.engine.producer import Producer
+from crawler.engine.wakeup import Wakeup
 from crawler.engine.workers import Workers
 from crawler.engine.writer import Writer
 from crawler.fetch.fetcher import Fetcher, FetcherConfig
@@ -24,9 +25,9 @@ from crawler.fetch.remote.scaling import Scaler, others_for
 from crawler.model.settings import NEVER, Settings
 from crawler.observe.logs import Log
 from crawler.schedule import plan
+from crawler.schedule.decisions import RunContext
 from crawler.schedule.frontier import Frontier
 from crawler.schedule.network import NetworkWatch
-from crawler.schedule.surroundings import Surroundings
 from crawler.store.db.database import Database
 from crawler.store.write import queue, sources
 from crawler.store.write.ledger import Ledger
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 
 # How long a list must stand unchanged before it delists anything.
 _SETTLE = {"sync": 1.0, "retry": 1.0, "run": 5.0}
+_LONGEST_HOLD = 60.0  # of a sudden answer under `run`, where a host's work may never end
 
 
 async def wire(
@@ -50,8 +52,8 @@ async def wire(
     ledger.floor = now = clock.now()
     cutoff = {"sync": now, "retry": plan.RETRY, "run": None}[job.command]
     network = NetworkWatch(settings.retry, queue.witnesses(ledger.db), now)
-    world = Surroundings(settings, ledger.run, ledger.policy.access, network)
-    frontier = Frontier(world, longest_wait=settings.retry.max_wait)
+    context = RunContext(settings, ledger.run, ledger.policy.access, network)
+    frontier = Frontier(context, longest_hold=_LONGEST_HOLD if cutoff is None else NEVER)
     trusted = sources.trusted_origins(ledger.db)
     config = FetcherConfig(
         settings,
@@ -62,9 +64,10 @@ async def wire(
     )
     fetchers = await _fetchers(stack, config, frontier, log)
     stack.push_async_callback(_close, fetchers.close, log)
-    writer = Writer(ledger, frontier, fetchers, clock, log)
-    workers = Workers(frontier, fetchers, writer, clock, log)
-    producer = Producer(reader(), frontier, workers, writer, clock, cutoff)
+    wakeup = Wakeup()
+    writer = Writer(ledger, frontier, fetchers, wakeup, clock, log)
+    workers = Workers(frontier, fetchers, writer, wakeup, clock, log)
+    producer = Producer(reader(), frontier, workers, writer, wakeup, clock, cutoff)
     intake = Intake(writer, clock, log, settle=_SETTLE[job.command])
     monitor = Monitor(reader(), frontier, writer, intake, clock, cutoff)
     daemon = Daemon(frontier, writer, intake, clock, log) if job.command == "run" else None
@@ -103,12 +106,11 @@ async def _fetchers(
         pool.grow(cluster.fetchers)
         return pool
     start = partial(ProcessFetcher.start, config)
-    pool = Pool(Fetcher(config), start, config.most_idle, log)
     if fetch.processes == "auto":
-        scaler = Scaler(pool, fetch.concurrency, partial(_backlog, frontier))
-        pool.on_harvest, pool.on_rush = scaler.note_harvest, scaler.note_rush
-    else:
-        pool.grow(others_for(fetch.processes))
+        scaler = Scaler(fetch.concurrency, partial(_backlog, frontier))
+        return Pool(Fetcher(config), start, config.most_idle, log, scaler)
+    pool = Pool(Fetcher(config), start, config.most_idle, log)
+    pool.grow(others_for(fetch.processes))
     return pool
 
 

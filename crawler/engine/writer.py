@@ -2,28 +2,26 @@
 
 import asyncio
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import anyio
 from anyio import to_thread
-from msgspec.structs import replace
 
 from crawler.engine.clock import Clock, wait
 from crawler.engine.notes import OddPages
+from crawler.engine.wakeup import Wakeup
 from crawler.fetch.remote.pool import Pool
 from crawler.model.events import SUCCESSES, Outcome
-from crawler.model.visit import Harvest
+from crawler.model.visit import OutcomeBatch
 from crawler.observe.logs import Log
 from crawler.schedule.frontier import Frontier
-from crawler.schedule.host import Host
-from crawler.schedule.spells import Doubt
+from crawler.schedule.spells import HeldAnswer
 from crawler.store.admin import garbage
 from crawler.store.links import reach
 from crawler.store.links.discovery import Discovery
 from crawler.store.write import recording
 from crawler.store.write.ledger import Ledger
-from crawler.store.write.queue import StoredHost
 from crawler.store.write.screening import Watch
 
 T = TypeVar("T")
@@ -34,11 +32,16 @@ _ESTABLISHED_AFTER = 60.0  # under `run`, which has no passes
 
 class Writer:
     def __init__(
-        self, ledger: Ledger, frontier: Frontier, fetchers: Pool, clock: Clock, log: Log
+        self,
+        ledger: Ledger,
+        frontier: Frontier,
+        fetchers: Pool,
+        wakeup: Wakeup,
+        clock: Clock,
+        log: Log,
     ) -> None:
         self.ledger = ledger
         self.discovery = Discovery(ledger)
-        self.saving: set[Host] = set()
         self.endings = ledger.endings.copy()
         self.bytes = 0
         self.transactions = 0
@@ -49,7 +52,7 @@ class Writer:
         self.busy_since: float | None = None
         self.committing_since: float | None = None
         self.broken = False  # a commit failed, and must not be tried again
-        self.on_commit: Callable[[], None] = lambda: None
+        self._wakeup = wakeup
         self._frontier = frontier
         self._fetchers = fetchers
         self._clock = clock
@@ -58,7 +61,6 @@ class Writer:
         self._cycle = asyncio.Lock()
         self._has_work = asyncio.Event()
         self._hurry = asyncio.Event()
-        self._outage_since: float | None = None
 
     async def transact(self, change: Callable[[Ledger], T]) -> T:
         """Make a change in a transaction of its own. Once begun, it is never cancelled."""
@@ -81,7 +83,7 @@ class Writer:
                     self._log.warning("link.stopped", rule=rule, url=url)
             while self.discovery.reader.news:
                 self._note_unparsed(*self.discovery.reader.news.pop())
-        self.on_commit()
+        self._wakeup.store_changed()
         return result
 
     async def rescope(self) -> None:
@@ -99,10 +101,6 @@ class Writer:
         frontier = self._frontier
         if not frontier.in_flight and frontier.next_timer is None:
             self._hurry.set()
-
-    def discount_since(self, moment: float) -> None:
-        self._outage_since = min(moment, self._outage_since or moment)
-        self._has_work.set()
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -127,10 +125,13 @@ class Writer:
             await self._commit_or_break(flush=True)
             return await self.transact(lambda ledger: garbage.newest_pack(ledger.db))
 
-    async def between_commits(self, change: Callable[[Ledger], T]) -> T:
-        """Transact while no fetcher relies on a body being in the store already."""
-        async with self._cycle:
-            return await self.transact(change)
+    async def collect(self, work: garbage.GarbageCollection, steps: Iterator[None]) -> None:
+        """Take each step between two commits, while no fetcher relies on a body being in the store."""
+        is_done = False
+        while not is_done:
+            async with self._cycle:
+                work.spared = self._frontier.held_bodies()
+                is_done = await self.transact(lambda _: garbage.is_done(steps))
 
     async def _commit_or_break(self, *, flush: bool) -> None:
         with anyio.CancelScope(shield=True):
@@ -143,34 +144,28 @@ class Writer:
             self.committing_since = None
 
     async def _commit(self, *, flush: bool) -> None:
-        world = self._frontier.world
-        harvest = await self._fetchers.harvest(flush)
-        self._note_storage(harvest.obstacle)
-        if harvest.more:
+        frontier, batch = self._frontier, await self._fetchers.take_batch(flush)
+        self._note_storage(batch.obstacle)
+        if batch.more:
             self._has_work.set()
-        if harvest.lost:
-            self._frontier.release(harvest.lost)
-            self.on_commit()
-        settled, world.settled = world.settled, []
-        harvest.found |= world.found
-        world.found = {}
-        self.saving, world.unsaved = world.unsaved, set()
-        outage_since, self._outage_since = self._outage_since, None
-        if not (harvest.outcomes or settled or self.saving or outage_since):
+        if batch.lost:
+            frontier.release(batch.lost)
+            self._wakeup.store_changed()
+        decisions, now = frontier.take_decisions(), self._clock.now()
+        if not (batch.outcomes or decisions):
             return
-        hosts, now = [_snapshot(host) for host in self.saving], self._clock.now()
-        batch = recording.Batch(harvest, settled, hosts, self._watch(harvest, now), outage_since)
-        recorded, listed, sightings = await self.transact(
-            lambda ledger: recording.record(ledger, self.discovery, batch, now)
+        watch = self._watch(batch, now)
+        recorded, listed, screened = await self.transact(
+            lambda ledger: recording.record(ledger, self.discovery, batch, decisions, watch, now)
         )
-        self.saving = set()
+        held = {
+            a.task.id for items in screened.values() for a in items if isinstance(a, HeldAnswer)
+        }
+        frontier.release(url_id for url_id, _ in batch.outcomes if url_id not in held)
+        frontier.committed(decisions, screened, self._clock.now())
         self.observations.update(event.kind for _, event in recorded)
         self.odd_pages.add(listed)
-        self.bytes += sum(location.length for location in harvest.bodies)
-        held = {s.task.id for seen in sightings.values() for s in seen if isinstance(s, Doubt)}
-        self._frontier.release(url_id for url_id, _ in harvest.outcomes if url_id not in held)
-        self._frontier.release(url_id for url_id, _ in settled)
-        self._frontier.note(sightings, self._clock.now())
+        self.bytes += sum(location.length for location in batch.bodies)
         for url, event in recorded:
             if event.kind not in SUCCESSES or self._log.shows_debug:
                 self._log_event(url, event)
@@ -182,16 +177,16 @@ class Writer:
         if self._log.admits("link.unparsed"):
             self._log.warning("link.unparsed", url=url, why=why)
 
-    def _watch(self, harvest: Harvest, now: float) -> Watch:
+    def _watch(self, batch: OutcomeBatch, now: float) -> Watch:
         frontier = self._frontier
         began = now - _ESTABLISHED_AFTER if self.ledger.policy.daemon else self.ledger.floor
         return Watch(
             established={
                 host.origin
-                for host in frontier.owners(url_id for url_id, _ in harvest.outcomes)
-                if host.record.good_url and host.record.first_worked < began
+                for host in frontier.owners(url_id for url_id, _ in batch.outcomes)
+                if host.health.record.good_url and host.health.record.first_worked < began
             },
-            doubting={host.origin for host in frontier.doubting},
+            doubting={host.origin for host in frontier.to_review},
         )
 
     def _note_storage(self, obstacle: str | None) -> None:
@@ -216,13 +211,3 @@ class Writer:
                 final_url=event.final_url,
                 elapsed_ms=event.elapsed_ms,
             )
-
-
-def _snapshot(host: Host) -> StoredHost:
-    """A copy for the writing thread. An outage of our own is nothing to remember about a host."""
-    outage = host.record.outage
-    outage = replace(outage) if outage and outage.fault.blame != "us" else None
-    not_before = host.pace.next_start if host.pace.crawl_delay else 0.0
-    return StoredHost(
-        host.origin, replace(host.record, outage=outage), host.robots.file, not_before
-    )

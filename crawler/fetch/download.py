@@ -73,14 +73,14 @@ class Downloads:
         self._in_memory = 0
 
     def may_resume(self, task: Task) -> bool:
-        return task.retrying or task.id in self._left_over
+        return task.retrying or task.url_id in self._left_over
 
     async def recover(self, task: Task) -> Spool | None:
         if not (self._folder / f"{task.id}.json").exists():
             return None
-        self._left_over.add(task.id)
+        self._left_over.add(task.url_id)
         return await to_thread.run_sync(
-            lambda: Spool.recover(self._folder, task.id, _place(task), md5=wants_md5(task))
+            lambda: Spool.recover(self._folder, task.url_id, _place(task), md5=wants_md5(task))
         )
 
     async def receive(
@@ -111,12 +111,12 @@ class Downloads:
         async def spill() -> Spool:
             nonlocal spool, held, spill_at
             if spool is None:
-                spool, spill_at = Spool(self._folder, task.id, digests), _BLOCK
+                spool, spill_at = Spool(self._folder, task.url_id, digests), _BLOCK
                 spool.remove()
                 if validator is not None:
                     headers = response.header_text(head)
                     spool.resumable = Resumable(_place(task), validator, length, headers)
-                    self._left_over.add(task.id)
+                    self._left_over.add(task.url_id)
             block = b"".join(waiting)
             waiting.clear()
             await spool.write(block)
@@ -146,7 +146,7 @@ class Downloads:
                 content = b"".join(waiting)
                 digests.update(content)
                 return Received(content, digests, is_proven)
-            self._left_over.discard(task.id)
+            self._left_over.discard(task.url_id)
             return Received(await (await spill()).finish(), digests, is_proven)
         except NETWORK_ERRORS as error:
             is_cut = getattr(error, "reason", None) != "too_large"

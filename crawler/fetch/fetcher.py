@@ -1,4 +1,4 @@
-"""The fetcher: takes visits, makes the requests, and keeps the bodies until they are harvested."""
+"""The fetcher: takes visits, makes the requests, and keeps the bodies until they are taken."""
 
 import hashlib
 import time
@@ -17,7 +17,15 @@ from crawler.model import urls
 from crawler.model.events import Deferred, Failed, Fetched, Outcome, Unavailable, Unchanged, recast
 from crawler.model.history import GoodBody
 from crawler.model.settings import Settings
-from crawler.model.visit import Harvest, Report, RobotsFile, Task, Testimony, Trouble, Visit
+from crawler.model.visit import (
+    OutcomeBatch,
+    Report,
+    RobotsFile,
+    Task,
+    Trouble,
+    Visit,
+    WitnessAnswer,
+)
 from crawler.net.connection_pool import ConnectionPool
 from crawler.schedule import answers, robots
 from crawler.store.bodies import catalog
@@ -27,6 +35,7 @@ from crawler.store.db.layout import Layout
 
 # A visit to a slow host hands the rest of its URLs back, so that other visits can share them.
 _LONGEST_VISIT = 2.0
+_LARGEST_SOFT_404 = 8 << 20
 # "*" matches whatever a server has (RFC 9110, 13.1.2), so a probe gets a 304 and no body.
 _ANY_BODY = GoodBody(seq=0, sha256="", etag="*")
 
@@ -38,7 +47,9 @@ class FetcherConfig(Struct, frozen=True):
     trusted: frozenset[str]  # origins that the user typed, which the address guard lets through
     most_idle: int
     storage: str | None = None  # the URL that packs are uploaded to
-    is_near: bool = True  # on the store's machine, and harvested in step with its commits
+    is_near: bool = (
+        True  # on the store's machine, and its batches are taken in step with its commits
+    )
 
 
 class Fetcher:
@@ -102,7 +113,7 @@ class Fetcher:
                 break
             asked_after = time.monotonic() - began
             try:
-                if task.witness_for is None:
+                if task.id is not None:
                     self._file(report, origin, task, await self._attempts.fetch(origin, task))
                 else:
                     await self._ask_witness(report, origin, task)
@@ -122,7 +133,7 @@ class Fetcher:
             report.redirected.append(result)
         elif isinstance(result, Fetched | Unchanged):
             self._outbox.add_outcome(task, result)
-            if task.id > 0 and not task.login:
+            if not task.login:
                 if not task.is_signed:
                     report.good_url = task.target
                 elif urls.origin_of(task.url) != origin:
@@ -140,16 +151,17 @@ class Fetcher:
         report.answered += 1
 
     async def _ask_witness(self, report: Report, origin: str, task: Task) -> None:
-        result, start = await self._attempts.peek(origin, task, answers.COMPARED_BYTES)
+        most = answers.COMPARED_BYTES if task.suspicion is None else _LARGEST_SOFT_404
+        result, start = await self._attempts.peek(origin, task, most)
         if isinstance(result, Task) or result.reason == "throttled":
             self._file(report, origin, task, result)
             return
-        if isinstance(result, Fetched) and len(start) <= answers.COMPARED_BYTES:
+        if isinstance(result, Fetched) and len(start) <= most:
             sha256 = hashlib.sha256(start).hexdigest()
             kind = Unchanged if task.body and task.body.sha256 == sha256 else Fetched
             result = recast(result, kind, sha256=sha256, size=len(start))
         sample = start[: answers.COMPARED_BYTES] if isinstance(result, Fetched) else None
-        report.testimonies.append(Testimony(task, result, sample))
+        report.witness_answers.append(WitnessAnswer(task, result, sample))
         report.answered += not _needs_judgement(result)
 
     async def _probe(self, origin: str, task: Task) -> Report:
@@ -194,16 +206,16 @@ class Fetcher:
         elif origin in self._visiting:
             self._told_to_wait[origin] = time.monotonic()
 
-    async def harvest(self, flush: bool) -> Harvest:
-        harvest = await self._outbox.harvest()
+    async def take_batch(self, flush: bool) -> OutcomeBatch:
+        batch = await self._outbox.take_batch()
         if self._uploads is not None:
             idle_for = 0.0 if self._visiting else time.monotonic() - self._last_visit
-            harvest = await self._uploads.pass_on(harvest, idle_for=idle_for, flush=flush)
+            batch = await self._uploads.pass_on(batch, idle_for=idle_for, flush=flush)
             self._outbox.block(self._uploads.is_blocked)
         elif flush:
             self._packs.close()
-        harvest.cpu = time.process_time()
-        return harvest
+        batch.cpu = time.process_time()
+        return batch
 
     async def close(self) -> None:
         await self._connections.close()

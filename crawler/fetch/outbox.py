@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from crawler.content import reading
 from crawler.model import classify
 from crawler.model.events import Outcome
-from crawler.model.visit import Found, Harvest, Location, Task
+from crawler.model.visit import Found, Location, OutcomeBatch, Task
 from crawler.schedule import answers
 from crawler.schedule.scope import Role
 from crawler.store.bodies.packs import NewBody, PackWriter
@@ -52,7 +52,7 @@ class Outbox:
         return self._bytes >= _MOST_WAITING or self._is_blocked
 
     def block(self, is_blocked: bool) -> None:
-        """While bodies have nowhere to go, no more are fetched. The next harvest looks again."""
+        """While bodies have nowhere to go, no more are fetched. The next batch looks again."""
         self._is_blocked = is_blocked
 
     async def wait_for_room(self) -> None:
@@ -61,7 +61,7 @@ class Outbox:
 
     def add_outcome(self, task: Task, outcome: Outcome) -> None:
         """Its body has just been added. One that may be a notice or a login form is sampled."""
-        self._outcomes.append((task.id, outcome))
+        self._outcomes.append((task.url_id, outcome))
         if outcome.kind == "unchanged" or not (
             classify.is_html(outcome.content_type) or outcome.reason == "wrong_type"
         ):
@@ -75,7 +75,7 @@ class Outbox:
             answers.may_stand_in(task.url, outcome, content)
             or (outcome.sha256 is None and task.role == Role.START)
         ):
-            self._samples[task.id] = content[: answers.COMPARED_BYTES]
+            self._samples[task.url_id] = content[: answers.COMPARED_BYTES]
 
     def add_body(self, body: NewBody) -> None:
         if body.sha256 in self._bodies:
@@ -92,8 +92,8 @@ class Outbox:
             _MOST_WAITING // 2 if document.role >= Role.SITEMAP else len(document.content)
         )
 
-    async def harvest(self) -> Harvest:
-        """Everything so far, made durable. The caller commits one harvest before the next."""
+    async def take_batch(self) -> OutcomeBatch:
+        """Everything so far, made durable. The caller commits one batch before the next."""
         outcomes, bodies, documents = self._outcomes, self._bodies, self._documents
         self._outcomes, self._bodies, self._documents, self._bytes = [], {}, [], 0
         samples, self._samples = self._samples, {}
@@ -107,7 +107,7 @@ class Outbox:
         for index, (url_id, outcome) in enumerate(outcomes if found else ()):
             if url_id in found and (note := found[url_id].note):
                 outcomes[index] = url_id, replace(outcome, note=note)
-        return Harvest(outcomes, locations, found, samples)
+        return OutcomeBatch(outcomes, locations, found, samples)
 
     def _store(self, bodies: dict[str, NewBody]) -> list[Location]:
         for sha256 in self._known(list(bodies)):
@@ -125,7 +125,7 @@ def _read(documents: list[Document]) -> dict[int, Found]:
         context = reading.Context(
             role, task.url, outcome.final_url, outcome.content_type, outcome.opt_outs, agent
         )
-        found[task.id] = reading.read(context, content, outcome.sha256)
+        found[task.url_id] = reading.read(context, content, outcome.sha256)
     return found
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from anyio import to_thread
 
 from crawler.errors import StorageDownError
-from crawler.model.visit import Harvest
+from crawler.model.visit import OutcomeBatch
 from crawler.store.bodies import pack_storage
 from crawler.store.bodies.packs import PackWriter
 from crawler.store.db.disk import disk_errors
@@ -23,12 +23,12 @@ class Uploads:
         self._url = url
         self._folder = folder
         self._packs = packs
-        self._filling = Harvest()
-        self._leaving: Harvest | None = None
+        self._filling = OutcomeBatch()
+        self._leaving: OutcomeBatch | None = None
         self._upload: asyncio.Task[str | None] | None = None
         self._opened = self._next_try = 0.0
         self._obstacle: str | None = None
-        self._batch_of: dict[str | None, Harvest] = {}
+        self._batch_of: dict[str | None, OutcomeBatch] = {}
         self._bytes = 0
 
     @property
@@ -38,8 +38,8 @@ class Uploads:
     def holds(self, sha256: str) -> bool:
         return sha256 in self._batch_of
 
-    async def pass_on(self, new: Harvest, *, idle_for: float, flush: bool) -> Harvest:
-        """Take in a harvest, and give back all that is ready to be committed."""
+    async def pass_on(self, new: OutcomeBatch, *, idle_for: float, flush: bool) -> OutcomeBatch:
+        """Take in a batch, and give back all that is ready to be committed."""
         ready = self._take_in(new)
         await self._advance(ready, idle_for=idle_for, flush=flush)
         if flush and self._obstacle is None:
@@ -47,13 +47,13 @@ class Uploads:
         ready.more, ready.obstacle = bool(self._batch_of), self._obstacle
         return ready
 
-    def _take_in(self, new: Harvest) -> Harvest:
+    def _take_in(self, new: OutcomeBatch) -> OutcomeBatch:
         if not self._filling.bodies:
             self._opened = time.monotonic()
         self._filling.bodies += new.bodies
         self._batch_of |= {location.sha256: self._filling for location in new.bodies}
         self._bytes += sum(location.length for location in new.bodies)
-        ready = Harvest()
+        ready = OutcomeBatch()
         for url_id, outcome in new.outcomes:
             batch = self._batch_of.get(outcome.sha256, ready)
             batch.outcomes.append((url_id, outcome))
@@ -63,14 +63,14 @@ class Uploads:
                 batch.samples[url_id] = new.samples[url_id]
         return ready
 
-    async def _advance(self, ready: Harvest, *, idle_for: float, flush: bool) -> None:
+    async def _advance(self, ready: OutcomeBatch, *, idle_for: float, flush: bool) -> None:
         now = time.monotonic()
         is_time = (
             self._bytes >= _BATCH_BYTES or now - self._opened >= _BATCH_AGE or idle_for >= _IDLE
         )
         if self._leaving is None and self._filling.bodies and (flush or is_time):
             self._packs.close()
-            self._leaving, self._filling = self._filling, Harvest()
+            self._leaving, self._filling = self._filling, OutcomeBatch()
         batch = self._leaving
         if batch is None:
             return

@@ -1,7 +1,7 @@
 """What crosses the fetcher's boundary. All of it is plain data, fit to send to another process.
 
-A visit goes out; a report comes back as soon as it ends, with what scheduling needs. Outcomes that
-need no judgement wait in the fetcher until the writer collects them in a harvest.
+A visit goes out, and its report comes back as soon as it ends, with what scheduling needs. Outcomes
+wait in the fetcher until the writer takes them in a batch, with their bodies made durable.
 """
 
 from typing import Literal
@@ -18,7 +18,7 @@ Purpose = Literal["pages", "robots", "probe", "connect"]
 
 
 class Task(Struct, array_like=True, gc=False):
-    id: int  # the URL's row in the store; 0 for robots.txt and probes; see also store.guesses
+    id: int | None  # the URL's row in the store; None for a request of our own
     url: str
     target: str  # where the redirects followed so far lead
     body: GoodBody | None = None  # only while it is in the store
@@ -35,9 +35,15 @@ class Task(Struct, array_like=True, gc=False):
     hides_referer: bool = False  # from other origins
     unproven: str | None = None  # the SHA-256 of what the last attempt got, if that may be short
     witness_for: str | None = None  # the origin that wants to hear the answer, which is not stored
+    suspicion: int | None = None  # the suspected soft 404 that this made-up URL is to confirm
     queued_at: float = 0.0  # when the last redirect was seen
     has_waited: bool = False  # for so long since then that a signature may have expired
     restarts: int = 0
+
+    @property
+    def url_id(self) -> int:
+        assert self.id is not None, "a request of our own has no row"
+        return self.id
 
     @property
     def is_signed(self) -> bool:
@@ -78,7 +84,7 @@ class RobotsFile(Struct, array_like=True, gc=False):
     is_doubted: bool = False  # the file was found to have none, and these are the earlier ones
 
 
-class Testimony(Struct, array_like=True, gc=False):
+class WitnessAnswer(Struct, array_like=True, gc=False):
     """What a witness answered."""
 
     task: Task
@@ -95,7 +101,7 @@ class Report(Struct, array_like=True, gc=False):
     trouble: Trouble | None = None  # it ends the visit
     robots: RobotsFile | None = None
     good_via: str | None = None  # a listed URL that led to a good answer here by a signed link
-    testimonies: list[Testimony] = []
+    witness_answers: list[WitnessAnswer] = []
 
 
 class Location(Struct, array_like=True, gc=False):
@@ -125,7 +131,7 @@ class Found(Struct, array_like=True, gc=False):
     rules: str | None = None
 
 
-class Harvest(Struct, array_like=True, gc=False):
+class OutcomeBatch(Struct, array_like=True, gc=False):
     """Outcomes by URL id, and the bodies that were made durable for them."""
 
     outcomes: list[tuple[int, Outcome]] = []
@@ -137,7 +143,7 @@ class Harvest(Struct, array_like=True, gc=False):
     obstacle: str | None = None  # why those can't be stored just now
     cpu: float = 0.0  # seconds that the fetcher's process has used
 
-    def add(self, other: "Harvest") -> None:
+    def add(self, other: "OutcomeBatch") -> None:
         self.outcomes += other.outcomes
         self.bodies += other.bodies
         self.found |= other.found

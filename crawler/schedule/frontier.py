@@ -1,62 +1,64 @@
 """The window of work in memory: which host may start a visit now.
 
+Tasks and reports go in. Visits, decisions and notices come out, each taken by one caller.
+
 Invariants:
 - A URL is held from its loading until its event is committed, and is never loaded twice meanwhile.
 - A visit is handed out only when it may start at once.
 - The numbers of hosts and of held URLs are bounded; everything else waits in the store.
 """
 
-import heapq
-from collections import Counter, OrderedDict, deque
+from collections import Counter, deque
 from collections.abc import Iterable
-from itertools import count
+
+from msgspec.structs import replace
 
 from crawler.model import urls
-from crawler.model.events import Deferred
-from crawler.model.settings import NEVER
-from crawler.model.visit import Report, Task, Visit
+from crawler.model.events import Deferred, Disallowed, Outcome
+from crawler.model.visit import Report, Task, Visit, WitnessAnswer
+from crawler.schedule.decisions import Decisions, Notice, RunContext, StoredHost
 from crawler.schedule.host import Host
 from crawler.schedule.pace import Pace
-from crawler.schedule.spells import Doubt
-from crawler.schedule.surroundings import Surroundings
+from crawler.schedule.ready_hosts import ReadyHosts
+from crawler.schedule.spells import Screened
 
 _WINDOW = 16_384
 _LARGEST_SHARE = 4096
-# A host keeps its place, and so its connections, for this many URLs before others get a turn.
-_TURN = 64
 _PAYS_FOR_A_CONNECTION = 24  # URLs; a handshake for fewer costs more than it saves
-# While other hosts wait outside the window, one leaves it after this many URLs or this long a nap.
-_STAY = 512
-_LONGEST_NAP = 5.0
+# While other hosts wait outside the window, one leaves it after this many URLs or this long a wait.
+_STAY, _LONGEST_IDLE = 512, 5.0
+# Failures this long before the last answer may already have been caused by an outage of our own.
+_OUTAGE_MARGIN = 1.0
 
 
 class Frontier:
-    def __init__(self, world: Surroundings, *, longest_wait: float) -> None:
-        self.world = world
+    def __init__(self, context: RunContext, *, longest_hold: float) -> None:
+        """An answer that is held back waits at most `longest_hold` for others to share it."""
+        self.context = context
         self.hosts: dict[str, Host] = {}
+        self.to_review: set[Host] = set()
         self.in_flight = 0
-        self.crowded = False
+        self.crowded = False  # hosts with due URLs wait outside the window
         self.wants_more = True
-        self.latest_sleeper = 0.0
-        self._concurrency = world.settings.fetch.concurrency
+        self.latest_wake = 0.0  # of the hosts that left the window to wait out their pace
+        self._concurrency = context.settings.fetch.concurrency
         self.most_hosts = max(2048, 4 * self._concurrency)
         self._most_held = max(_WINDOW, 8 * self._concurrency)
-        self._longest_wait = longest_wait
-        self.longest_hold = NEVER  # of a doubtful answer, while others may yet share it
+        self._longest_wait, self._longest_hold = context.settings.retry.max_wait, longest_hold
         self._owners: dict[int, Host] = {}
-        # Hosts that may start a visit. Each takes one and goes to the back, so workers spread evenly.
-        self._ready: OrderedDict[Host, None] = OrderedDict()
-        self._ready_but_slow: OrderedDict[Host, None] = OrderedDict()
-        self.doubting: set[Host] = set()
+        self._made_up: dict[int, Host] = {}  # by the id of a suspected soft 404
+        self._ready = ReadyHosts()
         self._busy: set[Host] = set()
         self._slow_visits: set[int] = set()
-        self._witness_visits: dict[int, Host | None] = {}
+        self._network_probes: dict[int, Host | None] = {}
         self._to_start: list[Visit] = []
         self._resting: dict[str, float] = {}  # when hosts that left the window may next be asked
-        self._timers: list[tuple[float, int, Host, Task | None]] = []
-        self._timer_of: dict[Host, float] = {}
-        self._order = count()
-        self._network_was_down = False
+        self._asked_again_at = 0.0
+        self._down_at: float | None = None
+        self._decisions = Decisions()
+        self._notices: list[Notice] = []
+        self._unsaved: set[Host] = set()
+        self._saving: set[Host] = set()
 
     # The producer's side
 
@@ -69,24 +71,27 @@ class Frontier:
         host = self.hosts.get(origin)
         if host is None:
             twin = self._twin(origin)
-            pace = twin.pace if twin else Pace(self.world.settings.politeness_for(origin))
+            pace = twin.pace if twin else Pace(self.context.settings.politeness_for(origin))
             pace.next_start = max(pace.next_start, self._resting.get(urls.authority_of(origin), 0))
-            host = self.hosts[origin] = Host(origin, pace, self.world)
+            host = self.hosts[origin] = Host(origin, pace, self.context)
         return host
 
     def _twin(self, origin: str) -> Host | None:
         return self.hosts.get(f"http{origin[5:]}" if origin[4] == "s" else f"https{origin[4:]}")
 
-    def hungry(self) -> list[Host]:
+    def load(self, stored: StoredHost, now: float) -> None:
+        host = self.hosts[stored.origin]
+        host.load(stored, now)
+        host.reconsider(self._asked_again_at, now)
+        self._update(host, now)
+
+    def hosts_to_fill(self) -> list[Host]:
         """The hosts to load URLs for, as far as the window has room."""
         share = self.share
         wanting = [
             host
             for host in self.hosts.values()
-            if host.more
-            and host.loaded
-            and len(host.queue) <= share // 2
-            and not self._has_overstayed(host)
+            if host.loaded and len(host.queue) <= share // 2 and self._expects_more(host)
         ]
         if len(self._owners) + len(wanting) * share <= 2 * self._most_held:
             return wanting
@@ -95,19 +100,104 @@ class Frontier:
         room = max(0, 2 * self._most_held - len(self._owners)) // share
         return wanting[:room] + [host for host in wanting[room:] if not host.held]
 
-    def _has_overstayed(self, host: Host) -> bool:
-        return self.crowded and host.served >= _STAY
+    def _expects_more(self, host: Host) -> bool:
+        return host.more and not (self.crowded and host.served >= _STAY)
 
     def add(self, host: Host, tasks: Iterable[Task], now: float) -> None:
         for task in tasks:
-            host.held.add(task.id)
-            self._owners[task.id] = host
+            host.held.add(url_id := task.url_id)
+            self._owners[url_id] = host
             if 0 < task.not_before - now <= self._longest_wait + 1:  # more is a clock set back
-                heapq.heappush(self._timers, (task.not_before, next(self._order), host, task))
+                self._ready.delay(host, task)
             else:
                 host.queue.append(task)
-        self._note_doubts(host)
-        self._schedule(host, now)
+        self._update(host, now)
+
+    def ask_made_up(self, suspicion: int, url: str, now: float) -> None:
+        """Ask for a URL that can't exist, to see whether it gives a suspected soft 404."""
+        if suspicion not in self._made_up:
+            host = self._made_up[suspicion] = self.host(urls.origin_of(url))
+            self._move(Task(None, url, url, witness_for=host.origin, suspicion=suspicion), now)
+
+    def give_back(self) -> None:
+        """Return the waiting URLs to the store, whose order for them has changed."""
+        for host in self.hosts.values():
+            self._empty_queue(host, more=True)
+
+    def _empty_queue(self, host: Host, *, more: bool) -> None:
+        self.release(task.url_id for task in host.queue)
+        host.queue, host.more = deque(), more
+
+    def ask_again(self, now: float) -> None:
+        """The store resets the selected URLs' hosts, but not those in here or behind a redirect."""
+        self._asked_again_at = now
+        for host in self.hosts.values():
+            host.reconsider(now, now)
+            self._schedule(host, now)
+
+    def review(self, now: float) -> None:
+        for host in list(self.to_review):
+            self._review(host, now)
+
+    def _review(self, host: Host, now: float) -> None:
+        host.review(now, expects_more=self._expects_more(host), longest_hold=self._longest_hold)
+        self._update(host, now)
+
+    def evict(self, now: float) -> None:
+        """Drop the hosts that have nothing to do soon and nothing left to store."""
+        self._resting = {name: until for name, until in self._resting.items() if until > now}
+        staying = self._saving.union(self._made_up.values())
+        for host in list(self.hosts.values()):
+            wait, pace = host.pace.next_start - now, host.pace
+            if wait > self._longest_wait or (self.crowded and wait > _LONGEST_IDLE):
+                self._leave_to_the_store(host, now)
+            if not host.idle or not host.loaded or host in staying or host in self._unsaved:
+                continue
+            if not self._expects_more(host) and (
+                wait <= 0 or pace.crawl_delay or not self.in_flight
+            ):
+                del self.hosts[host.origin]
+                self._ready.forget(host)
+                self.to_review.discard(host)
+                _sign_for(host, None)
+                if wait > 0 and not pace.crawl_delay:  # the store remembers a Crawl-delay
+                    self._resting[urls.authority_of(host.origin)] = pace.next_start
+                if wait <= self._longest_wait:
+                    self.latest_wake = max(self.latest_wake, pace.next_start)
+
+    def _leave_to_the_store(self, host: Host, now: float) -> None:
+        """Give a host's URLs back to the store, which knows when its Crawl-delay ends."""
+        wakes = host.pace.next_start
+        is_awaited = host.hops and wakes - now <= self._longest_wait
+        if not host.pace.crawl_delay or host.in_flight or is_awaited:
+            return
+        self._empty_queue(host, more=False)
+        # A redirect within the host is seen through, or its URL would never get past it.
+        for task in [task for task in host.hops if task.id not in host.held]:
+            host.hops.remove(task)
+            wait = Deferred(at=now, reason="throttled", blame="host", retry_at=wakes)
+            self._settle(task, wait, now)
+        self._update(host, now)
+
+    # The writer's side
+
+    def take_decisions(self) -> Decisions:
+        """The hosts in them stay in the window until `committed`."""
+        decisions, self._decisions = self._decisions, Decisions()
+        self._saving, self._unsaved = self._unsaved, set()
+        decisions.hosts = [host.snapshot() for host in self._saving]
+        return decisions
+
+    def committed(self, decisions: Decisions, screened: dict[str, Screened], now: float) -> None:
+        """`screened` is what that commit held back."""
+        self._saving = set()
+        self.release(url_id for url_id, _ in decisions.outcomes)
+        for suspicion, _ in decisions.made_up_answers:
+            del self._made_up[suspicion]
+        for origin, items in screened.items():
+            if host := self.hosts.get(origin):
+                host.note(items, now)
+                self._update(host, now)
 
     def release(self, ids: Iterable[int]) -> None:
         for url_id in ids:
@@ -116,103 +206,32 @@ class Frontier:
     def owners(self, ids: Iterable[int]) -> set[Host]:
         return set(map(self._owners.__getitem__, ids))
 
-    def holds(self, task_id: int) -> bool:
-        return task_id in self._owners
+    def held_bodies(self) -> list[str]:
+        """The bodies that are stored, and that an event is yet to name."""
+        held = [outcome for host in self.to_review for outcome in host.held_answers.outcomes()]
+        held += [outcome for _, outcome in self._decisions.outcomes]
+        return [outcome.sha256 for outcome in held if outcome.sha256]
 
-    def give_back(self) -> None:
-        """Return the waiting URLs to the store, whose order for them has changed."""
-        for host in self.hosts.values():
-            self.release(task.id for task in host.queue)
-            host.queue, host.more = deque(), True
-
-    def ask_again(self, now: float) -> None:
-        """The store resets the selected URLs' hosts, but not those in here or behind a redirect."""
-        self.world.asked_again_at = now
-        for host in self.hosts.values():
-            host.reconsider(now)
-            self._schedule(host, now)
-
-    def evict(self, now: float, saving: set[Host]) -> None:
-        """Drop the hosts that have nothing to do soon and nothing left to store."""
-        self._resting = {name: until for name, until in self._resting.items() if until > now}
+    def stop(self, now: float) -> None:
         for host in list(self.hosts.values()):
-            nap = host.pace.next_start - now
-            if nap > self._longest_wait or (self.crowded and nap > _LONGEST_NAP):
-                self._send_to_sleep(host, now)
-            if not host.idle or not host.loaded or host in saving or host in self.world.unsaved:
-                continue
-            if host.more and not self._has_overstayed(host):
-                continue
-            if nap <= 0 or host.pace.crawl_delay or not self.in_flight:
-                del self.hosts[host.origin]
-                self._timer_of.pop(host, None)
-                self.doubting.discard(host)
-                self._sign_for(host, None)
-                if nap > 0 and not host.pace.crawl_delay:  # the store remembers a Crawl-delay
-                    self._resting[urls.authority_of(host.origin)] = host.pace.next_start
-                if nap <= self._longest_wait:
-                    self.latest_sleeper = max(self.latest_sleeper, host.pace.next_start)
-
-    def _send_to_sleep(self, host: Host, now: float) -> None:
-        """Give a host's URLs back to the store, which knows when its Crawl-delay ends."""
-        if not host.pace.crawl_delay or host.in_flight:
-            return
-        wakes = host.pace.next_start
-        if wakes - now <= self._longest_wait and host.hops:
-            return
-        # A redirect within the host is seen through, or its URL would never get past it.
-        for task in [task for task in host.hops if task.id not in host.held]:
-            host.hops.remove(task)
-            wait = Deferred(at=now, reason="throttled", blame="host", retry_at=wakes)
-            self.world.settle(task, wait)
-        self.release(task.id for task in host.queue)
-        host.queue, host.more = deque(), False
-        for signer in host.signers:
-            self._schedule(signer, now)
-        self._pass_on(now)
-
-    def note(self, sightings: dict[str, list[Doubt | float]], now: float) -> None:
-        """Take the outcomes that a commit has held back."""
-        for origin, seen in sightings.items():
-            if host := self.hosts.get(origin):
-                host.note(seen, now)
-                self.doubting.add(host)
-
-    def review(self, now: float) -> None:
-        for host in list(self.doubting):
-            self._review(host, now)
-        self._pass_on(now)
-
-    def _review(self, host: Host, now: float) -> None:
-        expects_more = host.more and not self._has_overstayed(host)
-        host.review(now, expects_more=expects_more, longest_hold=self.longest_hold)
-        self._note_doubts(host)
-        self._schedule(host, now)
-
-    def _note_doubts(self, host: Host) -> None:
-        if host.has_doubts:
-            self.doubting.add(host)
-            self.wants_more |= host.doubts.wants_witnesses
-        elif self.doubting:
-            self.doubting.discard(host)
+            host.stop()
+            self._update(host, now)
+        self._discount_outage()
 
     # The workers' side
 
     def take(self, now: float) -> Visit | None:
         """A visit that may start now, if there is one and a worker is free for it."""
-        while self._timers and self._timers[0][0] <= now:
-            at, _, timed, task = heapq.heappop(self._timers)
-            if task is not None:
-                timed.queue.appendleft(task)
-            elif self._timer_of.get(timed) == at:
-                del self._timer_of[timed]
-            self._schedule(timed, now)
-        if self.world.network.check_at is not None:
-            self._ask_witnesses(now)
+        for woken in self._ready.woken(now):
+            self._schedule(woken, now)
+        if self.context.network.check_at is not None:
+            self._probe_network(now)
         while self.in_flight < self._concurrency:
             if self._to_start:
                 visit: Visit | None = self._to_start.pop()
-            elif host := self._next_host():
+            elif host := self._ready.pop(
+                may_be_slow=len(self._slow_visits) * 2 < self._concurrency
+            ):
                 visit = self._visit_of(host, now)
             else:
                 break
@@ -221,10 +240,9 @@ class Frontier:
                 return visit
         return None
 
-    def _next_host(self) -> Host | None:
-        is_slow_turn = self._ready_but_slow and len(self._slow_visits) * 2 < self._concurrency
-        ready = self._ready_but_slow if is_slow_turn else self._ready
-        return ready.popitem(last=False)[0] if ready else None
+    def take_notices(self) -> list[Notice]:
+        notices, self._notices = self._notices, []
+        return notices
 
     def _visit_of(self, host: Host, now: float) -> Visit | None:
         wake = self._wake_at(host, now)
@@ -235,10 +253,7 @@ class Frontier:
                 self._slow_visits.add(id(visit))
         if host.more and len(host.queue) <= self.share // 2:
             self.wants_more = True
-        self._schedule(host, now)
-        for signer in host.signers:
-            self._schedule(signer, now)
-        self._pass_on(now)
+        self._update(host, now)
         return visit
 
     def _wake_at(self, host: Host, now: float) -> float | None:
@@ -246,129 +261,141 @@ class Frontier:
 
     def _earns_another(self, host: Host) -> bool:
         """Whether a host that has a worker may have one more, and so one more connection."""
-        if host.record.worked_in != self.world.run and self.in_flight * 2 >= self._concurrency:
+        if not host.health.has_worked and self.in_flight * 2 >= self._concurrency:
             return False  # workers are scarce, and it may be a host that hangs
         if host.in_flight < host.most_in_flight:
             return True  # it has a connection to spare
-        waiting = len(host.queue) + sum(len(signer.queue) for signer in host.signers)
-        waiting += len(host.hops)
+        waiting = len(host.queue) + len(host.hops) + sum(len(s.queue) for s in host.signers)
         if host.served >= _PAYS_FOR_A_CONNECTION and waiting < _PAYS_FOR_A_CONNECTION // 2:
             return False
         is_below_its_share = host.in_flight * len(self._busy) < self._concurrency
         return is_below_its_share or host.served >= host.in_flight * _PAYS_FOR_A_CONNECTION
 
     def _schedule(self, host: Host, now: float) -> None:
-        wake = self._wake_at(host, now)
-        if wake is None or host in self._ready or host in self._ready_but_slow:
-            return
-        if wake <= now:
-            (self._ready_but_slow if host.slow else self._ready)[host] = None
-        elif self._timer_of.get(host, float("inf")) > wake:
-            self._timer_of[host] = wake
-            heapq.heappush(self._timers, (wake, next(self._order), host, None))
+        if (wake := self._wake_at(host, now)) is not None:
+            self._ready.add(host, wake, now)
 
     def finish(self, visit: Visit, report: Report, now: float) -> None:
         self.in_flight -= 1
-        if id(visit) in self._witness_visits:
-            if host := self._witness_visits.pop(id(visit)):
+        if id(visit) in self._network_probes:
+            if host := self._network_probes.pop(id(visit)):
                 host.leave()
-            trouble = report.trouble
-            answered = trouble is None or (
-                trouble.outcome.status is not None and trouble.outcome.blame != "us"
-            )
-            self.world.network.witness_replied(visit.origin, now, answered=answered)
+            fault = report.trouble and report.trouble.outcome
+            answered = fault is None or (fault.status is not None and fault.blame != "us")
+            self.context.network.witness_replied(visit.origin, now, answered=answered)
         else:
             self._slow_visits.discard(id(visit))
             host = self.hosts[visit.origin]
             host.finish(visit, report, now)
-            self.world.moved += report.redirected
-            self.world.testimonies += report.testimonies
-            self._pass_on(now)
-            if report.robots is not None:
-                self._note_doubts(host)
-        if host is not None and not host.in_flight:
-            self._busy.discard(host)
-        for freed in (self.hosts.get(visit.origin), self._twin(visit.origin)):
-            if freed is not None:
-                self._schedule(freed, now)
-        if host is not None and host in self._ready:
-            self._keep_connection_busy(host)
+            for task in report.redirected:
+                self._move(task, now)
+            for answer in report.witness_answers:
+                self._hear(answer, now)
+        if host is not None:
+            if not host.in_flight:
+                self._busy.discard(host)
+            self._update(host, now)
+            self._ready.keep_connection_busy(host)
+        if twin := self._twin(visit.origin):
+            self._schedule(twin, now)
         self._watch_network(now)
 
-    def _keep_connection_busy(self, host: Host) -> None:
-        """Give a host its worker back, unless its turn is over and the next host has no more."""
-        if host.served >= host.turn_began + _TURN:
-            host.turn_began = host.served
-            if next(iter(self._ready)).in_flight <= host.in_flight:
-                self._ready.move_to_end(host)
-                return
-        self._ready.move_to_end(host, last=False)
+    # What hosts have decided
 
-    def _pass_on(self, now: float) -> None:
-        """Take redirects to their targets, and what witnesses said to the hosts that asked."""
-        world = self.world
-        while world.testimonies:
-            testimony = world.testimonies.pop()
-            if host := self.hosts.get(testimony.task.witness_for or ""):
-                host.hear(testimony)
-                self._review(host, now)
-        moved, world.moved = world.moved, []
-        for task in moved:
-            target = self.host(urls.origin_of(task.target))
-            if not target.loaded:
-                target.more, self.wants_more = False, True
-            task.queued_at = now
-            target.put(task)
-            owner = self._owners.get(task.id)
-            if owner is not None and owner is not target and task.is_signed:
-                self._sign_for(owner, target)
-            self._schedule(target, now)
+    def _update(self, host: Host, now: float) -> None:
+        """Follow up on whatever a call to the host has changed."""
+        if effects := host.take_effects():
+            self._decisions.found |= effects.found
+            self._notices += effects.notices
+            self._unsaved.update([host] if effects.needs_saving else [])
+            for task, outcome in effects.settled:
+                self._settle(task, outcome, now)
+            for task in effects.moved:
+                self._move(task, now)
+        if host.needs_review:
+            self.to_review.add(host)
+            self.wants_more |= host.held_answers.wants_witnesses
+        else:
+            self.to_review.discard(host)
+        for affected in (host, *host.signers):
+            self._schedule(affected, now)
 
-    @staticmethod
-    def _sign_for(host: Host, target: Host | None) -> None:
-        """A host that hands out signed links is asked no faster than their target can follow."""
-        if host.signs_for is not None:
-            host.signs_for.signers.discard(host)
-        host.signs_for = target
-        if target is not None:
-            target.signers.add(host)
+    def _settle(self, task: Task, outcome: Outcome, now: float) -> None:
+        if task.id is None:
+            self._hear(WitnessAnswer(task, outcome), now)
+            return
+        if isinstance(outcome, Disallowed):
+            outcome = replace(outcome, access=self.context.access)
+        if task.hops and not outcome.redirects:
+            outcome = replace(outcome, redirects=task.hops, final_url=task.target)
+        self._decisions.outcomes.append((task.id, outcome))
 
-    def _ask_witnesses(self, now: float) -> None:
+    def _hear(self, answer: WitnessAnswer, now: float) -> None:
+        if answer.task.suspicion is not None:
+            self._decisions.made_up_answers.append((answer.task.suspicion, answer.outcome))
+        elif host := self.hosts.get(answer.task.witness_for or ""):
+            host.hear(answer)
+            self._review(host, now)
+
+    def _move(self, task: Task, now: float) -> None:
+        target = self.host(urls.origin_of(task.target))
+        if not target.loaded and task.suspicion is None:
+            target.more = False
+        self.wants_more |= not target.loaded
+        task.queued_at = now
+        target.put(task)
+        if task.id is not None and task.is_signed and self._owners[task.id] is not target:
+            _sign_for(self._owners[task.id], target)
+        self._schedule(target, now)
+
+    # Our own network
+
+    def _probe_network(self, now: float) -> None:
         def is_free(origin: str) -> bool:
-            host = self.hosts.get(origin)
-            return (
-                host.may_be_asked(now) if host else urls.authority_of(origin) not in self._resting
-            )
+            if host := self.hosts.get(origin):
+                return host.may_be_asked(now)
+            return urls.authority_of(origin) not in self._resting
 
-        for origin, url in self.world.network.witnesses_to_ask(now, is_free).items():
+        for origin, url in self.context.network.witnesses_to_ask(now, is_free).items():
             # Only a redirect may have led to this origin, and a refusal is answer enough.
-            visit = Visit(origin, "probe", [Task(0, url, url, anonymous=True)], now)
-            host = self._witness_visits[id(visit)] = self.hosts.get(origin)
+            visit = Visit(origin, "probe", [Task(None, url, url, anonymous=True)], now)
+            host = self._network_probes[id(visit)] = self.hosts.get(origin)
             if host is not None:
                 host.enter(1, now)
             self._to_start.append(visit)
         self._watch_network(now)
 
     def _watch_network(self, now: float) -> None:
-        network = self.world.network
-        if (network.down_since is not None) == self._network_was_down:
+        network = self.context.network
+        if (network.down_since is None) == (self._down_at is None):
             return
-        self._network_was_down = not self._network_was_down
-        if network.cause is not None and self._network_was_down:
-            cause: dict[str, object] = {"reason": network.cause.reason}
-            self.world.notices.append(("network.down", cause | {"detail": network.cause.detail}))
+        if network.down_since is not None and network.cause is not None:
+            self._down_at, cause = now, network.cause
+            self._notices.append(
+                Notice("network.down", {"reason": cause.reason, "detail": cause.detail})
+            )
+            self._discount_since(network.last_answer - _OUTAGE_MARGIN)
             return
-        self.world.notices.append(("network.up", {}))
+        self._notices.append(Notice("network.up", {}))
+        self._discount_outage()
         for host in self.hosts.values():
-            host.start_over(now)
+            host.health.start_over(now)
             self._schedule(host, now)
+
+    def _discount_outage(self) -> None:
+        if self._down_at is not None:
+            self._discount_since(self._down_at - self.context.settings.fetch.timeout)
+            self._down_at = None
+
+    def _discount_since(self, moment: float) -> None:
+        self._decisions.outage_since = min(moment, self._decisions.outage_since or moment)
+
+    # How things stand
 
     @property
     def next_timer(self) -> float | None:
-        check_at = self.world.network.check_at
-        if not self._timers:
-            return check_at
-        return self._timers[0][0] if check_at is None else min(self._timers[0][0], check_at)
+        timers = (self._ready.next_timer, self.context.network.check_at)
+        return min((at for at in timers if at is not None), default=None)
 
     @property
     def busy(self) -> bool:
@@ -376,26 +403,24 @@ class Frontier:
 
     def limit(self, now: float) -> str | None:
         """The setting, or circumstance, that keeps most hosts from going faster."""
-        if self.world.network.down_since is not None:
+        if self.context.network.down_since is not None:
             return "network down"
         if self.in_flight >= self._concurrency:
             return "fetch.concurrency"
         limits = Counter(
-            _limit_of(host, now) for host in self.hosts.values() if host.queue or host.hops
+            "paused hosts" if host.health.record.outage else host.pace.limit(now)
+            for host in self.hosts.values()
+            if host.queue or host.hops
         )
         if limits:
             return limits.most_common(1)[0][0]
         return "retry.backoff" if not self.in_flight and self._owners else None
 
 
-def _limit_of(host: Host, now: float) -> str | None:
-    pace = host.pace
-    if host.record.outage is not None:
-        return "paused hosts"
-    if pace.crawl_delay:
-        return "robots.txt Crawl-delay"
-    if pace.slowdown > 1:
-        return "throttling hosts"
-    if pace.in_flight >= pace.slots:
-        return "politeness.per_host"
-    return "politeness.rate" if pace.gap and pace.next_start > now - pace.gap else None
+def _sign_for(host: Host, target: Host | None) -> None:
+    """A host that hands out signed links is asked no faster than their target can follow."""
+    if host.signs_for is not None:
+        host.signs_for.signers.discard(host)
+    host.signs_for = target
+    if target is not None:
+        target.signers.add(host)

@@ -27,7 +27,7 @@ class NetworkWatch:
         self._gap = min(_GAP_WHILE_DOWN, self._delay * 2)
         self._witnesses = witnesses  # origin: a URL to ask it for, latest last
         self._failing: set[str] = set()  # hosts that worked, and failed since the last answer
-        self._stranded: set[str] = set()  # hosts cut off by a local error
+        self._cut_off: set[str] = set()  # hosts cut off by a local error
         self._no_route = False
         self._asked: set[str] = set()
         self._checked = False
@@ -59,19 +59,19 @@ class NetworkWatch:
             self.got_through(origin, now)
             return
         self._no_route, self._checked, self.check_at = False, False, None
-        if origin in self._stranded or not self._stranded:
+        if origin in self._cut_off or not self._cut_off:
             self._come_up(now)
 
-    def made_headway(self, now: float) -> None:
+    def made_progress(self, now: float) -> None:
         """Note that a URL is done. Unlike answers to probes, that can't go on for ever."""
         self._fruitless_outages, self._stuck_since = 0, now
 
     def got_through(self, origin: str, now: float) -> None:
         """Note that no local error stood in the way to a host, whatever else did."""
-        if origin not in self._stranded:
+        if origin not in self._cut_off:
             return
         if self._waits_for_resolver:
-            self._stranded.remove(origin)
+            self._cut_off.remove(origin)
             self._has_news = True
             self.check_at = None if RESOLVER in self._asked else now
         else:
@@ -84,7 +84,7 @@ class NetworkWatch:
     def _come_up(self, now: float) -> None:
         if self.down_since is not None:
             self._up_since = now
-        self._stranded.clear()
+        self._cut_off.clear()
         self.down_since = self.cause = None
 
     def _go_down(self, now: float) -> None:
@@ -102,7 +102,7 @@ class NetworkWatch:
             began = now - (fault.elapsed_ms or 0) / 1000
             if self.down_since is None and began < self._up_since:
                 return
-            self._stranded.add(origin)
+            self._cut_off.add(origin)
             self.cause = fault
             self._go_down(now)
             if self._waits_for_resolver and self.check_at is None and RESOLVER not in self._asked:
@@ -116,12 +116,12 @@ class NetworkWatch:
         if worked:
             self._failing.add(origin)
         self._no_route = self._no_route or trouble.no_route
-        if not self._stranded:
+        if not self._cut_off:
             self.cause = fault
         if self.check_at is None and not self._asked:
             self.check_at = now + self._delay
 
-    def is_vouched_for(self, since: float) -> bool:
+    def is_known_to_work(self, since: float) -> bool:
         """Whether the network is known to have worked after `since`, as far as anyone can tell."""
         return self.down_since is None and (self.last_answer > since or not self.unsure)
 

@@ -63,3 +63,13 @@ class Pace:
         if self.slowdown > 1:
             per_answer = 0.97 * 0.5 ** (self.gap / 5)
             self.slowdown = max(1.0, self.slowdown * per_answer**answers)
+
+    def limit(self, now: float) -> str | None:
+        """What keeps the next request from starting."""
+        if self.crawl_delay:
+            return "robots.txt Crawl-delay"
+        if self.slowdown > 1:
+            return "throttling hosts"
+        if self.in_flight >= self.slots:
+            return "politeness.per_host"
+        return "politeness.rate" if self.gap and self.next_start > now - self.gap else None

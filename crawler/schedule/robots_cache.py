@@ -36,6 +36,11 @@ class RobotsCache:
         if self.file is not None:
             self.file = replace(self.file, at=0.0)
 
+    def keep_rules(self) -> None:
+        """The file was read in a bad spell, so that reading counts for nothing."""
+        if self.file is not None:
+            self.file = replace(self.file, is_doubted=False)
+
     def load(self, file: RobotsFile) -> None:
         self.file, self._rules = file, robots.Rules(file.rules)
 

@@ -39,7 +39,7 @@ _REFUSALS = {
 }
 
 
-class Doubt(Struct, gc=False):
+class HeldAnswer(Struct, gc=False):
     """An outcome that is held back."""
 
     task: Task
@@ -57,6 +57,10 @@ class Doubt(Struct, gc=False):
     new_links: tuple[str, ...] = ()  # of a start page, which may be that of a rebuilt site
 
 
+# Of one host, in the order of the requests: a held answer, or the time of one with real content.
+Screened = list[HeldAnswer | float]
+
+
 class Witness(Struct, gc=False):
     task: Task
     old: Content | None
@@ -66,7 +70,7 @@ class Witness(Struct, gc=False):
 class Verdicts(Struct):
     """What the host is to do now."""
 
-    outcomes: list[tuple[Doubt, Outcome]] = []
+    outcomes: list[tuple[HeldAnswer, Outcome]] = []
     requests: list[Task] = []
     spell: Outcome | None = None  # the host's fault, if a spell was found
     has_passed: bool = False  # a spell came and went
@@ -92,8 +96,11 @@ def is_well(answer: Answer, outcome: Outcome, suspect: Answer) -> bool:
     )
 
 
-def _has_moved(doubt: Doubt) -> bool:
-    before, now = doubt.task.body and doubt.task.body.final_url, doubt.outcome.final_url
+def _has_moved(held_answer: HeldAnswer) -> bool:
+    before, now = (
+        held_answer.task.body and held_answer.task.body.final_url,
+        held_answer.outcome.final_url,
+    )
     return now is not None and now.partition("?")[0] != (before or "").partition("?")[0]
 
 
@@ -101,8 +108,8 @@ def _has_moved(doubt: Doubt) -> bool:
 class _Group:
     """URLs that gave one answer."""
 
-    first: Doubt
-    held: list[Doubt] = field(default_factory=list)
+    first: HeldAnswer
+    held: list[HeldAnswer] = field(default_factory=list)
     well_at: float = 0.0  # when a request last left that got a different, good answer
     enough: int = MANY  # so many in a row call for a witness
     is_alarming: bool = False
@@ -116,7 +123,7 @@ class _Group:
     def kind(self) -> str:
         return self.first.answer.new.kind
 
-    def count(self, url_id: int, answer: Answer, *, has_moved: bool = False) -> None:
+    def count(self, url_id: int | None, answer: Answer, *, has_moved: bool = False) -> None:
         is_plain = self.kind == "other" and not self.is_alarming
         key = answer.old.sha256 if is_plain and answer.old else url_id
         if len(self.redirected if has_moved else self.sharers - self.redirected) < MANY:
@@ -138,7 +145,7 @@ class _Inquiry:
     missing: int = 0
 
 
-class Doubts:
+class HeldAnswers:
     """One host's held answers."""
 
     def __init__(self, origin: str) -> None:
@@ -148,7 +155,7 @@ class Doubts:
         self._origin = origin
         self._groups: list[_Group] = []
         self._inquiry: _Inquiry | None = None
-        self._repeating: dict[str, Doubt] = {}
+        self._repeating: dict[str, HeldAnswer] = {}
         self._probe: Witness | None = None
         self._verdicts = Verdicts()
 
@@ -156,17 +163,23 @@ class Doubts:
         held = sum(len(group.held) for group in self._groups)
         return held + len(self._repeating) + len(self._verdicts.outcomes)
 
-    def add(self, doubt: Doubt) -> None:
-        group = next((g for g in self._groups if self._fits(g, doubt.answer)), None)
-        if doubt.answer.new.kind == "other" and not doubt.is_alarming:
-            self.note_well(doubt.asked_at, but=group)
+    def outcomes(self) -> list[Outcome]:
+        return [held.outcome for held in self._all()] + [o for _, o in self._verdicts.outcomes]
+
+    def _all(self) -> list[HeldAnswer]:
+        return [*self._repeating.values(), *(held for g in self._groups for held in g.held)]
+
+    def add(self, held_answer: HeldAnswer) -> None:
+        group = next((g for g in self._groups if self._fits(g, held_answer.answer)), None)
+        if held_answer.answer.new.kind == "other" and not held_answer.is_alarming:
+            self.note_well(held_answer.asked_at, but=group)
         if group is None:
-            self._groups.append(group := _Group(doubt))
-        group.held.append(doubt)
-        group.is_alarming |= doubt.is_alarming
-        if doubt.was_good:
+            self._groups.append(group := _Group(held_answer))
+        group.held.append(held_answer)
+        group.is_alarming |= held_answer.is_alarming
+        if held_answer.was_good:
             group.has_good = True
-            group.count(doubt.task.id, doubt.answer, has_moved=_has_moved(doubt))
+            group.count(held_answer.task.id, held_answer.answer, has_moved=_has_moved(held_answer))
 
     @staticmethod
     def _fits(group: _Group, answer: Answer) -> bool:
@@ -217,69 +230,85 @@ class Doubts:
             self._ask_next(self._inquiry)
 
     @staticmethod
-    def _take_cleared(group: _Group) -> list[Doubt]:
-        cleared = [doubt for doubt in group.held if doubt.outcome.at < group.well_at]
-        group.held = [doubt for doubt in group.held if doubt.outcome.at >= group.well_at]
+    def _take_cleared(group: _Group) -> list[HeldAnswer]:
+        cleared = [
+            held_answer for held_answer in group.held if held_answer.outcome.at < group.well_at
+        ]
+        group.held = [
+            held_answer for held_answer in group.held if held_answer.outcome.at >= group.well_at
+        ]
         return cleared
 
     @staticmethod
-    def _take_all(group: _Group) -> list[Doubt]:
+    def _take_all(group: _Group) -> list[HeldAnswer]:
         held, group.held = group.held, []
         return held
 
-    def _settle(self, doubts: list[Doubt]) -> None:
-        self._verdicts.outcomes += [(doubt, doubt.outcome) for doubt in doubts]
+    def _settle(self, answers_held: list[HeldAnswer]) -> None:
+        self._verdicts.outcomes += [
+            (held_answer, held_answer.outcome) for held_answer in answers_held
+        ]
 
-    def _decide(self, group: _Group, doubts: list[Doubt], *, may_repeat: bool) -> None:
+    def _decide(self, group: _Group, answers_held: list[HeldAnswer], *, may_repeat: bool) -> None:
         """The host is well, or there is no telling."""
-        for doubt in doubts:
-            matters = doubt.was_good or doubt.is_alarming or group.has_good or group.agreed
-            if self._is_refused(group, doubt):
-                self._verdicts.outcomes.append((doubt, refusal(doubt.outcome, doubt.answer.new)))
-            elif may_repeat and matters and doubt.attempts < _MOST_FRESH_STARTS:
-                self._repeating[doubt.task.url] = doubt
-                self._request(doubt.task)
+        for held_answer in answers_held:
+            matters = (
+                held_answer.was_good or held_answer.is_alarming or group.has_good or group.agreed
+            )
+            if self._is_refused(group, held_answer):
+                self._verdicts.outcomes.append(
+                    (held_answer, refusal(held_answer.outcome, held_answer.answer.new))
+                )
+            elif may_repeat and matters and held_answer.attempts < _MOST_FRESH_STARTS:
+                self._repeating[held_answer.task.url] = held_answer
+                self._request(held_answer.task)
             else:
-                self._settle([doubt])
+                self._settle([held_answer])
         group.agreed = group.agreed if group.held else 0
 
     @staticmethod
-    def _is_refused(group: _Group, doubt: Doubt) -> bool:
-        new, old, outcome = doubt.answer.new, doubt.answer.old, doubt.outcome
+    def _is_refused(group: _Group, held_answer: HeldAnswer) -> bool:
+        new, old, outcome = held_answer.answer.new, held_answer.answer.old, held_answer.outcome
         if new.kind == "login":
-            return group.has_good and doubt.answer.stands_in
-        is_refused_again = doubt.refused_since is not None
+            return group.has_good and held_answer.answer.stands_in
+        is_refused_again = held_answer.refused_since is not None
         if new.kind == "notice":
-            return is_refused_again or (len(group.sharers) > 1 and doubt.answer.stands_in)
-        if new.kind == "missing" or _has_moved(doubt):
+            return is_refused_again or (len(group.sharers) > 1 and held_answer.answer.stands_in)
+        if new.kind == "missing" or _has_moved(held_answer):
             return False
         if new.kind == "other" and not new.is_page and not (old and old.is_page):
             return False  # files do become copies of each other
-        if doubt.refused_since is not None:
-            return outcome.at - doubt.refused_since < ACCEPTED_AFTER
+        if held_answer.refused_since is not None:
+            return outcome.at - held_answer.refused_since < ACCEPTED_AFTER
         return len(group.sharers - group.redirected) >= MANY
 
     def _request(self, task: Task) -> None:
-        self._verdicts.requests.append(replace(task, id=0, witness_for=self._origin))
+        self._verdicts.requests.append(replace(task, id=None, witness_for=self._origin))
 
     def _witnesses_for(self, group: _Group) -> list[Witness]:
-        held = {doubt.task.url for doubt in group.held}
+        held = {held_answer.task.url for held_answer in group.held}
         # A held URL is a witness only to a 404: if it has recovered, the spell is over.
         known = sorted(self.witnesses or [], key=lambda witness: witness.task.url in held)
         if group.kind != "missing" and len(group.sharers) < MANY:
             known = [witness for witness in known if witness.task.url not in held]
-        links = [link for doubt in group.held for link in doubt.new_links if link not in held]
-        chosen = [Witness(Task(0, url, url, login=group.first.task.login), None) for url in links]
+        links = [
+            link for held_answer in group.held for link in held_answer.new_links if link not in held
+        ]
+        chosen = [
+            Witness(Task(None, url, url, login=group.first.task.login), None) for url in links
+        ]
         chosen = known[:1] + chosen + known[1:MOST_WITNESSES]
         if group.kind in ("notice", "login") and not chosen:
             url = f"{self._origin}/robots.txt"
-            chosen.append(Witness(Task(0, url, url), None, may_clear=False))
+            chosen.append(Witness(Task(None, url, url), None, may_clear=False))
         return chosen
 
     def _ask_next(self, inquiry: _Inquiry) -> None:
         if inquiry.witnesses and inquiry.failed < _MOST_FAILED_WITNESSES:
             inquiry.asked = inquiry.witnesses.popleft()
-            inquiry.covers = max((doubt.outcome.at for doubt in inquiry.group.held), default=0)
+            inquiry.covers = max(
+                (held_answer.outcome.at for held_answer in inquiry.group.held), default=0
+            )
             self._request(inquiry.asked.task)
             return
         group, self._inquiry = inquiry.group, None
@@ -302,33 +331,35 @@ class Doubts:
         if group.kind != "other":
             return inquiry.failed + inquiry.missing > 0
         # A new page that leads nowhere, and the rest gone: the site has closed, if it is true.
-        return inquiry.missing >= MANY - 1 and not any(doubt.new_links for doubt in group.held)
+        return inquiry.missing >= MANY - 1 and not any(
+            held_answer.new_links for held_answer in group.held
+        )
 
     def hear(self, task: Task, outcome: Outcome, start: bytes | None) -> None:
         """Take the answer to one of our requests."""
         content, inquiry = Content.of(task.url, outcome, start), self._inquiry
         if inquiry is not None and inquiry.asked and inquiry.asked.task.url == task.url:
             self._hear_witness(inquiry, inquiry.asked, outcome, Answer(content, inquiry.asked.old))
-        elif (doubt := self._repeating.pop(task.url, None)) is not None:
-            self._hear_again(doubt, outcome, content)
+        elif (held_answer := self._repeating.pop(task.url, None)) is not None:
+            self._hear_again(held_answer, outcome, content)
         elif self._probe is not None and self._probe.task.url == task.url and self.spell:
             answer, self._probe = Answer(content, self._probe.old), None
             self._verdicts.is_over = is_well(answer, outcome, self.spell)
             if self._verdicts.is_over:
                 self._prefer(Witness(task, answer.old))
 
-    def _hear_again(self, doubt: Doubt, outcome: Outcome, content: Content) -> None:
-        old, first = doubt.answer.old or Content("other"), doubt.answer.new
+    def _hear_again(self, held_answer: HeldAnswer, outcome: Outcome, content: Content) -> None:
+        old, first = held_answer.answer.old or Content("other"), held_answer.answer.new
         if outcome.kind == "fetched" and content.sha256 is None and not first.words:
             is_same = first.kind == content.kind  # too large to compare
         else:
             is_answer = outcome.kind == "fetched" or content.kind == "missing"
             is_same = is_answer and answers.are_same(Answer(content, old), Answer(first, old))
         if is_same:
-            self._settle([doubt])
+            self._settle([held_answer])
         else:
             self._verdicts.has_passed = True
-            self._blame_host(doubt, round_open=True)
+            self._blame_host(held_answer, round_open=True)
 
     def probe(self, waiting: Task, turn: int) -> Task:
         """The request that tells whether the host's spell is over."""
@@ -338,7 +369,7 @@ class Doubts:
             self._probe = known[turn % len(known)]
         else:
             self._probe = Witness(waiting, Content("other"))
-        return replace(self._probe.task, id=0, witness_for=self._origin)
+        return replace(self._probe.task, id=None, witness_for=self._origin)
 
     @property
     def is_probing(self) -> bool:
@@ -369,21 +400,21 @@ class Doubts:
         others = [known for known in self.witnesses or [] if known.task.url != witness.task.url]
         self.witnesses = [witness, *others]
 
-    def _blame_host(self, doubt: Doubt, *, round_open: bool) -> None:
-        outcome = refusal(doubt.outcome, doubt.answer.new)
+    def _blame_host(self, held_answer: HeldAnswer, *, round_open: bool) -> None:
+        outcome = refusal(held_answer.outcome, held_answer.answer.new)
         self._verdicts.outcomes.append(
-            (doubt, replace(outcome, blame="host", round_open=round_open))
+            (held_answer, replace(outcome, blame="host", round_open=round_open))
         )
 
-    def blame_host(self) -> list[tuple[Doubt, Outcome]]:
+    def blame_host(self) -> list[tuple[HeldAnswer, Outcome]]:
         """Give up all that is held: each URL waits until its host is well."""
-        for doubt in [*self._repeating.values(), *(d for g in self._groups for d in g.held)]:
-            self._blame_host(doubt, round_open=False)
+        for held_answer in self._all():
+            self._blame_host(held_answer, round_open=False)
         self._groups, self._repeating, self._inquiry = [], {}, None
         outcomes, self._verdicts.outcomes = self._verdicts.outcomes, []
         return outcomes
 
-    def stop(self) -> list[tuple[Doubt, Outcome]]:
+    def stop(self) -> list[tuple[HeldAnswer, Outcome]]:
         """What is beyond suspicion is recorded, and the rest stays due."""
         for group in self._groups:
             if not group.is_worrying and group.kind != "missing":

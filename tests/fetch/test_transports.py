@@ -38,16 +38,16 @@ class TransportContract:
         site = serve({"/a": b"small", "/b": large, "/c": 404, "/d": b"small"})
 
         report = await fetcher.visit(visit(site, ["/a", "/b", "/c", "/d"]))
-        harvest = await fetcher.harvest(True)
+        batch = await fetcher.take_batch(True)
 
         assert (report.answered, report.unreached, report.trouble) == (4, [], None)
-        kinds = [(url_id, outcome.kind) for url_id, outcome in harvest.outcomes]
+        kinds = [(url_id, outcome.kind) for url_id, outcome in batch.outcomes]
         assert kinds == [(1, "fetched"), (2, "fetched"), (3, "unavailable"), (4, "fetched")]
         stored = {
-            at.sha256: b"".join(packs.read_body(job.store / "packs", at)) for at in harvest.bodies
+            at.sha256: b"".join(packs.read_body(job.store / "packs", at)) for at in batch.bodies
         }
         assert stored == {hashlib.sha256(body).hexdigest(): body for body in (b"small", large)}
-        assert (await fetcher.harvest(True)).outcomes == []
+        assert (await fetcher.take_batch(True)).outcomes == []
         assert site.connections == 1
 
     async def test_a_knock_tells_whether_a_host_takes_connections(self, serve, fetcher):
@@ -68,7 +68,7 @@ class TransportContract:
         assert [task.target for task in report.redirected] == [site.url("/moved")]
         assert (report.trouble.task.id, report.trouble.outcome.reason) == (2, "throttled")
         assert [task.id for task in report.unreached] == [3]
-        assert (await fetcher.harvest(True)).outcomes == []
+        assert (await fetcher.take_batch(True)).outcomes == []
 
     async def test_robots_and_links_are_read_by_the_fetcher(self, serve, fetcher):
         site = serve({"/robots.txt": "User-agent: *\nDisallow: /x", "/": html("<a href=next>")})
@@ -77,7 +77,7 @@ class TransportContract:
         await fetcher.visit(visit(site, ["/"], role=Role.PAGE))
 
         assert report.robots.rules == "Disallow: /x"
-        assert (await fetcher.harvest(True)).found[1].pages == [site.url("/next")]
+        assert (await fetcher.take_batch(True)).found[1].pages == [site.url("/next")]
 
     async def test_a_held_visit_starts_no_more_requests(self, serve, fetcher):
         site = serve(default=Reply("x", delay=0.3))
@@ -100,7 +100,7 @@ class TransportContract:
         shutil.rmtree(job.store / "packs")
         await fetcher.visit(visit(serve({"/": "x"}), ["/"]))
         with pytest.raises(StoreError, match="write a pack"):
-            await fetcher.harvest(True)
+            await fetcher.take_batch(True)
 
 
 class TestInProcess(TransportContract):

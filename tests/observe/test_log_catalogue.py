@@ -11,8 +11,8 @@ from tests.support.paths import ROOT
 
 PACKAGE = Path(crawler.__file__).parent
 EVENT_NAME = re.compile(r"[a-z]+\.[a-z_]+")
-# The core does no logging, so it appends (name, fields) notices that the engine writes.
-WRITERS = {"debug", "info", "warning", "error", "admits", "append", "_announce"}
+# Scheduling does no logging, so it returns notices that the engine writes.
+WRITERS = {"debug", "info", "warning", "error", "admits", "Notice", "_announce"}
 
 
 def names_in_source():
@@ -20,10 +20,10 @@ def names_in_source():
         for node in ast.walk(ast.parse(path.read_text())):
             if (
                 isinstance(node, ast.Call)
-                and getattr(node.func, "attr", "") in WRITERS
+                and getattr(node.func, "attr", getattr(node.func, "id", "")) in WRITERS
                 and node.args
             ):
-                first = getattr(node.args[0], "elts", node.args)[:1]
+                first = node.args[:1]
                 for value in (part.value for part in first if isinstance(part, ast.Constant)):
                     if EVENT_NAME.fullmatch(str(value)):
                         yield value

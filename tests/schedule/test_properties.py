@@ -13,10 +13,9 @@ from crawler.model.history import History, fold, replay
 from crawler.model.settings import DAY, Fetch, Politeness, Retry, Settings
 from crawler.model.visit import Report, RobotsFile, Task, Trouble
 from crawler.schedule import plan, retry
-from crawler.schedule.breaker import HostRecord
+from crawler.schedule.decisions import RunContext, StoredHost
 from crawler.schedule.frontier import Frontier
 from crawler.schedule.network import NetworkWatch
-from crawler.schedule.surroundings import Surroundings
 
 START = 1.8e9
 HABITS = ("fine", "fine", "slow", "flaky", "forbidding", "throttling", "dead")
@@ -65,12 +64,12 @@ def test_the_frontier_settles_each_url_once_within_every_limit(
     chosen = Settings(
         fetch=Fetch(concurrency=concurrency), politeness=Politeness(per_host=per_host, rate=rate)
     )
-    world = Surroundings(chosen, 1, "", NetworkWatch(chosen.retry, {}, START))
-    frontier, chance, ids = Frontier(world, longest_wait=120), random.Random(seed), count(1)
+    context = RunContext(chosen, 1, "", NetworkWatch(chosen.retry, {}, START))
+    frontier, chance, ids = Frontier(context, longest_hold=60), random.Random(seed), count(1)
     habits = {f"http://host{n}.test": habit for n, (habit, _) in enumerate(hosts)}
     for origin, (_, size) in zip(habits, hosts, strict=True):
         host = frontier.host(origin)
-        host.load(HostRecord(), None, 0, START)
+        frontier.load(StoredHost(origin, None, None, 0), START)
         host.more = False
         frontier.add(host, [Task(next(ids), *[f"{origin}/{n}"] * 2) for n in range(size)], START)
     now, flying, ended, starts, order = START, [], Counter(), defaultdict(list), count()
@@ -81,8 +80,7 @@ def test_the_frontier_settles_each_url_once_within_every_limit(
             starts[visit.origin].append(now)
         assert len(flying) <= concurrency
         assert max(Counter(v.origin for *_, v in flying).values(), default=0) <= per_host
-        done = [url_id for url_id, _ in world.settled]
-        world.settled.clear()
+        done = [url_id for url_id, _ in frontier.take_decisions().outcomes]
         timer = frontier.next_timer
         if flying and (timer is None or flying[0][0] <= timer):
             now, _, visit = heapq.heappop(flying)

@@ -32,13 +32,13 @@ def replace_section(job, site, stand_in):
     return real
 
 
-def change_harvests(monkeypatch, change):
-    harvest = Outbox.harvest
+def change_batches(monkeypatch, change):
+    batch = Outbox.take_batch
 
     async def changed(self):
-        return change(await harvest(self))
+        return change(await batch(self))
 
-    monkeypatch.setattr(Outbox, "harvest", changed)
+    monkeypatch.setattr(Outbox, "take_batch", changed)
 
 
 @pytest.mark.parametrize(
@@ -99,18 +99,18 @@ def test_a_nofollow_header_that_is_taken_away_opens_an_unchanged_page(job, serve
 
 
 def test_links_need_no_help_from_the_fetcher(job, site, monkeypatch):
-    change_harvests(monkeypatch, lambda harvest: replace(harvest, found={}))
+    change_batches(monkeypatch, lambda batch: replace(batch, found={}))
     assert follow(job, site.url("/")).fetched == 4
 
 
 def test_the_links_of_a_rejected_body_are_not_taken(job, site, monkeypatch):
-    def reject(harvest):
-        outcomes = [(at, with_verdict(outcome, "wrong_type")) for at, outcome in harvest.outcomes]
-        return replace(harvest, outcomes=outcomes)
+    def reject(batch):
+        outcomes = [(at, with_verdict(outcome, "wrong_type")) for at, outcome in batch.outcomes]
+        return replace(batch, outcomes=outcomes)
 
     follow(job, site.url("/"))
     site.routes["/"] = page("login")
-    change_harvests(monkeypatch, reject)
+    change_batches(monkeypatch, reject)
     assert job.sync().rejected == 1
     assert listed(job, site) == WHOLE
 

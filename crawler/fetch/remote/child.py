@@ -14,14 +14,14 @@ from crawler.fetch.remote.server import Server, tune_interpreter
 
 async def _serve(connection: socket.socket) -> None:
     server = Server(lambda reply: channel.outgoing.send(reply))
-    # Whatever was not harvested is still due, so there is nothing to save on the way out.
+    # Whatever was not taken is still due, so there is nothing to save on the way out.
     channel: wire.Channel = wire.Channel(wire.Call, server.receive, lambda: os._exit(0))
     await asyncio.get_running_loop().connect_accepted_socket(lambda: channel, connection)
     await asyncio.Event().wait()
 
 
 def main() -> None:
-    # A signal to the whole group is the crawler's to act on: it still needs our last harvest.
+    # A signal to the whole group is the crawler's to act on: it still needs our last batch.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     tune_interpreter()

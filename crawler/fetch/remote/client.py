@@ -6,7 +6,7 @@ from itertools import count
 
 from crawler.fetch.remote import wire
 from crawler.fetch.remote.transport import FetcherLostError
-from crawler.model.visit import Harvest, Report, Visit
+from crawler.model.visit import OutcomeBatch, Report, Visit
 
 _CHECKS_IN_A_SILENCE = 30
 
@@ -71,10 +71,10 @@ class Remote(ABC):
         assert isinstance(reply, wire.Visited)
         return reply.report
 
-    async def harvest(self, flush: bool) -> Harvest:
-        reply = await self._call(wire.DoHarvest(next(self._ids), flush))
-        assert isinstance(reply, wire.Harvested)
-        return reply.harvest
+    async def take_batch(self, flush: bool) -> OutcomeBatch:
+        reply = await self._call(wire.TakeBatch(next(self._ids), flush))
+        assert isinstance(reply, wire.BatchTaken)
+        return reply.batch
 
     def hold(self, origin: str | None) -> None:
         if self.lost is None:

@@ -14,9 +14,9 @@ _REQUESTS_FOR_A_MOVE = 100
 class Member:
     transport: Transport
     visits: int = 0
-    owed: set[int] = field(default_factory=set)
-    benched_until: float = 0.0
-    cpu: float = 0.0  # seconds that its process had used by its last harvest
+    unfinished: set[int] = field(default_factory=set)
+    avoided_until: float = 0.0
+    cpu: float = 0.0  # seconds that its process had used by its last batch
     is_lost: bool = False
 
 

@@ -1,7 +1,7 @@
 """Several fetchers that look like one.
 
 Invariant: each task that a fetcher is given comes back exactly once: in a report, as an outcome in
-a harvest, or, if the fetcher is lost first, as unreached or as lost.
+a batch, or, if the fetcher is lost first, as unreached or as lost.
 """
 
 import asyncio
@@ -12,17 +12,16 @@ from typing import Any
 
 from crawler.errors import CrawlerError
 from crawler.fetch.remote.placement import Member, Placement, is_secure
+from crawler.fetch.remote.scaling import ENOUGH_OTHERS, Scaler
 from crawler.fetch.remote.transport import FetcherLostError, Transport
 from crawler.model.events import NETWORK_REASONS, Outcome
-from crawler.model.visit import Harvest, Report, Visit
+from crawler.model.visit import OutcomeBatch, Report, Visit
 from crawler.observe.logs import Log
 
 # Each fetcher may be replaced this often within this time. More points at a fault that would recur.
 _REPLACEMENTS, _WITHIN = 5, 600.0
-# With this many others to do the fetching, this process is better spent on the producer and writer.
-ENOUGH_OTHERS = 3
-_BENCHED_FOR = 10.0
-_RUSH = 128  # TLS visits at once, in one fetcher
+_AVOIDED_FOR = 10.0
+_MANY_HANDSHAKES = 128  # TLS visits at once, in one fetcher
 
 
 class Pool:
@@ -32,11 +31,11 @@ class Pool:
         start: Callable[[], Awaitable[Transport]],
         most_idle: int,
         log: Log,
+        scaler: Scaler | None = None,
     ) -> None:
         """`own` runs in this process, and `start` makes one that runs elsewhere."""
         self.members = [] if own is None else [Member(own)]
-        self.on_harvest: Callable[[int], None] = lambda outcomes: None
-        self.on_rush: Callable[[], None] = lambda: None
+        self._scaler = scaler
         self.starting = 0
         self._own = self.members[0] if own else None
         self._start = start
@@ -77,8 +76,8 @@ class Pool:
             _keep(self._closing, member.transport.close())
             self._replace(error)
         if not member.visits:  # else each of its visits takes its own tasks back first
-            self._lost_ids += member.owed
-            member.owed.clear()
+            self._lost_ids += member.unfinished
+            member.unfinished.clear()
 
     def _replace(self, error: FetcherLostError) -> None:
         now = time.monotonic()
@@ -110,24 +109,26 @@ class Pool:
         now, members = time.monotonic(), self.members
         if self._own is not None and len(members) > ENOUGH_OTHERS:
             members = members[1:]
-        members = [member for member in members if member.benched_until <= now] or members
+        members = [member for member in members if member.avoided_until <= now] or members
         return self._placement.choose(visit, members)
 
     def _is_worth_waiting(self, origin: str) -> bool:
-        """In a rush, new TLS connections are left to the process that is about to join."""
+        """With many under way, new TLS connections are left to the process that is about to join."""
         is_alone = self.starting > 0 and self.members == [self._own]
         return (
-            is_alone and self.members[0].visits >= _RUSH and self._placement.needs_handshake(origin)
+            is_alone
+            and self.members[0].visits >= _MANY_HANDSHAKES
+            and self._placement.needs_handshake(origin)
         )
 
     async def _visit_through(self, member: Member, visit: Visit) -> Report | None:
         """None means that the visit did not take place, and is to be given to another."""
-        is_pages, owed = visit.purpose == "pages", member.owed
+        is_pages, unfinished = visit.purpose == "pages", member.unfinished
         if is_pages:
-            owed.update([task.id for task in visit.tasks if task.id])
+            unfinished.update([task.id for task in visit.tasks if task.id is not None])
         member.visits += 1
-        if member.visits >= _RUSH and is_secure(visit.origin):
-            self.on_rush()
+        if self._scaler and member.visits >= _MANY_HANDSHAKES and is_secure(visit.origin):
+            self.grow(self._scaler.after_many_handshakes(len(self.members) + self.starting))
         node, silences = member.transport.node, member.transport.silences
         visit.fetchers = self.starting + sum(m.transport.node == node for m in self.members)
         try:
@@ -139,14 +140,14 @@ class Pool:
             if member.is_lost:
                 raise FetcherLostError
         except FetcherLostError as error:
-            unreached = [task for task in visit.tasks if task.id in owed or not task.id]
-            owed.difference_update([task.id for task in unreached])
+            unreached = [task for task in visit.tasks if task.id in unfinished or task.id is None]
+            unfinished.difference_update([task.id for task in unreached])
             member.visits -= 1
             self._lose(member, error)
             return Report(unreached=unreached) if is_pages else None
         member.visits -= 1
         if report.trouble is not None:
-            owed.discard(report.trouble.task.id)
+            unfinished.difference_update([report.trouble.task.id])
             if report.trouble.outcome.reason == "throttled":
                 self.hold(visit.origin)
             if is_cut_off and not is_pages:
@@ -154,7 +155,7 @@ class Pool:
             if is_cut_off:
                 report.unreached.append(report.trouble.task)
                 report.trouble = None
-        owed.difference_update([task.id for task in report.unreached + report.redirected])
+        unfinished.difference_update([task.id for task in report.unreached + report.redirected])
         self._placement.note_idle(visit.origin, member)
         return report
 
@@ -173,39 +174,39 @@ class Pool:
             await self._changed.wait()
         if not others:
             return False
-        knock = Visit(visit.origin, "connect", [], visit.started)
-        if fault.blame == "url" and (await member.transport.visit(knock)).answered:
+        connect = Visit(visit.origin, "connect", [], visit.started)
+        if fault.blame == "url" and (await member.transport.visit(connect)).answered:
             return False
         other = min(others, key=lambda candidate: candidate.visits)
         try:
-            if not (await other.transport.visit(knock)).answered:
+            if not (await other.transport.visit(connect)).answered:
                 return False
         except FetcherLostError as error:
             self._lose(other, error)
             return await self._is_cut_off(member, visit, fault)
-        if member.benched_until <= time.monotonic():
+        if member.avoided_until <= time.monotonic():
             self._log.warning("node.cut_off", node=node, detail=fault.detail)
         for neighbour in self.members:
             if neighbour.transport.node == node:
-                neighbour.benched_until = time.monotonic() + _BENCHED_FOR
+                neighbour.avoided_until = time.monotonic() + _AVOIDED_FOR
         return True
 
     def _on_other_nodes(self, node: str) -> list[Member]:
         now = time.monotonic()
-        return [m for m in self.members if m.transport.node != node and m.benched_until <= now]
+        return [m for m in self.members if m.transport.node != node and m.avoided_until <= now]
 
     def hold(self, origin: str | None) -> None:
         self._is_stopping |= origin is None
         for member in self.members:
             member.transport.hold(origin)
 
-    # Harvests
+    # Batches
 
-    async def harvest(self, flush: bool) -> Harvest:
-        whole = Harvest()
+    async def take_batch(self, flush: bool) -> OutcomeBatch:
+        whole = OutcomeBatch()
         members = list(self.members)
         parts = await asyncio.gather(
-            *(member.transport.harvest(flush) for member in members), return_exceptions=True
+            *(member.transport.take_batch(flush) for member in members), return_exceptions=True
         )
         for member, part in zip(members, parts, strict=True):
             if isinstance(part, FetcherLostError):
@@ -214,12 +215,13 @@ class Pool:
                 raise part
             elif not member.is_lost:  # else its tasks have been given out again
                 member.cpu = part.cpu
-                if member.owed:
-                    member.owed.difference_update([url_id for url_id, _ in part.outcomes])
+                if member.unfinished:
+                    member.unfinished.difference_update([url_id for url_id, _ in part.outcomes])
                 whole.add(part)
-                whole.more |= member is not self._own and bool(member.owed)
+                whole.more |= member is not self._own and bool(member.unfinished)
         whole.lost, self._lost_ids = self._lost_ids, []
-        self.on_harvest(len(whole.outcomes))
+        if self._scaler is not None:
+            self.grow(self._scaler.after_batch(len(whole.outcomes), self.members, self.starting))
         return whole
 
     def check(self) -> None:

@@ -17,7 +17,7 @@ from crawler.fetch.remote import wire
 from crawler.fetch.remote.client import Remote
 from crawler.fetch.remote.server import Server, tune_interpreter
 from crawler.fetch.remote.transport import FetcherLostError
-from crawler.model.visit import Harvest
+from crawler.model.visit import OutcomeBatch
 
 _LONGEST_SILENCE = 30.0
 # A call through Ray costs about as much as five fetches, so messages gather for this long.
@@ -89,7 +89,7 @@ class RayFetcher(Remote):
         self._outgoing = wire.Outgoing(self._push, _GATHER)
         self._listening = asyncio.create_task(self._listen())
         self._obstacle: str | None = None
-        self._harvesting: asyncio.Task[Harvest] | None = None
+        self._taking: asyncio.Task[OutcomeBatch] | None = None
 
     @classmethod
     async def start(cls, config: FetcherConfig) -> Self:
@@ -127,15 +127,15 @@ class RayFetcher(Remote):
     def _send(self, call: wire.Call) -> None:
         self._outgoing.send(call)
 
-    async def harvest(self, flush: bool) -> Harvest:
+    async def take_batch(self, flush: bool) -> OutcomeBatch:
         """Gives what an earlier call asked for, so that a node that is cut off delays no commit."""
-        whole = Harvest(obstacle=self._obstacle)
-        if self._harvesting is not None and (flush or self._harvesting.done()):
-            whole, self._harvesting = await self._harvesting, None
+        whole = OutcomeBatch(obstacle=self._obstacle)
+        if self._taking is not None and (flush or self._taking.done()):
+            whole, self._taking = await self._taking, None
         if flush:
-            whole.add(await super().harvest(flush=True))
-        elif self._harvesting is None:
-            self._harvesting = asyncio.create_task(super().harvest(flush=False))
+            whole.add(await super().take_batch(flush=True))
+        elif self._taking is None:
+            self._taking = asyncio.create_task(super().take_batch(flush=False))
         self._obstacle = whole.obstacle
         return whole
 
@@ -144,8 +144,8 @@ class RayFetcher(Remote):
             async with asyncio.timeout(_CLOSING_TIME):
                 await self._call(wire.Close(next(self._ids)))
         self._end()
-        if self._harvesting is not None:
-            await asyncio.gather(self._harvesting, return_exceptions=True)
+        if self._taking is not None:
+            await asyncio.gather(self._taking, return_exceptions=True)
 
     def _end(self) -> None:
         self._lose("it was closed")

@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable
 
 from crawler.fetch.remote.placement import Member
-from crawler.fetch.remote.pool import ENOUGH_OTHERS, Pool
 
+# With this many others to do the fetching, this process is better spent on the producer and writer.
+ENOUGH_OTHERS = 3
 _MEASURED_OVER = 0.1
 _BUSY = 0.75
 # A process takes about half a second of one core to start.
@@ -27,39 +28,40 @@ def _cores() -> int:
 
 
 class Scaler:
-    def __init__(self, pool: Pool, concurrency: int, backlog: Callable[[], float]) -> None:
-        self._pool = pool
+    """Its methods return how many processes to start."""
+
+    def __init__(self, concurrency: int, backlog: Callable[[], float]) -> None:
         self._most = min(_cores(), max(1, concurrency // _VISITS_EACH))
         self._backlog = backlog
         self._since = time.monotonic()
         self._next_count = 0.0
         self._outcomes = 0
-        self._cpu: dict[Member, float] = {pool.members[0]: time.process_time()}
+        self._own_cpu = time.process_time()
+        self._cpu: dict[Member, float] = {}
 
-    def note_rush(self) -> None:
-        """So many handshakes at once would hold up the measuring itself, for seconds."""
-        pool, now = self._pool, time.monotonic()
-        if len(pool.members) + pool.starting == 1 < self._most and now >= self._next_count:
-            self._next_count = now + _MEASURED_OVER  # counting walks over every host
-            if self._backlog() >= _LONG_JOB:
-                pool.grow(1)
+    def after_many_handshakes(self, fetchers: int) -> int:
+        """So many at once would hold up the measuring itself, for seconds."""
+        now = time.monotonic()
+        if not fetchers == 1 < self._most or now < self._next_count:
+            return 0
+        self._next_count = now + _MEASURED_OVER  # counting walks over every host
+        return int(self._backlog() >= _LONG_JOB)
 
-    def note_harvest(self, outcomes: int) -> None:
-        pool, now = self._pool, time.monotonic()
+    def after_batch(self, outcomes: int, members: list[Member], starting: int) -> int:
+        now = time.monotonic()
         self._outcomes += outcomes
         span = now - self._since
-        if span < _MEASURED_OVER or len(pool.members) + pool.starting >= self._most:
-            return
-        used = [member.cpu - self._cpu.get(member, member.cpu) for member in pool.members]
+        if span < _MEASURED_OVER or len(members) + starting >= self._most:
+            return 0
+        before = self._cpu or {members[0]: self._own_cpu}
+        used = [member.cpu - before.get(member, member.cpu) for member in members]
         fetching = used[1:] if len(used) > ENOUGH_OTHERS else used
-        # Intake keeps a core busy too, also in a job that politeness holds to a trickle.
-        is_flowing = (
-            self._outcomes >= _LEAST_RATE * span
-            or sum(member.visits for member in pool.members) >= 2 * _VISITS_EACH
-        )
-        if is_flowing and not pool.starting and sum(fetching) >= _BUSY * span * len(fetching):
-            backlog = self._backlog()
-            if backlog >= max(_FEWEST_URLS, _WORTH_STARTING * self._outcomes / span):
-                pool.grow(min(len(pool.members), self._most - len(pool.members)))
+        rate = self._outcomes / span
         self._since, self._outcomes = now, 0
-        self._cpu = {member: member.cpu for member in pool.members}
+        self._cpu = {member: member.cpu for member in members}
+        # Intake keeps a core busy too, also in a job that politeness holds to a trickle.
+        is_flowing = rate >= _LEAST_RATE or sum(m.visits for m in members) >= 2 * _VISITS_EACH
+        if not is_flowing or starting or sum(fetching) < _BUSY * span * len(fetching):
+            return 0
+        is_long = self._backlog() >= max(_FEWEST_URLS, _WORTH_STARTING * rate)
+        return min(len(members), self._most - len(members)) if is_long else 0

@@ -34,8 +34,8 @@ class Server:
         try:
             if isinstance(call, wire.DoVisit):
                 reply = wire.Visited(call.id, await self._fetcher.visit(call.visit))
-            elif isinstance(call, wire.DoHarvest):
-                reply = wire.Harvested(call.id, await self._fetcher.harvest(call.flush))
+            elif isinstance(call, wire.TakeBatch):
+                reply = wire.BatchTaken(call.id, await self._fetcher.take_batch(call.flush))
             elif isinstance(call, wire.Start):
                 self._fetcher = Fetcher(call.config)
             elif isinstance(call, wire.Close):

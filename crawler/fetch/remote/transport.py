@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from crawler.model.visit import Harvest, Report, Visit
+from crawler.model.visit import OutcomeBatch, Report, Visit
 
 
 class FetcherLostError(Exception):
@@ -19,7 +19,7 @@ class Transport(Protocol):
 
     async def visit(self, visit: Visit) -> Report: ...
 
-    async def harvest(self, flush: bool) -> Harvest:
+    async def take_batch(self, flush: bool) -> OutcomeBatch:
         """With `flush`, nothing is kept back, and the next body starts a new pack."""
 
     def hold(self, origin: str | None) -> None:

@@ -12,7 +12,7 @@ from msgspec import Struct
 from crawler import errors
 from crawler.fetch.fetcher import FetcherConfig
 from crawler.fetch.remote.transport import FetcherBugError
-from crawler.model.visit import Harvest, Report, Visit
+from crawler.model.visit import OutcomeBatch, Report, Visit
 
 
 class _Message(Struct, array_like=True, tag=True, gc=False):
@@ -27,7 +27,7 @@ class DoVisit(_Message):
     visit: Visit
 
 
-class DoHarvest(_Message):
+class TakeBatch(_Message):
     flush: bool
 
 
@@ -51,8 +51,8 @@ class Visited(_Message):
     report: Report
 
 
-class Harvested(_Message):
-    harvest: Harvest
+class BatchTaken(_Message):
+    batch: OutcomeBatch
 
 
 class Raised(_Message):
@@ -72,8 +72,8 @@ class Raised(_Message):
         return kinds.get(self.kind, FetcherBugError)(self.text)
 
 
-Call = Start | DoVisit | DoHarvest | Hold | Ping | Close
-Reply = Alive | Visited | Harvested | Raised
+Call = Start | DoVisit | TakeBatch | Hold | Ping | Close
+Reply = Alive | Visited | BatchTaken | Raised
 
 
 @cache

@@ -7,7 +7,7 @@ from msgspec import Struct
 from crawler.model import text
 from crawler.model.summary import Reason
 from crawler.schedule import plan
-from crawler.schedule.breaker import Outage
+from crawler.schedule.host_state import Outage
 from crawler.store.db import schema
 from crawler.store.db.database import Database
 

@@ -1,7 +1,7 @@
 """Standing guesses that a shared body is a placeholder or a soft 404, and corrections by users.
 
 A soft 404 stays a suspicion until its host gives the same page for a path that we made up. That
-request travels as a task with a negative id, and leaves no event.
+request leaves no event.
 """
 
 import secrets
@@ -11,7 +11,6 @@ from msgspec import Struct
 
 from crawler.model import classify
 from crawler.model.events import GUESSES, Corrected, Fetched, Outcome, with_verdict
-from crawler.model.visit import Task
 from crawler.schedule import false_pages
 from crawler.store.db.database import Database, to_json
 from crawler.store.query.selector import Selector
@@ -94,7 +93,7 @@ def _sample(db: Database, sha256: str | None, newest: list[int]) -> list[Entry]:
     return [entry for entry in entries if entry.history.current == sha256]
 
 
-def questions(db: Database, run: int) -> list[Task]:
+def questions(db: Database, run: int) -> dict[int, str]:
     """A made-up URL for each suspicion on a host that has other bodies too.
 
     A host that gives one page for everything is an app that draws its pages in the browser.
@@ -107,20 +106,19 @@ def questions(db: Database, run: int) -> list[Task]:
                 UNION ALL SELECT first_url FROM bodies WHERE sha256 = guesses.sha256))""",
         (run,),
     )
-    made_up = {guess_id: f"{folder}/{secrets.token_hex(8)}" for guess_id, folder in rows}
-    return [Task(-guess_id, url, url) for guess_id, url in made_up.items()]
+    return {suspicion: f"{folder}/{secrets.token_hex(8)}" for suspicion, folder in rows}
 
 
-def answer(ledger: Ledger, task_id: int, outcome: Outcome, now: float) -> None:
+def answer(ledger: Ledger, suspicion: int, outcome: Outcome, now: float) -> None:
     db = ledger.db
     expected = db.value(
         "UPDATE guesses SET asked_in = ? WHERE id = ? RETURNING lower(hex(sha256))",
-        (ledger.run, -task_id),
+        (ledger.run, suspicion),
     )
     if outcome.sha256 == expected:
-        _confirm(ledger, -task_id, outcome.final_url, now)
-    elif outcome.kind not in ("failed", "deferred"):
-        db.execute("UPDATE guesses SET confirmed = false WHERE id = ?", (-task_id,))
+        _confirm(ledger, suspicion, outcome.final_url, now)
+    elif outcome.kind not in ("failed", "deferred") and outcome.blame == "url":
+        db.execute("UPDATE guesses SET confirmed = false WHERE id = ?", (suspicion,))
 
 
 def _confirm(ledger: Ledger, guess_id: int, spared: str | None, now: float) -> None:

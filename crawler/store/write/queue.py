@@ -7,9 +7,9 @@ from msgspec import Struct
 from crawler.model.events import MISSING, STAND_INS
 from crawler.model.history import History
 from crawler.model.settings import DAY, NEVER
-from crawler.model.visit import RobotsFile, Task
+from crawler.model.visit import Task
 from crawler.schedule import plan
-from crawler.schedule.breaker import HostRecord
+from crawler.schedule.decisions import StoredHost
 from crawler.schedule.network import WITNESSES_KEPT
 from crawler.schedule.plan import Listing, Policy, Want
 from crawler.store.bodies import catalog
@@ -27,13 +27,6 @@ class DueHost(Struct, array_like=True, gc=False):
     ready: float
     id: int
     origin: str
-
-
-class StoredHost(Struct, array_like=True, gc=False):
-    origin: str
-    record: HostRecord | None
-    robots: RobotsFile | None
-    not_before: float
 
 
 class Demand(Struct, array_like=True, gc=False):

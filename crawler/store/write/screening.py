@@ -13,11 +13,11 @@ from crawler.errors import StoreError
 from crawler.model import classify, urls
 from crawler.model.events import MISSING, SUCCESSES, Outcome, Rejected, Unchanged, recast
 from crawler.model.history import History
-from crawler.model.visit import Found, Harvest, Task
+from crawler.model.visit import Found, OutcomeBatch, Task
 from crawler.schedule import answers, spells
 from crawler.schedule.answers import Answer, Content
 from crawler.schedule.scope import Role
-from crawler.schedule.spells import Doubt, Witness
+from crawler.schedule.spells import HeldAnswer, Screened, Witness
 from crawler.store.bodies import catalog
 from crawler.store.db.database import Database
 from crawler.store.links import outlinks, scopes
@@ -28,9 +28,6 @@ _SHRUNK_FROM, _SHRUNK_TO = 200, 0.25  # words, and a share of them
 _NEAR_ROWS = 1000
 _LINKS_TRIED = 3
 
-# Of one host, in the order of the requests: a doubt, or the time of one that got real content.
-Sightings = list[Doubt | float]
-
 
 class Watch(Struct):
     """The hosts on which even a URL without a good body is looked at."""
@@ -40,39 +37,39 @@ class Watch(Struct):
 
 
 def screen(
-    db: Database, outcomes: list[tuple[Entry, Outcome]], harvest: Harvest, watch: Watch
-) -> tuple[list[tuple[Entry, Outcome]], dict[str, Sightings]]:
-    """The outcomes to record now, and what each host that has doubts is to be told."""
-    doubts: dict[int, Doubt] = {}
+    db: Database, outcomes: list[tuple[Entry, Outcome]], batch: OutcomeBatch, watch: Watch
+) -> tuple[list[tuple[Entry, Outcome]], dict[str, Screened]]:
+    """The outcomes to record now, and what each host that has held answers is to be told."""
+    answers_held: dict[int, HeldAnswer] = {}
     doubting, is_watching = set(watch.doubting), bool(watch.established)
     for entry, outcome in outcomes:
         history = entry.history
         if isinstance(outcome, Unchanged) or not (
-            history.good_at or is_watching or entry.id in harvest.samples
+            history.good_at or is_watching or entry.id in batch.samples
         ):
             continue
         origin = urls.origin_of(entry.url)
         is_watched = origin in watch.established
-        if _is_worth_a_look(entry, outcome, harvest, is_watched=is_watched) and (
-            doubt := _doubt(db, entry, outcome, harvest)
+        if _is_worth_a_look(entry, outcome, batch, is_watched=is_watched) and (
+            held_answer := _held_answer(db, entry, outcome, batch)
         ):
-            doubts[entry.id] = doubt
+            answers_held[entry.id] = held_answer
             doubting.add(origin)
     if not doubting:
         return outcomes, {}
-    passed, sightings = [], defaultdict[str, Sightings](list)
+    passed, screened = [], defaultdict[str, Screened](list)
     for entry, outcome in sorted(outcomes, key=lambda pair: _asked_at(pair[1])):
-        origin, doubt = urls.origin_of(entry.url), doubts.get(entry.id)
+        origin, held_answer = urls.origin_of(entry.url), answers_held.get(entry.id)
         is_new_text = outcome.kind == "fetched" and not entry.history.good_at and _is_text(outcome)
-        if doubt is None and origin in doubting and is_new_text:
-            doubt = _doubt(db, entry, outcome, harvest)  # it may be one of them
-        if doubt is not None:
-            sightings[origin].append(doubt)
+        if held_answer is None and origin in doubting and is_new_text:
+            held_answer = _held_answer(db, entry, outcome, batch)  # it may be one of them
+        if held_answer is not None:
+            screened[origin].append(held_answer)
             continue
         passed.append((entry, outcome))
         if origin in doubting and outcome.kind in SUCCESSES:
-            sightings[origin].append(_asked_at(outcome))
-    return passed, sightings
+            screened[origin].append(_asked_at(outcome))
+    return passed, screened
 
 
 def _asked_at(outcome: Outcome) -> float:
@@ -89,27 +86,31 @@ def _was_good(history: History) -> bool:
     return history.good_at is not None and reason not in MISSING and state != "disallowed"
 
 
-def _is_worth_a_look(entry: Entry, outcome: Outcome, harvest: Harvest, *, is_watched: bool) -> bool:
+def _is_worth_a_look(
+    entry: Entry, outcome: Outcome, batch: OutcomeBatch, *, is_watched: bool
+) -> bool:
     history = entry.history
     if outcome.reason in MISSING:
         return is_watched or history.present
     if outcome.sha256 is None or outcome.kind == "failed":
-        return entry.id in harvest.samples
+        return entry.id in batch.samples
     if outcome.sha256 in (history.verdicts or ()):
         return False  # the user has said what it is
-    if history.good_at is not None or entry.id in harvest.samples:
+    if history.good_at is not None or entry.id in batch.samples:
         return True
     # A new page of a site is compared with others. A list's many new URLs would cost too much.
     is_followed = entry.listing.role is not None or history.state != "new"
     return is_watched and (outcome.size == 0 or (is_followed and _is_text(outcome)))
 
 
-def _doubt(db: Database, entry: Entry, outcome: Outcome, harvest: Harvest) -> Doubt | None:
+def _held_answer(
+    db: Database, entry: Entry, outcome: Outcome, batch: OutcomeBatch
+) -> HeldAnswer | None:
     history, role = entry.history, entry.listing.role
-    new = content_of(db, entry.url, outcome, harvest.samples.get(entry.id))
+    new = content_of(db, entry.url, outcome, batch.samples.get(entry.id))
     answer = Answer(new, None if new.kind == "missing" else _last_good(db, entry))
     old, loss, was_good = answer.old, answer.loss, _was_good(history)
-    found, new_links = harvest.found.get(entry.id), tuple[str, ...]()
+    found, new_links = batch.found.get(entry.id), tuple[str, ...]()
     is_routine = new.kind == "missing" and history.own_state[1] in MISSING
     if new.kind == "missing":
         # A second 404 removes a body, and a link that is new on a site is seldom broken.
@@ -127,7 +128,7 @@ def _doubt(db: Database, entry: Entry, outcome: Outcome, harvest: Harvest) -> Do
         new_links = _links_to_try(db, entry, found) if new.kind == "other" else ()
     if old is not None and loss < _SUDDEN_LOSS and not is_alarming:
         return None
-    return Doubt(
+    return HeldAnswer(
         task=_task(entry),
         outcome=_taken_alone(entry, outcome, answer),
         answer=answer,

@@ -19,7 +19,7 @@ _BLIND_LIMIT = 25
 LONGEST_HOLD = 1.0
 
 
-class Suspects:
+class HeldFailures:
     __slots__ = ("_answers", "_failures_in_a_row", "_held", "_in_a_row", "_threshold")
 
     def __init__(self) -> None:
@@ -41,14 +41,14 @@ class Suspects:
         return self._held[-1][1].task
 
     @property
-    def are_beyond_robots(self) -> bool:
+    def need_a_good_url(self) -> bool:
         """Whether a good robots.txt says nothing about the latest: it is small, and unsigned."""
         task, outcome = self._held[-1][1].task, self._held[-1][1].outcome
         is_signed = task.is_signed and urls.origin_of(task.url) != urls.origin_of(task.target)
         return outcome.reason == "timeout" or (is_signed and outcome.reason == "forbidden")
 
     @property
-    def overwhelming(self) -> bool:
+    def are_too_many(self) -> bool:
         return self._failures_in_a_row >= _BLIND_LIMIT
 
     def need_witness(self, *, at_the_end: bool) -> bool:
@@ -65,7 +65,7 @@ class Suspects:
         self._failures_in_a_row += isinstance(trouble.outcome, Failed) and not trouble.task.retrying
 
     def answered(self, started: float, answers: int) -> list[Trouble]:
-        """URLs answered, the last asked for at `started`. Returns the suspects this convicts."""
+        """The last answer was asked for at `started`. Returns the failures that this blames on their URLs."""
         self._answers += answers
         self._in_a_row = self._failures_in_a_row = 0
         self._threshold = _IN_A_ROW
@@ -83,7 +83,7 @@ class Suspects:
         del self._held[: len(released)]
         return released
 
-    def acquit(self) -> list[Trouble]:
+    def reset(self) -> list[Trouble]:
         self._in_a_row = self._failures_in_a_row = 0
         self._threshold = _IN_A_ROW
         return self.release()
