@@ -8,7 +8,7 @@ from crawler import Selector, SourceError, UsageError
 from crawler.api import sync_job
 from crawler.engine.intake import Intake
 from crawler.fetch.attempt import Attempts
-from crawler.net.connection_pool import Connections
+from crawler.net.connection_pool import ConnectionPool
 from tests.support.site import Reply, redirect, reset, tagged
 
 
@@ -149,13 +149,13 @@ def test_a_bug_aborts_the_run_after_saving_what_was_observed(job, serve, monkeyp
         await close(self)
         raise OSError
 
-    close = Connections.close
+    close = ConnectionPool.close
     site = serve(default="page")
     job.settings["politeness.per_host"] = 1
     with monkeypatch.context() as patch:
         patch.setattr("crawler.engine.crawl.GRACE", 0)
         patch.setattr(Attempts, "fetch", faulty)
-        patch.setattr(Connections, "close", failing_cleanup)
+        patch.setattr(ConnectionPool, "close", failing_cleanup)
         with pytest.raises(ZeroDivisionError):
             job.sync(site.urls(f"/{n}" for n in range(10)))
         assert job.crawler.count(Selector(state="fetched")) == len(site.requests) == 5

@@ -13,16 +13,7 @@ from crawler.schedule.network import NetworkWatch
 from tests.conftest import wait_for
 from tests.support.dns import NO_SUCH_NAME, SERVER_FAILURE, SILENCE, name_server  # noqa: F401
 from tests.support.site import Reply, redirect, reset
-from tests.support.verdicts import (
-    LinkLimits,
-    blamed,
-    echo,
-    logged,
-    pages,
-    start_sync,
-    summary_of,
-    tally,
-)
+from tests.support.verdicts import Gate, blamed, echo, logged, pages, start_sync, summary_of, tally
 
 
 def named(site, names):
@@ -30,10 +21,10 @@ def named(site, names):
 
 
 def cut_off_mid_run(job, serve, hosts):
-    gates = [LinkLimits(after=5) for _ in range(hosts)]
-    sites = [serve(default=limits) for limits in gates]
+    gates = [Gate(after=5) for _ in range(hosts)]
+    sites = [serve(default=gate) for gate in gates]
     process = start_sync(job, [url for site in sites for url in pages(site, 20)])
-    wait_for(lambda: all(limits.waiting for limits in gates))
+    wait_for(lambda: all(gate.waiting for gate in gates))
     for site in sites:
         site.down()
         site.default = echo
@@ -67,8 +58,8 @@ def test_an_outage_that_outlasts_our_patience_exits_75_and_the_next_sync_goes_on
 
 def test_failures_just_before_an_outage_is_noticed_are_discounted(job, serve):
     job.settings |= {"retry.attempts": 1, "retry.quarantine_after": 1, "retry.max_wait": "1m"}
-    gates = [LinkLimits(after=1) for _ in range(4)]
-    sites, first_hit = [serve(default=limits) for limits in gates], serve(default=reset)
+    gates = [Gate(after=1) for _ in range(4)]
+    sites, first_hit = [serve(default=gate) for gate in gates], serve(default=reset)
     url = first_hit.url("/a")
     process = start_sync(job, [url, *(url for site in sites for url in pages(site, 20))])
     logged(job, "url.quarantined")
@@ -232,12 +223,12 @@ def test_hosts_that_died_together_are_given_up_while_an_older_one_answers(job, s
 
 
 def test_a_witness_that_only_a_redirect_led_to_gets_no_credentials(job, serve):
-    target, limits = serve(default=echo), LinkLimits(after=1)
-    site = serve({"/a": redirect(target.url("/a"))}, default=limits)
+    target, gate = serve(default=echo), Gate(after=1)
+    site = serve({"/a": redirect(target.url("/a"))}, default=gate)
     rule = "[[host]]\nmatch = '127.0.0.1'\nheaders = { X-Api-Key = 'secret' }"
     (job.folder / "crawler.toml").write_text(rule)
     start_sync(job, [site.url("/a"), *pages(site, 3)])
-    wait_for(lambda: limits.waiting and target.requests)
+    wait_for(lambda: gate.waiting and target.requests)
     site.down()
 
     wait_for(lambda: target.hits("/robots.txt") > 1)
@@ -276,15 +267,13 @@ def test_no_such_name_is_told_apart_from_no_answer(job, serve, dns):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="changes another process's limits")
 def test_running_out_of_descriptors_is_waited_out(job, serve):
-    limits = LinkLimits(after=5)
-    site = serve(default=limits)
+    gate = Gate(after=5)
+    site = serve(default=gate)
     process = start_sync(job, pages(site, 100))
-    wait_for(
-        lambda: limits.waiting and any(job.store.glob("packs/*")) and job.logs("sync.progress")
-    )
+    wait_for(lambda: gate.waiting and any(job.store.glob("packs/*")) and job.logs("sync.progress"))
     limits = resource.prlimit(process.pid, resource.RLIMIT_NOFILE)
     resource.prlimit(process.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
-    limits.open()
+    gate.open()
     assert os.strerror(24).lower() in logged(job, "network.down")[0]["detail"].lower()
     resource.prlimit(process.pid, resource.RLIMIT_NOFILE, limits)
 
