@@ -280,7 +280,7 @@ class Frontier:
         if id(visit) in self._network_probes:
             if host := self._network_probes.pop(id(visit)):
                 host.leave()
-            fault = report.trouble and report.trouble.outcome
+            fault = report.trouble.outcome if report.trouble else None
             answered = fault is None or (fault.status is not None and fault.blame != "us")
             self.context.network.witness_replied(visit.origin, now, answered=answered)
         else:

@@ -45,7 +45,7 @@ def summary_of(process, code=0):
     return json.loads(output)
 
 
-class LinkLimits:
+class Gate:
     """A route that answers its first requests, and keeps the rest waiting until it is opened."""
 
     def __init__(self, after):
