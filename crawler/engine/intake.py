@@ -66,13 +66,9 @@ class Intake:
             lambda ledger: sources.remember(ledger, replace(pipe, list=STDIN))
         )
         name = pipe.list or STDIN
-        read = (
-            list_reading.read_stdin
-            if name == STDIN
-            else partial(list_reading.read_list, Path(name))
-        )
+        batches = list_reading.read_list(Path(name), pipe.column)
         try:
-            generation, _, _ = await self._take_in(source_id, None, read(pipe.column))
+            generation, _, _ = await self._take_in(source_id, None, batches)
         except SourceError as error:
             self._report(name, error)
         else:

@@ -166,9 +166,7 @@ def _take_in(ledger: Ledger, job: Job, now: float, result: Preview) -> None:
         try:
             add(
                 sources.remember(ledger, replace(pipe, list=STDIN)),
-                list_reading.read_stdin(column)
-                if name == STDIN
-                else list_reading.read_list(Path(name), column),
+                list_reading.read_list(Path(name), column),
             )
         except SourceError as error:
             result.source_errors[name] = str(error)

@@ -6,11 +6,9 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from crawler.errors import SourceError
-from crawler.lists.items import excerpt, is_url, trim
+from crawler.lists.items import CHECKSUM_DIGITS, excerpt, is_url, trim
 
 Cells: TypeAlias = Sequence[object]
-
-SAMPLE_ROWS = 200
 
 _URL_NAME = re.compile(r"(?:[a-z0-9]+[ _])?(?:url|uri|link|href)s?")
 _ADDRESS = re.compile(r"://|^www\.|^[\w.-]+\.[a-z]{2,}/")
@@ -29,6 +27,11 @@ def is_url_name(cell: object, column: str | None) -> bool:
     """Whether this is what a header might call the URL column."""
     key = name_key(cell)
     return bool(_URL_NAME.fullmatch(key) or (column and key == name_key(column)))
+
+
+def checksum_columns(names: Sequence[object]) -> list[tuple[str, int]]:
+    keys = (name_key(name).replace("-", "") for name in names)
+    return [(key, index) for index, key in enumerate(keys) if key in CHECKSUM_DIGITS]
 
 
 def has_url(cells: Cells) -> bool:

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from typing import TypeAlias, TypeVar
 
 import msgspec
@@ -52,7 +52,7 @@ def is_url(value: object) -> bool:
 
 
 def parse_url(value: object) -> tuple[str, str, str | None]:
-    """`core.urls.parse`, but refusing what that would silently drop or join."""
+    """`urls.parse`, but refusing what that would silently drop or join."""
     if not (isinstance(value, str) and value and value.isprintable() and " " not in value):
         value = "" if value is None else trim(str(value))
         if not value:
@@ -95,17 +95,14 @@ def to_json(columns: dict[str, object]) -> str | None:
         return _encode(json.loads(mended)).decode()
 
 
-def peek(items: Iterator[_T], is_last: Callable[[_T], bool]) -> tuple[list[_T], Iterator[_T]]:
-    """The first items, up to one that `is_last`, and an iterator over all of them.
+def peek(items: Iterator[_T | None], count: int) -> tuple[list[_T], Iterator[_T | None]]:
+    """The first items that are not None, and an iterator over all of them.
 
     A failure to read waits in the iterator, behind the items that came before it.
     """
     head: list[_T] = []
     try:
-        for item in items:
-            head.append(item)
-            if is_last(item):
-                break
+        head.extend(islice(filter(None, items), count))
     except Exception as error:
         if not head:
             raise

@@ -1,19 +1,14 @@
 """Read lists of URLs from files and pipes, in batches. docs/lists.md describes the formats."""
 
-import stat
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from io import FileIO
 from pathlib import Path
 
 from crawler.errors import SourceError
-from crawler.lists.detect import read_items
 from crawler.lists.failures import source_errors
 from crawler.lists.items import Item
-from crawler.lists.list_files import expand
 from crawler.lists.rows import Batch, Row
-
-__all__ = ["check_list", "expand", "read_files", "read_list", "read_stdin"]
+from crawler.lists.stamps import is_pipe
 
 FIRST_BATCH_ROWS = 64
 BATCH_ROWS = 4000
@@ -22,37 +17,35 @@ BATCH_CHARACTERS = 2 << 20
 
 def check_list(path: Path, column: str | None) -> None:
     """Raise SourceError if the head of the file shows that it can't be read as a list."""
-    with source_errors(str(path)):
-        mode = path.stat().st_mode
-    # What is read from a pipe is gone. A folder is opened for the sake of its error.
-    if stat.S_ISREG(mode) or stat.S_ISDIR(mode):
-        with closing(_items(path, str(path), column)) as items:
+    if not is_pipe(str(path)):  # what is read from a pipe is gone
+        with closing(_items(path, column)) as items:
             next(items, None)
 
 
 def read_list(path: Path, column: str | None) -> Iterator[Batch]:
-    return _batches(_items(path, str(path), column))
+    """The path `-` is standard input."""
+    return _batches(_items(path, column))
 
 
 def read_files(files: list[Path], column: str | None, has_urls: dict[str, bool]) -> Iterator[Batch]:
     """One after the other. `has_urls` is told of each, by its name."""
     for file in files:
-        name = str(file).encode(errors="replace").decode()
-        has_urls[name] = False
+        has_urls[name := _name(file)] = False
         for batch in read_list(file, column):
             has_urls[name] |= bool(batch.rows)
             yield batch
 
 
-def read_stdin(column: str | None) -> Iterator[Batch]:
-    return _batches(_items(0, "<stdin>", column))
+def _name(path: Path) -> str:
+    return str(path).encode(errors="replace").decode()  # a file's name need not be UTF-8
 
 
-def _items(source: Path | int, name: str, column: str | None) -> Generator[Item, None, None]:
-    name = name.encode(errors="replace").decode()  # a file's name need not be UTF-8
-    # FileIO takes no lock, so a thread that is blocked in it can be abandoned at exit.
-    with source_errors(name), FileIO(source, closefd=isinstance(source, Path)) as file:
-        yield from read_items(file, name, column or None)
+def _items(path: Path, column: str | None) -> Generator[Item, None, None]:
+    from crawler.lists import formats, open_list  # most commands read no list
+
+    source, name = (0, "<stdin>") if str(path) == "-" else (path, _name(path))
+    with source_errors(name), open_list.opened(source, name, column or None) as file:
+        yield from formats.read_items(file)
 
 
 def _batches(items: Iterator[Item]) -> Iterator[Batch]:

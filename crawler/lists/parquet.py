@@ -2,22 +2,32 @@
 
 from collections.abc import Iterator
 from itertools import chain
-from typing import IO, Any
+from typing import Any
 
 from crawler.errors import SourceError
 from crawler.extras import require
-from crawler.lists.columns import SAMPLE_ROWS, Cells
+from crawler.lists.columns import Cells
 from crawler.lists.items import Item, bad_line
+from crawler.lists.open_list import SAMPLE_ROWS, OpenList
 from crawler.lists.table import Table
 
 _STEP_ROWS = 1024
 _STEP_BYTES = 4 << 20
 
 
-def read_parquet(source: IO[bytes], file: str, column: str | None) -> Iterator[Item]:
+def is_parquet(file: OpenList) -> bool:
+    return file.head.startswith(b"PAR1")
+
+
+def read(file: OpenList) -> Iterator[Item]:
     parquet = require("pyarrow.parquet", "parquet", "reading Parquet", SourceError)
-    # By default Arrow holds a whole row group's bytes in memory.
-    reader = parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
+    with file.seekable() as source:
+        # By default Arrow holds a whole row group's bytes in memory.
+        reader = parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
+        yield from _items(reader, file.name, file.column)
+
+
+def _items(reader: Any, file: str, column: str | None) -> Iterator[Item]:
     steps = _steps(reader)
     first = next(steps, None)
     if first is None:

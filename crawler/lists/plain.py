@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from crawler.lists.columns import is_url_name
 from crawler.lists.items import BadRowError, Item, bad_line, parse_url, trim
-from crawler.lists.lines import Block, Lines
+from crawler.lists.open_list import OpenList
 from crawler.lists.rows import Row
 from crawler.model.urls import InvalidUrlError, looks_like_url, parse
 
@@ -13,26 +13,20 @@ _COMMENT = re.compile(r"(?:^|\s)#")
 _FILE_END = re.compile(r"\.[A-Za-z]\w{1,4}(?:\?\S*)?$")
 
 
-def read_plain(blocks: Iterator[Block], file: str, column: str | None) -> Iterator[Item]:
-    for block in blocks:
-        if not isinstance(block, Lines):
-            yield block
+def read(file: OpenList) -> Iterator[Item]:
+    for line in file.lines():
+        if not isinstance(line, tuple):
+            yield line
             continue
-        for number, line in enumerate(block.texts, block.first):
-            if " " not in line and line.isprintable():
-                try:
-                    url, origin, login = parse(line)
-                except InvalidUrlError:
-                    pass
-                else:
-                    yield Row(url, origin, login)
-                    continue
-            try:
-                if row := _untidy_row(line):
-                    yield row
-            except BadRowError as why:
-                if not (number == 1 and is_url_name(line, column)):
-                    yield bad_line(file, number, why, line)
+        number, text = line
+        try:
+            if " " not in text and text.isprintable() and text.startswith("http"):
+                yield Row(*parse(text))
+            elif row := _untidy_row(text):
+                yield row
+        except (BadRowError, InvalidUrlError) as why:
+            if not (number == 1 and is_url_name(text, file.column)):
+                yield bad_line(file.name, number, why, text)
 
 
 def _untidy_row(line: str) -> Row | None:

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 
 class Row(Struct, gc=False):
-    """One URL of a list. `url`, `origin` and `login` are what `core.urls.parse` returns."""
+    """One URL of a list. `url`, `origin` and `login` are what `urls.parse` returns."""
 
     url: str
     origin: str

@@ -4,15 +4,14 @@ from collections.abc import Sequence
 
 from crawler.lists.columns import (
     Cells,
+    checksum_columns,
     find_header,
     find_url_column,
-    name_key,
     text_of,
     unique_names,
     usual_width,
 )
 from crawler.lists.items import (
-    CHECKSUM_DIGITS,
     BadRowError,
     Item,
     bad_line,
@@ -21,11 +20,6 @@ from crawler.lists.items import (
     to_json,
 )
 from crawler.lists.rows import Row
-
-
-def checksum_columns(names: Sequence[object]) -> list[tuple[str, int]]:
-    keys = (name_key(name).replace("-", "") for name in names)
-    return [(key, index) for index, key in enumerate(keys) if key in CHECKSUM_DIGITS]
 
 
 class Table:

@@ -5,13 +5,13 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import closing
 from datetime import datetime, time
-from itertools import count
 from typing import IO, Any
 
 from crawler.errors import SourceError
 from crawler.extras import require
-from crawler.lists.columns import SAMPLE_ROWS, Cells, NoUrlColumnError
+from crawler.lists.columns import Cells, NoUrlColumnError
 from crawler.lists.items import Item, excerpt, peek
+from crawler.lists.open_list import SAMPLE_ROWS, OpenList
 from crawler.lists.table import Table
 
 MAX_HELD_BYTES = 256 << 20
@@ -21,30 +21,39 @@ MAX_SHEET_ROWS = 1 << 20  # Excel's own limit
 warnings.filterwarnings("ignore", module=r"openpyxl\.")
 
 
-def read_xlsx(source: IO[bytes], file: str, column: str | None) -> Iterator[Item]:
-    _check_archive(source)
-    openpyxl = require("openpyxl", "xlsx", "reading xlsx", SourceError)
-    book = openpyxl.load_workbook(source, read_only=True, data_only=True, keep_links=False)
-    with closing(book):
-        sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-        tables, refusals = [], []
-        for sheet in sheets:
-            name = f"{file}[{excerpt(sheet.title)}]" if len(sheets) > 1 else file
-            sample, rows = _sampled(sheet)
-            if not sample:
-                continue
-            try:
-                tables.append((Table.from_sample(name, sample, column, exact=False), rows))
-            except NoUrlColumnError as refusal:
-                refusals.append(refusal)
-            except SourceError as error:
-                raise SourceError(f'in sheet "{excerpt(sheet.title)}", {error}') from None
-        if refusals and not tables:
-            raise refusals[0]
-        for table, rows in tables:
-            for number, cells in rows:
-                if item := table.item(number, [*cells, *[None] * (len(table.header) - len(cells))]):
-                    yield item
+def is_zip(file: OpenList) -> bool:
+    return file.head.startswith(b"PK\x03\x04")
+
+
+def read(file: OpenList) -> Iterator[Item]:
+    with file.seekable() as source:
+        _check_archive(source)
+        openpyxl = require("openpyxl", "xlsx", "reading xlsx", SourceError)
+        book = openpyxl.load_workbook(source, read_only=True, data_only=True, keep_links=False)
+        with closing(book):
+            for table, rows in _tables(book, file):
+                for number, cells in filter(None, rows):
+                    padding = [None] * (len(table.header) - len(cells))
+                    if item := table.item(number, [*cells, *padding]):
+                        yield item
+
+
+def _tables(book: Any, file: OpenList) -> list[tuple[Table, Iterator[tuple[int, Cells] | None]]]:
+    sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+    tables, refusals = [], []
+    for sheet in sheets:
+        name = f"{file.name}[{excerpt(sheet.title)}]" if len(sheets) > 1 else file.name
+        sample, rows = peek(_rows(sheet), SAMPLE_ROWS)
+        try:
+            if sample:
+                tables.append((Table.from_sample(name, sample, file.column, exact=False), rows))
+        except NoUrlColumnError as refusal:
+            refusals.append(refusal)
+        except SourceError as error:
+            raise SourceError(f'in sheet "{excerpt(sheet.title)}", {error}') from None
+    if refusals and not tables:
+        raise refusals[0]
+    return tables
 
 
 def _check_archive(source: IO[bytes]) -> None:
@@ -56,11 +65,6 @@ def _check_archive(source: IO[bytes]) -> None:
     held = (size for name, size in sizes.items() if name.endswith(".xml") and "sheets/" not in name)
     if sum(held) > MAX_HELD_BYTES:
         raise SourceError(f"it holds over {MAX_HELD_BYTES >> 20} MiB of text. Save it as CSV.")
-
-
-def _sampled(sheet: Any) -> tuple[list[tuple[int, Cells]], Iterator[tuple[int, Cells]]]:
-    taken = count(1)
-    return peek(_rows(sheet), lambda _: next(taken) == SAMPLE_ROWS)
 
 
 def _rows(sheet: Any) -> Iterator[tuple[int, Cells]]:

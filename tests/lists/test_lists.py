@@ -21,9 +21,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crawler.errors import SourceError
-from crawler.lists.lines import MAX_LINE_LENGTH
-from crawler.lists.list_reading import BATCH_CHARACTERS, BATCH_ROWS, check_list, expand, read_list
-from crawler.lists.streams import CHUNK_BYTES
+from crawler.lists.list_files import expand
+from crawler.lists.list_reading import BATCH_CHARACTERS, BATCH_ROWS, check_list, read_list
+from crawler.lists.open_list import CHUNK_BYTES, MAX_LINE_LENGTH
 from tests.conftest import wait_for
 from tests.support.dns import name_server  # noqa: F401
 
@@ -415,12 +415,13 @@ def test_an_endless_line_takes_little_memory(write):
 def test_stdin_yields_what_has_arrived_and_can_be_abandoned(header):
     program = """if True:
         import sys, threading
-        from crawler.lists.list_reading import read_stdin
-        batches = read_stdin(None)
+        from pathlib import Path
+        from crawler.lists.list_reading import read_list
+        batches = read_list(Path("-"), None)
         for _ in range(2):
             print(next(batches).rows[0].url, flush=True)
         threading.Thread(target=next, args=[batches], daemon=True).start()
-        print({"pyarrow", "openpyxl", "chardet"} & set(sys.modules))
+        print({"pyarrow", "openpyxl", "turbohtml"} & set(sys.modules))
     """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", program], **pipes) as process:
