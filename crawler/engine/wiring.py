@@ -51,7 +51,7 @@ async def wire(
     clock = Clock()
     ledger.floor = now = clock.now()
     cutoff = {"sync": now, "retry": plan.RETRY, "run": None}[job.command]
-    network = NetworkWatch(settings.retry, queue.witnesses(ledger.db), now)
+    network = NetworkWatch(settings, queue.witnesses(ledger.db), now)
     context = RunContext(settings, ledger.run, ledger.policy.access, network)
     frontier = Frontier(context, longest_hold=_LONGEST_HOLD if cutoff is None else NEVER)
     trusted = sources.trusted_origins(ledger.db)

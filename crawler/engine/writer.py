@@ -16,7 +16,7 @@ from crawler.model.events import SUCCESSES, Outcome
 from crawler.model.visit import OutcomeBatch
 from crawler.observe.logs import Log
 from crawler.schedule.frontier import Frontier
-from crawler.schedule.spells import HeldAnswer
+from crawler.schedule.spells.groups import HeldAnswer
 from crawler.store.admin import garbage
 from crawler.store.links import reach
 from crawler.store.links.discovery import Discovery

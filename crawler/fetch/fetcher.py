@@ -27,7 +27,8 @@ from crawler.model.visit import (
     WitnessAnswer,
 )
 from crawler.net.connection_pool import ConnectionPool
-from crawler.schedule import answers, robots
+from crawler.schedule import robots
+from crawler.schedule.spells import answers
 from crawler.store.bodies import catalog
 from crawler.store.bodies.packs import PackWriter
 from crawler.store.db.database import Database

@@ -12,8 +12,8 @@ from crawler.content import reading
 from crawler.model import classify
 from crawler.model.events import Outcome
 from crawler.model.visit import Found, Location, OutcomeBatch, Task
-from crawler.schedule import answers
 from crawler.schedule.scope import Role
+from crawler.schedule.spells import answers
 from crawler.store.bodies.packs import NewBody, PackWriter
 from crawler.store.db.disk import disk_errors
 

@@ -1,12 +1,19 @@
 """How a pass stands, or how it ended. Each listed URL is counted once."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from crawler.model.events import KINDS
 
 Result = Literal["finished", "interrupted", "network_down", "storage_down", "aborted", "restarting"]
+
+
+class Notice(NamedTuple):
+    """A line for the log, from a part that does no logging."""
+
+    event: str
+    fields: dict[str, object]
 
 
 class Reason(Struct):

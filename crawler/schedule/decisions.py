@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from crawler.model.events import Outcome
 from crawler.model.settings import Settings
+from crawler.model.summary import Notice
 from crawler.model.visit import Found, RobotsFile, Task
 from crawler.schedule.host_state import HostRecord
 from crawler.schedule.network import NetworkWatch
@@ -16,13 +17,6 @@ class RunContext(NamedTuple):
     run: int
     access: str  # a fingerprint of the settings that can disallow a URL
     network: NetworkWatch
-
-
-class Notice(NamedTuple):
-    """A line for the log."""
-
-    event: str
-    fields: dict[str, object]
 
 
 class Effects(Struct):

@@ -15,20 +15,19 @@ from msgspec.structs import replace
 
 from crawler.model import urls
 from crawler.model.events import Deferred, Disallowed, Outcome
+from crawler.model.summary import Notice
 from crawler.model.visit import Report, Task, Visit, WitnessAnswer
-from crawler.schedule.decisions import Decisions, Notice, RunContext, StoredHost
+from crawler.schedule.decisions import Decisions, RunContext, StoredHost
 from crawler.schedule.host import Host
 from crawler.schedule.pace import Pace
 from crawler.schedule.ready_hosts import ReadyHosts
-from crawler.schedule.spells import Screened
+from crawler.schedule.spells.groups import Screened
 
 _WINDOW = 16_384
 _LARGEST_SHARE = 4096
 _PAYS_FOR_A_CONNECTION = 24  # URLs; a handshake for fewer costs more than it saves
 # While other hosts wait outside the window, one leaves it after this many URLs or this long a wait.
 _STAY, _LONGEST_IDLE = 512, 5.0
-# Failures this long before the last answer may already have been caused by an outage of our own.
-_OUTAGE_MARGIN = 1.0
 
 
 class Frontier:
@@ -54,7 +53,6 @@ class Frontier:
         self._to_start: list[Visit] = []
         self._resting: dict[str, float] = {}  # when hosts that left the window may next be asked
         self._asked_again_at = 0.0
-        self._down_at: float | None = None
         self._decisions = Decisions()
         self._notices: list[Notice] = []
         self._unsaved: set[Host] = set()
@@ -186,6 +184,7 @@ class Frontier:
         decisions, self._decisions = self._decisions, Decisions()
         self._saving, self._unsaved = self._unsaved, set()
         decisions.hosts = [host.snapshot() for host in self._saving]
+        decisions.outage_since = self.context.network.take_outage()
         return decisions
 
     def committed(self, decisions: Decisions, screened: dict[str, Screened], now: float) -> None:
@@ -216,7 +215,7 @@ class Frontier:
         for host in list(self.hosts.values()):
             host.stop()
             self._update(host, now)
-        self._discount_outage()
+        self.context.network.stop()
 
     # The workers' side
 
@@ -367,28 +366,12 @@ class Frontier:
 
     def _watch_network(self, now: float) -> None:
         network = self.context.network
-        if (network.down_since is None) == (self._down_at is None):
+        if (change := network.take_change(now)) is None:
             return
-        if network.down_since is not None and network.cause is not None:
-            self._down_at, cause = now, network.cause
-            self._notices.append(
-                Notice("network.down", {"reason": cause.reason, "detail": cause.detail})
-            )
-            self._discount_since(network.last_answer - _OUTAGE_MARGIN)
-            return
-        self._notices.append(Notice("network.up", {}))
-        self._discount_outage()
-        for host in self.hosts.values():
+        self._notices.append(change)
+        for host in self.hosts.values() if network.down_since is None else ():
             host.health.start_over(now)
             self._schedule(host, now)
-
-    def _discount_outage(self) -> None:
-        if self._down_at is not None:
-            self._discount_since(self._down_at - self.context.settings.fetch.timeout)
-            self._down_at = None
-
-    def _discount_since(self, moment: float) -> None:
-        self._decisions.outage_since = min(moment, self._decisions.outage_since or moment)
 
     # How things stand
 

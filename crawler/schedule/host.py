@@ -8,7 +8,7 @@ from crawler.model import urls
 from crawler.model.events import Disallowed, Outcome, Quarantined
 from crawler.model.settings import DAY
 from crawler.model.visit import Purpose, Report, Task, Visit, WitnessAnswer
-from crawler.schedule import robots, spells
+from crawler.schedule import robots
 from crawler.schedule.decisions import Effects, RunContext, StoredHost
 from crawler.schedule.held_failures import LONGEST_HOLD
 from crawler.schedule.host_health import HostHealth
@@ -16,7 +16,9 @@ from crawler.schedule.host_state import HostRecord, Outage, State
 from crawler.schedule.pace import Pace
 from crawler.schedule.retry import jitter
 from crawler.schedule.robots_cache import RobotsCache
-from crawler.schedule.spells import HeldAnswer, HeldAnswers
+from crawler.schedule.spells import groups
+from crawler.schedule.spells.groups import HeldAnswer
+from crawler.schedule.spells.held import HeldAnswers
 
 _SLOW_REQUEST = 5.0
 # A hop that has waited this long may have expired. A signed one may start again this often.
@@ -318,7 +320,7 @@ class Host:
 
     # Answers that may come from a bad spell
 
-    def note(self, screened: spells.Screened, now: float) -> None:
+    def note(self, screened: groups.Screened, now: float) -> None:
         """Take what a commit has held back, and the times at which the host was well."""
         reason, accepted_at = self.health.record.accepted or (None, 0.0)
         for item in screened:
@@ -328,7 +330,7 @@ class Host:
                     self._reread_robots()
             elif (
                 item.good_at < accepted_at < now < accepted_at + _ACCEPTED_FOR
-                and spells.refusal(item.outcome, item.answer.new).reason == reason
+                and groups.refusal(item.outcome, item.answer.new).reason == reason
             ):
                 self._settle([(item, item.outcome)])
             else:

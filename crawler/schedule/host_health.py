@@ -10,13 +10,14 @@ from msgspec.structs import replace
 
 from crawler.model import text, urls
 from crawler.model.events import Deferred, Failed, Outcome, Unavailable
+from crawler.model.summary import Notice
 from crawler.model.visit import Report, Task, Trouble, Visit
 from crawler.schedule import retry as rounds
-from crawler.schedule.decisions import Effects, Notice, RunContext
+from crawler.schedule.decisions import Effects, RunContext
 from crawler.schedule.held_failures import HeldFailures
 from crawler.schedule.host_state import TRANSITIONS, HostRecord, Outage, Signal, State
 from crawler.schedule.pace import Pace
-from crawler.schedule.spells import ACCEPTED_AFTER
+from crawler.schedule.spells.groups import ACCEPTED_AFTER
 
 # While the outage may be our own, probes stay this close together so that its end is noticed.
 _GAP_WHILE_UNSURE = 5.0

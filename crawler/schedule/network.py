@@ -10,20 +10,26 @@ still know that host's address, so then the resolver itself is the witness.
 from collections.abc import Callable
 
 from crawler.model.events import Outcome
-from crawler.model.settings import Retry
+from crawler.model.settings import Settings
+from crawler.model.summary import Notice
 from crawler.model.visit import Trouble
 
 RESOLVER = "dns://resolver"  # its origin and URL as a witness, which no real URL can have
 SEVERAL = 3
 WITNESSES_KEPT = 16
 _GAP_WHILE_DOWN = 2.0
+# Failures this long before the last answer may already have been caused by the outage.
+_OUTAGE_MARGIN = 1.0
 # Hosts that keep failing together, with no URL done in between, share a server that a URL crashes.
 _MOST_FRUITLESS_OUTAGES = 3
 
 
 class NetworkWatch:
-    def __init__(self, retry: Retry, witnesses: dict[str, str], now: float) -> None:
-        self._delay = max(min(retry.backoff, 1.0), 0.05)
+    def __init__(self, settings: Settings, witnesses: dict[str, str], now: float) -> None:
+        self._timeout = settings.fetch.timeout
+        self._announced_at: float | None = None  # of the outage under way
+        self._outage_since: float | None = None
+        self._delay = max(min(settings.retry.backoff, 1.0), 0.05)
         self._gap = min(_GAP_WHILE_DOWN, self._delay * 2)
         self._witnesses = witnesses  # origin: a URL to ask it for, latest last
         self._failing: set[str] = set()  # hosts that worked, and failed since the last answer
@@ -181,3 +187,28 @@ class NetworkWatch:
 
     def gives_up_at(self, patience: float) -> float | None:
         return None if self.down_since is None else self._stuck_since + patience
+
+    def take_change(self, now: float) -> Notice | None:
+        """The news that an outage has begun or ended, once."""
+        if (self.down_since is None) == (self._announced_at is None):
+            return None
+        if self.down_since is None or self.cause is None:
+            self.stop()
+            return Notice("network.up", {})
+        self._announced_at = now
+        self._discount_since(self.last_answer - _OUTAGE_MARGIN)
+        return Notice("network.down", {"reason": self.cause.reason, "detail": self.cause.detail})
+
+    def stop(self) -> None:
+        """Requests that left during the outage may have failed since it was noticed."""
+        if self._announced_at is not None:
+            self._discount_since(self._announced_at - self._timeout)
+            self._announced_at = None
+
+    def _discount_since(self, moment: float) -> None:
+        self._outage_since = min(moment, self._outage_since or moment)
+
+    def take_outage(self) -> float | None:
+        """The time from which recorded failures are to be put down to our own outage."""
+        since, self._outage_since = self._outage_since, None
+        return since

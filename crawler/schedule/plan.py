@@ -13,7 +13,7 @@ from crawler.model.settings import DAY, HOUR, NEVER, Retry, Revisit, Settings
 from crawler.schedule import retry as rounds
 from crawler.schedule.robots import product_token
 from crawler.schedule.scope import Role
-from crawler.schedule.spells import ACCEPTED_AFTER
+from crawler.schedule.spells.groups import ACCEPTED_AFTER
 
 # A queue position is a due time, or one of these, which sort around all real times.
 RETRY = 1.0  # asked for by `retry`

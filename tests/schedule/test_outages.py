@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from crawler.model.events import Failed
-from crawler.model.settings import Retry
+from crawler.model.settings import Settings
 from crawler.model.visit import Task, Trouble
 from crawler.schedule.network import NetworkWatch
 from tests.conftest import wait_for
@@ -145,7 +145,7 @@ def test_a_look_up_that_fails_after_the_outage_has_ended_starts_no_new_one():
         fault = Failed(at=0, reason="dns", blame="us", elapsed_ms=seconds * 1000)
         return Trouble(Task(1, "", ""), fault)
 
-    watch = NetworkWatch(Retry(), {}, 0)
+    watch = NetworkWatch(Settings(), {}, 0)
     watch.failed("http://a.test", failure(5), 10, worked=False)
     [witness] = watch.witnesses_to_ask(20, bool)
     watch.witness_replied(witness, 20, answered=True)

@@ -15,6 +15,7 @@ from crawler.model.visit import Report, RobotsFile, Task, Trouble
 from crawler.schedule import plan, retry
 from crawler.schedule.decisions import RunContext, StoredHost
 from crawler.schedule.frontier import Frontier
+from crawler.schedule.host_state import TRANSITIONS, State
 from crawler.schedule.network import NetworkWatch
 
 START = 1.8e9
@@ -64,7 +65,7 @@ def test_the_frontier_settles_each_url_once_within_every_limit(
     chosen = Settings(
         fetch=Fetch(concurrency=concurrency), politeness=Politeness(per_host=per_host, rate=rate)
     )
-    context = RunContext(chosen, 1, "", NetworkWatch(chosen.retry, {}, START))
+    context = RunContext(chosen, 1, "", NetworkWatch(chosen, {}, START))
     frontier, chance, ids = Frontier(context, longest_hold=60), random.Random(seed), count(1)
     habits = {f"http://host{n}.test": habit for n, (habit, _) in enumerate(hosts)}
     for origin, (_, size) in zip(habits, hosts, strict=True):
@@ -131,3 +132,16 @@ def test_only_a_urls_own_failures_in_a_row_retire_it_and_none_takes_its_body(ans
         assert history.state != "quarantined" or history.failures >= rules.quarantine_after
         assert plan.next_due(history, plan.Listing(), policy) >= now
     assert replay(events) == history
+
+
+def test_every_state_of_a_host_can_be_reached_and_only_a_refusal_is_final():
+    def reachable(start):
+        seen, waiting = set(), [start]
+        while waiting:
+            new = set(TRANSITIONS[waiting.pop()].values()) - seen
+            seen |= new
+            waiting += new
+        return seen
+
+    assert reachable(State.WORKING) == set(State)
+    assert [state for state in State if State.WORKING not in reachable(state)] == [State.REFUSED]

@@ -2,7 +2,7 @@
 
 from crawler.model.settings import HOUR
 from crawler.schedule.scope import Role
-from crawler.schedule.spells import ACCEPTED_AFTER
+from crawler.schedule.spells.groups import ACCEPTED_AFTER
 from crawler.store.db.database import Database, to_json
 from crawler.store.query.selector import history_field
 

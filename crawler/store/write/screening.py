@@ -14,10 +14,11 @@ from crawler.model import classify, urls
 from crawler.model.events import MISSING, SUCCESSES, Outcome, Rejected, Unchanged, recast
 from crawler.model.history import History
 from crawler.model.visit import Found, OutcomeBatch, Task
-from crawler.schedule import answers, spells
-from crawler.schedule.answers import Answer, Content
 from crawler.schedule.scope import Role
-from crawler.schedule.spells import HeldAnswer, Screened, Witness
+from crawler.schedule.spells import answers, groups
+from crawler.schedule.spells.answers import Answer, Content
+from crawler.schedule.spells.groups import HeldAnswer, Screened, Witness
+from crawler.schedule.spells.held import MOST_WITNESSES
 from crawler.store.bodies import catalog
 from crawler.store.db.database import Database
 from crawler.store.links import outlinks, scopes
@@ -151,9 +152,9 @@ def _taken_alone(entry: Entry, outcome: Outcome, answer: Answer) -> Outcome:
     if outcome.kind not in SUCCESSES or outcome.checksum is not None:
         return outcome
     if old is not None and outcome.status in (204, 205):
-        return spells.refusal(outcome, new)
+        return groups.refusal(outcome, new)
     if new.kind == "login" and old is None and entry.listing.role is None and outcome.final_url:
-        return spells.refusal(outcome, new)
+        return groups.refusal(outcome, new)
     if new.is_page and old is not None and old.is_binary:
         return recast(outcome, Rejected, reason="wrong_type", detail="an HTML page")
     return outcome
@@ -232,7 +233,7 @@ def witnesses(db: Database, origin: str, latest: str | None, turn: int) -> list[
     chosen = [entry for entry in good if (entry.listing.role or 0) >= Role.START][:1]
     chosen += [entry for entry in good if entry.url == latest]
     chosen += _spread(good, turn)
-    distinct = list({entry.id: entry for entry in chosen}.values())[: 2 * spells.MOST_WITNESSES]
+    distinct = list({entry.id: entry for entry in chosen}.values())[: 2 * MOST_WITNESSES]
     return [Witness(_task(entry), _last_good(db, entry)) for entry in distinct]
 
 
@@ -242,12 +243,12 @@ def _can_witness(entry: Entry) -> bool:
 
 
 def _spread(entries: list[Entry], turn: int) -> Iterable[Entry]:
-    if len(entries) <= 2 * spells.MOST_WITNESSES:
+    if len(entries) <= 2 * MOST_WITNESSES:
         step = max(1, len(entries) // 3)
         return [entry for first in range(step) for entry in entries[first::step]]
     # Multiples of the golden ratio spread evenly, and fall in step with no pattern in a list.
-    first = turn * spells.MOST_WITNESSES
-    shares = (n * 0.6180339887498949 % 1 for n in range(first, first + 4 * spells.MOST_WITNESSES))
+    first = turn * MOST_WITNESSES
+    shares = (n * 0.6180339887498949 % 1 for n in range(first, first + 4 * MOST_WITNESSES))
     return [entries[int(share * len(entries))] for share in shares]
 
 
