@@ -20,8 +20,9 @@ def read(file: OpenList) -> Iterator[Item]:
             continue
         number, text = line
         try:
-            if " " not in text and text.isprintable() and text.startswith("http"):
-                yield Row(*parse(text))
+            if " " not in text and text.isprintable() and text[:1] == "h":
+                url, origin, login = parse(text)
+                yield Row(url, origin, login)
             elif row := _untidy_row(text):
                 yield row
         except (BadRowError, InvalidUrlError) as why:

@@ -163,7 +163,7 @@ class ConnectionPool:
         connection.close()
 
     def _tick(self) -> None:
-        """One timer watches every link, which is far cheaper than a timer for each request."""
+        """One timer watches every connection, which is far cheaper than a timer for each request."""
         now = self._loop.time()
         for connection in self._active:
             connection.check(now)
