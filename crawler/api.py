@@ -18,8 +18,8 @@ from crawler.errors import StoreError, UsageError
 from crawler.lists.stamps import absolute, is_pipe
 from crawler.model import urls
 from crawler.model.events import GUESSES
-from crawler.model.settings import Source
-from crawler.model.summary import Summary
+from crawler.model.settings import Settings, Source
+from crawler.model.summary import Progress, Summary
 from crawler.read_api import EVERYTHING, ReadingApi
 from crawler.schedule.plan import Policy, Want
 from crawler.store.admin import garbage, maintenance
@@ -81,7 +81,9 @@ def sync_job(
 class Crawler(ReadingApi):
     """A store and the settings it is used with. Holds nothing open between calls."""
 
-    config_file: ConfigFile | None = None
+    def __init__(self, settings: Settings, config_file: ConfigFile | None = None) -> None:
+        super().__init__(settings)
+        self.config_file = config_file
 
     @classmethod
     def open(
@@ -94,26 +96,26 @@ class Crawler(ReadingApi):
         """`settings` are laid over the file's, by names such as "politeness.rate"."""
         pairs = list(settings.items() if isinstance(settings, Mapping) else settings)
         loaded = config.load(None if config_file is None else Path(config_file), pairs)
-        crawler = cls(loaded if store is None else replace(loaded, store=absolute(str(store))))
+        if store is not None:
+            loaded = replace(loaded, store=absolute(str(store)))
         # A pipe is never the same file again, and sources that are laid over a file are not its own.
-        if (
-            config_file is not None
-            and not is_pipe(str(config_file))
-            and "source" not in dict(pairs)
-        ):
-            crawler.config_file = ConfigFile(absolute(str(config_file)), loaded.source)
-        return crawler
+        if config_file is None or is_pipe(str(config_file)) or "source" in dict(pairs):
+            return cls(loaded)
+        return cls(loaded, ConfigFile(absolute(str(config_file)), loaded.source))
 
     # Fetching
 
-    def application(self, job: Job, log: "Log | None" = None) -> "Application":
+    def application(
+        self, job: Job, log: "Log | None" = None, show: Callable[[Progress], None] | None = None
+    ) -> "Application":
         # Imported here, because commands that only read should not wait for aiohttp.
         from crawler.engine.application import Application
         from crawler.observe.logs import Log
 
         if job.command != "retry":
             job = replace(job, config=self.config_file)
-        return Application(self.settings, job, log or Log.through_logging(self.settings.log.level))
+        log = log or Log.through_logging(self.settings.log.level)
+        return Application(self.settings, job, log, show)
 
     async def sync_async(
         self,
@@ -161,30 +163,30 @@ class Crawler(ReadingApi):
             raise UsageError(f"a body can be marked as real, {', '.join(GUESSES)}")
         if selector == EVERYTHING:
             raise UsageError("say which URLs to mark, with a selector such as --url or --sha256")
-        return self.order(commands.Mark(selector, reason)).count
+        return self.execute(commands.Mark(selector, reason)).count
 
     def drop(self, source: SourceLike) -> int:
         """Forget a source. Returns how many URLs that delists; they keep history and bodies."""
         location = _location(as_source(source))
         if location in map(_location, self.settings.source):
             raise UsageError(f"{location} is a [[source]] in the config; remove it there first")
-        return self.order(commands.Drop(location)).count
+        return self.execute(commands.Drop(location)).count
 
     def gc(self) -> garbage.Reclaimed:
-        reply = self.order(commands.Collect(garbage.RetentionRule.of(self.settings)))
+        reply = self.execute(commands.Collect(garbage.RetentionRule.of(self.settings)))
         with self.reading() as db:
             return garbage.Reclaimed(reply.count, reply.bytes, maintenance.lost_packs(db))
 
-    def order(self, order: commands.Command) -> commands.Reply:
+    def execute(self, command: commands.Command) -> commands.Reply:
         if self.is_running():
-            return commands.send(self._layout, order, self.is_running)
-        command = "gc" if isinstance(order, commands.Collect) else str(order.__struct_config__.tag)
-        with self._changing(command) as ledger:
-            if isinstance(order, commands.Collect):
-                reclaimed = garbage.collect(ledger.db, order.retention_rule)
+            return commands.send(self._layout, command, self.is_running)
+        name = "gc" if isinstance(command, commands.Collect) else str(command.__struct_config__.tag)
+        with self._changing(name) as ledger:
+            if isinstance(command, commands.Collect):
+                reclaimed = garbage.collect(ledger.db, command.retention_rule)
                 return commands.Reply(reclaimed.bodies, reclaimed.bytes)
             with ledger.db.transaction():
-                return commands.carry_out(ledger, order, time.time())
+                return commands.carry_out(ledger, command, time.time())
 
     def reindex(self) -> int:
         with self._changing("reindex") as ledger, ledger.db.transaction():

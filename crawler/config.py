@@ -34,7 +34,7 @@ _OWN_HEADERS = {"host", "content-length", "transfer-encoding", "connection", "ra
     f"if-{condition}" for condition in ("range", "none-match", "modified-since")
 }
 _LONGEST = 36500 * DAY
-_SLIPS = {
+_TOML_MISTAKES = {
     r"[\xa0\u2000-\u200d\u202f\u3000\ufeff]": "the line holds a non-breaking or invisible space",
     r"[\u2018-\u201f]": "use straight quotes",
     r'"[^"]*\\': "put text with backslashes in 'single quotes'",
@@ -69,10 +69,12 @@ def _read(file: Path) -> dict[str, Any]:
 
 
 def _hint(content: str, error: Exception) -> str:
-    """The likely slip. The line itself is not repeated, as it may hold a secret."""
+    """The likely mistake. The line itself is not repeated, as it may hold a secret."""
     place = re.search(r"at line (\d+)", str(error))
     line = content.split("\n")[int(place[1]) - 1] if place else content.rpartition("\n")[2]
-    return next((f"; {hint}" for slip, hint in _SLIPS.items() if re.search(slip, line)), "")
+    return next(
+        (f"; {hint}" for pattern, hint in _TOML_MISTAKES.items() if re.search(pattern, line)), ""
+    )
 
 
 def parse_override(override: str) -> tuple[str, object]:
@@ -92,13 +94,13 @@ class _Reader:
         self._folder = folder
         self._notations: dict[str, Callable[[Any], object]] = _NOTATIONS | {
             "path": self._path,
-            "shelf": self._shelf,
+            "storage": self._storage,
         }
 
     def _path(self, value: object) -> str:
         return os.path.normpath(self._folder / os.path.expanduser(_text(value)))  # noqa: PTH111
 
-    def _shelf(self, value: object) -> str:
+    def _storage(self, value: object) -> str:
         if "://" not in _text(value):
             return self._path(value)
         if not re.fullmatch(r"s3://[\w.-]+(/[\w./=-]*)?", _text(value)):

@@ -13,7 +13,7 @@ from msgspec import Struct
 from crawler.errors import NotFoundError
 from crawler.export import formats
 from crawler.export.images import Images
-from crawler.export.output import Exported
+from crawler.export.output import Exported, Options
 from crawler.lists.stamps import absolute, given_path
 from crawler.model import text
 from crawler.model.events import SUCCESSES
@@ -185,7 +185,7 @@ class ReadingApi:
 
     def export(
         self,
-        format: formats.Format,
+        format: str,
         dest: str | PathLike[str],
         selector: Selector = EVERYTHING,
         after: int = 0,
@@ -197,10 +197,10 @@ class ReadingApi:
         images: Images | None = None,
         on_progress: OnProgress | None = None,
     ) -> Exported:
-        options = formats.Options(events, name, caption, shard_size, images)
         with self.reading() as db:
             scan = Scan(db, selector, after or None, on_progress)
-            return formats.export(format, scan, Path(given_path(dest)), options, self._policy(db))
+            options = Options(self._policy(db), events, name, caption, shard_size, images)
+            return formats.export(format, scan, Path(given_path(dest)), options)
 
     def report(
         self,

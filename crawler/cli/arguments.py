@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
 from crawler import config
-from crawler.cli import export_options, source_options
+from crawler.export import images
+from crawler.export.formats import FORMATS
 from crawler.model.events import GUESSES, STATES
 from crawler.model.urls import mask_secrets
 from crawler.store.query.selector import ALL_REASONS, Selector
@@ -124,6 +125,77 @@ def _refreshing(parser: argparse.ArgumentParser) -> None:
     _selectors(parser, "Narrow --refresh and --force.")
 
 
+def _at_least(least: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or not least <= int(text) <= 10**9:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least} up")
+        return int(text)
+
+    return parse
+
+
+def _source_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "sources",
+        nargs="*",
+        metavar="SOURCE",
+        help="a URL; a list file, folder or glob; or - for stdin. The store remembers its sources",
+    )
+    parser.add_argument("--column", help="the lists' URL column, by name or number, if unclear")
+    parser.add_argument(
+        "--part",
+        action="append",
+        dest="set",
+        type=lambda text: f"cluster.part={text}",
+        metavar="K/N",
+        help="take only the K-th of N shares of the hosts; the store remembers it",
+    )
+    add = parser.add_argument_group(
+        "sites", "Giving any of the last seven replaces the scope that the store remembers."
+    ).add_argument
+    many: dict[str, Any] = {"action": "append", "default": []}
+    for name, metavar, purpose in (
+        ("--sitemap", "URL", "a sitemap; or a site's root, for those that its robots.txt names"),
+        ("--feed", "URL", "an RSS or Atom feed: its items and their enclosures"),
+        ("--include", "GLOB", "follow pages that match, in place of those in the start folder"),
+        ("--exclude", "GLOB", "leave out links that match, such as '/private/*' or '*.zip'"),
+    ):
+        add(name, metavar=metavar, help=purpose, **many)
+    add("--follow", action="store_true", help="follow links under each start URL's folder")
+    add("--max-depth", type=_at_least(0), metavar="N", help="links away from the start, at most")
+    add("--max-pages", type=_at_least(1), metavar="N", help="pages for each source, at most")
+    add(
+        "--external",
+        choices=("ignore", "assets", "check"),
+        help="what lies outside the scope: leave it (the default), store its assets, or check "
+        "that it answers",
+    )
+    add("--ignore-nofollow", action="store_true", help="follow links that are marked nofollow too")
+
+
+def _export_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("format", choices=FORMATS, metavar="FORMAT", help=", ".join(FORMATS))
+    parser.add_argument(
+        "dest",
+        metavar="DEST",
+        help="a folder for files, webdataset and warc; else a file, or - for stdout",
+    )
+    parser.add_argument(
+        "--events", action="store_true", help="jsonl, csv, parquet: a row for each event, not URL"
+    )
+    parser.add_argument(
+        "--name", metavar="TEMPLATE", help="files: names from list columns, such as '{label}/{id}'"
+    )
+    add = parser.add_argument_group("webdataset").add_argument
+    add("--caption", metavar="COLUMN", help="default: the column named caption, text or alt")
+    add("--shard-size", type=int, metavar="N", help="samples in a shard; default: 10000")
+    add("--check-images", action="store_true", help="leave out bodies that are no whole image")
+    add("--image-size", type=int, metavar="PIXELS", help="resize, and encode anew")
+    add("--resize", choices=get_args(images.Resize), help="default: border")
+    add("--image-format", choices=get_args(images.Format), help="encode anew; default: jpg")
+    add("--image-quality", type=int, metavar="1-100", help="default: 95")
+
+
 def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
     parser = argparse.ArgumentParser(
         prog="crawler",
@@ -133,6 +205,7 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"crawler {__version__}")
+    parser.set_defaults(out=None, fail_on=[])  # for the commands that have no such option
     _common(parser, before_command=True)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
 
@@ -146,7 +219,7 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
         return sub
 
     sync = command("sync", "take in the sources, fetch what is due, and print a summary")
-    source_options.add(sync)
+    _source_options(sync)
     _refreshing(sync)
     sync.add_argument(
         "--fail-on",
@@ -157,7 +230,7 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
         help="refresh, then exit 3 if any URL is in one of these states",
     )
     run = command("run", "sync for ever: follow the sources, and revisit URLs as they fall due")
-    source_options.add(run)
+    _source_options(run)
     retry = command("retry", "fetch the URLs that did not succeed again, now")
     _selectors(retry, "Choose which URLs.")
     for fetching in (sync, run, retry):
@@ -171,7 +244,7 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
             help="write no folder, and forget the one that the store remembers",
         )
     plan = command("plan", "show what sync would fetch and skip, and why; changes nothing")
-    source_options.add(plan)
+    _source_options(plan)
     _refreshing(plan)
     plan.add_argument("--list", action="store_true", help="print only the URLs that are due")
     command("status", "show counts by state, the worst hosts, what is due, and recent runs")
@@ -186,7 +259,7 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
     cat.add_argument("target", metavar="URL")
     cat.add_argument("--seq", type=_seq, metavar="N", help="the body of that event instead")
     export = command("export", "write bodies, states or history in a format for other tools")
-    export_options.add(export)
+    _export_options(export)
     export.add_argument(
         "--after", type=_seq, default=0, metavar="SEQ", help="only what is new since this event"
     )

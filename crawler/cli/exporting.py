@@ -1,4 +1,4 @@
-"""The commands that get data out: export, report and changes."""
+"""The commands that get data out: export, report, events and changes."""
 
 import sys
 import time
@@ -11,6 +11,7 @@ from typing import TypeVar
 from crawler.api import Crawler
 from crawler.cli import exits, printing
 from crawler.cli.arguments import selector
+from crawler.export.formats import FORMATS
 from crawler.export.images import Images
 from crawler.export.output import Exported, is_stream
 from crawler.model.text import counted
@@ -20,7 +21,6 @@ from crawler.store.query.scan import OnProgress
 T = TypeVar("T")
 
 _LOG_EVERY = 5.0
-_UNITS = {"files": "file", "webdataset": "sample", "warc": "record"}
 _NOTES = {
     "unchanged": "were there already",
     "removed": "were removed",
@@ -73,12 +73,8 @@ def _images(args: Namespace) -> Images | None:
 
 
 def _show(args: Namespace, result: object, lines: list[str]) -> None:
-    if is_stream(Path(args.dest)):
-        return  # the data itself may be on stdout
-    if args.json:
-        printing.write_json([result])
-    else:
-        printing.write(lines)
+    if not is_stream(Path(args.dest)):  # the data itself may be on stdout
+        printing.write_result(result, lines, as_json=args.json)
 
 
 def export(crawler: Crawler, args: Namespace) -> int:
@@ -101,7 +97,7 @@ def export(crawler: Crawler, args: Namespace) -> int:
 
 def _summary(args: Namespace, result: Exported) -> list[str]:
     return [
-        f"Wrote {counted(result.written, _UNITS.get(args.format, 'row'))} to {args.dest}.",
+        f"Wrote {counted(result.written, FORMATS[args.format].unit)} to {args.dest}.",
         *(f"{n:>9,}  {note}" for name, note in _NOTES.items() if (n := getattr(result, name))),
         f"To export only what comes later, add:  --after {result.last_seq}",
     ]
@@ -122,11 +118,21 @@ def _change_lines(change: Change) -> list[str]:
     return lines
 
 
+def events(crawler: Crawler, args: Namespace) -> int:
+    found = crawler.events(selector(args), args.after, cursor=args.cursor, follow=args.follow)
+    rows = _flushed(found, args)
+    if args.json:
+        printing.write_json(row.as_dict() for row in rows)
+    else:
+        printing.write(map(printing.event_line, rows))
+    return exits.FINISHED
+
+
 def changes(crawler: Crawler, args: Namespace) -> int:
     rows = crawler.changes(
         selector(args), args.after, cursor=args.cursor, follow=args.follow, diff=args.diff
     )
-    rows_out = flushed(rows, args)
+    rows_out = _flushed(rows, args)
     if args.json:
         printing.write_json(rows_out)
     else:
@@ -134,7 +140,7 @@ def changes(crawler: Crawler, args: Namespace) -> int:
     return exits.FINISHED
 
 
-def flushed(rows: Iterator[T], args: Namespace) -> Iterator[T]:
+def _flushed(rows: Iterator[T], args: Namespace) -> Iterator[T]:
     """A row must be out before a cursor passes it, or before a wait for more."""
     for row in rows:
         yield row

@@ -1,6 +1,5 @@
 """The entry point: from arguments to a command, and from errors to exit codes."""
 
-import argparse
 import os
 import signal
 import sys
@@ -23,7 +22,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
     code = FINISHED
     try:
-        code = _run(args)
+        from crawler.cli import commands  # --help and --version need not wait for it
+
+        code = commands.execute(args)
         sys.stdout.flush()
     except BrokenPipeError:
         pass  # the reader, such as `head`, has all it wants
@@ -41,15 +42,6 @@ def _cause(error: Exception) -> str:
     if isinstance(error, UnicodeEncodeError):
         return f"{error.object[:200]} can't be written in {error.encoding}"
     return str(error)
-
-
-def _run(args: argparse.Namespace) -> int:
-    from crawler.cli import commands
-
-    if args.command == "init":
-        return commands.init(args)
-    code: int = getattr(commands, args.command)(commands.open_crawler(args), args)
-    return code
 
 
 def _open_standard_streams() -> None:

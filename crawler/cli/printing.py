@@ -4,6 +4,7 @@ import re
 import sys
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
 from itertools import islice
 
@@ -37,6 +38,14 @@ def write_json(values: Iterable[object]) -> None:
     for value in values:
         line = _C1_CONTROL.sub(lambda found: b"\\u%04x" % found[1][0], encode(value))
         sys.stdout.buffer.write(line + b"\n")
+
+
+def write_result(value: object, lines: Iterable[str], *, as_json: bool) -> None:
+    with suppress(BrokenPipeError):  # the exit code still has to tell the result
+        if as_json:
+            write_json([value])
+        else:
+            write(lines)
 
 
 def _ahead(stamp: str) -> float:

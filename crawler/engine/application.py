@@ -36,9 +36,11 @@ _DESCRIPTORS_EACH, _DESCRIPTORS_SPARE = 4, 48
 class Application:
     """Runs one job. A reload, or a jump of the clock, starts its engine anew under the same lock."""
 
-    def __init__(self, settings: Settings, job: Job, log: Log) -> None:
+    def __init__(
+        self, settings: Settings, job: Job, log: Log, show: Callable[[Progress], None] | None
+    ) -> None:
         self.stop = asyncio.Event()
-        self.show: Callable[[Progress], None] | None = None
+        self._show = show
         self._settings = settings
         self._job = job
         self._config = job.config
@@ -90,7 +92,7 @@ class Application:
                 engine.restart()
             self._running.set()
             try:
-                return await engine.run(self.stop, self.show)
+                return await engine.run(self.stop, self._show)
             finally:
                 self._running.clear()
 

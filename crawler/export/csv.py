@@ -4,10 +4,13 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from crawler.export.names import as_text
-from crawler.export.tables import ExportTable, Kind
+from crawler.export.output import Exported, Options, single_file
+from crawler.export.tables import ExportTable, Kind, table_of
+from crawler.store.query.scan import Scan
 
 _FORMULA = re.compile(r"[\t\r\n]|[\s\x00]*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"-\d+(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
@@ -18,14 +21,16 @@ def _text(value: object) -> str:
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 
-def _words(values: list[str]) -> str:
-    return " ".join(values)  # URLs and directives, which hold no space and start with a letter
+# URLs and directives hold no space and start with a letter.
+_CELLS: dict[Kind, Callable[[Any], str]] = {"texts": " ".join, "time": as_text}
 
 
-_CELLS: dict[Kind, Callable[[Any], str]] = {"texts": _words, "time": as_text}
+def export(scan: Scan, dest: Path, options: Options) -> Exported:
+    with single_file(scan.db, dest) as file:
+        return Exported(last_seq=scan.last, written=_write(file, table_of(scan, options)))
 
 
-def write(file: BinaryIO, table: ExportTable) -> int:
+def _write(file: BinaryIO, table: ExportTable) -> int:
     cells, written = [_CELLS.get(kind, _text) for kind in table.columns.values()], 0
     file.write(_encode([map(_text, table.columns)]))
     for page in filter(None, table.pages):

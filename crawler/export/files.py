@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from crawler.errors import UsageError
 from crawler.export import names
-from crawler.export.output import Exported, make_folder
+from crawler.export.output import Exported, Options, make_folder
 from crawler.export.tree import File, Tree, opened
 from crawler.model import text
 from crawler.store.bodies.packs import DamagedBodyError
@@ -23,12 +23,12 @@ class _Write(NamedTuple):
     old: File | None
 
 
-def export(scan: Scan, folder: Path, name: str | None = None) -> Exported:
-    if name is not None:
-        _check_fields(scan, names.Template(name))
+def export(scan: Scan, folder: Path, options: Options) -> Exported:
+    if options.name is not None:
+        _check_fields(scan, names.Template(options.name))
     make_folder(scan.db.layout, folder)
     with opened(folder) as tree:
-        writer = FileWriter(scan, tree, name)
+        writer = FileWriter(scan, tree, options.name)
         for page in scan.stored_urls():
             with tree.batch():
                 writer.update(page, lambda: False)

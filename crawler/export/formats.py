@@ -1,69 +1,39 @@
-"""From a format's name to the code that writes it."""
+"""The formats of `export`. To add one, write a module in this folder and give it a row in FORMATS.
 
-import time
+The module has the format's name, and a function `export(scan, dest, options) -> Exported`.
+"""
+
+from importlib import import_module
 from pathlib import Path
-from typing import Literal, get_args
-
-from msgspec import Struct
-from msgspec.structs import asdict
+from typing import NamedTuple
 
 from crawler.errors import UsageError
-from crawler.export.images import Images
-from crawler.export.output import Exported, check_file, whole_file
-from crawler.schedule.plan import Policy
+from crawler.export.output import Exported, Options
 from crawler.store.query.scan import Scan
 
-Format = Literal["files", "jsonl", "csv", "parquet", "webdataset", "warc"]
-FORMATS: tuple[Format, ...] = get_args(Format)
 
-_APPLIES_TO = {
-    "events": ("jsonl", "csv", "parquet"),
-    "name": ("files",),
-    "caption": ("webdataset",),
-    "shard_size": ("webdataset",),
-    "images": ("webdataset",),
+class ExportFormat(NamedTuple):
+    unit: str  # what `Exported.written` counts
+    options: tuple[str, ...] = ()
+
+
+FORMATS = {
+    "files": ExportFormat("file", ("name",)),
+    "jsonl": ExportFormat("row", ("events",)),
+    "csv": ExportFormat("row", ("events",)),
+    "parquet": ExportFormat("row", ("events",)),
+    "webdataset": ExportFormat("sample", ("caption", "shard_size", "images")),
+    "warc": ExportFormat("record"),
 }
 
 
-class Options(Struct):
-    events: bool
-    name: str | None
-    caption: str | None
-    shard_size: int | None
-    images: Images | None
-
-
-def export(kind: Format, scan: Scan, dest: Path, options: Options, policy: Policy) -> Exported:
-    """Each format is imported only when it is asked for, to keep start-up short."""
-    if kind not in FORMATS:
-        raise UsageError(f"{kind!r} is not one of {', '.join(FORMATS)}")
-    for option, value in asdict(options).items():
-        if value is not None and value is not False and kind not in _APPLIES_TO[option]:
-            raise UsageError(f"the {option} option is for {', '.join(_APPLIES_TO[option])} only")
-    if kind == "files":
-        from crawler.export import files
-
-        return files.export(scan, dest, options.name)
-    if kind == "webdataset":
-        from crawler.export import webdataset
-
-        return webdataset.export(scan, dest, options.caption, options.shard_size, options.images)
-    if kind == "warc":
-        from crawler.export import warc
-
-        return warc.export(scan, dest)
-    return Exported(last_seq=scan.last, written=_table(kind, scan, dest, options.events, policy))
-
-
-def _table(kind: Format, scan: Scan, dest: Path, events: bool, policy: Policy) -> int:
-    from crawler.export import csv, jsonl, parquet, tables
-
-    check_file(scan.db, dest)
-    rows = scan.rows(policy, time.time())
-    with whole_file(dest) as file:
-        if kind == "jsonl" and events:
-            return jsonl.write(file, ([row.as_dict() for row in page] for page in scan.events()))
-        if kind == "jsonl":
-            return jsonl.write(file, rows)
-        table = tables.of_events(scan) if events else tables.of_urls(scan, rows)
-        return csv.write(file, table) if kind == "csv" else parquet.write(file, table)
+def export(name: str, scan: Scan, dest: Path, options: Options) -> Exported:
+    if name not in FORMATS:
+        raise UsageError(f"{name!r} is not one of {', '.join(FORMATS)}")
+    for option, default in Options._field_defaults.items():
+        if getattr(options, option) != default and option not in FORMATS[name].options:
+            takers = (other for other, format in FORMATS.items() if option in format.options)
+            raise UsageError(f"the {option} option is for {', '.join(takers)} only")
+    # A format is imported only when it is asked for, to keep start-up short.
+    result: Exported = import_module(f"crawler.export.{name}").export(scan, dest, options)
+    return result

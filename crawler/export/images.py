@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar, get_args
 
 from msgspec import Struct
 
-from crawler import extras
 from crawler.errors import CrawlerError, UsageError
 
 if TYPE_CHECKING:
@@ -54,10 +53,6 @@ class Picture(NamedTuple):
     content: bytes | None  # None if the original stands
     size: tuple[int, int]
     original_size: tuple[int, int]
-
-
-def require_pillow() -> None:
-    extras.require("PIL.Image", "images", "The image step")
 
 
 def process(

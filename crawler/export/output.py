@@ -5,12 +5,14 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from msgspec import Struct
 
 from crawler.errors import UsageError
+from crawler.export.images import Images
 from crawler.lists.list_files import would_hold
+from crawler.schedule.plan import Policy
 from crawler.store.db.database import Database
 from crawler.store.db.disk import disk_errors
 from crawler.store.db.layout import Layout
@@ -18,6 +20,15 @@ from crawler.store.write import sources
 
 PRIVATE = ".crawler"  # in an exported folder: our lock, index and unfinished files
 _STDOUT = ("-", "/dev/stdout")
+
+
+class Options(NamedTuple):
+    policy: Policy  # for `next_due`
+    events: bool = False
+    name: str | None = None
+    caption: str | None = None
+    shard_size: int | None = None
+    images: Images | None = None
 
 
 class Exported(Struct, kw_only=True):
@@ -61,11 +72,17 @@ def _make(folder: Path) -> None:
         raise UsageError(f"can't export to {folder}: it is not writable")
 
 
-def check_file(db: Database, path: Path) -> None:
+@contextmanager
+def single_file(db: Database, path: Path) -> Iterator[BinaryIO]:
+    """The destination of a format that is one file."""
     _require_outside(db.layout, path)
     if path.is_dir():
         raise UsageError(f"can't export to {path}: it is a folder, and this format is one file")
     if is_stream(path):
+        with disk_errors(f"write {path}"):
+            stream = os.fdopen(os.dup(1), "wb") if str(path) in _STDOUT else path.open("wb")
+        with stream:
+            yield stream
         return
     for location in (source.location for source in sources.remembered(db) if source.kind == "list"):
         if location != sources.STDIN and would_hold(location, path):
@@ -73,6 +90,8 @@ def check_file(db: Database, path: Path) -> None:
                 f"can't export to {path}: it would be read as one of the store's lists ({location})"
             )
     _make(path.parent)
+    with whole_file(path) as file:
+        yield file
 
 
 def is_stream(path: Path) -> bool:
@@ -81,13 +100,7 @@ def is_stream(path: Path) -> bool:
 
 @contextmanager
 def whole_file(path: Path) -> Iterator[BinaryIO]:
-    """A file that gets its name once it is complete. `-`, a pipe or a device is written as is."""
-    if is_stream(path):
-        with disk_errors(f"write {path}"):
-            stream = os.fdopen(os.dup(1), "wb") if str(path) in _STDOUT else path.open("wb")
-        with stream:
-            yield stream
-        return
+    """A file that gets its name once it is complete."""
     path = path.resolve()
     partial = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.part")
     with disk_errors(f"write {path}"):

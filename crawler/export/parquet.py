@@ -1,16 +1,24 @@
 """`export parquet`: typed columns, in row groups of a bounded size."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from crawler import extras
 from crawler.export.names import as_text
-from crawler.export.tables import ExportTable, Kind, ListsChangedError
+from crawler.export.output import Exported, Options, single_file
+from crawler.export.tables import ExportTable, Kind, ListsChangedError, table_of
+from crawler.store.query.scan import Scan
 
 _GROUP_BYTES = 32 << 20
 
 
-def write(file: BinaryIO, table: ExportTable) -> int:
+def export(scan: Scan, dest: Path, options: Options) -> Exported:
+    with single_file(scan.db, dest) as file:
+        return Exported(last_seq=scan.last, written=_write(file, table_of(scan, options)))
+
+
+def _write(file: BinaryIO, table: ExportTable) -> int:
     arrow = extras.require("pyarrow", "parquet", "A Parquet export")
     parquet = extras.require("pyarrow.parquet", "parquet", "A Parquet export")
     types = {

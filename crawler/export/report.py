@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from crawler.export.output import check_file, whole_file
+from crawler.export.output import single_file
 from crawler.model import text
 from crawler.observe import charts, pages
 from crawler.store.query import health
@@ -14,10 +14,15 @@ _BARS = 90
 
 def write(scan: Scan, dest: Path) -> dict[str, int]:
     """Returns how many URLs are in each class of health."""
-    check_file(scan.db, dest)
-    found = health.survey(scan, lambda span: charts.step_for(span, _BARS))
+    with single_file(scan.db, dest) as file:
+        found = health.survey(scan, lambda span: charts.step_for(span, _BARS))
+        file.write(_page(scan, found).encode())
+    return found.counts
+
+
+def _page(scan: Scan, found: health.Health) -> str:
     trend = found.trend
-    page = pages.render(
+    return pages.render(
         "report.html",
         health=found,
         total=sum(found.counts.values()),
@@ -28,6 +33,3 @@ def write(scan: Scan, dest: Path) -> dict[str, int]:
         store=scan.db.layout.root.name,
         now=text.timestamp(time.time()),
     )
-    with whole_file(dest) as file:
-        file.write(page.encode())
-    return found.counts

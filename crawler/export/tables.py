@@ -1,10 +1,12 @@
 """The columns and rows that the CSV and Parquet exports share."""
 
+import time
 from collections.abc import Iterator
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 from crawler.errors import StoreBusyError
+from crawler.export.output import Options
 from crawler.store.query.scan import Scan
 from crawler.store.query.views import UrlRow
 
@@ -68,7 +70,13 @@ class ListsChangedError(StoreBusyError):
         super().__init__("a list's columns changed during the export; run it again")
 
 
-def of_events(scan: Scan) -> ExportTable:
+def table_of(scan: Scan, options: Options) -> ExportTable:
+    if options.events:
+        return _of_events(scan)
+    return _of_urls(scan, scan.rows(options.policy, time.time()))
+
+
+def _of_events(scan: Scan) -> ExportTable:
     pages = (
         [tuple(map(row.as_dict(headers=False).get, _EVENT_COLUMNS)) for row in page]
         for page in scan.events()
@@ -76,7 +84,7 @@ def of_events(scan: Scan) -> ExportTable:
     return ExportTable(_EVENT_COLUMNS, pages)
 
 
-def of_urls(scan: Scan, pages: Iterator[list[UrlRow]]) -> ExportTable:
+def _of_urls(scan: Scan, pages: Iterator[list[UrlRow]]) -> ExportTable:
     """A row for each list row, and one for each URL that has none."""
     listed, columns = scan.list_columns(), dict(_URL_COLUMNS)
     taken = set(columns)

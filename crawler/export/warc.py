@@ -12,7 +12,7 @@ from warcio.statusandheaders import StatusAndHeaders
 from warcio.warcwriter import WARCWriter
 
 from crawler.export import shards
-from crawler.export.output import Exported
+from crawler.export.output import Exported, Options
 from crawler.model import text
 from crawler.model.events import Hop, Observation
 from crawler.model.settings import PRODUCT_TOKEN
@@ -40,7 +40,7 @@ class _Head(StatusAndHeaders):  # type: ignore[misc]
         return self.to_bytes(encoding="latin-1")
 
 
-def export(scan: Scan, folder: Path) -> Exported:
+def export(scan: Scan, folder: Path, _options: Options) -> Exported:
     result = Exported(last_seq=scan.last)
     pending = _with_bodies(scan, result)
     with shards.writing(scan, folder, "warc") as output:

@@ -8,9 +8,10 @@ from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 
+from crawler import extras
 from crawler.errors import UsageError
 from crawler.export import images, names, shards
-from crawler.export.output import Exported
+from crawler.export.output import Exported, Options
 from crawler.store.query.scan import BodyEvent, Scan
 
 SHARD_SIZE = 10_000
@@ -35,19 +36,14 @@ class _Sample(NamedTuple):
     facts: dict[str, Any]
 
 
-def export(
-    scan: Scan,
-    folder: Path,
-    caption: str | None = None,
-    shard_size: int | None = None,
-    step: images.Images | None = None,
-) -> Exported:
-    shard_size = SHARD_SIZE if shard_size is None else shard_size
+def export(scan: Scan, folder: Path, options: Options) -> Exported:
+    shard_size = SHARD_SIZE if options.shard_size is None else options.shard_size
+    step = options.images
     if not 1 <= shard_size <= 10**9:
         raise UsageError("a shard holds from 1 to a billion samples")
     if step is not None:
-        images.require_pillow()
-    caption, result = _caption_column(scan, caption), Exported(last_seq=scan.last)
+        extras.require("PIL.Image", "images", "The image step")
+    caption, result = _caption_column(scan, options.caption), Exported(last_seq=scan.last)
     bodies = _bodies(scan, result)
     samples = _as_stored(bodies) if step is None else _through(step, bodies, result)
     digits = len(str(shard_size - 1))

@@ -157,7 +157,7 @@ class Changes(Section, frozen=True):
 class Cluster(Section, frozen=True):
     address: Annotated[str | None, "text"] = None
     fetchers: Count = 8
-    packs: Annotated[str | None, "shelf"] = None
+    packs: Annotated[str | None, "storage"] = None
     grace: Duration = DAY
     part: Annotated[str | None, "part"] = None
 

@@ -24,7 +24,7 @@ def packs(job):
 
 
 def repair(job):
-    return job.crawler.order(commands.Repair(job.crawler.verify().damaged_bodies)).count
+    return job.crawler.execute(commands.Repair(job.crawler.verify().damaged_bodies)).count
 
 
 def test_every_version_is_kept_and_no_failure_takes_the_last_away(job, serve):

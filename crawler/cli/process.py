@@ -42,8 +42,7 @@ def crawl(crawler: Crawler, job: Job, reopen: Callable[[], Crawler]) -> tuple[Su
             sink = BackgroundSink(sys.stderr.fileno())
             stack.callback(sink.close)
             log = Log(sink, settings.log.level, as_json=as_json)
-        application = crawler.application(job, log)
-        application.show = show
+        application = crawler.application(job, log, show)
         on_hangup = (
             partial(application.reload, partial(_load, reopen)) if job.command == "run" else None
         )

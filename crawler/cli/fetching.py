@@ -1,0 +1,154 @@
+"""The commands that fetch, or plan to: sync, run, retry and plan."""
+
+import gc
+import shlex
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from msgspec.structs import replace
+
+from crawler import config
+from crawler.api import Crawler, as_source, sync_job
+from crawler.cli import exits, printing
+from crawler.cli.arguments import selector
+from crawler.cli.printing import write_result
+from crawler.engine.job import Job
+from crawler.errors import UsageError
+from crawler.lists.stamps import absolute
+from crawler.model.settings import Source
+from crawler.model.summary import Summary
+from crawler.model.text import counted
+from crawler.model.urls import mask_secrets
+from crawler.schedule.plan import Want
+from crawler.store.query.selector import Selector
+from crawler.store.write import commands
+from crawler.store.write.queue import Request
+
+
+def open_crawler(args: Namespace) -> Crawler:
+    file = args.config or (config.DEFAULT_FILE if config.DEFAULT_FILE.exists() else None)
+    overrides = list(map(config.parse_override, args.set_before + args.set))
+    return Crawler.open(args.store, config_file=file, settings=overrides)
+
+
+def _sources(args: Namespace) -> list[Source]:
+    named = [as_source(name) for name in args.sources]
+    named += [Source(sitemap=url) for url in args.sitemap] + [Source(feed=url) for url in args.feed]
+    scope = Source(
+        follow=args.follow,
+        include=tuple(args.include),
+        exclude=tuple(args.exclude),
+        ignore_nofollow=args.ignore_nofollow,
+        max_depth=args.max_depth,
+        max_pages=args.max_pages,
+        external=args.external,
+    )
+    if not named and (scope != Source() or args.column):
+        raise UsageError("name the source that these options are for")
+    options = {name: getattr(scope, name) for name in Source.SCOPE}
+    return [replace(source, column=args.column, **options) for source in named]
+
+
+def _job(args: Namespace) -> Job:
+    job = sync_job(
+        _sources(args),
+        refresh=args.refresh or bool(args.fail_on),
+        force=args.force,
+        selector=selector(args),
+    )
+    if args.fail_on and job.request is not None:
+        return replace(job, request=replace(job.request, with_quarantined=True), checks_links=True)
+    return job
+
+
+def _own_command(args: Namespace) -> str:
+    """How to call the crawler so that it sees the same store and settings again, but no secret."""
+    words = ["-c", str(args.config)] if args.config else []
+    words += ["--store", args.store] if args.store else []
+    words += ["--out", args.out] if args.out else []
+    for override in args.set_before + args.set:
+        if "header" not in override and mask_secrets(override) == override:
+            words += ["--set", override]
+    return f" {shlex.join(words)}" if words else ""
+
+
+@contextmanager
+def _importing_quickly() -> Iterator[None]:
+    """Saves a sixth of the time that a crawl takes to start.
+
+    Imports make no garbage. structlog loads rich if it can, for a renderer that we don't use.
+    """
+    gc.disable()
+    is_hidden = sys.modules.setdefault("rich", None) is None  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        gc.enable()
+        if is_hidden:
+            del sys.modules["rich"]
+
+
+def _crawl(crawler: Crawler, job: Job, args: Namespace) -> int:
+    with _importing_quickly():
+        from crawler.cli.process import crawl  # only here: aiohttp takes long to import
+
+    job = replace(job, out=absolute(args.out) if isinstance(args.out, str) else args.out)
+    summary, code = crawl(crawler, job, lambda: open_crawler(args))
+    matches = []
+    if summary.result == "finished" and args.fail_on:
+        unchecked = crawler.unchecked()
+        summary.notes += [f"--fail-on could not check {cause}" for cause in unchecked]
+        matches = _matches(crawler, args.fail_on)
+        if summary.source_errors:
+            code = exits.BAD_USAGE
+        elif matches or unchecked:
+            code = exits.FAIL_ON
+    if summary.out_error is not None and job.command != "run":
+        code = code or exits.ABORTED
+    lines = printing.summary(summary, job.command, _own_command(args)) + matches
+    with suppress(OSError):  # a closed pipe changes no outcome
+        write_result(summary, lines, as_json=args.json)
+        sys.stdout.flush()
+    return code
+
+
+def _matches(crawler: Crawler, fail_on: list[str]) -> list[str]:
+    failing = Selector(state=tuple({*fail_on, *(["quarantined"] if "failed" in fail_on else [])}))
+    count = crawler.count(failing)
+    rows = (row for row in crawler.urls(failing) if not row.delisted)
+    return printing.matches(count, rows) if count else []
+
+
+def sync(crawler: Crawler, args: Namespace) -> int:
+    return _crawl(crawler, _job(args), args)
+
+
+def run(crawler: Crawler, args: Namespace) -> int:
+    return _crawl(crawler, Job("run", tuple(_sources(args))), args)
+
+
+def retry(crawler: Crawler, args: Namespace) -> int:
+    request = Request(Want.RETRY, selector(args))
+    if not crawler.is_running():
+        return _crawl(crawler, Job("retry", request=request), args)
+    count = crawler.execute(commands.RetryUrls(request)).count
+    lines = [
+        f"The running crawler fetches {counted(count, 'URL')} again now. Watch: crawler events --follow"
+    ]
+    write_result(
+        Summary(pending=count).counts | {"result": "handed_over"}, lines, as_json=args.json
+    )
+    return exits.FINISHED
+
+
+def plan(crawler: Crawler, args: Namespace) -> int:
+    if args.list and args.json:
+        raise UsageError("--list prints plain URLs; use it or --json, not both")
+    if args.list:
+        crawler.plan(_job(args), print)
+    else:
+        preview = crawler.plan(_job(args))
+        write_result(preview, printing.preview(preview, _own_command(args)), as_json=args.json)
+    return exits.FINISHED
