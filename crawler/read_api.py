@@ -120,7 +120,7 @@ class ReadingApi:
         comparison = Comparison(self.settings.changes, diff=diff)
 
         def pages(scan: Scan) -> Iterator[Iterable[Change]]:
-            return (comparison.sift(scan, page) for page in changes.pages(scan))
+            return (comparison.real_changes(scan, page) for page in changes.pages(scan))
 
         return self._consume(pages, selector, after, cursor, follow)
 

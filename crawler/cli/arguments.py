@@ -267,7 +267,7 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
     report = command("report", "write a link-health report as one HTML page")
     report.add_argument("dest", metavar="DEST.html")
     _selectors(report, "Choose which URLs.")
-    mark = command("mark", "confirm or overrule a guess that a body is not the real file")
+    mark = command("mark", "confirm or overrule the finding that a body is not the real file")
     mark.add_argument("verdict", choices=("real", *GUESSES), help="what the latest body is")
     _selectors(mark, "Choose which URLs; at least one is needed.")
     drop = command("drop", "forget a source, and delist the URLs that only it held")

@@ -193,7 +193,7 @@ def url_line(row: UrlRow) -> str:
     return f"{line}  [{', '.join(marks)}]" if marks else line
 
 
-def _happening(row: EventRow) -> str:
+def _event_text(row: EventRow) -> str:
     event = row.event
     label, facts = event.kind, []
     if isinstance(event, Observation):
@@ -218,7 +218,7 @@ def _happening(row: EventRow) -> str:
 
 
 def event_line(row: EventRow) -> str:
-    return f"{row.seq:>7}  {text.timestamp(row.event.at)[:19]}Z  {row.url}  {_happening(row)}"
+    return f"{row.seq:>7}  {text.timestamp(row.event.at)[:19]}Z  {row.url}  {_event_text(row)}"
 
 
 def explanation(story: Explanation) -> list[str]:
@@ -236,7 +236,7 @@ def explanation(story: Explanation) -> list[str]:
     lines = [row.url, *(f"  {name + ':':<11}{value}" for name, value in facts.items() if value)]
     lines += [f"  Found on:  {page}" for page in row.found_on]
     history = [
-        f"{event.seq:>7}  {text.timestamp(event.event.at)[:19]}Z  {_happening(event)}"
+        f"{event.seq:>7}  {text.timestamp(event.event.at)[:19]}Z  {_event_text(event)}"
         for event in story.events
     ]
     return lines + (["History:", *history] if history else [])

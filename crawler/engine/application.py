@@ -113,7 +113,7 @@ class Application:
     def _plan_again(self, ledger: Ledger) -> None:
         self._job = replace(self._configured(self._settings, self._config), pipes=())
         with ledger.db.transaction():
-            _take_on(ledger, self._settings, self._job, self._log)
+            _apply_settings(ledger, self._settings, self._job, self._log)
 
     def _configured(self, settings: Settings, config: ConfigFile | None) -> Job:
         """The store remembers the sources named at the start, unless they were dropped since."""
@@ -193,7 +193,7 @@ def _begin(db: Database, settings: Settings, job: Job, log: Log) -> Ledger:
         if job.out is not None:
             session.remember_out(db, job.out or None)
         ledger = Ledger(db, run, _policy(db, settings, job))
-        _take_on(ledger, settings, job, log)
+        _apply_settings(ledger, settings, job, log)
     if lost:
         log.error("store.packs_lost", packs=lost, advice="run `crawler verify --repair`")
     return ledger
@@ -204,7 +204,7 @@ def _policy(db: Database, settings: Settings, job: Job) -> plan.Policy:
     return plan.Policy.of(settings, sources.trusted_origins(db, job.sources), daemon=daemon)
 
 
-def _take_on(ledger: Ledger, settings: Settings, job: Job, log: Log) -> None:
+def _apply_settings(ledger: Ledger, settings: Settings, job: Job, log: Log) -> None:
     now = time.time()
     ledger.policy, ledger.floor = _policy(ledger.db, settings, job), 0.0
     if session.adopt_policy(ledger, now):

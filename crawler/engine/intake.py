@@ -68,7 +68,7 @@ class Intake:
         name = pipe.list or STDIN
         batches = list_reading.read_list(Path(name), pipe.column)
         try:
-            generation, _, _ = await self._take_in(source_id, None, batches)
+            generation, _, _ = await self._store_batches(source_id, None, batches)
         except SourceError as error:
             self._report(name, error)
         else:
@@ -81,7 +81,7 @@ class Intake:
             if stamp.error is not None:
                 raise stamp.error
             batches = list_reading.read_files(stamp.files, source.options.column, has_urls)
-            generation, good, bad = await self._take_in(source.id, stamp.signature, batches)
+            generation, good, bad = await self._store_batches(source.id, stamp.signature, batches)
             await self._writer.transact(
                 lambda ledger: sources.require_urls(ledger.db, source, has_urls)
             )
@@ -99,7 +99,7 @@ class Intake:
             "source.read", source=source.location, urls=good, invalid=bad, delisted=delisted
         )
 
-    async def _take_in(
+    async def _store_batches(
         self, source_id: int, signature: str | None, batches: Iterator[Batch]
     ) -> tuple[int, int, int]:
         generation = await self._writer.transact(

@@ -28,7 +28,7 @@ class Comparison:
             raise UsageError(f"[changes]: {error}") from None
         self._ignores, self._diff = settings != Changes(), diff
 
-    def sift(self, scan: Scan, page: list[Change]) -> Iterator[Change]:
+    def real_changes(self, scan: Scan, page: list[Change]) -> Iterator[Change]:
         """The changes that count. One whose bodies can't be compared does."""
         pairs = [(c.previous_sha256, c.sha256) for c in page if self._compares(c)]
         contents = map(_whole, scan.read([sha256 or "" for pair in pairs for sha256 in pair]))

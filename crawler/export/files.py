@@ -64,7 +64,7 @@ class FileWriter:
         if any(stored.rows for stored in page):
             self._tree.index.set_meta("has_columns", True)
         existing = self._tree.files_of([stored.url for stored in page])
-        writes = [w for held in page for w in self._compare(held, existing.get(held.url, {}))]
+        writes = [w for stored in page for w in self._compare(stored, existing.get(stored.url, {}))]
         contents = self._scan.read([write.arrival.sha256 for write in writes])
         for write, pieces in zip(writes, contents, strict=True):
             if should_stop():
@@ -103,8 +103,12 @@ class FileWriter:
             return
         for variant, (parts, rows) in variants.items():
             old = files.get(variant)
-            if old and old.sha256 == arrival.sha256 and (stamp := self._tree.look_at(old)):
-                self._keep(old, stamp, _about(stored, arrival, old.path, rows))
+            if (
+                old
+                and old.sha256 == arrival.sha256
+                and (stamp := self._tree.stamp_unless_emptied(old))
+            ):
+                self._keep(old, stamp, _manifest_lines(stored, arrival, old.path, rows))
             elif parts or not variant:
                 yield _Write(stored, arrival, parts, rows, old)
 
@@ -143,7 +147,7 @@ class FileWriter:
                 wanted = names.suggested_path(stored.url, headers, kind, start) or wanted
             path, replaces = tree.claim(wanted, stored.url + variant), None
         tree.move(staged, path, replaces)
-        about = _about(stored, arrival, path, rows)
+        about = _manifest_lines(stored, arrival, path, rows)
         tree.save(File(stored.url, variant, digest, path, arrival.sha256, stamp, about))
         self.result.written += 1
 
@@ -160,7 +164,9 @@ def _wanted_path(
     return names.path_for_url(url, arrival.content_type, start)
 
 
-def _about(stored: StoredUrl, arrival: BodyEvent, path: str, rows: list[dict[str, Any]]) -> str:
+def _manifest_lines(
+    stored: StoredUrl, arrival: BodyEvent, path: str, rows: list[dict[str, Any]]
+) -> str:
     line = {
         "url": stored.url,
         "path": path,

@@ -5,11 +5,13 @@ The module has the format's name, and a function `export(scan, dest, options) ->
 
 from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from crawler.errors import UsageError
-from crawler.export.output import Exported, Options
-from crawler.store.query.scan import Scan
+
+if TYPE_CHECKING:
+    from crawler.export.output import Exported, Options
+    from crawler.store.query.scan import Scan
 
 
 class ExportFormat(NamedTuple):
@@ -27,10 +29,10 @@ FORMATS = {
 }
 
 
-def export(name: str, scan: Scan, dest: Path, options: Options) -> Exported:
+def export(name: str, scan: "Scan", dest: Path, options: "Options") -> "Exported":
     if name not in FORMATS:
         raise UsageError(f"{name!r} is not one of {', '.join(FORMATS)}")
-    for option, default in Options._field_defaults.items():
+    for option, default in options._field_defaults.items():
         if getattr(options, option) != default and option not in FORMATS[name].options:
             takers = (other for other, format in FORMATS.items() if option in format.options)
             raise UsageError(f"the {option} option is for {', '.join(takers)} only")

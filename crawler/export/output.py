@@ -94,6 +94,10 @@ def single_file(db: Database, path: Path) -> Iterator[BinaryIO]:
         yield file
 
 
+def not_ours(path: Path) -> UsageError:
+    return UsageError(f"{path} was not written by an export; move it or use another folder")
+
+
 def is_stream(path: Path) -> bool:
     return str(path) in _STDOUT or (path.exists() and not path.is_file() and not path.is_dir())
 

@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from crawler.errors import UsageError
-from crawler.export.output import PRIVATE, make_folder, whole_file
+from crawler.export.output import PRIVATE, make_folder, not_ours, whole_file
 from crawler.store.db.disk import disk_errors
 from crawler.store.db.layout import Layout
 from crawler.store.db.lock import write_lock
@@ -34,9 +33,7 @@ class Shards:
     @contextmanager
     def create(self, name: str) -> Iterator[BinaryIO]:
         if name not in self._earlier and os.path.lexists(self._folder / name):
-            raise UsageError(
-                f"{self._folder / name} was not written by an export; move it or use another folder"
-            )
+            raise not_ours(self._folder / name)
         with whole_file(self.staging / name) as file:
             yield file
         self._new.append(name)

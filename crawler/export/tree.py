@@ -21,9 +21,8 @@ import apsw
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from crawler.errors import UsageError
 from crawler.export import names
-from crawler.export.output import PRIVATE
+from crawler.export.output import PRIVATE, not_ours
 from crawler.store.db.database import Database, to_json
 from crawler.store.db.disk import disk_errors
 from crawler.store.db.layout import Layout
@@ -80,9 +79,7 @@ def opened(root: Path) -> Iterator["Tree"]:
             db.execute(_TABLES)
             tree = Tree(root, db)
             if db.meta("has_manifest") is None and tree.stamp(MANIFEST) is not None:
-                raise UsageError(
-                    f"{root / MANIFEST} was not written by an export; move it or use another folder"
-                )
+                raise not_ours(root / MANIFEST)
             yield tree
 
 
@@ -96,7 +93,7 @@ class Tree:
         self._is_real: dict[str, bool] = {"": True}
         self._saved: list[File] = []
         self._moves: list[tuple[str | None, str, str | None]] = []
-        self._carry_out(index.execute("SELECT * FROM moves"))
+        self._apply_moves(index.execute("SELECT * FROM moves"))
         for leftover in index.layout.spool.iterdir():
             leftover.unlink()
 
@@ -116,10 +113,10 @@ class Tree:
         if self._saved:
             self.index.set_meta("manifest_is_stale", True)
         self.index.execute("COMMIT")
-        self._carry_out(self._moves)
+        self._apply_moves(self._moves)
         self._saved, self._moves, self._folders, self._is_real = [], [], {}, {"": True}
 
-    def _carry_out(self, moves: list[tuple[str | None, str, str | None]]) -> None:
+    def _apply_moves(self, moves: list[tuple[str | None, str, str | None]]) -> None:
         for staged, path, replaces in moves:
             if self._make_parents(path) and self.stamp(path) in (None, replaces):
                 with suppress(FileNotFoundError):  # it was done before a kill
@@ -169,8 +166,8 @@ class Tree:
         except (FileNotFoundError, NotADirectoryError):
             return None
 
-    def look_at(self, file: File) -> str | None:
-        """Its stamp. Files are not synced, so one that a power cut has emptied is cleared away."""
+    def stamp_unless_emptied(self, file: File) -> str | None:
+        """Its stamp. A file that a power cut has emptied is removed, to be written again."""
         found = self.stamp(file.path)
         is_emptied = found and found.startswith(_EMPTY) and not file.stamp.startswith(_EMPTY)
         if is_emptied and self._make_parents(file.path):

@@ -1,7 +1,6 @@
 """Excel workbooks: every visible sheet that has a column of URLs."""
 
 import warnings
-import zipfile
 from collections.abc import Iterator
 from contextlib import closing
 from datetime import datetime, time
@@ -57,6 +56,8 @@ def _tables(book: Any, file: OpenList) -> list[tuple[Table, Iterator[tuple[int, 
 
 
 def _check_archive(source: IO[bytes]) -> None:
+    import zipfile  # it would slow the start of every sync
+
     with zipfile.ZipFile(source) as archive:
         sizes = {entry.filename: entry.file_size for entry in archive.infolist()}
     if not any(name.startswith("xl/") and name.endswith("workbook.xml") for name in sizes):

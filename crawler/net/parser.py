@@ -1,7 +1,7 @@
 """One HTTP/1.1 response, from bytes to a head and the pieces of its body (RFC 9112). No I/O.
 
 It forgives what curl and browsers forgive, which aiohttp's parser can't be made to do. After any
-such slip it is unsure where the next response would begin, so the connection is not used again.
+such mistake it is unsure where the next response would begin, so the connection is not used again.
 """
 
 import re
