@@ -558,3 +558,28 @@ def test_any_text_gives_rows_or_a_specific_message(read, name, pieces):
         texts = [bad.why + bad.text for bad in result.bad] + result.urls
     # "damaged" is the message for an unexpected exception, which here would be a bug.
     assert all(text.isprintable() and "damaged" not in text for text in texts)
+
+
+@quick
+@given(
+    captions=st.lists(CAPTIONS, min_size=1, max_size=6),
+    indent=st.sampled_from([None, 1]),
+    shift=st.integers(0, 120),
+)
+def test_a_json_array_reads_back_wherever_a_chunk_ends(read, captions, indent, shift):
+    pairs = [(A, {"caption": caption}) for caption in captions]
+    text = json.dumps([{"url": A, **data} for _, data in pairs], indent=indent, ensure_ascii=False)
+    result = read("a.json", " " * (CHUNK_BYTES - shift) + text)
+    assert (result.pairs, result.bad) == (pairs, [])
+
+
+def test_a_pipe_that_was_left_non_blocking_is_read_to_its_end(job, serve):
+    site = serve(default="a")
+    reading, writing = os.pipe()
+    os.set_blocking(reading, False)
+    with os.fdopen(reading, "rb") as stdin, os.fdopen(writing, "w") as pipe:
+        process = job.start("sync", "-", "--json", stdin=stdin)
+        print(site.url("/1"), file=pipe, flush=True)
+        wait_for(lambda: site.requests)
+        print(site.url("/2"), file=pipe)
+    assert json.loads(process.communicate()[0])["fetched"] == 2

@@ -247,3 +247,13 @@ def as_format_1(store):
             db.execute(f"DELETE FROM main.{table}")
             db.execute(f"INSERT INTO main.{table}({columns}) SELECT {columns} FROM newer.{table}")
         assert db.pragma("user_version") == 1
+
+
+@pytest.mark.parametrize("is_named", [True, False])
+def test_the_command_trusts_the_authorities_in_ssl_cert_file(job, serve, monkeypatch, is_named):
+    site = serve({"/a": "a"}, tls=tls.trusted_by(job))
+    authorities = job.settings.pop("fetch.ca_file")
+    if is_named:
+        monkeypatch.setenv("SSL_CERT_FILE", authorities)
+    job.cli("sync", job.list(site.urls()))
+    assert bool(site.requests) == is_named
