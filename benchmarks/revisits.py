@@ -52,7 +52,7 @@ def simulate(mix: dict[float, float], revisit: Revisit, pages: int) -> Year:
                 requests, version = requests + 1, version + changed
                 event = (Fetched if changed else Unchanged)(at=now, status=200, sha256=str(version))
                 fold(history, requests, 1, event)
-                due = min(plan.next_due(history, plan.Listing(), policy), DAY + YEAR)
+                due = min(plan.due(history, plan.Listing(), 0, policy).position.time, DAY + YEAR)
                 next_change = now + between_changes * chance.expovariate(1)
                 fresh += min(due, next_change) - now
                 now, changed = due, next_change < due

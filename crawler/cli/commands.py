@@ -3,6 +3,7 @@
 import sys
 from argparse import Namespace
 from collections.abc import Callable
+from functools import partial
 from importlib import resources
 
 import msgspec
@@ -14,14 +15,26 @@ from crawler.cli.arguments import selector
 from crawler.cli.printing import write_result
 from crawler.errors import UsageError
 from crawler.model import text
+from crawler.model.settings import Settings
 from crawler.model.text import counted
+from crawler.store.db import migrations
 from crawler.store.write import commands
 
 
 def execute(args: Namespace) -> int:
     if args.command == "init":  # the config that it is to write can't be read yet
         return init(args)
-    return COMMANDS[args.command](fetching.open_crawler(args), args)
+    crawler = fetching.open_crawler(args)
+    migrations.progress_log.set(partial(_log_migration, crawler.settings))
+    return COMMANDS[args.command](crawler, args)
+
+
+def _log_migration(settings: Settings, **fields: object) -> None:
+    from crawler.observe.logs import Log
+
+    style = settings.log.format
+    as_json = style == "json" or (style == "auto" and not sys.stderr.isatty())
+    Log(exporting.to_stderr, settings.log.level, as_json=as_json).info("store.migrating", **fields)
 
 
 def status(crawler: Crawler, args: Namespace) -> int:

@@ -50,13 +50,13 @@ def _progress(crawler: Crawler) -> Iterator[OnProgress]:
             from crawler.observe.logs import Log
 
             due = time.monotonic() + _LOG_EVERY
-            log = Log(_to_stderr, settings.level, as_json=settings.format != "console")
+            log = Log(to_stderr, settings.level, as_json=settings.format != "console")
             log.info("export.progress", done=done, total=total)
 
     yield log_progress
 
 
-def _to_stderr(line: str) -> None:
+def to_stderr(line: str) -> None:
     with suppress(OSError):
         print(line, file=sys.stderr, flush=True)
 

@@ -15,6 +15,7 @@ from crawler.model import text
 from crawler.model.summary import Progress, Summary
 from crawler.observe.logs import Log
 from crawler.schedule.frontier import Frontier
+from crawler.schedule.plan import Position
 from crawler.store.db.database import Database
 from crawler.store.links import link_limits, scopes
 from crawler.store.query import totals
@@ -38,7 +39,7 @@ class Monitor:
         writer: Writer,
         intake: Intake,
         clock: Clock,
-        cutoff: float | None,
+        cutoff: Position | None,
     ) -> None:
         self._db = db
         self._frontier = frontier
@@ -47,12 +48,12 @@ class Monitor:
         self._clock = clock
         self._cutoff = cutoff
         self._started = clock.now()
-        self._before = totals.totals(db, cutoff or self._started)
+        self._before = totals.totals(db, cutoff or Position.at(self._started))
         self._samples = deque([(self._started, 0, time.process_time())])
         self._reading = asyncio.Lock()
 
     async def summary(self) -> Summary:
-        cutoff, db = self._cutoff or self._clock.now(), self._db
+        cutoff, db = self._cutoff or Position.at(self._clock.now()), self._db
         async with self._reading:
             now_known, next_probe = await to_thread.run_sync(
                 lambda: (totals.totals(db, cutoff), totals.next_probe(db))

@@ -16,8 +16,7 @@ from crawler.errors import SourceError
 from crawler.lists import list_reading, stamps
 from crawler.lists.rows import Batch
 from crawler.model.summary import Reason
-from crawler.schedule import plan
-from crawler.schedule.plan import Policy
+from crawler.schedule.plan import Policy, Position
 from crawler.store.db.database import Database
 from crawler.store.links import reach
 from crawler.store.links.discovery import Discovery
@@ -67,12 +66,12 @@ def _count(
     result: Preview,
 ) -> Preview:
     if each_due is None and job.request is None and _is_as_planned(db, policy):
-        counted = totals.totals(db, now)
+        counted = totals.totals(db, Position.at(now))
         return _counted(result, +counted.due, counted.known - counted.due, counted.next_due)
     each_due = each_due or (lambda url: None)
     due: Counter[Group] = Counter()
     skipped: Counter[Group] = Counter()
-    until: dict[Group, float] = {}
+    until: dict[Group, Position] = {}
     asked, values = "false", dict[str, object]()
     if job.request is not None:
         asked, values = job.request.condition(queue.resumes_from(db, job.request, now))
@@ -80,15 +79,17 @@ def _count(
         where = f"NOT delisted AND coalesce({asked}, false) = {is_asked:d}"
         for page in views.known_pages(db, where, values):
             for known in page:
-                history = known.entry.history
-                group, moment = (history.state, history.reason), known.due(policy, now)
-                if is_asked or (moment is not None and _is_in_pass(known, moment, now, policy)):
+                group = known.entry.history.state, known.entry.history.reason
+                planned = known.entry.due(policy)
+                moment = planned.moment(now, known.probe_at, known.not_before)
+                first = None if moment is None else Position.at(moment)
+                if is_asked or (first and min(first, planned.position) <= Position.at(now)):
                     due[group] += 1
                     each_due(known.entry.url)
                     continue
                 skipped[group] += 1
-                if moment is not None:
-                    until[group] = min(moment, until.get(group, moment))
+                if first is not None:
+                    until[group] = min(first, until.get(group, first))
     return _counted(result, due, skipped, until)
 
 
@@ -98,18 +99,12 @@ def _is_as_planned(db: Database, policy: Policy) -> bool:
 
 
 def _counted(
-    result: Preview, due: Counter[Group], skipped: Counter[Group], until: dict[Group, float]
+    result: Preview, due: Counter[Group], skipped: Counter[Group], until: dict[Group, Position]
 ) -> Preview:
     result.due, result.new, result.skipped = due.total(), due["new", None], skipped.total()
     result.due_reasons = totals.reasons(due, {}, None)
     result.skipped_reasons = totals.reasons(skipped, until, None)
     return result
-
-
-def _is_in_pass(known: views.Known, moment: float, now: float, policy: Policy) -> bool:
-    entry = known.entry
-    place = plan.position(entry.history, entry.listing, entry.want, policy)
-    return moment <= now or (place is not None and place <= now)
 
 
 def _deleted(db: Database, job: Job) -> list[StoredSource]:

@@ -10,7 +10,7 @@ from crawler.engine.workers import Workers
 from crawler.engine.writer import Writer
 from crawler.schedule.frontier import Frontier
 from crawler.schedule.host_state import State
-from crawler.schedule.plan import RETRY
+from crawler.schedule.plan import Position, Queue
 from crawler.store.db.database import Database
 from crawler.store.links import reach
 from crawler.store.write import corrections, queue, screening
@@ -32,7 +32,7 @@ class Producer:
         writer: Writer,
         wakeup: Wakeup,
         clock: Clock,
-        cutoff: float | None,
+        cutoff: Position | None,
     ) -> None:
         """Takes the URLs due by `cutoff`; with None, takes them as they fall due, for ever."""
         self._expects_more = True  # until intake is done
@@ -43,7 +43,7 @@ class Producer:
         self._clock = clock
         self._cutoff = cutoff
         self._started = clock.now()
-        self._cursor: queue.Cursor = (0.0, 0)
+        self._cursor = queue.START
         self._wakeup = wakeup
         self._next_made_up_urls = 0.0
         self._tidied_at = self._started
@@ -60,7 +60,7 @@ class Producer:
             self.last_round = self._clock.now()
             frontier.wants_more = False
             was_empty, is_final = not frontier.hosts, not self._expects_more
-            cutoff = self._cutoff or self._clock.now()
+            cutoff = self._cutoff or Position.at(self._clock.now())
             if self._wakeup.has_store_changed or was_empty:
                 self._wakeup.has_store_changed = False
                 await self._admit_hosts(cutoff)
@@ -70,7 +70,7 @@ class Producer:
             if was_empty and not frontier.hosts:
                 if is_final and self._cutoff is not None and not self._wakeup.has_store_changed:
                     return
-                await self._sleep(cutoff)
+                await self._sleep(cutoff.time)
                 continue
             await self._load_hosts()
             await self._load_tasks(cutoff)
@@ -102,7 +102,7 @@ class Producer:
             min(due - self._clock.now(), _LONGEST_SLEEP) if due else _LONGEST_SLEEP,
         )
 
-    async def _admit_hosts(self, cutoff: float) -> None:
+    async def _admit_hosts(self, cutoff: Position) -> None:
         frontier, now = self._frontier, self._clock.now()
         horizon = now
         if self._cutoff is not None and not frontier.crowded:
@@ -118,7 +118,7 @@ class Producer:
                 frontier.hosts[found.origin].more = True
             elif len(frontier.hosts) < frontier.most_hosts:
                 frontier.host(found.origin)
-                self._cursor = (found.ready, found.id)
+                self._cursor = (found.position, found.id)
             else:
                 frontier.crowded = True
         if was_crowded and not frontier.crowded:
@@ -153,7 +153,7 @@ class Producer:
                 )
             answers.wants_witnesses = False
 
-    async def _load_tasks(self, cutoff: float) -> None:
+    async def _load_tasks(self, cutoff: Position) -> None:
         frontier = self._frontier
         hosts = frontier.hosts_to_fill()
         if not hosts:
@@ -161,7 +161,9 @@ class Producer:
         # Copied before the read: a URL that is committed during it must not be loaded again.
         held = [url_id for host in hosts for url_id in host.held]
         demands = [
-            queue.Demand(h.origin, h.health.state is not State.GIVEN_UP and cutoff != RETRY)
+            queue.Demand(
+                h.origin, h.health.state is not State.GIVEN_UP and cutoff.queue != Queue.RETRY
+            )
             for h in hosts
         ]
         policy = self._writer.ledger.policy

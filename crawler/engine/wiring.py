@@ -24,10 +24,10 @@ from crawler.fetch.remote.ray_actors import RayCluster, RayFetcher
 from crawler.fetch.remote.scaling import Scaler, others_for
 from crawler.model.settings import NEVER, Settings
 from crawler.observe.logs import Log
-from crawler.schedule import plan
 from crawler.schedule.decisions import RunContext
 from crawler.schedule.frontier import Frontier
 from crawler.schedule.network import NetworkWatch
+from crawler.schedule.plan import Position, Queue
 from crawler.store.db.database import Database
 from crawler.store.write import queue, sources
 from crawler.store.write.ledger import Ledger
@@ -50,7 +50,7 @@ async def wire(
 
     clock = Clock()
     ledger.floor = now = clock.now()
-    cutoff = {"sync": now, "retry": plan.RETRY, "run": None}[job.command]
+    cutoff = {"sync": Position.at(now), "retry": Position(Queue.RETRY)}.get(job.command)
     network = NetworkWatch(settings, queue.witnesses(ledger.db), now)
     context = RunContext(settings, ledger.run, ledger.policy.access, network)
     frontier = Frontier(context, longest_hold=_LONGEST_HOLD if cutoff is None else NEVER)

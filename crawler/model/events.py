@@ -1,4 +1,4 @@
-"""The immutable facts that a store holds. Their JSON form is part of the store's format.
+"""The immutable facts that a store holds. Their fields' names are part of the store's format.
 
 An observation says what came of one attempt. A bookkeeping event says what was learned or decided
 about a URL without asking its server.

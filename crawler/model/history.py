@@ -44,7 +44,7 @@ class GoodBody(Struct, array_like=True, gc=False):
     final_url: str | None = None
 
 
-class Spell(Struct, array_like=True, gc=False):
+class Spell(Struct, gc=False):
     """Since when a URL's answers are put down to a bad spell, and how it stood before."""
 
     since: float
@@ -52,7 +52,7 @@ class Spell(Struct, array_like=True, gc=False):
     reason: str | None
 
 
-class History(Struct, array_like=True, omit_defaults=True, gc=False):
+class History(Struct, omit_defaults=True, gc=False):
     state: str = "new"
     reason: str | None = None
     status: int | None = None

@@ -17,7 +17,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 def exposition(vitals: Vitals, status: Status, db: Database) -> bytes:
     # The engine holds only the hosts that it is working on, and lets go of those that stay down.
-    paused = db.value("SELECT count(*) FROM hosts WHERE probe_at NOT NULL AND ready NOT NULL")
+    paused = db.value("SELECT count(*) FROM hosts WHERE probe_at NOT NULL AND due NOT NULL")
     registry = CollectorRegistry()
     registry.register(_Snapshot(vitals, status, paused))
     ProcessCollector(registry=registry)

@@ -13,6 +13,7 @@ from msgspec import Struct
 from crawler.model.events import KINDS
 from crawler.model.settings import MINUTE
 from crawler.observe.charts import step_for
+from crawler.store.db.codec import KIND_NAMES
 from crawler.store.db.database import Database, to_json
 from crawler.store.query import views
 
@@ -33,7 +34,7 @@ def timeline(db: Database, now: float, span: float | None) -> Timeline:
     """Of the last `span` seconds, or of all the store's life."""
 
     def moment_of(seq: int) -> float:
-        return float(db.value("SELECT data ->> 'at' FROM events WHERE seq >= ? LIMIT 1", (seq,)))
+        return float(db.value("SELECT at FROM events WHERE seq >= ? LIMIT 1", (seq,)))
 
     seqs = range(1, views.last_seq(db) + 1)
     if span is None:
@@ -54,8 +55,7 @@ def _kinds(db: Database, seqs: range) -> dict[str, int]:
     if len(seqs) > _SAMPLE:
         sample = [seqs[int(n * _GOLDEN_RATIO % 1 * len(seqs))] for n in range(_SAMPLE)]
     rows = db.execute(
-        """SELECT data ->> 'kind', count(*) FROM json_each(?) CROSS JOIN events ON seq = value
-        GROUP BY 1""",
+        "SELECT kind, count(*) FROM json_each(?) CROSS JOIN events ON seq = value GROUP BY 1",
         (to_json(sample),),
     )
-    return {kind: round(count * len(seqs) / len(sample)) for kind, count in rows}
+    return {KIND_NAMES[kind]: round(count * len(seqs) / len(sample)) for kind, count in rows}

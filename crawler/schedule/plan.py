@@ -1,4 +1,7 @@
-"""When a URL is next due: its history, read under today's policy."""
+"""When a URL is next due, and why: its history, read under today's policy.
+
+`due` is the only answer to that. The queue stores it, and `explain`, `plan` and `status` show it.
+"""
 
 import hashlib
 import math
@@ -15,18 +18,55 @@ from crawler.schedule.robots import product_token
 from crawler.schedule.scope import Role
 from crawler.schedule.spells.groups import ACCEPTED_AFTER
 
-# A queue position is a due time, or one of these, which sort around all real times.
-RETRY = 1.0  # asked for by `retry`
-IN_ROUND = 2.0  # between two attempts of a round; the frontier waits out the backoff
-NEW = 3.0
-AT_ONCE = 4.0  # asked for by a refresh, or overtaken by a change of list or settings
-PARKED = 1e15  # due as soon as its host works again
-
 LIST_REVISIT = 7 * DAY
 PAGE_REVISIT = 12 * HOUR
 ADAPTIVE_RANGE = (1 / 4, 8)  # the least and the most that an interval is scaled by
 DEAD_AFTER_STRIKES = 3
 DEAD_AFTER = 3 * DAY
+_IN_PRACTICE_NEVER = 1e15
+
+
+class Queue(IntEnum):
+    """What a URL waits for. A host's URLs are taken in this order. The store keeps these numbers."""
+
+    RETRY = 0  # asked for by `retry`
+    IN_ROUND = 1  # between two attempts of a round; the frontier waits out the backoff
+    NEW = 2
+    AT_ONCE = 3  # asked for by a refresh, or overtaken by a change of list or settings
+    TIMED = 4
+    PARKED = 5  # due as soon as its host works again
+    NEVER = 6
+    DELISTED = 7
+
+
+class Position(Struct, frozen=True, order=True, array_like=True, gc=False):
+    """A place in the order of work. A pass takes every URL up to some position, its cutoff."""
+
+    queue: Queue
+    time: float = 0.0  # only in the timed queue
+
+    @classmethod
+    def at(cls, time: float) -> "Position":
+        return cls(Queue.TIMED, time)
+
+
+class Due(Struct, frozen=True, gc=False):
+    position: Position
+    why: str  # a sentence whose fields `explained` fills in
+    not_before: float = 0.0  # the end of an open round's backoff
+
+    def explained(self, history: History, policy: "Policy") -> str:
+        return self.why.format(history=history, retry=policy.retry, attempt=history.attempt + 1)
+
+    def moment(self, now: float, probe_at: float | None, host_not_before: float) -> float | None:
+        """When the URL will really be asked for, which is never before its host allows."""
+        queue = self.position.queue
+        if queue > Queue.PARKED:
+            return None
+        if queue == Queue.TIMED:
+            return max(self.position.time, host_not_before)
+        own = probe_at or now if queue == Queue.PARKED else max(now, self.not_before)
+        return max(own, host_not_before)
 
 
 class Want(IntEnum):
@@ -79,66 +119,138 @@ def fingerprint(*values: object) -> str:
     return hashlib.sha256(msgspec.msgpack.encode(values)).hexdigest()[:12]
 
 
-def position(history: History, listing: Listing, want: int, policy: Policy) -> float | None:
-    """The URL's place in the queue, or None if it is not to be fetched again."""
+_NEVER = Position(Queue.NEVER)
+_NEW = Due(Position(Queue.NEW), "it has never been tried")
+_DELISTED = Due(Position(Queue.DELISTED), "no source holds it any longer")
+_OVERTAKEN = Due(
+    Position(Queue.AT_ONCE), "its list or the settings have changed since it was last tried"
+)
+_PARKED = Due(
+    Position(Queue.PARKED),
+    "the fault is its host's, so it is due as soon as a probe of that host works",
+)
+_NEXT_ATTEMPT = "attempt {attempt} of its round follows retry.backoff"
+
+
+def due(history: History, listing: Listing, want: int, policy: Policy) -> Due:
     if history.delisted:
-        return None
+        return _DELISTED
+    planned = _planned(history, listing, policy)
+    if not (want or history.attempt):
+        return planned
+    # An open round goes on in this pass if its backoff ends soon enough to wait for.
+    is_soon = planned.position <= Position.at(history.seen + policy.retry.max_wait)
+    not_before = planned.position.time if history.attempt and is_soon else 0.0
     if want:
-        return RETRY if want == Want.RETRY else AT_ONCE
-    if history.attempt and backoff_ends(history, policy):
-        return IN_ROUND
-    due = next_due(history, listing, policy)
-    return None if due > PARKED else due
+        return Due(requested(want), "a refresh or retry asked for it", not_before)
+    return Due(Position(Queue.IN_ROUND), _NEXT_ATTEMPT, not_before) if is_soon else planned
 
 
-def backoff_ends(history: History, policy: Policy) -> float:
-    """When an open round may go on, if that is soon enough to wait for; otherwise 0."""
-    if not history.attempt:
-        return 0.0
-    due = next_due(history, Listing(), policy)
-    return due if due - history.seen <= policy.retry.max_wait else 0.0
+def requested(want: int) -> Position:
+    """Where a request puts any listed URL, whatever its history."""
+    return Position(Queue.RETRY if want == Want.RETRY else Queue.AT_ONCE)
 
 
-def next_due(history: History, listing: Listing, policy: Policy) -> float:
+def is_dead(history: History, queue: int, probed_at: float | None) -> bool:
+    """A parked URL is not asked for, so its host's failed probes stand in for its own failures."""
+    if history.first_bad is None:
+        return False
+    if queue == Queue.PARKED:
+        return history.state == "failed" and (probed_at or 0) - history.first_bad >= DEAD_AFTER
+    lasted = history.last_strike - history.first_bad
+    return history.strikes >= DEAD_AFTER_STRIKES and lasted >= DEAD_AFTER
+
+
+def may_send_validators(history: History, listing: Listing, want: int) -> bool:
+    """A 304 would say nothing about a checksum that the body was never held against."""
+    return want != Want.FORCE and (
+        listing.checksum is None
+        or (listing.checksum == history.checksum and history.reason != "checksum_mismatch")
+    )
+
+
+def _at(time: float, why: str) -> Due:
+    return Due(_NEVER if time > _IN_PRACTICE_NEVER else Position(Queue.TIMED, time), why)
+
+
+def _after(history: History, wait: float, why: str) -> Due:
+    return _at(history.seen + wait * rounds.jitter(history.seq), why)
+
+
+def _planned(history: History, listing: Listing, policy: Policy) -> Due:
     state = history.state
     if state == "new":
-        return NEW
-    if history.host_fault and history.attempt:
-        return history.seen
+        return _NEW
     if history.host_fault:
-        # A retry time means that the fault lay with a host that the URL redirects to.
-        return history.retry_at or PARKED
-    if _is_checked_by_every_sync(history, listing, policy):
-        return history.seen
+        if history.attempt:
+            return _at(history.seen, _NEXT_ATTEMPT)
+        if history.retry_at:
+            return _at(history.retry_at, "a host that it redirects to is asked again then")
+        return _PARKED
+    if listing.role is not None and _is_checked_by_every_sync(history, listing, policy):
+        return _at(history.seen, "every sync checks a start page, a sitemap or a feed")
     if state in SUCCESSES:
-        lacks_body = history.bodiless and policy.bodies and listing.role != Role.CHECK
-        if lacks_body or _is_overtaken(history, listing, policy):
-            return AT_ONCE
-        wait = _revisit(history, listing, policy)
-    elif state in ("unavailable", "rejected"):
-        if history.reason == "checksum_mismatch" and listing.checksum != history.checksum:
-            return AT_ONCE
-        wait = _after_refusal(history, listing, policy)
-    elif state == "disallowed":
-        return (history.retry_at or NEVER) if history.access == policy.access else AT_ONCE
-    elif state == "deferred":
-        return _after_deferral(history, policy.retry)
-    else:
-        return _after_failure(history, policy)
-    return history.seen + wait * rounds.jitter(history.seq)
+        return _after_success(history, listing, policy)
+    if state in ("unavailable", "rejected"):
+        return _after_refusal(history, listing, policy)
+    if state == "disallowed":
+        return _after_disallowal(history, policy)
+    if state == "deferred":
+        why = "the server said when to come back" if history.retry_at else "the server said later"
+        return _at(rounds.end_of_deferral(history, policy.retry), why)
+    return _after_failure(history, policy)
 
 
-def _after_refusal(history: History, listing: Listing, policy: Policy) -> float:
+def _after_success(history: History, listing: Listing, policy: Policy) -> Due:
+    lacks_body = history.bodiless and policy.bodies and listing.role != Role.CHECK
+    if lacks_body or (listing.checksum and _is_overtaken(history, listing, policy)):
+        return _OVERTAKEN
+    wait, setting = _revisit(history, listing, policy)
+    if wait > _IN_PRACTICE_NEVER:
+        return Due(_NEVER, f"it is fetched, and {setting} asks for no revisit; --refresh checks it")
+    return _after(history, wait, f"it is revisited after {setting}")
+
+
+def _after_refusal(history: History, listing: Listing, policy: Policy) -> Due:
+    if history.reason == "checksum_mismatch" and listing.checksum != history.checksum:
+        return _OVERTAKEN
     first = policy.revisit.unavailable
     # One 404 is no reason to look at a good URL less often.
     if history.good_at is not None and first < NEVER:
-        first = min(first, _revisit(history, listing, policy) or first)
+        first = min(first, _revisit(history, listing, policy)[0] or first)
     if history.spell is None:
-        return rounds.growing(first, history.streak)
+        why = "revisit.unavailable, doubled for each refusal in a row (so far {history.streak})"
+        return _after(history, rounds.growing(first, history.streak), why)
     lasted = history.seen - history.spell.since
+    wait = min(first, max(lasted, policy.retry.backoff, 1.0))  # so the waits double
     if lasted < ACCEPTED_AFTER and not policy.daemon:
-        return 0.0
-    return min(first, max(lasted, policy.retry.backoff, 1.0))  # so the waits double
+        wait = 0.0
+    why = "its answer is taken for a passing fault; `crawler mark real` accepts it"
+    return _after(history, wait, why)
+
+
+def _after_disallowal(history: History, policy: Policy) -> Due:
+    if history.access != policy.access:
+        return _OVERTAKEN
+    why = "its address is private; adding it to network.allow_private makes it due"
+    if history.reason == "robots":
+        why = "robots.txt is read again then; a change of settings makes it due at once"
+    return _at(history.retry_at or NEVER, why)
+
+
+def _after_failure(history: History, policy: Policy) -> Due:
+    retry = policy.retry
+    if history.state == "quarantined":
+        if history.reason != "budget_spent":
+            return Due(_NEVER, "this error can't heal; only `crawler retry` tries it again")
+        if rounds.is_spent(history.failures, retry.quarantine_after):
+            why = "its retry budget is spent, so it waits for revisit.quarantined"
+            return _after(history, policy.revisit.quarantined, why)
+    why = (
+        "retry.cooldown, after {history.failures} of {retry.quarantine_after} "
+        "failed rounds in a row"
+    )
+    return _at(rounds.next_attempt(history, retry), _NEXT_ATTEMPT if history.attempt else why)
 
 
 def _is_checked_by_every_sync(history: History, listing: Listing, policy: Policy) -> bool:
@@ -156,17 +268,20 @@ def _is_overtaken(history: History, listing: Listing, policy: Policy) -> bool:
     return history.body is None or listing.checksum != f"sha256:{history.body.sha256}"
 
 
-def _revisit(history: History, listing: Listing, policy: Policy) -> float:
+def _revisit(history: History, listing: Listing, policy: Policy) -> tuple[float, str]:
+    """The interval, and the setting that it comes from."""
     if listing.every is not None:
-        return listing.every
-    interval = policy.revisit.fetched if listing.revisit is None else listing.revisit
-    if interval is None and listing.role is not None:
+        return listing.every, "its source's every"
+    interval, setting = policy.revisit.fetched, "revisit.fetched"
+    if listing.revisit is not None:
+        interval, setting = listing.revisit, "its source's revisit"
+    elif interval is None and listing.role is not None:
         interval = PAGE_REVISIT
     elif interval is None:
         interval = LIST_REVISIT if policy.daemon else NEVER
     if policy.daemon and policy.revisit.adaptive and 0 < interval < NEVER:
-        return interval * _adaptation(history, interval)
-    return interval
+        interval *= _adaptation(history, interval)
+    return interval, setting
 
 
 def _adaptation(history: History, interval: float) -> float:
@@ -183,23 +298,3 @@ def _adaptation(history: History, interval: float) -> float:
     # A page that changes once an interval is checked twice in it.
     shortest, longest = ADAPTIVE_RANGE
     return min(max(math.sqrt(between_changes / interval) / 2, shortest), longest)
-
-
-def _after_deferral(history: History, retry: Retry) -> float:
-    if history.streak >= rounds.MOST_DEFERRALS:
-        rested = history.seen + retry.cooldown * rounds.jitter(history.seq)
-        return max(rested, history.retry_at or 0)
-    wait = rounds.growing(retry.backoff, history.streak) * rounds.jitter(history.seq)
-    return history.retry_at or history.seen + wait
-
-
-def _after_failure(history: History, policy: Policy) -> float:
-    retry, jitter = policy.retry, rounds.jitter(history.seq)
-    if history.state == "quarantined":
-        if history.reason != "budget_spent":
-            return NEVER
-        if rounds.is_spent(history.failures, retry.quarantine_after):
-            return history.seen + policy.revisit.quarantined * jitter
-    if history.attempt:
-        return history.seen + rounds.growing(retry.backoff, history.misses) * jitter
-    return max(history.failed_at + rounds.cooldown(retry, history.failures) * jitter, history.seen)

@@ -1,7 +1,7 @@
-"""Rounds and budgets. The only module that uses tenacity, and only once something has gone wrong.
+"""Whether and when a URL is tried again: rounds, budgets and waits.
 
-tenacity's strategies compute each wait and stop, but nothing sleeps: a wait becomes a due time,
-which holds no worker and survives a restart.
+This is the only module that uses tenacity. Its strategies compute each wait and stop, but nothing
+sleeps: a wait becomes a due time, which holds no worker and survives a restart.
 """
 
 from msgspec.structs import replace
@@ -44,8 +44,28 @@ def cooldown(retry: Retry, failures: int) -> float:
     return growing(retry.cooldown, failures, factor=4)
 
 
-def judge(history: History, outcome: Outcome, retry: Retry) -> list[Outcome]:
+def next_attempt(history: History, retry: Retry) -> float:
+    """When a URL that failed is tried again, in its open round or in the next one."""
+    spread = jitter(history.seq)
+    if history.attempt:
+        return history.seen + growing(retry.backoff, history.misses) * spread
+    return max(history.failed_at + cooldown(retry, history.failures) * spread, history.seen)
+
+
+def end_of_deferral(history: History, retry: Retry) -> float:
+    spread = jitter(history.seq)
+    if history.streak >= MOST_DEFERRALS:
+        return max(history.seen + retry.cooldown * spread, history.retry_at or 0)
+    return history.retry_at or history.seen + growing(retry.backoff, history.streak) * spread
+
+
+def judge(
+    history: History, outcome: Outcome, retry: Retry, *, is_parked: bool = False
+) -> list[Outcome]:
     """The events that an attempt becomes: its place in the round, and a quarantine if one is due."""
+    is_same_fault = history.state == outcome.kind and history.reason == outcome.reason
+    if is_parked and is_same_fault and outcome.blame == "host" and not outcome.round_open:
+        return []  # it shows this outage already
     outcome = under_verdicts(history, outcome)
     if history.attempt:
         outcome = replace(outcome, attempt=history.attempt + 1)

@@ -6,11 +6,8 @@ import gzip
 import hashlib
 import itertools
 import random
-import shutil
 import ssl
-from contextlib import closing
 
-import apsw
 import pytest
 import trustme
 from cryptography import x509
@@ -18,7 +15,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 
 from tests.net.test_proxies import Proxy
 from tests.support import tls
-from tests.support.paths import FIXTURES
+from tests.support.format_1 import as_format_1
 from tests.support.site import Reply, raw, tagged, without_close_notify
 
 OK = b"HTTP/1.1 200 OK\r\n"
@@ -225,28 +222,6 @@ def test_short_copies_in_a_format_1_store_heal_at_the_first_sync(job, serve, sec
     assert sorted(bare) == ["/short", "/whole"]
     assert [request.status for request in plain.requests].count(200) == 0
     assert job.crawler.verify().problems == []
-
-
-def as_format_1(store):
-    """Put the store's rows into the tables of the released format."""
-    database, newer = store / "store.sqlite", store.parent / "newer.sqlite"
-    with closing(apsw.Connection(str(database))) as db:
-        db.execute("VACUUM INTO ?", [str(newer)])
-    for path in store.glob("store.sqlite*"):
-        path.unlink()
-    shutil.copy(FIXTURES / "format-1/store.sqlite", database)
-    with closing(apsw.Connection(str(database))) as db:
-        db.config(apsw.SQLITE_DBCONFIG_ENABLE_TRIGGER, 0)
-        db.execute("ATTACH ? AS newer", [str(newer)])
-        shared = "SELECT name FROM {}.sqlite_schema WHERE type = 'table'"
-        tables = f"{shared.format('main')} INTERSECT {shared.format('newer')}"
-        named = "SELECT name FROM pragma_table_info(?1, '{}')"
-        both = f"{named.format('main')} INTERSECT {named.format('newer')}"
-        for (table,) in list(db.execute(tables)):
-            columns = ", ".join(f'"{name}"' for (name,) in db.execute(both, [table]))
-            db.execute(f"DELETE FROM main.{table}")
-            db.execute(f"INSERT INTO main.{table}({columns}) SELECT {columns} FROM newer.{table}")
-        assert db.pragma("user_version") == 1
 
 
 @pytest.mark.parametrize("is_named", [True, False])

@@ -15,8 +15,8 @@ from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
 from crawler.store.links.link_limits import LinkLimits
 from tests.conftest import wait_for
-from tests.net.test_tls import as_format_1
 from tests.support.dns import name_server  # noqa: F401
+from tests.support.format_1 import as_format_1
 from tests.support.site import Reply, html, redirect, tagged
 
 

@@ -130,7 +130,8 @@ def test_only_a_urls_own_failures_in_a_row_retire_it_and_none_takes_its_body(ans
         assert history.failures * rules.attempts <= errors
         assert answer not in ("host down", "later") or history.failures == failures
         assert history.state != "quarantined" or history.failures >= rules.quarantine_after
-        assert plan.next_due(history, plan.Listing(), policy) >= now
+        due = plan.due(history, plan.Listing(), 0, policy)
+        assert due.position >= plan.Position.at(now) or due.not_before >= now
     assert replay(events) == history
 
 

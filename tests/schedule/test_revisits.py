@@ -20,7 +20,7 @@ def waits(changes):
     for seq, changed in enumerate([True, *changes], 1):
         version += changed
         fold(history, seq, 1, Fetched(at=now, status=200, sha256=str(version)))
-        yield (wait := plan.next_due(history, plan.Listing(), POLICY) - now)
+        yield (wait := plan.due(history, plan.Listing(), 0, POLICY).position.time - now)
         now += wait
 
 
@@ -52,5 +52,5 @@ def test_urls_fetched_together_fall_due_apart():
     dues = set()
     for seq in range(1, 101):
         fold(history := History(), seq, 1, Fetched(at=DAY, status=200, sha256="0"))
-        dues.add(plan.next_due(history, plan.Listing(), POLICY) // HOUR)
+        dues.add(plan.due(history, plan.Listing(), 0, POLICY).position.time // HOUR)
     assert len(dues) > 30

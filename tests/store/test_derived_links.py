@@ -9,8 +9,8 @@ from crawler.fetch.outbox import Outbox
 from crawler.model.events import with_verdict
 from crawler.store.links import reach
 from tests.conftest import wait_for
-from tests.net.test_tls import as_format_1
 from tests.scenarios.test_sites import follow, listed, page
+from tests.support.format_1 import as_format_1
 from tests.support.site import Reply, html, redirect, tagged
 
 WHOLE = {"/", "/a/", "/a/1", "/a/2"}

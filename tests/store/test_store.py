@@ -125,9 +125,9 @@ def test_no_validator_is_sent_for_a_body_that_is_lost(job, site, lose):
     [
         "SELECT 1",
         "UPDATE urls SET state = 'failed'",
-        "UPDATE urls SET history = NULL, last_event = NULL",
+        "UPDATE urls SET seen = NULL, last_event = NULL",
         "UPDATE urls SET history = 'junk'",
-        "DELETE FROM tally",
+        "DELETE FROM totals",
     ],
 )
 def test_reindex_gives_the_same_rows_whatever_became_of_the_index(job, site, damage):

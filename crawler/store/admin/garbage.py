@@ -14,18 +14,19 @@ from crawler.model.settings import Settings
 from crawler.model.visit import Location
 from crawler.store.bodies import catalog, pack_storage
 from crawler.store.bodies.packs import OWN_PACK_FROM, DamagedBodyError, PackWriter, whole_records
+from crawler.store.db import codec, hashes
 from crawler.store.db.database import Database
 from crawler.store.db.disk import disk_errors
 from crawler.store.write import sources
 
-_EVENTS_AT_ONCE = 20_000
+_EVENTS_AT_ONCE = _BODIES_AT_ONCE = 20_000
 _BYTES_AT_ONCE = 32 << 20
 # Each run and each collection starts a pack, so small ones are merged when there are this many.
 _MOST_SMALL_PACKS = 16
 
 _SCRATCH = """
-CREATE TEMP TABLE IF NOT EXISTS versions(url, sha256, good, seq, PRIMARY KEY(url, sha256)) WITHOUT ROWID;
-CREATE TEMP TABLE IF NOT EXISTS kept(sha256 PRIMARY KEY) WITHOUT ROWID;
+CREATE TEMP TABLE IF NOT EXISTS versions(url, body, good, seq, PRIMARY KEY(url, body)) WITHOUT ROWID;
+CREATE TEMP TABLE IF NOT EXISTS kept(body INTEGER PRIMARY KEY);
 CREATE TEMP TABLE IF NOT EXISTS placed(pack, offset, length, sha256, PRIMARY KEY(pack, offset)) WITHOUT ROWID;
 DELETE FROM versions; DELETE FROM kept; DELETE FROM placed"""
 
@@ -66,11 +67,11 @@ class GarbageCollection:
             until = min(self._seen + _EVENTS_AT_ONCE, newest)
             # A body that may yet prove a stand-in must not push out the real one.
             db.execute(
-                """REPLACE INTO versions SELECT url, unhex(data ->> 'sha256'), data ->> 'reason' IS NULL
-                    AND unhex(data ->> 'sha256') NOT IN (SELECT sha256 FROM guesses WHERE confirmed IS NULL),
-                    seq
-                FROM events WHERE seq > ? AND seq <= ? AND data ->> 'sha256' IS NOT NULL
-                AND data ->> 'kind' != 'corrected'""",
+                f"""REPLACE INTO versions SELECT url, body, reason IS NULL AND body NOT IN (
+                    SELECT bodies.id FROM guesses CROSS JOIN bodies ON {hashes.matches("guesses.sha256")}
+                    WHERE confirmed IS NULL), seq
+                FROM events WHERE seq > ? AND seq <= ? AND body IS NOT NULL
+                AND kind != {codec.CODES["corrected"]}""",
                 (self._seen, until),
             )
             self._seen = until
@@ -79,40 +80,33 @@ class GarbageCollection:
             yield
         for first, last in sources.id_ranges(db):
             db.execute(
-                """INSERT OR IGNORE INTO kept SELECT sha256 FROM (
-                    SELECT sha256, row_number() OVER (PARTITION BY url, good ORDER BY seq DESC) AS age
+                """INSERT OR IGNORE INTO kept SELECT body FROM (
+                    SELECT body, row_number() OVER (PARTITION BY url, good ORDER BY seq DESC) AS age
                     FROM versions WHERE url BETWEEN :first AND :last) WHERE age <= :versions
-                UNION ALL SELECT sha256 FROM urls WHERE id BETWEEN :first AND :last AND sha256 NOT NULL""",
+                UNION ALL SELECT body FROM urls WHERE id BETWEEN :first AND :last AND body NOT NULL""",
                 {"first": first, "last": last, "versions": self._versions},
             )
             yield
-        parts = 256 if db.value("SELECT count(*) FROM kept") > _EVENTS_AT_ONCE else 1
-        for part in range(parts):
-            self._sweep(bytes([part]), bytes([part if parts > 1 else 255]) + b"\xff" * 32)
+        done = 0
+        while done < db.value("SELECT coalesce(max(id), 0) FROM bodies"):
+            self._sweep({"low": done, "high": (done := done + _BODIES_AT_ONCE)})
             yield
 
-    def _sweep(self, first: bytes, last: bytes) -> None:
+    def _sweep(self, span: dict[str, int]) -> None:
         db, newest = self._db, self._newest()
         # Whatever the crawl has named, or made a last good body again, since the marking.
         db.execute(
-            """INSERT OR IGNORE INTO kept SELECT sha256 FROM (
-                SELECT unhex(data ->> 'sha256') AS sha256 FROM events WHERE seq > :seen
-                UNION ALL SELECT sha256 FROM urls WHERE id IN (SELECT url FROM events WHERE seq > :seen)
-            ) WHERE sha256 IS NOT NULL""",
+            """INSERT OR IGNORE INTO kept SELECT body FROM (
+                SELECT body FROM events WHERE seq > :seen
+                UNION ALL SELECT body FROM urls WHERE id IN (SELECT url FROM events WHERE seq > :seen)
+            ) WHERE body IS NOT NULL""",
             {"seen": self._seen},
         )
-        db.write_rows(
-            "INSERT OR IGNORE INTO kept SELECT unhex(column1) FROM ({rows})",
-            [(sha256,) for sha256 in self.spared],
-        )
         self._seen = newest
-        expired = "FROM bodies WHERE sha256 BETWEEN ? AND ? AND sha256 NOT IN kept"
-        db.execute(f"INSERT OR IGNORE INTO expired SELECT sha256 {expired}", (first, last))
-        self.reclaimed.bodies += db.changed(f"DELETE {expired}", (first, last))
+        held = "id > :low AND id <= :high AND pack IS NOT NULL"
+        self.reclaimed.bodies += catalog.expire(db, f"{held} AND id NOT IN kept", span)
         db.execute(
-            """INSERT INTO placed SELECT pack, offset, length, sha256 FROM bodies
-            WHERE sha256 BETWEEN ? AND ?""",
-            (first, last),
+            f"INSERT INTO placed SELECT pack, offset, length, sha256 FROM bodies WHERE {held}", span
         )
 
     def compact(self, last_pack: int, least_waste: float) -> Iterator[None]:
@@ -142,7 +136,7 @@ class GarbageCollection:
                         if storage:
                             writer.close()
                             _upload(db, storage, copies)
-                        catalog.add(db, copies, {})
+                        catalog.move(db, copies)
                         yield
                 except DamagedBodyError:
                     db.execute("UPDATE packs SET lost = true WHERE id = ?", (pack_id,))

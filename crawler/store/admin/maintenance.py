@@ -1,23 +1,24 @@
 """Checking a store against its events, and rebuilding the index from them."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from msgspec import Struct
 
 from crawler.errors import StoreError
-from crawler.model.events import Event
 from crawler.model.history import History, replay
 from crawler.model.text import counted
 from crawler.model.visit import Location
-from crawler.schedule import plan
 from crawler.schedule.plan import Want
 from crawler.store.bodies import bulk, catalog, packs
-from crawler.store.db import schema
+from crawler.store.db import codec, counting, hashes, histories
 from crawler.store.db.database import Database, from_json, to_json
 from crawler.store.links import reach
-from crawler.store.write.ledger import PAGE, Ledger, chain, id_pages
+from crawler.store.write import queue
+from crawler.store.write.ledger import PAGE, Ledger, chains, id_pages
 
 _MOST_LISTED = 100
+_EVENTS_AT_ONCE = 10_000
 
 
 class Findings(Struct):
@@ -55,47 +56,47 @@ def _verify_urls(db: Database, findings: Findings) -> None:
     for ids in id_pages(db):
         with db.snapshot():
             rows = db.execute(
-                """SELECT url, last_event, history, state, reason, delisted, lower(hex(sha256)),
-                    sha256 IS NULL OR EXISTS (SELECT 1 FROM bodies WHERE sha256 = urls.sha256)
-                    OR sha256 IN expired
+                f"""SELECT url, last_event, {histories.HISTORY}, state, body IS NULL
+                    OR (SELECT pack IS NOT NULL OR expired FROM bodies WHERE id = body)
                 FROM urls WHERE id BETWEEN ? AND ?""",
                 (ids[0], ids[-1]),
             )
-            for url, last_event, stored, *columns, has_body in rows:
-                findings.urls += 1
-                try:
-                    events = chain(db, last_event) if last_event else []
-                    history = replay(events)
-                    agrees = history == (from_json(stored, History) if stored else History())
-                except StoreError as error:
-                    findings.add(f"{url}: {error}")
-                    continue
-                reached += sum(seq <= newest for seq, _, _ in events)
-                sha256 = history.body.sha256 if history.body else ""
-                if not agrees or columns != [
-                    history.state,
-                    history.reason,
-                    history.delisted,
-                    sha256,
-                ]:
-                    findings.add(
-                        f"{url}: the index disagrees with the events; run `crawler reindex`"
-                    )
-                elif not has_body:
-                    findings.add(f"{url}: its body {sha256} is not in the store")
-                    findings.damaged_bodies.append(sha256)
+            findings.urls += len(rows)
+            reached += _verify_rows(db, rows, newest, findings)
     if reached != findings.events and not findings.problems:
         findings.add("some events are not in the index; run `crawler reindex`")
 
 
-_TRUE_TALLY = f"""SELECT state, coalesce(reason, ''), {schema.bucket_of("urls")}, count(*), min(due)
-    FROM urls GROUP BY 1, 2, 3"""
+def _verify_rows(db: Database, rows: list[tuple[Any, ...]], newest: int, findings: Findings) -> int:
+    """Returns how many of their events are at most `newest`."""
+    most = _EVENTS_AT_ONCE if len(rows) > 1 else -1
+    try:
+        stories = chains(db, [row[1] for row in rows if row[1]], most)
+        stored = [from_json(row[2], History) for row in rows]
+    except StoreError as error:
+        if len(rows) == 1:
+            findings.add(f"{rows[0][0]}: {error}")
+            return 0
+    else:
+        if sum(map(len, stories.values())) != most:
+            for (url, last_event, _, state, has_body), history in zip(rows, stored, strict=True):
+                if history != replay(stories.get(last_event, [])) or history.state != state:
+                    findings.add(
+                        f"{url}: the index disagrees with the events; run `crawler reindex`"
+                    )
+                elif history.body and not has_body:
+                    findings.add(f"{url}: its body {history.body.sha256} is not in the store")
+                    findings.damaged_bodies.append(history.body.sha256)
+            return sum(seq <= newest for story in stories.values() for seq, _, _ in story)
+    # One of these is damaged, or they have too many events to hold at once.
+    halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
+    return sum(_verify_rows(db, half, newest, findings) for half in halves)
 
 
 def _verify_totals(db: Database, findings: Findings) -> None:
     with db.snapshot():
-        counted = {row[:4] for row in db.execute(_TRUE_TALLY)}
-        if counted != {row[:4] for row in db.execute("SELECT * FROM tally")}:
+        counted = {row[:5] for row in db.execute(counting.TRUE_TOTALS)}
+        if counted != {row[:5] for row in db.execute("SELECT * FROM totals")}:
             findings.add("the totals disagree with the index; run `crawler reindex`")
 
 
@@ -104,7 +105,7 @@ def _location_pages(db: Database) -> Iterator[list[Location]]:
     db.execute(
         """DROP TABLE IF EXISTS temp.placed; CREATE TEMP TABLE placed AS
         SELECT json_array(lower(hex(sha256)), coalesce(name, '?'), offset, bodies.length) AS item
-        FROM bodies LEFT JOIN packs ON id = pack ORDER BY pack, offset"""
+        FROM bodies LEFT JOIN packs ON packs.id = pack WHERE pack IS NOT NULL ORDER BY pack, offset"""
     )
     sql = f"SELECT item FROM placed WHERE rowid > :done AND rowid <= :done + {PAGE}"
     for done in range(0, db.value("SELECT count(*) FROM placed"), PAGE):
@@ -124,18 +125,19 @@ def _verify_bodies(db: Database, findings: Findings) -> None:
                     findings.damaged_bodies.append(location.sha256)
 
 
-def forget_bodies(db: Database, hashes: list[str]) -> int:
+def forget_bodies(db: Database, damaged: list[str]) -> int:
     """Drop damaged bodies, and make the URLs that they stood for due. Returns how many those are."""
-    chosen = "sha256 IN (SELECT unhex(value) FROM json_each(:hashes))"
-    values = {"hashes": to_json(hashes)}
-    damaged = db.execute(f"DELETE FROM bodies WHERE {chosen} RETURNING pack", values)
-    # Their servers may no longer have them, and the store must count as sound all the same.
-    db.execute("INSERT OR IGNORE INTO expired SELECT unhex(value) FROM json_each(:hashes)", values)
-    trim_packs(db, [pack for (pack,) in {*damaged, *db.execute("SELECT id FROM packs WHERE lost")}])
-    return db.changed(
-        f"UPDATE urls SET want = {Want.FORCE:d}, due = {plan.AT_ONCE} WHERE {chosen} AND NOT delisted",
+    ids, values = hashes.ids_in(":hashes"), {"hashes": to_json(damaged)}
+    affected = db.decoded(
+        int,
+        f"""SELECT pack AS item FROM bodies WHERE id IN {ids} AND pack IS NOT NULL
+        UNION SELECT id FROM packs WHERE lost""",
         values,
     )
+    # Their servers may no longer have them, and the store must count as sound all the same.
+    catalog.expire(db, f"id IN {ids}", values)
+    trim_packs(db, affected)
+    return queue.enqueue(db, Want.FORCE, f"body IN {ids} AND NOT delisted", values).total()
 
 
 def trim_packs(db: Database, ids: list[int]) -> None:
@@ -147,7 +149,8 @@ def trim_packs(db: Database, ids: list[int]) -> None:
                 WHERE pack IN (SELECT value FROM json_each(:ids)) GROUP BY pack) AS ends
             WHERE id = pack;
             DELETE FROM packs
-            WHERE id IN (SELECT value FROM json_each(:ids)) AND id NOT IN (SELECT pack FROM bodies)""",
+            WHERE id IN (SELECT value FROM json_each(:ids))
+            AND id NOT IN (SELECT pack FROM bodies WHERE pack IS NOT NULL)""",
             {"ids": to_json(ids)},
         )
 
@@ -159,30 +162,23 @@ def lost_packs(db: Database) -> int:
 def reindex(ledger: Ledger) -> int:
     """Replay every event, in the caller's one transaction. Returns their number."""
     db = ledger.db
-    db.execute(
-        f"""UPDATE urls SET due = iif(want = {Want.RETRY:d}, {plan.RETRY}, {plan.NEW}), state = 'new',
-            reason = NULL, delisted = false, sha256 = NULL, last_event = NULL, history = NULL;
-        DELETE FROM changes"""
-    )
+    db.execute(f"UPDATE urls SET {histories.CLEARED}; DELETE FROM changes")
+    for ids in id_pages(db, "want"):
+        ledger.reschedule(ids)
     after = count = 0
-    while page := db.decoded(
-        tuple[int, int, int, Event],
-        f"""SELECT format('[%d,%d,%d,%s]', seq, url, run, data) AS item FROM events
-        WHERE seq > ? ORDER BY seq LIMIT {PAGE}""",
-        (after,),
+    rest = f"FROM events WHERE seq > ? ORDER BY seq LIMIT {PAGE}"
+    while page := codec.read(
+        db, tuple[int, int, int, int | None], "seq, url, run, body", rest, (after,)
     ):
-        entries = ledger.entries({url_id for _, url_id, _, _ in page})
-        for seq, url_id, run, event in page:
+        db.forget_changes()  # all is counted anew at the end
+        db.hashes.ids |= {getattr(event, "sha256", None): body for (*_, body), event in page}
+        entries = ledger.entries({url_id for (_, url_id, _, _), _ in page})
+        for (seq, url_id, run, _), event in page:
             if url_id not in entries.by_id:
                 raise StoreError(f"the store is damaged: event {seq} names a URL that is not there")
             entries.apply(entries.by_id[url_id], seq, run, event)
         entries.save()
-        after, count = page[-1][0], count + len(page)
-    db.execute(
-        f"""DELETE FROM tally; INSERT INTO tally {_TRUE_TALLY};
-        UPDATE hosts SET good = 0, bad = 0, ready = NULL; DELETE FROM touched;
-        INSERT INTO touched
-        SELECT host, sum({schema.is_good("urls")}), sum({schema.is_bad("urls")}) FROM urls GROUP BY host"""
-    )
+        after, count = page[-1][0][0], count + len(page)
+    counting.recount(db)
     reach.review_all(db)
     return count

@@ -4,34 +4,63 @@ from collections.abc import Iterator, Mapping
 
 from crawler.model.visit import Location
 from crawler.store.bodies import packs
+from crawler.store.db import hashes
 from crawler.store.db.database import Database, to_json
 
 _USABLE = "bodies JOIN packs ON packs.id = bodies.pack AND NOT packs.lost"
 
 
-def is_held(sha256: str) -> str:
-    """SQL for whether the body with this hash, a blob, can be read."""
-    return f"EXISTS (SELECT 1 FROM {_USABLE} WHERE bodies.sha256 = {sha256})"
+def is_held(body_id: str) -> str:
+    """SQL for whether the body with this id can be read."""
+    return f"EXISTS (SELECT 1 FROM {_USABLE} WHERE bodies.id = {body_id})"
 
 
-def known(db: Database, hashes: list[str]) -> set[str]:
-    sql = f"SELECT json_quote(value) AS item FROM json_each(?) WHERE {is_held('unhex(value)')}"
-    return set(db.decoded(str, sql, (to_json(hashes),)))
+def known(db: Database, wanted: list[str]) -> set[str]:
+    sql = f"""SELECT json_quote(value) AS item FROM json_each(?)
+        CROSS JOIN {_USABLE} WHERE {hashes.matches("unhex(value)")}"""
+    return set(db.decoded(str, sql, (to_json(wanted),)))
 
 
-def add_new(
-    db: Database, locations: list[Location], first_urls: Mapping[str | None, int]
-) -> list[Location]:
-    """Two fetchers may each have stored one body. The second copy is left for `gc`."""
-    ids = _pack_ids(db, locations)
-    held = known(db, [location.sha256 for location in locations]) if locations else set()
-    new = list({at.sha256: at for at in locations if at.sha256 not in held}.values())
-    _insert(db, new, ids, first_urls)
+def add_new(db: Database, locations: list[Location]) -> list[str]:
+    """Returns the hashes of those that the store lacked.
+
+    Two fetchers may each have stored one body. The second copy is left for `gc`.
+    """
+    places = _places(db, locations)
+    new = db.hashes.include(places, places)
+    if len(new) < len(places):
+        named = list(places.keys() - new)
+        lacking = list(set(named) - known(db, named))
+        _place(db, {sha256: places[sha256] for sha256 in lacking})
+        new += lacking
     return new
 
 
-def add(db: Database, locations: list[Location], first_urls: Mapping[str | None, int]) -> None:
-    _insert(db, locations, _pack_ids(db, locations), first_urls)
+def move(db: Database, locations: list[Location]) -> None:
+    _place(db, _places(db, locations))
+
+
+def _places(db: Database, locations: list[Location]) -> dict[str, hashes.Place]:
+    ids = _pack_ids(db, locations)
+    return {at.sha256: (ids[at.pack], at.offset, at.length) for at in locations}
+
+
+def _place(db: Database, places: Mapping[str, hashes.Place]) -> None:
+    db.hashes.include(places)
+    db.write_rows(
+        """UPDATE bodies SET (pack, offset, length, expired) = (column2, column3, column4, false)
+        FROM ({rows}) WHERE id = column1""",
+        [(db.hashes.ids[sha256], *place) for sha256, place in places.items()],
+    )
+
+
+def expire(db: Database, condition: str, values: Mapping[str, object]) -> int:
+    """Let go of some bodies. Their hashes stay, as events name them."""
+    return db.changed(
+        f"""UPDATE bodies SET (pack, offset, length, expired) = (NULL, NULL, NULL, true)
+        WHERE {condition}""",
+        values,
+    )
 
 
 def _pack_ids(db: Database, locations: list[Location]) -> dict[str, int]:
@@ -47,34 +76,12 @@ def _pack_ids(db: Database, locations: list[Location]) -> dict[str, int]:
     }
 
 
-def _insert(
-    db: Database,
-    locations: list[Location],
-    ids: dict[str, int],
-    first_urls: Mapping[str | None, int],
-) -> None:
-    db.write_rows(
-        """INSERT INTO bodies {rows} ON CONFLICT DO UPDATE
-        SET (pack, offset, length) = (excluded.pack, excluded.offset, excluded.length)""",
-        [
-            (
-                bytes.fromhex(at.sha256),
-                ids[at.pack],
-                at.offset,
-                at.length,
-                first_urls.get(at.sha256),
-            )
-            for at in locations
-        ],
-    )
-
-
-def locate(db: Database, hashes: list[str]) -> dict[str, Location]:
+def locate(db: Database, wanted: list[str]) -> dict[str, Location]:
     found = db.decoded(
         Location,
-        """SELECT json_array(value, name, offset, bodies.length) AS item FROM json_each(?)
-        JOIN bodies ON sha256 = unhex(value) JOIN packs ON packs.id = pack""",
-        (to_json(hashes),),
+        f"""SELECT json_array(value, name, offset, bodies.length) AS item FROM json_each(?)
+        CROSS JOIN bodies ON {hashes.matches("unhex(value)")} CROSS JOIN packs ON packs.id = pack""",
+        (to_json(wanted),),
     )
     return {location.sha256: location for location in found}
 

@@ -7,44 +7,33 @@ back. So bulk reads come as one JSON value, and bulk writes go as a few many-row
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cache
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import apsw
-import msgspec
 
 from crawler.errors import StoreBusyError, StoreError, UsageError
-from crawler.store.db import migrations, schema
-from crawler.store.db.disk import has_scratch_space
+from crawler.store.db import histories, migrations, schema
+from crawler.store.db.counting import Changes
+from crawler.store.db.disk import disk_errors, has_scratch_space
+from crawler.store.db.hashes import Hashes
+from crawler.store.db.json_text import from_json as from_json
+from crawler.store.db.json_text import to_json as to_json
 from crawler.store.db.layout import Layout
-from crawler.store.db.lock import is_locked, write_lock
+from crawler.store.db.lock import is_locked, migration_lock, write_lock
+from crawler.store.db.templates import Templates
 
 T = TypeVar("T")
 Parameters = Sequence[Any] | Mapping[str, Any]
 
 # Few sizes, so that the statement cache holds them all.
 _ROWS_AT_ONCE = (512, 128, 32, 8, 2, 1)
+_PAGE = 2048
 _CREATE = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
 _DAMAGE = (apsw.CorruptError, apsw.NotADBError)
 _CANT_WRITE = (apsw.FullError, apsw.IOError, apsw.CantOpenError, apsw.ReadOnlyError)
 _DISK = (*_CANT_WRITE, apsw.BusyError)
-
-
-def to_json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
-
-
-@cache
-def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(kind)
-
-
-def from_json(text: str, kind: Any) -> Any:
-    try:
-        return _decoder(kind).decode(text)
-    except msgspec.DecodeError as error:
-        raise StoreError(f"the store is damaged ({error}); try `crawler verify`") from error
 
 
 @cache
@@ -56,9 +45,15 @@ class Database:
     def __init__(self, layout: Layout, path: str, flags: int, vfs: str | None = None) -> None:
         self.layout = layout
         self._must_erase = False
+        self.templates = Templates(self)
+        self.hashes = Hashes(self)
+        self.changes = Changes(self)
         with self.errors():
             self._connection = apsw.Connection(path, flags, vfs, statementcachesize=200)
             self._connection.set_busy_timeout(10_000)
+            self._connection.create_scalar_function(
+                "is_dead", histories.is_dead, deterministic=True
+            )
 
     @classmethod
     def read(cls, layout: Layout, *, missing_ok: bool = False) -> "Database":
@@ -69,12 +64,12 @@ class Database:
                 return database
             with closing(database):
                 if version is not None:
-                    return database._migrated()
+                    return database._migrated(version)
         layout.require_no_packs()
         if not missing_ok:
             raise UsageError(f"there is no store at {layout.root}; `crawler sync` makes one")
         database = cls(layout, ":memory:", apsw.SQLITE_OPEN_READWRITE)
-        database.execute(f"{schema.TABLES} PRAGMA user_version = {schema.FORMAT}")
+        database.execute(schema.TABLES + schema.STAMP)
         return database
 
     @classmethod
@@ -88,14 +83,14 @@ class Database:
         return _Unshared(layout)._with_format()
 
     def _with_format(self) -> tuple["Database", int | None]:
-        with self._closed_on_error():
+        with self.closed_on_error():
             version = self._format()
             if not has_scratch_space():
                 self.execute("PRAGMA temp_store = MEMORY")
             return self, version
 
     @contextmanager
-    def _closed_on_error(self) -> Iterator[None]:
+    def closed_on_error(self) -> Iterator[None]:
         try:
             yield
         except BaseException:
@@ -108,51 +103,67 @@ class Database:
         if not layout.database.exists():
             layout.require_no_packs()
         database = cls(layout, str(layout.database), _CREATE)
-        with database._closed_on_error():
+        with database.closed_on_error():
             database._open_to_write()
         return database
 
     def _open_to_write(self) -> None:
-        is_new = self._format() is None
-        if is_new:
+        version = self._format()
+        if version is None:
             self.layout.require_no_packs()
         self.execute(
             """PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -24000;
             PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 33554432"""
         )
-        if is_new:
-            self.execute(
-                f"""BEGIN; {schema.TABLES} PRAGMA application_id = {schema.APPLICATION_ID};
-                PRAGMA user_version = {schema.FORMAT}; COMMIT"""
-            )
-        self._prepare_to_write()
+        if version is None:
+            self.execute(f"BEGIN; {schema.TABLES} {schema.STAMP} COMMIT")
+        elif version < schema.FORMAT:
+            migrations.migrate(self, version)
+        self.execute(schema.WRITER_TABLES)
         self._must_erase = bool(self.meta("must_erase"))
 
-    def _prepare_to_write(self) -> None:
-        self.execute(schema.WRITER_TABLES)
-        if steps := migrations.STEPS[self.value("PRAGMA user_version") - 1 :]:
-            with self.transaction():
-                self.execute(f"{''.join(steps)} PRAGMA user_version = {schema.FORMAT}")
-
-    def _migrated(self) -> "Database":
+    def _migrated(self, version: int) -> "Database":
         """The store in today's format; or, if it can't be written now, a temporary copy of its index."""
         layout = self.layout
-        with suppress(StoreBusyError, StoreError):
-            with write_lock(layout.lock):
-                Database.write(layout).close()
+        with suppress(StoreBusyError, StoreError), write_lock(layout.lock):
+            Database.write(layout).close()
+        with migration_lock(layout.root):  # another process may be at it
+            is_migrated = self._format() == schema.FORMAT
+        if is_migrated:
             return Database.read(layout)
-        return self.temporary_copy()
+        return migrations.migrated(self, version, self._temporary)
 
     def temporary_copy(self) -> "Database":
-        """The index in today's format, to change at will. It reads the store's own packs."""
-        copy = Database(self.layout, "" if has_scratch_space() else ":memory:", _CREATE)
-        with copy._closed_on_error():
-            if not has_scratch_space():
-                copy.execute("PRAGMA temp_store = MEMORY")
+        """The index, to change at will. It reads the store's own packs."""
+        copy = self._temporary()
+        with copy.closed_on_error():
             self.copy_to(copy)
-            copy.execute("PRAGMA cache_size = -24000")
-            copy._prepare_to_write()
+            copy.execute(f"PRAGMA cache_size = -24000; {schema.WRITER_TABLES}")
         return copy
+
+    def _temporary(self) -> "Database":
+        return self._empty("" if has_scratch_space() else ":memory:")
+
+    def draft(self) -> "Database":
+        """An empty database on the store's disk. Its file has no name, so a kill leaves nothing."""
+        path = self.layout.database.with_suffix(".draft")
+        with disk_errors("migrate the store"):
+            path.unlink(missing_ok=True)
+            path.touch(0o600)
+            try:
+                draft = self._empty(str(path))
+                draft.execute("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
+            finally:
+                path.unlink()
+        return draft
+
+    def _empty(self, path: str) -> "Database":
+        empty = Database(self.layout, path, _CREATE)
+        empty.execute(
+            f"""PRAGMA page_size = {self.value("PRAGMA page_size")}; PRAGMA cache_size = -24000;
+            PRAGMA temp_store = {"DEFAULT" if has_scratch_space() else "MEMORY"}"""
+        )
+        return empty
 
     def copy_to(self, other: "Database") -> None:
         with self.errors(), other._connection.backup("main", self._connection, "main") as pages:
@@ -186,13 +197,21 @@ class Database:
         self.execute("BEGIN IMMEDIATE")
         try:
             yield
-            self.execute(schema.SETTLE_TOTALS + "COMMIT")
+            self.changes.save()
+            self.execute("COMMIT")
         except BaseException:
+            self.templates = Templates(self)
             with suppress(StoreError, apsw.Error):  # SQLite may have rolled back already
                 self.execute("ROLLBACK")
             raise
+        finally:
+            self.forget_changes()
         if self._must_erase:
             self._erase()
+
+    def forget_changes(self) -> None:
+        """Let go of what this transaction has gathered in memory."""
+        self.hashes, self.changes = Hashes(self), Changes(self)
 
     def make_private(self) -> None:
         if self._connection.filename:  # a temporary copy is private already
@@ -225,6 +244,13 @@ class Database:
     def execute(self, sql: str, parameters: Parameters = ()) -> list[tuple[Any, ...]]:
         with self.errors():
             return self._connection.execute(sql, parameters or None).fetchall()
+
+    def pages(self, sql: str, parameters: Parameters = ()) -> Iterator[list[tuple[Any, ...]]]:
+        """The rows of a long query. It holds up a writer's checkpoints until it ends."""
+        with self.errors():
+            rows = self._connection.execute(sql, parameters or None)
+            while page := list(islice(rows, _PAGE)):
+                yield page
 
     def changed(self, sql: str, parameters: Parameters = ()) -> int:
         """Run one statement, and say how many rows it wrote."""

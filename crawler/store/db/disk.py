@@ -27,12 +27,16 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
-def require_space(folder: Path, needed: int) -> None:
+def require_space(folder: Path, needed: int, purpose: str | None = None) -> None:
     """Keep some of the disk free, so that the last events can be committed and the store read."""
     disk = os.statvfs(folder)
     free, total = disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize
-    if total and free - needed < min(_RESERVE, total // 20):
-        raise StoreError(f"no space left on the disk of {folder}: {free >> 20} MiB are free")
+    reserve = min(_RESERVE, total // 20)
+    if total and free - needed < reserve:
+        lacking = f"no space left on the disk of {folder}: {free >> 20} MiB are free"
+        if purpose is not None:
+            lacking += f", and it takes {(needed + reserve >> 20) + 1} MiB to {purpose}"
+        raise StoreError(lacking)
 
 
 def has_scratch_space() -> bool:

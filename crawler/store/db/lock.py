@@ -42,6 +42,19 @@ def _acquire(descriptor: int) -> bool:
     return False
 
 
+@contextmanager
+def migration_lock(root: Path) -> Iterator[None]:
+    """Held while a store is migrated, so that others can wait for that to end."""
+    with disk_errors("lock the store"):
+        descriptor = os.open(root, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # a file system that can't lock a folder only makes nobody wait
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
 def is_locked(path: Path) -> bool:
     try:
         with path.open("rb") as file:

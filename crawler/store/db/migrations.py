@@ -1,21 +1,73 @@
-"""From each older format to the next. All steps run in one transaction, so a kill changes nothing."""
+"""From each older format to the next.
 
-from crawler.schedule.plan import AT_ONCE, Want
-from crawler.store.links import schema as link_schema
-
-# Format 1 may hold a short copy of a body that came over TLS and ended with its connection.
-# In its `history`, item 6 is the time of the last good answer, and item 7 the body.
-_DISTRUST_UNFRAMED_BODIES = f"""
-CREATE TABLE distrusted(url INTEGER PRIMARY KEY, good_at REAL NOT NULL);
-INSERT INTO distrusted SELECT id, good_at FROM (
-    SELECT id, history ->> 6 AS good_at, char(10) || lower(data ->> 'headers') AS headers
-    FROM urls CROSS JOIN events ON seq = history ->> 7 ->> 0
-    WHERE coalesce(data ->> 'final_url', urls.url) GLOB 'https:*')
-WHERE headers NOT LIKE '%' || char(10) || 'content-length:%'
-    AND headers NOT LIKE '%' || char(10) || 'transfer-encoding:%chunked%';
-UPDATE urls SET want = {Want.FORCE:d}, due = iif(delisted, NULL, {AT_ONCE})
-WHERE id IN (SELECT url FROM distrusted) AND state IN ('fetched', 'unchanged');
+A step reads one database and fills a new one, so nothing is changed until all steps are done. The
+result then replaces the store's pages in one transaction. The file stays the same file, so a kill
+leaves the old format or the new, and SQLite's locks go on protecting whoever else has it open.
 """
 
-# The step at index N - 1 takes a store of format N to format N + 1.
-STEPS = [link_schema.FROM_FORMAT_1 + _DISTRUST_UNFRAMED_BODIES]
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+from crawler.store.db import format_1, schema
+from crawler.store.db.disk import require_space
+from crawler.store.db.json_text import to_json
+from crawler.store.db.lock import migration_lock
+
+if TYPE_CHECKING:
+    from crawler.store.db.database import Database
+
+# The step at index N - 1 reads format N and writes format N + 1. It yields the share that is done.
+STEPS: list[Callable[["Database", "Database"], Iterator[float]]] = [format_1.convert]
+REPORT_EVERY = 2.0
+
+
+def _to_logging(**fields: object) -> None:
+    logging.getLogger("crawler").info(to_json({"event": "store.migrating", **fields}))
+
+
+# Any opening of a store may migrate it, so a program says once where progress is to be logged.
+progress_log: ContextVar[Callable[..., None]] = ContextVar("progress_log", default=_to_logging)
+
+
+def migrate(db: "Database", version: int) -> None:
+    """Bring the store to today's format. The caller holds its lock."""
+    with migration_lock(db.layout.root):
+        # The new index is written twice: as a draft, and to the store's log.
+        require_space(db.layout.root, 2 * format_1.size_after(db), "migrate the store")
+        with closing(migrated(db, version, db.draft)) as draft:
+            draft.copy_to(db)
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # which shortens the file
+
+
+def migrated(db: "Database", version: int, make_empty: Callable[[], "Database"]) -> "Database":
+    """A new database with all that `db` holds, in today's format."""
+    old, report = db, _Progress(db, version)
+    for step in STEPS[version - 1 :]:
+        new = make_empty()
+        with new.closed_on_error(), old.snapshot():
+            for share in step(old, new):
+                report(share)
+        if old is not db:
+            old.close()
+        old = new
+    old.execute(schema.STAMP)
+    report(1)
+    return old
+
+
+class _Progress:
+    """A migration that is over in a moment is not mentioned."""
+
+    def __init__(self, db: "Database", version: int) -> None:
+        self._fields = {"store": str(db.layout.root), "format": version}
+        self._next = time.monotonic() + REPORT_EVERY / 2
+        self._has_spoken = False
+
+    def __call__(self, share: float) -> None:
+        if time.monotonic() >= self._next or (share == 1 and self._has_spoken):
+            self._next, self._has_spoken = time.monotonic() + REPORT_EVERY, True
+            progress_log.get()(**self._fields, percent=int(100 * share))

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from crawler.model import text
+from crawler.store.db import codec, hashes
 from crawler.store.db.database import Database
 from crawler.store.query.scan import Scan
 from crawler.store.write.ledger import chain
@@ -26,32 +27,33 @@ class _Row(Struct, array_like=True, gc=False):
     seq: int
     url: str
     change: Literal["added", "changed", "removed"]
-    sha256: str
-    before: str
-    at: float
-    content_type: str | None
-    is_arrival: int
+    sha256: str | None
+    before: str | None
+    event: codec.Packed
 
 
 def pages(scan: Scan) -> Iterator[list[Change]]:
     where, values = scan.selector.for_events()
-    sql = f"""SELECT format('[%d,%s,"%s","%s","%s",%s,%s,%d]', seq, json_quote(urls.url), change,
-            lower(hex(changes.sha256)), lower(hex(before)), data -> 'at',
-            coalesce(data -> 'content_type', 'null'), data ->> 'kind' = 'fetched') AS item
+    sql = f"""SELECT format('[%d,%s,"%s",%s,%s,%s]', seq, json_quote(urls.url), change,
+            json_quote({hashes.hex_of("changes.body")}), json_quote({hashes.hex_of("before")}),
+            {codec.PACKED}) AS item
         FROM changes CROSS JOIN events USING (seq) CROSS JOIN urls ON urls.id = events.url
         WHERE changes.seq > :low AND changes.seq <= :high AND {where} ORDER BY changes.seq"""
+    db, fetched = scan.db, codec.CODES["fetched"]
     for bounds in scan.spans(scan.after or 0, scan.last):
+        rows = db.decoded(_Row, sql, values | bounds)
+        types = codec.content_types(db, [row.event for row in rows])
         yield [
             Change(
                 seq=row.seq,
                 url=row.url,
                 change=row.change,
-                sha256=row.sha256 or None,
-                previous_sha256=row.before or None,
-                content_type=row.content_type if row.is_arrival else _earlier_type(scan.db, row),
-                at=text.timestamp(row.at),
+                sha256=row.sha256,
+                previous_sha256=row.before,
+                content_type=content_type if row.event.kind == fetched else _earlier_type(db, row),
+                at=text.timestamp(row.event.at),
             )
-            for row in scan.db.decoded(_Row, sql, values | bounds)
+            for row, content_type in zip(rows, types, strict=True)
         ]
 
 

@@ -3,8 +3,8 @@
 from crawler.model.settings import HOUR
 from crawler.schedule.scope import Role
 from crawler.schedule.spells.groups import ACCEPTED_AFTER
-from crawler.store.db.database import Database, to_json
-from crawler.store.query.selector import history_field
+from crawler.store.db import codec, histories
+from crawler.store.db.database import Database
 
 # SQL for whether the row `urls` has any event.
 HAS_EVENTS = "(urls.last_event IS NOT NULL)"
@@ -19,17 +19,15 @@ def with_events(db: Database, after: int, last: int) -> list[int]:
 
 def content_types(db: Database, seqs: list[int]) -> dict[int, str | None]:
     """The content type of each of these observations."""
-    sql = """SELECT json_array(seq, data ->> 'content_type') AS item
-        FROM json_each(?) CROSS JOIN events ON seq = value"""
-    return dict(db.decoded(tuple[int, str | None], sql, (to_json(seqs),)))
+    return {seq: getattr(e, "content_type", None) for seq, e in codec.at(db, seqs).items()}
 
 
 def has_page_in_spell(db: Database, source: int) -> bool:
     """Whether a bad spell hides what one of the source's pages says at present."""
     sql = f"""SELECT 1 FROM reach CROSS JOIN urls ON urls.id = reach.url
         WHERE source = ? AND role >= {Role.PAGE}
-        AND {history_field("seen")} - ({history_field("spell")} ->> 0)
-            < iif({history_field("host_fault")}, {ACCEPTED_AFTER}, {HOUR}) LIMIT 1"""
+        AND seen - {histories.field("spell.since")}
+            < iif({histories.field("host_fault")}, {ACCEPTED_AFTER}, {HOUR}) LIMIT 1"""
     return bool(db.value(sql, (source,)))
 
 

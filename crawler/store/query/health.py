@@ -1,15 +1,17 @@
 """How the links stand, now and over time. Memory is a few bytes for each URL."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import accumulate
 from typing import Any
 
 from msgspec import Struct
 
 from crawler.model import text
-from crawler.store.db.database import Database
+from crawler.model.events import SUCCESSES, Observation
+from crawler.store.db import codec, histories
+from crawler.store.db.database import Database, to_json
+from crawler.store.db.histories import IS_DEAD
 from crawler.store.query.scan import Scan
-from crawler.store.query.selector import IS_DEAD, history_field
 
 CLASSES = ("unchecked", "ok", "dead", "broken", "blocked", "flaky")
 _UNCHECKED, _OK, _DEAD, _BROKEN, _BLOCKED, _FLAKY = range(len(CLASSES))
@@ -116,8 +118,8 @@ def _classify(scan: Scan) -> None:
 
 def _links(db: Database, condition: str, value: int, most: int) -> list[LinkHealth]:
     rows = db.execute(
-        f"""SELECT url, class, health.reason, {history_field("status")}, {history_field("good_at")},
-            {history_field("first_bad")}, (SELECT group_concat(url, ' ') FROM (
+        f"""SELECT url, class, health.reason, status, {histories.GOOD_AT},
+            {histories.field("first_bad")}, (SELECT group_concat(url, ' ') FROM (
                 SELECT page.url FROM links CROSS JOIN urls AS page ON page.id = links.page
                 WHERE target = health.id AND NOT page.delisted LIMIT {_PAGES_A_URL}))
         FROM health CROSS JOIN urls USING (id) WHERE {condition} ORDER BY health.id LIMIT {most}""",
@@ -132,29 +134,39 @@ def _links(db: Database, condition: str, value: int, most: int) -> list[LinkHeal
     ]
 
 
-# Left out: attempts that were followed at once by another, and what our own outages caused.
 # A link that is now confirmed dead counts as dead from the day it first failed.
-_TURNS = f"""SELECT json_array(url, at, CASE
+_KIND = f"'{to_json(codec.KIND_NAMES)}' ->> kind"
+_TURNS = f"""SELECT format('[%d,%s,%d,%s]', url, at, CASE
         WHEN seq = last_event THEN class
-        WHEN kind = 'discounted' THEN -1
-        WHEN class = {_DEAD} AND at >= (SELECT {history_field("first_bad")} FROM urls WHERE id = turns.url)
+        WHEN name = 'discounted' THEN -1
+        WHEN class = {_DEAD}
+            AND at >= (SELECT {histories.field("first_bad")} FROM urls WHERE id = events.url)
             THEN {_DEAD}
-        WHEN kind = 'corrected' AND why IS NULL THEN {_OK}
-        ELSE {_class_of("kind", "why")} END) AS item
-    FROM (SELECT seq, url, data, last_event, class, data ->> 'at' AS at, data ->> 'kind' AS kind,
-            data ->> 'reason' AS why
+        WHEN name = 'corrected' AND reason IS NULL THEN {_OK}
+        ELSE {_class_of("name", "reason")} END,
+        iif(seq = last_event OR name IN {SUCCESSES}, 'null', {codec.PACKED})) AS item
+    FROM (SELECT events.*, last_event, class, {_KIND} AS name
         FROM events CROSS JOIN health ON health.id = events.url
         WHERE seq > :low AND seq <= :high AND seq <= last_event
-            AND (class >= {_DEAD} OR seq < last_event OR previous IS NOT NULL)) AS turns
-    WHERE seq = last_event OR (kind NOT IN ('delisted', 'relisted') AND data ->> 'round_open' IS NULL
-        AND data ->> 'blame' IS NOT 'us')
+            AND (class >= {_DEAD} OR seq < last_event OR previous IS NOT NULL)) AS events
+    WHERE seq = last_event OR name NOT IN ('delisted', 'relisted')
     ORDER BY seq"""
+
+
+def _turns(db: Database, bounds: dict[str, int]) -> Iterator[tuple[int, float, int]]:
+    """Left out: attempts that were followed at once by another, and what our own outages caused."""
+    rows = db.decoded(tuple[int, float, int, codec.Packed | None], _TURNS, bounds)
+    events = iter(codec.decode(db, [row[3] for row in rows if row[3]]))
+    for url, at, number, packed in rows:
+        event = next(events) if packed else None
+        if not (isinstance(event, Observation) and (event.round_open or event.blame == "us")):
+            yield url, at, number
 
 
 def _trend(scan: Scan, step_for: Callable[[float], float]) -> Trend:
     db, last = scan.db, scan.db.value("SELECT coalesce(max(last_event), 0) FROM health")
     first_at, last_at = (
-        db.value("SELECT data ->> 'at' FROM events WHERE seq = ?", (seq,)) or 0 for seq in (1, last)
+        db.value("SELECT at FROM events WHERE seq = ?", (seq,)) or 0 for seq in (1, last)
     )
     step = step_for(max(last_at - first_at, 1))
     start = first_at // step * step
@@ -163,7 +175,7 @@ def _trend(scan: Scan, step_for: Callable[[float], float]) -> Trend:
     current = bytearray(db.value("SELECT coalesce(max(id), 0) + 1 FROM health"))
     settled = bytearray(current)  # the class before a run of failures, should that be our fault
     for bounds in scan.spans(0, last):
-        for url, at, number in db.decoded(tuple[int, float, int], _TURNS, bounds):
+        for url, at, number in _turns(db, bounds):
             number = settled[url] if number < 0 else number
             index = min(max(int((at - start) // step), 0), steps - 1)
             moves[current[url]][index] -= 1

@@ -6,12 +6,14 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
+from crawler.model.events import Event, Observation
 from crawler.model.history import History
 from crawler.schedule.plan import Policy
 from crawler.store.bodies import bulk, catalog
+from crawler.store.db import codec, histories
 from crawler.store.db.database import Database
 from crawler.store.query import views
-from crawler.store.query.selector import Selector, history_field
+from crawler.store.query.selector import Selector
 from crawler.store.write.ledger import PAGE
 
 T = TypeVar("T")
@@ -47,10 +49,24 @@ class StoredUrl(Struct, array_like=True, gc=False):
     arrival: BodyEvent | None
 
 
-_HOLDING = f"""SELECT format('[%d,%s,%s,%s,%s]', urls.id, json_quote(urls.url), history,
-    coalesce({views.ROWS}, 'null'),
-    coalesce((SELECT data FROM events WHERE seq = {history_field("body")} ->> 0), 'null')) AS item
+class _StoredRow(Struct, array_like=True, gc=False):
+    id: int
+    url: str
+    history: History
+    rows: list[dict[str, Any]] | None
+    arrival: codec.Packed | None
+
+
+_HOLDING = f"""SELECT format('[%d,%s,%s,%s,%s]', urls.id, json_quote(urls.url),
+    {histories.WITHOUT_VALIDATORS}, coalesce({views.ROWS}, 'null'),
+    coalesce((SELECT {codec.PACKED} FROM events WHERE seq = urls.body_seq), 'null')) AS item
     FROM urls"""
+
+
+def _body_event(event: Event) -> BodyEvent:
+    assert isinstance(event, Observation)
+    sha256, size = event.sha256 or "", event.size or 0
+    return BodyEvent(event.at, sha256, size, event.content_type, event.headers)
 
 
 class Scan:
@@ -93,8 +109,19 @@ class Scan:
 
     def stored_urls(self) -> Iterator[list[StoredUrl]]:
         """Also of URLs whose only body turned out to be a stand-in, which have no arrival."""
-        condition = f"(urls.sha256 IS NOT NULL OR {history_field('verdicts')} IS NOT NULL)"
-        return self.urls(StoredUrl, _HOLDING, condition)
+        return self._stored(f"(urls.body IS NOT NULL OR {histories.field('verdicts')} IS NOT NULL)")
+
+    def _stored(self, condition: str) -> Iterator[list[StoredUrl]]:
+        for page in self.urls(_StoredRow, _HOLDING, condition):
+            arrivals = map(
+                _body_event, codec.decode(self.db, [row.arrival for row in page if row.arrival])
+            )
+            yield [
+                StoredUrl(
+                    row.id, row.url, row.history, row.rows, next(arrivals) if row.arrival else None
+                )
+                for row in page
+            ]
 
     def new_bodies(
         self, *, each_row: bool = False
@@ -103,9 +130,9 @@ class Scan:
 
         With `each_row`, a URL comes once for each of its list rows, with that row alone.
         """
-        condition = "urls.sha256 IS NOT NULL AND NOT delisted"
+        condition = "urls.body IS NOT NULL AND NOT delisted"
         condition += f" AND {_BODY_CHANGED}" if self.after else ""
-        for page in self.urls(StoredUrl, _HOLDING, condition):
+        for page in self._stored(condition):
             if each_row:
                 page = [replace(held, rows=[row]) for held in page for row in held.rows or [{}]]
             arrivals = [held.arrival for held in page if held.arrival]
@@ -114,11 +141,12 @@ class Scan:
 
     def events(self) -> Iterator[list[views.EventRow]]:
         where, values = self.selector.for_events()
-        sql = f"""SELECT format('[%d,%s,%d,%s]', seq, json_quote(urls.url), run, data) AS item
-            FROM events CROSS JOIN urls ON urls.id = events.url
+        rest = f"""FROM events CROSS JOIN urls ON urls.id = events.url
             WHERE seq > :low AND seq <= :high AND {where} ORDER BY seq"""
+        head, columns = tuple[int, str, int], "seq, urls.url, events.run"
         for bounds in self.spans(self.after or 0, self.last):
-            yield self.db.decoded(views.EventRow, sql, values | bounds)
+            page = codec.read(self.db, head, columns, rest, values | bounds)
+            yield [views.EventRow(seq, url, run, event) for (seq, url, run), event in page]
 
     def read(self, hashes: Sequence[str]) -> Iterator[Iterator[bytes] | None]:
         """Each of these bodies in pieces, or None if retention or a repair has removed it."""

@@ -13,25 +13,11 @@ from crawler.errors import UsageError
 from crawler.model import urls
 from crawler.model.addresses import host_pattern
 from crawler.model.events import REASONS, STATES
-from crawler.model.history import History
-from crawler.schedule import plan
+from crawler.store.db import codec, hashes, histories
 from crawler.store.db.database import to_json
 
 ALL_REASONS = tuple(reason for reasons in REASONS.values() for reason in reasons)
 
-
-def history_field(name: str) -> str:
-    """SQL for one field of `urls.history`, which is a JSON array."""
-    return f"(urls.history ->> {History.__struct_fields__.index(name)})"
-
-
-# A parked URL is not asked for, so its host's failed probes stand in for its own failures.
-IS_DEAD = f"""coalesce(CASE WHEN urls.due = {plan.PARKED}
-    THEN urls.state = 'failed' AND (SELECT probed_at FROM hosts WHERE hosts.id = urls.host)
-        - {history_field("first_bad")} >= {plan.DEAD_AFTER}
-    ELSE {history_field("strikes")} >= {plan.DEAD_AFTER_STRIKES}
-        AND {history_field("last_strike")} - {history_field("first_bad")} >= {plan.DEAD_AFTER}
-    END, false)"""
 
 _AUTHORITY = "substr(origin, instr(origin, '://') + 3)"
 _HOSTNAME = f"""iif({_AUTHORITY} GLOB '*:*[0-9]', rtrim(rtrim({_AUTHORITY}, '0123456789'), ':'),
@@ -74,25 +60,28 @@ class Selector(Struct, frozen=True, omit_defaults=True):
             raise UsageError("since is a Unix time, such as time.time() - 3600")
 
     def for_urls(self) -> tuple[str, dict[str, Any]]:
-        return self._where(
-            state="urls.state",
-            reason="urls.reason",
-            status=history_field("status"),
-            at=history_field("seen"),
-            sha256="lower(hex(urls.sha256))",
-        )
+        return self._where("urls", state="urls.state", states=self.state, at="urls.seen")
 
     def for_events(self) -> tuple[str, dict[str, Any]]:
         """For `events` joined to `urls`. State, reason, status, time and hash are the event's."""
-        fields = {name: f"(data ->> '{name}')" for name in ("reason", "status", "at", "sha256")}
-        return self._where(state="(data ->> 'kind')", **fields)
+        kinds = tuple(codec.CODES.get(state) for state in self.state)
+        return self._where("events", state="events.kind", states=kinds, at="events.at")
 
-    def _where(self, *, at: str, **columns: str) -> tuple[str, dict[str, Any]]:
+    def _where(
+        self, table: str, *, state: str, states: tuple[object, ...], at: str
+    ) -> tuple[str, dict[str, Any]]:
         terms, values = ["true"], dict[str, Any]()
-        for name, column in columns.items():
-            if wanted := getattr(self, name):
+        for name, column, wanted in (
+            ("state", state, states),
+            ("reason", f"{table}.reason", self.reason),
+            ("status", f"{table}.status", self.status),
+        ):
+            if wanted:
                 terms.append(f"{column} IN (SELECT value FROM json_each(:{name}))")
                 values[name] = to_json(wanted)
+        if self.sha256:
+            terms.append(f"{table}.body IN {hashes.ids_in(':sha256')}")
+            values["sha256"] = to_json(self.sha256)
         if self.since is not None:
             terms.append(f"{at} >= :since")
             values["since"] = self.since
@@ -106,9 +95,9 @@ class Selector(Struct, frozen=True, omit_defaults=True):
             terms.append("EXISTS (SELECT 1 FROM json_each(:url) WHERE urls.url GLOB value)")
             values["url"] = to_json([_glob(text) for url in self.url for text in _spellings(url)])
         if self.dead:
-            terms.append(IS_DEAD)
+            terms.append(histories.IS_DEAD)
         if self.opted_out is not None:
-            has_any = f"coalesce({history_field('opt_outs')}, '[]') != '[]'"
+            has_any = f"{histories.field('opt_outs')} IS NOT NULL"
             terms.append(has_any if self.opted_out else f"NOT ({has_any})")
         return " AND ".join(terms), values
 

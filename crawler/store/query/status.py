@@ -9,8 +9,7 @@ from crawler.model import text
 from crawler.model.events import STATES
 from crawler.model.settings import DAY, HOUR
 from crawler.model.summary import Reason
-from crawler.schedule import plan
-from crawler.schedule.plan import Policy
+from crawler.schedule.plan import Policy, Position
 from crawler.store.db.database import Database, from_json
 from crawler.store.links import link_limits
 from crawler.store.query import totals, views
@@ -43,7 +42,7 @@ class Status(Struct, kw_only=True):
 def status(db: Database, policy: Policy, now: float) -> Status:
     counted = _totals_under(db, policy, now)
     next_probe = totals.next_probe(db)
-    upcoming = [next_probe if due == plan.PARKED else due for due in counted.next_due.values()]
+    upcoming = [totals.time_of(first, next_probe) for first in counted.next_due.values()]
     states = dict.fromkeys(STATES, 0)
     for (state, _), count in counted.known.items():
         states[state] += count
@@ -68,7 +67,8 @@ def status(db: Database, policy: Policy, now: float) -> Status:
 
 
 def _totals_under(db: Database, policy: Policy, now: float) -> Totals:
-    counted, planned = totals.totals(db, now), session.stored_policy(db)
+    cutoff = Position.at(now)
+    counted, planned = totals.totals(db, cutoff), session.stored_policy(db)
     if planned is None or planned == policy:
         return counted
     only_access = policy.differs_only_in_access(planned)
@@ -80,12 +80,8 @@ def _totals_under(db: Database, policy: Policy, now: float) -> Totals:
     counted.next_due = {g: due for g, due in counted.next_due.items() if g not in affected}
     for ids in id_pages(db, "state = 'disallowed'" if only_access else "true"):
         for entry in load(db, ids).values():
-            due = plan.position(entry.history, entry.listing, entry.want, policy)
             group = entry.history.state, entry.history.reason
-            if due is not None and due <= now:
-                counted.due[group] += 1
-            elif due is not None:
-                counted.next_due[group] = min(due, counted.next_due.get(group, due))
+            counted.add(group, entry.due(policy).position, cutoff)
     return counted
 
 

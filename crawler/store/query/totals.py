@@ -1,4 +1,4 @@
-"""Counts that cost the same however many URLs there are, because the writer keeps a tally."""
+"""Counts that cost the same however many URLs there are, because the writer keeps totals."""
 
 from collections import Counter
 
@@ -6,12 +6,14 @@ from msgspec import Struct
 
 from crawler.model import text
 from crawler.model.summary import Reason
-from crawler.schedule import plan
 from crawler.schedule.host_state import Outage
-from crawler.store.db import schema
+from crawler.schedule.plan import Position, Queue
+from crawler.store.db.counting import PERIOD
 from crawler.store.db.database import Database
 
 Group = tuple[str, str | None]  # state and reason
+# SQL for whether the row `hosts` has work by the time `:now`.
+HOST_IS_DUE = f"hosts.due IS NOT NULL AND (hosts.queue, hosts.due) <= ({Queue.TIMED:d}, :now)"
 
 
 class Totals(Struct):
@@ -19,53 +21,61 @@ class Totals(Struct):
 
     known: Counter[Group]
     due: Counter[Group]
-    next_due: dict[Group, float]  # of those not due yet; PARKED if they all wait for a host
+    next_due: dict[Group, Position]  # the first of those not due yet
     delisted: int = 0
 
+    def add(self, group: Group, position: Position, cutoff: Position, count: int = 1) -> None:
+        """Count URLs as due, or note when they will be."""
+        if position <= cutoff:
+            self.due[group] += count
+        elif position.queue <= Queue.PARKED:
+            self.next_due[group] = min(position, self.next_due.get(group, position))
 
-def totals(db: Database, cutoff: float) -> Totals:
+
+def totals(db: Database, cutoff: Position) -> Totals:
     result = Totals(Counter(), Counter(), {})
-    edge = cutoff // schema.BUCKET * schema.BUCKET
     with db.snapshot():
-        for state, reason, bucket, count, earliest in db.execute("SELECT * FROM tally"):
-            group = state, reason or None
-            if bucket == schema.DELISTED:
+        for state, reason, queue, period, count, earliest in db.execute("SELECT * FROM totals"):
+            group, first = (state, reason or None), Position(queue, earliest)
+            if queue == Queue.DELISTED:
                 result.delisted += count
                 continue
             result.known[group] += count
-            if bucket == schema.UNSCHEDULED:
-                continue
-            if bucket <= cutoff and (bucket <= plan.AT_ONCE or bucket < edge):
-                result.due[group] += count
-            elif bucket != edge or earliest > cutoff:
-                result.next_due[group] = min(result.next_due.get(group, earliest), earliest)
-            else:
-                _split_bucket(db, result, group, count, edge, cutoff)
+            end = Position.at(period + PERIOD)
+            if queue == Queue.TIMED and first <= cutoff < end:
+                due = _due_since(db, group, period, cutoff.time)
+                if due < count:
+                    result.add(group, end, cutoff)
+                count = due
+            result.add(group, first, cutoff, count)
     return result
 
 
-def _split_bucket(
-    db: Database, result: Totals, group: Group, count: int, edge: float, cutoff: float
-) -> None:
-    due = db.value(
-        """SELECT count(*) FROM hosts CROSS JOIN urls ON host = hosts.id
-        WHERE ready <= :cutoff AND due BETWEEN :edge AND :cutoff AND state = :state
-        AND reason IS :reason""",
-        {"cutoff": cutoff, "edge": edge, "state": group[0], "reason": group[1]},
+def _due_since(db: Database, group: Group, start: float, now: float) -> int:
+    count: int = db.value(
+        f"""SELECT count(*) FROM hosts CROSS JOIN urls ON host = hosts.id
+        WHERE {HOST_IS_DUE} AND urls.queue = {Queue.TIMED:d} AND urls.due BETWEEN :start AND :now
+        AND state = :state AND reason IS :reason""",
+        {"now": now, "start": start, "state": group[0], "reason": group[1]},
     )
-    result.due[group] += due
-    if due < count:
-        result.next_due[group] = edge + schema.BUCKET
+    return count
+
+
+def time_of(position: Position | None, next_probe: float | None) -> float | None:
+    """None in a queue without times."""
+    if position is None:
+        return None
+    return next_probe if position.queue == Queue.PARKED else position.time or None
 
 
 def reasons(
-    counts: Counter[Group], next_due: dict[Group, float], next_probe: float | None
+    counts: Counter[Group], next_due: dict[Group, Position], next_probe: float | None
 ) -> list[Reason]:
     result = []
     for group, count in counts.most_common():
-        parked = next_due.get(group) == plan.PARKED
-        until = text.optional_timestamp(next_probe if parked else next_due.get(group))
-        result.append(Reason(*group, count, until, parked))
+        first = next_due.get(group)
+        until = text.optional_timestamp(time_of(first, next_probe))
+        result.append(Reason(*group, count, until, first == Position(Queue.PARKED)))
     return result
 
 
@@ -79,7 +89,7 @@ def down_hosts(db: Database, most: int) -> list[tuple[str, Outage]]:
     return db.decoded(
         tuple[str, Outage],
         """SELECT json_array(origin, record -> 'outage') AS item FROM hosts
-        WHERE probe_at IS NOT NULL AND (ready IS NOT NULL OR good + bad = 0)
+        WHERE probe_at IS NOT NULL AND (due IS NOT NULL OR good + bad = 0)
         ORDER BY probe_at LIMIT ?""",
         (most,),
     )
@@ -87,7 +97,5 @@ def down_hosts(db: Database, most: int) -> list[tuple[str, Outage]]:
 
 def slow_hosts(db: Database, now: float, most: int) -> list[tuple[str, float]]:
     """Hosts whose due URLs wait for a Crawl-delay, and when that ends."""
-    sql = (
-        "SELECT origin, not_before FROM hosts WHERE ready <= :now AND not_before > :now LIMIT :most"
-    )
+    sql = f"SELECT origin, not_before FROM hosts WHERE {HOST_IS_DUE} AND not_before > :now LIMIT :most"
     return db.execute(sql, {"now": now, "most": most})

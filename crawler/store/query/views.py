@@ -14,10 +14,9 @@ from crawler.model.events import Event
 from crawler.model.history import History
 from crawler.schedule import plan
 from crawler.schedule.plan import Policy
-from crawler.schedule.why import why_due
-from crawler.store.db.database import Database
-from crawler.store.query.selector import IS_DEAD
-from crawler.store.write.ledger import ENTRY, PAGE, Entry, chain
+from crawler.store.db import codec, hashes, histories
+from crawler.store.db.database import Database, to_json
+from crawler.store.write.ledger import PAGE, Entry, chain, entry_sql
 
 # Of each source, the rows of its latest read that held the URL.
 ROWS = """(SELECT '[' || group_concat(data) || ']' FROM listings AS row
@@ -57,21 +56,12 @@ class Known(Struct, array_like=True, gc=False):
     entry: Entry
     probe_at: float | None
     not_before: float
-    dead: int
+    probed_at: float | None
     rows: list[dict[str, Any]] | None
     found_on: list[str]
 
     def due(self, policy: Policy, now: float) -> float | None:
-        """When it will really be asked for, which is never before its host allows."""
-        history = self.entry.history
-        place = plan.position(history, self.entry.listing, self.entry.want, policy)
-        if place is None:
-            return None
-        if place == plan.PARKED:
-            place = self.probe_at or now
-        elif place <= plan.AT_ONCE:
-            place = max(now, plan.backoff_ends(history, policy))
-        return max(place, self.not_before)
+        return self.entry.due(policy).moment(now, self.probe_at, self.not_before)
 
     def row(self, policy: Policy, now: float) -> UrlRow:
         history: History = self.entry.history
@@ -87,7 +77,7 @@ class Known(Struct, array_like=True, gc=False):
             first_bad=text.optional_timestamp(history.first_bad),
             next_due=text.optional_timestamp(self.due(policy, now)),
             failures=history.failures,
-            dead=bool(self.dead),
+            dead=plan.is_dead(history, self.entry.position.queue, self.probed_at),
             delisted=history.delisted,
             opt_outs=history.opt_outs,
             data=self.rows[0] if self.rows else {},
@@ -96,14 +86,15 @@ class Known(Struct, array_like=True, gc=False):
         )
 
 
-def _known(*, dead: str, rows: str, found_on: str) -> str:
-    return f"""SELECT format('[%s,%s,%s,%d,%s,%s]', {ENTRY}, json_quote(probe_at), json_quote(not_before),
-        {dead}, coalesce({rows}, 'null'), {found_on}) AS item
+def _known(*, rows: str, found_on: str) -> str:
+    return f"""SELECT format('[%s,%s,%s,%s,%s,%s]', {entry_sql(histories.WITHOUT_VALIDATORS)},
+        json_quote(probe_at), not_before, json_quote(probed_at), coalesce({rows}, 'null'),
+        {found_on}) AS item
         FROM urls CROSS JOIN hosts ON hosts.id = urls.host"""
 
 
-KNOWN = _known(dead=IS_DEAD, rows=ROWS, found_on=_FOUND_ON)
-_FOR_PLANNING = _known(dead="false", rows="NULL", found_on="'[]'")
+KNOWN = _known(rows=ROWS, found_on=_FOUND_ON)
+_FOR_PLANNING = _known(rows="NULL", found_on="'[]'")
 
 
 def known_pages(db: Database, where: str, values: dict[str, Any]) -> Iterator[list[Known]]:
@@ -176,7 +167,7 @@ def story(db: Database, entry: Entry) -> list[EventRow]:
 def body_at(db: Database, entry: Entry, seq: int) -> str | None:
     """The body that an event of this URL brought back, as a relisting can, or else names."""
     sha256: str | None = db.value(
-        """SELECT coalesce(nullif(lower(hex(sha256)), ''), data ->> 'sha256')
+        f"""SELECT {hashes.hex_of("coalesce(changes.body, events.body)")}
         FROM events LEFT JOIN changes USING (seq) WHERE seq = ? AND url = ?""",
         (min(seq, 1 << 62), entry.id),
     )
@@ -193,11 +184,15 @@ def explain(db: Database, url: str, policy: Policy, now: float) -> Explanation:
     with db.snapshot():
         known = find(db, url)
         entry = known.entry
-        why = why_due(entry.history, entry.listing, entry.want, policy)
+        why = entry.due(policy).explained(entry.history, policy)
         return Explanation(known.row(policy, now), why, story(db, entry))
 
 
 def fingerprint(db: Database, seq: int) -> str:
-    """Kept beside a position, it tells this store from another or from an older copy."""
-    data = db.value("SELECT url || data FROM events WHERE seq = ?", (seq,))
-    return hashlib.sha256((data or "").encode()).hexdigest()[:16]
+    """Kept beside a position, it tells this store from another or from an older copy.
+
+    It is of the event's JSON and not of its row, so it outlasts a change of format.
+    """
+    found = codec.read(db, tuple[int], "url", "FROM events WHERE seq = ?", (seq,))
+    data = "".join(f"{url}{to_json(event)}" for (url,), event in found)
+    return hashlib.sha256(data.encode()).hexdigest()[:16]

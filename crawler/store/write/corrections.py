@@ -12,18 +12,14 @@ from msgspec import Struct
 from crawler.model import classify
 from crawler.model.events import GUESSES, Corrected, Fetched, Outcome, with_verdict
 from crawler.schedule import false_pages
+from crawler.store.db import hashes
 from crawler.store.db.database import Database, to_json
 from crawler.store.query.selector import Selector
 from crawler.store.write import queue
 from crawler.store.write.ledger import PAGE, Entry, Ledger, event_at, load
 
 _SAMPLE = 200
-_REPORTED_FROM = 10
-
-# The first URL to give a body is kept with the body, so that unique bodies cost nothing here.
-_HOLDERS = """SELECT url AS item FROM copies WHERE sha256 = unhex(:sha256)
-    UNION ALL SELECT id FROM bodies JOIN urls ON id = first_url AND urls.sha256 = bodies.sha256
-    WHERE bodies.sha256 = unhex(:sha256)"""
+_HOLDERS = f"SELECT id AS item FROM urls WHERE body = {hashes.id_of('unhex(:sha256)')}"
 
 
 class Guess(Struct, array_like=True):
@@ -42,11 +38,11 @@ _GUESS = "json_array(lower(hex(sha256)), reason, scope, spared) AS item"
 class Standing:
     """The guesses about some bodies."""
 
-    def __init__(self, db: Database, hashes: set[str | None]) -> None:
+    def __init__(self, db: Database, bodies: set[str | None]) -> None:
         self._by_body: dict[str | None, list[Guess]] = defaultdict(list)
         sql = f"""SELECT {_GUESS} FROM guesses
             WHERE confirmed AND sha256 IN (SELECT unhex(value) FROM json_each(?))"""
-        for guess in db.decoded(Guess, sql, (to_json(hashes),)) if hashes else ():
+        for guess in db.decoded(Guess, sql, (to_json(bodies),)) if bodies else ():
             self._by_body[guess.sha256].append(guess)
 
     def read(self, url: str, outcome: Outcome) -> Outcome:
@@ -99,11 +95,9 @@ def questions(db: Database, run: int) -> dict[int, str]:
     A host that gives one page for everything is an app that draws its pages in the browser.
     """
     rows = db.execute(
-        """SELECT guesses.id, folder FROM guesses JOIN hosts ON origin = scope
+        f"""SELECT guesses.id, folder FROM guesses JOIN hosts ON origin = scope
         WHERE confirmed IS NULL AND asked_in != ? AND good > (
-            SELECT count(*) FROM urls WHERE host = hosts.id AND id IN (
-                SELECT url FROM copies WHERE sha256 = guesses.sha256
-                UNION ALL SELECT first_url FROM bodies WHERE sha256 = guesses.sha256))""",
+            SELECT count(*) FROM urls WHERE +host = hosts.id AND body = {hashes.id_of("guesses.sha256")})""",
         (run,),
     )
     return {suspicion: f"{folder}/{secrets.token_hex(8)}" for suspicion, folder in rows}
@@ -170,11 +164,9 @@ def _body_in_question(db: Database, entry: Entry, selector: Selector) -> str | N
 def shared_bodies(db: Database, most: int) -> list[dict[str, object]]:
     """Bodies that suspiciously many URLs have as their good one."""
     rows = db.execute(
-        f"""SELECT lower(hex(sha256)), copies + EXISTS (SELECT 1 FROM bodies JOIN urls
-                ON id = first_url AND urls.sha256 = bodies.sha256 WHERE bodies.sha256 = shared.sha256),
-            (SELECT urls.url FROM copies JOIN urls ON id = copies.url
-                WHERE copies.sha256 = shared.sha256 LIMIT 1)
-        FROM shared WHERE copies >= {_REPORTED_FROM - 1} ORDER BY copies DESC LIMIT ?""",
+        f"""SELECT {hashes.hex_of("shared.body")}, shared.urls,
+            (SELECT url FROM urls WHERE body = shared.body LIMIT 1)
+        FROM shared ORDER BY shared.urls DESC LIMIT ?""",
         (most,),
     )
     return [{"sha256": sha256, "urls": count, "example": url} for sha256, count, url in rows]

@@ -13,10 +13,11 @@ from crawler.model.events import Event, Observation, Outcome
 from crawler.model.history import History, fold, looks_back, replay
 from crawler.model.settings import NEVER
 from crawler.schedule import plan
-from crawler.schedule.plan import Listing, Policy
+from crawler.schedule.plan import Due, Listing, Policy, Position, Queue
 from crawler.schedule.retry import judge
 from crawler.schedule.scope import Role
-from crawler.store.db.database import Database, from_json, to_json
+from crawler.store.db import codec, histories
+from crawler.store.db.database import Database, to_json
 
 PAGE = 2000
 
@@ -31,45 +32,63 @@ LISTING = f"""json_array(
     (SELECT min(options ->> 'every') FROM reach JOIN sources ON id = source
         WHERE url = urls.id AND role >= {Role.SITEMAP}))"""
 
-ENTRY = f"""format('[%d,%s,%d,%d,%s,%s,%s,%s]', urls.id, json_quote(urls.url), want, last_event,
-    json_quote(due), coalesce(history, '["new"]'), {LISTING}, json_quote(login))"""
+
+def entry_sql(history: str) -> str:
+    """SQL for the row `urls` as the JSON of an `Entry`."""
+    return f"""format('[%d,%s,%d,%d,%d,%d,%s,%s,%s,%s]', urls.id, json_quote(urls.url), urls.host,
+        want, last_event, urls.body, {histories.POSITION}, {history}, {LISTING}, json_quote(login))"""
+
+
+_LOAD = f"""SELECT {entry_sql(histories.HISTORY)} AS item
+    FROM json_each(?) CROSS JOIN urls ON urls.id = value"""
 
 # How a URL stands in this run: its state, its reason, and whether it is still due.
 Ending = tuple[str, str | None, bool]
+Story = list[tuple[int, int, Event]]  # one URL's (seq, run, event), oldest first
 
 
 class Entry(Struct, array_like=True, gc=False):
     id: int
     url: str
+    host: int
     want: int
-    last_event: int
-    due: float | None
+    last_event: int  # 0 without one
+    body_id: int  # likewise
+    position: Position  # as it is stored
     history: History
     listing: Listing
     login: str | None
 
+    def due(self, policy: Policy) -> Due:
+        return plan.due(self.history, self.listing, self.want, policy)
 
-def chain(db: Database, last_event: int | None) -> list[tuple[int, int, Event]]:
-    """One URL's (seq, run, event), oldest first. Each event names the one before it."""
-    rows = db.execute(
-        """WITH RECURSIVE chain AS (
-            SELECT * FROM events WHERE seq = ?
-            UNION ALL SELECT events.* FROM chain JOIN events ON events.seq = chain.previous
-            WHERE events.seq < chain.seq
-        ) SELECT seq, run, data FROM chain ORDER BY seq""",
-        (last_event,),
-    )
-    return [(seq, run, from_json(data, Event)) for seq, run, data in rows]
+
+def chains(db: Database, last_events: list[int], most: int = -1) -> dict[int, Story]:
+    """The events that lead up to each of these, `most` in all. Each names the one before it."""
+    rest = """FROM (WITH RECURSIVE chain(last, link) AS (
+            SELECT value, value FROM json_each(?)
+            UNION ALL SELECT last, previous FROM chain CROSS JOIN events ON seq = link
+            WHERE previous < link LIMIT ?
+        ) SELECT * FROM chain) CROSS JOIN events ON seq = link ORDER BY seq"""
+    stories: dict[int, Story] = {last: [] for last in last_events}
+    values = to_json(last_events), most
+    for (last, seq, run), event in codec.read(
+        db, tuple[int, int, int], "last, seq, run", rest, values
+    ):
+        stories[last].append((seq, run, event))
+    return stories
+
+
+def chain(db: Database, last_event: int) -> Story:
+    return chains(db, [last_event])[last_event]
 
 
 def event_at(db: Database, seq: int) -> Event:
-    event: Event = from_json(db.value("SELECT data FROM events WHERE seq = ?", (seq,)), Event)
-    return event
+    return codec.at(db, [seq])[seq]
 
 
 def load(db: Database, ids: Iterable[int]) -> dict[int, Entry]:
-    sql = f"SELECT {ENTRY} AS item FROM urls WHERE id IN (SELECT value FROM json_each(?))"
-    return {entry.id: entry for entry in db.decoded(Entry, sql, (to_json(list(ids)),))}
+    return {entry.id: entry for entry in db.decoded(Entry, _LOAD, (to_json(sorted(set(ids))),))}
 
 
 def id_pages(db: Database, condition: str = "true") -> Iterator[list[int]]:
@@ -103,25 +122,30 @@ class Ledger:
         entries.save()
 
     def replan(self, condition: str, now: float = NEVER) -> None:
-        for ids in id_pages(self.db, f"history IS NOT NULL AND ({condition})"):
+        for ids in id_pages(self.db, f"last_event IS NOT NULL AND ({condition})"):
             self.reschedule(ids, now)
 
     def reschedule(self, ids: Iterable[int], now: float = NEVER) -> None:
         """What a wrong clock recorded as later than `now` is planned as if seen at `now`."""
-        moved = []
+        moved, count = [], self.db.changes.count
         for entry in load(self.db, ids).values():
-            due = self.position(entry)
-            if due is not None and now < entry.history.seen and now < due < plan.PARKED:
-                due = min(due - (entry.history.seen - now), entry.due or due)
-            if due != entry.due:
-                moved.append((entry.id, due))
-        self.db.write_rows("UPDATE urls SET due = column2 FROM ({rows}) WHERE id = column1", moved)
+            history, position = entry.history, self.position(entry)
+            if now < history.seen and now < position.time:
+                position = min(Position.at(position.time - (history.seen - now)), entry.position)
+            if position != entry.position:
+                moved.append((entry.id, position.queue, histories.due_column(position)))
+                count(entry.host, history.state, history.reason, entry.position, -1)
+                count(entry.host, history.state, history.reason, position, 1)
+        self.db.write_rows(
+            "UPDATE urls SET (queue, due) = (column2, column3) FROM ({rows}) WHERE id = column1",
+            moved,
+        )
 
-    def position(self, entry: Entry) -> float | None:
-        due = plan.position(entry.history, entry.listing, entry.want, self.policy)
-        if due is not None and plan.AT_ONCE < due <= self.floor and entry.history.run == self.run:
-            return self.floor + 0.001
-        return due
+    def position(self, entry: Entry) -> Position:
+        position = entry.due(self.policy).position
+        if 0 < position.time <= self.floor and entry.history.run == self.run:
+            return Position.at(self.floor + 0.001)
+        return position
 
 
 class Entries:
@@ -130,31 +154,26 @@ class Entries:
     def __init__(self, ledger: Ledger, by_id: dict[int, Entry]) -> None:
         self.by_id = by_id
         self._ledger = ledger
-        self._db = ledger.db
-        self._seq: int = self._db.value("SELECT coalesce(max(seq), 0) FROM events")
-        self._events: list[tuple[int, int, int | None, int, str]] = []
-        self._changes: list[tuple[int, str, str | None, str | None]] = []
+        self._db = db = ledger.db
+        self._seq: int = db.value("SELECT coalesce(max(seq), 0) FROM events")
+        self._events: list[codec.Logged] = []
+        self._changes: list[tuple[int, str | None, str | None]] = []
+        db.hashes.ids |= {
+            e.history.body.sha256: e.body_id for e in by_id.values() if e.history.body
+        }
         self._count(-1)
 
     def observe(self, entry: Entry, outcome: Outcome) -> list[Outcome]:
-        history = entry.history
-        is_same_fault = history.state == outcome.kind and history.reason == outcome.reason
-        if (
-            entry.due == plan.PARKED
-            and outcome.blame == "host"
-            and is_same_fault
-            and not outcome.round_open
-        ):
-            return []  # it shows this outage already
-        events = judge(history, outcome, self._ledger.policy.retry)
+        is_parked = entry.position.queue == Queue.PARKED
+        events = judge(entry.history, outcome, self._ledger.policy.retry, is_parked=is_parked)
         for event in events:
             self.append(entry, event)
         return events
 
     def append(self, entry: Entry, event: Event) -> None:
         self._seq += 1
-        run = self._ledger.run
-        self._events.append((self._seq, entry.id, entry.last_event or None, run, to_json(event)))
+        run, previous = self._ledger.run, entry.last_event or None
+        self._events.append(codec.Logged(self._seq, entry.id, previous, run, event, entry.host))
         if isinstance(event, Observation) and not event.round_open:
             entry.want = 0
         self.apply(entry, self._seq, run, event)
@@ -169,53 +188,39 @@ class Entries:
             fold(entry.history, seq, run, event)
         after = entry.history.current
         if after != before:
-            change = "removed" if after is None else "added" if before is None else "changed"
-            self._changes.append((seq, change, after, before))
+            self._changes.append((seq, after, before))
 
     def _write_events(self) -> None:
-        self._db.write_rows("INSERT INTO events {rows}", self._events)
+        codec.write(self._db, self._events)
         self._events.clear()
 
     def save(self) -> None:
         self._write_events()
-        self._db.write_rows(
-            "INSERT INTO changes SELECT column1, column2, unhex(column3), unhex(column4) FROM ({rows})",
-            self._changes,
+        db, entries = self._db, self.by_id.values()
+        bodies = [entry.history.body.sha256 if entry.history.body else None for entry in entries]
+        db.hashes.include(bodies + [after for _, after, _ in self._changes])
+        ids, holders, rows = db.hashes.ids, db.changes.holders, []
+        db.write_rows(
+            "INSERT INTO changes {rows}",
+            [(seq, ids[after], ids[before]) for seq, after, before in self._changes],
         )
-        rows = []
-        for entry in self.by_id.values():
-            entry.due = self._ledger.position(entry)
-            rows.append(index_row(entry))
-        self._db.write_rows(
-            f"""UPDATE urls SET ({INDEX_COLUMNS}) =
-            (column2, column3, column4, column5, column6, unhex(column7), column8, column9)
-            FROM ({{rows}}) WHERE id = column1""",
-            rows,
-        )
+        for entry, sha256 in zip(entries, bodies, strict=True):
+            entry.position, body_id = self._ledger.position(entry), ids[sha256]
+            if (body_id or 0) != entry.body_id:
+                holders[entry.body_id] -= 1
+                entry.body_id = body_id or 0
+                holders[entry.body_id] += 1
+            columns = histories.columns(
+                entry.history, entry.want, entry.position, entry.last_event, body_id
+            )
+            rows.append((entry.id, *columns))
+        histories.save(db, rows)
         self._count(1)
 
     def _count(self, sign: int) -> None:
-        run, endings = self._ledger.run, self._ledger.endings
+        run, endings, count = self._ledger.run, self._ledger.endings, self._db.changes.count
         for entry in self.by_id.values():
-            history = entry.history
+            history, position = entry.history, entry.position
+            count(entry.host, history.state, history.reason, position, sign)
             if history.run == run and not history.delisted:
-                still_due = entry.due is not None and entry.due <= plan.AT_ONCE
-                endings[history.state, history.reason, still_due] += sign
-
-
-INDEX_COLUMNS = "want, due, state, reason, delisted, sha256, last_event, history"
-
-
-def index_row(entry: Entry) -> tuple[object, ...]:
-    history = entry.history
-    return (
-        entry.id,
-        entry.want,
-        entry.due,
-        history.state,
-        history.reason,
-        history.delisted,
-        history.body.sha256 if history.body else None,
-        entry.last_event,
-        to_json(history),
-    )
+                endings[history.state, history.reason, position.queue < Queue.TIMED] += sign

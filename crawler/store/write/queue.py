@@ -1,6 +1,8 @@
 """The index as a queue: which hosts are due, and the next few URLs of each."""
 
-from collections.abc import Iterable
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
@@ -11,20 +13,23 @@ from crawler.model.visit import Task
 from crawler.schedule import plan
 from crawler.schedule.decisions import StoredHost
 from crawler.schedule.network import WITNESSES_KEPT
-from crawler.schedule.plan import Listing, Policy, Want
+from crawler.schedule.plan import Listing, Policy, Position, Queue, Want
 from crawler.store.bodies import catalog
+from crawler.store.db import codec, counting, histories
 from crawler.store.db.database import Database, to_json
-from crawler.store.query.selector import Selector, history_field
+from crawler.store.query import totals
+from crawler.store.query.selector import Selector
 from crawler.store.write.ledger import LISTING, Ledger
 
 # Where the last choice of hosts stopped. Going on from there gives every host its turn.
-Cursor = tuple[float, int]
+Cursor = tuple[Position, int]
+START: Cursor = (Position(Queue.RETRY), 0)
 
 _RESUMABLE_FOR = 7 * DAY
 
 
 class DueHost(Struct, array_like=True, gc=False):
-    ready: float
+    position: Position
     id: int
     origin: str
 
@@ -45,26 +50,29 @@ class _DueUrl(Struct, array_like=True, gc=False):
     history: History | None
     listing: Listing
     distrusted_at: float | None
-    referer: tuple[str | None, int]
+    referer: tuple[str, int, int] | None
 
 
 def due_hosts(
-    db: Database, cutoff: float, horizon: float, after: Cursor, most: int
+    db: Database, cutoff: Position, horizon: float, after: Cursor, most: int
 ) -> list[DueHost]:
-    sql = """SELECT json_array(ready, id, origin) AS item FROM hosts
-        WHERE ready <= ? AND (ready, id) {} (?, ?) AND not_before <= ? ORDER BY ready, id LIMIT ?"""
-    found = db.decoded(DueHost, sql.format(">"), (cutoff, *after, horizon, most))
-    if len(found) < most and after[1]:
-        found += db.decoded(DueHost, sql.format("<="), (cutoff, *after, horizon, most - len(found)))
+    sql = """SELECT json_array(json_array(queue, due), id, origin) AS item FROM hosts
+        WHERE due IS NOT NULL AND (queue, due) <= (?, ?) AND (queue, due, id) {} (?, ?, ?)
+        AND not_before <= ? ORDER BY queue, due, id LIMIT ?"""
+    values = (cutoff.queue, cutoff.time, after[0].queue, after[0].time, after[1], horizon)
+    found = db.decoded(DueHost, sql.format(">"), (*values, most))
+    if len(found) < most and after != START:
+        found += db.decoded(DueHost, sql.format("<="), (*values, most - len(found)))
     return found
 
 
 def next_due(db: Database, now: float) -> float | None:
     """The next moment after `now` at which some host has work."""
     moment: float | None = db.value(
-        """SELECT min(at) FROM (
-            SELECT min(ready) AS at FROM hosts WHERE ready > :now
-            UNION ALL SELECT min(not_before) FROM hosts WHERE ready <= :now AND not_before > :now)""",
+        f"""SELECT min(at) FROM (
+            SELECT min(due) AS at FROM hosts WHERE queue = {Queue.TIMED:d} AND due > :now
+            UNION ALL SELECT min(not_before) FROM hosts
+            WHERE {totals.HOST_IS_DUE} AND not_before > :now)""",
         {"now": now},
     )
     return moment
@@ -92,71 +100,81 @@ def witnesses(db: Database) -> dict[str, str]:
 
 def _range(condition: str) -> str:
     return f"""SELECT id FROM (SELECT id FROM urls WHERE host = hosts.id AND {condition}
-        AND id NOT IN held ORDER BY due LIMIT :each)"""
+        AND due IS NOT NULL AND id NOT IN held ORDER BY queue, due LIMIT :each)"""
 
 
-# A page that links to the URL, and whether its policy may forbid telling other origins of it.
-_REFERER = """coalesce((SELECT json_array(coalesce(page.history ->> 7 ->> 4, page.url),
-        (SELECT hides_referer FROM outlinks WHERE outlinks.page = page.id) IS true
-        OR (SELECT data LIKE '%referrer-policy: %' AND (
-                lower(data) GLOB '*referrer-policy: *no-referrer[^-]*'
-                OR lower(data) GLOB '*referrer-policy: *same-origin*')
-            FROM events WHERE seq = coalesce(page.history ->> 7 ->> 0, page.last_event)) IS true)
+# A page that links to the URL, whether its markup hides it as a referer, and its last answer.
+_REFERER = """coalesce((SELECT json_array(coalesce(page.final_url, page.url),
+        (SELECT hides_referer FROM outlinks WHERE outlinks.page = page.id) IS true,
+        coalesce(page.body_seq, page.last_event, 0))
     FROM links CROSS JOIN urls AS page ON page.id = links.page WHERE target = urls.id LIMIT 1),
-    '[null,0]')"""
+    'null')"""
+_HIDING_POLICY = re.compile(r"referrer-policy: .*(no-referrer(?!-)|same-origin)", re.IGNORECASE)
 
 _DUE_URLS = f"""
 WITH held AS MATERIALIZED (SELECT value FROM json_each(:held))
-SELECT format('[%d,%d,%d,%s,%s,%d,%d,%s,%s,%s,%s]', demand.key, due <= {plan.AT_ONCE}, urls.id,
-    json_quote(url), json_quote(login), want, urls.sha256 NOT NULL AND {catalog.is_held("urls.sha256")},
-    coalesce(history, 'null'), {LISTING},
+SELECT format('[%d,%d,%d,%s,%s,%d,%d,%s,%s,%s,%s]', demand.key, urls.queue < {Queue.TIMED:d},
+    urls.id, json_quote(url), json_quote(login), want,
+    urls.body NOT NULL AND {catalog.is_held("urls.body")},
+    iif(last_event IS NULL, 'null', {histories.HISTORY}), {LISTING},
     json_quote((SELECT good_at FROM distrusted WHERE distrusted.url = urls.id)),
     {_REFERER}) AS item
 FROM json_each(:demands) AS demand
 CROSS JOIN hosts ON origin = demand.value ->> 0
 CROSS JOIN urls ON urls.id IN (
-    {_range(f"due <= min(:cutoff, {plan.AT_ONCE})")}
-    UNION ALL {_range(f"due > {plan.AT_ONCE} AND due <= :cutoff")}
-    UNION ALL {_range(f"due = {plan.PARKED} AND demand.value ->> 1")}
-) ORDER BY demand.key, due, urls.id"""
+    {_range(f"queue <= min(:queue, {Queue.AT_ONCE:d})")}
+    UNION ALL {_range(f"queue = {Queue.TIMED:d} AND due <= :time")}
+    UNION ALL {_range(f"queue = {Queue.PARKED:d} AND demand.value ->> 1")}
+) ORDER BY demand.key, urls.queue, urls.due, urls.id"""
 
 
 def due_tasks(
-    db: Database, demands: list[Demand], held: list[int], each: int, cutoff: float, policy: Policy
+    db: Database,
+    demands: list[Demand],
+    held: list[int],
+    each: int,
+    cutoff: Position,
+    policy: Policy,
 ) -> list[tuple[list[Task], bool]]:
     """For each demand, up to `each` tasks, and whether there may be more."""
     parameters = {
         "held": to_json(held),
         "demands": to_json(demands),
         "each": each,
-        "cutoff": cutoff,
+        "queue": cutoff.queue,
+        "time": cutoff.time,
     }
     groups: list[tuple[list[Task], list[Task]]] = [([], []) for _ in demands]
-    for row in db.decoded(_DueUrl, _DUE_URLS, parameters):
+    rows = db.decoded(_DueUrl, _DUE_URLS, parameters)
+    hiding = _with_hiding_policy(db, {row.referer[2] for row in rows if row.referer})
+    for row in rows:
+        listing = row.listing
         task = Task(
-            row.id,
-            row.url,
-            row.url,
-            login=row.login,
-            checksum=row.listing.checksum,
-            role=row.listing.role,
-            referer=row.referer[0],
-            hides_referer=bool(row.referer[1]),
+            row.id, row.url, row.url, login=row.login, checksum=listing.checksum, role=listing.role
         )
+        if row.referer is not None:
+            task.referer, hides, seq = row.referer
+            task.hides_referer = bool(hides) or seq in hiding
         if (history := row.history) is not None:
             task.body = history.body if row.has_body else None
-            # A 304 would say nothing about a checksum that the body was never held against.
-            task.conditional = row.want != Want.FORCE and (
-                task.checksum is None
-                or (task.checksum == history.checksum and history.reason != "checksum_mismatch")
+            is_distrusted = row.distrusted_at is not None and (
+                (history.good_at or 0) <= row.distrusted_at
             )
-            if row.distrusted_at is not None and (history.good_at or 0) < row.distrusted_at + 0.001:
-                task.conditional = False
+            task.conditional = not is_distrusted and plan.may_send_validators(
+                history, listing, row.want
+            )
             task.unproven = history.unproven
-            task.retrying = history.attempt > 0
-            task.not_before = plan.backoff_ends(history, policy)
+            if history.attempt:
+                task.retrying = True
+                task.not_before = plan.due(history, listing, row.want, policy).not_before
         groups[row.demand][row.is_urgent].append(task)
     return [_mix(urgent, revisits, each) for revisits, urgent in groups]
+
+
+def _with_hiding_policy(db: Database, seqs: set[int]) -> set[int]:
+    """Those of these answers whose headers forbid telling other origins of their page."""
+    answers = codec.at(db, seqs).items() if seqs else ()
+    return {seq for seq, e in answers if _HIDING_POLICY.search(getattr(e, "headers", None) or "")}
 
 
 def _mix(urgent: list[Task], revisits: list[Task], each: int) -> tuple[list[Task], bool]:
@@ -178,10 +196,15 @@ def save_hosts(db: Database, hosts: Iterable[StoredHost]) -> None:
             excluded.robots, excluded.not_before, excluded.probe_at, excluded.probed_at)""",
         rows,
     )
-    db.write_rows(
-        "INSERT OR IGNORE INTO touched(host) SELECT id FROM hosts WHERE origin IN ({rows})",
-        [row[:1] for row in rows],
-    )
+    if rows:
+        sql = "SELECT hosts.id AS item FROM json_each(?) CROSS JOIN hosts ON origin = value"
+        db.changes.place_hosts(db.decoded(int, sql, (to_json([row[0] for row in rows]),)))
+
+
+def update_hosts(db: Database, assignments: str, where: str, values: Mapping[str, object]) -> None:
+    """Make a change that may move their probes."""
+    changed = db.execute(f"UPDATE hosts SET {assignments} WHERE {where} RETURNING id", values)
+    db.changes.place_hosts(host for (host,) in changed)
 
 
 class Request(Struct, frozen=True):
@@ -199,7 +222,7 @@ class Request(Struct, frozen=True):
             spared = "'new', 'quarantined'"
         else:
             spared = "'new'"
-        where += f" AND coalesce({history_field('seen')}, 0) < :unseen_since"
+        where += " AND coalesce(seen, 0) < :unseen_since"
         values["unseen_since"] = unseen_since
         return f"NOT delisted AND state NOT IN ({spared}) AND {where}", values
 
@@ -217,16 +240,31 @@ def begin_request(db: Database, request: Request, now: float) -> int:
         db.set_meta("refresh", to_json(request))
         db.set_meta("refresh_began", now)
     where, values = request.condition(began)
-    due = plan.RETRY if request.want == Want.RETRY else plan.AT_ONCE
-    count = db.changed(
-        f"UPDATE urls SET want = {request.want:d}, due = {due} WHERE {where}", values
-    )
+    by_host = enqueue(db, request.want, where, values)
     # Someone who asks again wants today's robots.txt, and no waiting for the next probe.
     db.execute(
         """UPDATE hosts SET robots = json_set(robots, '$[0]', 0), record = json_remove(record, '$.outage.run')
-        WHERE id IN (SELECT host FROM touched)"""
+        WHERE id IN (SELECT value FROM json_each(?))""",
+        (to_json(list(by_host)),),
     )
-    return count
+    return by_host.total()
+
+
+def enqueue(db: Database, want: Want, where: str, values: Mapping[str, object]) -> Counter[int]:
+    """Give some listed URLs a standing request. Returns how many those are, by host."""
+    position, by_host, count = plan.requested(want), Counter[int](), db.changes.count
+    sql = f"""SELECT host, state, reason, queue, min(coalesce(due, 0)), count(*) FROM urls
+        WHERE {where} GROUP BY 1, 2, 3, 4, CAST(due / {counting.PERIOD} AS INT)"""
+    for page in db.pages(sql, values):
+        for host, state, reason, queue, time, urls in page:
+            count(host, state, reason, Position(queue, time), -urls)
+            count(host, state, reason, position, urls)
+            by_host[host] += urls
+    db.execute(
+        f"UPDATE urls SET (want, queue, due) = ({want:d}, {position.queue:d}, 0) WHERE {where}",
+        values,
+    )
+    return by_host
 
 
 _IN_SPELL = f"record ->> '$.outage.fault.reason' IN {STAND_INS + MISSING}"
@@ -236,24 +274,15 @@ def accept_spells(db: Database, url_ids: list[int], now: float) -> None:
     """Take what the hosts of these URLs now answer for real, and stop pausing them."""
     chosen = f"""{_IN_SPELL} AND id IN (
         SELECT host FROM urls WHERE id IN (SELECT value FROM json_each(:ids)))"""
-    db.execute(
-        f"""INSERT OR IGNORE INTO touched(host) SELECT id FROM hosts WHERE {chosen};
-        UPDATE hosts SET probe_at = NULL, probed_at = NULL, record = json_remove(json_set(
-            record, '$.accepted', json_array(record ->> '$.outage.fault.reason', :now)), '$.outage')
-        WHERE {chosen}""",
-        {"ids": to_json(url_ids), "now": now},
-    )
+    accepted = """probe_at = NULL, probed_at = NULL, record = json_remove(json_set(
+        record, '$.accepted', json_array(record ->> '$.outage.fault.reason', :now)), '$.outage')"""
+    update_hosts(db, accepted, chosen, {"ids": to_json(url_ids), "now": now})
 
 
 def probe_spells(db: Database, now: float) -> None:
     """Have each host that is in a bad spell probed now. Waiting would leave it unhealed for a pass."""
-    in_spell = f"probe_at > :now AND {_IN_SPELL}"
-    db.execute(
-        f"""INSERT OR IGNORE INTO touched(host) SELECT id FROM hosts WHERE {in_spell};
-        UPDATE hosts SET probe_at = :now, record = json_set(record, '$.outage.probe_at', :now)
-        WHERE {in_spell}""",
-        {"now": now},
-    )
+    probed_now = "probe_at = :now, record = json_set(record, '$.outage.probe_at', :now)"
+    update_hosts(db, probed_now, f"probe_at > :now AND {_IN_SPELL}", {"now": now})
 
 
 def end_request(db: Database) -> None:
@@ -261,25 +290,22 @@ def end_request(db: Database) -> None:
 
 
 def ask_for(db: Database, ids: list[int], want: Want) -> None:
-    db.execute(
-        f"""UPDATE urls SET want = {want:d}, due = {plan.AT_ONCE}
-        WHERE id IN (SELECT value FROM json_each(?)) AND NOT delisted AND NOT want""",
-        (to_json(ids),),
-    )
+    chosen = "id IN (SELECT value FROM json_each(:ids)) AND NOT delisted AND NOT want"
+    enqueue(db, want, chosen, {"ids": to_json(ids)})
 
 
 def note_dates(ledger: Ledger, dates: list[tuple[int, float]]) -> None:
     """A sitemap's or feed's date makes a URL due, if later than the last one given or our copy."""
     if not dates:
         return
-    db, seen = ledger.db, history_field("seen")
+    db = ledger.db
     # What this pass has already seen is fresh enough.
-    seen_before = plan.PARKED if ledger.policy.daemon or not ledger.floor else ledger.floor
+    seen_before = NEVER if ledger.policy.daemon or not ledger.floor else ledger.floor
     overtaken = db.decoded(
         int,
-        f"""SELECT urls.id AS item FROM json_each(?) CROSS JOIN urls ON urls.id = value ->> 0
-        WHERE state NOT IN ('new', 'quarantined') AND {seen} < ?
-        AND value ->> 1 > coalesce(modified, {seen})""",
+        """SELECT urls.id AS item FROM json_each(?) CROSS JOIN urls ON urls.id = value ->> 0
+        WHERE state NOT IN ('new', 'quarantined') AND seen < ?
+        AND value ->> 1 > coalesce(modified, seen)""",
         (to_json(dates), seen_before),
     )
     db.write_rows(

@@ -34,8 +34,8 @@ def record(
     queue.save_hosts(db, decisions.hosts)
     every = batch.outcomes + decisions.outcomes
     first_urls = {outcome.sha256: url_id for url_id, outcome in reversed(every)}
-    new = catalog.add_new(db, batch.bodies, first_urls)
-    firsts = {first_urls.get(location.sha256) for location in new}
+    new = catalog.add_new(db, batch.bodies)
+    firsts = {first_urls.get(sha256) for sha256 in new}
     standing = corrections.Standing(db, {o.sha256 for url_id, o in every if url_id not in firsts})
     known = load(db, (url_id for url_id, _ in every))
 
@@ -68,8 +68,8 @@ def _discount(ledger: Ledger, since: float, now: float) -> None:
     blamed = ledger.db.decoded(
         int,
         f"""SELECT events.url AS item FROM events JOIN urls ON urls.id = events.url
-        WHERE seq > (SELECT max(seq) FROM events) - {_RECENT_EVENTS} AND run = ? AND data ->> 'at' >= ?
-        AND data ->> 'reason' IN (SELECT value FROM json_each(?))
+        WHERE seq > (SELECT max(seq) FROM events) - {_RECENT_EVENTS} AND events.run = ? AND at >= ?
+        AND events.reason IN (SELECT value FROM json_each(?))
         AND state IN ('failed', 'quarantined') GROUP BY events.url""",
         (ledger.run, since, to_json(NETWORK_REASONS)),
     )

@@ -220,7 +220,7 @@ def _task(entry: Entry) -> Task:
 
 
 _NEAR = f"""SELECT id AS item FROM (
-    SELECT id, state, due, history FROM urls WHERE url >= :low AND url < :high AND NOT delisted
+    SELECT id, state FROM urls WHERE url >= :low AND url < :high AND NOT delisted
     ORDER BY url {{}} LIMIT {_NEAR_ROWS}) WHERE state != 'new'"""
 
 

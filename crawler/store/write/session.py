@@ -18,8 +18,7 @@ from crawler.store.db.database import Database, to_json
 from crawler.store.db.disk import disk_errors
 from crawler.store.db.layout import Layout
 from crawler.store.db.lock import is_locked, write_lock
-from crawler.store.query.selector import history_field
-from crawler.store.write import logins, sources
+from crawler.store.write import logins, queue, sources
 from crawler.store.write.ledger import Ledger
 
 _RESUMABLE_FOR = 7 * DAY
@@ -98,13 +97,13 @@ def _is_resumable(path: Path) -> bool:
 def correct_for_clock(ledger: Ledger, now: float) -> None:
     """If the clock has been set back, no wait is left longer than it was meant to be."""
     db = ledger.db
-    newest = db.value("SELECT data ->> 'at' FROM events ORDER BY seq DESC LIMIT 1")
+    newest = db.value("SELECT at FROM events ORDER BY seq DESC LIMIT 1")
     if newest is not None and newest > now + 1:
-        ledger.replan(f"{history_field('seen')} > {now}", now)
-        db.execute(
-            """INSERT OR IGNORE INTO touched(host) SELECT id FROM hosts WHERE probed_at > :now;
-            UPDATE hosts SET not_before = min(not_before, :now), probe_at = min(probe_at, :now)
-            WHERE probed_at > :now OR not_before > :now""",
+        ledger.replan(f"seen > {now}", now)
+        queue.update_hosts(
+            db,
+            "not_before = min(not_before, :now), probe_at = min(probe_at, :now)",
+            "probed_at > :now OR not_before > :now",
             {"now": now},
         )
 

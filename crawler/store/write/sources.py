@@ -5,6 +5,7 @@ so a list that is cut short, or caught half-written, delists nothing.
 """
 
 import shlex
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import msgspec
@@ -15,7 +16,8 @@ from crawler.lists.rows import Row
 from crawler.model import urls
 from crawler.model.events import Delisted, Relisted
 from crawler.model.settings import Source
-from crawler.schedule import parts, plan
+from crawler.schedule import parts
+from crawler.schedule.plan import Position, Queue
 from crawler.store.db.database import Database, from_json, to_json
 from crawler.store.write import logins
 from crawler.store.write.ledger import Ledger
@@ -128,16 +130,13 @@ def add_urls(db: Database) -> None:
     """Give every URL in `incoming` a row."""
     db.execute("INSERT OR IGNORE INTO hosts(origin) SELECT DISTINCT origin FROM incoming")
     last = db.value("SELECT coalesce(max(id), 0) FROM urls")
-    added = db.changed(
+    db.execute(
         """INSERT OR IGNORE INTO urls(url, host)
         SELECT url, hosts.id FROM incoming CROSS JOIN hosts USING (origin)"""
     )
-    db.execute(
-        f"""INSERT OR IGNORE INTO touched(host) SELECT DISTINCT host FROM urls WHERE id > :last;
-        INSERT INTO tally VALUES ('new', '', {plan.NEW}, :added, {plan.NEW})
-        ON CONFLICT DO UPDATE SET urls = urls + :added""",
-        {"last": last, "added": added},
-    )
+    added = db.decoded(int, "SELECT host AS item FROM urls WHERE id > ?", (last,))
+    for host, count in Counter(added).items():
+        db.changes.count(host, "new", None, Position(Queue.NEW), count)
 
 
 def own_rows(rows: list[Row], part: str | None) -> list[Row]:
@@ -162,16 +161,16 @@ def add_rows(
     if any(row.login for row in rows):
         logins.claim(db, source_id, generation)
     if db.value("SELECT max(id) FROM urls") != last + len(rows):
-        _welcome_back(ledger, source_id, now)
+        _review_known(ledger, source_id, now)
     db.execute("DELETE FROM incoming")
 
 
-def _welcome_back(ledger: Ledger, source_id: int, now: float) -> None:
+def _review_known(ledger: Ledger, source_id: int, now: float) -> None:
     """Known URLs may have been delisted, or may now have a checksum or an interval of their own."""
     known = ledger.db.decoded(
         tuple[int, int],
         """SELECT DISTINCT json_array(id, delisted) AS item FROM incoming CROSS JOIN urls USING (url)
-        WHERE history IS NOT NULL AND (delisted OR checksum IS NOT NULL
+        WHERE last_event IS NOT NULL AND (delisted OR checksum IS NOT NULL
             OR (SELECT revisit FROM sources WHERE id = ?) IS NOT NULL)""",
         (source_id,),
     )

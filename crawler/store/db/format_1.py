@@ -1,0 +1,159 @@
+"""Reading format 1, in which events and histories are JSON text, into format 2."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from crawler.errors import StoreError
+from crawler.model.events import SUCCESSES, Event
+from crawler.model.history import History
+from crawler.schedule import plan
+from crawler.schedule.plan import Position, Queue, Want
+from crawler.store.db import codec, counting, histories, schema
+from crawler.store.db.json_text import from_json
+from crawler.store.links import schema as link_schema
+
+if TYPE_CHECKING:
+    from crawler.store.db.database import Database
+
+_CONVERTED = ("hosts", "urls", "events", "changes", "bodies", "expired")
+_DERIVED = ("tally", "copies", "shared")
+_HOST_COLUMNS = "id, origin, record, robots, not_before, probe_at, probed_at"
+_SAVED_AN_EVENT = 300  # bytes; about half of what is usual
+# Format 1 has these in place of a due time.
+_QUEUES = {1: Queue.RETRY, 2: Queue.IN_ROUND, 3: Queue.NEW, 4: Queue.AT_ONCE, 1e15: Queue.PARKED}
+# Its history is an array of these.
+_HISTORY_FIELDS = """state reason status seen seq run good_at body present checks changes watched streak
+    first_bad strikes last_strike attempt misses opened failures failed_at retry_at host_fault bodiless
+    delisted checksum access opt_outs verdicts"""
+_TYPES = {field.name: field for field in msgspec.structs.fields(History)}
+_History: Any = msgspec.defstruct(
+    "History",
+    [(name, _TYPES[name].type, _TYPES[name].default) for name in _HISTORY_FIELDS.split()],
+    array_like=True,
+)
+
+# It may hold a short copy of a body that came over TLS and ended with its connection.
+_MAY_BE_SHORT = """(SELECT headers NOT LIKE '%' || char(10) || 'content-length:%'
+        AND headers NOT LIKE '%' || char(10) || 'transfer-encoding:%chunked%'
+    FROM (SELECT char(10) || (data ->> 'headers') AS headers FROM events
+        WHERE seq = iif(json_valid(history), history ->> 7 ->> 0)
+        AND coalesce(data ->> 'final_url', urls.url) GLOB 'https:*'))"""
+
+
+def size_after(old: "Database") -> int:
+    """A generous estimate."""
+    size: int = old.value("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+    return max(size * 5 // 4 - _SAVED_AN_EVENT * _last(old, "events"), size // 2)
+
+
+def _last(old: "Database", table: str) -> int:
+    return int(old.value(f"SELECT coalesce(max(rowid), 0) FROM {table}"))
+
+
+def convert(old: "Database", new: "Database") -> Iterator[float]:
+    new.execute(f"{schema.URL_TABLES} BEGIN")
+    total, done = 2 * _last(old, "events") + 2 * _last(old, "urls") + 1, 0
+    for rows in chain(_copy(old, new), _bodies(old, new), _events(old, new), _urls(old, new)):
+        new.forget_changes()
+        done += rows
+        yield min(done / total, 0.99)
+    counting.recount(new)
+    new.execute(f"{link_schema.FROM_FORMAT_1} COMMIT")
+    if new.value(
+        "SELECT freelist_count * 10 > page_count FROM pragma_freelist_count, pragma_page_count"
+    ):
+        new.execute("VACUUM")
+
+
+def _copy(old: "Database", new: "Database") -> Iterator[int]:
+    """The tables that stay as they are, or that the links' own step changes."""
+    kept = old.execute(
+        f"""SELECT type, name, sql FROM sqlite_schema WHERE sql IS NOT NULL
+        AND tbl_name NOT IN {_CONVERTED + _DERIVED} AND name NOT GLOB 'sqlite_*' ORDER BY type DESC"""
+    )
+    for kind, name, definition in kept:
+        new.execute(definition)
+        for rows in old.pages(f'SELECT * FROM "{name}"') if kind == "table" else ():
+            new.write_rows(f'INSERT INTO "{name}" {{rows}}', rows)
+            yield 0
+    new.execute("DELETE FROM sqlite_sequence")  # no id of a dropped source or pack comes again
+    new.write_rows(
+        "INSERT INTO sqlite_sequence {rows}", old.execute("SELECT * FROM sqlite_sequence")
+    )
+    for rows in old.pages(f"SELECT {_HOST_COLUMNS} FROM hosts"):
+        new.write_rows(f"INSERT INTO hosts({_HOST_COLUMNS}) {{rows}}", rows)
+        yield 0
+
+
+def _bodies(old: "Database", new: "Database") -> Iterator[int]:
+    """In the order of the packs, so that their ids lie near those of their events."""
+    held = "SELECT sha256, pack, offset, length, false FROM bodies ORDER BY pack, offset"
+    expired = """SELECT sha256, NULL, NULL, NULL, true FROM expired
+        WHERE sha256 NOT IN (SELECT sha256 FROM bodies)"""
+    for rows in chain(old.pages(held), old.pages(expired)):
+        new.write_rows("INSERT INTO bodies(sha256, pack, offset, length, expired) {rows}", rows)
+        yield len(rows) // 4
+
+
+def _events(old: "Database", new: "Database") -> Iterator[int]:
+    sql = """SELECT seq, url, previous, run, data, (SELECT host FROM urls WHERE id = events.url)
+        FROM events ORDER BY seq"""
+    for rows in old.pages(sql):
+        logged = [
+            codec.Logged(seq, url, previous, run, from_json(data, Event), host)
+            for seq, url, previous, run, data, host in rows
+        ]
+        codec.write(new, logged)
+        changes = old.execute(
+            """SELECT seq, nullif(lower(hex(sha256)), ''), nullif(lower(hex(before)), '')
+            FROM changes WHERE seq BETWEEN ? AND ?""",
+            (rows[0][0], rows[-1][0]),
+        )
+        new.hashes.include(sha256 for change in changes for sha256 in change[1:])
+        ids = new.hashes.ids
+        new.write_rows(
+            "INSERT INTO changes {rows}",
+            [(seq, ids[after], ids[before]) for seq, after, before in changes],
+        )
+        yield 2 * len(rows)
+
+
+def _urls(old: "Database", new: "Database") -> Iterator[int]:
+    sql = f"""SELECT id, url, host, login, modified, want, due, last_event, history, {_MAY_BE_SHORT}
+        FROM urls ORDER BY id"""
+    for rows in old.pages(sql):
+        read = [_history(row[8]) for row in rows]
+        new.hashes.include(history.body.sha256 for history in read if history.body)
+        converted, distrusted = [], []
+        for (*own, want, due, last_event, _, may_be_short), history in zip(rows, read, strict=True):
+            position = _position(due, history)
+            if may_be_short:
+                distrusted.append((own[0], history.good_at or 0))
+                if history.state in SUCCESSES:
+                    want = Want.FORCE
+                    position = position if history.delisted else plan.requested(want)
+            body_id = new.hashes.ids[history.body.sha256 if history.body else None]
+            converted.append(
+                (*own, *histories.columns(history, want, position, last_event, body_id))
+            )
+        new.write_rows("INSERT INTO urls {rows}", converted)
+        new.write_rows("INSERT INTO distrusted {rows}", distrusted)
+        yield 7 * len(rows) // 4
+
+
+def _history(text: str | None) -> History:
+    """A damaged one is left for `verify` to find and `reindex` to rebuild."""
+    if text is not None:
+        with suppress(StoreError):
+            return History(**msgspec.structs.asdict(from_json(text, _History)))
+    return History()
+
+
+def _position(due: float | None, history: History) -> Position:
+    if due is None:
+        return Position(Queue.DELISTED if history.delisted else Queue.NEVER)
+    return Position(_QUEUES[due]) if due in _QUEUES else Position.at(due)
