@@ -40,7 +40,12 @@ def migrate(db: "Database", version: int) -> None:
         require_space(db.layout.root, 2 * format_1.size_after(db), "migrate the store")
         with closing(migrated(db, version, db.draft)) as draft:
             draft.copy_to(db)
-        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # which shortens the file
+        # This shortens the file. While a reader holds the old pages, a later checkpoint does it.
+        patience = db.value("PRAGMA busy_timeout")
+        db.execute(
+            f"""PRAGMA busy_timeout = 500; PRAGMA wal_checkpoint(TRUNCATE);
+            PRAGMA busy_timeout = {patience}"""
+        )
 
 
 def migrated(db: "Database", version: int, make_empty: Callable[[], "Database"]) -> "Database":
