@@ -19,7 +19,7 @@ from crawler.net.response import Head
 from crawler.store.bodies.packs import OWN_PACK_FROM
 from crawler.store.bodies.spool import Digests, Resumable, Spool, resumable_ids
 
-_BLOCK = 1 << 20
+_BLOCK = 2 << 20  # each block costs three calls in other threads
 _WORTH_A_FILE = 32 << 10
 _MOST_IN_MEMORY = 48 << 20
 

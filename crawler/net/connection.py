@@ -15,7 +15,6 @@ from crawler.net.proxies import Proxy
 from crawler.net.response import Head
 
 _MOST_UNREAD = 512 << 10
-_TOO_LARGE_TO_JOIN = 16 << 10  # the copy would cost more than one more call of `read`
 
 
 class Connection(asyncio.Protocol):
@@ -64,13 +63,9 @@ class Connection(asyncio.Protocol):
 
     async def read(self) -> bytes:
         """The next part of the body, or nothing at its end. A fault comes after all that arrived."""
-        pieces = self._parser.pieces
-        while not pieces and not self._parser.is_done:
+        while not (data := self.take()) and not self._parser.is_done:
             await self._more()
-        if len(pieces) > 1 and len(pieces[0]) >= _TOO_LARGE_TO_JOIN:
-            self._unread -= len(pieces[0])
-            return pieces.pop(0)
-        return self.take()
+        return data
 
     def _more(self) -> asyncio.Future[None]:
         if self._error is not None:
