@@ -1,7 +1,9 @@
 """From a fetched body to the URLs that it names."""
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
 
 from crawler.content import feeds, links, sitemaps
 from crawler.content.documents import Item, ParseError
@@ -13,6 +15,9 @@ from crawler.schedule.scope import Role
 
 # Raise this with any change to what is found in a body. Stored pages are then read again.
 VERSION = 2
+
+# The parsers import these only when they are first used, which keeps other commands quick.
+LATE_IMPORTS = ("turbohtml", "w3lib.encoding")
 
 # One such attribute or meta tag counts for the whole page, which errs on the side of saying less.
 _HIDES_REFERER = re.compile(rb"""no-?[rR]eferrer(?!-when)|=\s*["']?same-origin""")
@@ -35,6 +40,12 @@ class Context(NamedTuple):
     @property
     def is_readable(self) -> bool:
         return is_readable(self.role, self.content_type, self.base)
+
+    @property
+    def kind(self) -> Literal["page", "style", "index"]:
+        if self.role >= Role.SITEMAP:
+            return "index"
+        return "style" if _is_style(self.content_type, self.base) else "page"
 
     @property
     def says_nofollow(self) -> bool:
@@ -66,23 +77,27 @@ def _is_style(content_type: str | None, url: str) -> bool:
     return is_labelled or urls.path_of(url).lower().endswith(".css")
 
 
+def memory_for(role: int, size: int) -> int:
+    """Roughly what a document and its links take. A small gzip file can list 50,000 URLs."""
+    return max(size, 12 << 20) if role >= Role.SITEMAP else size
+
+
 def read(context: Context, body: bytes, sha256: str | None) -> Found:
-    """Never fails: what can't be parsed gives nothing, and a note."""
-    if context.role >= Role.SITEMAP:
-        found = Found("index")
-    else:
-        found = Found("style" if _is_style(context.content_type, context.base) else "page")
+    """What is malformed or past a limit gives nothing, and a note."""
+    found = Found(context.kind)
     try:
         if found.kind == "index":
             found = _read_index(context.role, context.base, body)
         else:
             _add_links(found, context, body)
     except ParseError as error:
-        found.note = f"not parsed: {error}"
-    except Exception as error:  # a parser's fault on one page must not stop the crawl
-        found.note = f"not parsed: {error!a:.200}"
-    found.final_url, found.sha256, found.rules = context.final_url, sha256, context.rules
-    return found
+        return unparsed(context, sha256, str(error))
+    return replace(found, final_url=context.final_url, sha256=sha256, rules=context.rules)
+
+
+def unparsed(context: Context, sha256: str | None, why: str) -> Found:
+    note, final_url = f"not parsed: {why}", context.final_url
+    return Found(context.kind, note=note, final_url=final_url, sha256=sha256, rules=context.rules)
 
 
 def _add_links(found: Found, context: Context, body: bytes) -> None:

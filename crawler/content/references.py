@@ -23,6 +23,7 @@ class LinkResolver:
     def __init__(self, base: str, codec: str = "utf-8") -> None:
         self._base = base
         self._folder = base[: base.partition("?")[0].rfind("/") + 1]
+        self._root = base[: base.find("/", len("https://")) + 1] or base
         self._codec = None if codec.startswith(("utf-", "replacement")) else codec
         self._count = self._length = 0
 
@@ -37,8 +38,9 @@ class LinkResolver:
             reference = _with_encoded_query(reference, self._codec)
         length = len(base or self._base) + len(reference)
         if base is None and length <= _LONGEST_CACHED and _NAMES_A_PATH.match(reference):
-            # The pages of one folder repeat each other's links.
-            url = _cached_url(self._folder, reference)
+            # The pages of one folder repeat each other's links, and those of one site its menu.
+            is_rooted = reference.startswith(("/", "http://", "https://"))
+            url = _cached_url(self._root if is_rooted else self._folder, reference)
         else:
             url = _url(base or self._base, reference)
         self._length += len(url) if url else length

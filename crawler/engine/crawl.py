@@ -19,6 +19,7 @@ from crawler.engine.intake import Intake
 from crawler.engine.job import Job
 from crawler.engine.monitor import Monitor
 from crawler.engine.producer import Producer
+from crawler.engine.readers import Readers
 from crawler.engine.workers import Workers
 from crawler.engine.writer import Writer
 from crawler.errors import CrawlerError
@@ -44,6 +45,7 @@ class Crawl:
     frontier: Frontier
     writer: Writer
     workers: Workers
+    readers: Readers
     producer: Producer
     intake: Intake
     monitor: Monitor
@@ -102,6 +104,7 @@ class Crawl:
     ) -> None:
         async with anyio.create_task_group() as writing:
             writing.start_soon(self._guarded, self.writer.run)
+            writing.start_soon(self._guarded, self.readers.run)
             async with anyio.create_task_group() as working:
                 self.workers.start(lambda task: working.start_soon(self._guarded, task))
                 async with anyio.create_task_group() as feeding:
@@ -211,6 +214,7 @@ class Crawl:
             elif self.intake.needs_reading(source, stamp):
                 unread.append(partial(self.intake.read_list, source, stamp))
         await self.intake.follow_config(self.job, deleted)
+        await self.readers.finish_rescoping()
         if (request := self.job.request) is not None:
             now = self.clock.now()
             self.frontier.ask_again(now)

@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from crawler.engine import readers
 from crawler.engine.job import Job
 from crawler.errors import SourceError
 from crawler.lists import list_reading, stamps
@@ -18,7 +19,7 @@ from crawler.lists.rows import Batch
 from crawler.model.summary import Reason
 from crawler.schedule.plan import Policy, Position
 from crawler.store.db.database import Database
-from crawler.store.links import reach
+from crawler.store.links import reach, unread
 from crawler.store.links.discovery import Discovery
 from crawler.store.query import totals, views
 from crawler.store.query.totals import Group
@@ -123,7 +124,12 @@ def _changes_sources(db: Database, job: Job) -> bool:
     stored = {known.options for known in sources.remembered(db)}
     is_new = not stored.issuperset(map(sources.as_stored, job.sources))
     return bool(
-        is_new or job.pipes or _deleted(db, job) or any(_unread_lists(db)) or reach.is_untidy(db)
+        is_new
+        or job.pipes
+        or _deleted(db, job)
+        or any(_unread_lists(db))
+        or reach.is_untidy(db)
+        or unread.any_is_new(db)
     )
 
 
@@ -169,3 +175,4 @@ def _take_in(ledger: Ledger, job: Job, now: float, result: Preview) -> None:
     reach.adopt_checking(db, checks_links=job.checks_links)
     while reach.rescope(ledger, discovery, now):
         pass
+    readers.read_all(ledger, discovery)

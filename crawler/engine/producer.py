@@ -5,6 +5,7 @@ import asyncio
 from anyio import to_thread
 
 from crawler.engine.clock import Clock, wait
+from crawler.engine.readers import Readers
 from crawler.engine.wakeup import Wakeup
 from crawler.engine.workers import Workers
 from crawler.engine.writer import Writer
@@ -30,6 +31,7 @@ class Producer:
         frontier: Frontier,
         workers: Workers,
         writer: Writer,
+        readers: Readers,
         wakeup: Wakeup,
         clock: Clock,
         cutoff: Position | None,
@@ -40,6 +42,7 @@ class Producer:
         self._frontier = frontier
         self._workers = workers
         self._writer = writer
+        self._readers = readers
         self._clock = clock
         self._cutoff = cutoff
         self._started = clock.now()
@@ -60,15 +63,17 @@ class Producer:
             self.last_round = self._clock.now()
             frontier.wants_more = False
             was_empty, is_final = not frontier.hosts, not self._expects_more
+            was_all_read = self._readers.is_idle
             cutoff = self._cutoff or Position.at(self._clock.now())
             if self._wakeup.has_store_changed or was_empty:
                 self._wakeup.has_store_changed = False
                 await self._admit_hosts(cutoff)
                 await self._admit_made_up_urls()
-            if await self._tidy(is_idle=was_empty and not frontier.hosts):
+            if await self._tidy(is_idle=was_all_read and was_empty and not frontier.hosts):
                 continue
             if was_empty and not frontier.hosts:
-                if is_final and self._cutoff is not None and not self._wakeup.has_store_changed:
+                is_over = is_final and was_all_read and not self._wakeup.has_store_changed
+                if is_over and self._cutoff is not None:
                     return
                 await self._sleep(cutoff.time)
                 continue

@@ -13,7 +13,9 @@ from crawler.engine.daemon import Daemon
 from crawler.engine.intake import Intake
 from crawler.engine.job import Job
 from crawler.engine.monitor import Monitor
+from crawler.engine.parsing import Parsers
 from crawler.engine.producer import Producer
+from crawler.engine.readers import Readers
 from crawler.engine.wakeup import Wakeup
 from crawler.engine.workers import Workers
 from crawler.engine.writer import Writer
@@ -65,9 +67,12 @@ async def wire(
     fetchers = await _fetchers(stack, config, frontier, log)
     stack.push_async_callback(_close, fetchers.close, log)
     wakeup = Wakeup()
-    writer = Writer(ledger, frontier, fetchers, wakeup, clock, log)
+    parsers = Parsers(ledger.policy.agent)
+    stack.push_async_callback(_close, parsers.close, log)
+    writer = Writer(ledger, frontier, fetchers, parsers, wakeup, clock, log)
+    readers = Readers(reader(), writer.transact, writer.discovery, parsers, clock)
     workers = Workers(frontier, fetchers, writer, wakeup, clock, log)
-    producer = Producer(reader(), frontier, workers, writer, wakeup, clock, cutoff)
+    producer = Producer(reader(), frontier, workers, writer, readers, wakeup, clock, cutoff)
     intake = Intake(writer, clock, log, settle=_SETTLE[job.command])
     monitor = Monitor(reader(), frontier, writer, intake, clock, cutoff)
     daemon = Daemon(frontier, writer, intake, clock, log) if job.command == "run" else None
@@ -76,6 +81,7 @@ async def wire(
         frontier,
         writer,
         workers,
+        readers,
         producer,
         intake,
         monitor,

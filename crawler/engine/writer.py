@@ -10,6 +10,7 @@ from anyio import to_thread
 
 from crawler.engine.clock import Clock, wait
 from crawler.engine.notes import OddPages
+from crawler.engine.parsing import Parsers
 from crawler.engine.wakeup import Wakeup
 from crawler.fetch.remote.pool import Pool
 from crawler.model.events import SUCCESSES, Outcome
@@ -27,6 +28,7 @@ from crawler.store.write.screening import Watch
 T = TypeVar("T")
 
 _COMMIT_EVERY = 0.05
+_LAST_WAIT_FOR_LINKS = 0.5
 _ESTABLISHED_AFTER = 60.0  # under `run`, which has no passes
 
 
@@ -36,6 +38,7 @@ class Writer:
         ledger: Ledger,
         frontier: Frontier,
         fetchers: Pool,
+        parsers: Parsers,
         wakeup: Wakeup,
         clock: Clock,
         log: Log,
@@ -55,6 +58,7 @@ class Writer:
         self._wakeup = wakeup
         self._frontier = frontier
         self._fetchers = fetchers
+        self._parsers = parsers
         self._clock = clock
         self._log = log
         self._connection = asyncio.Lock()
@@ -81,8 +85,10 @@ class Writer:
                 rule, url = self.discovery.limits.news.pop()
                 if self._log.admits("link.stopped"):
                     self._log.warning("link.stopped", rule=rule, url=url)
-            while self.discovery.reader.news:
-                self._note_unparsed(*self.discovery.reader.news.pop())
+            while self.discovery.unread.news:
+                self._note_unparsed(*self.discovery.unread.news.pop())
+        if self.discovery.unread.has_pages:
+            self._parsers.has_work.set()
         self._wakeup.store_changed()
         return result
 
@@ -111,7 +117,7 @@ class Writer:
             self._hurry.clear()
             await self.commit()
             self._fetchers.check()
-            if self._frontier.in_flight:
+            if self._frontier.in_flight or self._parsers.holds_outcomes:
                 self._has_work.set()
             await wait(self._hurry, next_commit - loop.time())
 
@@ -130,7 +136,7 @@ class Writer:
         is_done = False
         while not is_done:
             async with self._cycle:
-                work.spared = self._frontier.held_bodies()
+                work.spared = self._frontier.held_bodies() + self._parsers.held_bodies()
                 is_done = await self.transact(lambda _: garbage.is_done(steps))
 
     async def _commit_or_break(self, *, flush: bool) -> None:
@@ -143,16 +149,23 @@ class Writer:
                 raise
             self.committing_since = None
 
+    async def _take_batch(self, *, flush: bool) -> OutcomeBatch:
+        batch = OutcomeBatch(more=True)
+        if flush or not self._parsers.is_full:  # or else the fetchers wait for the parsers
+            batch = await self._fetchers.take_batch(flush)
+            self._note_storage(batch.obstacle)
+        await self._parsers.pass_on(batch, _LAST_WAIT_FOR_LINKS if flush else _COMMIT_EVERY)
+        return batch
+
     async def _commit(self, *, flush: bool) -> None:
-        frontier, batch = self._frontier, await self._fetchers.take_batch(flush)
-        self._note_storage(batch.obstacle)
+        frontier, batch = self._frontier, await self._take_batch(flush=flush)
         if batch.more:
             self._has_work.set()
         if batch.lost:
             frontier.release(batch.lost)
             self._wakeup.store_changed()
         decisions, now = frontier.take_decisions(), self._clock.now()
-        if not (batch.outcomes or decisions):
+        if not (batch.outcomes or batch.bodies or decisions):
             return
         watch = self._watch(batch, now)
         recorded, listed, screened = await self.transact(

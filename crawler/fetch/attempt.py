@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from crawler.content import reading
 from crawler.content.documents import MAX_BYTES
 from crawler.fetch.download import Downloads, Received, continues
-from crawler.fetch.outbox import Document, Outbox, discard
+from crawler.fetch.outbox import Outbox, discard
 from crawler.model import classify, urls
 from crawler.model.events import Failed, Fetched, Hop, Outcome, Quarantined, Rejected, Unchanged
 from crawler.model.settings import Settings
@@ -128,7 +128,7 @@ class Attempts:
             discard(received.content)
             outcome = Fetched(**facts)
         if content is not None and role and isinstance(outcome, Fetched):
-            self._outbox.add_document(Document(task, role, outcome, content, self._token))
+            self._outbox.add_document(task, role, outcome, content)
         return outcome
 
     async def peek(self, origin: str, task: Task, most: int) -> tuple[Outcome | Task, bytes]:

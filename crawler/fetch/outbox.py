@@ -3,33 +3,19 @@
 import asyncio
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple, TypeVar
 
 from anyio import to_thread
-from msgspec.structs import replace
 
 from crawler.content import reading
 from crawler.model import classify
 from crawler.model.events import Outcome
-from crawler.model.visit import Found, Location, OutcomeBatch, Task
+from crawler.model.visit import Document, Location, OutcomeBatch, Task
 from crawler.schedule.scope import Role
 from crawler.schedule.spells import answers
 from crawler.store.bodies.packs import NewBody, PackWriter
 from crawler.store.db.disk import disk_errors
 
-T = TypeVar("T")
-
 _MOST_WAITING = 24 << 20
-
-
-class Document(NamedTuple):
-    """A body whose links are wanted."""
-
-    task: Task
-    role: int
-    outcome: Outcome
-    content: bytes
-    agent: str
 
 
 KnownBodies = Callable[[list[str]], set[str]]
@@ -42,7 +28,7 @@ class Outbox:
         self._outcomes: list[tuple[int, Outcome]] = []
         self._bodies: dict[str, NewBody] = {}
         self._samples: dict[int, bytes] = {}
-        self._documents: list[Document] = []
+        self._documents: dict[int, Document] = {}
         self._bytes = 0
         self._is_blocked = False
         self._emptied = asyncio.Event()
@@ -69,8 +55,8 @@ class Outbox:
         content: bytes | Path | None = None
         if body := self._bodies.get(outcome.sha256 or ""):
             content = body.content
-        elif self._documents and self._documents[-1].task is task:
-            content = self._documents[-1].content  # it is read for its links, and not kept
+        elif document := self._documents.get(task.url_id):
+            content = document.content  # it is read for its links, and not kept
         if isinstance(content, bytes) and (
             answers.may_stand_in(task.url, outcome, content)
             or (outcome.sha256 is None and task.role == Role.START)
@@ -85,48 +71,26 @@ class Outbox:
         if isinstance(body.content, bytes):
             self._bytes += len(body.content)
 
-    def add_document(self, document: Document) -> None:
-        self._documents.append(document)
-        # A small gzip file can be a sitemap of 50,000 URLs.
-        self._bytes += (
-            _MOST_WAITING // 2 if document.role >= Role.SITEMAP else len(document.content)
-        )
+    def add_document(self, task: Task, role: int, outcome: Outcome, content: bytes) -> None:
+        # A start page or a sitemap that has changed may be a stand-in, which its links can show.
+        is_read_first = outcome.sha256 is None or (role >= Role.START and task.body is not None)
+        self._documents[task.url_id] = Document(task.url, role, content, is_read_first)
+        self._bytes += reading.memory_for(role, len(content)) if is_read_first else len(content)
 
     async def take_batch(self) -> OutcomeBatch:
         """Everything so far, made durable. The caller commits one batch before the next."""
         outcomes, bodies, documents = self._outcomes, self._bodies, self._documents
-        self._outcomes, self._bodies, self._documents, self._bytes = [], {}, [], 0
+        self._outcomes, self._bodies, self._documents, self._bytes = [], {}, {}, 0
         samples, self._samples = self._samples, {}
         self._emptied.set()
         self._emptied = asyncio.Event()
-        # Compressing and syncing need no GIL, so they go on beside the parsing, which does.
-        found, locations = await asyncio.gather(
-            to_thread.run_sync(_read, documents) if documents else _at_once({}),
-            to_thread.run_sync(self._store, bodies) if bodies else _at_once([]),
-        )
-        for index, (url_id, outcome) in enumerate(outcomes if found else ()):
-            if url_id in found and (note := found[url_id].note):
-                outcomes[index] = url_id, replace(outcome, note=note)
-        return OutcomeBatch(outcomes, locations, found, samples)
+        locations = await to_thread.run_sync(self._store, bodies) if bodies else []
+        return OutcomeBatch(outcomes, locations, documents, samples)
 
     def _store(self, bodies: dict[str, NewBody]) -> list[Location]:
         for sha256 in self._known(list(bodies)):
             discard(bodies.pop(sha256).content)
         return self._packs.write(list(bodies.values())) if bodies else []
-
-
-async def _at_once(value: T) -> T:
-    return value
-
-
-def _read(documents: list[Document]) -> dict[int, Found]:
-    found = {}
-    for task, role, outcome, content, agent in documents:
-        context = reading.Context(
-            role, task.url, outcome.final_url, outcome.content_type, outcome.opt_outs, agent
-        )
-        found[task.url_id] = reading.read(context, content, outcome.sha256)
-    return found
 
 
 def discard(content: bytes | Path) -> None:

@@ -125,10 +125,21 @@ class Found(Struct, array_like=True, gc=False):
     final_url: str | None = None
     nofollow: list[str] = []  # the pages that it names, but asks us not to follow
     closed_by: str | None = None  # what says that of all its links: a header or a meta tag
-    # The store keeps the rest in columns of their own. The last two say what it was read from.
     hides_referer: bool = False  # from other origins, for some or all of its links
-    sha256: str | None = None
+    is_abridged: bool = False  # it holds only the links that a source took; the body has all
+    sha256: str | None = (
+        None  # the body that it was read from, and the rules that it was read under
+    )
     rules: str | None = None
+
+
+class Document(Struct, array_like=True, gc=False):
+    """A body whose links are wanted."""
+
+    url: str
+    role: int
+    content: bytes
+    is_read_first: bool  # its outcome must not be committed without its links
 
 
 class OutcomeBatch(Struct, array_like=True, gc=False):
@@ -136,17 +147,18 @@ class OutcomeBatch(Struct, array_like=True, gc=False):
 
     outcomes: list[tuple[int, Outcome]] = []
     bodies: list[Location] = []
-    found: dict[int, Found] = {}
+    documents: dict[int, Document] = {}
     samples: dict[int, bytes] = {}  # the starts of bodies that may stand in for the real ones
     lost: list[int] = []  # tasks whose outcomes went down with a fetcher; they are still due
     more: bool = False  # some outcomes are kept back until their bodies are stored
     obstacle: str | None = None  # why those can't be stored just now
     cpu: float = 0.0  # seconds that the fetcher's process has used
+    found: dict[int, Found] = {}  # the writer adds the links of the documents that are read first
 
     def add(self, other: "OutcomeBatch") -> None:
         self.outcomes += other.outcomes
         self.bodies += other.bodies
-        self.found |= other.found
+        self.documents |= other.documents
         self.samples |= other.samples
         self.more |= other.more
         self.obstacle = self.obstacle or other.obstacle

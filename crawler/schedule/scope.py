@@ -183,7 +183,7 @@ class Scope:
 
     def _wanted(self, links: list[str]) -> Iterator[str]:
         for link in links:
-            if "?" in link or ";" in link:
+            if "?" in link or ";" in link:  # spares most links the call
                 link = self.without_tracking(link)
             if self._exclude is None or not self._exclude.match(link):
                 yield link

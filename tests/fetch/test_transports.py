@@ -70,14 +70,16 @@ class TransportContract:
         assert [task.id for task in report.unreached] == [3]
         assert (await fetcher.take_batch(True)).outcomes == []
 
-    async def test_robots_and_links_are_read_by_the_fetcher(self, serve, fetcher):
+    async def test_robots_txt_is_read_by_the_fetcher_and_a_page_is_handed_over(
+        self, serve, fetcher
+    ):
         site = serve({"/robots.txt": "User-agent: *\nDisallow: /x", "/": html("<a href=next>")})
 
         report = await fetcher.visit(visit(site, ["/robots.txt"], "robots"))
         await fetcher.visit(visit(site, ["/"], role=Role.PAGE))
 
         assert report.robots.rules == "Disallow: /x"
-        assert (await fetcher.take_batch(True)).found[1].pages == [site.url("/next")]
+        assert (await fetcher.take_batch(True)).documents[1].content == b"<a href=next>"
 
     async def test_a_held_visit_starts_no_more_requests(self, serve, fetcher):
         site = serve(default=Reply("x", delay=0.3))

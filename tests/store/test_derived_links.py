@@ -99,7 +99,7 @@ def test_a_nofollow_header_that_is_taken_away_opens_an_unchanged_page(job, serve
 
 
 def test_links_need_no_help_from_the_fetcher(job, site, monkeypatch):
-    change_batches(monkeypatch, lambda batch: replace(batch, found={}))
+    change_batches(monkeypatch, lambda batch: replace(batch, documents={}))
     assert follow(job, site.url("/")).fetched == 4
 
 
@@ -138,7 +138,9 @@ def test_a_parsers_fault_is_a_note_and_new_rules_read_the_page_again(job, site, 
 def test_reindex_mends_links_that_came_from_another_body(job, site):
     follow(job, site.url("/"))
     with job.crawler.reading() as db:
-        db.execute("DELETE FROM outlinks; DELETE FROM links; UPDATE sources SET lost_links = true")
+        db.execute(
+            "DELETE FROM page_links; DELETE FROM referrers; UPDATE sources SET lost_links = true"
+        )
     job.crawler.reindex()
     job.sync()
     assert listed(job, site) == WHOLE

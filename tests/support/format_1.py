@@ -7,16 +7,18 @@ from contextlib import closing
 import apsw
 import msgspec
 
+from crawler.compat import zstd
 from crawler.store.db import codec
 from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
+from crawler.store.links import outlinks
 from crawler.store.write.ledger import id_pages, load
 from tests.support.paths import FIXTURES
 
 SAME_TABLES = ("meta", "runs", "sizes", "sources", "hosts", "listings", "packs", "guesses")
-LINK_TABLES = ("reach", "outlinks", "traps", "links")
+LINK_TABLES = ("reach", "traps")
 DUE_BY_QUEUE = {0: 1.0, 1: 2.0, 2: 3.0, 3: 4.0, 5: 1e15, 6: None, 7: None}
-HISTORY_FIELDS = 29
+HISTORY_FIELDS, FOUND_FIELDS = 29, 7
 
 
 def as_format_1(store):
@@ -33,6 +35,7 @@ def as_format_1(store):
                 copy_shared_columns(new, old, table)
             copy_events(new, old)
             copy_urls(new, old)
+            copy_links(new, old)
         assert old.pragma("user_version") == 1
     for path in store.glob("store.sqlite*"):
         path.unlink()
@@ -77,3 +80,12 @@ def copy_urls(new, old):
                 (*own, due, history.state, history.reason, history.delisted, sha256, *folded)
             )
         insert(old, "urls", rows)
+
+
+def copy_links(new, old):
+    for pages in outlinks.all_pages(new):
+        for page, found in outlinks.load(new, pages).items():
+            packed = msgspec.msgpack.encode(msgspec.structs.astuple(found)[:FOUND_FIELDS])
+            insert(old, "outlinks", [(page, zstd.compress(packed))])
+        for page, targets in outlinks.targets_of(new, pages):
+            insert(old, "links", [(page, target) for target in targets])

@@ -22,7 +22,7 @@ def others_for(processes: int) -> int:
     return processes if processes > ENOUGH_OTHERS else processes - 1
 
 
-def _cores() -> int:
+def cores() -> int:
     usable = getattr(os, "sched_getaffinity", None)
     return len(usable(0)) if usable else os.cpu_count() or 1
 
@@ -31,7 +31,7 @@ class Scaler:
     """Its methods return how many processes to start."""
 
     def __init__(self, concurrency: int, backlog: Callable[[], float]) -> None:
-        self._most = min(_cores(), max(1, concurrency // _VISITS_EACH))
+        self._most = min(cores(), max(1, concurrency // _VISITS_EACH))
         self._backlog = backlog
         self._since = time.monotonic()
         self._next_count = 0.0

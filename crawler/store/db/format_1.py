@@ -14,7 +14,6 @@ from crawler.schedule import plan
 from crawler.schedule.plan import Position, Queue, Want
 from crawler.store.db import codec, counting, histories, schema
 from crawler.store.db.json_text import from_json
-from crawler.store.links import schema as link_schema
 
 if TYPE_CHECKING:
     from crawler.store.db.database import Database
@@ -55,6 +54,8 @@ def _last(old: "Database", table: str) -> int:
 
 
 def convert(old: "Database", new: "Database") -> Iterator[float]:
+    from crawler.store.links import migration as link_migration  # it imports `database`
+
     new.execute(f"{schema.URL_TABLES} BEGIN")
     total, done = 2 * _last(old, "events") + 2 * _last(old, "urls") + 1, 0
     for rows in chain(_copy(old, new), _bodies(old, new), _events(old, new), _urls(old, new)):
@@ -62,7 +63,8 @@ def convert(old: "Database", new: "Database") -> Iterator[float]:
         done += rows
         yield min(done / total, 0.99)
     counting.recount(new)
-    new.execute(f"{link_schema.FROM_FORMAT_1} COMMIT")
+    yield from (0.99 for _ in link_migration.from_format_1(new))
+    new.execute("COMMIT")
     if new.value(
         "SELECT freelist_count * 10 > page_count FROM pragma_freelist_count, pragma_page_count"
     ):

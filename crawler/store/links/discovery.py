@@ -1,14 +1,12 @@
-"""Turning what documents link to into URLs of the store, in the transaction of their own events.
+"""Turning what documents link to into URLs of the store.
 
 `reach` says which source holds each followed URL, in what role, how deep, and under which folder.
-`links` holds the links that are in scope. Expanding a document brings both up to date with its
-outlinks, and goes on to each URL whose reach that improves.
+Expanding a document brings that and its stored targets up to date with its links, and goes on to
+each URL whose reach that improves.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-
-from msgspec import Struct
+from collections.abc import Container, Mapping
 
 from crawler.content import reading
 from crawler.model import urls
@@ -16,49 +14,13 @@ from crawler.model.events import Relisted
 from crawler.model.visit import Found
 from crawler.schedule.scope import Role, Scope
 from crawler.store.db.database import Database, to_json
-from crawler.store.links import outlinks, scopes
+from crawler.store.links import graph, outlinks, scopes
+from crawler.store.links.graph import Child, LinkingPage, Offer, Reach, Target
 from crawler.store.links.link_limits import LinkLimits
+from crawler.store.links.unread import Unread
 from crawler.store.query import documents, views
-from crawler.store.write import queue, sources
+from crawler.store.write import queue
 from crawler.store.write.ledger import Ledger, load
-
-
-class _Reach(Struct, array_like=True, gc=False):
-    source: int
-    role: int
-    depth: int
-    root: str
-
-
-class _Document(Struct, array_like=True, gc=False):
-    id: int
-    url: str
-    login: str | None
-    has_answered: int
-    final_url: str | None
-    reaches: list[_Reach]
-    targets: list[int]
-
-
-class _Target(Struct, array_like=True, gc=False):
-    url: str
-    id: int
-    delisted: int
-    is_observed: int
-    reaches: list[_Reach]
-
-
-def _reaches(url_id: str) -> str:
-    return f"""(SELECT json_group_array(json_array(source, role, depth, root))
-        FROM reach WHERE reach.url = {url_id})"""
-
-
-_DOCUMENTS = f"""SELECT format('[%d,%s,%s]', value, {_reaches("value")},
-    (SELECT json_group_array(target) FROM links WHERE page = value)) AS item FROM json_each(?)"""
-
-_TARGETS = f"""SELECT format('[%s,%d,%d,%d,%s]', json_quote(url), urls.id, delisted,
-    {documents.HAS_EVENTS}, {_reaches("urls.id")}) AS item
-    FROM json_each(?) CROSS JOIN urls ON url = value"""
 
 _ROLES = f"""SELECT json_array(url, role) AS item FROM json_each(?) CROSS JOIN reach ON url = value
     WHERE role > {Role.CHECK}"""
@@ -67,7 +29,8 @@ _CAUGHT_UP = "links_seq"  # in `meta`: the last event that links were brought up
 CHECKS_LINKS = "checks_links"  # in `meta`: whether the latest crawl is a link check
 _EVENTS_AT_ONCE = 10_000
 
-Child = tuple[str, Role, int]
+
+_Grants = dict[tuple[str, int], Reach]  # by URL and source
 
 
 def is_behind(db: Database) -> bool:
@@ -79,7 +42,7 @@ class Discovery:
 
     def __init__(self, ledger: Ledger) -> None:
         self.limits = LinkLimits(ledger.db, ledger.run)
-        self.reader = outlinks.Reader(ledger)
+        self.unread = Unread(ledger)
         self._ledger = ledger
         self._db = ledger.db
         self._scopes: dict[int, Scope] = {}
@@ -94,93 +57,110 @@ class Discovery:
             self._scopes = scopes.load(self._db)
         return self._scopes[source_id]
 
-    def catch_up(self, now: float, at_hand: Mapping[int, Found] = {}) -> None:
+    def catch_up(self, now: float, read: Mapping[int, Found] = {}) -> None:
         """Follow the events since the last call, whoever wrote them: any may change a last good body.
 
-        `at_hand` is what fetchers have read already, by URL id.
+        `read` is what was read before the commit, by URL id. Other changed pages become unread.
         """
         db = self._db
         while (done := db.meta(_CAUGHT_UP) or 0) < (last := views.last_seq(db)):
             if db.value("SELECT 1 FROM reach LIMIT 1"):
                 last = min(last, done + _EVENTS_AT_ONCE)
-                held = db.decoded(
-                    tuple[int, int], _ROLES, (to_json(documents.with_events(db, done, last)),)
-                )
-                changed = self.reader.update(list(dict(held)), at_hand)
+                ids = to_json(documents.with_events(db, done, last))
+                held = db.decoded(tuple[int, int], _ROLES, (ids,))
+                changed = self.unread.compare(list(dict(held)), read)
                 # A start page also leads to the sitemaps that today's robots.txt names.
                 starts = [url_id for url_id, role in held if role == Role.START]
-                self._spread(dict.fromkeys(starts) | changed, now)
+                self._spread(dict.fromkeys(starts) | changed, set(), now)
             db.set_meta(_CAUGHT_UP, last)
 
+    def take(self, read: Mapping[int, Found], now: float) -> None:
+        """Store and follow what was read from unread pages. One that has changed since stays unread."""
+        self._spread(self.unread.settle(read), set(), now)
+
     def expand(self, ids: list[int], now: float) -> None:
-        self.reader.update(ids, {})
-        self._spread(dict.fromkeys(ids), now)
+        """Follow these documents' stored links, under a scope that may take more of them."""
+        self.unread.compare(ids, {})
+        self._spread(dict.fromkeys(ids), set(ids), now)
 
-    def _spread(self, level: dict[int, Found | None], now: float) -> None:
-        """Expand documents whose outlinks are up to date. Those not given are loaded."""
+    def _spread(self, level: dict[int, Found | None], widened: set[int], now: float) -> None:
+        """Expand documents by the links given, or else by their stored ones.
+
+        Of those in `widened`, links may be wanted that were not wanted before.
+        """
         while level:
-            improved: dict[int, Found | None] = {}
+            improved: list[tuple[int, bool]] = []
             for some in outlinks.in_portions(self._db, list(level)):
-                improved |= dict.fromkeys(self._expand(some, level, now))
-            self.reader.update(list(improved), {})
-            level = improved
+                given = {url_id: found for url_id in some if (found := level[url_id])}
+                expanded = graph.load_pages(self._db, self.unread, some, given)
+                improved += self._expand(expanded, given.keys(), now)
+                abridged = [d.entry.id for d in expanded if d.found and d.found.is_abridged]
+                self.unread.outdate([url_id for url_id in abridged if url_id in widened])
+            level = {url_id: None for url_id, _ in improved}
+            widened = {url_id for url_id, is_wider in improved if is_wider}
+            self.unread.compare(list(level), {})
 
-    def _expand(self, ids: list[int], given: dict[int, Found | None], now: float) -> list[int]:
-        db = self._db
-        loaded = outlinks.load(db, [url_id for url_id in ids if given[url_id] is None])
-        offers: list[tuple[_Document, _Reach, list[Child]]] = []
-        dates: dict[str, float] = {}
-        entries = load(db, ids)
-        for url_id, reaches, linked in db.decoded(
-            tuple[int, list[_Reach], list[int]], _DOCUMENTS, (to_json(ids),)
-        ):
-            entry, history = entries[url_id], entries[url_id].history
-            final_url = history.body.final_url if history.body else None
-            document = _Document(
-                url_id,
-                entry.url,
-                entry.login,
-                history.good_at is not None,
-                final_url,
-                reaches,
-                linked,
-            )
-            found = given[document.id] or loaded.get(document.id)
-            for reach in document.reaches:
-                offers.append((document, reach, self._children(document, reach, found)))
-            dates |= found.modified if found else {}
-        wanted = {url for _, _, children in offers for url, _, _ in children}
-        targets = self._look_up(wanted)
-        listed = {url for url, target in targets.items() if not target.delisted}
-        grants: dict[tuple[str, int], _Reach] = {}
-        for document, reach, children in offers:
-            children[:] = self._admit(document, reach, children, targets, listed, grants)
-            _improve(grants, targets, reach, children)
-        self.limits.let_in(grants)
-        targets |= self._add({url for url, _ in grants} - targets.keys(), grants)
-        db.write_rows(
+    def _expand(
+        self, expanded: list[LinkingPage], just_read: Container[int], now: float
+    ) -> list[tuple[int, bool]]:
+        """Returns the observed URLs whose reach improved, and whether more links may be wanted there."""
+        offers = [(d, reach, self._children(d, reach)) for d in expanded for reach in d.reaches]
+        targets = graph.look_up(
+            self._db, {url for _, _, children in offers for url, _, _ in children}
+        )
+        grants = self._grant(offers, targets)
+        new = dict.fromkeys(url for url, _ in grants if url not in targets)
+        targets |= graph.add(self._db, list(new))
+        self._db.write_rows(
             "REPLACE INTO reach {rows}",
             [
                 (targets[url].id, r.source, r.role, r.depth, r.root)
                 for (url, _), r in grants.items()
             ],
         )
-        self._link(offers, targets)
-        improved = [targets[url] for url, _ in grants if targets[url].is_observed]
-        relisted = {target.id for target in improved if target.delisted}
+        ids = {url: target.id for url, target in targets.items()}
+        graph.save(self._db, self._scope, offers, ids, just_read)
+        improved = [(targets[url], r) for (url, _), r in grants.items() if targets[url].is_observed]
+        relisted = {target.id for target, _ in improved if target.delisted}
         self._ledger.append([(url_id, Relisted(at=now)) for url_id in relisted])
         if improved:
-            self._ledger.reschedule({target.id for target in improved})
+            self._ledger.reschedule({target.id for target, _ in improved})
+        dates = {url: at for d in expanded if d.found for url, at in d.found.modified.items()}
         queue.note_dates(
             self._ledger, [(targets[url].id, at) for url, at in dates.items() if url in targets]
         )
-        return [target.id for target in improved]
+        return [(target.id, self._is_wider(target, reach)) for target, reach in improved]
 
-    def _children(self, document: _Document, reach: _Reach, found: Found | None) -> list[Child]:
-        if not document.has_answered:
+    def _grant(self, offers: list[Offer], targets: dict[str, Target]) -> _Grants:
+        """The reaches that these links improve. The links that are stopped leave their offers."""
+        listed = {url for url, target in targets.items() if not target.delisted}
+        grants: _Grants = {}
+        admitted = defaultdict[int, set[Child]](set)  # by source, so that a menu is judged once
+        for document, reach, children in offers:
+            known = admitted[reach.source]
+            fresh = [child for child in children if child not in known]
+            if refused := self._refuse(document, reach, fresh, targets, listed, grants):
+                fresh = [child for child in fresh if child[0] not in refused]
+                children[:] = [child for child in children if child[0] not in refused]
+            _improve(grants, targets, reach, fresh)
+            known.update(fresh)
+        self.limits.let_in(grants)
+        return grants
+
+    def _is_wider(self, target: Target, reach: Reach) -> bool:
+        before = _held(target, reach.source)
+        if before is None or (before.role, before.root) != (reach.role, reach.root):
+            return True
+        most = self._scope(reach.source).source.max_depth
+        return most is not None and reach.depth < most <= before.depth
+
+    def _children(self, document: LinkingPage, reach: Reach) -> list[Child]:
+        history = document.entry.history
+        if history.good_at is None:
             return []
-        found = found or Found("page", final_url=document.final_url)
-        scope, url = self._scope(reach.source), found.final_url or document.url
+        final_url = history.body.final_url if history.body else None
+        found = document.found or Found("page", final_url=final_url)
+        scope, url = self._scope(reach.source), found.final_url or document.entry.url
         children = []
         if reach.role == Role.START:
             self._follow_start(document, reach, found)
@@ -196,7 +176,7 @@ class Discovery:
             children += [(link, Role.CHECK, reach.depth + 1) for link in links]
         return children
 
-    def _sitemaps(self, start: _Document, reach: _Reach, url: str) -> list[str]:
+    def _sitemaps(self, start: LinkingPage, reach: Reach, url: str) -> list[str]:
         """Those that robots.txt names. It may be unread, or a stand-in: then those that still answer."""
         named = reading.declared_sitemaps(
             documents.robots_rules(self._db, urls.origin_of(url)), url
@@ -206,47 +186,45 @@ class Discovery:
         before = load(self._db, self._linked_as(Role.SITEMAP, start, reach).values())
         return [entry.url for entry in before.values() if entry.history.present]
 
-    def _linked_as(self, role: Role, document: _Document, reach: _Reach) -> dict[str, int]:
+    def _linked_as(self, role: Role, document: LinkingPage, reach: Reach) -> dict[str, int]:
         """What the document linked to so far that has this role, or had it before a new scope."""
         if not document.targets:
             return {}
         return dict(
             self._db.decoded(
                 tuple[str, int],
-                f"""SELECT json_array(url, id) AS item FROM links CROSS JOIN urls ON id = target
-            WHERE page = ? AND {role} IN (SELECT role FROM doubtful WHERE url = target
-                UNION ALL SELECT role FROM reach WHERE url = target AND source = ?)""",
-                (document.id, reach.source),
+                f"""SELECT json_array(url, urls.id) AS item
+            FROM json_each(?) CROSS JOIN urls ON urls.id = value
+            WHERE {role} IN (SELECT role FROM unreached WHERE url = value
+                UNION ALL SELECT role FROM reach WHERE url = value AND source = ?)""",
+                (to_json(list(document.targets)), reach.source),
             )
         )
 
-    def _follow_start(self, document: _Document, reach: _Reach, found: Found) -> None:
+    def _follow_start(self, document: LinkingPage, reach: Reach, found: Found) -> None:
         """Only a start URL's answer shows which folder it stands for."""
         scope = self._scope(reach.source)
-        root = scopes.folder_of_start(self._db, reach.source, scope, document.url, found)
+        root = scopes.folder_of_start(self._db, reach.source, scope, document.entry.url, found)
         if reach.root == root:
             return
         reach.root = root
         self._db.execute(
             "UPDATE reach SET root = ? WHERE url = ? AND source = ?",
-            (reach.root, document.id, reach.source),
+            (reach.root, document.entry.id, reach.source),
         )
         if document.targets:
             self._db.execute("UPDATE sources SET scope = NULL WHERE id = ?", (reach.source,))
 
-    def _look_up(self, wanted: Iterable[str]) -> dict[str, _Target]:
-        return {t.url: t for t in self._db.decoded(_Target, _TARGETS, (to_json(list(wanted)),))}
-
-    def _admit(
+    def _refuse(
         self,
-        document: _Document,
-        reach: _Reach,
+        document: LinkingPage,
+        reach: Reach,
         children: list[Child],
-        targets: dict[str, _Target],
+        targets: dict[str, Target],
         listed: set[str],
-        grants: dict[tuple[str, int], _Reach],
-    ) -> list[Child]:
-        """The children that no trap rule and no limit stops."""
+        grants: _Grants,
+    ) -> set[str]:
+        """The children that a trap rule or a limit stops."""
         source, options = reach.source, self._scope(reach.source).source
         refused: set[str] = set()
         unlisted = list(dict.fromkeys(url for url, _, _ in children if url not in listed))
@@ -254,7 +232,7 @@ class Discovery:
         if unlisted and options.traps and not is_index:
             # A link that is only checked leads nowhere, and one that comes back was paid for.
             new = {url for url, role, _ in children if url not in targets and role != Role.CHECK}
-            refused = self.limits.trapped(source, document.url, reach.depth, unlisted, new)
+            refused = self.limits.trapped(source, document.entry.url, reach.depth, unlisted, new)
         if options.max_pages is not None:
             pages = []
             for url in dict.fromkeys(url for url, role, _ in children if role == Role.PAGE):
@@ -263,56 +241,10 @@ class Discovery:
                     pages.append(url)
             refused.update(self.limits.over_limit(source, pages, options.max_pages))
         listed.update(url for url in unlisted if url not in refused)
-        return [child for child in children if child[0] not in refused] if refused else children
-
-    def _add(self, new: set[str], grants: dict[tuple[str, int], _Reach]) -> dict[str, _Target]:
-        if not new:
-            return {}
-        in_order = list(dict.fromkeys(url for url, _ in grants if url in new))
-        self._db.write_rows(
-            "INSERT INTO incoming(url, origin) {rows}",
-            [(url, urls.origin_of(url)) for url in in_order],
-        )
-        sources.add_urls(self._db)
-        self._db.execute("DELETE FROM incoming")
-        return self._look_up(in_order)
-
-    def _link(
-        self, offers: list[tuple[_Document, _Reach, list[Child]]], targets: dict[str, _Target]
-    ) -> None:
-        db = self._db
-        now_linked: dict[int, set[int]] = defaultdict(set)
-        for document, reach, children in offers:
-            ids = [targets[url].id for url, _, _ in children]
-            now_linked[document.id].update(ids)
-            if reach.role == Role.FEED:  # an item that scrolls off its feed stays listed
-                rows = [(url_id, reach.source) for url_id in ids]
-                db.write_rows(
-                    "INSERT OR IGNORE INTO listings SELECT *, 0, 0, NULL, NULL FROM ({rows})", rows
-                )
-            if document.login is not None:
-                db.execute(
-                    """UPDATE urls SET login = ? WHERE id IN (SELECT value FROM json_each(?))
-                    AND host = (SELECT host FROM urls WHERE id = ?)""",
-                    (document.login, to_json(ids), document.id),
-                )
-        added, lost = [], []
-        for document in {document.id: document for document, _, _ in offers}.values():
-            linked = now_linked[document.id] - {document.id}
-            added += [
-                (document.id, target) for target in sorted(linked.difference(document.targets))
-            ]
-            lost += [(document.id, target) for target in document.targets if target not in linked]
-        db.write_rows("INSERT INTO links {rows}", added)
-        db.write_rows("DELETE FROM links WHERE (page, target) IN ({rows})", lost)
-        db.write_rows(
-            """UPDATE sources SET lost_links = true
-            WHERE id IN (SELECT source FROM reach WHERE url IN ({rows}))""",
-            [(target,) for _, target in lost],
-        )
+        return refused
 
 
-def _held(target: _Target | None, source: int) -> _Reach | None:
+def _held(target: Target | None, source: int) -> Reach | None:
     for reach in target.reaches if target else ():
         if reach.source == source:
             return reach
@@ -320,9 +252,9 @@ def _held(target: _Target | None, source: int) -> _Reach | None:
 
 
 def _improve(
-    grants: dict[tuple[str, int], _Reach],
-    targets: dict[str, _Target],
-    parent: _Reach,
+    grants: _Grants,
+    targets: dict[str, Target],
+    parent: Reach,
     children: list[Child],
 ) -> None:
     """A higher role wins, and then a smaller depth."""
@@ -330,4 +262,4 @@ def _improve(
     for url, role, depth in children:
         held = grants.get((url, source)) or _held(targets.get(url), source)
         if held is None or role > held.role or (role == held.role and depth < held.depth):
-            grants[url, source] = _Reach(source, role, depth, parent.root)
+            grants[url, source] = Reach(source, role, depth, parent.root)

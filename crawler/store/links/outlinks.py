@@ -1,32 +1,89 @@
-"""All that each document links to, in scope or not, so that a new scope needs no new request.
+"""How a document's links are stored: one packed list of ids, and the rest as compressed text.
 
-Outlinks are derived from a URL's last good body. Each row names that body and the rules that it was
-read under, and is read again when either differs. Only where no body is kept are they primary data.
+A link that a source has taken on is a target. It has a row in `urls`, and is stored as that id with
+the role that it was taken in. Other links are stored as text, so that a new scope needs no request.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from crawler.compat import zstd
-from crawler.content import reading
-from crawler.content.documents import MAX_BYTES
-from crawler.errors import StoreError
-from crawler.model.history import History
 from crawler.model.visit import Found
-from crawler.schedule.plan import Want
-from crawler.schedule.scope import Role
-from crawler.store.bodies import catalog
 from crawler.store.db.database import Database, to_json
-from crawler.store.query import documents
-from crawler.store.write import ledger, queue
-from crawler.store.write.ledger import Ledger
+from crawler.store.links import referrers
 
 PAGES_AT_ONCE = 200
 _BYTES_AT_ONCE = 128 << 10  # compressed
-_decode = msgspec.msgpack.Decoder(Found).decode
+_IDS_AT_ONCE = 50_000
+_GROUPS = ("pages", "assets", "sitemaps", "nofollow")
+
+Targets = dict[int, int]  # the role that each is linked in, by URL id
+
+
+class _Ids(Struct, array_like=True, gc=False):
+    """The links of each of `_GROUPS` in their order, then the targets that no link spells out."""
+
+    ids: list[int]  # 0 stands for the group's next link in the text
+    roles: bytes
+    lengths: list[int]  # of the groups
+
+
+class Row(NamedTuple):
+    page: int
+    targets: bytes
+    found: bytes | None  # None if nothing was read: robots.txt gives a start page targets too
+    sha256: bytes | None
+    rules: str | None
+    hides_referer: bool
+
+    @property
+    def size(self) -> int:
+        return len(self.targets) + len(self.found or b"")
+
+
+_decode_ids = msgspec.msgpack.Decoder(_Ids).decode
+_decode_found = msgspec.msgpack.Decoder(Found).decode
+
+
+def _compress(value: Struct) -> bytes:
+    return zstd.compress(msgspec.msgpack.encode(value), 1)
+
+
+def with_links(found: Found, groups: Iterable[list[str]]) -> Found:
+    """A copy with other links, given as `groups_of` gives them."""
+    return replace(found, **dict(zip(_GROUPS, groups, strict=True)))
+
+
+def groups_of(found: Found) -> list[list[str]]:
+    return [getattr(found, name) for name in _GROUPS]
+
+
+def pack(page: int, found: Found | None, ids: Mapping[str, int], targets: Targets) -> Row:
+    """`ids` has the id of each of the page's targets, and of no other URL."""
+    groups = groups_of(found) if found else []
+    numbers = [ids.get(link, 0) for link in chain(*groups)]
+    numbers += sorted(targets.keys() - numbers)
+    roles = bytes([targets.get(number, 0) for number in numbers])
+    packed = _compress(_Ids(numbers, roles, list(map(len, groups))))
+    if found is None:
+        return Row(page, packed, None, None, None, hides_referer=False)
+    rest = with_links(found, ([link for link in group if link not in ids] for group in groups))
+    rest.sha256 = rest.rules = None
+    sha256 = bytes.fromhex(found.sha256) if found.sha256 else None
+    return Row(page, packed, _compress(rest), sha256, found.rules, found.hides_referer)
+
+
+def save(db: Database, rows: list[Row]) -> None:
+    db.write_rows(
+        f"""INSERT INTO page_links({", ".join(Row._fields)}) {{rows}} ON CONFLICT DO UPDATE
+        SET {", ".join(f"{name} = excluded.{name}" for name in Row._fields[1:])}, is_linked = true""",
+        rows,
+    )
 
 
 def in_portions(db: Database, ids: list[int]) -> Iterator[list[int]]:
@@ -36,8 +93,8 @@ def in_portions(db: Database, ids: list[int]) -> Iterator[list[int]]:
         room = _BYTES_AT_ONCE
         for url_id, size in db.decoded(
             tuple[int, int],
-            """SELECT json_array(value, coalesce(length(found), 0)) AS item
-            FROM json_each(?) LEFT JOIN outlinks ON page = value""",
+            """SELECT json_array(value, coalesce(length(targets), 0) + coalesce(length(found), 0))
+            AS item FROM json_each(?) LEFT JOIN page_links ON page = value""",
             (to_json(ids[start : start + PAGES_AT_ONCE]),),
         ):
             if portion and size > room:
@@ -48,133 +105,118 @@ def in_portions(db: Database, ids: list[int]) -> Iterator[list[int]]:
         yield portion
 
 
-def load(db: Database, ids: list[int]) -> dict[int, Found]:
-    sql = "SELECT page, found FROM outlinks WHERE page IN (SELECT value FROM json_each(?))"
-    return {page: _decode(zstd.decompress(blob)) for page, blob in db.execute(sql, (to_json(ids),))}
+def load(db: Database, pages: list[int]) -> dict[int, Found]:
+    """What was last read from each of these pages."""
+    rows = db.execute(
+        """SELECT page, targets, found, sha256, rules FROM json_each(?)
+        CROSS JOIN page_links ON page = value WHERE found IS NOT NULL""",
+        (to_json(pages),),
+    )
+    if not rows:
+        return {}
+    packed = {row[0]: _decode_ids(zstd.decompress(row[1])) for row in rows}
+    wanted = set[int]().union(*(each.ids for each in packed.values()))
+    sql = "SELECT json_array(urls.id, url) AS item FROM json_each(?) CROSS JOIN urls ON urls.id = value"
+    url_of = dict(db.decoded(tuple[int, str], sql, (to_json(list(wanted)),)))
+    loaded = {}
+    for page, _, blob, sha256, rules in rows:
+        rest, ids = _decode_found(zstd.decompress(blob)), iter(packed[page].ids)
+        rest.sha256, rest.rules = sha256 and sha256.hex(), rules
+        groups = [
+            [url_of[number] if number else next(texts) for number in islice(ids, length)]
+            for texts, length in zip(map(iter, groups_of(rest)), packed[page].lengths, strict=True)
+        ]
+        loaded[page] = with_links(rest, groups)
+    return loaded
 
 
-def _save(db: Database, found: dict[int, Found]) -> None:
-    """What was not read whole adds to the links known before, and takes none away."""
-    if partial := [page for page in found if found[page].note]:
-        for page, before in load(db, partial).items():
-            now = found[page]
-            for name in ("pages", "assets", "sitemaps", "nofollow"):
-                setattr(now, name, list(dict.fromkeys(getattr(before, name) + getattr(now, name))))
-    compressor, rows = zstd.ZstdCompressor(1), []
-    for page, links in found.items():
-        packed = msgspec.msgpack.encode(replace(links, sha256=None, rules=None))
-        blob = compressor.compress(packed, compressor.FLUSH_FRAME)
-        sha256 = links.sha256 and bytes.fromhex(links.sha256)
-        rows.append((page, blob, sha256, links.rules, links.hides_referer))
-    db.write_rows("REPLACE INTO outlinks {rows}", rows)
+def targets_of(db: Database, pages: list[int]) -> Iterator[tuple[int, Targets]]:
+    """Those of these pages whose links count, each with its targets."""
+    sql = """SELECT page, targets FROM json_each(?) CROSS JOIN page_links ON page = value
+        WHERE is_linked"""
+    for start in range(0, len(pages), PAGES_AT_ONCE):
+        for page, blob in db.execute(sql, (to_json(pages[start : start + PAGES_AT_ONCE]),)):
+            packed = _decode_ids(zstd.decompress(blob))
+            targets = dict(zip(packed.ids, packed.roles, strict=True))
+            targets.pop(0, None)
+            yield page, targets
 
 
-class _Page(Struct, array_like=True, gc=False):
-    id: int
-    url: str
-    role: int
-    history: History
-    content_type: str | None
-    has_outlinks: int
-    sha256: str  # what its outlinks were read from; empty if that body was not kept
-    rules: str | None
+def all_pages(db: Database) -> Iterator[list[int]]:
+    """The ids of all documents that have stored links, in ascending runs."""
+    sql = f"SELECT page AS item FROM page_links WHERE page > ? ORDER BY page LIMIT {PAGES_AT_ONCE}"
+    after = 0
+    while pages := db.decoded(int, sql, (after,)):
+        yield pages
+        after = pages[-1]
 
 
-_PAGES = f"""SELECT json_array(value, role, page IS NOT NULL, lower(hex(sha256)), rules) AS item
-    FROM (SELECT value, (SELECT max(role) FROM reach WHERE url = value) AS role FROM json_each(?))
-    LEFT JOIN outlinks ON page = value WHERE role > {Role.CHECK}"""
+def forget_reading(db: Database, page: int) -> None:
+    """Its targets stay until it is expanded again."""
+    db.execute(
+        "UPDATE page_links SET found = NULL, sha256 = NULL, rules = NULL WHERE page = ?", (page,)
+    )
 
 
-def _pages(db: Database, ids: list[int]) -> list[_Page]:
-    rows = db.decoded(tuple[int, int, int, str, str | None], _PAGES, (to_json(ids),))
-    entries = ledger.load(db, [row[0] for row in rows])
-    # The content type is that of the event that brought the body; without a body, of the last answer.
-    seqs = {
-        e.id: e.history.body.seq if e.history.body and not e.history.bodiless else e.history.seq
-        for e in entries.values()
-    }
-    types = documents.content_types(db, list(seqs.values()))
-    return [
-        _Page(
-            n,
-            entries[n].url,
-            role,
-            entries[n].history,
-            types.get(seqs[n]),
-            has_outlinks,
-            sha256,
-            rules,
-        )
-        for n, role, has_outlinks, sha256, rules in rows
-    ]
-
-
-class Reader:
-    """Brings stored outlinks up to date with their pages' last good bodies."""
-
-    def __init__(self, ledger: Ledger) -> None:
-        self.news: list[tuple[str, str]] = []  # (URL, why it was not read whole), for the log
-        self._ledger = ledger
-        self._db = ledger.db
-        self._asked_again: set[int] = set()
-
-    def update(self, ids: list[int], at_hand: Mapping[int, Found]) -> dict[int, Found | None]:
-        """Returns the pages whose outlinks changed, each with what was taken from `at_hand`.
-
-        `at_hand` only saves reading: what does not fit a page's last good answer is ignored.
-        """
-        changed: dict[int, Found | None] = {}
-        for start in range(0, len(ids), PAGES_AT_ONCE):
-            for page in _pages(self._db, ids[start : start + PAGES_AT_ONCE]):
-                found, history = at_hand.get(page.id), page.history
-                if history.bodiless:
-                    if found is not None and history.state == "fetched":
-                        changed[page.id] = found
-                    elif not page.has_outlinks:
-                        self._ask_again(page)
-                    continue
-                context = self._context(page)
-                if history.body is None or not context.is_readable:
-                    if page.has_outlinks:
-                        self._db.execute("DELETE FROM outlinks WHERE page = ?", (page.id,))
-                        changed[page.id] = None
-                elif (basis := (history.body.sha256, context.rules)) != (page.sha256, page.rules):
-                    if found is not None and (found.sha256, found.rules) == basis:
-                        changed[page.id] = found
-                    elif self._read(page, context, history.body.sha256):
-                        changed[page.id] = None
-        _save(self._db, {page: found for page, found in changed.items() if found is not None})
-        return changed
-
-    def _context(self, page: _Page) -> reading.Context:
-        body, agent = page.history.body, self._ledger.policy.agent
-        final_url = body.final_url if body else None
-        return reading.Context(
-            page.role, page.url, final_url, page.content_type, page.history.opt_outs, agent
+def unlink(db: Database, pages: list[int]) -> None:
+    """The links of a page that no source holds do not count. They are kept for its return."""
+    sql = """SELECT page AS item FROM json_each(?) CROSS JOIN page_links ON page = value
+        WHERE is_linked AND NOT EXISTS (SELECT 1 FROM reach WHERE url = page)"""
+    for some in in_portions(db, db.decoded(int, sql, (to_json(pages),))):
+        referrers.remove(db, {page: set(targets) for page, targets in targets_of(db, some)})
+        db.execute(
+            "UPDATE page_links SET is_linked = false WHERE page IN (SELECT value FROM json_each(?))",
+            (to_json(some),),
         )
 
-    def _ask_again(self, page: _Page) -> None:
-        """It was fetched before anyone wanted its links, and only a new request can show them."""
-        is_good = page.history.state == "fetched"
-        if is_good and page.id not in self._asked_again and self._context(page).is_readable:
-            self._asked_again.add(page.id)
-            queue.ask_for(self._db, [page.id], Want.FORCE)
 
-    def _read(self, page: _Page, context: reading.Context, sha256: str) -> bool:
-        """False if the body can't be had. The old links then stay until the page's next event."""
-        location = catalog.locate(self._db, [sha256]).get(sha256)
-        if location is None:
-            return False
-        content = bytearray()
-        try:
-            for piece in catalog.read(self._db, location):
-                content += piece
-                if len(content) > MAX_BYTES:
-                    break
-        except StoreError:
-            return False  # `verify` is the place to hear of a damaged body
-        found = reading.read(context, bytes(content), sha256)
-        if found.note:
-            self.news.append((page.url, found.note))
-        _save(self._db, {page.id: found})
-        return True
+def by_url_id(db: Database, sql: str, parameters: tuple[int, ...] = ()) -> bytearray:
+    """A byte for each URL id: the `byte` that the query gives for its `url`, or else 0."""
+    values = bytearray(db.value("SELECT coalesce(max(id), 0) + 1 FROM urls"))
+    paged = f"SELECT json_array(url, byte) AS item FROM ({sql}) WHERE url >= ? AND url < ?"
+    for low in range(0, len(values), _IDS_AT_ONCE):
+        bounds = (low, min(low + _IDS_AT_ONCE, len(values)))
+        for url_id, byte in db.decoded(tuple[int, int], paged, (*parameters, *bounds)):
+            values[url_id] = byte
+    return values
+
+
+def refill_referrers(db: Database) -> None:
+    """Fill the short samples anew, in one pass over all pages' targets."""
+    if not referrers.any_is_short(db):
+        return
+    room = by_url_id(db, f"SELECT url, {referrers.MOST} AS byte FROM referrers WHERE is_short")
+    db.execute("DELETE FROM referrers WHERE is_short")
+    for pages in all_pages(db):
+        for some in in_portions(db, pages):
+            found = {}
+            for page, targets in targets_of(db, some):
+                found[page] = set(filter(room.__getitem__, targets))
+                for target in found[page]:
+                    room[target] -= 1
+            referrers.add(db, found)
+
+
+def count_links_to(db: Database, chosen: str) -> None:
+    """Fill the temporary table `link_counts`: how many links each page has to the chosen URLs.
+
+    `chosen` is a query for their `id`. All pages are looked at only if one of those URLs has more
+    referrers than are kept.
+    """
+    db.execute("CREATE TEMP TABLE link_counts(page INTEGER PRIMARY KEY, links INT)")
+    samples = f"FROM ({chosen}) AS chosen CROSS JOIN referrers ON url = chosen.id"
+    is_partial = f"is_short OR json_array_length(pages) = {referrers.MOST}"
+    if not db.value(f"SELECT 1 {samples} WHERE {is_partial} LIMIT 1"):
+        db.execute(
+            f"""INSERT INTO link_counts
+            SELECT value, count(*) {samples} CROSS JOIN json_each(pages) GROUP BY value"""
+        )
+        return
+    is_chosen = by_url_id(db, f"SELECT id AS url, 1 AS byte FROM ({chosen})")
+    known = len(is_chosen)  # a running crawl may add URLs meanwhile
+    for pages in all_pages(db):
+        counts = [
+            (page, sum([is_chosen[target] for target in targets if target < known]))
+            for page, targets in targets_of(db, pages)
+        ]
+        db.write_rows("INSERT INTO link_counts {rows}", [row for row in counts if row[1]])

@@ -1,11 +1,14 @@
 """Keeping each source's reach true as a whole: after its scope changes, and after links vanish."""
 
+from array import array
+from itertools import islice
+
 from crawler.content import reading
 from crawler.model.settings import Source
 from crawler.schedule.plan import fingerprint
 from crawler.schedule.scope import Role, role_of_seed, root_of
-from crawler.store.db.database import Database, from_json
-from crawler.store.links import outlinks
+from crawler.store.db.database import Database, from_json, to_json
+from crawler.store.links import outlinks, referrers
 from crawler.store.links.discovery import CHECKS_LINKS, Discovery, is_behind
 from crawler.store.query import documents
 from crawler.store.write import sources
@@ -28,7 +31,10 @@ def _to_prune(db: Database) -> list[int]:
 
 def is_untidy(db: Database) -> bool:
     return bool(
-        db.value("SELECT 1 FROM sources WHERE scope IS NULL") or _to_prune(db) or is_behind(db)
+        db.value("SELECT 1 FROM sources WHERE scope IS NULL")
+        or _to_prune(db)
+        or is_behind(db)
+        or referrers.any_is_short(db)
     )
 
 
@@ -55,6 +61,7 @@ def rescope(ledger: Ledger, discovery: Discovery, now: float) -> bool:
     if _review_some(ledger, discovery, now):
         return True
     discovery.catch_up(now)
+    delist_unreached(ledger, discovery, now)
     return False
 
 
@@ -123,19 +130,19 @@ def _rebuild(
     db, values = ledger.db, {"source": source.id}
     discovery.forget_sources()
     db.execute(
-        """INSERT INTO doubtful SELECT url, role FROM reach WHERE source = :source;
+        """REPLACE INTO unreached SELECT url, role FROM reach WHERE source = :source;
         DELETE FROM reach WHERE source = :source; DELETE FROM stopped WHERE source = :source""",
         values,
     )
-    seeds = _plant(db, source, role) if role else []
+    seeds = _add_seeds(db, source, role) if role else []
     for start in range(0, len(seeds), PAGE):
         ledger.reschedule(seeds[start : start + PAGE])
     discovery.expand(seeds, now)
     db.execute("UPDATE sources SET lost_links = false WHERE id = :source", values)
-    _review_doubtful(ledger, now)
+    delist_unreached(ledger, discovery, now)
 
 
-def _plant(db: Database, source: StoredSource, role: Role) -> list[int]:
+def _add_seeds(db: Database, source: StoredSource, role: Role) -> list[int]:
     """Give the URLs that a source itself names their reach. Returns those that were observed."""
     observed, after = [], 0
     item_role = Role.PAGE if source.options.follow else Role.ASSET
@@ -157,30 +164,73 @@ def _plant(db: Database, source: StoredSource, role: Role) -> list[int]:
 
 def prune(ledger: Ledger, discovery: Discovery, now: float) -> None:
     """Let go of the URLs that no chain of links leads to any longer."""
-    db = ledger.db
-    for source_id in _to_prune(db):
-        db.execute(
-            f"""WITH RECURSIVE reached(url) AS (
-                {_SEEDS} UNION SELECT target FROM reached JOIN links ON page = reached.url
-                JOIN reach ON reach.url = target AND source = :source)
-            INSERT INTO doubtful SELECT url, role FROM reach
-            WHERE source = :source AND url NOT IN reached;
-            DELETE FROM reach WHERE source = :source AND url IN (SELECT url FROM doubtful);
-            UPDATE sources SET lost_links = false WHERE id = :source""",
-            {"source": source_id},
+    db, due = ledger.db, _to_prune(ledger.db)
+    for source in sources.remembered(db) if due else ():
+        if source.id not in due:
+            continue
+        held = outlinks.by_url_id(
+            db, "SELECT url, role AS byte FROM reach WHERE source = ?", (source.id,)
         )
-        _review_doubtful(ledger, now)
+        linked = _linked_roles(db, source.id, held)
+        if any(0 < role < before for role, before in zip(linked, held, strict=True)):
+            # A link has turned `nofollow`, say. What lies beyond it has to be worked out anew.
+            _rebuild(ledger, discovery, source, role_of_seed(source.options), now)
+            continue
+        lost = (url_id for url_id, role in enumerate(held) if role and not linked[url_id])
+        while ids := list(islice(lost, PAGE)):
+            db.execute(
+                "DELETE FROM reach WHERE source = ? AND url IN (SELECT value FROM json_each(?))",
+                (source.id, to_json(ids)),
+            )
+            sources.review_listed(ledger, ids, now)
+        db.execute("UPDATE sources SET lost_links = false WHERE id = ?", (source.id,))
         discovery.forget_sources()
 
 
-def _review_doubtful(ledger: Ledger, now: float) -> None:
-    db = ledger.db
-    while ids := db.decoded(int, f"SELECT url AS item FROM doubtful ORDER BY url LIMIT {PAGE}"):
+def _linked_roles(db: Database, source_id: int, held: bytearray) -> bytearray:
+    """By URL id, the highest role up to the one `held` that links from the source's seeds give."""
+    linked = outlinks.by_url_id(
+        db,
+        """SELECT url, role AS byte FROM reach WHERE source = ?
+        AND EXISTS (SELECT 1 FROM listings WHERE url = reach.url AND source = reach.source)""",
+        (source_id,),
+    )
+    waiting = array("q", (url_id for url_id, role in enumerate(linked) if role))
+    while pages := waiting[-PAGE:].tolist():
+        del waiting[-PAGE:]
+        for _, targets in outlinks.targets_of(db, pages):
+            for target, role in targets.items():
+                if linked[target] < held[target] and linked[target] < role:
+                    linked[target] = min(role, held[target])
+                    if role >= held[target]:
+                        waiting.append(target)
+    return linked
+
+
+def is_rescoping(db: Database) -> bool:
+    """Whether a new scope has still to decide about some URLs, which waits for unread pages."""
+    return bool(db.value("SELECT 1 FROM unreached LIMIT 1"))
+
+
+def delist_unreached(ledger: Ledger, discovery: Discovery, now: float) -> None:
+    """Delist what a new scope has left out, unless an unread page may yet lead there."""
+    db, after = ledger.db, 0
+    if not is_rescoping(db):
+        return
+    is_held = "EXISTS (SELECT 1 FROM reach WHERE url = unreached.url)"
+    sql = f"""SELECT url AS item FROM unreached
+        WHERE url > ? AND {is_held if discovery.unread.any_is_due() else "true"} LIMIT {PAGE}"""
+    while ids := db.decoded(int, sql, (after,)):
         sources.review_listed(ledger, ids, now)
-        db.execute("DELETE FROM doubtful WHERE url <= ?", (ids[-1],))
+        db.execute(
+            "DELETE FROM unreached WHERE url IN (SELECT value FROM json_each(?))", (to_json(ids),)
+        )
+        after = max(ids)
+    outlinks.refill_referrers(db)
 
 
 def tidy(ledger: Ledger, discovery: Discovery, now: float) -> None:
     while rescope(ledger, discovery, now):
         pass
     prune(ledger, discovery, now)
+    outlinks.refill_referrers(ledger.db)

@@ -11,6 +11,7 @@ from crawler.model.events import SUCCESSES, Observation
 from crawler.store.db import codec, histories
 from crawler.store.db.database import Database, to_json
 from crawler.store.db.histories import IS_DEAD
+from crawler.store.links import outlinks
 from crawler.store.query.scan import Scan
 
 CLASSES = ("unchecked", "ok", "dead", "broken", "blocked", "flaky")
@@ -80,15 +81,10 @@ def survey(scan: Scan, step_for: Callable[[float], float]) -> Health:
         ORDER BY sum(class IN ({_DEAD}, {_BROKEN})) DESC, sum(class >= {_DEAD}) DESC, host
         LIMIT {_HOSTS_SHOWN}"""
     )
+    outlinks.count_links_to(db, f"SELECT id FROM health WHERE class IN ({_DEAD}, {_BROKEN})")
     pages = db.execute(
-        f"""SELECT count(*) OVER (), page, urls.url, broken FROM (
-            SELECT page, count(*) AS broken FROM health CROSS JOIN links ON target = health.id
-            WHERE class IN ({_DEAD}, {_BROKEN}) GROUP BY page
-        ) CROSS JOIN urls ON urls.id = page WHERE NOT delisted
-        ORDER BY broken DESC, page LIMIT {_PAGES_SHOWN}"""
-    )
-    on_page = (
-        f"class IN ({_DEAD}, {_BROKEN}) AND health.id IN (SELECT target FROM links WHERE page = ?)"
+        f"""SELECT count(*) OVER (), page, url, links FROM link_counts CROSS JOIN urls ON id = page
+        WHERE NOT delisted ORDER BY links DESC, page LIMIT {_PAGES_SHOWN}"""
     )
     return Health(
         counts={name: totals.get(number, 0) for number, name in enumerate(CLASSES)},
@@ -96,7 +92,7 @@ def survey(scan: Scan, step_for: Callable[[float], float]) -> Health:
         reasons=[(CLASSES[number], reason, count) for number, reason, count in reasons],
         hosts=[row[1:] for row in hosts],
         host_count=hosts[0][0] if hosts else 0,
-        pages=[(url, n, _links(db, on_page, page, _LINKS_A_PAGE)) for _, page, url, n in pages],
+        pages=[(url, n, _broken_on(db, page)) for _, page, url, n in pages],
         page_count=pages[0][0] if pages else 0,
         links={
             name: _links(db, "class = ?", CLASSES.index(name), _URLS_SHOWN) for name in TROUBLES
@@ -116,11 +112,17 @@ def _classify(scan: Scan) -> None:
         db.execute(sql, values | bounds)
 
 
-def _links(db: Database, condition: str, value: int, most: int) -> list[LinkHealth]:
+def _broken_on(db: Database, page: int) -> list[LinkHealth]:
+    targets = [target for _, some in outlinks.targets_of(db, [page]) for target in some]
+    condition = f"class IN ({_DEAD}, {_BROKEN}) AND health.id IN (SELECT value FROM json_each(?))"
+    return _links(db, condition, to_json(targets), _LINKS_A_PAGE)
+
+
+def _links(db: Database, condition: str, value: int | str, most: int) -> list[LinkHealth]:
     rows = db.execute(
         f"""SELECT url, class, health.reason, status, {histories.GOOD_AT},
             {histories.field("first_bad")}, (SELECT group_concat(url, ' ') FROM (
-                SELECT page.url FROM links CROSS JOIN urls AS page ON page.id = links.page
+                SELECT page.url FROM found_on CROSS JOIN urls AS page ON page.id = found_on.page
                 WHERE target = health.id AND NOT page.delisted LIMIT {_PAGES_A_URL}))
         FROM health CROSS JOIN urls USING (id) WHERE {condition} ORDER BY health.id LIMIT {most}""",
         (value,),

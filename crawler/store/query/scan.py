@@ -146,7 +146,8 @@ class Scan:
         head, columns = tuple[int, str, int], "seq, urls.url, events.run"
         for bounds in self.spans(self.after or 0, self.last):
             page = codec.read(self.db, head, columns, rest, values | bounds)
-            yield [views.EventRow(seq, url, run, event) for (seq, url, run), event in page]
+            rows = [views.EventRow(seq, url, run, event) for (seq, url, run), event in page]
+            yield views.with_notes(self.db, rows)
 
     def read(self, hashes: Sequence[str]) -> Iterator[Iterator[bytes] | None]:
         """Each of these bodies in pieces, or None if retention or a repair has removed it."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from crawler.errors import NotFoundError, UsageError
 from crawler.model import text, urls
@@ -23,7 +24,7 @@ ROWS = """(SELECT '[' || group_concat(data) || ']' FROM listings AS row
     WHERE row.url = urls.id AND generation = (
         SELECT max(generation) FROM listings WHERE listings.url = urls.id AND source = row.source))"""
 _FOUND_ON = """(SELECT json_group_array(url) FROM (
-    SELECT page.url FROM links CROSS JOIN urls AS page ON page.id = links.page
+    SELECT page.url FROM found_on CROSS JOIN urls AS page ON page.id = found_on.page
     WHERE target = urls.id AND NOT page.delisted LIMIT 20))"""
 _SCAN = 20_000
 _HEADER = re.compile(r"([^:]*): (.*)\r\n")
@@ -161,7 +162,18 @@ def last_seq(db: Database) -> int:
 
 
 def story(db: Database, entry: Entry) -> list[EventRow]:
-    return [EventRow(seq, entry.url, run, event) for seq, run, event in chain(db, entry.last_event)]
+    events = chain(db, entry.last_event)
+    return with_notes(db, [EventRow(seq, entry.url, run, event) for seq, run, event in events])
+
+
+def with_notes(db: Database, rows: list[EventRow]) -> list[EventRow]:
+    """Links are read after the commit, so what went wrong with them is stored beside the event."""
+    sql = "SELECT seq, note FROM notes WHERE seq BETWEEN ? AND ?"
+    if notes := rows and dict(db.execute(sql, (rows[0].seq, rows[-1].seq))):
+        for row in rows:
+            if row.seq in notes:
+                row.event = replace(row.event, note=notes[row.seq])
+    return rows
 
 
 def body_at(db: Database, entry: Entry, seq: int) -> str | None:

@@ -105,9 +105,9 @@ def _range(condition: str) -> str:
 
 # A page that links to the URL, whether its markup hides it as a referer, and its last answer.
 _REFERER = """coalesce((SELECT json_array(coalesce(page.final_url, page.url),
-        (SELECT hides_referer FROM outlinks WHERE outlinks.page = page.id) IS true,
+        (SELECT hides_referer FROM page_links WHERE page_links.page = page.id) IS true,
         coalesce(page.body_seq, page.last_event, 0))
-    FROM links CROSS JOIN urls AS page ON page.id = links.page WHERE target = urls.id LIMIT 1),
+    FROM found_on CROSS JOIN urls AS page ON page.id = found_on.page WHERE target = urls.id LIMIT 1),
     'null')"""
 _HIDING_POLICY = re.compile(r"referrer-policy: .*(no-referrer(?!-)|same-origin)", re.IGNORECASE)
 

@@ -19,6 +19,7 @@ from crawler.model.settings import Source
 from crawler.schedule import parts
 from crawler.schedule.plan import Position, Queue
 from crawler.store.db.database import Database, from_json, to_json
+from crawler.store.links import outlinks
 from crawler.store.write import logins
 from crawler.store.write.ledger import Ledger
 
@@ -224,11 +225,7 @@ def review_listed(ledger: Ledger, ids: list[int], now: float) -> int:
         AND NOT EXISTS (SELECT 1 FROM reach WHERE reach.url = urls.id)""",
         (to_json(ids),),
     )
-    ledger.db.execute(
-        """DELETE FROM links WHERE page IN (SELECT value FROM json_each(?))
-        AND NOT EXISTS (SELECT 1 FROM reach WHERE url = page)""",
-        (to_json(ids),),
-    )
+    outlinks.unlink(ledger.db, ids)
     ledger.append([(url_id, Delisted(at=now)) for url_id in orphans])
     ledger.reschedule(set(ids).difference(orphans))
     return len(orphans)
@@ -258,6 +255,7 @@ def forget(ledger: Ledger, source_id: int, now: float) -> int:
         )
         delisted += retire(ledger, source_id, 1 << 62, span, now, drop=True)
         delisted += review_listed(ledger, [url_id for (url_id,) in reached], now)
+    outlinks.refill_referrers(db)
     logins.withdraw_unlisted(db)
     ledger.replan("NOT delisted")  # the source may have had an interval of its own
     return delisted

@@ -1,0 +1,92 @@
+"""One child of a ProcessPool. It answers calls in their order, as pickles on a socket.
+
+The kernel ends it when a call passes its time limit or its parent dies, so neither depends on the
+child being able to run Python.
+"""
+
+import fcntl
+import gc
+import os
+import pickle
+import signal
+import socket
+import struct
+import warnings
+from contextlib import suppress
+from itertools import pairwise
+
+LENGTH = struct.Struct("<Q")
+_FATAL = {signal.SIGALRM, signal.SIGIO}
+
+
+def frame(value: object) -> bytes:
+    data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+    return LENGTH.pack(len(data)) + data
+
+
+def described(error: BaseException) -> str:
+    return f"{error!a:.200}"
+
+
+class Child:
+    def __init__(self) -> None:
+        self._exit_code: int | None = None
+        self.socket, theirs = socket.socketpair()
+        # Nothing is ever written to this pair. The child only hears of its closing.
+        self._ours, watched = socket.socketpair()
+        # The child leaves these blocked: a signal to stop is the crawler's to act on.
+        stops = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, stops)
+        try:
+            with theirs, watched, warnings.catch_warnings(action="ignore"):  # about threads
+                self._pid = os.fork()
+                if self._pid == 0:
+                    try:
+                        _leave_parent(theirs.fileno(), watched.fileno())
+                        _answer(theirs)
+                    finally:
+                        os._exit(1)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+    def end(self) -> int:
+        """Returns its exit code, or the negated number of the signal that ended it."""
+        if self._exit_code is None:
+            self._exit_code = -signal.SIGKILL
+            self._ours.close()
+            with suppress(ProcessLookupError, ChildProcessError):  # our host may reap children
+                os.kill(self._pid, signal.SIGKILL)
+                self._exit_code = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        return self._exit_code
+
+
+def _leave_parent(connection: int, watched: int) -> None:
+    """Give up all of the parent's files, such as the store's lock, and arrange to die with it."""
+    gc.freeze()  # the parent's garbage must not be finalised here
+    os.setsid()  # if Ctrl-Z stopped us too, a call would run out of time
+    signal.set_wakeup_fd(-1)
+    for number in _FATAL:
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _FATAL)
+    fcntl.fcntl(watched, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(watched, fcntl.F_SETFL, os.O_ASYNC)
+    null = os.open(os.devnull, os.O_RDWR)
+    for standard in {0, 1, 2} - {connection, watched}:
+        os.dup2(null, standard)
+    for kept, next_kept in pairwise(sorted([2, connection, watched, os.sysconf("SC_OPEN_MAX")])):
+        os.closerange(max(kept, 2) + 1, next_kept)
+
+
+def _answer(connection: socket.socket) -> None:
+    connection.setblocking(True)
+    requests = connection.makefile("rb")
+    while header := requests.read(LENGTH.size):
+        request = requests.read(LENGTH.unpack(header)[0])
+        try:
+            function, arguments, time_limit = pickle.loads(request)
+            signal.setitimer(signal.ITIMER_REAL, time_limit)
+            reply = frame((function(*arguments), None))
+        except BaseException as error:
+            reply = frame((None, described(error)))
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        connection.sendall(reply)

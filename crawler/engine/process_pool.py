@@ -1,0 +1,179 @@
+"""Running functions on documents in child processes, each call with a time limit.
+
+A call that is slow, raises, never returns or crashes its process costs only itself. Children are
+forked when there is work, which takes milliseconds where a new interpreter would have to import
+everything again. Other threads may hold locks at that moment, so a function must not use the store,
+the log or the network, and the modules that it imports late belong in `preload`.
+"""
+
+import asyncio
+import pickle
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any, TypeVar
+
+from crawler.engine import forked
+from crawler.errors import CrawlerError
+
+T = TypeVar("T")
+
+_SENT_AHEAD = 8  # calls, so that a child does not wait for our busy event loop
+_SLOW_AFTER = 0.5
+_MOST_SLOW = 16  # the children that may be busy with slow calls, beyond one for each core
+
+
+class CallFailedError(Exception):
+    """The message says what the call did, in words that can follow a colon."""
+
+
+@dataclass(eq=False)
+class _Call:
+    request: bytes
+    time_limit: float
+    result: asyncio.Future[Any]
+    is_suspect: bool = False  # a child ended while this was its oldest call
+
+
+@dataclass(eq=False)
+class _Worker:
+    child: forked.Child
+    calls: list[_Call] = field(default_factory=list)
+    is_slow: bool = False  # it is left to its first call, and ends after that
+
+
+class ProcessPool:
+    def __init__(self, size: int, preload: tuple[str, ...] = ()) -> None:
+        self._size = size
+        self._preload = preload
+        self._queue: asyncio.Queue[_Call] = asyncio.Queue()
+        self._workers: dict[_Worker, asyncio.Task[None]] = {}
+        self._is_closed = False
+
+    def submit(
+        self, function: Callable[..., T], *arguments: object, time_limit: float
+    ) -> asyncio.Future[T]:
+        """The future fails with CallFailedError. The function, arguments and result are pickled."""
+        request = forked.frame((function, arguments, time_limit))
+        call = _Call(request, time_limit, asyncio.get_running_loop().create_future())
+        self._queue.put_nowait(call)
+        self._grow()
+        return call.result
+
+    async def close(self) -> None:
+        """End all children at once. Open calls are never answered."""
+        self._is_closed = True
+        workers = dict(self._workers)
+        for worker, task in workers.items():
+            worker.child.end()
+            task.cancel()
+        await asyncio.gather(*workers.values(), return_exceptions=True)
+        for worker in workers:
+            worker.child.socket.close()  # a task that never began has not closed it
+
+    def _grow(self) -> None:
+        while self._needs_worker():
+            for module in self._preload:
+                import_module(module)
+            try:
+                worker = _Worker(forked.Child())
+            except OSError as error:
+                if not self._workers:
+                    self._fail_all(f"can't start a process to read pages: {error.strerror}")
+                return
+            self._workers[worker] = asyncio.create_task(self._serve(worker))
+
+    def _needs_worker(self) -> bool:
+        quick = [worker for worker in self._workers if not worker.is_slow]
+        return (
+            not self._is_closed
+            and len(quick) < self._size
+            and len(self._workers) < self._size + _MOST_SLOW
+            and self._queue.qsize() > sum(not worker.calls for worker in quick)
+        )
+
+    def _fail_all(self, why: str) -> None:
+        """That is no fault of any call, so it is not a CallFailedError."""
+        while not self._queue.empty():
+            _settle(self._queue.get_nowait(), error=CrawlerError(why))
+
+    async def _serve(self, worker: _Worker) -> None:
+        reader, writer = await asyncio.open_connection(sock=worker.child.socket, limit=1 << 20)
+        try:
+            while not worker.is_slow:
+                if not worker.calls:
+                    call = await self._queue.get()
+                    if reader.at_eof():  # the child was killed while it had nothing to do
+                        self._queue.put_nowait(call)
+                        return
+                    worker.calls.append(call)
+                    writer.write(call.request)
+                self._send_ahead(worker, writer)
+                await self._receive(worker, reader)
+        except (asyncio.IncompleteReadError, OSError):
+            self._blame(worker)
+        finally:
+            writer.transport.abort()
+            worker.child.end()
+            del self._workers[worker]
+            self._grow()
+
+    def _send_ahead(self, worker: _Worker, writer: asyncio.StreamWriter) -> None:
+        calls = worker.calls
+        while (
+            len(calls) < min(_SENT_AHEAD, self._queue.qsize() // self._size + 1)
+            and not calls[-1].is_suspect
+            and not writer.transport.is_closing()
+        ):
+            calls.append(self._queue.get_nowait())
+            writer.write(calls[-1].request)
+
+    async def _receive(self, worker: _Worker, reader: asyncio.StreamReader) -> None:
+        timer = asyncio.get_running_loop().call_later(_SLOW_AFTER, self._work_around, worker)
+        try:
+            (length,) = forked.LENGTH.unpack(await reader.readexactly(forked.LENGTH.size))
+            reply = await reader.readexactly(length)
+        finally:
+            timer.cancel()
+        call = worker.calls.pop(0)
+        try:
+            value, failure = pickle.loads(reply)
+        except Exception as error:
+            value, failure = None, forked.described(error)
+        _settle(call, value, CallFailedError(failure) if failure else None)
+
+    def _work_around(self, worker: _Worker) -> None:
+        worker.is_slow = True
+        self._take_back(worker.calls[1:])
+        del worker.calls[1:]
+        self._grow()
+
+    def _blame(self, worker: _Worker) -> None:
+        """A child can be killed from outside, or lose its last replies, so a crash must happen twice."""
+        call, code = worker.calls[0], worker.child.end()
+        has_timed_out = code == -signal.SIGALRM
+        if has_timed_out and (worker.is_slow or call.is_suspect):
+            why = f"it took more than {call.time_limit:.3g} seconds"
+        elif call.is_suspect:
+            how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+            why = f"it crashed its process ({how})"
+        else:
+            call.is_suspect = True
+            self._take_back(worker.calls)
+            return
+        _settle(call, error=CallFailedError(why))
+        self._take_back(worker.calls[1:])
+
+    def _take_back(self, calls: list[_Call]) -> None:
+        for call in calls:
+            self._queue.put_nowait(call)
+
+
+def _settle(call: _Call, value: object = None, error: Exception | None = None) -> None:
+    with suppress(asyncio.InvalidStateError):  # the caller has cancelled it
+        if error is None:
+            call.result.set_result(value)
+        else:
+            call.result.set_exception(error)

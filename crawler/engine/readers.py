@@ -1,0 +1,157 @@
+"""The readers: they take unread pages from the store, have them parsed, and commit their links."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import anyio
+from anyio import to_thread
+from anyio.from_thread import start_blocking_portal
+
+from crawler.content import reading
+from crawler.content.documents import MAX_BYTES
+from crawler.engine.clock import Clock, wait
+from crawler.engine.parsing import Parsers
+from crawler.errors import StoreError
+from crawler.model.visit import Found, Location
+from crawler.store.bodies import catalog
+from crawler.store.db.database import Database
+from crawler.store.links import reach
+from crawler.store.links.discovery import Discovery
+from crawler.store.links.unread import UnreadPage
+from crawler.store.write.ledger import Ledger
+
+Transact = Callable[[Callable[[Ledger], list[UnreadPage]]], Awaitable[list[UnreadPage]]]
+
+_MOST_PAGES = 400
+_MOST_BYTES = 96 << 20
+_GATHER_FOR = 0.03  # so that one transaction takes many pages' links
+
+
+class Readers:
+    def __init__(
+        self, db: Database, transact: Transact, discovery: Discovery, parsers: Parsers, clock: Clock
+    ) -> None:
+        self._db = db
+        self._transact = transact
+        self._discovery = discovery
+        self._parsers = parsers
+        self._clock = clock
+        self._taken: set[int] = set()  # until their results are committed
+        self._waiting: deque[UnreadPage] = deque()
+        self._started: dict[int, int] = {}  # the memory that each may need
+        self._results: dict[int, Found | StoreError] = {}
+        self._is_committing = False
+        self._all_done = asyncio.Event()  # each page that was started has a result
+        self._committed = asyncio.Event()
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether every page that can be read has its links in the store."""
+        return not (self._taken or self._is_committing or self._discovery.unread.has_pages)
+
+    async def run(self) -> None:
+        work = self._parsers.has_work
+        async with anyio.create_task_group() as group:
+            while True:
+                work.clear()
+                has_room = self._discovery.unread.has_pages and len(self._taken) < _MOST_PAGES
+                if not (self._results or has_room):
+                    await work.wait()
+                    continue
+                if self._results and len(self._results) < len(self._started):
+                    self._all_done.clear()
+                    await wait(self._all_done, _GATHER_FOR)
+                await self._commit()
+                room = _MOST_BYTES - sum(self._started.values())
+                while self._waiting and room > 0:
+                    page = self._waiting.popleft()
+                    self._started[page.id] = reading.memory_for(page.context.role, page.size)
+                    room -= self._started[page.id]
+                    group.start_soon(self._read, page)
+
+    async def until_idle(self) -> None:
+        while not self.is_idle:
+            self._committed.clear()
+            await self._committed.wait()
+
+    async def finish_rescoping(self) -> None:
+        """What a new scope leaves out must not be fetched, and unread pages have a say in that."""
+        if not self.is_idle and await to_thread.run_sync(reach.is_rescoping, self._db):
+            await self.until_idle()
+
+    async def _commit(self) -> None:
+        results, self._results = self._results, {}
+        self._taken -= results.keys()
+        self._is_committing = True
+        pages = await self._transact(partial(self._exchange, results, self._clock.now()))
+        self._is_committing = False
+        for url_id in results:
+            del self._started[url_id]
+        self._taken.update(page.id for page in pages)
+        self._waiting += pages
+        self._committed.set()
+
+    def _exchange(
+        self, results: dict[int, Found | StoreError], now: float, ledger: Ledger
+    ) -> list[UnreadPage]:
+        discovery = self._discovery
+        discovery.unread.postpone({n: e for n, e in results.items() if isinstance(e, StoreError)})
+        discovery.take({n: found for n, found in results.items() if isinstance(found, Found)}, now)
+        pages = discovery.unread.next_pages(_MOST_PAGES - len(self._taken), self._taken)
+        reach.delist_unreached(ledger, discovery, now)
+        return pages
+
+    async def _read(self, page: UnreadPage) -> None:
+        sha256 = page.body.sha256
+        result: Found | StoreError
+        try:
+            content = self._parsers.take_body(sha256)
+            if content is None:
+                content = await to_thread.run_sync(self._load, page.body, abandon_on_cancel=True)
+        except StoreError as error:
+            result = error
+        else:
+            result = await self._parsers.read(page.context, content, sha256)
+        self._results[page.id] = result
+        self._parsers.has_work.set()
+        if len(self._results) == len(self._started):
+            self._all_done.set()
+
+    def _load(self, location: Location) -> bytes:
+        """Of a body that is too large, just enough for the parser to say so."""
+        pieces, size = [], 0
+        for piece in catalog.read(self._db, location):
+            pieces.append(piece)
+            if (size := size + len(piece)) > MAX_BYTES:
+                break
+        return b"".join(pieces)
+
+
+def read_all(ledger: Ledger, discovery: Discovery) -> None:
+    """Read every unread page within the caller's transaction, for a command that runs no crawl."""
+
+    async def transact(change: Callable[[Ledger], list[UnreadPage]]) -> list[UnreadPage]:
+        return change(ledger)
+
+    async def read() -> None:
+        parsers = Parsers(ledger.policy.agent)
+        readers = Readers(ledger.db, transact, discovery, parsers, Clock())
+        try:
+            async with anyio.create_task_group() as group:
+                group.start_soon(readers.run)
+                await readers.until_idle()
+                group.cancel_scope.cancel()
+        except* Exception as errors:
+            first: BaseException = errors
+            while isinstance(first, BaseExceptionGroup):
+                first = first.exceptions[0]
+            raise first from None
+        finally:
+            with anyio.CancelScope(shield=True):
+                await parsers.close()
+
+    if discovery.unread.has_pages:
+        with start_blocking_portal() as portal:  # the caller's thread may have a loop of its own
+            portal.call(read)

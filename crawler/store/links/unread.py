@@ -1,0 +1,187 @@
+"""Which documents are due to be read for their links.
+
+Links are derived from a URL's last good body. Each stored result names that body and the rules that
+it was read under, and the page is in `unread` from the commit that makes either differ until its new
+links are committed. Only where no body is kept are the links primary data.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+from crawler.content import reading
+from crawler.errors import StoreError
+from crawler.model.history import History
+from crawler.model.visit import Found, Location
+from crawler.schedule.plan import Want
+from crawler.schedule.scope import Role
+from crawler.store.bodies import catalog
+from crawler.store.db.database import Database, to_json
+from crawler.store.links import outlinks
+from crawler.store.query import documents
+from crawler.store.write import queue
+from crawler.store.write.ledger import Ledger, event_at, load
+
+_PAGES = f"""SELECT json_array(value, role, found IS NOT NULL, lower(hex(sha256)), rules) AS item
+    FROM (SELECT value, (SELECT max(role) FROM reach WHERE url = value) AS role FROM json_each(?))
+    LEFT JOIN page_links ON page = value WHERE role > {Role.CHECK}"""
+
+
+class _Page(NamedTuple):
+    id: int
+    history: History
+    context: reading.Context
+    read_from: tuple[str, str | None] | None  # the SHA-256 and the rules of its stored links
+
+
+class UnreadPage(NamedTuple):
+    id: int
+    context: reading.Context
+    body: Location
+    size: int
+
+
+def any_is_new(db: Database) -> bool:
+    """Whether there is an unread page that no run has tried."""
+    return bool(db.value("SELECT 1 FROM unread WHERE failed_in IS NULL LIMIT 1"))
+
+
+class Unread:
+    def __init__(self, ledger: Ledger) -> None:
+        self.news: list[tuple[str, str]] = []  # (URL, why it was not read whole), for the log
+        self._ledger = ledger
+        self._db = ledger.db
+        self._asked_again: set[int] = set()
+        # It may be true when nothing is left, until `next_pages` has looked.
+        self.has_pages = self.any_is_due()
+
+    def any_is_due(self) -> bool:
+        sql = "SELECT 1 FROM unread WHERE failed_in IS NOT ? LIMIT 1"
+        return bool(self._db.value(sql, (self._ledger.run,)))
+
+    def among(self, ids: list[int]) -> set[int]:
+        sql = "SELECT page AS item FROM json_each(?) CROSS JOIN unread ON page = value"
+        return set(self._db.decoded(int, sql, (to_json(ids),)))
+
+    def outdate(self, ids: list[int]) -> None:
+        """Have these pages read again from the same bodies."""
+        if ids:
+            sql = (
+                "UPDATE page_links SET rules = NULL WHERE page IN (SELECT value FROM json_each(?))"
+            )
+            self._db.execute(sql, (to_json(ids),))
+            self.compare(ids, {})
+
+    def _add(self, ids: Collection[int]) -> None:
+        self._db.write_rows("REPLACE INTO unread(page) {rows}", [(page,) for page in ids])
+        self.has_pages |= bool(ids)
+
+    def _remove(self, ids: Iterable[int]) -> None:
+        sql = "DELETE FROM unread WHERE page IN (SELECT value FROM json_each(?))"
+        self._db.execute(sql, (to_json(list(ids)),))
+
+    def postpone(self, errors: Mapping[int, StoreError]) -> None:
+        """Their bodies can't be had now. The next run tries again, and so does their next event."""
+        rows = [(page, self._ledger.run) for page in errors]
+        self._db.write_rows("REPLACE INTO unread {rows}", rows)
+        self.news += [(e.url, f"not read: {errors[e.id]}") for e in load(self._db, errors).values()]
+
+    def settle(self, read: Mapping[int, Found]) -> dict[int, Found | None]:
+        """As `compare`, for what the readers bring. The events are written, so notes go beside them."""
+        self._remove(read)
+        settled = self.compare(list(read), read)
+        notes = {url_id: found.note for url_id, found in settled.items() if found and found.note}
+        for entry in load(self._db, notes).values():
+            self.news.append((entry.url, notes[entry.id]))
+            row = (_typed_by(entry.history), notes[entry.id])
+            self._db.execute("INSERT OR IGNORE INTO notes VALUES (?, ?)", row)
+        return settled
+
+    def compare(self, ids: list[int], read: Mapping[int, Found]) -> dict[int, Found | None]:
+        """Hold these pages' links against their last good bodies, and add those that differ.
+
+        Returns the pages whose links are settled anew: by what was `read` from that very body, or
+        as None if the page can have none.
+        """
+        settled: dict[int, Found | None] = {}
+        due = []
+        for start in range(0, len(ids), outlinks.PAGES_AT_ONCE):
+            for page in self._pages(ids[start : start + outlinks.PAGES_AT_ONCE]):
+                found, history = read.get(page.id), page.history
+                if history.bodiless:
+                    if found is not None and found.sha256 is None and history.state == "fetched":
+                        settled[page.id] = found
+                    elif page.read_from is None or _is_outdated(*page.read_from):
+                        self._ask_again(page)
+                elif history.body is None or not page.context.is_readable:
+                    if page.read_from is not None:
+                        outlinks.forget_reading(self._db, page.id)
+                        settled[page.id] = None
+                else:
+                    basis = (history.body.sha256, page.context.rules)
+                    if found is not None and (found.sha256, found.rules) == basis:
+                        settled[page.id] = found
+                    elif basis != page.read_from:
+                        due.append(page.id)
+        self._add(due)
+        return settled
+
+    def next_pages(self, most: int, being_read: Collection[int]) -> list[UnreadPage]:
+        """Up to `most` pages to read. Those that no longer need it leave the table."""
+        db = self._db
+        ids = db.decoded(
+            int,
+            """SELECT page AS item FROM unread WHERE failed_in IS NOT ?
+            AND page NOT IN (SELECT value FROM json_each(?)) LIMIT ?""",
+            (self._ledger.run, to_json(list(being_read)), most),
+        )
+        self.has_pages = len(ids) == most
+        bodies = [
+            (page, body)
+            for page in self._pages(ids)
+            if (body := page.history.body)
+            and page.context.is_readable
+            and not page.history.bodiless
+        ]
+        locations = catalog.locate(db, [body.sha256 for _, body in bodies])
+        pages = [
+            UnreadPage(page.id, page.context, locations[body.sha256], _size(db, body.seq))
+            for page, body in bodies
+            if body.sha256 in locations
+        ]
+        self._remove(set(ids).difference(page.id for page in pages))
+        return pages
+
+    def _pages(self, ids: list[int]) -> list[_Page]:
+        db, agent = self._db, self._ledger.policy.agent
+        rows = db.decoded(tuple[int, int, int, str, str | None], _PAGES, (to_json(ids),))
+        entries = load(db, [row[0] for row in rows])
+        seqs = {url_id: _typed_by(entry.history) for url_id, entry in entries.items()}
+        types = documents.content_types(db, list(seqs.values()))
+        pages = []
+        for url_id, role, was_read, sha256, rules in rows:
+            url, history = entries[url_id].url, entries[url_id].history
+            final_url = history.body.final_url if history.body else None
+            content_type = types.get(seqs[url_id])
+            context = reading.Context(role, url, final_url, content_type, history.opt_outs, agent)
+            pages.append(_Page(url_id, history, context, (sha256, rules) if was_read else None))
+        return pages
+
+    def _ask_again(self, page: _Page) -> None:
+        """It was fetched before anyone wanted its links, and only a new request can show them."""
+        is_good = page.history.state == "fetched"
+        if is_good and page.id not in self._asked_again and page.context.is_readable:
+            self._asked_again.add(page.id)
+            queue.ask_for(self._db, [page.id], Want.FORCE)
+
+
+def _is_outdated(sha256: str, rules: str | None) -> bool:
+    return bool(sha256) and rules is None
+
+
+def _typed_by(history: History) -> int:
+    """The event that brought the body gives the content type; without a body, the last answer."""
+    return history.body.seq if history.body and not history.bodiless else history.seq
+
+
+def _size(db: Database, seq: int) -> int:
+    return getattr(event_at(db, seq), "size", None) or 0
