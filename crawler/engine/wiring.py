@@ -39,7 +39,6 @@ if TYPE_CHECKING:
 
 # How long a list must stand unchanged before it delists anything.
 _SETTLE = {"sync": 1.0, "retry": 1.0, "run": 5.0}
-_LONGEST_HOLD = 60.0  # of a sudden answer under `run`, where a host's work may never end
 
 
 async def wire(
@@ -54,8 +53,8 @@ async def wire(
     ledger.floor = now = clock.now()
     cutoff = {"sync": Position.at(now), "retry": Position(Queue.RETRY)}.get(job.command)
     network = NetworkWatch(settings, queue.witnesses(ledger.db), now)
-    context = RunContext(settings, ledger.run, ledger.policy.access, network)
-    frontier = Frontier(context, longest_hold=_LONGEST_HOLD if cutoff is None else NEVER)
+    context = RunContext(settings, ledger.run, ledger.policy.access, network, job.command == "run")
+    frontier = Frontier(context)
     trusted = sources.trusted_origins(ledger.db)
     config = FetcherConfig(
         settings,

@@ -17,7 +17,7 @@ from crawler.model.events import SUCCESSES, Outcome
 from crawler.model.visit import OutcomeBatch
 from crawler.observe.logs import Log
 from crawler.schedule.frontier import Frontier
-from crawler.schedule.spells.groups import HeldAnswer
+from crawler.schedule.spells.groups import MANY, HeldAnswer
 from crawler.store.admin import garbage
 from crawler.store.links import reach
 from crawler.store.links.discovery import Discovery
@@ -193,13 +193,14 @@ class Writer:
     def _watch(self, batch: OutcomeBatch, now: float) -> Watch:
         frontier = self._frontier
         began = now - _ESTABLISHED_AFTER if self.ledger.policy.daemon else self.ledger.floor
+        hosts = frontier.owners(url_id for url_id, _ in batch.outcomes)
+        records = {host.origin: host.health.record for host in hosts}
         return Watch(
-            established={
-                host.origin
-                for host in frontier.owners(url_id for url_id, _ in batch.outcomes)
-                if host.health.record.good_url and host.health.record.first_worked < began
-            },
-            doubting={host.origin for host in frontier.to_review},
+            established={o for o, r in records.items() if r.good_url and r.first_worked < began},
+            busy={host.origin for host in hosts if host.served > MANY},
+            holding={host.origin for host in frontier.to_review},
+            alarmed={host.origin for host in frontier.to_review if host.held_answers.is_alarmed},
+            held_bodies=set(frontier.held_bodies()),
         )
 
     def _note_storage(self, obstacle: str | None) -> None:

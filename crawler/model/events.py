@@ -115,7 +115,8 @@ Event = Outcome | Delisted | Relisted | Discounted | Corrected
 SUCCESSES = ("fetched", "unchanged")
 # Answers of a bad spell. They are asked for again at each sync.
 STAND_INS = ("error_page", "login_page", "empty_body")
-MISSING = ("not_found", "gone", "placeholder", "soft_404")
+# Refusals that a whole host may give in a spell. A 403 for everything is a ban.
+MISSING = ("not_found", "gone", "unauthorized", "client_error", "legal", "placeholder", "soft_404")
 REASONS: dict[str, tuple[str, ...]] = {
     "fetched": (),
     "unchanged": (),

@@ -82,6 +82,7 @@ class RobotsFile(Struct, array_like=True, gc=False):
     status: int
     rules: str  # only the lines that apply to us
     is_doubted: bool = False  # the file was found to have none, and these are the earlier ones
+    closed_at: float = 0.0  # when it began to close a whole site that was open
 
 
 class WitnessAnswer(Struct, array_like=True, gc=False):

@@ -17,6 +17,7 @@ class RunContext(NamedTuple):
     run: int
     access: str  # a fingerprint of the settings that can disallow a URL
     network: NetworkWatch
+    is_daemon: bool = False
 
 
 class Effects(Struct):

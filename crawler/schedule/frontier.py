@@ -31,8 +31,7 @@ _STAY, _LONGEST_IDLE = 512, 5.0
 
 
 class Frontier:
-    def __init__(self, context: RunContext, *, longest_hold: float) -> None:
-        """An answer that is held back waits at most `longest_hold` for others to share it."""
+    def __init__(self, context: RunContext) -> None:
         self.context = context
         self.hosts: dict[str, Host] = {}
         self.to_review: set[Host] = set()
@@ -43,7 +42,7 @@ class Frontier:
         self._concurrency = context.settings.fetch.concurrency
         self.most_hosts = max(2048, 4 * self._concurrency)
         self._most_held = max(_WINDOW, 8 * self._concurrency)
-        self._longest_wait, self._longest_hold = context.settings.retry.max_wait, longest_hold
+        self._longest_wait = context.settings.retry.max_wait
         self._owners: dict[int, Host] = {}
         self._made_up: dict[int, Host] = {}  # by the id of a suspected soft 404
         self._ready = ReadyHosts()
@@ -138,7 +137,7 @@ class Frontier:
             self._review(host, now)
 
     def _review(self, host: Host, now: float) -> None:
-        host.review(now, expects_more=self._expects_more(host), longest_hold=self._longest_hold)
+        host.review(now, expects_more=self._expects_more(host))
         self._update(host, now)
 
     def evict(self, now: float) -> None:

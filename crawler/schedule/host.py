@@ -5,18 +5,18 @@ from collections import deque
 from msgspec.structs import replace
 
 from crawler.model import urls
-from crawler.model.events import Disallowed, Outcome, Quarantined
+from crawler.model.events import Disallowed, Outcome, Quarantined, Rejected
 from crawler.model.settings import DAY
 from crawler.model.visit import Purpose, Report, Task, Visit, WitnessAnswer
-from crawler.schedule import robots
 from crawler.schedule.decisions import Effects, RunContext, StoredHost
 from crawler.schedule.held_failures import LONGEST_HOLD
 from crawler.schedule.host_health import HostHealth
 from crawler.schedule.host_state import HostRecord, Outage, State
 from crawler.schedule.pace import Pace
 from crawler.schedule.retry import jitter
-from crawler.schedule.robots_cache import RobotsCache
+from crawler.schedule.robots_cache import SHORTEST_LIFETIME, RobotsCache
 from crawler.schedule.spells import groups
+from crawler.schedule.spells.answers import names_login
 from crawler.schedule.spells.groups import HeldAnswer
 from crawler.schedule.spells.held import HeldAnswers
 
@@ -24,6 +24,7 @@ _SLOW_REQUEST = 5.0
 # A hop that has waited this long may have expired. A signed one may start again this often.
 _LONG_WAIT, _MOST_RESTARTS = 1.0, 8
 _HOLD_FOR_MORE_HOPS = 10.0
+_LONGEST_HOLD_UNDER_RUN = 60.0  # of a sudden answer, since a host's work may never end
 _MOST_CLOSED = 1024
 _ACCEPTED_FOR = 7 * DAY
 
@@ -33,7 +34,7 @@ class Host:
         self.origin = origin
         self.pace = pace
         self.health = HostHealth(origin, HostRecord(), pace, context)
-        self.robots = RobotsCache(is_obeyed=context.settings.politeness_for(origin).robots)
+        self.robots = RobotsCache(origin, is_obeyed=context.settings.politeness_for(origin).robots)
         self.held_answers = HeldAnswers(origin)
         self.queue: deque[Task] = deque()  # its own URLs
         self.hops: deque[Task] = deque()  # redirects and witnesses, which go first
@@ -58,6 +59,8 @@ class Host:
         self.pace.slowdown = max(self.pace.slowdown, record.slowdown)
         if stored.robots is not None and self.robots.is_obeyed:
             self.robots.load(stored.robots)
+            if self.robots.expiry <= now:
+                self.robots.expire()
             self.pace.crawl_delay = self.robots.crawl_delay
             self.pace.next_start = max(self.pace.next_start, stored.not_before)
         if not urls.is_possible_hostname(hostname := urls.hostname_of(self.origin)):
@@ -235,10 +238,14 @@ class Host:
             elif self.robots.is_doubted and task.id is not None:
                 self._closed.append(task)
             else:
-                expiry = self.robots.file.at + robots.LIFETIME
-                refusal = Disallowed(at=now, reason="robots", retry_at=expiry)
-                self.health.effects.settled.append((task, refusal))
+                self.health.effects.settled.append((task, self._closed_by_robots(task, now)))
         return self._visit("pages", tasks, now) if tasks else None
+
+    def _closed_by_robots(self, task: Task, now: float) -> Outcome:
+        if task.body and task.hops and names_login(task.target) and not names_login(task.url):
+            return Rejected(at=now, reason="login_page", detail="a redirect to a login page")
+        soonest = now + SHORTEST_LIFETIME if self._context.is_daemon else 0.0
+        return Disallowed(at=now, reason="robots", retry_at=max(self.robots.expiry, soonest))
 
     def _visit(self, purpose: Purpose, tasks: list[Task], now: float) -> Visit:
         self.enter(len(tasks), now)
@@ -336,14 +343,15 @@ class Host:
             else:
                 self.held_answers.add(item)
 
-    def review(self, now: float, *, expects_more: bool, longest_hold: float) -> None:
+    def review(self, now: float, *, expects_more: bool) -> None:
         """Act on what is known about the answers that are held back."""
         answers, health, outage = self.held_answers, self.health, self.health.record.outage
         own_closed = sum(task.id in self.held for task in self._closed)
         at_the_end = not expects_more and len(self.held) <= len(answers) + own_closed
         if outage is not None and outage.is_spell:
             self._settle(answers.blame_host())
-        verdicts = answers.review(at_the_end=at_the_end, held_since=now - longest_hold)
+        held_since = now - _LONGEST_HOLD_UNDER_RUN if self._context.is_daemon else 0.0
+        verdicts = answers.review(at_the_end=at_the_end, held_since=held_since)
         self._settle(verdicts.outcomes)
         for task in verdicts.requests:
             self.put(task)

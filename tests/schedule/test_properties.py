@@ -66,7 +66,7 @@ def test_the_frontier_settles_each_url_once_within_every_limit(
         fetch=Fetch(concurrency=concurrency), politeness=Politeness(per_host=per_host, rate=rate)
     )
     context = RunContext(chosen, 1, "", NetworkWatch(chosen, {}, START))
-    frontier, chance, ids = Frontier(context, longest_hold=60), random.Random(seed), count(1)
+    frontier, chance, ids = Frontier(context), random.Random(seed), count(1)
     habits = {f"http://host{n}.test": habit for n, (habit, _) in enumerate(hosts)}
     for origin, (_, size) in zip(habits, hosts, strict=True):
         host = frontier.host(origin)

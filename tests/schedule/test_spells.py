@@ -102,14 +102,75 @@ def test_a_stand_in_for_five_sections_replaces_none_of_them(job, site, kind):
     assert (standing(job), changes(job)) == (before, seen)
 
 
-def test_an_error_inside_the_site_s_own_frame_is_a_spell(job, serve):
-    frame = "<html><nav>" + " ".join(f"<a href=#{n}>item{n}</a>" for n in range(150)) + "</nav>{}"
-    server = Files(serve, {f"/{n}": frame.format(prose(n)) for n in range(12)})
-    job.sync(map(server.url, server.files))
-    seen = changes(job)
-    server.spell = lambda r: html(frame.format(f"Datenbank nicht erreichbar {id(r)}{r.at}"))
-    assert job.sync(refresh=True).rejected == 12
-    assert changes(job) == seen
+def framed(content):
+    sections = "".join(f'<a href="/s{n}/">Section {n}</a>' for n in range(6))
+    return f"<html><nav>{sections}{prose('menu', 200)}</nav><main>{content}</main></html>"
+
+
+@pytest.mark.parametrize("struck", ["all", "sections", "start"])
+def test_an_error_inside_the_site_s_own_frame_replaces_nothing(job, serve, struck):
+    def text(path):
+        return " ".join(f"{word}{len(path)}" for word in prose(path, 90).split())
+
+    sections = [f"/s{n}/" for n in range(6)]
+    files = {path: framed(f'{text(path)}<a href="{path}leaf">.</a>') for path in ("/", *sections)}
+    server = Files(serve, files | {f"{path}leaf": framed(text(f"{path}l")) for path in files})
+    job.crawler.sync(Source(url=server.url("/"), follow=True))
+    before, seen = standing(job), changes(job)
+
+    def error(request):
+        notice = html(framed(f"La page {request.target} est indisponible. {request.at}"))
+        return notice if struck != "sections" or request.target in sections[:5] else None
+
+    server.spell = error
+    assert job.sync(refresh=struck != "start").rejected >= 1
+    server.spell = None
+    job.sync()
+    assert (standing(job), changes(job)) == (before, seen)
+
+
+@pytest.mark.parametrize("answer", [html("<html>Wartung</html>"), html("")], ids=["page", "empty"])
+@pytest.mark.parametrize("is_first_crawl", [True, False])
+def test_new_urls_that_all_give_one_answer_wait_for_their_host(job, serve, answer, is_first_crawl):
+    server = Files(serve, {f"/{n}": page(n) for n in range(30)})
+    job.settings |= {"politeness.per_host": 1, "politeness.rate": 100}
+    if not is_first_crawl:
+        job.sync(map(server.url, list(server.files)[:20]))
+    server.spell = lambda request: answer if len(server.site.requests) > 20 else None
+    assert job.sync(map(server.url, server.files)).rejected == 10
+    server.spell = None
+    assert job.sync().fetched == 10
+    assert [change for _, change, _ in changes(job)] == ["added"] * 30
+
+
+def test_a_robots_txt_that_closes_the_site_for_a_spell_is_read_again_at_the_next_sync(job, site):
+    before = standing(job)
+    site.spell = lambda request: "User-agent: *\nDisallow: /"
+    assert site.asked(lambda: job.sync(refresh=True)) == []
+    site.spell = None
+    job.sync()
+    assert standing(job) == before
+
+
+def test_a_login_host_that_robots_may_not_ask_is_a_login_page(job, serve, dataset):
+    before, gate = standing(job), serve({"/robots.txt": "User-agent: *\nDisallow: /"})
+    dataset.spell = lambda request: redirect(gate.url("/sso/start"))
+    job.sync(refresh=True)
+    assert set(job.states().values()) == {("rejected", "login_page")}
+    dataset.spell = None
+    job.sync()
+    assert standing(job) == before
+
+
+@pytest.mark.parametrize("notice", ["<html>Umgezogen</html>", ""])
+@pytest.mark.parametrize("label", ["text/csv", "application/json", "image/png"])
+def test_a_page_in_place_of_a_data_file_is_the_wrong_type(job, serve, label, notice):
+    site = serve({"/data": Reply("[1,2]", headers={"Content-Type": label})})
+    job.sync(site.urls())
+    site.routes["/data"] = html(notice)
+    job.sync(refresh=True)
+    assert job.row(site.url("/data")).reason == "wrong_type"
+    assert job.crawler.body(site.url("/data")) == b"[1,2]"
 
 
 def test_new_pages_that_are_met_in_a_spell_do_not_get_its_answer(job, site):

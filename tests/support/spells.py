@@ -38,6 +38,7 @@ SPELLS = {
     ),
     "empty": lambda request: html(""),
     "404": lambda request: 404,
+    "401": lambda request: 401,
 }
 
 

@@ -17,7 +17,7 @@ from crawler.model.events import MISSING, Outcome
 COMPARED_BYTES = 256 << 10
 _SHORT_PAGE_BYTES, _SHORT_PAGE_WORDS = 32 << 10, 120
 _BARE_FORM_WORDS = 30
-_EDITED_WORDS, _REWRITTEN_WORDS = 5, 20
+_EDITED_WORDS, _REWRITTEN_WORDS, _GUTTED_WORDS = 5, 20, 40
 
 _SEPARATORS = bytes.maketrans(b"<>\"'=,;", b" " * 7)
 _HIDDEN = re.compile(rb"<(script|style|svg|noscript)\b.*?(?:</\1|\Z)|<[^<>]*>", re.DOTALL)
@@ -41,27 +41,21 @@ class Content(Struct, gc=False):
     sha256: str | None = None
     words: "Words[int]" = Words("q")
     is_page: bool = False
-    is_binary: bool = False
-    names_path: bool = False
+    is_file: bool = False  # binary, or labelled as something other than a page
+    path_words: frozenset[int] = frozenset()  # those that name its own path, as an error page may
 
     @classmethod
     def of(cls, url: str, outcome: Outcome, start: bytes | None) -> "Content":
         """`start` is the first `COMPARED_BYTES` of a body that is text."""
         if outcome.reason in MISSING:
             return cls("missing", outcome.sha256)
-        if (
-            outcome.size == 0
-            or outcome.reason == "empty_body"
-            or (start is not None and not start.strip())
-        ):
-            return cls("empty", outcome.sha256)
-        is_labelled_text = classify.is_text(outcome.content_type)
-        if start is None or (not is_labelled_text and b"\0" in start[:1024]):
-            return cls("other", outcome.sha256, is_binary=not is_labelled_text)
+        label, is_page = outcome.content_type, classify.is_html(outcome.content_type)
+        if outcome.size == 0 or outcome.reason == "empty_body" or (start or b"x").isspace():
+            return cls("empty", outcome.sha256, is_page=is_page)
+        if start is None or (not classify.is_text(label) and b"\0" in start[:1024]):
+            return cls("other", outcome.sha256, is_page=is_page, is_file=not is_page)
         text = start.lower()
-        is_page = classify.is_html(outcome.content_type) or text.lstrip()[:14].startswith(
-            (b"<!doctype html", b"<html")
-        )
+        is_page |= text.lstrip()[:14].startswith((b"<!doctype html", b"<html"))
         kind: Kind = "other"
         if outcome.reason == "login_page" or (
             is_page and _is_login_form(url, outcome.final_url, text)
@@ -69,12 +63,12 @@ class Content(Struct, gc=False):
             kind = "login"
         elif _is_notice(text, outcome.content_type):
             kind = "notice"
-        # An error page may name the path that was asked for.
-        whole = len(text)
-        if len(path := urls.path_of(url).lower()) > 1:
-            text = text.replace(path.encode(), b"").replace(quote(path, "").lower().encode(), b"")
-        words = Words("q", map(hash, set(text.translate(_SEPARATORS).split())))
-        return cls(kind, outcome.sha256, words, is_page, names_path=len(text) < whole)
+        words, path = set(text.translate(_SEPARATORS).split()), urls.path_of(url).lower()
+        names = [name for name in (path.encode(), quote(path, "").lower().encode()) if name in text]
+        own = [word for name in names for word in words if name in word] if len(path) > 1 else []
+        is_file = label is not None and not is_page
+        hashes = Words("q", map(hash, words))
+        return cls(kind, outcome.sha256, hashes, is_page, is_file, frozenset(map(hash, own)))
 
 
 class Answer(Struct, gc=False):
@@ -87,6 +81,12 @@ class Answer(Struct, gc=False):
         if self.old is None or not self.old.words:
             return 1.0
         return len(set(self.old.words).difference(self.new.words)) / len(self.old.words)
+
+    @property
+    def is_gutted(self) -> bool:
+        """Whether much of the old body is gone and little has come, as in a notice within a frame."""
+        old, new = set(self.old.words if self.old else ()), set(self.new.words)
+        return len(old - new) >= max(_GUTTED_WORDS, len(old) // 10, 4 * len(new - old))
 
     @property
     def stands_in(self) -> bool:
@@ -114,9 +114,9 @@ def _is_notice(text: bytes, content_type: str | None) -> bool:
 
 def _is_login_form(url: str, final_url: str | None, text: bytes) -> bool:
     """A page that is there to log in. One that has a login box beside its content is not."""
-    if _names_login(url):
+    if names_login(url):
         return False  # that is what was asked for
-    if final_url is not None and _names_login(final_url) and b"<form" in text:
+    if final_url is not None and names_login(final_url) and b"<form" in text:
         return True  # many ask for the password only in a second step
     if b"password" not in text or not _PASSWORD_FIELD.search(text):
         return False
@@ -125,7 +125,7 @@ def _is_login_form(url: str, final_url: str | None, text: bytes) -> bool:
     return len(_HIDDEN.sub(b" ", text).split()) <= _BARE_FORM_WORDS and text.count(b"<a ") <= 3
 
 
-def _names_login(url: str) -> bool:
+def names_login(url: str) -> bool:
     return bool(_SIGN_IN.search(urls.path_of(url).lower().encode()))
 
 
@@ -141,19 +141,20 @@ def are_same(one: Answer, other: Answer) -> bool:
     allowed = max(4, len(a.words) // 10)
     if abs(len(a.words) - len(b.words)) > allowed:
         return False
-    return _is_absorbed(one, b, allowed) and _is_absorbed(other, a, allowed)
+    return _is_absorbed(one, other, allowed) and _is_absorbed(other, one, allowed)
 
 
-def _is_absorbed(answer: Answer, other: Content, allowed: int) -> bool:
-    """Whether what told a URL's body from others is gone. Pages of one template keep theirs."""
+def _is_absorbed(answer: Answer, other: Answer, allowed: int) -> bool:
+    """Whether what told a URL's body from another's is gone. Pages of one template keep theirs."""
     new = set(answer.new.words)
-    own = new.difference(other.words)
+    own = new.difference(other.new.words, answer.new.path_words)
     if answer.old is None:
         return len(own) <= 2
     old = set(answer.old.words)
-    if answer.new.names_path and answer.old.names_path and len(old - new) < _REWRITTEN_WORDS:
+    lost = len(old - new)
+    if answer.new.path_words and answer.old.path_words and lost < _REWRITTEN_WORDS:
         return False  # its own path may be all that told it from the others
-    is_nearer_than_its_past = max(2 * len(own), _EDITED_WORDS) <= max(
-        len(new - old), len(old - new)
-    )
-    return len(own) <= allowed and is_nearer_than_its_past and 2 * len(own & old) < (len(own) or 1)
+    if len(own) > allowed or max(2 * len(own), _EDITED_WORDS) > max(len(new - old), lost):
+        return False  # it is no nearer to the other than to its own past
+    was_own = old.difference(other.old.words if other.old else ())
+    return 5 * len(own & old) <= len(was_own or old - new)

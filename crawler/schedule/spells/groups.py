@@ -7,6 +7,7 @@ from msgspec import Struct
 from crawler.model.events import SUCCESSES, Outcome, Rejected, recast
 from crawler.model.settings import DAY
 from crawler.model.visit import Found, Task
+from crawler.schedule.false_pages import SOFT_404_FROM
 from crawler.schedule.spells import answers
 from crawler.schedule.spells.answers import Answer, Content
 
@@ -28,11 +29,11 @@ class HeldAnswer(Struct, gc=False):
     outcome: Outcome  # as it is recorded if it proves to be the URL's own
     answer: Answer
     asked_at: float
-    was_good: bool
-    good_at: float
-    is_alarming: bool  # enough by itself to ask a witness
-    is_routine: bool  # it was missing before too
-    loss: float
+    was_good: bool = False
+    good_at: float = 0.0
+    is_alarming: bool = False  # enough by itself to ask a witness
+    is_routine: bool = False  # it was missing before too
+    loss: float = 0.0
     attempts: int = 0
     refused_since: float | None = None  # if this same answer was refused in an earlier pass
     found: Found | None = None  # only where no body is kept to read it from
@@ -69,10 +70,8 @@ def is_well(answer: Answer, outcome: Outcome, suspect: Answer) -> bool:
 
 
 def has_moved(held: HeldAnswer) -> bool:
-    before, now = (
-        held.task.body and held.task.body.final_url,
-        held.outcome.final_url,
-    )
+    body, now = held.task.body, held.outcome.final_url
+    before = body.final_url if body else None
     return now is not None and now.partition("?")[0] != (before or "").partition("?")[0]
 
 
@@ -83,7 +82,7 @@ class Group:
     first: HeldAnswer
     held: list[HeldAnswer] = field(default_factory=list)
     well_at: float = 0.0  # when a request last left that got a different, good answer
-    enough: int = MANY  # so many in a row call for a witness
+    inquiries: int = 0
     is_alarming: bool = False
     has_good: bool = False
     agreed: int = 0  # witnesses that gave this answer
@@ -106,6 +105,14 @@ class Group:
     def is_worrying(self) -> bool:
         return self.is_alarming or (self.has_good and len(self.sharers) > 1)
 
+    @property
+    def is_a_run(self) -> bool:
+        """Whether so many came in a row that a witness is due. Each inquiry doubles that number."""
+        in_a_row = sum(h.outcome.at >= self.well_at and not h.is_routine for h in self.held)
+        # New pages that are all the same would otherwise be taken for soft 404s.
+        enough = MANY if self.kind == "missing" or self.has_good else SOFT_404_FROM
+        return in_a_row >= enough << min(self.inquiries, 4)
+
     def fits(self, answer: Answer) -> bool:
         # A request id may happen to be a word of one old page, so there is a second to go by.
         return any(answers.are_same(d.answer, answer) for d in (self.first, *self.held[-1:]))
@@ -124,7 +131,7 @@ class Group:
         if new.kind == "login":
             return self.has_good and held.answer.stands_in
         is_refused_again = held.refused_since is not None
-        if new.kind == "notice":
+        if new.kind == "notice" or (new.kind == "empty" and old is not None and old.is_page):
             return is_refused_again or (len(self.sharers) > 1 and held.answer.stands_in)
         if new.kind == "missing" or has_moved(held):
             return False

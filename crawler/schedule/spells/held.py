@@ -60,11 +60,16 @@ class HeldAnswers:
         self._inquiry: _Inquiry | None = None
         self._repeating: dict[str, HeldAnswer] = {}
         self._probe: Witness | None = None
+        self._has_repeated = False  # if so, a lone 404 may be the last of a run
         self._verdicts = Verdicts()
 
     def __len__(self) -> int:
         held = sum(len(group.held) for group in self._groups)
         return held + len(self._repeating) + len(self._verdicts.outcomes)
+
+    @property
+    def is_alarmed(self) -> bool:
+        return any(group.is_alarming or group.has_good for group in self._groups)
 
     def outcomes(self) -> list[Outcome]:
         return [held.outcome for held in self._all()] + [o for _, o in self._verdicts.outcomes]
@@ -89,7 +94,8 @@ class HeldAnswers:
         for group in self._groups:
             if group is not but:
                 group.well_at = max(group.well_at, asked_at)
-                if group.kind == "missing" and len(group.held) == 1 and not group.agreed:
+                is_alone = len(group.held) == 1 and not (group.agreed or self._has_repeated)
+                if group.kind == "missing" and is_alone:
                     self._settle(group.take_cleared())  # one 404 between good answers
 
     def review(self, *, at_the_end: bool, held_since: float) -> Verdicts:
@@ -107,8 +113,7 @@ class HeldAnswers:
         return verdicts
 
     def _review(self, group: Group, *, is_final: bool) -> None:
-        in_a_row = [d for d in group.held if d.outcome.at >= group.well_at and not d.is_routine]
-        is_run = len(in_a_row) >= group.enough
+        is_run = group.is_a_run
         if not (group.is_worrying or is_run or group.agreed):
             if is_final:
                 self._settle(group.take_all())
@@ -124,6 +129,7 @@ class HeldAnswers:
         if is_final or group.kind == "missing" or len(group.sharers) >= MANY:
             self._decide(group, group.take_cleared(), may_repeat=True)
         if group.held and (is_final or is_run) and self._inquiry is None:
+            group.inquiries += 1
             self._inquiry = _Inquiry(group, deque(self._witnesses_for(group)))
             self._ask_next(self._inquiry)
 
@@ -138,6 +144,7 @@ class HeldAnswers:
                 self._verdicts.outcomes.append((held, refusal(held.outcome, held.answer.new)))
             elif may_repeat and matters and held.attempts < _MOST_FRESH_STARTS:
                 self._repeating[held.task.url] = held
+                self._has_repeated = True
                 self._request(held.task)
             else:
                 self._settle([held])
@@ -149,7 +156,12 @@ class HeldAnswers:
     def _witnesses_for(self, group: Group) -> list[Witness]:
         suspects = {held.task.url for held in group.held}
         # Where many are held, they are witnesses too: if one has recovered, the spell is over.
-        known = sorted(self.witnesses or [], key=lambda witness: witness.task.url in suspects)
+        shared = group.first.answer.new
+        known = [w for w in self.witnesses or [] if not (w.old and w.old.sha256 == shared.sha256)]
+        # Files are often served by something else than pages, so pages speak for pages.
+        known.sort(
+            key=lambda w: (w.task.url in suspects, shared.is_page and not (w.old and w.old.is_page))
+        )
         if group.kind != "missing" and len(group.sharers) < MANY:
             known = [witness for witness in known if witness.task.url not in suspects]
         links = [link for held in group.held for link in held.new_links if link not in suspects]
@@ -235,7 +247,6 @@ class HeldAnswers:
         if witness.may_clear and is_well(answer, outcome, group.first.answer):
             self._inquiry = None
             self._prefer(witness)
-            group.enough = min(2 * group.enough, _MOST_HELD)
             self.note_well(inquiry.covers + 1e-6)
             return
         if outcome.kind != "unchanged" and group.fits(answer):

@@ -3,7 +3,7 @@
 Bodies are read back only for URLs that changed, and for new ones on a host that is under watch.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from crawler.errors import StoreError
 from crawler.model import classify, urls
-from crawler.model.events import MISSING, SUCCESSES, Outcome, Rejected, Unchanged, recast
+from crawler.model.events import MISSING, SUCCESSES, Failed, Outcome, Rejected, Unchanged, recast
 from crawler.model.history import History
 from crawler.model.visit import Found, OutcomeBatch, Task
 from crawler.schedule.scope import Role
@@ -25,52 +25,84 @@ from crawler.store.links import outlinks, scopes
 from crawler.store.write.ledger import Entry, event_at, load
 
 _SUDDEN_LOSS = 0.05
-_SHRUNK_FROM, _SHRUNK_TO = 200, 0.25  # words, and a share of them
+_SMALL_PAGE = 16 << 10
 _NEAR_ROWS = 1000
 _LINKS_TRIED = 3
 
 
 class Watch(Struct):
-    """The hosts on which even a URL without a good body is looked at."""
+    """The origins on which even a URL without a good body is looked at."""
 
     established: set[str] = set()  # they worked before this pass
-    doubting: set[str] = set()  # they have answers held back
+    busy: set[str] = set()  # they have given several answers in this one
+    holding: set[str] = set()  # they have answers held back
+    alarmed: set[str] = set()  # and some of those may be a spell's
+    held_bodies: set[str] = set()
 
 
 def screen(
     db: Database, outcomes: list[tuple[Entry, Outcome]], batch: OutcomeBatch, watch: Watch
 ) -> tuple[list[tuple[Entry, Outcome]], dict[str, Screened]]:
     """The outcomes to record now, and what each host that has held answers is to be told."""
-    answers_held: dict[int, HeldAnswer] = {}
-    doubting, is_watching = set(watch.doubting), bool(watch.established)
+    held: dict[int, HeldAnswer] = {}
+    new_pages: list[tuple[Entry, Outcome]] = []
     for entry, outcome in outcomes:
         history = entry.history
-        if isinstance(outcome, Unchanged) or not (
-            history.good_at or is_watching or entry.id in batch.samples
-        ):
+        if isinstance(outcome, Unchanged | Failed):
             continue
-        origin = urls.origin_of(entry.url)
-        is_watched = origin in watch.established
-        if _is_worth_a_look(entry, outcome, batch, is_watched=is_watched) and (
-            held_answer := _held_answer(db, entry, outcome, batch)
-        ):
-            answers_held[entry.id] = held_answer
-            doubting.add(origin)
-    if not doubting:
+        if outcome.reason in MISSING:
+            is_suspect = history.present or urls.origin_of(entry.url) in watch.established
+        elif history.verdicts and outcome.sha256 in history.verdicts:
+            continue  # the user has said what it is
+        else:
+            is_suspect = entry.id in batch.samples or bool(outcome.sha256 and history.good_at)
+            if not is_suspect and outcome.sha256 and (outcome.size == 0 or _is_text(outcome)):
+                new_pages.append((entry, outcome))
+        if is_suspect and (answer := _held_answer(db, entry, outcome, batch)):
+            held[entry.id] = answer
+    alarmed = watch.alarmed | {urls.origin_of(answer.task.url) for answer in held.values()}
+    held |= _hold_new_pages(db, new_pages, batch, watch, alarmed)
+    holding = watch.holding | {urls.origin_of(answer.task.url) for answer in held.values()}
+    if not holding:
         return outcomes, {}
     passed, screened = [], defaultdict[str, Screened](list)
     for entry, outcome in sorted(outcomes, key=lambda pair: _asked_at(pair[1])):
-        origin, held_answer = urls.origin_of(entry.url), answers_held.get(entry.id)
-        is_new_text = outcome.kind == "fetched" and not entry.history.good_at and _is_text(outcome)
-        if held_answer is None and origin in doubting and is_new_text:
-            held_answer = _held_answer(db, entry, outcome, batch)  # it may be one of them
-        if held_answer is not None:
-            screened[origin].append(held_answer)
+        origin = urls.origin_of(entry.url)
+        if entry.id in held:
+            screened[origin].append(held[entry.id])
             continue
         passed.append((entry, outcome))
-        if origin in doubting and outcome.kind in SUCCESSES:
+        if origin in holding and outcome.kind in SUCCESSES:
             screened[origin].append(_asked_at(outcome))
     return passed, screened
+
+
+def _hold_new_pages(
+    db: Database,
+    pages: list[tuple[Entry, Outcome]],
+    batch: OutcomeBatch,
+    watch: Watch,
+    alarmed: set[str],
+) -> dict[int, HeldAnswer]:
+    """Without an old body, a page is suspect only if others give it too.
+
+    A host's latest small page waits for the next answer, since it may be the first of those.
+    """
+    held, counts = {}, Counter(outcome.sha256 for _, outcome in pages)
+    latest = {urls.origin_of(entry.url): entry.id for entry, _ in pages}
+    for entry, outcome in pages:
+        origin, answer = urls.origin_of(entry.url), None
+        is_established, is_followed = origin in watch.established, entry.listing.role is not None
+        if origin in alarmed or (is_established and (is_followed or outcome.size == 0)):
+            answer = _held_answer(db, entry, outcome, batch)
+        elif (is_established or origin in watch.busy) and classify.is_html(outcome.content_type):
+            is_shared = counts[outcome.sha256] > 1 or outcome.sha256 in watch.held_bodies
+            if is_shared or (latest[origin] == entry.id and (outcome.size or 0) <= _SMALL_PAGE):
+                unread = Answer(Content.of(entry.url, outcome, None), None)
+                answer = HeldAnswer(_task(entry), outcome, unread, _asked_at(outcome))
+        if answer is not None:
+            held[entry.id] = answer
+    return held
 
 
 def _asked_at(outcome: Outcome) -> float:
@@ -85,23 +117,6 @@ def _is_text(outcome: Outcome) -> bool:
 def _was_good(history: History) -> bool:
     state, reason = history.own_state
     return history.good_at is not None and reason not in MISSING and state != "disallowed"
-
-
-def _is_worth_a_look(
-    entry: Entry, outcome: Outcome, batch: OutcomeBatch, *, is_watched: bool
-) -> bool:
-    history = entry.history
-    if outcome.reason in MISSING:
-        return is_watched or history.present
-    if outcome.sha256 is None or outcome.kind == "failed":
-        return entry.id in batch.samples
-    if outcome.sha256 in (history.verdicts or ()):
-        return False  # the user has said what it is
-    if history.good_at is not None or entry.id in batch.samples:
-        return True
-    # A new page of a site is compared with others. A list's many new URLs would cost too much.
-    is_followed = entry.listing.role is not None or history.state != "new"
-    return is_watched and (outcome.size == 0 or (is_followed and _is_text(outcome)))
 
 
 def _held_answer(
@@ -119,8 +134,7 @@ def _held_answer(
     elif old is None:
         is_alarming = new.kind in ("login", "notice")
     else:
-        has_shrunk = len(old.words) >= _SHRUNK_FROM and len(new.words) < len(old.words) * _SHRUNK_TO
-        is_alarming = (answer.stands_in and loss >= _SUDDEN_LOSS) or has_shrunk
+        is_alarming = (answer.stands_in and loss >= _SUDDEN_LOSS) or answer.is_gutted
         is_alarming |= new.is_page and not old.is_page
     if found is not None and found.note is not None and old is not None:
         is_alarming = True  # it could be parsed before
@@ -129,6 +143,7 @@ def _held_answer(
         new_links = _links_to_try(db, entry, found) if new.kind == "other" else ()
     if old is not None and loss < _SUDDEN_LOSS and not is_alarming:
         return None
+    refused_since = _refused_since(db, entry, answer)
     return HeldAnswer(
         task=_task(entry),
         outcome=_taken_alone(entry, outcome, answer),
@@ -136,11 +151,11 @@ def _held_answer(
         asked_at=_asked_at(outcome),
         was_good=was_good,
         good_at=history.good_at or 0.0,
-        is_alarming=is_alarming or _refused_since(db, entry, answer) is not None,
+        is_alarming=is_alarming or refused_since is not None,
         is_routine=is_routine,
         loss=loss if old is not None else 0.0,
         attempts=history.attempt,
-        refused_since=_refused_since(db, entry, answer),
+        refused_since=refused_since,
         found=found if outcome.sha256 is None else None,
         new_links=new_links,
     )
@@ -155,7 +170,7 @@ def _taken_alone(entry: Entry, outcome: Outcome, answer: Answer) -> Outcome:
         return groups.refusal(outcome, new)
     if new.kind == "login" and old is None and entry.listing.role is None and outcome.final_url:
         return groups.refusal(outcome, new)
-    if new.is_page and old is not None and old.is_binary:
+    if new.is_page and old is not None and old.is_file:
         return recast(outcome, Rejected, reason="wrong_type", detail="an HTML page")
     return outcome
 
@@ -232,6 +247,7 @@ def witnesses(db: Database, origin: str, latest: str | None, turn: int) -> list[
     good = sorted(filter(_can_witness, load(db, ids).values()), key=lambda entry: entry.url)
     chosen = [entry for entry in good if (entry.listing.role or 0) >= Role.START][:1]
     chosen += [entry for entry in good if entry.url == latest]
+    chosen += sorted(good, key=lambda entry: entry.id)[-1:]  # the newest are deleted last
     chosen += _spread(good, turn)
     distinct = list({entry.id: entry for entry in chosen}.values())[: 2 * MOST_WITNESSES]
     return [Witness(_task(entry), _last_good(db, entry)) for entry in distinct]
