@@ -13,6 +13,7 @@ PLACEHOLDER_FROM = 8
 SOFT_404_FROM = 3
 
 _HOME = re.compile(r"/(?:(?:index|default|home)(?:\.\w+)?)?", re.IGNORECASE)
+_ERROR_NAME = re.compile(r"404|error|not.?found|missing", re.IGNORECASE)
 
 
 def landing(url: str, final_url: str | None) -> str | None:
@@ -34,6 +35,13 @@ def placeholder_landings(holders: Iterable[tuple[str, str | None]]) -> list[str]
 
 def is_home(url: str) -> bool:
     return bool(_HOME.fullmatch(urls.path_of(url)))
+
+
+def is_move(final_url: str | None) -> bool:
+    """Whether a page that used to be good may live on where it now redirects to."""
+    if final_url is None:
+        return False
+    return not is_home(final_url) and not _ERROR_NAME.search(urls.path_of(final_url))
 
 
 def soft_404_suspects(holders: Iterable[str]) -> dict[str, str]:

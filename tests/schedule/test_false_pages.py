@@ -114,6 +114,21 @@ def test_unknown_paths_that_give_the_home_page_are_soft_404s(job, serve, missing
     assert job.kinds(later) == ["unavailable"]
 
 
+@pytest.mark.parametrize(("target", "state"), [("/new", "fetched"), ("/404.html", "unavailable")])
+def test_good_pages_that_a_rule_sends_to_a_new_page_have_moved(job, serve, target, state):
+    old = [f"/old/{n}" for n in range(6)]
+    paths = [*old, target, "/a", "/b/c"]
+    site = serve({path: html(f"<html>the page at {path}</html>") for path in paths})
+    job.sync(site.urls())
+    for path in old:
+        del site.routes[path]
+    site.default = redirect(target)
+
+    job.sync(force=True)
+
+    assert {job.row(url).state for url in site.urls(old)} == {state}
+
+
 def test_identical_real_pages_are_no_soft_404s(job, serve):
     copies = {f"/copy{n}": html("<html>same</html>") for n in range(5)}
     site = serve(copies | {"/other": html("<html>other</html>")})

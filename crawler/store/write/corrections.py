@@ -28,7 +28,9 @@ class Guess(Struct, array_like=True):
     scope: str
     spared: str | None
 
-    def covers(self, url: str, final_url: str | None) -> bool:
+    def covers(self, url: str, final_url: str | None, *, was_good: bool) -> bool:
+        if self.reason == "soft_404" and was_good and false_pages.is_move(final_url):
+            return False
         return false_pages.applies(self.reason, self.scope, self.spared, url, final_url)
 
 
@@ -45,10 +47,10 @@ class Standing:
         for guess in db.decoded(Guess, sql, (to_json(bodies),)) if bodies else ():
             self._by_body[guess.sha256].append(guess)
 
-    def read(self, url: str, outcome: Outcome) -> Outcome:
+    def read(self, entry: Entry, outcome: Outcome) -> Outcome:
         if self._by_body and isinstance(outcome, Fetched) and outcome.checksum is None:
             for guess in self._by_body.get(outcome.sha256, ()):
-                if guess.covers(url, outcome.final_url):
+                if guess.covers(entry.url, outcome.final_url, was_good=entry.history.present):
                     return with_verdict(outcome, guess.reason)
         return outcome
 
@@ -128,7 +130,9 @@ def _confirm(ledger: Ledger, guess_id: int, spared: str | None, now: float) -> N
                 if entry.history.body is not None
                 and entry.history.checksum is None
                 and guess.sha256 not in (entry.history.verdicts or ())
-                and guess.covers(entry.url, entry.history.body.final_url)
+                and guess.covers(
+                    entry.url, entry.history.body.final_url, was_good=entry.history.changes > 0
+                )
             ]
         )
 

@@ -40,7 +40,7 @@ def record(
     known = load(db, (url_id for url_id, _ in every))
 
     def with_entries(outcomes: list[tuple[int, Outcome]]) -> list[tuple[Entry, Outcome]]:
-        return [(known[n], standing.read(known[n].url, o)) for n, o in outcomes]
+        return [(known[n], standing.read(known[n], o)) for n, o in outcomes]
 
     passed, screened = screening.screen(db, with_entries(batch.outcomes), batch, watch)
     passed = passed + with_entries(decisions.outcomes)
