@@ -17,7 +17,7 @@ from crawler.errors import UsageError
 from crawler.model import text
 from crawler.model.settings import Settings
 from crawler.model.text import counted
-from crawler.store.db import migrations
+from crawler.store.db.progress import progress_log
 from crawler.store.write import commands
 
 
@@ -25,7 +25,7 @@ def execute(args: Namespace) -> int:
     if args.command == "init":  # the config that it is to write can't be read yet
         return init(args)
     crawler = fetching.open_crawler(args)
-    migrations.progress_log.set(partial(_log_migration, crawler.settings))
+    progress_log.set(partial(_log_migration, crawler.settings))
     return COMMANDS[args.command](crawler, args)
 
 

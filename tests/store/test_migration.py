@@ -158,10 +158,8 @@ def test_the_space_is_given_back_and_the_progress_is_logged(job, serve):
     job.sync(site.urls(f"/{n}" for n in range(3000)))
     as_format_1(job.store)
     before = (job.store / "store.sqlite").stat().st_size
-    script = (
-        "import sys; from crawler.cli.main import main; from crawler.store.db import migrations;"
-    )
-    script += "migrations.REPORT_EVERY = 0; sys.exit(main(sys.argv[1:]))"
+    script = "import sys; from crawler.cli.main import main; from crawler.store.db import progress;"
+    script += "progress.REPORT_EVERY = 0; sys.exit(main(sys.argv[1:]))"
     command = [sys.executable, "-c", script, *job.command("status")[3:]]
     logs = [
         json.loads(line)

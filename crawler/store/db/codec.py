@@ -41,16 +41,18 @@ CODES = {name: code for code, name in enumerate(KIND_NAMES)}
 
 _IN_COLUMNS = {"at", "reason", "status", "sha256"}
 _COMMON = _IN_COLUMNS | {"elapsed_ms", "size", "content_type", "headers", "etag", "last_modified"}
-_RARE = {
-    kind: {f.name: f.default for f in msgspec.structs.fields(kind) if f.name not in _COMMON}
-    for kind in _KINDS
+
+
+def _usual(kind: type[Observation]) -> dict[str, Any]:
+    defaults = msgspec.structs.asdict(kind(at=0))
+    return {name: value for name, value in defaults.items() if name not in _COMMON}
+
+
+_RARE: dict[type[Observation], dict[str, Any]] = {
+    kind: _usual(kind) for kind in _KINDS if issubclass(kind, Observation)
 }
 # Most observations have no rare field, which one comparison shows.
-_USUAL = {
-    kind: (attrgetter(*rare), tuple(rare.values()))
-    for kind, rare in _RARE.items()
-    if issubclass(kind, Observation)
-}
+_USUAL = {kind: (attrgetter(*rare), tuple(rare.values())) for kind, rare in _RARE.items()}
 _NO_OWN_VALUES = (None, None, None)
 _pack = msgspec.msgpack.Encoder(enc_hook=attrgetter("id")).encode  # a template goes by its id
 _unpack = msgspec.msgpack.Decoder(list[Any]).decode
@@ -120,7 +122,8 @@ def _recall_hosts(db: "Database", logged: Sequence[Logged]) -> None:
 
 def _split(db: "Database", event: Event, host: int) -> tuple[Template | None, list[Any]]:
     if not isinstance(event, Observation):
-        return None, [None, None, _rare_fields(event), None, None]
+        own_fields = msgspec.structs.asdict(event).items()
+        return None, [None, None, {k: v for k, v in own_fields if k not in _IN_COLUMNS}, None, None]
     get_rare, usual = _USUAL[type(event)]
     rare = None if get_rare(event) == usual else _rare_fields(event)
     if rare and event.redirects:
@@ -136,7 +139,7 @@ def _split(db: "Database", event: Event, host: int) -> tuple[Template | None, li
     return template, details
 
 
-def _rare_fields(event: Event) -> dict[str, Any]:
+def _rare_fields(event: Observation) -> dict[str, Any]:
     rare = _RARE[type(event)]
     return {name: value for name in rare if (value := getattr(event, name)) != rare[name]}
 

@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 import apsw
 
 from crawler.errors import StoreBusyError, StoreError, UsageError
-from crawler.store.db import histories, migrations, schema
+from crawler.store.db import histories, schema
 from crawler.store.db.counting import Changes
 from crawler.store.db.disk import disk_errors, has_scratch_space
 from crawler.store.db.hashes import Hashes
@@ -118,12 +118,16 @@ class Database:
         if version is None:
             self.execute(f"BEGIN; {schema.TABLES} {schema.STAMP} COMMIT")
         elif version < schema.FORMAT:
+            from crawler.store.db import migrations  # which is built on this module
+
             migrations.migrate(self, version)
         self.execute(schema.WRITER_TABLES)
         self._must_erase = bool(self.meta("must_erase"))
 
     def _migrated(self, version: int) -> "Database":
         """The store in today's format; or, if it can't be written now, a temporary copy of its index."""
+        from crawler.store.db import migrations
+
         layout = self.layout
         with suppress(StoreBusyError, StoreError), write_lock(layout.lock):
             Database.write(layout).close()

@@ -31,20 +31,27 @@ def _day_number(text: str) -> int | None:
     return number if _day_text(number) == text else None
 
 
-def pack(text: str | None) -> Packed:
-    """A Unix time, if `unpack` gives exactly this text for it (RFC 9110, 5.6.7)."""
-    if text is None or len(text) != 29:
-        return text
+@lru_cache(maxsize=1024)
+def _time(text: str) -> int | None:
     minute, second = _MINUTE_NUMBERS.get(text[17:23]), _SECOND_NUMBERS.get(text[23:])
     if minute is None or second is None or (day := _day_number(text[:17])) is None:
-        return text
+        return None
     return day * 86400 + minute * 60 + second
 
 
+@lru_cache(maxsize=1024)
+def _text(time: int) -> str:
+    return f"{_day_text(time // 86400)}{_MINUTES[time // 60 % 1440]}{_SECONDS[time % 60]}"
+
+
+def pack(text: str | None) -> Packed:
+    """A Unix time, if `unpack` gives exactly this text for it (RFC 9110, 5.6.7)."""
+    time = _time(text) if text is not None and len(text) == 29 else None
+    return text if time is None else time
+
+
 def unpack(value: Packed) -> str | None:
-    if not isinstance(value, int):
-        return value
-    return f"{_day_text(value // 86400)}{_MINUTES[value // 60 % 1440]}{_SECONDS[value % 60]}"
+    return _text(value) if isinstance(value, int) else value
 
 
 def unpacked(column: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -13,10 +13,9 @@ from crawler.model.history import History
 from crawler.schedule import plan
 from crawler.schedule.plan import Position, Queue, Want
 from crawler.store.db import codec, counting, histories, schema
+from crawler.store.db.database import Database
 from crawler.store.db.json_text import from_json
-
-if TYPE_CHECKING:
-    from crawler.store.db.database import Database
+from crawler.store.links import migration as link_migration
 
 _CONVERTED = ("hosts", "urls", "events", "changes", "bodies", "expired")
 _DERIVED = ("tally", "copies", "shared")
@@ -43,19 +42,17 @@ _MAY_BE_SHORT = """(SELECT headers NOT LIKE '%' || char(10) || 'content-length:%
         AND coalesce(data ->> 'final_url', urls.url) GLOB 'https:*'))"""
 
 
-def size_after(old: "Database") -> int:
+def size_after(old: Database) -> int:
     """A generous estimate."""
     size: int = old.value("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
     return max(size * 5 // 4 - _SAVED_AN_EVENT * _last(old, "events"), size // 2)
 
 
-def _last(old: "Database", table: str) -> int:
+def _last(old: Database, table: str) -> int:
     return int(old.value(f"SELECT coalesce(max(rowid), 0) FROM {table}"))
 
 
-def convert(old: "Database", new: "Database") -> Iterator[float]:
-    from crawler.store.links import migration as link_migration  # it imports `database`
-
+def convert(old: Database, new: Database) -> Iterator[float]:
     new.execute(f"{schema.URL_TABLES} BEGIN")
     total, done = 2 * _last(old, "events") + 2 * _last(old, "urls") + 1, 0
     for rows in chain(_copy(old, new), _bodies(old, new), _events(old, new), _urls(old, new)):
@@ -71,7 +68,7 @@ def convert(old: "Database", new: "Database") -> Iterator[float]:
         new.execute("VACUUM")
 
 
-def _copy(old: "Database", new: "Database") -> Iterator[int]:
+def _copy(old: Database, new: Database) -> Iterator[int]:
     """The tables that stay as they are, or that the links' own step changes."""
     kept = old.execute(
         f"""SELECT type, name, sql FROM sqlite_schema WHERE sql IS NOT NULL
@@ -91,7 +88,7 @@ def _copy(old: "Database", new: "Database") -> Iterator[int]:
         yield 0
 
 
-def _bodies(old: "Database", new: "Database") -> Iterator[int]:
+def _bodies(old: Database, new: Database) -> Iterator[int]:
     """In the order of the packs, so that their ids lie near those of their events."""
     held = "SELECT sha256, pack, offset, length, false FROM bodies ORDER BY pack, offset"
     expired = """SELECT sha256, NULL, NULL, NULL, true FROM expired
@@ -101,7 +98,7 @@ def _bodies(old: "Database", new: "Database") -> Iterator[int]:
         yield len(rows) // 4
 
 
-def _events(old: "Database", new: "Database") -> Iterator[int]:
+def _events(old: Database, new: Database) -> Iterator[int]:
     sql = """SELECT seq, url, previous, run, data, (SELECT host FROM urls WHERE id = events.url)
         FROM events ORDER BY seq"""
     for rows in old.pages(sql):
@@ -124,7 +121,7 @@ def _events(old: "Database", new: "Database") -> Iterator[int]:
         yield 2 * len(rows)
 
 
-def _urls(old: "Database", new: "Database") -> Iterator[int]:
+def _urls(old: Database, new: Database) -> Iterator[int]:
     sql = f"""SELECT id, url, host, login, modified, want, due, last_event, history, {_MAY_BE_SHORT}
         FROM urls ORDER BY id"""
     for rows in old.pages(sql):

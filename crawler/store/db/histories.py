@@ -133,7 +133,5 @@ def _as_object(rest: History, seq: int) -> str:
 def save(db: "Database", rows: Iterable[tuple[Any, ...]]) -> None:
     """Each row is a URL's id, and then its `columns`."""
     values = ", ".join(f"column{number}" for number in range(2, len(_COLUMNS) + 2))
-    db.write_rows(
-        f"UPDATE urls SET ({', '.join(_COLUMNS)}) = ({values}) FROM ({{rows}}) WHERE id = column1",
-        list(rows),
-    )
+    sql = f"UPDATE urls SET ({', '.join(_COLUMNS)}) = ({values}) FROM ({{rows}}) WHERE id = column1"
+    db.write_rows(sql, sorted(rows))

@@ -5,35 +5,20 @@ result then replaces the store's pages in one transaction. The file stays the sa
 leaves the old format or the new, and SQLite's locks go on protecting whoever else has it open.
 """
 
-import logging
-import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from contextvars import ContextVar
-from typing import TYPE_CHECKING
 
 from crawler.store.db import format_1, schema
+from crawler.store.db.database import Database
 from crawler.store.db.disk import require_space
-from crawler.store.db.json_text import to_json
 from crawler.store.db.lock import migration_lock
-
-if TYPE_CHECKING:
-    from crawler.store.db.database import Database
+from crawler.store.db.progress import Progress
 
 # The step at index N - 1 reads format N and writes format N + 1. It yields the share that is done.
-STEPS: list[Callable[["Database", "Database"], Iterator[float]]] = [format_1.convert]
-REPORT_EVERY = 2.0
+STEPS: list[Callable[[Database, Database], Iterator[float]]] = [format_1.convert]
 
 
-def _to_logging(**fields: object) -> None:
-    logging.getLogger("crawler").info(to_json({"event": "store.migrating", **fields}))
-
-
-# Any opening of a store may migrate it, so a program says once where progress is to be logged.
-progress_log: ContextVar[Callable[..., None]] = ContextVar("progress_log", default=_to_logging)
-
-
-def migrate(db: "Database", version: int) -> None:
+def migrate(db: Database, version: int) -> None:
     """Bring the store to today's format. The caller holds its lock."""
     with migration_lock(db.layout.root):
         # The new index is written twice: as a draft, and to the store's log.
@@ -48,9 +33,9 @@ def migrate(db: "Database", version: int) -> None:
         )
 
 
-def migrated(db: "Database", version: int, make_empty: Callable[[], "Database"]) -> "Database":
+def migrated(db: Database, version: int, make_empty: Callable[[], Database]) -> Database:
     """A new database with all that `db` holds, in today's format."""
-    old, report = db, _Progress(db, version)
+    old, report = db, Progress(str(db.layout.root), version)
     for step in STEPS[version - 1 :]:
         new = make_empty()
         with new.closed_on_error(), old.snapshot():
@@ -62,17 +47,3 @@ def migrated(db: "Database", version: int, make_empty: Callable[[], "Database"])
     old.execute(schema.STAMP)
     report(1)
     return old
-
-
-class _Progress:
-    """A migration that is over in a moment is not mentioned."""
-
-    def __init__(self, db: "Database", version: int) -> None:
-        self._fields = {"store": str(db.layout.root), "format": version}
-        self._next = time.monotonic() + REPORT_EVERY / 2
-        self._has_spoken = False
-
-    def __call__(self, share: float) -> None:
-        if time.monotonic() >= self._next or (share == 1 and self._has_spoken):
-            self._next, self._has_spoken = time.monotonic() + REPORT_EVERY, True
-            progress_log.get()(**self._fields, percent=int(100 * share))

@@ -27,7 +27,6 @@ _FOUND_ON = """(SELECT json_group_array(url) FROM (
     SELECT page.url FROM found_on CROSS JOIN urls AS page ON page.id = found_on.page
     WHERE target = urls.id AND NOT page.delisted LIMIT 20))"""
 _SCAN = 20_000
-_HEADER = re.compile(r"([^:]*): (.*)\r\n")
 _LOGIN = re.compile(r"(?<=//)[^/\s?#]*@")
 
 
@@ -154,7 +153,7 @@ def header_pairs(headers: str | None) -> list[tuple[str, str]]:
     """Stored headers as names and values, without the login that a Location may hold."""
     if headers and "@" in headers:
         headers = _LOGIN.sub("", headers)
-    return _HEADER.findall(headers or "")
+    return [line.partition(": ")[::2] for line in (headers or "").split("\r\n")[:-1]]
 
 
 def last_seq(db: Database) -> int:

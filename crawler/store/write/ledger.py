@@ -20,17 +20,20 @@ from crawler.store.db import codec, histories
 from crawler.store.db.database import Database, to_json
 
 PAGE = 2000
+HAS_LINKS = "EXISTS (SELECT 1 FROM reach)"
 
 # What the sources say about the URL `urls.id`. Of a list being re-read, the newer rows count.
+# SQLite answers the tests of whole tables once for each statement.
 LISTING = f"""json_array(
-    (SELECT min(revisit) FROM sources WHERE id IN (SELECT source FROM listings WHERE url = urls.id
-        UNION ALL SELECT source FROM reach WHERE url = urls.id)),
+    iif(EXISTS (SELECT 1 FROM sources WHERE revisit IS NOT NULL), (SELECT min(revisit) FROM sources
+        WHERE id IN (SELECT source FROM listings WHERE url = urls.id
+            UNION ALL SELECT source FROM reach WHERE url = urls.id))),
     (SELECT checksum FROM listings WHERE url = urls.id AND checksum IS NOT NULL
         ORDER BY source DESC, generation DESC LIMIT 1),
-    (SELECT max(role) FROM reach WHERE url = urls.id
-        AND (role >= {Role.PAGE} OR NOT EXISTS (SELECT 1 FROM listings WHERE url = urls.id))),
-    (SELECT min(options ->> 'every') FROM reach JOIN sources ON id = source
-        WHERE url = urls.id AND role >= {Role.SITEMAP}))"""
+    iif({HAS_LINKS}, (SELECT max(role) FROM reach WHERE url = urls.id
+        AND (role >= {Role.PAGE} OR NOT EXISTS (SELECT 1 FROM listings WHERE url = urls.id)))),
+    iif({HAS_LINKS}, (SELECT min(options ->> 'every') FROM reach JOIN sources ON id = source
+        WHERE url = urls.id AND role >= {Role.SITEMAP})))"""
 
 
 def entry_sql(history: str) -> str:

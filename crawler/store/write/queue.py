@@ -19,7 +19,7 @@ from crawler.store.db import codec, counting, histories
 from crawler.store.db.database import Database, to_json
 from crawler.store.query import totals
 from crawler.store.query.selector import Selector
-from crawler.store.write.ledger import LISTING, Ledger
+from crawler.store.write.ledger import HAS_LINKS, LISTING, Ledger
 
 # Where the last choice of hosts stopped. Going on from there gives every host its turn.
 Cursor = tuple[Position, int]
@@ -117,8 +117,8 @@ SELECT format('[%d,%d,%d,%s,%s,%d,%d,%s,%s,%s,%s]', demand.key, urls.queue < {Qu
     urls.id, json_quote(url), json_quote(login), want,
     urls.body NOT NULL AND {catalog.is_held("urls.body")},
     iif(last_event IS NULL, 'null', {histories.HISTORY}), {LISTING},
-    json_quote((SELECT good_at FROM distrusted WHERE distrusted.url = urls.id)),
-    {_REFERER}) AS item
+    json_quote(iif(urls.body, (SELECT good_at FROM distrusted WHERE distrusted.url = urls.id))),
+    iif({HAS_LINKS}, {_REFERER}, 'null')) AS item
 FROM json_each(:demands) AS demand
 CROSS JOIN hosts ON origin = demand.value ->> 0
 CROSS JOIN urls ON urls.id IN (
