@@ -1,4 +1,4 @@
-"""What only `run` does: follow its lists, obey orders, apply retention, and watch the clock."""
+"""What only `run` does: follow its lists, carry out commands, apply retention, and watch the clock."""
 
 import asyncio
 import time
