@@ -135,17 +135,18 @@ class Database:
             is_migrated = self._format() == schema.FORMAT
         if is_migrated:
             return Database.read(layout)
-        return migrations.migrated(self, version, self._temporary)
+        return migrations.migrated_copy(self, version)
 
     def temporary_copy(self) -> "Database":
         """The index, to change at will. It reads the store's own packs."""
-        copy = self._temporary()
+        copy = self.temporary()
         with copy.closed_on_error():
             self.copy_to(copy)
             copy.execute(f"PRAGMA cache_size = -24000; {schema.WRITER_TABLES}")
         return copy
 
-    def _temporary(self) -> "Database":
+    def temporary(self) -> "Database":
+        """An empty database that is gone once it is closed."""
         return self._empty("" if has_scratch_space() else ":memory:")
 
     def draft(self) -> "Database":

@@ -23,7 +23,8 @@ def migrate(db: Database, version: int) -> None:
     with migration_lock(db.layout.root):
         # The new index is written twice: as a draft, and to the store's log.
         require_space(db.layout.root, 2 * format_1.size_after(db), "migrate the store")
-        with closing(migrated(db, version, db.draft)) as draft:
+        report = Progress(str(db.layout.root), version)
+        with closing(_converted(db, version, db.draft, report)) as draft:
             draft.copy_to(db)
         # This shortens the file. While a reader holds the old pages, a later checkpoint does it.
         patience = db.value("PRAGMA busy_timeout")
@@ -31,11 +32,21 @@ def migrate(db: Database, version: int) -> None:
             f"""PRAGMA busy_timeout = 500; PRAGMA wal_checkpoint(TRUNCATE);
             PRAGMA busy_timeout = {patience}"""
         )
+    report(1)
 
 
-def migrated(db: Database, version: int, make_empty: Callable[[], Database]) -> Database:
-    """A new database with all that `db` holds, in today's format."""
-    old, report = db, Progress(str(db.layout.root), version)
+def migrated_copy(db: Database, version: int) -> Database:
+    """A temporary database with all that `db` holds, in today's format."""
+    report = Progress(str(db.layout.root), version)
+    copy = _converted(db, version, db.temporary, report)
+    report(1)
+    return copy
+
+
+def _converted(
+    db: Database, version: int, make_empty: Callable[[], Database], report: Progress
+) -> Database:
+    old = db
     for step in STEPS[version - 1 :]:
         new = make_empty()
         with new.closed_on_error(), old.snapshot():
@@ -45,5 +56,4 @@ def migrated(db: Database, version: int, make_empty: Callable[[], Database]) -> 
             old.close()
         old = new
     old.execute(schema.STAMP)
-    report(1)
     return old
