@@ -26,7 +26,7 @@ from crawler.store.bodies.packs import NewBody, PackWriter
 from crawler.store.db.layout import Layout
 from crawler.store.links.discovery import Discovery
 from crawler.store.write import recording, session, sources
-from crawler.store.write.ledger import Ledger
+from crawler.store.write.recorder import Recorder
 from crawler.store.write.screening import Watch
 
 HOSTS, BATCH, PASSES = 500, 5000, 5
@@ -75,18 +75,18 @@ def batches(numbers: range) -> Iterator[range]:
     return (numbers[start : start + BATCH] for start in range(0, len(numbers), BATCH))
 
 
-def take_in(ledger: Ledger, path: Path, size: int, now: float) -> None:
+def take_in(recorder: Recorder, path: Path, size: int, now: float) -> None:
     with path.open("w") as file:
         file.write("url,caption\n")
         file.writelines(f"{url_of(number)},Page {number}\n" for number in range(size))
-    db = ledger.db
+    db = recorder.db
     with db.transaction():
-        source = sources.remember(ledger, Source(list=str(path)))
+        source = sources.remember(recorder, Source(list=str(path)))
         generation = sources.begin_read(db, source, stamp(str(path), None).signature)
     for numbers in batches(range(size)):
         rows = [Row(*urls.parse(url_of(n)), f'{{"caption":"Page {n}"}}') for n in numbers]
         with db.transaction():
-            sources.add_rows(ledger, source, generation, numbers[0], rows, now)
+            sources.add_rows(recorder, source, generation, numbers[0], rows, now)
     with db.transaction():
         sources.note_success(db, source, complete=True)
 
@@ -96,10 +96,10 @@ def build(folder: Path, size: int) -> None:
     with session.writing(layout) as db, closing(PackWriter(layout.packs)) as packs:
         with db.transaction():
             run = session.begin_run(db, "sync", start)
-            ledger = Ledger(db, run, session.current_policy(db, Settings()))
-            session.adopt_policy(ledger, start)
-        take_in(ledger, folder / "urls.csv", size, start)
-        discovery = Discovery(ledger)
+            recorder = Recorder(db, run, session.current_policy(db, Settings()))
+            session.adopt_policy(recorder, start)
+        take_in(recorder, folder / "urls.csv", size, start)
+        discovery = Discovery(recorder)
         for turn in range(PASSES):
             for numbers in batches(range(0, size, 10 if turn else 1)):
                 at = start + 7 * turn * DAY + numbers[0] / size * DAY
@@ -109,7 +109,7 @@ def build(folder: Path, size: int) -> None:
                     bodies=packs.write([body for _, body in answers.values() if body]),
                 )
                 with db.transaction():
-                    recording.record(ledger, discovery, batch, Decisions(), Watch(), at)
+                    recording.record(recorder, discovery, batch, Decisions(), Watch(), at)
         session.end_run(db, run, "finished", {})
 
 

@@ -17,7 +17,7 @@ from crawler.engine.preview import Preview, preview
 from crawler.errors import StoreError, UsageError
 from crawler.lists.stamps import absolute, is_pipe
 from crawler.model import urls
-from crawler.model.events import GUESSES
+from crawler.model.events import MARKABLE
 from crawler.model.settings import Settings, Source
 from crawler.model.summary import Progress, Summary
 from crawler.read_api import EVERYTHING, ReadingApi
@@ -27,8 +27,8 @@ from crawler.store.db.database import Database
 from crawler.store.query.selector import Selector
 from crawler.store.write import commands, session, sources
 from crawler.store.write.config_sources import ConfigFile
-from crawler.store.write.ledger import Ledger
 from crawler.store.write.queue import Request
+from crawler.store.write.recorder import Recorder
 
 if TYPE_CHECKING:
     from crawler.engine.application import Application
@@ -159,8 +159,8 @@ class Crawler(ReadingApi):
 
     def mark(self, selector: Selector, reason: str | None) -> int:
         """Say that the URLs' latest bodies are stand-ins, for `reason`, or real, with None."""
-        if reason not in (None, *GUESSES):
-            raise UsageError(f"a body can be marked as real, {', '.join(GUESSES)}")
+        if reason not in (None, *MARKABLE):
+            raise UsageError(f"a body can be marked as real, {', '.join(MARKABLE)}")
         if selector == EVERYTHING:
             raise UsageError("say which URLs to mark, with a selector such as --url or --sha256")
         return self.execute(commands.Mark(selector, reason)).count
@@ -181,19 +181,19 @@ class Crawler(ReadingApi):
         if self.is_running():
             return commands.send(self._layout, command, self.is_running)
         name = "gc" if isinstance(command, commands.Collect) else str(command.__struct_config__.tag)
-        with self._changing(name) as ledger:
+        with self._changing(name) as recorder:
             if isinstance(command, commands.Collect):
-                reclaimed = garbage.collect(ledger.db, command.retention_rule)
+                reclaimed = garbage.collect(recorder.db, command.retention_rule)
                 return commands.Reply(reclaimed.bodies, reclaimed.bytes)
-            with ledger.db.transaction():
-                return commands.carry_out(ledger, command, time.time())
+            with recorder.db.transaction():
+                return commands.carry_out(recorder, command, time.time())
 
     def reindex(self) -> int:
-        with self._changing("reindex") as ledger, ledger.db.transaction():
-            return maintenance.reindex(ledger)
+        with self._changing("reindex") as recorder, recorder.db.transaction():
+            return maintenance.reindex(recorder)
 
     @contextmanager
-    def _changing(self, command: str) -> Iterator[Ledger]:
+    def _changing(self, command: str) -> Iterator[Recorder]:
         Database.read(self._layout).close()  # a store is not made just to be changed
         with session.writing(self._layout) as db:
             with db.transaction():
@@ -201,7 +201,7 @@ class Crawler(ReadingApi):
                 run = session.begin_run(db, command, time.time())
             result = "aborted"
             try:
-                yield Ledger(
+                yield Recorder(
                     db, run, session.stored_policy(db) or session.current_policy(db, self.settings)
                 )
                 result = "finished"

@@ -13,7 +13,7 @@ import msgspec
 from crawler import config
 from crawler.export import images
 from crawler.export.formats import FORMATS
-from crawler.model.events import GUESSES, STATES
+from crawler.model.events import MARKABLE, STATES
 from crawler.model.urls import mask_secrets
 from crawler.store.query.selector import ALL_REASONS, Selector
 from crawler.version import __version__
@@ -268,7 +268,7 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
     report.add_argument("dest", metavar="DEST.html")
     _selectors(report, "Choose which URLs.")
     mark = command("mark", "confirm or overrule the finding that a body is not the real file")
-    mark.add_argument("verdict", choices=("real", *GUESSES), help="what the latest body is")
+    mark.add_argument("verdict", choices=("real", *MARKABLE), help="what the latest body is")
     _selectors(mark, "Choose which URLs; at least one is needed.")
     drop = command("drop", "forget a source, and delist the URLs that only it held")
     drop.add_argument("source", metavar="SOURCE", help="as `crawler status` shows it")

@@ -27,7 +27,7 @@ from crawler.store.db.layout import Layout
 from crawler.store.links import reach
 from crawler.store.write import queue, session, sources
 from crawler.store.write.config_sources import ConfigFile
-from crawler.store.write.ledger import Ledger
+from crawler.store.write.recorder import Recorder
 
 # A request may hold a socket, an idle one behind it, and a spool file.
 _DESCRIPTORS_EACH, _DESCRIPTORS_SPARE = 4, 48
@@ -58,16 +58,18 @@ class Application:
         with session.writing(self._layout) as db:
             async with self._server:
                 await self._listen()
-                ledger = await to_thread.run_sync(_begin, db, self._settings, self._job, self._log)
-                return await self._run_engines(ledger)
+                recorder = await to_thread.run_sync(
+                    _begin, db, self._settings, self._job, self._log
+                )
+                return await self._run_engines(recorder)
 
-    async def _run_engines(self, ledger: Ledger) -> Summary:
+    async def _run_engines(self, recorder: Recorder) -> Summary:
         self._log.info("sync.started", command=self._job.command, store=str(self._layout.root))
         counts: dict[str, int] = {}
         result = "aborted"
         try:
-            while (summary := await self._run_engine(ledger)).result == "restarting":
-                await to_thread.run_sync(self._plan_again, ledger)
+            while (summary := await self._run_engine(recorder)).result == "restarting":
+                await to_thread.run_sync(self._plan_again, recorder)
                 try:
                     await self._listen()
                 except (UsageError, PortBusyError) as error:
@@ -75,14 +77,14 @@ class Application:
             counts, result = summary.counts, summary.result
             return summary
         finally:
-            session.end_run(ledger.db, ledger.run, result, counts)
+            session.end_run(recorder.db, recorder.run, result, counts)
             self._log.report_suppressed()
 
-    async def _run_engine(self, ledger: Ledger) -> Summary:
+    async def _run_engine(self, recorder: Recorder) -> Summary:
         settings = _within_descriptor_limit(self._settings, self._log)
-        settings = await to_thread.run_sync(self._with_usable_out, settings, ledger.db)
+        settings = await to_thread.run_sync(self._with_usable_out, settings, recorder.db)
         async with AsyncExitStack() as stack:
-            engine = await wiring.wire(stack, settings, self._job, ledger, self._log)
+            engine = await wiring.wire(stack, settings, self._job, recorder, self._log)
             if self._engine is not None:
                 engine.writer.observations = self._engine.writer.observations
                 engine.writer.bytes = self._engine.writer.bytes
@@ -110,10 +112,10 @@ class Application:
             return replace(chosen, out=None)
         return chosen
 
-    def _plan_again(self, ledger: Ledger) -> None:
+    def _plan_again(self, recorder: Recorder) -> None:
         self._job = replace(self._configured(self._settings, self._config), pipes=())
-        with ledger.db.transaction():
-            _apply_settings(ledger, self._settings, self._job, self._log)
+        with recorder.db.transaction():
+            _apply_settings(recorder, self._settings, self._job, self._log)
 
     def _configured(self, settings: Settings, config: ConfigFile | None) -> Job:
         """The store remembers the sources named at the start, unless they were dropped since."""
@@ -185,18 +187,18 @@ def _check(settings: Settings, job: Job) -> None:
         load_ray()
 
 
-def _begin(db: Database, settings: Settings, job: Job, log: Log) -> Ledger:
+def _begin(db: Database, settings: Settings, job: Job, log: Log) -> Recorder:
     with db.transaction():
         lost = session.recover(db)
         run = session.begin_run(db, job.command, time.time())
         log.set_run(run)
         if job.out is not None:
             session.remember_out(db, job.out or None)
-        ledger = Ledger(db, run, _policy(db, settings, job))
-        _apply_settings(ledger, settings, job, log)
+        recorder = Recorder(db, run, _policy(db, settings, job))
+        _apply_settings(recorder, settings, job, log)
     if lost:
         log.error("store.packs_lost", packs=lost, advice="run `crawler verify --repair`")
-    return ledger
+    return recorder
 
 
 def _policy(db: Database, settings: Settings, job: Job) -> plan.Policy:
@@ -204,19 +206,19 @@ def _policy(db: Database, settings: Settings, job: Job) -> plan.Policy:
     return plan.Policy.of(settings, sources.trusted_origins(db, job.sources), daemon=daemon)
 
 
-def _apply_settings(ledger: Ledger, settings: Settings, job: Job, log: Log) -> None:
+def _apply_settings(recorder: Recorder, settings: Settings, job: Job, log: Log) -> None:
     now = time.time()
-    ledger.policy, ledger.floor = _policy(ledger.db, settings, job), 0.0
-    if session.adopt_policy(ledger, now):
+    recorder.policy, recorder.floor = _policy(recorder.db, settings, job), 0.0
+    if session.adopt_policy(recorder, now):
         log.info("plan.changed")
-    session.correct_for_clock(ledger, now)
-    queue.probe_spells(ledger.db, now)
-    session.adopt_part(ledger.db, settings.cluster.part)
-    session.adopt_storage(ledger.db, settings.cluster.packs)
-    sources.give_another_chance(ledger.db)
-    reach.adopt_checking(ledger.db, checks_links=job.checks_links)
+    session.correct_for_clock(recorder, now)
+    queue.probe_spells(recorder.db, now)
+    session.adopt_part(recorder.db, settings.cluster.part)
+    session.adopt_storage(recorder.db, settings.cluster.packs)
+    sources.give_another_chance(recorder.db)
+    reach.adopt_checking(recorder.db, checks_links=job.checks_links)
     for source in job.sources:
-        sources.take_on(ledger, source, now)
+        sources.take_on(recorder, source, now)
 
 
 def _within_descriptor_limit(settings: Settings, log: Log) -> Settings:

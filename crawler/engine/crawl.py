@@ -72,7 +72,7 @@ class Crawl:
         summary.notes = self._notes() + await self.monitor.notes(summary)
         if self.result == "finished" and self.job.command == "sync":
             summary.source_errors |= await self.writer.transact(
-                lambda ledger: source_checks.unread_indexes(ledger.db)
+                lambda recorder: source_checks.unread_indexes(recorder.db)
             )
         return summary
 
@@ -218,7 +218,9 @@ class Crawl:
         if (request := self.job.request) is not None:
             now = self.clock.now()
             self.frontier.ask_again(now)
-            await self.writer.transact(lambda ledger: queue.begin_request(ledger.db, request, now))
+            await self.writer.transact(
+                lambda recorder: queue.begin_request(recorder.db, request, now)
+            )
         async with anyio.create_task_group() as group:
             group.start_soon(self.producer.run)
             for read in unread:
@@ -230,7 +232,7 @@ class Crawl:
                 await self.intake.read_pipe(pipe)
             self.producer.end_intake()
         if self.job.command == "sync":
-            await self.writer.transact(lambda ledger: queue.end_request(ledger.db))
+            await self.writer.transact(lambda recorder: queue.end_request(recorder.db))
         self._stop("finished")
 
     def _notes(self) -> list[str]:

@@ -97,7 +97,7 @@ class Daemon:
 
     async def obey_commands(self, restart: Callable[[], None]) -> None:
         """Each order has a task, so that a long `gc` keeps no `retry` waiting."""
-        layout = self._writer.ledger.db.layout
+        layout = self._writer.recorder.db.layout
         async with anyio.create_task_group() as group:
             while abs(jump := self._clock.jump) < _CLOCK_JUMP:
                 for path, command in commands.claim(layout):
@@ -141,7 +141,7 @@ class Daemon:
     async def apply_retention(self) -> None:
         versions, writer = self._settings.retention.kept, self._writer
         while True:
-            await writer.transact(lambda ledger: session.note_size(ledger.db, time.time()))
+            await writer.transact(lambda recorder: session.note_size(recorder.db, time.time()))
             next_hour = self._clock.now() + HOUR
             if versions is None:
                 await asyncio.sleep(HOUR)
@@ -156,7 +156,7 @@ class Daemon:
             self._bytes_collected = self._writer.bytes
             with suppress(_CollectionError):  # it is logged, and the next round tries again
                 await self._collect(garbage.RetentionRule.of(self._settings), _LEAST_WASTE)
-            held = await self._writer.transact(lambda ledger: garbage.pack_bytes(ledger.db))
+            held = await self._writer.transact(lambda recorder: garbage.pack_bytes(recorder.db))
             self._collected_at = began, held
         await asyncio.sleep(max(_COLLECTION_GAP, (self._clock.now() - began) / _COLLECTING_SHARE))
 
@@ -165,7 +165,7 @@ class Daemon:
     ) -> garbage.Reclaimed:
         writer = self._writer
         async with self._collecting:
-            work = garbage.GarbageCollection(writer.ledger.db, retention_rule)
+            work = garbage.GarbageCollection(writer.recorder.db, retention_rule)
             last_pack = await writer.close_packs()
             try:
                 for steps in (work.drop_expired(), work.compact(last_pack, least_waste)):

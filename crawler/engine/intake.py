@@ -37,7 +37,7 @@ class Intake:
 
     async def lists(self) -> list[StoredSource]:
         """The remembered sources that can be read again."""
-        stored = await self._writer.transact(lambda ledger: sources.remembered(ledger.db))
+        stored = await self._writer.transact(lambda recorder: sources.remembered(recorder.db))
         return [source for source in stored if source.kind == "list" and source.location != STDIN]
 
     @staticmethod
@@ -46,7 +46,9 @@ class Intake:
 
     async def deleted_from_config(self, job: Job) -> list[StoredSource]:
         return await self._writer.transact(
-            lambda ledger: config_sources.deleted(ledger.db, job.config, (*job.sources, *job.typed))
+            lambda recorder: config_sources.deleted(
+                recorder.db, job.config, (*job.sources, *job.typed)
+            )
         )
 
     async def follow_config(self, job: Job, deleted: list[StoredSource]) -> None:
@@ -57,13 +59,13 @@ class Intake:
             self._log.info("source.dropped", source=source.location, delisted=delisted)
         if job.config is not None:
             await self._writer.transact(
-                lambda ledger: config_sources.remember(ledger.db, job.config)
+                lambda recorder: config_sources.remember(recorder.db, job.config)
             )
 
     async def read_pipe(self, pipe: Source) -> None:
         """A pipe only adds URLs, and is never read again."""
         source_id = await self._writer.transact(
-            lambda ledger: sources.remember(ledger, replace(pipe, list=STDIN))
+            lambda recorder: sources.remember(recorder, replace(pipe, list=STDIN))
         )
         name = pipe.list or STDIN
         batches = list_reading.read_list(Path(name), pipe.column)
@@ -83,7 +85,7 @@ class Intake:
             batches = list_reading.read_files(stamp.files, source.options.column, has_urls)
             generation, good, bad = await self._store_batches(source.id, stamp.signature, batches)
             await self._writer.transact(
-                lambda ledger: sources.require_urls(ledger.db, source, has_urls)
+                lambda recorder: sources.require_urls(recorder.db, source, has_urls)
             )
         except SourceError as error:
             await self._count_failure(source, stamp, error)
@@ -91,7 +93,7 @@ class Intake:
         is_whole = generation == 1 or await self._has_settled(source, generation, stamp)
         delisted = await self._retire(source.id, generation, drop=is_whole)
         await self._writer.transact(
-            lambda ledger: sources.note_success(ledger.db, source.id, complete=is_whole)
+            lambda recorder: sources.note_success(recorder.db, source.id, complete=is_whole)
         )
         await self._writer.rescope()
         self.errors.pop(source.location, None)
@@ -103,7 +105,7 @@ class Intake:
         self, source_id: int, signature: str | None, batches: Iterator[Batch]
     ) -> tuple[int, int, int]:
         generation = await self._writer.transact(
-            lambda ledger: sources.begin_read(ledger.db, source_id, signature)
+            lambda recorder: sources.begin_read(recorder.db, source_id, signature)
         )
         good = bad = 0
         failure: SourceError | None = None
@@ -119,7 +121,9 @@ class Intake:
         async def store(rows: list[Row], position: int) -> None:
             now = self._clock.now()
             await self._writer.transact(
-                lambda ledger: sources.add_rows(ledger, source_id, generation, position, rows, now)
+                lambda recorder: sources.add_rows(
+                    recorder, source_id, generation, position, rows, now
+                )
             )
 
         rows: list[Row] = []
@@ -149,7 +153,7 @@ class Intake:
 
     async def _has_settled(self, source: StoredSource, generation: int, read: stamps.Stamp) -> bool:
         if await self._writer.transact(
-            lambda ledger: sources.has_dropped_urls(ledger.db, source.id, generation)
+            lambda recorder: sources.has_dropped_urls(recorder.db, source.id, generation)
         ):
             await asyncio.sleep(min(read.modified + self._settle - self._clock.now(), self._settle))
             if await to_thread.run_sync(any, map(stamps.is_being_written, read.files)):
@@ -161,7 +165,7 @@ class Intake:
         if generation == 1:
             return 0
         delisted = 0
-        for ids in await self._writer.transact(lambda ledger: sources.id_ranges(ledger.db)):
+        for ids in await self._writer.transact(lambda recorder: sources.id_ranges(recorder.db)):
             delisted += await self._writer.transact(
                 partial(
                     sources.retire,
@@ -172,17 +176,17 @@ class Intake:
                     drop=drop,
                 )
             )
-        await self._writer.transact(lambda ledger: logins.withdraw_unlisted(ledger.db))
+        await self._writer.transact(lambda recorder: logins.withdraw_unlisted(recorder.db))
         return delisted
 
     async def _count_failure(
         self, source: StoredSource, stamp: stamps.Stamp, error: SourceError
     ) -> None:
         self._report(source.location, error)
-        budget = 1 if error.permanent else self._writer.ledger.policy.retry.quarantine_after
+        budget = 1 if error.permanent else self._writer.recorder.policy.retry.quarantine_after
         if await self._writer.transact(
-            lambda ledger: sources.note_failure(
-                ledger.db, source.id, stamp.signature, self.errors[source.location], budget
+            lambda recorder: sources.note_failure(
+                recorder.db, source.id, stamp.signature, self.errors[source.location], budget
             )
         ):
             self._log.warning("source.quarantined", source=source.location)

@@ -21,7 +21,7 @@ from crawler.store.links import link_limits, scopes
 from crawler.store.query import totals
 from crawler.store.query.totals import Group, Totals
 from crawler.store.write import corrections
-from crawler.store.write.ledger import Ending
+from crawler.store.write.recorder import Ending
 
 _TICK = 0.25
 _HEARTBEAT, _IDLE_HEARTBEAT = 5.0, 60.0
@@ -59,7 +59,7 @@ class Monitor:
                 lambda: (totals.totals(db, cutoff), totals.next_probe(db))
             )
         summary = _summarise(self._writer.endings, now_known, self._before, next_probe)
-        summary.run, summary.invalid = self._writer.ledger.run, self._intake.invalid
+        summary.run, summary.invalid = self._writer.recorder.run, self._intake.invalid
         summary.elapsed_s = round(self._clock.now() - self._started, 3)
         summary.bytes_stored = self._writer.bytes
         summary.source_errors = dict(self._intake.errors)

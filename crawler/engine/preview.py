@@ -24,7 +24,7 @@ from crawler.store.links.discovery import Discovery
 from crawler.store.query import totals, views
 from crawler.store.query.totals import Group
 from crawler.store.write import config_sources, queue, session, sources
-from crawler.store.write.ledger import Ledger
+from crawler.store.write.recorder import Recorder
 from crawler.store.write.sources import STDIN, StoredSource
 
 
@@ -51,10 +51,10 @@ def preview(
         return _count(db, job, policy, now, each_due, result)
     with closing(db.temporary_copy()) as copy:
         with copy.transaction():
-            ledger = Ledger(copy, session.begin_run(copy, "plan", now), policy)
-            session.adopt_policy(ledger, now)
+            recorder = Recorder(copy, session.begin_run(copy, "plan", now), policy)
+            session.adopt_policy(recorder, now)
             session.adopt_part(copy, part)
-            _take_in(ledger, job, now, result)
+            _take_in(recorder, job, now, result)
         return _count(copy, job, policy, now, each_due, result)
 
 
@@ -133,21 +133,21 @@ def _changes_sources(db: Database, job: Job) -> bool:
     )
 
 
-def _take_in(ledger: Ledger, job: Job, now: float, result: Preview) -> None:
-    db = ledger.db
+def _take_in(recorder: Recorder, job: Job, now: float, result: Preview) -> None:
+    db = recorder.db
 
     def add(source_id: int, batches: Iterator[Batch]) -> int:
         generation, position = sources.begin_read(db, source_id, None), 0
         for batch in batches:
-            sources.add_rows(ledger, source_id, generation, position, batch.rows, now)
+            sources.add_rows(recorder, source_id, generation, position, batch.rows, now)
             position += len(batch.rows)
             result.invalid += len(batch.bad)
         return generation
 
     for named in job.sources:
-        sources.take_on(ledger, named, now)
+        sources.take_on(recorder, named, now)
     for source in _deleted(db, job):
-        sources.forget(ledger, source.id, now)
+        sources.forget(recorder, source.id, now)
     for source, stamp in _unread_lists(db):
         has_urls: dict[str, bool] = {}
         try:
@@ -161,18 +161,18 @@ def _take_in(ledger: Ledger, job: Job, now: float, result: Preview) -> None:
             result.source_errors[source.location] = str(error)
             continue
         for ids in sources.id_ranges(db) if generation > 1 else ():
-            sources.retire(ledger, source.id, generation, ids, now, drop=True)
+            sources.retire(recorder, source.id, generation, ids, now, drop=True)
     for pipe in job.pipes:
         name, column = pipe.location, pipe.column
         try:
             add(
-                sources.remember(ledger, replace(pipe, list=STDIN)),
+                sources.remember(recorder, replace(pipe, list=STDIN)),
                 list_reading.read_list(Path(name), column),
             )
         except SourceError as error:
             result.source_errors[name] = str(error)
-    discovery = Discovery(ledger)
+    discovery = Discovery(recorder)
     reach.adopt_checking(db, checks_links=job.checks_links)
-    while reach.rescope(ledger, discovery, now):
+    while reach.rescope(recorder, discovery, now):
         pass
-    readers.read_all(ledger, discovery)
+    readers.read_all(recorder, discovery)

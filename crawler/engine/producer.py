@@ -171,7 +171,7 @@ class Producer:
             )
             for h in hosts
         ]
-        policy = self._writer.ledger.policy
+        policy = self._writer.recorder.policy
         loaded = await to_thread.run_sync(
             queue.due_tasks, self._db, demands, held, frontier.share, cutoff, policy
         )

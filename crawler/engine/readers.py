@@ -20,9 +20,9 @@ from crawler.store.db.database import Database
 from crawler.store.links import reach
 from crawler.store.links.discovery import Discovery
 from crawler.store.links.unread import UnreadPage
-from crawler.store.write.ledger import Ledger
+from crawler.store.write.recorder import Recorder
 
-Transact = Callable[[Callable[[Ledger], list[UnreadPage]]], Awaitable[list[UnreadPage]]]
+Transact = Callable[[Callable[[Recorder], list[UnreadPage]]], Awaitable[list[UnreadPage]]]
 
 _MOST_PAGES = 400
 _MOST_BYTES = 96 << 20
@@ -94,13 +94,13 @@ class Readers:
         self._committed.set()
 
     def _exchange(
-        self, results: dict[int, Found | StoreError], now: float, ledger: Ledger
+        self, results: dict[int, Found | StoreError], now: float, recorder: Recorder
     ) -> list[UnreadPage]:
         discovery = self._discovery
         discovery.unread.postpone({n: e for n, e in results.items() if isinstance(e, StoreError)})
         discovery.take({n: found for n, found in results.items() if isinstance(found, Found)}, now)
         pages = discovery.unread.next_pages(_MOST_PAGES - len(self._taken), self._taken)
-        reach.delist_unreached(ledger, discovery, now)
+        reach.delist_unreached(recorder, discovery, now)
         return pages
 
     async def _read(self, page: UnreadPage) -> None:
@@ -129,15 +129,15 @@ class Readers:
         return b"".join(pieces)
 
 
-def read_all(ledger: Ledger, discovery: Discovery) -> None:
+def read_all(recorder: Recorder, discovery: Discovery) -> None:
     """Read every unread page within the caller's transaction, for a command that runs no crawl."""
 
-    async def transact(change: Callable[[Ledger], list[UnreadPage]]) -> list[UnreadPage]:
-        return change(ledger)
+    async def transact(change: Callable[[Recorder], list[UnreadPage]]) -> list[UnreadPage]:
+        return change(recorder)
 
     async def read() -> None:
-        parsers = Parsers(ledger.policy.agent)
-        readers = Readers(ledger.db, transact, discovery, parsers, Clock())
+        parsers = Parsers(recorder.policy.agent)
+        readers = Readers(recorder.db, transact, discovery, parsers, Clock())
         try:
             async with anyio.create_task_group() as group:
                 group.start_soon(readers.run)

@@ -32,7 +32,7 @@ from crawler.schedule.network import NetworkWatch
 from crawler.schedule.plan import Position, Queue
 from crawler.store.db.database import Database
 from crawler.store.write import queue, sources
-from crawler.store.write.ledger import Ledger
+from crawler.store.write.recorder import Recorder
 
 if TYPE_CHECKING:
     from crawler.export.out_folder import OutFolder
@@ -42,33 +42,35 @@ _SETTLE = {"sync": 1.0, "retry": 1.0, "run": 5.0}
 
 
 async def wire(
-    stack: AsyncExitStack, settings: Settings, job: Job, ledger: Ledger, log: Log
+    stack: AsyncExitStack, settings: Settings, job: Job, recorder: Recorder, log: Log
 ) -> Crawl:
     def reader() -> Database:
-        db = Database.read(ledger.db.layout)
+        db = Database.read(recorder.db.layout)
         stack.callback(db.close)
         return db
 
     clock = Clock()
-    ledger.floor = now = clock.now()
+    recorder.floor = now = clock.now()
     cutoff = {"sync": Position.at(now), "retry": Position(Queue.RETRY)}.get(job.command)
-    network = NetworkWatch(settings, queue.witnesses(ledger.db), now)
-    context = RunContext(settings, ledger.run, ledger.policy.access, network, job.command == "run")
+    network = NetworkWatch(settings, queue.witnesses(recorder.db), now)
+    context = RunContext(
+        settings, recorder.run, recorder.policy.access, network, job.command == "run"
+    )
     frontier = Frontier(context)
-    trusted = sources.trusted_origins(ledger.db)
+    trusted = sources.trusted_origins(recorder.db)
     config = FetcherConfig(
         settings,
         trusted,
         most_idle=2 * settings.fetch.concurrency,
-        storage=ledger.db.meta("shelf"),
+        storage=recorder.db.meta("pack_storage"),
         is_near=settings.cluster.address is None,
     )
     fetchers = await _fetchers(stack, config, frontier, log)
     stack.push_async_callback(_close, fetchers.close, log)
     wakeup = Wakeup()
-    parsers = Parsers(ledger.policy.agent)
+    parsers = Parsers(recorder.policy.agent)
     stack.push_async_callback(_close, parsers.close, log)
-    writer = Writer(ledger, frontier, fetchers, parsers, wakeup, clock, log)
+    writer = Writer(recorder, frontier, fetchers, parsers, wakeup, clock, log)
     readers = Readers(reader(), writer.transact, writer.discovery, parsers, clock)
     workers = Workers(frontier, fetchers, writer, wakeup, clock, log)
     producer = Producer(reader(), frontier, workers, writer, readers, wakeup, clock, cutoff)

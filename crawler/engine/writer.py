@@ -22,7 +22,7 @@ from crawler.store.admin import garbage
 from crawler.store.links import reach
 from crawler.store.links.discovery import Discovery
 from crawler.store.write import recording
-from crawler.store.write.ledger import Ledger
+from crawler.store.write.recorder import Recorder
 from crawler.store.write.screening import Watch
 
 T = TypeVar("T")
@@ -35,7 +35,7 @@ _ESTABLISHED_AFTER = 60.0  # under `run`, which has no passes
 class Writer:
     def __init__(
         self,
-        ledger: Ledger,
+        recorder: Recorder,
         frontier: Frontier,
         fetchers: Pool,
         parsers: Parsers,
@@ -43,9 +43,9 @@ class Writer:
         clock: Clock,
         log: Log,
     ) -> None:
-        self.ledger = ledger
-        self.discovery = Discovery(ledger)
-        self.endings = ledger.endings.copy()
+        self.recorder = recorder
+        self.discovery = Discovery(recorder)
+        self.endings = recorder.endings.copy()
         self.bytes = 0
         self.transactions = 0
         self.storage_down_since: float | None = None
@@ -66,12 +66,12 @@ class Writer:
         self._has_work = asyncio.Event()
         self._hurry = asyncio.Event()
 
-    async def transact(self, change: Callable[[Ledger], T]) -> T:
+    async def transact(self, change: Callable[[Recorder], T]) -> T:
         """Make a change in a transaction of its own. Once begun, it is never cancelled."""
 
         def run() -> T:
-            with self.ledger.db.transaction():
-                return change(self.ledger)
+            with self.recorder.db.transaction():
+                return change(self.recorder)
 
         async with self._connection:
             self.busy_since = self._clock.now()
@@ -79,7 +79,7 @@ class Writer:
                 result = await to_thread.run_sync(run)
             finally:
                 self.busy_since = None
-            self.endings = self.ledger.endings.copy()
+            self.endings = self.recorder.endings.copy()
             self.transactions += 1
             while self.discovery.limits.news:
                 rule, url = self.discovery.limits.news.pop()
@@ -94,12 +94,14 @@ class Writer:
 
     async def rescope(self) -> None:
         while await self.transact(
-            lambda ledger: reach.rescope(ledger, self.discovery, self._clock.now())
+            lambda recorder: reach.rescope(recorder, self.discovery, self._clock.now())
         ):
             pass
 
     async def tidy(self) -> None:
-        await self.transact(lambda ledger: reach.tidy(ledger, self.discovery, self._clock.now()))
+        await self.transact(
+            lambda recorder: reach.tidy(recorder, self.discovery, self._clock.now())
+        )
 
     def nudge(self) -> None:
         """There may be something to commit soon. With no request in flight, waiting gains nothing."""
@@ -129,7 +131,7 @@ class Writer:
         """Have the fetchers start new packs. Returns the id of the newest that is closed."""
         async with self._cycle:
             await self._commit_or_break(flush=True)
-            return await self.transact(lambda ledger: garbage.newest_pack(ledger.db))
+            return await self.transact(lambda recorder: garbage.newest_pack(recorder.db))
 
     async def collect(self, work: garbage.GarbageCollection, steps: Iterator[None]) -> None:
         """Take each step between two commits, while no fetcher relies on a body being in the store."""
@@ -169,7 +171,9 @@ class Writer:
             return
         watch = self._watch(batch, now)
         recorded, listed, screened = await self.transact(
-            lambda ledger: recording.record(ledger, self.discovery, batch, decisions, watch, now)
+            lambda recorder: recording.record(
+                recorder, self.discovery, batch, decisions, watch, now
+            )
         )
         held = {
             a.task.id for items in screened.values() for a in items if isinstance(a, HeldAnswer)
@@ -192,7 +196,7 @@ class Writer:
 
     def _watch(self, batch: OutcomeBatch, now: float) -> Watch:
         frontier = self._frontier
-        began = now - _ESTABLISHED_AFTER if self.ledger.policy.daemon else self.ledger.floor
+        began = now - _ESTABLISHED_AFTER if self.recorder.policy.daemon else self.recorder.floor
         hosts = frontier.owners(url_id for url_id, _ in batch.outcomes)
         records = {host.origin: host.health.record for host in hosts}
         return Watch(

@@ -149,7 +149,8 @@ REASONS: dict[str, tuple[str, ...]] = {
 KINDS = tuple(REASONS)
 STATES = ("new", *KINDS)
 NETWORK_REASONS = ("timeout", "connection", "dns", "tls", "truncated")
-GUESSES = ("placeholder", "soft_404", "wrong_type")
+# The reasons for which a body is not its URL's file, and that `mark` can give or overrule.
+MARKABLE = ("placeholder", "soft_404", "wrong_type")
 
 
 def is_spell(outcome: Observation) -> bool:

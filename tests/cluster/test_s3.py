@@ -9,7 +9,7 @@ from tests.cluster.nodes import ip
 from tests.store import test_pack_storage
 
 
-class TestS3(test_pack_storage.ShelfContract):
+class TestS3(test_pack_storage.StorageContract):
     @pytest.fixture
     def place(self, s3):
         return s3.new_place()

@@ -7,7 +7,7 @@ from crawler.store.db.layout import Layout
 from crawler.store.query import health
 from crawler.store.query.scan import Scan
 from crawler.store.write import session, sources
-from crawler.store.write.ledger import Ledger
+from crawler.store.write.recorder import Recorder
 from tests.support.site import html
 
 START = (time.time() // DAY - 30) * DAY
@@ -24,12 +24,12 @@ def record(job, stories):
     """Each story is a URL's answers, one a day."""
     with session.writing(Layout(job.store)) as db, db.transaction():
         policy = session.current_policy(db, job.crawler.settings)
-        ledger = Ledger(db, session.begin_run(db, "sync", START), policy)
+        recorder = Recorder(db, session.begin_run(db, "sync", START), policy)
         for number in range(len(stories)):
-            sources.take_on(ledger, Source(url=f"http://host{number % 2}.test/{number}"), START)
+            sources.take_on(recorder, Source(url=f"http://host{number % 2}.test/{number}"), START)
         for day, answers in enumerate(zip(*stories, strict=True)):
             at = START + day * DAY
-            ledger.append([(n + 1, ANSWERS[answer](at)) for n, answer in enumerate(answers)])
+            recorder.append([(n + 1, ANSWERS[answer](at)) for n, answer in enumerate(answers)])
 
 
 def test_dead_links_are_told_from_broken_blocked_and_flaky_ones_over_time(job):

@@ -20,7 +20,7 @@ from crawler.schedule.plan import Policy
 from crawler.store.db import codec, counting, dates, schema
 from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
-from crawler.store.write import ledger, sources
+from crawler.store.write import recorder, sources
 from tests.support import nginx
 from tests.support.site import Reply
 
@@ -136,7 +136,7 @@ def test_a_hosts_headers_come_back_however_they_vary(names, responses):
 @given(st.lists(EVENTS, min_size=1, max_size=6))
 def test_a_urls_row_gives_back_its_history_and_the_totals_agree(events):
     with in_memory() as db:
-        log = ledger.Ledger(db, 1, Policy.of(Settings(), frozenset(), daemon=True))
+        log = recorder.Recorder(db, 1, Policy.of(Settings(), frozenset(), daemon=True))
         with db.transaction():
             sources.add_rows(log, 1, 0, 0, [Row("http://a.test/", "http://a.test", None)], 0)
         story = []
@@ -150,7 +150,7 @@ def test_a_urls_row_gives_back_its_history_and_the_totals_agree(events):
                     added = [event]
                 entries.save()
             story += [(seq, 1, e) for seq, e in enumerate(added, len(story) + 1)]
-            assert ledger.load(db, [1])[1].history == replay(story)
+            assert recorder.load(db, [1])[1].history == replay(story)
         kept = (
             [row[:5] for row in db.execute("SELECT * FROM totals")],
             db.execute("SELECT * FROM hosts"),

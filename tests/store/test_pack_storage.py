@@ -20,14 +20,14 @@ def body_of(target, version=0):
 
 def storage_of(crawler):
     with crawler.reading() as db:
-        return pack_storage.storage_at(db.meta("shelf"))
+        return pack_storage.storage_at(db.meta("pack_storage"))
 
 
 def names(storage):
     return sorted(item.name for item in storage.list())
 
 
-class ShelfContract:
+class StorageContract:
     """A subclass gives `place`, a value for cluster.packs, and `outage`, a context manager."""
 
     @pytest.fixture(autouse=True)
@@ -145,7 +145,7 @@ class ShelfContract:
             assert Crawler.open(job.folder / "copy").body(site.url("/a")) == body_of("/a")
 
 
-class TestSharedFolder(ShelfContract):
+class TestSharedFolder(StorageContract):
     @pytest.fixture
     def place(self, tmp_path):
         return str(tmp_path / "shared")

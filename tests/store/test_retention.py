@@ -110,7 +110,7 @@ def test_a_body_under_suspicion_does_not_push_out_the_one_before(job, serve):
     sync_times(job, site.urls(), 2)
     with session.writing(Layout(job.store)) as db:
         db.execute(
-            "INSERT INTO guesses(sha256, scope, reason) SELECT sha256, '', 'placeholder' "
+            "INSERT INTO suspicions(sha256, scope, reason) SELECT sha256, '', 'placeholder' "
             "FROM urls JOIN bodies ON bodies.id = body"
         )
     job.settings["retention.versions"] = 1

@@ -12,10 +12,10 @@ from crawler.store.db import codec
 from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
 from crawler.store.links import outlinks
-from crawler.store.write.ledger import id_pages, load
+from crawler.store.write.recorder import id_pages, load
 from tests.support.paths import FIXTURES
 
-SAME_TABLES = ("meta", "runs", "sizes", "sources", "hosts", "listings", "packs", "guesses")
+SAME_TABLES = ("meta", "runs", "sizes", "sources", "hosts", "listings", "packs")
 LINK_TABLES = ("reach", "traps")
 DUE_BY_QUEUE = {0: 1.0, 1: 2.0, 2: 3.0, 3: 4.0, 5: 1e15, 6: None, 7: None}
 HISTORY_FIELDS, FOUND_FIELDS = 29, 7
@@ -33,6 +33,8 @@ def as_format_1(store):
                 old.execute(f"DELETE FROM {table}")
             for table in SAME_TABLES + LINK_TABLES:
                 copy_shared_columns(new, old, table)
+            insert(old, "guesses", new.execute("SELECT * FROM suspicions"))
+            old.execute("UPDATE meta SET key = 'shelf' WHERE key = 'pack_storage'")
             copy_events(new, old)
             copy_urls(new, old)
             copy_links(new, old)

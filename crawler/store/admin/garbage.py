@@ -68,7 +68,8 @@ class GarbageCollection:
             # A body that may yet prove a stand-in must not push out the real one.
             db.execute(
                 f"""REPLACE INTO versions SELECT url, body, reason IS NULL AND body NOT IN (
-                    SELECT bodies.id FROM guesses CROSS JOIN bodies ON {hashes.matches("guesses.sha256")}
+                    SELECT bodies.id FROM suspicions
+                    CROSS JOIN bodies ON {hashes.matches("suspicions.sha256")}
                     WHERE confirmed IS NULL), seq
                 FROM events WHERE seq > ? AND seq <= ? AND body IS NOT NULL
                 AND kind != {codec.CODES["corrected"]}""",
@@ -111,7 +112,7 @@ class GarbageCollection:
 
     def compact(self, last_pack: int, least_waste: float) -> Iterator[None]:
         """`last_pack` is the newest that nobody has written to since before `drop_expired`."""
-        db, storage = self._db, self._db.meta("shelf")
+        db, storage = self._db, self._db.meta("pack_storage")
         # The emptiest go first, to make room on a full disk for copying the rest.
         wasteful = db.execute(
             """SELECT id, name, length, (SELECT total(length) FROM placed WHERE pack = id) AS used

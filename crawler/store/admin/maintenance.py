@@ -15,7 +15,7 @@ from crawler.store.db import codec, counting, hashes, histories
 from crawler.store.db.database import Database, from_json, to_json
 from crawler.store.links import reach
 from crawler.store.write import queue
-from crawler.store.write.ledger import PAGE, Ledger, chains, id_pages
+from crawler.store.write.recorder import PAGE, Recorder, chains, id_pages
 
 _MOST_LISTED = 100
 _EVENTS_AT_ONCE = 10_000
@@ -159,12 +159,12 @@ def lost_packs(db: Database) -> int:
     return int(db.value("SELECT count(*) FROM packs WHERE lost"))
 
 
-def reindex(ledger: Ledger) -> int:
+def reindex(recorder: Recorder) -> int:
     """Replay every event, in the caller's one transaction. Returns their number."""
-    db = ledger.db
+    db = recorder.db
     db.execute(f"UPDATE urls SET {histories.CLEARED}; DELETE FROM changes")
     for ids in id_pages(db, "want"):
-        ledger.reschedule(ids)
+        recorder.reschedule(ids)
     after = count = 0
     rest = f"FROM events WHERE seq > ? ORDER BY seq LIMIT {PAGE}"
     while page := codec.read(
@@ -172,7 +172,7 @@ def reindex(ledger: Ledger) -> int:
     ):
         db.forget_changes()  # all is counted anew at the end
         db.hashes.ids |= {getattr(event, "sha256", None): body for (*_, body), event in page}
-        entries = ledger.entries({url_id for (_, url_id, _, _), _ in page})
+        entries = recorder.entries({url_id for (_, url_id, _, _), _ in page})
         for (seq, url_id, run, _), event in page:
             if url_id not in entries.by_id:
                 raise StoreError(f"the store is damaged: event {seq} names a URL that is not there")

@@ -159,7 +159,7 @@ def storage_at(url: str) -> PackStorage:
 
 @lru_cache(64)
 def find(own_folder: Path, pack: str) -> tuple[PackStorage, str]:
-    """The shelf that holds a pack, and the pack's name there."""
+    """The storage that holds a pack, and the pack's name there."""
     if not is_outside(pack):
         return Folder(own_folder, is_shared=False), pack
     url, _, name = pack.rpartition("/")
@@ -172,7 +172,7 @@ def read(own_folder: Path, pack: str, offset: int, length: int) -> Iterator[byte
 
 
 def prepare(place: str, store_id: str, sample: Path) -> str:
-    """The URL of one store's shelf at `place`, once it is known not to refuse a file like `sample`."""
+    """The URL of one store's folder at `place`, once it is known not to refuse a file like `sample`."""
     url = f"{place if is_outside(place) else f'file://{place}'}/{store_id}"
     try:
         if not is_outside(place):

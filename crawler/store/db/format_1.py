@@ -83,6 +83,11 @@ def _copy(old: Database, new: Database) -> Iterator[int]:
     new.write_rows(
         "INSERT INTO sqlite_sequence {rows}", old.execute("SELECT * FROM sqlite_sequence")
     )
+    new.execute(
+        """ALTER TABLE guesses RENAME TO suspicions; DROP INDEX guesses_open;
+        CREATE INDEX suspicions_open ON suspicions(id) WHERE confirmed IS NULL;
+        UPDATE meta SET key = 'pack_storage' WHERE key = 'shelf'"""
+    )
     for rows in old.pages(f"SELECT {_HOST_COLUMNS} FROM hosts"):
         new.write_rows(f"INSERT INTO hosts({_HOST_COLUMNS}) {{rows}}", rows)
         yield 0

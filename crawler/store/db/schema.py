@@ -170,7 +170,7 @@ CREATE TABLE packs(
     lost INT NOT NULL DEFAULT 0
 );
 
-CREATE TABLE guesses(
+CREATE TABLE suspicions(
     id INTEGER PRIMARY KEY,
     sha256 BLOB NOT NULL,
     scope TEXT NOT NULL,
@@ -181,7 +181,7 @@ CREATE TABLE guesses(
     spared TEXT,
     UNIQUE(sha256, scope)
 );
-CREATE INDEX guesses_open ON guesses(id) WHERE confirmed IS NULL;
+CREATE INDEX suspicions_open ON suspicions(id) WHERE confirmed IS NULL;
 
 """
 

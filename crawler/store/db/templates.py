@@ -25,7 +25,8 @@ _OWN_FIELDS = {"content-length": 0, "etag": 1, "last-modified": 2}
 # A header that changed once, with a new release of its site, becomes a constant again.
 _LEARN_AGAIN_AFTER = 1000
 _SHORTEST_AFFIX = 24
-_MOST_HOSTS, _MOST_TEMPLATES_A_HOST, _MOST_CACHED = 4096, 16, 4 << 20
+_MOST_CACHED = 4 << 20  # characters of headers, for writing and for reading each
+_OVERHEAD = 500  # what the objects of one template count for
 _FIRST_WORD = re.compile(r"[\w+/=%.-]*")
 
 OwnValues = tuple[int | None, str | None, str | None]  # size, ETag and Last-Modified
@@ -115,7 +116,7 @@ class Templates:
         self._hosts: dict[int | str, _Host] = {}
         self._unsaved: list[Template] = []
         self._stored: dict[int, tuple[str | None, str]] = {}
-        self._cached_size = 0
+        self._learned_size = self._cached_size = 0
 
     def knows(self, host: int) -> bool:
         return host in self._hosts
@@ -123,6 +124,7 @@ class Templates:
     def recall(self, host: int, headers: str) -> None:
         """Start from an earlier response of the host, so that the next one shows what varies."""
         self._hosts[host] = _Host(headers)
+        self._learned_size += len(headers)
 
     def split(
         self, host_key: int | str, headers: str, content_type: str | None, own: OwnValues
@@ -139,8 +141,7 @@ class Templates:
             values = [lines[line][part] for line, part in template.fields]
             if template.text.format(*own, *values) == headers:
                 return template, values
-        if len(host.templates) >= _MOST_TEMPLATES_A_HOST:
-            host.templates.clear()
+        self._learned_size += len(headers) + _OVERHEAD
         template = host.templates[key] = host.learn(lines, content_type, own)
         self._unsaved.append(template)
         return template, [lines[line][part] for line, part in template.fields]
@@ -160,8 +161,8 @@ class Templates:
         wanted = to_json([digests[text].hex() for text in texts])
         for index, template_id in self._db.decoded(tuple[int, int], sql, (wanted,)):
             unsaved[index].id = template_id
-        if len(self._hosts) > _MOST_HOSTS:
-            self._hosts.clear()
+        if self._learned_size > _MOST_CACHED:
+            self._hosts, self._learned_size = {}, 0
 
     def load(self, ids: set[int]) -> dict[int, tuple[str | None, str]]:
         """The content type and the text of these templates, among others."""

@@ -20,7 +20,7 @@ from crawler.store.links.link_limits import LinkLimits
 from crawler.store.links.unread import Unread
 from crawler.store.query import documents, views
 from crawler.store.write import queue
-from crawler.store.write.ledger import Ledger, load
+from crawler.store.write.recorder import Recorder, load
 
 _ROLES = f"""SELECT json_array(url, role) AS item FROM json_each(?) CROSS JOIN reach ON url = value
     WHERE role > {Role.CHECK}"""
@@ -40,13 +40,13 @@ def is_behind(db: Database) -> bool:
 class Discovery:
     """One for a whole run, as it keeps count of each source's pages."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self.limits = LinkLimits(ledger.db, ledger.run)
-        self.unread = Unread(ledger)
-        self._ledger = ledger
-        self._db = ledger.db
+    def __init__(self, recorder: Recorder) -> None:
+        self.limits = LinkLimits(recorder.db, recorder.run)
+        self.unread = Unread(recorder)
+        self._recorder = recorder
+        self._db = recorder.db
         self._scopes: dict[int, Scope] = {}
-        self._checks_links = bool(ledger.db.meta(CHECKS_LINKS))
+        self._checks_links = bool(recorder.db.meta(CHECKS_LINKS))
 
     def forget_sources(self) -> None:
         self._scopes.clear()
@@ -122,12 +122,12 @@ class Discovery:
         graph.save(self._db, self._scope, offers, ids, just_read)
         improved = [(targets[url], r) for (url, _), r in grants.items() if targets[url].is_observed]
         relisted = {target.id for target, _ in improved if target.delisted}
-        self._ledger.append([(url_id, Relisted(at=now)) for url_id in relisted])
+        self._recorder.append([(url_id, Relisted(at=now)) for url_id in relisted])
         if improved:
-            self._ledger.reschedule({target.id for target, _ in improved})
+            self._recorder.reschedule({target.id for target, _ in improved})
         dates = {url: at for d in expanded if d.found for url, at in d.found.modified.items()}
         queue.note_dates(
-            self._ledger, [(targets[url].id, at) for url, at in dates.items() if url in targets]
+            self._recorder, [(targets[url].id, at) for url, at in dates.items() if url in targets]
         )
         return [(target.id, self._is_wider(target, reach)) for target, reach in improved]
 

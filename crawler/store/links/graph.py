@@ -15,7 +15,7 @@ from crawler.store.links import outlinks, referrers
 from crawler.store.links.unread import Unread
 from crawler.store.query import documents
 from crawler.store.write import sources
-from crawler.store.write.ledger import Entry, load
+from crawler.store.write.recorder import Entry, load
 
 
 class Reach(Struct, array_like=True, gc=False):

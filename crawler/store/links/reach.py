@@ -12,7 +12,7 @@ from crawler.store.links import outlinks, referrers
 from crawler.store.links.discovery import CHECKS_LINKS, Discovery, is_behind
 from crawler.store.query import documents
 from crawler.store.write import sources
-from crawler.store.write.ledger import PAGE, Ledger
+from crawler.store.write.recorder import PAGE, Recorder
 from crawler.store.write.sources import StoredSource
 
 _SEEDS = "SELECT DISTINCT url FROM listings WHERE source = :source"
@@ -50,23 +50,25 @@ def adopt_checking(db: Database, *, checks_links: bool) -> None:
     db.set_meta(CHECKS_LINKS, checks_links)
 
 
-def rescope(ledger: Ledger, discovery: Discovery, now: float) -> bool:
+def rescope(recorder: Recorder, discovery: Discovery, now: float) -> bool:
     """Bring stored documents up to date with today's scopes, rules and events.
 
     Returns whether there is more to do, which is for another transaction.
     """
-    db = ledger.db
+    db = recorder.db
     for source in sources.remembered(db):
-        _apply_scope(ledger, discovery, source, now)
-    if _review_some(ledger, discovery, now):
+        _apply_scope(recorder, discovery, source, now)
+    if _review_some(recorder, discovery, now):
         return True
     discovery.catch_up(now)
-    delist_unreached(ledger, discovery, now)
+    delist_unreached(recorder, discovery, now)
     return False
 
 
-def _apply_scope(ledger: Ledger, discovery: Discovery, source: StoredSource, now: float) -> None:
-    db, role = ledger.db, role_of_seed(source.options)
+def _apply_scope(
+    recorder: Recorder, discovery: Discovery, source: StoredSource, now: float
+) -> None:
+    db, role = recorder.db, role_of_seed(source.options)
     # `scope` is the options that its reach was worked out from, and `planted` the read of its list.
     applied = from_json(source.scope, Source) if source.scope else None
     read = f"{source.generation} {source.complete:d}"
@@ -75,7 +77,7 @@ def _apply_scope(ledger: Ledger, discovery: Discovery, source: StoredSource, now
     if source.scope is not None and is_same_scope and is_same_read:
         return
     if not is_same_scope or (role and source.kind == "list" and _has_other_starts(db, source.id)):
-        _rebuild(ledger, discovery, source, role, now)
+        _rebuild(recorder, discovery, source, role, now)
     db.execute(
         "UPDATE sources SET scope = iif(?, options, ''), planted = ? WHERE id = ?",
         (role is not None, read, source.id),
@@ -95,8 +97,8 @@ def _has_other_starts(db: Database, source_id: int) -> bool:
     )
 
 
-def _review_some(ledger: Ledger, discovery: Discovery, now: float) -> bool:
-    db, rules = ledger.db, fingerprint(reading.VERSION, ledger.policy.agent)
+def _review_some(recorder: Recorder, discovery: Discovery, now: float) -> bool:
+    db, rules = recorder.db, fingerprint(reading.VERSION, recorder.policy.agent)
     if db.meta(_RULES) != rules:
         db.set_meta(_RULES, rules)
         review_all(db)
@@ -125,9 +127,9 @@ def closed_starts(db: Database) -> list[tuple[str, str]]:
 
 
 def _rebuild(
-    ledger: Ledger, discovery: Discovery, source: StoredSource, role: Role | None, now: float
+    recorder: Recorder, discovery: Discovery, source: StoredSource, role: Role | None, now: float
 ) -> None:
-    db, values = ledger.db, {"source": source.id}
+    db, values = recorder.db, {"source": source.id}
     discovery.forget_sources()
     db.execute(
         """REPLACE INTO unreached SELECT url, role FROM reach WHERE source = :source;
@@ -136,10 +138,10 @@ def _rebuild(
     )
     seeds = _add_seeds(db, source, role) if role else []
     for start in range(0, len(seeds), PAGE):
-        ledger.reschedule(seeds[start : start + PAGE])
+        recorder.reschedule(seeds[start : start + PAGE])
     discovery.expand(seeds, now)
     db.execute("UPDATE sources SET lost_links = false WHERE id = :source", values)
-    delist_unreached(ledger, discovery, now)
+    delist_unreached(recorder, discovery, now)
 
 
 def _add_seeds(db: Database, source: StoredSource, role: Role) -> list[int]:
@@ -162,9 +164,9 @@ def _add_seeds(db: Database, source: StoredSource, role: Role) -> list[int]:
     return observed
 
 
-def prune(ledger: Ledger, discovery: Discovery, now: float) -> None:
+def prune(recorder: Recorder, discovery: Discovery, now: float) -> None:
     """Let go of the URLs that no chain of links leads to any longer."""
-    db, due = ledger.db, _to_prune(ledger.db)
+    db, due = recorder.db, _to_prune(recorder.db)
     for source in sources.remembered(db) if due else ():
         if source.id not in due:
             continue
@@ -174,7 +176,7 @@ def prune(ledger: Ledger, discovery: Discovery, now: float) -> None:
         linked = _linked_roles(db, source.id, held)
         if any(0 < role < before for role, before in zip(linked, held, strict=True)):
             # A link has turned `nofollow`, say. What lies beyond it has to be worked out anew.
-            _rebuild(ledger, discovery, source, role_of_seed(source.options), now)
+            _rebuild(recorder, discovery, source, role_of_seed(source.options), now)
             continue
         lost = (url_id for url_id, role in enumerate(held) if role and not linked[url_id])
         while ids := list(islice(lost, PAGE)):
@@ -182,7 +184,7 @@ def prune(ledger: Ledger, discovery: Discovery, now: float) -> None:
                 "DELETE FROM reach WHERE source = ? AND url IN (SELECT value FROM json_each(?))",
                 (source.id, to_json(ids)),
             )
-            sources.review_listed(ledger, ids, now)
+            sources.review_listed(recorder, ids, now)
         db.execute("UPDATE sources SET lost_links = false WHERE id = ?", (source.id,))
         discovery.forget_sources()
 
@@ -212,16 +214,16 @@ def is_rescoping(db: Database) -> bool:
     return bool(db.value("SELECT 1 FROM unreached LIMIT 1"))
 
 
-def delist_unreached(ledger: Ledger, discovery: Discovery, now: float) -> None:
+def delist_unreached(recorder: Recorder, discovery: Discovery, now: float) -> None:
     """Delist what a new scope has left out, unless an unread page may yet lead there."""
-    db, after = ledger.db, 0
+    db, after = recorder.db, 0
     if not is_rescoping(db):
         return
     is_held = "EXISTS (SELECT 1 FROM reach WHERE url = unreached.url)"
     sql = f"""SELECT url AS item FROM unreached
         WHERE url > ? AND {is_held if discovery.unread.any_is_due() else "true"} LIMIT {PAGE}"""
     while ids := db.decoded(int, sql, (after,)):
-        sources.review_listed(ledger, ids, now)
+        sources.review_listed(recorder, ids, now)
         db.execute(
             "DELETE FROM unreached WHERE url IN (SELECT value FROM json_each(?))", (to_json(ids),)
         )
@@ -229,8 +231,8 @@ def delist_unreached(ledger: Ledger, discovery: Discovery, now: float) -> None:
     outlinks.refill_referrers(db)
 
 
-def tidy(ledger: Ledger, discovery: Discovery, now: float) -> None:
-    while rescope(ledger, discovery, now):
+def tidy(recorder: Recorder, discovery: Discovery, now: float) -> None:
+    while rescope(recorder, discovery, now):
         pass
-    prune(ledger, discovery, now)
-    outlinks.refill_referrers(ledger.db)
+    prune(recorder, discovery, now)
+    outlinks.refill_referrers(recorder.db)

@@ -4,7 +4,7 @@ from crawler.model import urls
 from crawler.model.visit import Found
 from crawler.schedule.scope import Scope, folder_by_address, folder_by_links, root_of
 from crawler.store.db.database import Database
-from crawler.store.write import ledger, sources
+from crawler.store.write import recorder, sources
 
 
 def load(db: Database) -> dict[int, Scope]:
@@ -54,6 +54,6 @@ def _folder(db: Database, source: sources.StoredSource) -> str:
     sql = "SELECT id, root FROM urls CROSS JOIN reach ON reach.url = id WHERE urls.url = ? AND source = ?"
     if rows := db.execute(sql, (source.location, source.id)):
         url_id, root = rows[0]
-        body = ledger.load(db, [url_id])[url_id].history.body
+        body = recorder.load(db, [url_id])[url_id].history.body
         landed = (body and body.final_url) or landed
     return f"{landed.partition(':')[0]}://{root}"

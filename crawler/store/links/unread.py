@@ -19,7 +19,7 @@ from crawler.store.db.database import Database, to_json
 from crawler.store.links import outlinks
 from crawler.store.query import documents
 from crawler.store.write import queue
-from crawler.store.write.ledger import Ledger, event_at, load
+from crawler.store.write.recorder import Recorder, event_at, load
 
 _PAGES = f"""SELECT json_array(value, role, found IS NOT NULL, lower(hex(sha256)), rules) AS item
     FROM (SELECT value, (SELECT max(role) FROM reach WHERE url = value) AS role FROM json_each(?))
@@ -46,17 +46,17 @@ def any_is_new(db: Database) -> bool:
 
 
 class Unread:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, recorder: Recorder) -> None:
         self.news: list[tuple[str, str]] = []  # (URL, why it was not read whole), for the log
-        self._ledger = ledger
-        self._db = ledger.db
+        self._recorder = recorder
+        self._db = recorder.db
         self._asked_again: set[int] = set()
         # It may be true when nothing is left, until `next_pages` has looked.
         self.has_pages = self.any_is_due()
 
     def any_is_due(self) -> bool:
         sql = "SELECT 1 FROM unread WHERE failed_in IS NOT ? LIMIT 1"
-        return bool(self._db.value(sql, (self._ledger.run,)))
+        return bool(self._db.value(sql, (self._recorder.run,)))
 
     def among(self, ids: list[int]) -> set[int]:
         sql = "SELECT page AS item FROM json_each(?) CROSS JOIN unread ON page = value"
@@ -81,7 +81,7 @@ class Unread:
 
     def postpone(self, errors: Mapping[int, StoreError]) -> None:
         """Their bodies can't be had now. The next run tries again, and so does their next event."""
-        rows = [(page, self._ledger.run) for page in errors]
+        rows = [(page, self._recorder.run) for page in errors]
         self._db.write_rows("REPLACE INTO unread {rows}", rows)
         self.news += [(e.url, f"not read: {errors[e.id]}") for e in load(self._db, errors).values()]
 
@@ -132,7 +132,7 @@ class Unread:
             int,
             """SELECT page AS item FROM unread WHERE failed_in IS NOT ?
             AND page NOT IN (SELECT value FROM json_each(?)) LIMIT ?""",
-            (self._ledger.run, to_json(list(being_read)), most),
+            (self._recorder.run, to_json(list(being_read)), most),
         )
         self.has_pages = len(ids) == most
         bodies = [
@@ -152,7 +152,7 @@ class Unread:
         return pages
 
     def _pages(self, ids: list[int]) -> list[_Page]:
-        db, agent = self._db, self._ledger.policy.agent
+        db, agent = self._db, self._recorder.policy.agent
         rows = db.decoded(tuple[int, int, int, str, str | None], _PAGES, (to_json(ids),))
         entries = load(db, [row[0] for row in rows])
         seqs = {url_id: _typed_by(entry.history) for url_id, entry in entries.items()}

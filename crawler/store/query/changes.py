@@ -9,7 +9,7 @@ from crawler.model import text
 from crawler.store.db import codec, hashes
 from crawler.store.db.database import Database
 from crawler.store.query.scan import Scan
-from crawler.store.write.ledger import chain
+from crawler.store.write.recorder import chain
 
 
 class Change(Struct, kw_only=True, omit_defaults=True):

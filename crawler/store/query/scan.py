@@ -14,7 +14,7 @@ from crawler.store.db import codec, histories
 from crawler.store.db.database import Database
 from crawler.store.query import views
 from crawler.store.query.selector import Selector
-from crawler.store.write.ledger import PAGE
+from crawler.store.write.recorder import PAGE
 
 T = TypeVar("T")
 # Told how much of how much is done.

@@ -4,7 +4,7 @@ from crawler.model.events import SUCCESSES
 from crawler.schedule.scope import Role
 from crawler.store.db.database import Database
 from crawler.store.links import outlinks, reach
-from crawler.store.write import ledger, sources
+from crawler.store.write import recorder, sources
 from crawler.store.write.sources import StoredSource
 
 _STARTS_NAMED = 5
@@ -47,7 +47,7 @@ def _index_trouble(db: Database, source: StoredSource) -> str | None:
 
 
 def _reading_trouble(db: Database, url_id: int) -> str | None:
-    entry = ledger.load(db, [url_id])[url_id]
+    entry = recorder.load(db, [url_id])[url_id]
     history = entry.history
     if history.state not in ("new", *SUCCESSES):
         advice = _CLOSED.get(history.reason or "", "Check the URL.")

@@ -15,7 +15,7 @@ from crawler.store.links import link_limits
 from crawler.store.query import totals, views
 from crawler.store.query.totals import Totals
 from crawler.store.write import corrections, session, sources
-from crawler.store.write.ledger import id_pages, load
+from crawler.store.write.recorder import id_pages, load
 
 _LISTED = 10
 _SOURCES_LISTED = 50

@@ -17,7 +17,7 @@ from crawler.schedule import plan
 from crawler.schedule.plan import Policy
 from crawler.store.db import codec, hashes, histories
 from crawler.store.db.database import Database, to_json
-from crawler.store.write.ledger import PAGE, Entry, chain, entry_sql
+from crawler.store.write.recorder import PAGE, Entry, chain, entry_sql
 
 # Of each source, the rows of its latest read that held the URL.
 ROWS = """(SELECT '[' || group_concat(data) || ']' FROM listings AS row

@@ -1,6 +1,6 @@
 """Changes that a user asks for, and the inbox through which they reach a store that `run` holds.
 
-An order is a file. The running process claims it by renaming it, and leaves a reply beside it.
+A command is a file. The running process claims it by renaming it, and leaves a reply beside it.
 """
 
 import secrets
@@ -19,7 +19,7 @@ from crawler.store.db.disk import disk_errors
 from crawler.store.db.layout import Layout
 from crawler.store.query.selector import Selector
 from crawler.store.write import corrections, queue, sources
-from crawler.store.write.ledger import Ledger
+from crawler.store.write.recorder import Recorder
 
 _CLAIMED_WITHIN = 30.0
 
@@ -59,16 +59,16 @@ class Reply(Struct):
     error: str | None = None
 
 
-def carry_out(ledger: Ledger, command: Change, now: float) -> Reply:
+def carry_out(recorder: Recorder, command: Change, now: float) -> Reply:
     match command:
         case RetryUrls(request):
-            return Reply(queue.begin_request(ledger.db, request, now))
+            return Reply(queue.begin_request(recorder.db, request, now))
         case Mark(selector, reason):
-            return Reply(corrections.mark(ledger, selector, reason, now))
+            return Reply(corrections.mark(recorder, selector, reason, now))
         case Drop(location):
-            return Reply(sources.drop(ledger, location, now))
+            return Reply(sources.drop(recorder, location, now))
         case Repair(hashes):
-            return Reply(maintenance.forget_bodies(ledger.db, hashes))
+            return Reply(maintenance.forget_bodies(recorder.db, hashes))
 
 
 def send(layout: Layout, command: Command, is_running: Callable[[], bool]) -> Reply:

@@ -1,4 +1,4 @@
-"""Standing guesses that a shared body is a placeholder or a soft 404, and corrections by users.
+"""Suspicions that a shared body is a placeholder or a soft 404, and corrections by users.
 
 A soft 404 stays a suspicion until its host gives the same page for a path that we made up. That
 request leaves no event.
@@ -10,19 +10,19 @@ from collections import defaultdict
 from msgspec import Struct
 
 from crawler.model import classify
-from crawler.model.events import GUESSES, Corrected, Fetched, Outcome, with_verdict
+from crawler.model.events import MARKABLE, Corrected, Fetched, Outcome, with_verdict
 from crawler.schedule import false_pages
 from crawler.store.db import hashes
 from crawler.store.db.database import Database, to_json
 from crawler.store.query.selector import Selector
 from crawler.store.write import queue
-from crawler.store.write.ledger import PAGE, Entry, Ledger, event_at, load
+from crawler.store.write.recorder import PAGE, Entry, Recorder, event_at, load
 
 _SAMPLE = 200
 _HOLDERS = f"SELECT id AS item FROM urls WHERE body = {hashes.id_of('unhex(:sha256)')}"
 
 
-class Guess(Struct, array_like=True):
+class Suspicion(Struct, array_like=True):
     sha256: str
     reason: str
     scope: str
@@ -34,28 +34,28 @@ class Guess(Struct, array_like=True):
         return false_pages.applies(self.reason, self.scope, self.spared, url, final_url)
 
 
-_GUESS = "json_array(lower(hex(sha256)), reason, scope, spared) AS item"
+_SUSPICION = "json_array(lower(hex(sha256)), reason, scope, spared) AS item"
 
 
-class Standing:
-    """The guesses about some bodies."""
+class ConfirmedSuspicions:
+    """Those about some bodies."""
 
     def __init__(self, db: Database, bodies: set[str | None]) -> None:
-        self._by_body: dict[str | None, list[Guess]] = defaultdict(list)
-        sql = f"""SELECT {_GUESS} FROM guesses
+        self._by_body: dict[str | None, list[Suspicion]] = defaultdict(list)
+        sql = f"""SELECT {_SUSPICION} FROM suspicions
             WHERE confirmed AND sha256 IN (SELECT unhex(value) FROM json_each(?))"""
-        for guess in db.decoded(Guess, sql, (to_json(bodies),)) if bodies else ():
-            self._by_body[guess.sha256].append(guess)
+        for suspicion in db.decoded(Suspicion, sql, (to_json(bodies),)) if bodies else ():
+            self._by_body[suspicion.sha256].append(suspicion)
 
     def read(self, entry: Entry, outcome: Outcome) -> Outcome:
         if self._by_body and isinstance(outcome, Fetched) and outcome.checksum is None:
-            for guess in self._by_body.get(outcome.sha256, ()):
-                if guess.covers(entry.url, outcome.final_url, was_good=entry.history.present):
-                    return with_verdict(outcome, guess.reason)
+            for suspicion in self._by_body.get(outcome.sha256, ()):
+                if suspicion.covers(entry.url, outcome.final_url, was_good=entry.history.present):
+                    return with_verdict(outcome, suspicion.reason)
         return outcome
 
 
-def review(ledger: Ledger, repeats: list[tuple[int, Outcome]], now: float) -> None:
+def review(recorder: Recorder, repeats: list[tuple[int, Outcome]], now: float) -> None:
     """Look again at bodies that have just been fetched from one more URL."""
     pictures, pages = defaultdict(list), defaultdict(list)
     for url_id, outcome in repeats:
@@ -63,7 +63,7 @@ def review(ledger: Ledger, repeats: list[tuple[int, Outcome]], now: float) -> No
             pictures[outcome.sha256].append(url_id)
         elif classify.is_html(outcome.content_type):
             pages[outcome.sha256].append(url_id)
-    db = ledger.db
+    db = recorder.db
     for sha256, ids in pictures.items():
         pairs = [
             (entry.url, entry.history.body.final_url)
@@ -71,13 +71,14 @@ def review(ledger: Ledger, repeats: list[tuple[int, Outcome]], now: float) -> No
             if entry.history.body
         ]
         for place in false_pages.placeholder_landings(pairs):
-            sql = "INSERT OR IGNORE INTO guesses(sha256, scope, reason) VALUES (unhex(?), ?, 'placeholder')"
+            sql = """INSERT OR IGNORE INTO suspicions(sha256, scope, reason)
+                VALUES (unhex(?), ?, 'placeholder')"""
             if db.changed(sql, (sha256, place)):
-                _confirm(ledger, db.value("SELECT last_insert_rowid()"), None, now)
+                _confirm(recorder, db.value("SELECT last_insert_rowid()"), None, now)
     for sha256, ids in pages.items():
         suspects = false_pages.soft_404_suspects(entry.url for entry in _sample(db, sha256, ids))
         db.write_rows(
-            """INSERT OR IGNORE INTO guesses(sha256, scope, reason, folder)
+            """INSERT OR IGNORE INTO suspicions(sha256, scope, reason, folder)
             SELECT unhex(column1), column2, 'soft_404', column3 FROM ({rows})""",
             [(sha256, origin, folder) for origin, folder in suspects.items()],
         )
@@ -97,49 +98,54 @@ def questions(db: Database, run: int) -> dict[int, str]:
     A host that gives one page for everything is an app that draws its pages in the browser.
     """
     rows = db.execute(
-        f"""SELECT guesses.id, folder FROM guesses JOIN hosts ON origin = scope
+        f"""SELECT suspicions.id, folder FROM suspicions JOIN hosts ON origin = scope
         WHERE confirmed IS NULL AND asked_in != ? AND good > (
-            SELECT count(*) FROM urls WHERE +host = hosts.id AND body = {hashes.id_of("guesses.sha256")})""",
+            SELECT count(*) FROM urls WHERE +host = hosts.id
+            AND body = {hashes.id_of("suspicions.sha256")})""",
         (run,),
     )
     return {suspicion: f"{folder}/{secrets.token_hex(8)}" for suspicion, folder in rows}
 
 
-def answer(ledger: Ledger, suspicion: int, outcome: Outcome, now: float) -> None:
-    db = ledger.db
+def answer(recorder: Recorder, suspicion: int, outcome: Outcome, now: float) -> None:
+    db = recorder.db
     expected = db.value(
-        "UPDATE guesses SET asked_in = ? WHERE id = ? RETURNING lower(hex(sha256))",
-        (ledger.run, suspicion),
+        "UPDATE suspicions SET asked_in = ? WHERE id = ? RETURNING lower(hex(sha256))",
+        (recorder.run, suspicion),
     )
     if outcome.sha256 == expected:
-        _confirm(ledger, suspicion, outcome.final_url, now)
+        _confirm(recorder, suspicion, outcome.final_url, now)
     elif outcome.kind not in ("failed", "deferred") and outcome.blame == "url":
-        db.execute("UPDATE guesses SET confirmed = false WHERE id = ?", (suspicion,))
+        db.execute("UPDATE suspicions SET confirmed = false WHERE id = ?", (suspicion,))
 
 
-def _confirm(ledger: Ledger, guess_id: int, spared: str | None, now: float) -> None:
-    db = ledger.db
-    db.execute("UPDATE guesses SET confirmed = true, spared = ? WHERE id = ?", (spared, guess_id))
-    guess = db.decoded(Guess, f"SELECT {_GUESS} FROM guesses WHERE id = ?", (guess_id,))[0]
-    ids = db.decoded(int, _HOLDERS, {"sha256": guess.sha256})
+def _confirm(recorder: Recorder, suspicion_id: int, spared: str | None, now: float) -> None:
+    db = recorder.db
+    db.execute(
+        "UPDATE suspicions SET confirmed = true, spared = ? WHERE id = ?", (spared, suspicion_id)
+    )
+    suspicion = db.decoded(
+        Suspicion, f"SELECT {_SUSPICION} FROM suspicions WHERE id = ?", (suspicion_id,)
+    )[0]
+    ids = db.decoded(int, _HOLDERS, {"sha256": suspicion.sha256})
     for start in range(0, len(ids), PAGE):
-        ledger.append(
+        recorder.append(
             [
-                (entry.id, Corrected(at=now, sha256=guess.sha256, reason=guess.reason))
+                (entry.id, Corrected(at=now, sha256=suspicion.sha256, reason=suspicion.reason))
                 for entry in load(db, ids[start : start + PAGE]).values()
                 if entry.history.body is not None
                 and entry.history.checksum is None
-                and guess.sha256 not in (entry.history.verdicts or ())
-                and guess.covers(
+                and suspicion.sha256 not in (entry.history.verdicts or ())
+                and suspicion.covers(
                     entry.url, entry.history.body.final_url, was_good=entry.history.changes > 0
                 )
             ]
         )
 
 
-def mark(ledger: Ledger, selector: Selector, reason: str | None, now: float) -> int:
+def mark(recorder: Recorder, selector: Selector, reason: str | None, now: float) -> int:
     """Record a user's word on the latest body of each selected URL. Returns how many had one."""
-    db, count = ledger.db, 0
+    db, count = recorder.db, 0
     where, values = selector.for_urls()
     ids = db.decoded(int, f"SELECT id AS item FROM urls WHERE {where}", values)
     for start in range(0, len(ids), PAGE):
@@ -147,7 +153,7 @@ def mark(ledger: Ledger, selector: Selector, reason: str | None, now: float) -> 
         bodies = {entry.id: _body_in_question(db, entry, selector) for entry in entries}
         accepted = [e.id for e in entries if reason is None and e.history.spell is not None]
         queue.accept_spells(db, accepted, now)
-        ledger.append(
+        recorder.append(
             [
                 (url_id, Corrected(at=now, sha256=sha256, reason=reason, by="user"))
                 for url_id, sha256 in bodies.items()
@@ -160,7 +166,7 @@ def mark(ledger: Ledger, selector: Selector, reason: str | None, now: float) -> 
 
 def _body_in_question(db: Database, entry: Entry, selector: Selector) -> str | None:
     history = entry.history
-    if (history.reason in GUESSES or history.spell is not None) and not selector.sha256:
+    if (history.reason in MARKABLE or history.spell is not None) and not selector.sha256:
         return getattr(event_at(db, history.seq), "sha256", None)
     return history.body.sha256 if history.body else None
 

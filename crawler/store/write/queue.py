@@ -19,7 +19,7 @@ from crawler.store.db import codec, counting, histories
 from crawler.store.db.database import Database, to_json
 from crawler.store.query import totals
 from crawler.store.query.selector import Selector
-from crawler.store.write.ledger import HAS_LINKS, LISTING, Ledger
+from crawler.store.write.recorder import HAS_LINKS, LISTING, Recorder
 
 # Where the last choice of hosts stopped. Going on from there gives every host its turn.
 Cursor = tuple[Position, int]
@@ -294,13 +294,13 @@ def ask_for(db: Database, ids: list[int], want: Want) -> None:
     enqueue(db, want, chosen, {"ids": to_json(ids)})
 
 
-def note_dates(ledger: Ledger, dates: list[tuple[int, float]]) -> None:
+def note_dates(recorder: Recorder, dates: list[tuple[int, float]]) -> None:
     """A sitemap's or feed's date makes a URL due, if later than the last one given or our copy."""
     if not dates:
         return
-    db = ledger.db
+    db = recorder.db
     # What this pass has already seen is fresh enough.
-    seen_before = NEVER if ledger.policy.daemon or not ledger.floor else ledger.floor
+    seen_before = NEVER if recorder.policy.daemon or not recorder.floor else recorder.floor
     overtaken = db.decoded(
         int,
         """SELECT urls.id AS item FROM json_each(?) CROSS JOIN urls ON urls.id = value ->> 0

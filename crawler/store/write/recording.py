@@ -10,7 +10,7 @@ from crawler.store.bodies import catalog
 from crawler.store.db.database import to_json
 from crawler.store.links.discovery import Discovery
 from crawler.store.write import corrections, queue, screening
-from crawler.store.write.ledger import Entries, Entry, Ledger, load
+from crawler.store.write.recorder import Entries, Entry, Recorder, load
 
 # An outage is noticed within a few seconds, or one timeout, so its failures are among these.
 _RECENT_EVENTS = 50_000
@@ -23,28 +23,30 @@ class Recorded(NamedTuple):
 
 
 def record(
-    ledger: Ledger,
+    recorder: Recorder,
     discovery: Discovery,
     batch: OutcomeBatch,
     decisions: Decisions,
     watch: screening.Watch,
     now: float,
 ) -> Recorded:
-    db = ledger.db
+    db = recorder.db
     queue.save_hosts(db, decisions.hosts)
     every = batch.outcomes + decisions.outcomes
     first_urls = {outcome.sha256: url_id for url_id, outcome in reversed(every)}
     new = catalog.add_new(db, batch.bodies)
     firsts = {first_urls.get(sha256) for sha256 in new}
-    standing = corrections.Standing(db, {o.sha256 for url_id, o in every if url_id not in firsts})
+    confirmed = corrections.ConfirmedSuspicions(
+        db, {o.sha256 for url_id, o in every if url_id not in firsts}
+    )
     known = load(db, (url_id for url_id, _ in every))
 
     def with_entries(outcomes: list[tuple[int, Outcome]]) -> list[tuple[Entry, Outcome]]:
-        return [(known[n], standing.read(known[n], o)) for n, o in outcomes]
+        return [(known[n], confirmed.read(known[n], o)) for n, o in outcomes]
 
     passed, screened = screening.screen(db, with_entries(batch.outcomes), batch, watch)
     passed = passed + with_entries(decisions.outcomes)
-    entries = Entries(ledger, {entry.id: entry for entry, _ in passed})
+    entries = Entries(recorder, {entry.id: entry for entry, _ in passed})
     recorded = [
         (entry.url, event) for entry, outcome in passed for event in entries.observe(entry, outcome)
     ]
@@ -54,23 +56,23 @@ def record(
         if isinstance(outcome, Fetched) and outcome.sha256 and entry.id not in firsts
     ]
     entries.save()
-    corrections.review(ledger, repeats, now)
+    corrections.review(recorder, repeats, now)
     for suspicion, outcome in decisions.made_up_answers:
-        corrections.answer(ledger, suspicion, outcome, now)
+        corrections.answer(recorder, suspicion, outcome, now)
     if decisions.outage_since is not None:
-        _discount(ledger, decisions.outage_since, now)
+        _discount(recorder, decisions.outage_since, now)
     discovery.catch_up(now, batch.found | decisions.found)
     files = [(e.url, o) for e, o in passed if e.listing.role is None and o.kind == "fetched"]
     return Recorded(recorded, files, screened)
 
 
-def _discount(ledger: Ledger, since: float, now: float) -> None:
-    blamed = ledger.db.decoded(
+def _discount(recorder: Recorder, since: float, now: float) -> None:
+    blamed = recorder.db.decoded(
         int,
         f"""SELECT events.url AS item FROM events JOIN urls ON urls.id = events.url
         WHERE seq > (SELECT max(seq) FROM events) - {_RECENT_EVENTS} AND events.run = ? AND at >= ?
         AND events.reason IN (SELECT value FROM json_each(?))
         AND state IN ('failed', 'quarantined') GROUP BY events.url""",
-        (ledger.run, since, to_json(NETWORK_REASONS)),
+        (recorder.run, since, to_json(NETWORK_REASONS)),
     )
-    ledger.append([(url_id, Discounted(at=now, since=since)) for url_id in blamed])
+    recorder.append([(url_id, Discounted(at=now, since=since)) for url_id in blamed])

@@ -19,7 +19,7 @@ from crawler.store.db.disk import disk_errors
 from crawler.store.db.layout import Layout
 from crawler.store.db.lock import is_locked, write_lock
 from crawler.store.write import logins, queue, sources
-from crawler.store.write.ledger import Ledger
+from crawler.store.write.recorder import Recorder
 
 _RESUMABLE_FOR = 7 * DAY
 
@@ -72,7 +72,7 @@ def _notice_copy(db: Database) -> None:
 
 def forget_original(db: Database) -> None:
     """Give up all that two stores can't share."""
-    db.execute("DELETE FROM meta WHERE key IN ('id', 'shelf', 'out', 'out_for')")
+    db.execute("DELETE FROM meta WHERE key IN ('id', 'pack_storage', 'out', 'out_for')")
 
 
 def remember_out(db: Database, folder: str | None) -> None:
@@ -94,12 +94,12 @@ def _is_resumable(path: Path) -> bool:
     return age < _RESUMABLE_FOR and path.with_suffix(".json").exists()
 
 
-def correct_for_clock(ledger: Ledger, now: float) -> None:
+def correct_for_clock(recorder: Recorder, now: float) -> None:
     """If the clock has been set back, no wait is left longer than it was meant to be."""
-    db = ledger.db
+    db = recorder.db
     newest = db.value("SELECT at FROM events ORDER BY seq DESC LIMIT 1")
     if newest is not None and newest > now + 1:
-        ledger.replan(f"seen > {now}", now)
+        recorder.replan(f"seen > {now}", now)
         queue.update_hosts(
             db,
             "not_before = min(not_before, :now), probe_at = min(probe_at, :now)",
@@ -160,7 +160,9 @@ def adopt_storage(db: Database, place: str | None) -> None:
     """Packs go under the store's own id, so stores that share a place never touch each other's."""
     if place is not None and db.meta("id") is None:
         db.set_meta("id", secrets.token_hex(8))
-    db.set_meta("shelf", place and pack_storage.prepare(place, db.meta("id"), db.layout.lock))
+    db.set_meta(
+        "pack_storage", place and pack_storage.prepare(place, db.meta("id"), db.layout.lock)
+    )
 
 
 def was_daemon(db: Database) -> bool:
@@ -174,14 +176,14 @@ def current_policy(db: Database, settings: Settings) -> Policy:
     return Policy.of(settings, sources.trusted_origins(db), daemon=was_daemon(db))
 
 
-def adopt_policy(ledger: Ledger, now: float) -> bool:
+def adopt_policy(recorder: Recorder, now: float) -> bool:
     """Re-plan known URLs if the policy is not the one they were planned under."""
-    before, policy = stored_policy(ledger.db), ledger.policy
+    before, policy = stored_policy(recorder.db), recorder.policy
     if before == policy:
         return False
     only_access = before is not None and policy.differs_only_in_access(before)
-    ledger.replan("state = 'disallowed'" if only_access else "true", now)
+    recorder.replan("state = 'disallowed'" if only_access else "true", now)
     if before is not None and before.agent != policy.agent:
-        ledger.db.execute("UPDATE hosts SET robots = NULL")  # it holds only that agent's rules
-    ledger.db.set_meta("policy", msgspec.msgpack.encode(policy))
+        recorder.db.execute("UPDATE hosts SET robots = NULL")  # it holds only that agent's rules
+    recorder.db.set_meta("policy", msgspec.msgpack.encode(policy))
     return before is not None

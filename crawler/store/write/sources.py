@@ -21,7 +21,7 @@ from crawler.schedule.plan import Position, Queue
 from crawler.store.db.database import Database, from_json, to_json
 from crawler.store.links import outlinks
 from crawler.store.write import logins
-from crawler.store.write.ledger import Ledger
+from crawler.store.write.recorder import Recorder
 
 STDIN = "-"
 _URLS_AT_ONCE = 50_000
@@ -70,16 +70,16 @@ def trusted_origins(db: Database, named: Iterable[Source] = ()) -> frozenset[str
     return frozenset(urls.origin_of(location) for kind, location in every if kind != "list")
 
 
-def take_on(ledger: Ledger, source: Source, now: float) -> None:
+def take_on(recorder: Recorder, source: Source, now: float) -> None:
     """Remember a source. One that is a URL lists that URL."""
-    source_id = remember(ledger, source)
+    source_id = remember(recorder, source)
     if source.list is None:
         _, origin, login = urls.parse(source.location)
         url = identify(source)[1]
-        is_replaced = logins.retire_other(ledger.db, source_id, url, login)
-        add_rows(ledger, source_id, 0, 0, [Row(url, origin, login)], now)
+        is_replaced = logins.retire_other(recorder.db, source_id, url, login)
+        add_rows(recorder, source_id, 0, 0, [Row(url, origin, login)], now)
         if is_replaced:
-            logins.withdraw_unlisted(ledger.db)
+            logins.withdraw_unlisted(recorder.db)
 
 
 def give_another_chance(db: Database) -> None:
@@ -98,8 +98,8 @@ def as_stored(source: Source) -> Source:
     )
 
 
-def remember(ledger: Ledger, source: Source) -> int:
-    db, stored = ledger.db, as_stored(source)
+def remember(recorder: Recorder, source: Source) -> int:
+    db, stored = recorder.db, as_stored(source)
     kind, location = identify(source)
     revisit, options = stored.revisit, to_json(stored)
     before = db.execute(
@@ -112,7 +112,7 @@ def remember(ledger: Ledger, source: Source) -> int:
         (kind, location, options, revisit),
     )
     if before and before[0][0] != revisit:
-        ledger.replan(
+        recorder.replan(
             f"EXISTS (SELECT 1 FROM listings WHERE url = urls.id AND source = {source_id})"
         )
     return source_id
@@ -145,9 +145,9 @@ def own_rows(rows: list[Row], part: str | None) -> list[Row]:
 
 
 def add_rows(
-    ledger: Ledger, source_id: int, generation: int, position: int, rows: list[Row], now: float
+    recorder: Recorder, source_id: int, generation: int, position: int, rows: list[Row], now: float
 ) -> None:
-    db = ledger.db
+    db = recorder.db
     rows = own_rows(rows, db.meta("part"))
     if not rows:
         return
@@ -162,21 +162,21 @@ def add_rows(
     if any(row.login for row in rows):
         logins.claim(db, source_id, generation)
     if db.value("SELECT max(id) FROM urls") != last + len(rows):
-        _review_known(ledger, source_id, now)
+        _review_known(recorder, source_id, now)
     db.execute("DELETE FROM incoming")
 
 
-def _review_known(ledger: Ledger, source_id: int, now: float) -> None:
+def _review_known(recorder: Recorder, source_id: int, now: float) -> None:
     """Known URLs may have been delisted, or may now have a checksum or an interval of their own."""
-    known = ledger.db.decoded(
+    known = recorder.db.decoded(
         tuple[int, int],
         """SELECT DISTINCT json_array(id, delisted) AS item FROM incoming CROSS JOIN urls USING (url)
         WHERE last_event IS NOT NULL AND (delisted OR checksum IS NOT NULL
             OR (SELECT revisit FROM sources WHERE id = ?) IS NOT NULL)""",
         (source_id,),
     )
-    ledger.append([(url_id, Relisted(at=now)) for url_id, delisted in known if delisted])
-    ledger.reschedule(url_id for url_id, delisted in known if not delisted)
+    recorder.append([(url_id, Relisted(at=now)) for url_id, delisted in known if delisted])
+    recorder.reschedule(url_id for url_id, delisted in known if not delisted)
 
 
 def id_ranges(db: Database) -> Iterator[tuple[int, int]]:
@@ -195,13 +195,19 @@ def has_dropped_urls(db: Database, source_id: int, generation: int) -> bool:
 
 
 def retire(
-    ledger: Ledger, source_id: int, generation: int, ids: tuple[int, int], now: float, *, drop: bool
+    recorder: Recorder,
+    source_id: int,
+    generation: int,
+    ids: tuple[int, int],
+    now: float,
+    *,
+    drop: bool,
 ) -> int:
     """Remove older generations in a range of URL ids. With `drop`, also of URLs not read again.
 
     Returns how many URLs that delists.
     """
-    db = ledger.db
+    db = recorder.db
     values = {"first": ids[0], "last": ids[1], "source": source_id, "generation": generation}
     if not drop:
         db.execute(f"DELETE FROM listings WHERE {_OLD} AND NOT {_NOT_RENEWED}", values)
@@ -213,35 +219,35 @@ def retire(
         values,
     )
     db.execute(f"DELETE FROM listings WHERE {_OLD}", values)
-    return review_listed(ledger, affected, now)
+    return review_listed(recorder, affected, now)
 
 
-def review_listed(ledger: Ledger, ids: list[int], now: float) -> int:
+def review_listed(recorder: Recorder, ids: list[int], now: float) -> int:
     """Re-plan URLs that lost a listing, and delist those that have none left."""
-    orphans = ledger.db.decoded(
+    orphans = recorder.db.decoded(
         int,
         """SELECT id AS item FROM urls WHERE id IN (SELECT value FROM json_each(?)) AND NOT delisted
         AND NOT EXISTS (SELECT 1 FROM listings WHERE listings.url = urls.id)
         AND NOT EXISTS (SELECT 1 FROM reach WHERE reach.url = urls.id)""",
         (to_json(ids),),
     )
-    outlinks.unlink(ledger.db, ids)
-    ledger.append([(url_id, Delisted(at=now)) for url_id in orphans])
-    ledger.reschedule(set(ids).difference(orphans))
+    outlinks.unlink(recorder.db, ids)
+    recorder.append([(url_id, Delisted(at=now)) for url_id in orphans])
+    recorder.reschedule(set(ids).difference(orphans))
     return len(orphans)
 
 
-def drop(ledger: Ledger, location: str, now: float) -> int:
+def drop(recorder: Recorder, location: str, now: float) -> int:
     """Forget a source. Returns how many URLs that delists."""
-    db = ledger.db
+    db = recorder.db
     ids = [row[0] for row in db.execute("SELECT id FROM sources WHERE location = ?", (location,))]
     if not ids:
         raise UsageError(f"the store has no source {location}; `crawler status` lists its sources")
-    return sum(forget(ledger, source_id, now) for source_id in ids)
+    return sum(forget(recorder, source_id, now) for source_id in ids)
 
 
-def forget(ledger: Ledger, source_id: int, now: float) -> int:
-    db = ledger.db
+def forget(recorder: Recorder, source_id: int, now: float) -> int:
+    db = recorder.db
     db.execute(
         """DELETE FROM sources WHERE id = :source; DELETE FROM traps WHERE source = :source;
         DELETE FROM meta WHERE key = :files""",
@@ -253,11 +259,11 @@ def forget(ledger: Ledger, source_id: int, now: float) -> int:
             "DELETE FROM reach WHERE url BETWEEN ? AND ? AND source = ? RETURNING url",
             (*span, source_id),
         )
-        delisted += retire(ledger, source_id, 1 << 62, span, now, drop=True)
-        delisted += review_listed(ledger, [url_id for (url_id,) in reached], now)
+        delisted += retire(recorder, source_id, 1 << 62, span, now, drop=True)
+        delisted += review_listed(recorder, [url_id for (url_id,) in reached], now)
     outlinks.refill_referrers(db)
     logins.withdraw_unlisted(db)
-    ledger.replan("NOT delisted")  # the source may have had an interval of its own
+    recorder.replan("NOT delisted")  # the source may have had an interval of its own
     return delisted
 
 

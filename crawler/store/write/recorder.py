@@ -102,7 +102,7 @@ def id_pages(db: Database, condition: str = "true") -> Iterator[list[int]]:
         after = max(ids)
 
 
-class Ledger:
+class Recorder:
     """The writing connection, with the run and the policy that it writes under."""
 
     def __init__(self, db: Database, run: int, policy: Policy) -> None:
@@ -154,10 +154,10 @@ class Ledger:
 class Entries:
     """Some URLs' rows, loaded to have events added to them."""
 
-    def __init__(self, ledger: Ledger, by_id: dict[int, Entry]) -> None:
+    def __init__(self, recorder: Recorder, by_id: dict[int, Entry]) -> None:
         self.by_id = by_id
-        self._ledger = ledger
-        self._db = db = ledger.db
+        self._recorder = recorder
+        self._db = db = recorder.db
         self._seq: int = db.value("SELECT coalesce(max(seq), 0) FROM events")
         self._events: list[codec.Logged] = []
         self._changes: list[tuple[int, str | None, str | None]] = []
@@ -168,14 +168,14 @@ class Entries:
 
     def observe(self, entry: Entry, outcome: Outcome) -> list[Outcome]:
         is_parked = entry.position.queue == Queue.PARKED
-        events = judge(entry.history, outcome, self._ledger.policy.retry, is_parked=is_parked)
+        events = judge(entry.history, outcome, self._recorder.policy.retry, is_parked=is_parked)
         for event in events:
             self.append(entry, event)
         return events
 
     def append(self, entry: Entry, event: Event) -> None:
         self._seq += 1
-        run, previous = self._ledger.run, entry.last_event or None
+        run, previous = self._recorder.run, entry.last_event or None
         self._events.append(codec.Logged(self._seq, entry.id, previous, run, event, entry.host))
         if isinstance(event, Observation) and not event.round_open:
             entry.want = 0
@@ -208,7 +208,7 @@ class Entries:
             [(seq, ids[after], ids[before]) for seq, after, before in self._changes],
         )
         for entry, sha256 in zip(entries, bodies, strict=True):
-            entry.position, body_id = self._ledger.position(entry), ids[sha256]
+            entry.position, body_id = self._recorder.position(entry), ids[sha256]
             if (body_id or 0) != entry.body_id:
                 holders[entry.body_id] -= 1
                 entry.body_id = body_id or 0
@@ -221,7 +221,7 @@ class Entries:
         self._count(1)
 
     def _count(self, sign: int) -> None:
-        run, endings, count = self._ledger.run, self._ledger.endings, self._db.changes.count
+        run, endings, count = self._recorder.run, self._recorder.endings, self._db.changes.count
         for entry in self.by_id.values():
             history, position = entry.history, entry.position
             count(entry.host, history.state, history.reason, position, sign)
