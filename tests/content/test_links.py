@@ -183,7 +183,7 @@ def test_any_bytes_give_normalised_urls(text, junk, media_type, charset):
             "c /b/a",
             "",
         ),
-        ("<meta name=Recorder-Crawler content=nofollow><a href=a>", "", ""),
+        ("<meta name=Ledger-Crawler content=nofollow><a href=a>", "", ""),
         (
             "<meta name=otherbot content=nofollow><meta name=keywords content=none><a href=a>",
             "a",
