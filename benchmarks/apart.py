@@ -64,7 +64,7 @@ class InstantFetcher:
         batch, self._batch = self._batch, OutcomeBatch()
         return batch
 
-    def hold(self, origin: str | None) -> None:
+    def stop_asking(self, origin: str | None) -> None:
         pass
 
     async def close(self) -> None:

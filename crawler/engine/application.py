@@ -34,7 +34,7 @@ _DESCRIPTORS_EACH, _DESCRIPTORS_SPARE = 4, 48
 
 
 class Application:
-    """Runs one job. A reload, or a jump of the clock, starts its engine anew under the same lock."""
+    """Runs one job. A reload, or a jump of the clock, starts its crawl anew under the same lock."""
 
     def __init__(
         self, settings: Settings, job: Job, log: Log, show: Callable[[Progress], None] | None
@@ -46,7 +46,7 @@ class Application:
         self._config = job.config
         self._log = log
         self._layout = Layout(Path(settings.store))
-        self._engine: Crawl | None = None
+        self._crawl: Crawl | None = None
         self._running = asyncio.Event()
         self._reloaded = asyncio.Event()
         self._server = AsyncExitStack()
@@ -61,14 +61,14 @@ class Application:
                 recorder = await to_thread.run_sync(
                     _begin, db, self._settings, self._job, self._log
                 )
-                return await self._run_engines(recorder)
+                return await self._run_crawls(recorder)
 
-    async def _run_engines(self, recorder: Recorder) -> Summary:
+    async def _run_crawls(self, recorder: Recorder) -> Summary:
         self._log.info("sync.started", command=self._job.command, store=str(self._layout.root))
         counts: dict[str, int] = {}
         result = "aborted"
         try:
-            while (summary := await self._run_engine(recorder)).result == "restarting":
+            while (summary := await self._run_crawl(recorder)).result == "restarting":
                 await to_thread.run_sync(self._plan_again, recorder)
                 try:
                     await self._listen()
@@ -80,31 +80,31 @@ class Application:
             session.end_run(recorder.db, recorder.run, result, counts)
             self._log.report_suppressed()
 
-    async def _run_engine(self, recorder: Recorder) -> Summary:
+    async def _run_crawl(self, recorder: Recorder) -> Summary:
         settings = _within_descriptor_limit(self._settings, self._log)
         settings = await to_thread.run_sync(self._with_usable_out, settings, recorder.db)
         async with AsyncExitStack() as stack:
-            engine = await wiring.wire(stack, settings, self._job, recorder, self._log)
-            if self._engine is not None:
-                engine.writer.observations = self._engine.writer.observations
-                engine.writer.bytes = self._engine.writer.bytes
-            self._engine = engine
-            if self._reloaded.is_set():  # while there was no engine to tell
+            crawl = await wiring.wire(stack, settings, self._job, recorder, self._log)
+            if self._crawl is not None:
+                crawl.writer.observations = self._crawl.writer.observations
+                crawl.writer.bytes = self._crawl.writer.bytes
+            self._crawl = crawl
+            if self._reloaded.is_set():  # while there was no crawl to tell
                 self._reloaded.clear()
-                engine.restart()
+                crawl.restart()
             self._running.set()
             try:
-                return await engine.run(self.stop, self._show)
+                return await crawl.run(self.stop, self._show)
             finally:
                 self._running.clear()
 
     def _with_usable_out(self, settings: Settings, db: Database) -> Settings:
-        """A folder that can't be used stops a job at its start, but not at a restart of its engine."""
+        """A folder that can't be used stops a job at its start, but not at a restart of its crawl."""
         chosen = _with_out(settings, self._job, session.remembered_out(db))
         try:
             wiring.out_folder_for(chosen)
         except UsageError as error:
-            if self._engine is None:
+            if self._crawl is None:
                 raise UsageError(
                     f"{error}. If an earlier --out named it, --no-out forgets it"
                 ) from None
@@ -119,7 +119,9 @@ class Application:
 
     def _configured(self, settings: Settings, config: ConfigFile | None) -> Job:
         """The store remembers the sources named at the start, unless they were dropped since."""
-        job = Job(self._job.command, typed=self._job.typed, config=config, out=self._job.out)
+        job = Job(
+            self._job.command, cli_sources=self._job.cli_sources, config=config, out=self._job.out
+        )
         return resolve(job, settings, self._layout, at_start=False)
 
     async def _listen(self) -> None:
@@ -140,11 +142,11 @@ class Application:
 
     async def _vitals(self) -> Vitals:
         await self._running.wait()
-        assert self._engine is not None
-        return await self._engine.vitals()
+        assert self._crawl is not None
+        return await self._crawl.vitals()
 
     def _stuck(self) -> list[str]:
-        return self._engine.stuck() if self._engine and self._running.is_set() else []
+        return self._crawl.stuck() if self._crawl and self._running.is_set() else []
 
     def reload(self, load: Callable[[], tuple[Settings, ConfigFile | None]]) -> None:
         """Go on under new settings, or log why they are refused and keep the old ones."""
@@ -160,8 +162,8 @@ class Application:
         self._settings, self._config = settings, config
         self._log.set_level(settings.log.level)
         self._log.info("config.reloaded")
-        if self._engine is not None and self._running.is_set():
-            self._engine.restart()
+        if self._crawl is not None and self._running.is_set():
+            self._crawl.restart()
         else:
             self._reloaded.set()
 

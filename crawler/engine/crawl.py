@@ -168,7 +168,7 @@ class Crawl:
         writer, now = self.writer, self.clock.now()
         since = {
             "writer": writer.committing_since or writer.busy_since,
-            "producer": self.producer.last_round,
+            "producer": self.producer.last_loop_at,
         }
         return [part for part, moment in since.items() if moment and now - moment > STUCK_AFTER]
 

@@ -77,7 +77,7 @@ class Daemon:
                 self._last_read[source.id] = self._clock.now(), self._clock.now() - began
                 self._changed_at.pop(source.id, None)
                 self._lists = None
-                self._frontier.give_back()
+                self._frontier.unload_queued()
         return cost
 
     def _is_time_to_read(self, source: StoredSource, stamp: stamps.Stamp) -> bool:
@@ -88,7 +88,7 @@ class Daemon:
             policy = self._settings.retry
             ended, took = self._last_read.setdefault(source.id, (now, 0.0))
             if source.failures:
-                wait = retry.growing(policy.backoff, source.failures, cap=policy.cooldown)
+                wait = retry.backoff_after(policy.backoff, source.failures, cap=policy.cooldown)
             else:
                 wait = max(_REREAD_GAP, (took - _REREAD_GAP) / _REREADING_SHARE)
             return now >= ended + wait
@@ -96,7 +96,7 @@ class Daemon:
         return not 0 <= now - stamp.modified < _QUIET or now - noticed > _LONGEST_WAIT
 
     async def obey_commands(self, restart: Callable[[], None]) -> None:
-        """Each order has a task, so that a long `gc` keeps no `retry` waiting."""
+        """Each command has a task, so that a long `gc` keeps no `retry` waiting."""
         layout = self._writer.recorder.db.layout
         async with anyio.create_task_group() as group:
             while abs(jump := self._clock.jump) < _CLOCK_JUMP:
@@ -126,7 +126,7 @@ class Daemon:
             reply = await self._writer.transact(
                 partial(commands.carry_out, command=command, now=self._clock.now())
             )
-        self._frontier.give_back()
+        self._frontier.unload_queued()
         self._log.info("order.obeyed", order=command.__struct_config__.tag, urls=reply.count)
         return reply
 

@@ -47,7 +47,7 @@ class Intake:
     async def deleted_from_config(self, job: Job) -> list[StoredSource]:
         return await self._writer.transact(
             lambda recorder: config_sources.deleted(
-                recorder.db, job.config, (*job.sources, *job.typed)
+                recorder.db, job.config, (*job.sources, *job.cli_sources)
             )
         )
 

@@ -23,7 +23,7 @@ class Job(Struct, frozen=True):
     request: Request | None = None
     checks_links: bool = False  # links marked nofollow are asked for too, though not followed
     pipes: tuple[Source, ...] = ()  # the sources that can be read only once; set by `resolve`
-    typed: tuple[Source, ...] = ()  # those that were not from the settings; set by `resolve`
+    cli_sources: tuple[Source, ...] = ()  # those that were not from the settings; set by `resolve`
     config: ConfigFile | None = None  # the file that the settings' sources are from
     out: str | Literal[False] | None = None  # a folder for the store to remember; False forgets it
 
@@ -56,11 +56,13 @@ def resolve(job: Job, settings: Settings, layout: Layout, *, at_start: bool = Tr
         if source.list is not None and at_start:  # later, a list that can't be read stops nothing
             for file in list_files.expand(source.list):
                 list_reading.check_list(file, source.column)
-    typed = tuple(
+    cli_sources = tuple(
         source if source.list is None else replace(source, list=stamps.absolute(source.list))
         for source in job.sources
     )
-    return replace(job, sources=tuple(kept.values()), pipes=pipes, typed=job.typed or typed)
+    return replace(
+        job, sources=tuple(kept.values()), pipes=pipes, cli_sources=job.cli_sources or cli_sources
+    )
 
 
 def checked_location(source: Source) -> str:

@@ -4,7 +4,7 @@ import shlex
 from collections import Counter
 
 from crawler.model import classify, text, urls
-from crawler.model.events import STAND_INS, Outcome
+from crawler.model.events import SPELL_BODY_REASONS, Outcome
 from crawler.model.summary import Summary
 from crawler.schedule.host_state import Outage
 
@@ -34,7 +34,7 @@ def about_stand_ins(summary: Summary) -> list[str]:
         f"({group.reason}). If the new answer is the real one: "
         f"crawler mark real --reason {group.reason}"
         for group in summary.reasons
-        if group.reason in STAND_INS and not group.host_down
+        if group.reason in SPELL_BODY_REASONS and not group.host_down
     ]
 
 

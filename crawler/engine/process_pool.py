@@ -38,7 +38,7 @@ class _Call:
 
 
 @dataclass(eq=False)
-class _Worker:
+class _ChildSlot:
     child: forked.Child
     calls: list[_Call] = field(default_factory=list)
     is_slow: bool = False  # it is left to its first call, and ends after that
@@ -49,7 +49,7 @@ class ProcessPool:
         self._size = size
         self._preload = preload
         self._queue: asyncio.Queue[_Call] = asyncio.Queue()
-        self._workers: dict[_Worker, asyncio.Task[None]] = {}
+        self._slots: dict[_ChildSlot, asyncio.Task[None]] = {}
         self._is_closed = False
 
     def submit(
@@ -65,33 +65,33 @@ class ProcessPool:
     async def close(self) -> None:
         """End all children at once. Open calls are never answered."""
         self._is_closed = True
-        workers = dict(self._workers)
-        for worker, task in workers.items():
-            worker.child.end()
+        slots = dict(self._slots)
+        for slot, task in slots.items():
+            slot.child.end()
             task.cancel()
-        await asyncio.gather(*workers.values(), return_exceptions=True)
-        for worker in workers:
-            worker.child.socket.close()  # a task that never began has not closed it
+        await asyncio.gather(*slots.values(), return_exceptions=True)
+        for slot in slots:
+            slot.child.socket.close()  # a task that never began has not closed it
 
     def _grow(self) -> None:
-        while self._needs_worker():
+        while self._needs_child():
             for module in self._preload:
                 import_module(module)
             try:
-                worker = _Worker(forked.Child())
+                slot = _ChildSlot(forked.Child())
             except OSError as error:
-                if not self._workers:
+                if not self._slots:
                     self._fail_all(f"can't start a process to read pages: {error.strerror}")
                 return
-            self._workers[worker] = asyncio.create_task(self._serve(worker))
+            self._slots[slot] = asyncio.create_task(self._serve(slot))
 
-    def _needs_worker(self) -> bool:
-        quick = [worker for worker in self._workers if not worker.is_slow]
+    def _needs_child(self) -> bool:
+        quick = [slot for slot in self._slots if not slot.is_slow]
         return (
             not self._is_closed
             and len(quick) < self._size
-            and len(self._workers) < self._size + _MOST_SLOW
-            and self._queue.qsize() > sum(not worker.calls for worker in quick)
+            and len(self._slots) < self._size + _MOST_SLOW
+            and self._queue.qsize() > sum(not slot.calls for slot in quick)
         )
 
     def _fail_all(self, why: str) -> None:
@@ -99,29 +99,29 @@ class ProcessPool:
         while not self._queue.empty():
             _settle(self._queue.get_nowait(), error=CrawlerError(why))
 
-    async def _serve(self, worker: _Worker) -> None:
-        reader, writer = await asyncio.open_connection(sock=worker.child.socket, limit=1 << 20)
+    async def _serve(self, slot: _ChildSlot) -> None:
+        reader, writer = await asyncio.open_connection(sock=slot.child.socket, limit=1 << 20)
         try:
-            while not worker.is_slow:
-                if not worker.calls:
+            while not slot.is_slow:
+                if not slot.calls:
                     call = await self._queue.get()
                     if reader.at_eof():  # the child was killed while it had nothing to do
                         self._queue.put_nowait(call)
                         return
-                    worker.calls.append(call)
+                    slot.calls.append(call)
                     writer.write(call.request)
-                self._send_ahead(worker, writer)
-                await self._receive(worker, reader)
+                self._send_ahead(slot, writer)
+                await self._receive(slot, reader)
         except (asyncio.IncompleteReadError, OSError):
-            self._blame(worker)
+            self._handle_exit(slot)
         finally:
             writer.transport.abort()
-            worker.child.end()
-            del self._workers[worker]
+            slot.child.end()
+            del self._slots[slot]
             self._grow()
 
-    def _send_ahead(self, worker: _Worker, writer: asyncio.StreamWriter) -> None:
-        calls = worker.calls
+    def _send_ahead(self, slot: _ChildSlot, writer: asyncio.StreamWriter) -> None:
+        calls = slot.calls
         while (
             len(calls) < min(_SENT_AHEAD, self._queue.qsize() // self._size + 1)
             and not calls[-1].is_suspect
@@ -130,41 +130,41 @@ class ProcessPool:
             calls.append(self._queue.get_nowait())
             writer.write(calls[-1].request)
 
-    async def _receive(self, worker: _Worker, reader: asyncio.StreamReader) -> None:
-        timer = asyncio.get_running_loop().call_later(_SLOW_AFTER, self._work_around, worker)
+    async def _receive(self, slot: _ChildSlot, reader: asyncio.StreamReader) -> None:
+        timer = asyncio.get_running_loop().call_later(_SLOW_AFTER, self._work_around, slot)
         try:
             (length,) = forked.LENGTH.unpack(await reader.readexactly(forked.LENGTH.size))
             reply = await reader.readexactly(length)
         finally:
             timer.cancel()
-        call = worker.calls.pop(0)
+        call = slot.calls.pop(0)
         try:
             value, failure = pickle.loads(reply)
         except Exception as error:
             value, failure = None, forked.described(error)
         _settle(call, value, CallFailedError(failure) if failure else None)
 
-    def _work_around(self, worker: _Worker) -> None:
-        worker.is_slow = True
-        self._take_back(worker.calls[1:])
-        del worker.calls[1:]
+    def _work_around(self, slot: _ChildSlot) -> None:
+        slot.is_slow = True
+        self._take_back(slot.calls[1:])
+        del slot.calls[1:]
         self._grow()
 
-    def _blame(self, worker: _Worker) -> None:
+    def _handle_exit(self, slot: _ChildSlot) -> None:
         """A child can be killed from outside, or lose its last replies, so a crash must happen twice."""
-        call, code = worker.calls[0], worker.child.end()
+        call, code = slot.calls[0], slot.child.end()
         has_timed_out = code == -signal.SIGALRM
-        if has_timed_out and (worker.is_slow or call.is_suspect):
+        if has_timed_out and (slot.is_slow or call.is_suspect):
             why = f"it took more than {call.time_limit:.3g} seconds"
         elif call.is_suspect:
             how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
             why = f"it crashed its process ({how})"
         else:
             call.is_suspect = True
-            self._take_back(worker.calls)
+            self._take_back(slot.calls)
             return
         _settle(call, error=CallFailedError(why))
-        self._take_back(worker.calls[1:])
+        self._take_back(slot.calls[1:])
 
     def _take_back(self, calls: list[_Call]) -> None:
         for call in calls:

@@ -50,7 +50,7 @@ class Producer:
         self._wakeup = wakeup
         self._next_made_up_urls = 0.0
         self._tidied_at = self._started
-        self.last_round: float | None = None
+        self.last_loop_at: float | None = None
 
     def end_intake(self) -> None:
         self._expects_more = False
@@ -60,7 +60,7 @@ class Producer:
         frontier = self._frontier
         while True:
             self._wakeup.event.clear()
-            self.last_round = self._clock.now()
+            self.last_loop_at = self._clock.now()
             frontier.wants_more = False
             was_empty, is_final = not frontier.hosts, not self._expects_more
             was_all_read = self._readers.is_idle
@@ -110,14 +110,14 @@ class Producer:
     async def _admit_hosts(self, cutoff: Position) -> None:
         frontier, now = self._frontier, self._clock.now()
         horizon = now
-        if self._cutoff is not None and not frontier.crowded:
+        if self._cutoff is not None and not frontier.has_waiting_hosts:
             # A pass waits for a Crawl-delay, within the bounds of retry.max_wait.
             max_wait = frontier.context.settings.retry.max_wait
             horizon = max(now, self._started + max_wait, frontier.latest_wake)
         due = await to_thread.run_sync(
             queue.due_hosts, self._db, cutoff, horizon, self._cursor, frontier.most_hosts + 1
         )
-        was_crowded, frontier.crowded = frontier.crowded, False
+        had_waiting_hosts, frontier.has_waiting_hosts = frontier.has_waiting_hosts, False
         for found in due:
             if found.origin in frontier.hosts:
                 frontier.hosts[found.origin].more = True
@@ -125,8 +125,8 @@ class Producer:
                 frontier.host(found.origin)
                 self._cursor = (found.position, found.id)
             else:
-                frontier.crowded = True
-        if was_crowded and not frontier.crowded:
+                frontier.has_waiting_hosts = True
+        if had_waiting_hosts and not frontier.has_waiting_hosts:
             self._wakeup.store_changed()
 
     async def _admit_made_up_urls(self) -> None:
@@ -164,7 +164,7 @@ class Producer:
         if not hosts:
             return
         # Copied before the read: a URL that is committed during it must not be loaded again.
-        held = [url_id for host in hosts for url_id in host.held]
+        held = [url_id for host in hosts for url_id in host.loaded_ids]
         demands = [
             queue.Demand(
                 h.origin, h.health.state is not State.GIVEN_UP and cutoff.queue != Queue.RETRY

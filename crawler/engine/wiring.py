@@ -63,7 +63,7 @@ async def wire(
         trusted,
         most_idle=2 * settings.fetch.concurrency,
         storage=recorder.db.meta("pack_storage"),
-        is_near=settings.cluster.address is None,
+        is_local=settings.cluster.address is None,
     )
     fetchers = await _fetchers(stack, config, frontier, log)
     stack.push_async_callback(_close, fetchers.close, log)
@@ -124,8 +124,12 @@ async def _fetchers(
 def _backlog(frontier: Frontier) -> float:
     """The URLs in the window; or more than anyone counts, if it is full and the store has more."""
     hosts = frontier.hosts.values()
-    held = sum(len(host.held) for host in hosts)
-    return NEVER if frontier.crowded or (held > 2000 and any(host.more for host in hosts)) else held
+    held = sum(len(host.loaded_ids) for host in hosts)
+    return (
+        NEVER
+        if frontier.has_waiting_hosts or (held > 2000 and any(host.more for host in hosts))
+        else held
+    )
 
 
 async def _close(close: Callable[[], Awaitable[None]], log: Log) -> None:

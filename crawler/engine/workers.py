@@ -96,7 +96,7 @@ class Workers:
     async def stop(self, grace: float) -> None:
         """Start nothing more, and give the requests in flight some time to end."""
         self._spawn = None
-        self._fetchers.hold(None)
+        self._fetchers.stop_asking(None)
         if self._timer is not None:
             self._timer.cancel()
         if self._frontier.in_flight:

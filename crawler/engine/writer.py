@@ -155,7 +155,7 @@ class Writer:
         batch = OutcomeBatch(more=True)
         if flush or not self._parsers.is_full:  # or else the fetchers wait for the parsers
             batch = await self._fetchers.take_batch(flush)
-            self._note_storage(batch.obstacle)
+            self._note_storage(batch.storage_error)
         await self._parsers.pass_on(batch, _LAST_WAIT_FOR_LINKS if flush else _COMMIT_EVERY)
         return batch
 
@@ -207,11 +207,11 @@ class Writer:
             held_bodies=set(frontier.held_bodies()),
         )
 
-    def _note_storage(self, obstacle: str | None) -> None:
-        if obstacle is not None and self.storage_down_since is None:
+    def _note_storage(self, storage_error: str | None) -> None:
+        if storage_error is not None and self.storage_down_since is None:
             self.storage_down_since = self._clock.now()
-            self._log.warning("storage.down", error=obstacle)
-        elif obstacle is None and self.storage_down_since is not None:
+            self._log.warning("storage.down", error=storage_error)
+        elif storage_error is None and self.storage_down_since is not None:
             self.storage_down_since = None
             self._log.info("storage.up")
 

@@ -78,7 +78,7 @@ class Attempts:
             status = head.code
             if spool is not None and status in (200, 404, 410):
                 spool.remove()
-            verdict = classify.refusal(status, head.headers)
+            verdict = classify.by_head(status, head.headers)
             if verdict is None and (status != 206 or spool or _is_whole(head)):
                 resumed = spool if status == 206 else None
                 if outcome := await self._take_body(connection, task, head, started, resumed):
@@ -161,7 +161,7 @@ class Attempts:
         started, connection, content, is_proven = time.time(), None, bytearray(), True
         try:
             connection, head = await self._ask(origin, task, None)
-            verdict = classify.refusal(head.code, head.headers)
+            verdict = classify.by_head(head.code, head.headers)
             if verdict is not None or not most:
                 result: Outcome | Task = Fetched(at=started, status=head.code)
                 if verdict is not None:
@@ -266,7 +266,7 @@ class Attempts:
         )
 
     def _without_body(
-        self, task: Task, head: Head, verdict: classify.Verdict | None, started: float
+        self, task: Task, head: Head, verdict: classify.Classification | None, started: float
     ) -> Outcome | Task:
         facts = self._facts(task, head, started)
         if head.code == 304 and task.body is not None and has_validators(task):

@@ -22,7 +22,7 @@ from crawler.model.visit import (
     Report,
     RobotsFile,
     Task,
-    Trouble,
+    UnblamedFailure,
     Visit,
     WitnessAnswer,
 )
@@ -48,7 +48,7 @@ class FetcherConfig(Struct, frozen=True):
     trusted: frozenset[str]  # origins that the user typed, which the address guard lets through
     most_idle: int
     storage: str | None = None  # the URL that packs are uploaded to
-    is_near: bool = (
+    is_local: bool = (
         True  # on the store's machine, and its batches are taken in step with its commits
     )
 
@@ -62,9 +62,9 @@ class Fetcher:
         layout = Layout(Path(settings.store))
         self._token = robots.product_token(settings.fetch.user_agent)
         self._connections = ConnectionPool(settings, config.trusted, config.most_idle)
-        self._index = Database.read(layout) if config.is_near else None
+        self._index = Database.read(layout) if config.is_local else None
         spool, packs, self._scratch = layout.spool, layout.packs, None
-        if config.storage is not None and not config.is_near:
+        if config.storage is not None and not config.is_local:
             self._scratch = TemporaryDirectory(prefix="crawler-", ignore_cleanup_errors=True)
             spool = Path(self._scratch.name)
         # Packs on their way out lie among the spool files, so that the next start clears them.
@@ -115,11 +115,13 @@ class Fetcher:
             asked_after = time.monotonic() - began
             try:
                 if task.id is not None:
-                    self._file(report, origin, task, await self._attempts.fetch(origin, task))
+                    self._route_result(
+                        report, origin, task, await self._attempts.fetch(origin, task)
+                    )
                 else:
                     await self._ask_witness(report, origin, task)
             except UnreachableError as error:
-                report.trouble = Trouble(task, error.outcome, error.no_route)
+                report.trouble = UnblamedFailure(task, error.outcome, error.no_route)
             # Signed links that were collected in a run would wait for each other, and expire.
             if report.trouble is not None or (
                 report.redirected and report.redirected[-1].is_signed
@@ -129,7 +131,9 @@ class Fetcher:
             report.last_asked_after = asked_after
         return report
 
-    def _file(self, report: Report, origin: str, task: Task, result: Outcome | Task) -> None:
+    def _route_result(
+        self, report: Report, origin: str, task: Task, result: Outcome | Task
+    ) -> None:
         if isinstance(result, Task):
             report.redirected.append(result)
         elif isinstance(result, Fetched | Unchanged):
@@ -143,9 +147,9 @@ class Fetcher:
             report.redirected.append(task.restarted())
             return
         elif _needs_judgement(result):
-            report.trouble = Trouble(task, result)
+            report.trouble = UnblamedFailure(task, result)
             if result.reason == "throttled":
-                self.hold(origin)
+                self.stop_asking(origin)
             return
         else:
             self._outbox.add_outcome(task, result)
@@ -155,7 +159,7 @@ class Fetcher:
         most = answers.COMPARED_BYTES if task.suspicion is None else _LARGEST_SOFT_404
         result, start = await self._attempts.peek(origin, task, most)
         if isinstance(result, Task) or result.reason == "throttled":
-            self._file(report, origin, task, result)
+            self._route_result(report, origin, task, result)
             return
         if isinstance(result, Fetched) and len(start) <= most:
             sha256 = hashlib.sha256(start).hexdigest()
@@ -170,10 +174,10 @@ class Fetcher:
         try:
             result, _ = await self._attempts.peek(origin, task, 0)
         except UnreachableError as error:
-            return Report(trouble=Trouble(task, error.outcome, error.no_route))
+            return Report(trouble=UnblamedFailure(task, error.outcome, error.no_route))
         if isinstance(result, Task) or not _needs_judgement(result):
             return Report(answered=1)
-        return Report(trouble=Trouble(task, result))
+        return Report(trouble=UnblamedFailure(task, result))
 
     async def _robots(self, first: Task) -> Report:
         """RFC 9309, 2.3.1: a 4xx allows everything; a 5xx, or no answer, allows nothing yet."""
@@ -192,16 +196,16 @@ class Fetcher:
                 )
                 if result.blame != "us" and task.hops and (moved or result.kind != "failed"):
                     result = _robots_unreachable(result)
-                return Report(trouble=Trouble(first, result, error.no_route))
+                return Report(trouble=UnblamedFailure(first, result, error.no_route))
         status = result.status
         if status is None or (status >= 500 and status != 999 and result.reason == "blocked"):
-            return Report(trouble=Trouble(first, result))
+            return Report(trouble=UnblamedFailure(first, result))
         if status in (408, 429) or 500 <= status < 600:
-            return Report(trouble=Trouble(first, _robots_unreachable(result)))
+            return Report(trouble=UnblamedFailure(first, _robots_unreachable(result)))
         rules = robots.select_rules(content, self._token) if content else ""
         return Report(answered=1, robots=RobotsFile(result.at, status, rules))
 
-    def hold(self, origin: str | None) -> None:
+    def stop_asking(self, origin: str | None) -> None:
         if origin is None:
             self._stopping = True
         elif origin in self._visiting:

@@ -27,13 +27,13 @@ class Uploads:
         self._leaving: OutcomeBatch | None = None
         self._upload: asyncio.Task[str | None] | None = None
         self._opened = self._next_try = 0.0
-        self._obstacle: str | None = None
+        self._storage_error: str | None = None
         self._batch_of: dict[str | None, OutcomeBatch] = {}
         self._bytes = 0
 
     @property
     def is_blocked(self) -> bool:
-        return self._obstacle is not None or self._bytes >= _MOST_WAITING
+        return self._storage_error is not None or self._bytes >= _MOST_WAITING
 
     def holds(self, sha256: str) -> bool:
         return sha256 in self._batch_of
@@ -42,9 +42,9 @@ class Uploads:
         """Take in a batch, and give back all that is ready to be committed."""
         ready = self._take_in(new)
         await self._advance(ready, idle_for=idle_for, flush=flush)
-        if flush and self._obstacle is None:
+        if flush and self._storage_error is None:
             await self._advance(ready, idle_for=idle_for, flush=True)
-        ready.more, ready.obstacle = bool(self._batch_of), self._obstacle
+        ready.more, ready.storage_error = bool(self._batch_of), self._storage_error
         return ready
 
     def _take_in(self, new: OutcomeBatch) -> OutcomeBatch:
@@ -81,8 +81,8 @@ class Uploads:
             )
         if self._upload is None or not (flush or self._upload.done()):
             return
-        self._obstacle, self._upload = await self._upload, None
-        if self._obstacle is not None:
+        self._storage_error, self._upload = await self._upload, None
+        if self._storage_error is not None:
             self._next_try = time.monotonic() + _RETRY_GAP
             return
         self._leaving = None

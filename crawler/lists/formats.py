@@ -22,13 +22,13 @@ _NUL = re.compile(r"\x00|\\x00")  # as it is, and as a bad line shows it
 class ListFormat(NamedTuple):
     matches: Callable[[OpenList], bool]
     read: Callable[[OpenList], Iterator[Item]]
-    is_text: bool = True
+    binary_suffix: str | None = None  # of a format that is not text
 
 
 # The first format that matches reads the file.
 FORMATS = {
-    "Parquet": ListFormat(parquet.is_parquet, parquet.read, is_text=False),
-    "xlsx": ListFormat(xlsx.is_zip, xlsx.read, is_text=False),
+    "Parquet": ListFormat(parquet.is_parquet, parquet.read, "parquet"),
+    "xlsx": ListFormat(xlsx.is_zip, xlsx.read, "xlsx"),
     "JSON": ListFormat(json_lists.is_array, json_lists.read_array),
     "JSON Lines": ListFormat(json_lists.is_json, json_lists.read_lines),
     "CSV, TSV": ListFormat(delimited.is_table, delimited.read),
@@ -38,7 +38,7 @@ FORMATS = {
 
 def read_items(file: OpenList) -> Iterator[Item]:
     found = next(format for format in FORMATS.values() if format.matches(file))
-    if found.is_text:
+    if found.binary_suffix is None:
         _require_text(file)
     return found.read(file)
 
@@ -50,7 +50,7 @@ def _require_text(file: OpenList) -> None:
     if any(map(URL_START.search, file.first_texts)):
         return
     # Taken for an empty list, a file that is still being written would delist its URLs.
-    if file.suffix in ("parquet", "xlsx"):
+    if file.suffix and file.suffix in (format.binary_suffix for format in FORMATS.values()):
         raise SourceError(f"it is empty or not in the {file.suffix} format. Save or copy it again.")
     if any(map(_NUL.search, file.first_texts)):
         raise SourceError("it is not a list in a known format or encoding. Save it as UTF-8.")

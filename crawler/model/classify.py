@@ -12,9 +12,9 @@ from crawler.model.settings import DAY
 REDIRECTS = frozenset({300, 301, 302, 303, 307, 308})
 LONGEST_RETRY_AFTER = DAY
 
-Verdict = tuple[type[Outcome], str]
+Classification = tuple[type[Outcome], str]
 
-_BY_STATUS: dict[int, Verdict] = {
+_BY_STATUS: dict[int, Classification] = {
     202: (Deferred, "not_ready"),
     401: (Unavailable, "unauthorized"),
     403: (Unavailable, "forbidden"),
@@ -49,7 +49,7 @@ _OPT_OUTS = ("noai", "noimageai", "noindex", "noimageindex", "nofollow", "noarch
 _VALUED_DIRECTIVES = ("unavailable_after", "max-snippet", "max-image-preview", "max-video-preview")
 
 
-def refusal(status: int, headers: Mapping[str, str]) -> Verdict | None:
+def by_head(status: int, headers: Mapping[str, str]) -> Classification | None:
     """The outcome that a response's head alone decides, or None if its body is the file."""
     for name, values in _CHALLENGES:
         if name in headers and headers[name].lower() in values:

@@ -114,9 +114,17 @@ Event = Outcome | Delisted | Relisted | Discounted | Corrected
 
 SUCCESSES = ("fetched", "unchanged")
 # Answers of a bad spell. They are asked for again at each sync.
-STAND_INS = ("error_page", "login_page", "empty_body")
+SPELL_BODY_REASONS = ("error_page", "login_page", "empty_body")
 # Refusals that a whole host may give in a spell. A 403 for everything is a ban.
-MISSING = ("not_found", "gone", "unauthorized", "client_error", "legal", "placeholder", "soft_404")
+SPELL_STATUS_REASONS = (
+    "not_found",
+    "gone",
+    "unauthorized",
+    "client_error",
+    "legal",
+    "placeholder",
+    "soft_404",
+)
 REASONS: dict[str, tuple[str, ...]] = {
     "fetched": (),
     "unchanged": (),
@@ -142,7 +150,7 @@ REASONS: dict[str, tuple[str, ...]] = {
         "protocol",
         "redirect_loop",
     ),
-    "rejected": ("too_large", "checksum_mismatch", "wrong_type", *STAND_INS),
+    "rejected": ("too_large", "checksum_mismatch", "wrong_type", *SPELL_BODY_REASONS),
     "disallowed": ("robots", "private_address"),
     "quarantined": ("budget_spent", "invalid_host", "unsupported_scheme"),
 }
@@ -155,7 +163,9 @@ MARKABLE = ("placeholder", "soft_404", "wrong_type")
 
 def is_spell(outcome: Observation) -> bool:
     """Whether this answer is put down to a bad spell, and so says nothing about its URL."""
-    return outcome.reason in STAND_INS or (outcome.blame == "host" and outcome.reason in MISSING)
+    return outcome.reason in SPELL_BODY_REASONS or (
+        outcome.blame == "host" and outcome.reason in SPELL_STATUS_REASONS
+    )
 
 
 def with_verdict(outcome: Outcome, reason: str | None) -> Outcome:

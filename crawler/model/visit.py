@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from crawler.model.events import Hop, Outcome
 from crawler.model.history import GoodBody
 
-# pages: fetch the tasks. robots: read robots.txt. probe: only see whether a URL still answers.
+# pages: fetch the tasks. robots: read robots.txt. witness: only see whether a URL still answers.
 # connect: only see whether the host takes a connection.
-Purpose = Literal["pages", "robots", "probe", "connect"]
+Purpose = Literal["pages", "robots", "witness", "connect"]
 
 
 class Task(Struct, array_like=True, gc=False):
@@ -69,7 +69,7 @@ class Visit(Struct, array_like=True, gc=False):
     fetchers: int = 1  # on the machine that makes it
 
 
-class Trouble(Struct, array_like=True, gc=False):
+class UnblamedFailure(Struct, array_like=True, gc=False):
     """An outcome that may say more about the host, or about us, than about the URL."""
 
     task: Task
@@ -99,7 +99,7 @@ class Report(Struct, array_like=True, gc=False):
     good_url: str | None = None
     unreached: list[Task] = []
     redirected: list[Task] = []
-    trouble: Trouble | None = None  # it ends the visit
+    trouble: UnblamedFailure | None = None  # it ends the visit
     robots: RobotsFile | None = None
     good_via: str | None = None  # a listed URL that led to a good answer here by a signed link
     witness_answers: list[WitnessAnswer] = []
@@ -152,7 +152,7 @@ class OutcomeBatch(Struct, array_like=True, gc=False):
     samples: dict[int, bytes] = {}  # the starts of bodies that may stand in for the real ones
     lost: list[int] = []  # tasks whose outcomes went down with a fetcher; they are still due
     more: bool = False  # some outcomes are kept back until their bodies are stored
-    obstacle: str | None = None  # why those can't be stored just now
+    storage_error: str | None = None  # why those can't be stored just now
     cpu: float = 0.0  # seconds that the fetcher's process has used
     found: dict[int, Found] = {}  # the writer adds the links of the documents that are read first
 
@@ -162,4 +162,4 @@ class OutcomeBatch(Struct, array_like=True, gc=False):
         self.documents |= other.documents
         self.samples |= other.samples
         self.more |= other.more
-        self.obstacle = self.obstacle or other.obstacle
+        self.storage_error = self.storage_error or other.storage_error

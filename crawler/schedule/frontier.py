@@ -36,7 +36,7 @@ class Frontier:
         self.hosts: dict[str, Host] = {}
         self.to_review: set[Host] = set()
         self.in_flight = 0
-        self.crowded = False  # hosts with due URLs wait outside the window
+        self.has_waiting_hosts = False  # hosts with due URLs wait outside the window
         self.wants_more = True
         self.latest_wake = 0.0  # of the hosts that left the window to wait out their pace
         self._concurrency = context.settings.fetch.concurrency
@@ -67,13 +67,17 @@ class Frontier:
     def host(self, origin: str) -> Host:
         host = self.hosts.get(origin)
         if host is None:
-            twin = self._twin(origin)
-            pace = twin.pace if twin else Pace(self.context.settings.politeness_for(origin))
+            other_scheme = self._other_scheme(origin)
+            pace = (
+                other_scheme.pace
+                if other_scheme
+                else Pace(self.context.settings.politeness_for(origin))
+            )
             pace.next_start = max(pace.next_start, self._resting.get(urls.authority_of(origin), 0))
             host = self.hosts[origin] = Host(origin, pace, self.context)
         return host
 
-    def _twin(self, origin: str) -> Host | None:
+    def _other_scheme(self, origin: str) -> Host | None:
         return self.hosts.get(f"http{origin[5:]}" if origin[4] == "s" else f"https{origin[4:]}")
 
     def load(self, stored: StoredHost, now: float) -> None:
@@ -93,16 +97,16 @@ class Frontier:
         if len(self._owners) + len(wanting) * share <= 2 * self._most_held:
             return wanting
         # A few hosts may hold the whole window, waiting. That must not starve those with nothing.
-        wanting.sort(key=lambda host: len(host.held))
+        wanting.sort(key=lambda host: len(host.loaded_ids))
         room = max(0, 2 * self._most_held - len(self._owners)) // share
-        return wanting[:room] + [host for host in wanting[room:] if not host.held]
+        return wanting[:room] + [host for host in wanting[room:] if not host.loaded_ids]
 
     def _expects_more(self, host: Host) -> bool:
-        return host.more and not (self.crowded and host.served >= _STAY)
+        return host.more and not (self.has_waiting_hosts and host.served >= _STAY)
 
     def add(self, host: Host, tasks: Iterable[Task], now: float) -> None:
         for task in tasks:
-            host.held.add(url_id := task.url_id)
+            host.loaded_ids.add(url_id := task.url_id)
             self._owners[url_id] = host
             if 0 < task.not_before - now <= self._longest_wait + 1:  # more is a clock set back
                 self._ready.delay(host, task)
@@ -116,7 +120,7 @@ class Frontier:
             host = self._made_up[suspicion] = self.host(urls.origin_of(url))
             self._move(Task(None, url, url, witness_for=host.origin, suspicion=suspicion), now)
 
-    def give_back(self) -> None:
+    def unload_queued(self) -> None:
         """Return the waiting URLs to the store, whose order for them has changed."""
         for host in self.hosts.values():
             self._empty_queue(host, more=True)
@@ -146,7 +150,7 @@ class Frontier:
         staying = self._saving.union(self._made_up.values())
         for host in list(self.hosts.values()):
             wait, pace = host.pace.next_start - now, host.pace
-            if wait > self._longest_wait or (self.crowded and wait > _LONGEST_IDLE):
+            if wait > self._longest_wait or (self.has_waiting_hosts and wait > _LONGEST_IDLE):
                 self._leave_to_the_store(host, now)
             if not host.idle or not host.loaded or host in staying or host in self._unsaved:
                 continue
@@ -156,7 +160,7 @@ class Frontier:
                 del self.hosts[host.origin]
                 self._ready.forget(host)
                 self.to_review.discard(host)
-                _sign_for(host, None)
+                _set_signed_link_target(host, None)
                 if wait > 0 and not pace.crawl_delay:  # the store remembers a Crawl-delay
                     self._resting[urls.authority_of(host.origin)] = pace.next_start
                 if wait <= self._longest_wait:
@@ -165,13 +169,13 @@ class Frontier:
     def _leave_to_the_store(self, host: Host, now: float) -> None:
         """Give a host's URLs back to the store, which knows when its Crawl-delay ends."""
         wakes = host.pace.next_start
-        is_awaited = host.hops and wakes - now <= self._longest_wait
+        is_awaited = host.priority_queue and wakes - now <= self._longest_wait
         if not host.pace.crawl_delay or host.in_flight or is_awaited:
             return
         self._empty_queue(host, more=False)
         # A redirect within the host is seen through, or its URL would never get past it.
-        for task in [task for task in host.hops if task.id not in host.held]:
-            host.hops.remove(task)
+        for task in [task for task in host.priority_queue if task.id not in host.loaded_ids]:
+            host.priority_queue.remove(task)
             wait = Deferred(at=now, reason="throttled", blame="host", retry_at=wakes)
             self._settle(task, wait, now)
         self._update(host, now)
@@ -194,12 +198,12 @@ class Frontier:
             del self._made_up[suspicion]
         for origin, items in screened.items():
             if host := self.hosts.get(origin):
-                host.note(items, now)
+                host.add_screened(items, now)
                 self._update(host, now)
 
     def release(self, ids: Iterable[int]) -> None:
         for url_id in ids:
-            self._owners.pop(url_id).held.discard(url_id)
+            self._owners.pop(url_id).loaded_ids.discard(url_id)
 
     def owners(self, ids: Iterable[int]) -> set[Host]:
         return set(map(self._owners.__getitem__, ids))
@@ -263,7 +267,11 @@ class Frontier:
             return False  # workers are scarce, and it may be a host that hangs
         if host.in_flight < host.most_in_flight:
             return True  # it has a connection to spare
-        waiting = len(host.queue) + len(host.hops) + sum(len(s.queue) for s in host.signers)
+        waiting = (
+            len(host.queue)
+            + len(host.priority_queue)
+            + sum(len(s.queue) for s in host.signed_link_sources)
+        )
         if host.served >= _PAYS_FOR_A_CONNECTION and waiting < _PAYS_FOR_A_CONNECTION // 2:
             return False
         is_below_its_share = host.in_flight * len(self._busy) < self._concurrency
@@ -288,14 +296,14 @@ class Frontier:
             for task in report.redirected:
                 self._move(task, now)
             for answer in report.witness_answers:
-                self._hear(answer, now)
+                self._pass_witness_answer(answer, now)
         if host is not None:
             if not host.in_flight:
                 self._busy.discard(host)
             self._update(host, now)
             self._ready.keep_connection_busy(host)
-        if twin := self._twin(visit.origin):
-            self._schedule(twin, now)
+        if other_scheme := self._other_scheme(visit.origin):
+            self._schedule(other_scheme, now)
         self._watch_network(now)
 
     # What hosts have decided
@@ -315,12 +323,12 @@ class Frontier:
             self.wants_more |= host.held_answers.wants_witnesses
         else:
             self.to_review.discard(host)
-        for affected in (host, *host.signers):
+        for affected in (host, *host.signed_link_sources):
             self._schedule(affected, now)
 
     def _settle(self, task: Task, outcome: Outcome, now: float) -> None:
         if task.id is None:
-            self._hear(WitnessAnswer(task, outcome), now)
+            self._pass_witness_answer(WitnessAnswer(task, outcome), now)
             return
         if isinstance(outcome, Disallowed):
             outcome = replace(outcome, access=self.context.access)
@@ -328,11 +336,11 @@ class Frontier:
             outcome = replace(outcome, redirects=task.hops, final_url=task.target)
         self._decisions.outcomes.append((task.id, outcome))
 
-    def _hear(self, answer: WitnessAnswer, now: float) -> None:
+    def _pass_witness_answer(self, answer: WitnessAnswer, now: float) -> None:
         if answer.task.suspicion is not None:
             self._decisions.made_up_answers.append((answer.task.suspicion, answer.outcome))
         elif host := self.hosts.get(answer.task.witness_for or ""):
-            host.hear(answer)
+            host.take_witness_answer(answer)
             self._review(host, now)
 
     def _move(self, task: Task, now: float) -> None:
@@ -343,7 +351,7 @@ class Frontier:
         task.queued_at = now
         target.put(task)
         if task.id is not None and task.is_signed and self._owners[task.id] is not target:
-            _sign_for(self._owners[task.id], target)
+            _set_signed_link_target(self._owners[task.id], target)
         self._schedule(target, now)
 
     # Our own network
@@ -356,7 +364,7 @@ class Frontier:
 
         for origin, url in self.context.network.witnesses_to_ask(now, is_free).items():
             # Only a redirect may have led to this origin, and a refusal is answer enough.
-            visit = Visit(origin, "probe", [Task(None, url, url, anonymous=True)], now)
+            visit = Visit(origin, "witness", [Task(None, url, url, anonymous=True)], now)
             host = self._network_probes[id(visit)] = self.hosts.get(origin)
             if host is not None:
                 host.enter(1, now)
@@ -392,17 +400,17 @@ class Frontier:
         limits = Counter(
             "paused hosts" if host.health.record.outage else host.pace.limit(now)
             for host in self.hosts.values()
-            if host.queue or host.hops
+            if host.queue or host.priority_queue
         )
         if limits:
             return limits.most_common(1)[0][0]
         return "retry.backoff" if not self.in_flight and self._owners else None
 
 
-def _sign_for(host: Host, target: Host | None) -> None:
+def _set_signed_link_target(host: Host, target: Host | None) -> None:
     """A host that hands out signed links is asked no faster than their target can follow."""
-    if host.signs_for is not None:
-        host.signs_for.signers.discard(host)
-    host.signs_for = target
+    if host.signed_link_target is not None:
+        host.signed_link_target.signed_link_sources.discard(host)
+    host.signed_link_target = target
     if target is not None:
-        target.signers.add(host)
+        target.signed_link_sources.add(host)

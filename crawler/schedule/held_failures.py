@@ -6,7 +6,7 @@ at the end of the host's work, a witness decides: a URL of that host that is kno
 
 from crawler.model import urls
 from crawler.model.events import Failed
-from crawler.model.visit import Task, Trouble
+from crawler.model.visit import Task, UnblamedFailure
 
 _IN_A_ROW = 5
 _MOST_IN_A_ROW = 64
@@ -23,7 +23,7 @@ class HeldFailures:
     __slots__ = ("_answers", "_failures_in_a_row", "_held", "_in_a_row", "_threshold")
 
     def __init__(self) -> None:
-        self._held: list[tuple[float, Trouble]] = []
+        self._held: list[tuple[float, UnblamedFailure]] = []
         self._answers = 0
         self._in_a_row = 0
         self._failures_in_a_row = 0
@@ -59,31 +59,31 @@ class HeldFailures:
             )
         return self._in_a_row >= self._threshold or len(self._held) >= 16 * _MOST_IN_A_ROW
 
-    def add(self, trouble: Trouble, now: float) -> None:
+    def add(self, trouble: UnblamedFailure, now: float) -> None:
         self._held.append((now, trouble))
         self._in_a_row += 1
         self._failures_in_a_row += isinstance(trouble.outcome, Failed) and not trouble.task.retrying
 
-    def answered(self, started: float, answers: int) -> list[Trouble]:
+    def answered(self, started: float, answers: int) -> list[UnblamedFailure]:
         """The last answer was asked for at `started`. Returns the failures that this blames on their URLs."""
         self._answers += answers
         self._in_a_row = self._failures_in_a_row = 0
         self._threshold = _IN_A_ROW
         return self.release(started) if self._held else []
 
-    def witness_answered(self, started: float, *, good_url: bool) -> list[Trouble]:
+    def witness_answered(self, started: float, *, good_url: bool) -> list[UnblamedFailure]:
         self._in_a_row = 0
         self._threshold = min(self._threshold * 2, _MOST_IN_A_ROW)
         if good_url:
             self._failures_in_a_row = 0
         return self.release(started)
 
-    def release(self, until: float = float("inf")) -> list[Trouble]:
+    def release(self, until: float = float("inf")) -> list[UnblamedFailure]:
         released = [trouble for at, trouble in self._held if at <= until]
         del self._held[: len(released)]
         return released
 
-    def reset(self) -> list[Trouble]:
+    def reset(self) -> list[UnblamedFailure]:
         self._in_a_row = self._failures_in_a_row = 0
         self._threshold = _IN_A_ROW
         return self.release()

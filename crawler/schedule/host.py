@@ -25,7 +25,7 @@ _SLOW_REQUEST = 5.0
 _LONG_WAIT, _MOST_RESTARTS = 1.0, 8
 _HOLD_FOR_MORE_HOPS = 10.0
 _LONGEST_HOLD_UNDER_RUN = 60.0  # of a sudden answer, since a host's work may never end
-_MOST_CLOSED = 1024
+_MOST_BLOCKED = 1024
 _ACCEPTED_FOR = 7 * DAY
 
 
@@ -37,24 +37,24 @@ class Host:
         self.robots = RobotsCache(origin, is_obeyed=context.settings.politeness_for(origin).robots)
         self.held_answers = HeldAnswers(origin)
         self.queue: deque[Task] = deque()  # its own URLs
-        self.hops: deque[Task] = deque()  # redirects and witnesses, which go first
-        self.held: set[int] = set()  # its own URLs, from loading until their commit
+        self.priority_queue: deque[Task] = deque()  # redirects and witnesses, which go first
+        self.loaded_ids: set[int] = set()  # its own URLs, from loading until their commit
         self.more = True  # whether the store may hold more due URLs for it
         self.loaded = False
         self.in_flight = self.most_in_flight = 0
         self.served = 0
         self.slow = False
         self.turn_began = 0  # what `served` was then
-        self.signs_for: Host | None = None  # where its latest signed link led
-        self.signers: set[Host] = set()
+        self.signed_link_target: Host | None = None  # where its latest signed link led
+        self.signed_link_sources: set[Host] = set()
         self._context = context
-        self._closed: list[Task] = []  # by robots.txt rules that are in doubt
+        self._robots_blocked: list[Task] = []  # by robots.txt rules that are in doubt
         self._asking_witness = False
 
     def load(self, stored: StoredHost, now: float) -> None:
         record, self.loaded = stored.record or HostRecord(), True
         self.health = HostHealth(self.origin, record, self.pace, self._context)
-        self.health.take_up(now)
+        self.health.restore_outage(now)
         self.held_answers.wants_witnesses = record.outage is not None and record.outage.is_spell
         self.pace.slowdown = max(self.pace.slowdown, record.slowdown)
         if stored.robots is not None and self.robots.is_obeyed:
@@ -82,7 +82,7 @@ class Host:
 
     def reconsider(self, asked_at: float, now: float) -> None:
         """Someone who asks again wants today's robots.txt, and no waiting for the next probe."""
-        self.health.hurry(asked_at, now)
+        self.health.probe_on_request(asked_at, now)
         # Under a Crawl-delay the file would take the turn of the URL that was asked for.
         if self.robots.file and self.robots.file.at < asked_at and not self.pace.crawl_delay:
             self.robots.expire()
@@ -95,7 +95,13 @@ class Host:
     @property
     def idle(self) -> bool:
         is_asking = self._asking_witness or self.held_answers.is_probing
-        has_work = self.held or self.queue or self.hops or self.in_flight or self.health.failures
+        has_work = (
+            self.loaded_ids
+            or self.queue
+            or self.priority_queue
+            or self.in_flight
+            or self.health.failures
+        )
         return not (has_work or is_asking)
 
     def put(self, task: Task) -> None:
@@ -103,13 +109,15 @@ class Host:
         if task.id is None or not task.hops:
             self._put_first(task)
         elif not task.restarts:
-            self.hops.append(task)
+            self.priority_queue.append(task)
         else:
-            ahead = sum(hop.id is None or hop.restarts >= task.restarts for hop in self.hops)
-            self.hops.insert(ahead, task)
+            place = sum(
+                hop.id is None or hop.restarts >= task.restarts for hop in self.priority_queue
+            )
+            self.priority_queue.insert(place, task)
 
     def _put_first(self, task: Task) -> None:
-        (self.hops if task.hops or task.id is None else self.queue).appendleft(task)
+        (self.priority_queue if task.hops or task.id is None else self.queue).appendleft(task)
 
     # What to do next
 
@@ -118,18 +126,18 @@ class Host:
         state, outage = self.health.state, self.health.record.outage
         if not self.loaded:
             return None
-        if not (self.queue or self.hops):
+        if not (self.queue or self.priority_queue):
             return self._wake_for_failures()
         if state in (State.REFUSED, State.GIVEN_UP):
             return now
         if self.in_flight and (outage is not None or self.robots.is_due(now)):
             return None
         if outage is None:
-            target = self.signs_for
-            is_ahead = target is not None and len(target.hops) >= target.pace.slots
-            return None if is_ahead and not self.hops else self.pace.opens_at(0.0)
+            target = self.signed_link_target
+            is_ahead = target is not None and len(target.priority_queue) >= target.pace.slots
+            return None if is_ahead and not self.priority_queue else self.pace.opens_at(0.0)
         if self._asking_witness or state is State.IN_SPELL:
-            if self.hops and self.hops[0].id is None:
+            if self.priority_queue and self.priority_queue[0].id is None:
                 return self.pace.opens_at(0.0)
             answers = self.held_answers
             if self._asking_witness or answers.is_probing or answers.wants_witnesses:
@@ -141,7 +149,7 @@ class Host:
         if not failures or self._asking_witness:
             return None
         held_until = failures.last_at + (LONGEST_HOLD if self.in_flight or self.more else 0)
-        if any(signer.queue or signer.in_flight for signer in self.signers):
+        if any(source.queue or source.in_flight for source in self.signed_link_sources):
             held_until = failures.last_at + _HOLD_FOR_MORE_HOPS
         if self._needs_witness(at_the_end=True) and self._witness():
             return self.pace.opens_at(held_until)
@@ -156,7 +164,7 @@ class Host:
 
     def take(self, now: float) -> Visit | None:
         """The next visit. URLs that need no request are settled on the way."""
-        health, waiting = self.health, self.hops or self.queue
+        health, waiting = self.health, self.priority_queue or self.queue
         if health.state in (State.REFUSED, State.GIVEN_UP):
             self._settle_all(now)
             return None
@@ -171,7 +179,7 @@ class Host:
         if self.robots.is_due(now):
             return self._visit("robots", [self._own_request(f"{self.origin}/robots.txt")], now)
         if waiting[0].witness_for == self.origin and self._is_listed_elsewhere(waiting[0]):
-            return self._visit("probe", [waiting.popleft()], now)
+            return self._visit("witness", [waiting.popleft()], now)
         if health.record.outage is not None:
             return self._probe(health.record.outage, waiting, now)
         most = 1 if waiting[0].is_signed else self.pace.visit_length(len(waiting))
@@ -179,9 +187,9 @@ class Host:
 
     def _own_request(self, target: str) -> Task:
         """Where only redirects lead, it gets no header that they would not."""
-        if self.held:
+        if self.loaded_ids:
             return Task(None, target, target)
-        waiting = self.hops or self.queue
+        waiting = self.priority_queue or self.queue
         return Task(None, (waiting[0] if waiting else self.health.failures.last_task).url, target)
 
     def _is_listed_elsewhere(self, task: Task) -> bool:
@@ -210,7 +218,7 @@ class Host:
     def _ask(self, witness: str, now: float) -> Visit | None:
         self._asking_witness = True
         if witness != self.health.record.good_via:
-            return self._visit("probe", [self._own_request(witness)], now)
+            return self._visit("witness", [self._own_request(witness)], now)
         # Only its own host can sign it anew. It comes back here as a hop.
         self.health.effects.moved.append(Task(None, witness, witness, witness_for=self.origin))
         return None
@@ -219,12 +227,12 @@ class Host:
         witness = self._witness()
         if outage.inferred and not outage.is_spell and witness and outage.probes % 2 == 0:
             return self._ask(witness, now)
-        if outage.inferred and not self.hops:
+        if outage.inferred and not self.priority_queue:
             # The head of the queue may be a run of URLs that really are broken.
             self.queue.rotate(int(len(self.queue) * 5 * jitter(outage.probes)))
         if outage.is_spell and waiting[0].id is not None:
             self.put(self.held_answers.probe(waiting[0].restarted(), outage.probes))
-        return self._pages(self.hops or self.queue, 1, now)
+        return self._pages(self.priority_queue or self.queue, 1, now)
 
     def _pages(self, waiting: deque[Task], most: int, now: float) -> Visit | None:
         tasks: list[Task] = []
@@ -236,7 +244,7 @@ class Host:
             if self.robots.file is None or self.robots.allows(task.target):
                 tasks.append(task)
             elif self.robots.is_doubted and task.id is not None:
-                self._closed.append(task)
+                self._robots_blocked.append(task)
             else:
                 self.health.effects.settled.append((task, self._closed_by_robots(task, now)))
         return self._visit("pages", tasks, now) if tasks else None
@@ -266,14 +274,14 @@ class Host:
         health, outage = self.health, self.health.record.outage
         health.blame_urls(health.failures.release())
         self._settle(self.held_answers.blame_host())
-        for task in (*self.hops, *self.queue, *self._closed):
-            if health.refusal is not None:
-                health.effects.settled.append((task, replace(health.refusal, at=now)))
+        for task in (*self.priority_queue, *self.queue, *self._robots_blocked):
+            if health.permanent_outcome is not None:
+                health.effects.settled.append((task, replace(health.permanent_outcome, at=now)))
             elif outage is not None:
                 retry_at = outage.probe_at if self._is_listed_elsewhere(task) else None
                 fault = replace(outage.fault, sha256=None, content_type=None)
                 health.effects.settled.append((task, replace(fault, at=now, retry_at=retry_at)))
-        self.hops, self.queue, self._closed = deque(), deque(), []
+        self.priority_queue, self.queue, self._robots_blocked = deque(), deque(), []
 
     # What a visit found
 
@@ -301,21 +309,21 @@ class Host:
             network.got_through(self.origin, now)
             if visit.purpose == "pages":
                 self._put_first(trouble.task)
-        elif trouble is not None and health.troubled(visit, trouble, now):
+        elif trouble is not None and health.take_failure(visit, trouble, now):
             self._put_first(trouble.task)
-        if visit.purpose == "probe":
+        if visit.purpose == "witness":
             self._asking_witness = False
 
     def _after_pause(self, *, has_read_robots: bool) -> None:
-        for task in self.hops:
+        for task in self.priority_queue:
             task.restarts = 0
         # A 403 for robots.txt may have been part of the ban that has just ended.
         if not has_read_robots and self.robots.file is not None and self.robots.file.status == 403:
             self.robots.expire()
 
-    def hear(self, answer: WitnessAnswer) -> None:
+    def take_witness_answer(self, answer: WitnessAnswer) -> None:
         if not self._is_listed_elsewhere(answer.task):
-            self.held_answers.hear(answer.task, answer.outcome, answer.start)
+            self.held_answers.take_witness_answer(answer.task, answer.outcome, answer.start)
             return
         self._asking_witness = False
         if self.health.state is not State.GIVEN_UP:
@@ -327,7 +335,7 @@ class Host:
 
     # Answers that may come from a bad spell
 
-    def note(self, screened: groups.Screened, now: float) -> None:
+    def add_screened(self, screened: groups.Screened, now: float) -> None:
         """Take what a commit has held back, and the times at which the host was well."""
         reason, accepted_at = self.health.record.accepted or (None, 0.0)
         for item in screened:
@@ -337,7 +345,7 @@ class Host:
                     self._reread_robots()
             elif (
                 item.good_at < accepted_at < now < accepted_at + _ACCEPTED_FOR
-                and groups.refusal(item.outcome, item.answer.new).reason == reason
+                and groups.as_rejected(item.outcome, item.answer.new).reason == reason
             ):
                 self._settle([(item, item.outcome)])
             else:
@@ -346,35 +354,37 @@ class Host:
     def review(self, now: float, *, expects_more: bool) -> None:
         """Act on what is known about the answers that are held back."""
         answers, health, outage = self.held_answers, self.health, self.health.record.outage
-        own_closed = sum(task.id in self.held for task in self._closed)
-        at_the_end = not expects_more and len(self.held) <= len(answers) + own_closed
+        own_blocked = sum(task.id in self.loaded_ids for task in self._robots_blocked)
+        at_the_end = not expects_more and len(self.loaded_ids) <= len(answers) + own_blocked
         if outage is not None and outage.is_spell:
             self._settle(answers.blame_host())
         held_since = now - _LONGEST_HOLD_UNDER_RUN if self._context.is_daemon else 0.0
-        verdicts = answers.review(at_the_end=at_the_end, held_since=held_since)
-        self._settle(verdicts.outcomes)
-        for task in verdicts.requests:
+        result = answers.review(at_the_end=at_the_end, held_since=held_since)
+        self._settle(result.outcomes)
+        for task in result.requests:
             self.put(task)
-        if verdicts.spell is not None:
+        if result.spell is not None:
             self._settle(answers.blame_host())
-            health.spell_found(verdicts.spell, now)
+            health.spell_found(result.spell, now)
             self.robots.keep_rules()
-        elif verdicts.is_over is not None and outage and health.state is State.IN_SPELL:
-            health.spell_probed(outage, now, is_over=verdicts.is_over)
+        elif result.is_over is not None and outage and health.state is State.IN_SPELL:
+            health.spell_probed(outage, now, is_over=result.is_over)
             if health.record.outage is None:
                 self.robots.expire()
-        elif verdicts.has_passed and self.robots.file and not self.robots.file.rules:
+        elif result.has_passed and self.robots.file and not self.robots.file.rules:
             self.robots.expire()  # it may have been read in that spell
-        is_waiting = at_the_end or len(self._closed) >= _MOST_CLOSED or not self.robots.is_doubted
-        if self._closed and is_waiting and not answers:
+        is_waiting = (
+            at_the_end or len(self._robots_blocked) >= _MOST_BLOCKED or not self.robots.is_doubted
+        )
+        if self._robots_blocked and is_waiting and not answers:
             self._reread_robots()
 
     def _reread_robots(self) -> None:
         if self.robots.is_doubted:
             self.robots.expire()
             self.health.effects.needs_saving = True
-        while self._closed:
-            self._put_first(self._closed.pop())
+        while self._robots_blocked:
+            self._put_first(self._robots_blocked.pop())
 
     def _settle(self, outcomes: list[tuple[HeldAnswer, Outcome]]) -> None:
         for held, outcome in outcomes:

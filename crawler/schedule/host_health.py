@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from crawler.model import text, urls
 from crawler.model.events import Deferred, Failed, Outcome, Unavailable
 from crawler.model.summary import Notice
-from crawler.model.visit import Report, Task, Trouble, Visit
+from crawler.model.visit import Report, Task, UnblamedFailure, Visit
 from crawler.schedule import retry as rounds
 from crawler.schedule.decisions import Effects, RunContext
 from crawler.schedule.held_failures import HeldFailures
@@ -29,7 +29,7 @@ class HostHealth:
         self.state = record.state
         self.record = record
         self.failures = HeldFailures()
-        self.refusal: Outcome | None = None
+        self.permanent_outcome: Outcome | None = None
         self.effects = Effects()
         self._origin = origin
         self._pace = pace
@@ -53,7 +53,7 @@ class HostHealth:
 
     # Chances
 
-    def take_up(self, now: float) -> None:
+    def restore_outage(self, now: float) -> None:
         """Decide what a stored outage means for a host that has work again."""
         outage = self.record.outage
         if outage is None:
@@ -66,7 +66,7 @@ class HostHealth:
         elif outage.probe_at <= now or outage.probed_at > now or outage.run != self._run:
             self._probe_now(outage, now)
 
-    def hurry(self, asked_at: float, now: float) -> None:
+    def probe_on_request(self, asked_at: float, now: float) -> None:
         """Probe at once a host that was given up before the user asked, unless it said to wait."""
         outage = self.record.outage
         if outage and outage.given_up and not outage.told_to_wait and outage.probed_at < asked_at:
@@ -86,7 +86,7 @@ class HostHealth:
             outage.probes, outage.waiting_since, outage.probe_at = 0, now, now
 
     def refuse(self, outcome: Outcome) -> None:
-        self.refusal = outcome
+        self.permanent_outcome = outcome
         self._move(Signal.REFUSAL)
 
     # Answers
@@ -96,7 +96,7 @@ class HostHealth:
             self._resume(Signal.PROBE_ANSWERED, now)
         if self.state is State.IN_SPELL:
             return  # that it answers is no news
-        if visit.purpose == "probe":
+        if visit.purpose == "witness":
             task, record = visit.tasks[0], self.record
             is_good = task.target == record.good_url or task.url == record.good_via
             self.blame_urls(self.failures.witness_answered(visit.started, good_url=is_good))
@@ -142,7 +142,7 @@ class HostHealth:
 
     # Failures
 
-    def troubled(self, visit: Visit, trouble: Trouble, now: float) -> bool:
+    def take_failure(self, visit: Visit, trouble: UnblamedFailure, now: float) -> bool:
         """Returns whether the URL was never asked for, so that there is nothing to record."""
         outcome, is_page = trouble.outcome, visit.purpose == "pages"
         if outcome.status is not None and outcome.blame != "us":
@@ -161,7 +161,7 @@ class HostHealth:
             self._fail(visit, trouble, now).inferred = True
         return False
 
-    def _hold(self, visit: Visit, trouble: Trouble, now: float) -> None:
+    def _hold(self, visit: Visit, trouble: UnblamedFailure, now: float) -> None:
         """Keep back a failure that may be the URL's own."""
         record, failures, status = self.record, self.failures, trouble.outcome.status
         outage, is_probe = record.outage, self._is_probe(visit)
@@ -182,7 +182,7 @@ class HostHealth:
         elif failures.are_too_many:
             self._fail(visit, trouble, now).inferred = True
 
-    def _fail(self, visit: Visit, trouble: Trouble, now: float) -> Outage:
+    def _fail(self, visit: Visit, trouble: UnblamedFailure, now: float) -> Outage:
         record, network = self.record, self._network
         fault = self._as_host_fault(trouble.outcome)
         last_probed = record.outage.probed_at if record.outage else now
@@ -209,12 +209,12 @@ class HostHealth:
             blame="us" if outcome.blame == "us" else "host",
         )
 
-    def blame_urls(self, troubles: list[Trouble]) -> None:
+    def blame_urls(self, troubles: list[UnblamedFailure]) -> None:
         for trouble in troubles:
             self._last_outage = None
             self.effects.settled.append((trouble.task, trouble.outcome))
 
-    def _blame_host(self, troubles: list[Trouble]) -> None:
+    def _blame_host(self, troubles: list[UnblamedFailure]) -> None:
         for trouble in troubles:
             outcome = trouble.outcome
             if isinstance(outcome, Unavailable):
@@ -286,7 +286,7 @@ class HostHealth:
             outage.probes += 1
         outage.fault, outage.probed_at, outage.run = fault, now, self._run
         self.record.outage, self._paused_at, retry = outage, now, self._retry
-        gap = rounds.growing(retry.backoff, outage.probes + 1, cap=max(retry.cooldown, 60))
+        gap = rounds.backoff_after(retry.backoff, outage.probes + 1, cap=max(retry.cooldown, 60))
         if not is_sure:
             gap = max(min(gap, max(retry.backoff, _GAP_WHILE_UNSURE)), 0.05)
         elif self._is_out_of_patience(outage, now):

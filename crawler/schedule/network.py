@@ -12,7 +12,7 @@ from collections.abc import Callable
 from crawler.model.events import Outcome
 from crawler.model.settings import Settings
 from crawler.model.summary import Notice
-from crawler.model.visit import Trouble
+from crawler.model.visit import UnblamedFailure
 
 RESOLVER = "dns://resolver"  # its origin and URL as a witness, which no real URL can have
 SEVERAL = 3
@@ -100,7 +100,7 @@ class NetworkWatch:
             self._fruitless_outages += 1
             self.down_since = now
 
-    def failed(self, origin: str, trouble: Trouble, now: float, *, worked: bool) -> None:
+    def failed(self, origin: str, trouble: UnblamedFailure, now: float, *, worked: bool) -> None:
         """Note that a host could not be reached at all."""
         fault = trouble.outcome
         if fault.blame == "us":

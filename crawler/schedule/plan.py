@@ -13,7 +13,7 @@ from msgspec import Struct
 from crawler.model.events import SUCCESSES
 from crawler.model.history import History
 from crawler.model.settings import DAY, HOUR, NEVER, Retry, Revisit, Settings
-from crawler.schedule import retry as rounds
+from crawler.schedule import retry as retry_rules
 from crawler.schedule.robots import product_token
 from crawler.schedule.scope import Role
 from crawler.schedule.spells.groups import ACCEPTED_AFTER
@@ -122,7 +122,7 @@ def fingerprint(*values: object) -> str:
 _NEVER = Position(Queue.NEVER)
 _NEW = Due(Position(Queue.NEW), "it has never been tried")
 _DELISTED = Due(Position(Queue.DELISTED), "no source holds it any longer")
-_OVERTAKEN = Due(
+_INPUTS_CHANGED = Due(
     Position(Queue.AT_ONCE), "its list or the settings have changed since it was last tried"
 )
 _PARKED = Due(
@@ -174,7 +174,7 @@ def _at(time: float, why: str) -> Due:
 
 
 def _after(history: History, wait: float, why: str) -> Due:
-    return _at(history.seen + wait * rounds.jitter(history.seq), why)
+    return _at(history.seen + wait * retry_rules.jitter(history.seq), why)
 
 
 def _planned(history: History, listing: Listing, policy: Policy) -> Due:
@@ -197,14 +197,14 @@ def _planned(history: History, listing: Listing, policy: Policy) -> Due:
         return _after_disallowal(history, policy)
     if state == "deferred":
         why = "the server said when to come back" if history.retry_at else "the server said later"
-        return _at(rounds.end_of_deferral(history, policy.retry), why)
+        return _at(retry_rules.end_of_deferral(history, policy.retry), why)
     return _after_failure(history, policy)
 
 
 def _after_success(history: History, listing: Listing, policy: Policy) -> Due:
     lacks_body = history.bodiless and policy.bodies and listing.role != Role.CHECK
-    if lacks_body or (listing.checksum and _is_overtaken(history, listing, policy)):
-        return _OVERTAKEN
+    if lacks_body or (listing.checksum and _has_new_checksum(history, listing, policy)):
+        return _INPUTS_CHANGED
     wait, setting = _revisit(history, listing, policy)
     if wait > _IN_PRACTICE_NEVER:
         return Due(_NEVER, f"it is fetched, and {setting} asks for no revisit; --refresh checks it")
@@ -213,14 +213,14 @@ def _after_success(history: History, listing: Listing, policy: Policy) -> Due:
 
 def _after_refusal(history: History, listing: Listing, policy: Policy) -> Due:
     if history.reason == "checksum_mismatch" and listing.checksum != history.checksum:
-        return _OVERTAKEN
+        return _INPUTS_CHANGED
     first = policy.revisit.unavailable
     # One 404 is no reason to look at a good URL less often.
     if history.good_at is not None and first < NEVER:
         first = min(first, _revisit(history, listing, policy)[0] or first)
     if history.spell is None:
         why = "revisit.unavailable, doubled for each refusal in a row (so far {history.streak})"
-        return _after(history, rounds.growing(first, history.streak), why)
+        return _after(history, retry_rules.backoff_after(first, history.streak), why)
     lasted = history.seen - history.spell.since
     wait = min(first, max(lasted, policy.retry.backoff, 1.0))  # so the waits double
     if lasted < ACCEPTED_AFTER and not policy.daemon:
@@ -231,7 +231,7 @@ def _after_refusal(history: History, listing: Listing, policy: Policy) -> Due:
 
 def _after_disallowal(history: History, policy: Policy) -> Due:
     if history.access != policy.access:
-        return _OVERTAKEN
+        return _INPUTS_CHANGED
     why = "its address is private; adding it to network.allow_private makes it due"
     if history.reason == "robots":
         why = "robots.txt is read again then; a change of settings makes it due at once"
@@ -243,14 +243,14 @@ def _after_failure(history: History, policy: Policy) -> Due:
     if history.state == "quarantined":
         if history.reason != "budget_spent":
             return Due(_NEVER, "this error can't heal; only `crawler retry` tries it again")
-        if rounds.is_spent(history.failures, retry.quarantine_after):
+        if retry_rules.is_spent(history.failures, retry.quarantine_after):
             why = "its retry budget is spent, so it waits for revisit.quarantined"
             return _after(history, policy.revisit.quarantined, why)
     why = (
         "retry.cooldown, after {history.failures} of {retry.quarantine_after} "
         "failed rounds in a row"
     )
-    return _at(rounds.next_attempt(history, retry), _NEXT_ATTEMPT if history.attempt else why)
+    return _at(retry_rules.next_attempt(history, retry), _NEXT_ATTEMPT if history.attempt else why)
 
 
 def _is_checked_by_every_sync(history: History, listing: Listing, policy: Policy) -> bool:
@@ -261,7 +261,7 @@ def _is_checked_by_every_sync(history: History, listing: Listing, policy: Policy
     )
 
 
-def _is_overtaken(history: History, listing: Listing, policy: Policy) -> bool:
+def _has_new_checksum(history: History, listing: Listing, policy: Policy) -> bool:
     """Whether the list now names a checksum that the stored body was never held against."""
     if listing.checksum in (None, history.checksum) or not policy.bodies:
         return False

@@ -24,7 +24,9 @@ def _after(attempts: int) -> RetryCallState:
     return state
 
 
-def growing(first: float, times: int, *, factor: float = 2, cap: float = LONGEST_WAIT) -> float:
+def backoff_after(
+    first: float, times: int, *, factor: float = 2, cap: float = LONGEST_WAIT
+) -> float:
     """The wait after the `times`-th failure in a row."""
     if first == 0 or first >= cap:
         return first
@@ -41,14 +43,14 @@ def jitter(seed: int) -> float:
 
 
 def cooldown(retry: Retry, failures: int) -> float:
-    return growing(retry.cooldown, failures, factor=4)
+    return backoff_after(retry.cooldown, failures, factor=4)
 
 
 def next_attempt(history: History, retry: Retry) -> float:
     """When a URL that failed is tried again, in its open round or in the next one."""
     spread = jitter(history.seq)
     if history.attempt:
-        return history.seen + growing(retry.backoff, history.misses) * spread
+        return history.seen + backoff_after(retry.backoff, history.misses) * spread
     return max(history.failed_at + cooldown(retry, history.failures) * spread, history.seen)
 
 
@@ -56,10 +58,10 @@ def end_of_deferral(history: History, retry: Retry) -> float:
     spread = jitter(history.seq)
     if history.streak >= MOST_DEFERRALS:
         return max(history.seen + retry.cooldown * spread, history.retry_at or 0)
-    return history.retry_at or history.seen + growing(retry.backoff, history.streak) * spread
+    return history.retry_at or history.seen + backoff_after(retry.backoff, history.streak) * spread
 
 
-def judge(
+def events_for_attempt(
     history: History, outcome: Outcome, retry: Retry, *, is_parked: bool = False
 ) -> list[Outcome]:
     """The events that an attempt becomes: its place in the round, and a quarantine if one is due."""
@@ -101,5 +103,5 @@ def _may_wait(history: History, outcome: Deferred, retry: Retry) -> bool:
         return False
     if outcome.reason == "not_ready" and is_spent(outcome.attempt, retry.attempts):
         return False
-    resume = outcome.retry_at or outcome.at + growing(retry.backoff, streak)
+    resume = outcome.retry_at or outcome.at + backoff_after(retry.backoff, streak)
     return resume - (history.opened or outcome.at) <= retry.max_wait

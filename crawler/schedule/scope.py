@@ -39,7 +39,7 @@ def root_of(url: str) -> str:
     return urls.place_of(url).rpartition("/")[0] + "/"
 
 
-def _twin(place: str) -> str:
+def _www_variant(place: str) -> str:
     return place.removeprefix("www.") if place.startswith("www.") else f"www.{place}"
 
 
@@ -49,8 +49,8 @@ def folder_by_address(start: str, landed: str) -> str | None:
     A redirect moves it only by leaving it.
     """
     asked, place = urls.place_of(start), urls.place_of(landed)
-    if place.partition("/")[0] == _twin(asked).partition("/")[0]:
-        asked = _twin(asked)
+    if place.partition("/")[0] == _www_variant(asked).partition("/")[0]:
+        asked = _www_variant(asked)
     if asked.endswith("/") and f"{place}/".startswith(asked):
         return asked
     if place.startswith(f"{asked}/"):
@@ -70,7 +70,7 @@ def folder_by_links(url: str, links: Iterable[str]) -> str | None:
     near = below = 0
     for link in set(links):
         other = urls.place_of(link)
-        other = other if other.startswith(parent) else _twin(other)
+        other = other if other.startswith(parent) else _www_variant(other)
         near += other.startswith(parent) and other != place
         below += other.startswith(f"{place}/")
     if not near:
@@ -100,7 +100,7 @@ class _Folder(NamedTuple):
 
 @lru_cache(maxsize=256)
 def _folder(root: str, *, with_twin: bool) -> _Folder:
-    roots = (root, _twin(root)) if with_twin else (root,)
+    roots = (root, _www_variant(root)) if with_twin else (root,)
     pages = tuple(f"{scheme}://{place}" for place in roots for scheme in ("https", "http"))
     return _Folder(pages, tuple(f"{urls.origin_of(page)}/" for page in pages))
 

@@ -28,7 +28,7 @@ _DEEPEST_INDEX = 20
 _NUMBER = re.compile(r"\d+")
 
 
-def give_away(url: str) -> str | None:
+def rule_broken_by_shape(url: str) -> str | None:
     """The rule that this URL breaks by its shape alone."""
     if len(url) > LONGEST_URL:
         return "long_url"

@@ -87,7 +87,7 @@ class TransportContract:
         while not site.requests:
             await asyncio.sleep(0.005)
 
-        fetcher.hold(site.origin)
+        fetcher.stop_asking(site.origin)
 
         report = await under_way
         assert report.answered + len(report.unreached) == 6

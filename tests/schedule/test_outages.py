@@ -8,7 +8,7 @@ import pytest
 
 from crawler.model.events import Failed
 from crawler.model.settings import Settings
-from crawler.model.visit import Task, Trouble
+from crawler.model.visit import Task, UnblamedFailure
 from crawler.schedule.network import NetworkWatch
 from tests.conftest import wait_for
 from tests.support.dns import NO_SUCH_NAME, SERVER_FAILURE, SILENCE, name_server  # noqa: F401
@@ -143,7 +143,7 @@ def test_a_resolvers_outage_is_one_outage_though_some_fetchers_know_some_address
 def test_a_look_up_that_fails_after_the_outage_has_ended_starts_no_new_one():
     def failure(seconds):
         fault = Failed(at=0, reason="dns", blame="us", elapsed_ms=seconds * 1000)
-        return Trouble(Task(1, "", ""), fault)
+        return UnblamedFailure(Task(1, "", ""), fault)
 
     watch = NetworkWatch(Settings(), {}, 0)
     watch.failed("http://a.test", failure(5), 10, worked=False)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from crawler.model.events import Deferred, Failed, Fetched, Unavailable
 from crawler.model.history import History, fold, replay
 from crawler.model.settings import DAY, Fetch, Politeness, Retry, Settings
-from crawler.model.visit import Report, RobotsFile, Task, Trouble
+from crawler.model.visit import Report, RobotsFile, Task, UnblamedFailure
 from crawler.schedule import plan, retry
 from crawler.schedule.decisions import RunContext, StoredHost
 from crawler.schedule.frontier import Frontier
@@ -41,9 +41,9 @@ def pay(visit, habit, chance, now):
             outcome := trouble_from(habit, chance, now)
         ):
             rest = visit.tasks[index + 1 :]
-            return Report(index, unreached=rest, trouble=Trouble(task, outcome)), visit.tasks[
-                :index
-            ]
+            return Report(
+                index, unreached=rest, trouble=UnblamedFailure(task, outcome)
+            ), visit.tasks[:index]
     if visit.purpose == "pages":
         return Report(len(visit.tasks), good_url=visit.tasks[0].url), visit.tasks
     return Report(1, robots=RobotsFile(now, 404, "") if visit.purpose == "robots" else None), []
@@ -120,7 +120,7 @@ def test_only_a_urls_own_failures_in_a_row_retire_it_and_none_takes_its_body(ans
     for answer, gap in answers:
         now += gap
         failures, outcome = history.failures, ANSWERS[answer](now)
-        for event in retry.judge(history, outcome, rules):
+        for event in retry.events_for_attempt(history, outcome, rules):
             events.append((len(events) + 1, 1, event))
             fold(history, *events[-1])
         errors = 0 if answer in ("body", "missing") else errors + (answer == "error")

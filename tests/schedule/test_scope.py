@@ -63,7 +63,7 @@ def test_dropping_tracking_parameters_keeps_the_rest_in_order(pairs):
     ],
 )
 def test_urls_that_give_themselves_away(path, rule):
-    assert traps.give_away(f"https://a.test{path}") == rule
+    assert traps.rule_broken_by_shape(f"https://a.test{path}") == rule
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,6 @@ class Remote(ABC):
         assert isinstance(reply, wire.BatchTaken)
         return reply.batch
 
-    def hold(self, origin: str | None) -> None:
+    def stop_asking(self, origin: str | None) -> None:
         if self.lost is None:
-            self._send(wire.Hold(0, origin))
+            self._send(wire.StopAsking(0, origin))

@@ -149,7 +149,7 @@ class Pool:
         if report.trouble is not None:
             unfinished.difference_update([report.trouble.task.id])
             if report.trouble.outcome.reason == "throttled":
-                self.hold(visit.origin)
+                self.stop_asking(visit.origin)
             if is_cut_off and not is_pages:
                 return None
             if is_cut_off:
@@ -195,10 +195,10 @@ class Pool:
         now = time.monotonic()
         return [m for m in self.members if m.transport.node != node and m.avoided_until <= now]
 
-    def hold(self, origin: str | None) -> None:
+    def stop_asking(self, origin: str | None) -> None:
         self._is_stopping |= origin is None
         for member in self.members:
-            member.transport.hold(origin)
+            member.transport.stop_asking(origin)
 
     # Batches
 

@@ -88,7 +88,7 @@ class RayFetcher(Remote):
         self._actor: Any = self._ray.remote(**options)(_Actor).remote()
         self._outgoing = wire.Outgoing(self._push, _GATHER)
         self._listening = asyncio.create_task(self._listen())
-        self._obstacle: str | None = None
+        self._storage_error: str | None = None
         self._taking: asyncio.Task[OutcomeBatch] | None = None
 
     @classmethod
@@ -129,14 +129,14 @@ class RayFetcher(Remote):
 
     async def take_batch(self, flush: bool) -> OutcomeBatch:
         """Gives what an earlier call asked for, so that a node that is cut off delays no commit."""
-        whole = OutcomeBatch(obstacle=self._obstacle)
+        whole = OutcomeBatch(storage_error=self._storage_error)
         if self._taking is not None and (flush or self._taking.done()):
             whole, self._taking = await self._taking, None
         if flush:
             whole.add(await super().take_batch(flush=True))
         elif self._taking is None:
             self._taking = asyncio.create_task(super().take_batch(flush=False))
-        self._obstacle = whole.obstacle
+        self._storage_error = whole.storage_error
         return whole
 
     async def close(self) -> None:

@@ -23,8 +23,8 @@ class Server:
         self._calls: set[asyncio.Task[None]] = set()
 
     def receive(self, call: wire.Call) -> None:
-        if isinstance(call, wire.Hold):
-            self._fetcher.hold(call.origin)
+        if isinstance(call, wire.StopAsking):
+            self._fetcher.stop_asking(call.origin)
         else:
             self._calls.add(task := asyncio.create_task(self._answer(call)))
             task.add_done_callback(self._calls.discard)

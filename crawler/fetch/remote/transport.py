@@ -22,7 +22,7 @@ class Transport(Protocol):
     async def take_batch(self, flush: bool) -> OutcomeBatch:
         """With `flush`, nothing is kept back, and the next body starts a new pack."""
 
-    def hold(self, origin: str | None) -> None:
+    def stop_asking(self, origin: str | None) -> None:
         """Have the visits under way to an origin, or all visits for good, start no more requests."""
 
     async def close(self) -> None: ...

@@ -31,7 +31,7 @@ class TakeBatch(_Message):
     flush: bool
 
 
-class Hold(_Message):
+class StopAsking(_Message):
     origin: str | None
 
 
@@ -72,7 +72,7 @@ class Raised(_Message):
         return kinds.get(self.kind, FetcherBugError)(self.text)
 
 
-Call = Start | DoVisit | TakeBatch | Hold | Ping | Close
+Call = Start | DoVisit | TakeBatch | StopAsking | Ping | Close
 Reply = Alive | Visited | BatchTaken | Raised
 
 

@@ -12,7 +12,7 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from crawler.model import classify, urls
-from crawler.model.events import MISSING, Outcome
+from crawler.model.events import SPELL_STATUS_REASONS, Outcome
 
 COMPARED_BYTES = 256 << 10
 _SHORT_PAGE_BYTES, _SHORT_PAGE_WORDS = 32 << 10, 120
@@ -47,7 +47,7 @@ class Content(Struct, gc=False):
     @classmethod
     def of(cls, url: str, outcome: Outcome, start: bytes | None) -> "Content":
         """`start` is the first `COMPARED_BYTES` of a body that is text."""
-        if outcome.reason in MISSING:
+        if outcome.reason in SPELL_STATUS_REASONS:
             return cls("missing", outcome.sha256)
         label, is_page = outcome.content_type, classify.is_html(outcome.content_type)
         if outcome.size == 0 or outcome.reason == "empty_body" or (start or b"x").isspace():

@@ -31,7 +31,7 @@ class HeldAnswer(Struct, gc=False):
     asked_at: float
     was_good: bool = False
     good_at: float = 0.0
-    is_alarming: bool = False  # enough by itself to ask a witness
+    is_suspect_alone: bool = False  # enough by itself to ask a witness
     is_routine: bool = False  # it was missing before too
     loss: float = 0.0
     attempts: int = 0
@@ -50,7 +50,7 @@ class Witness(Struct, gc=False):
     may_clear: bool = True  # false for robots.txt, which is often served by something else
 
 
-def refusal(outcome: Outcome, content: Content) -> Outcome:
+def as_rejected(outcome: Outcome, content: Content) -> Outcome:
     """The outcome, read as one that replaces no body."""
     if content.kind == "missing":
         return outcome
@@ -83,7 +83,7 @@ class Group:
     held: list[HeldAnswer] = field(default_factory=list)
     well_at: float = 0.0  # when a request last left that got a different, good answer
     inquiries: int = 0
-    is_alarming: bool = False
+    is_suspect_alone: bool = False
     has_good: bool = False
     agreed: int = 0  # witnesses that gave this answer
     # Up to MANY of the good URLs that gave it. Those that had one body before count as one.
@@ -95,18 +95,18 @@ class Group:
         return self.first.answer.new.kind
 
     def count(self, url_id: int | None, answer: Answer, *, is_redirected: bool = False) -> None:
-        is_plain = self.kind == "other" and not self.is_alarming
+        is_plain = self.kind == "other" and not self.is_suspect_alone
         key = answer.old.sha256 if is_plain and answer.old else url_id
         if len(self.redirected if is_redirected else self.sharers - self.redirected) < MANY:
             self.sharers.add(key)
             self.redirected.update([key] if is_redirected else [])
 
     @property
-    def is_worrying(self) -> bool:
-        return self.is_alarming or (self.has_good and len(self.sharers) > 1)
+    def may_be_spell(self) -> bool:
+        return self.is_suspect_alone or (self.has_good and len(self.sharers) > 1)
 
     @property
-    def is_a_run(self) -> bool:
+    def has_long_streak(self) -> bool:
         """Whether so many came in a row that a witness is due. Each inquiry doubles that number."""
         in_a_row = sum(h.outcome.at >= self.well_at and not h.is_routine for h in self.held)
         # New pages that are all the same would otherwise be taken for soft 404s.

@@ -15,9 +15,9 @@ from crawler.schedule.spells.groups import (
     Group,
     HeldAnswer,
     Witness,
+    as_rejected,
     has_moved,
     is_well,
-    refusal,
 )
 
 MOST_WITNESSES = 6
@@ -28,7 +28,7 @@ _MOST_FRESH_STARTS = 2
 _NOTABLE_LOSS = 0.2  # such an answer waits for the end of the pass, as others may yet share it
 
 
-class Verdicts(Struct):
+class ReviewResult(Struct):
     """What the host is to do now."""
 
     outcomes: list[tuple[HeldAnswer, Outcome]] = []
@@ -61,30 +61,30 @@ class HeldAnswers:
         self._repeating: dict[str, HeldAnswer] = {}
         self._probe: Witness | None = None
         self._has_repeated = False  # if so, a lone 404 may be the last of a run
-        self._verdicts = Verdicts()
+        self._result = ReviewResult()
 
     def __len__(self) -> int:
         held = sum(len(group.held) for group in self._groups)
-        return held + len(self._repeating) + len(self._verdicts.outcomes)
+        return held + len(self._repeating) + len(self._result.outcomes)
 
     @property
     def is_alarmed(self) -> bool:
-        return any(group.is_alarming or group.has_good for group in self._groups)
+        return any(group.is_suspect_alone or group.has_good for group in self._groups)
 
     def outcomes(self) -> list[Outcome]:
-        return [held.outcome for held in self._all()] + [o for _, o in self._verdicts.outcomes]
+        return [held.outcome for held in self._all()] + [o for _, o in self._result.outcomes]
 
     def _all(self) -> list[HeldAnswer]:
         return [*self._repeating.values(), *(held for g in self._groups for held in g.held)]
 
     def add(self, held: HeldAnswer) -> None:
         group = next((g for g in self._groups if g.fits(held.answer)), None)
-        if held.answer.new.kind == "other" and not held.is_alarming:
+        if held.answer.new.kind == "other" and not held.is_suspect_alone:
             self.note_well(held.asked_at, but=group)
         if group is None:
             self._groups.append(group := Group(held))
         group.held.append(held)
-        group.is_alarming |= held.is_alarming
+        group.is_suspect_alone |= held.is_suspect_alone
         if held.was_good:
             group.has_good = True
             group.count(held.task.id, held.answer, is_redirected=has_moved(held))
@@ -98,9 +98,9 @@ class HeldAnswers:
                 if group.kind == "missing" and is_alone:
                     self._settle(group.take_cleared())  # one 404 between good answers
 
-    def review(self, *, at_the_end: bool, held_since: float) -> Verdicts:
+    def review(self, *, at_the_end: bool, held_since: float) -> ReviewResult:
         """Decide what can be decided. Answers from before `held_since` wait for no others."""
-        spare = sorted(self._groups, key=lambda g: (g.is_worrying, g.first.loss))[:-_MOST_GROUPS]
+        spare = sorted(self._groups, key=lambda g: (g.may_be_spell, g.first.loss))[:-_MOST_GROUPS]
         for group in list(self._groups):
             if group.held:
                 is_final = at_the_end or group in spare or group.held[0].outcome.at < held_since
@@ -109,12 +109,12 @@ class HeldAnswers:
             # One that was refused stays, so that later URLs with its answer are refused too.
             if is_idle and (group in spare or group.kind == "missing" or len(group.sharers) < 2):
                 self._groups.remove(group)
-        verdicts, self._verdicts = self._verdicts, Verdicts()
-        return verdicts
+        result, self._result = self._result, ReviewResult()
+        return result
 
     def _review(self, group: Group, *, is_final: bool) -> None:
-        is_run = group.is_a_run
-        if not (group.is_worrying or is_run or group.agreed):
+        is_run = group.has_long_streak
+        if not (group.may_be_spell or is_run or group.agreed):
             if is_final:
                 self._settle(group.take_all())
             elif group.first.loss < _NOTABLE_LOSS:
@@ -134,14 +134,14 @@ class HeldAnswers:
             self._ask_next(self._inquiry)
 
     def _settle(self, chosen: list[HeldAnswer]) -> None:
-        self._verdicts.outcomes += [(held, held.outcome) for held in chosen]
+        self._result.outcomes += [(held, held.outcome) for held in chosen]
 
     def _decide(self, group: Group, chosen: list[HeldAnswer], *, may_repeat: bool) -> None:
         """The host is well, or there is no telling."""
         for held in chosen:
-            matters = held.was_good or held.is_alarming or group.has_good or group.agreed
+            matters = held.was_good or held.is_suspect_alone or group.has_good or group.agreed
             if group.is_refused(held):
-                self._verdicts.outcomes.append((held, refusal(held.outcome, held.answer.new)))
+                self._result.outcomes.append((held, as_rejected(held.outcome, held.answer.new)))
             elif may_repeat and matters and held.attempts < _MOST_FRESH_STARTS:
                 self._repeating[held.task.url] = held
                 self._has_repeated = True
@@ -151,7 +151,7 @@ class HeldAnswers:
         group.agreed = group.agreed if group.held else 0
 
     def _request(self, task: Task) -> None:
-        self._verdicts.requests.append(replace(task, id=None, witness_for=self._origin))
+        self._result.requests.append(replace(task, id=None, witness_for=self._origin))
 
     def _witnesses_for(self, group: Group) -> list[Witness]:
         suspects = {held.task.url for held in group.held}
@@ -180,7 +180,7 @@ class HeldAnswers:
             return
         group, self._inquiry = inquiry.group, None
         if self._is_spell(inquiry):
-            self._verdicts.spell = refusal(group.first.outcome, group.first.answer.new)
+            self._result.spell = as_rejected(group.first.outcome, group.first.answer.new)
             self.spell = Answer(group.first.answer.new, Content("other"))
         else:
             self._decide(group, group.take_all(), may_repeat=False)
@@ -200,7 +200,7 @@ class HeldAnswers:
         # A new page that leads nowhere, and the rest gone: the site has closed, if it is true.
         return inquiry.missing >= MANY - 1 and not any(held.new_links for held in group.held)
 
-    def hear(self, task: Task, outcome: Outcome, start: bytes | None) -> None:
+    def take_witness_answer(self, task: Task, outcome: Outcome, start: bytes | None) -> None:
         """Take the answer to one of our requests."""
         content, inquiry = Content.of(task.url, outcome, start), self._inquiry
         if inquiry is not None and inquiry.asked and inquiry.asked.task.url == task.url:
@@ -209,8 +209,8 @@ class HeldAnswers:
             self._hear_again(held, outcome, content)
         elif self._probe is not None and self._probe.task.url == task.url and self.spell:
             answer, self._probe = Answer(content, self._probe.old), None
-            self._verdicts.is_over = is_well(answer, outcome, self.spell)
-            if self._verdicts.is_over:
+            self._result.is_over = is_well(answer, outcome, self.spell)
+            if self._result.is_over:
                 self._prefer(Witness(task, answer.old))
 
     def _hear_again(self, held: HeldAnswer, outcome: Outcome, content: Content) -> None:
@@ -223,7 +223,7 @@ class HeldAnswers:
         if is_same:
             self._settle([held])
         else:
-            self._verdicts.has_passed = True
+            self._result.has_passed = True
             self._blame_host(held, round_open=True)
 
     def probe(self, waiting: Task, turn: int) -> Task:
@@ -265,23 +265,21 @@ class HeldAnswers:
         self.witnesses = [witness, *others]
 
     def _blame_host(self, held: HeldAnswer, *, round_open: bool) -> None:
-        outcome = refusal(held.outcome, held.answer.new)
-        self._verdicts.outcomes.append(
-            (held, replace(outcome, blame="host", round_open=round_open))
-        )
+        outcome = as_rejected(held.outcome, held.answer.new)
+        self._result.outcomes.append((held, replace(outcome, blame="host", round_open=round_open)))
 
     def blame_host(self) -> list[tuple[HeldAnswer, Outcome]]:
         """Give up all that is held: each URL waits until its host is well."""
         for held in self._all():
             self._blame_host(held, round_open=False)
         self._groups, self._repeating, self._inquiry = [], {}, None
-        outcomes, self._verdicts.outcomes = self._verdicts.outcomes, []
+        outcomes, self._result.outcomes = self._result.outcomes, []
         return outcomes
 
     def stop(self) -> list[tuple[HeldAnswer, Outcome]]:
         """What is beyond suspicion is recorded, and the rest stays due."""
         for group in self._groups:
-            if not group.is_worrying and group.kind != "missing":
+            if not group.may_be_spell and group.kind != "missing":
                 self._settle(group.held)
         self._groups = []
-        return self._verdicts.outcomes
+        return self._result.outcomes

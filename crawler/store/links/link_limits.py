@@ -44,7 +44,7 @@ class LinkLimits:
         self, source: int, page: str, depth: int, unlisted: list[str], new: set[str]
     ) -> set[str]:
         """Which of the unlisted links on `page` are stopped. Only the `new` ones use a budget."""
-        stopped = {url: (rule, "") for url in unlisted if (rule := traps.give_away(url))}
+        stopped = {url: (rule, "") for url in unlisted if (rule := traps.rule_broken_by_shape(url))}
         rest = [url for url in unlisted if url in new and url not in stopped]
         members = defaultdict(list)
         for url, family in zip(rest, traps.families(page, rest) or [], strict=False):

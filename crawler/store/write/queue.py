@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
-from crawler.model.events import MISSING, STAND_INS
+from crawler.model.events import SPELL_BODY_REASONS, SPELL_STATUS_REASONS
 from crawler.model.history import History
 from crawler.model.settings import DAY, NEVER
 from crawler.model.visit import Task
@@ -267,7 +267,7 @@ def enqueue(db: Database, want: Want, where: str, values: Mapping[str, object]) 
     return by_host
 
 
-_IN_SPELL = f"record ->> '$.outage.fault.reason' IN {STAND_INS + MISSING}"
+_IN_SPELL = f"record ->> '$.outage.fault.reason' IN {SPELL_BODY_REASONS + SPELL_STATUS_REASONS}"
 
 
 def accept_spells(db: Database, url_ids: list[int], now: float) -> None:

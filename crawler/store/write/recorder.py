@@ -14,7 +14,7 @@ from crawler.model.history import History, fold, looks_back, replay
 from crawler.model.settings import NEVER
 from crawler.schedule import plan
 from crawler.schedule.plan import Due, Listing, Policy, Position, Queue
-from crawler.schedule.retry import judge
+from crawler.schedule.retry import events_for_attempt
 from crawler.schedule.scope import Role
 from crawler.store.db import codec, histories
 from crawler.store.db.database import Database, to_json
@@ -168,7 +168,9 @@ class Entries:
 
     def observe(self, entry: Entry, outcome: Outcome) -> list[Outcome]:
         is_parked = entry.position.queue == Queue.PARKED
-        events = judge(entry.history, outcome, self._recorder.policy.retry, is_parked=is_parked)
+        events = events_for_attempt(
+            entry.history, outcome, self._recorder.policy.retry, is_parked=is_parked
+        )
         for event in events:
             self.append(entry, event)
         return events

@@ -11,7 +11,15 @@ from msgspec import Struct
 
 from crawler.errors import StoreError
 from crawler.model import classify, urls
-from crawler.model.events import MISSING, SUCCESSES, Failed, Outcome, Rejected, Unchanged, recast
+from crawler.model.events import (
+    SPELL_STATUS_REASONS,
+    SUCCESSES,
+    Failed,
+    Outcome,
+    Rejected,
+    Unchanged,
+    recast,
+)
 from crawler.model.history import History
 from crawler.model.visit import Found, OutcomeBatch, Task
 from crawler.schedule.scope import Role
@@ -50,7 +58,7 @@ def screen(
         history = entry.history
         if isinstance(outcome, Unchanged | Failed):
             continue
-        if outcome.reason in MISSING:
+        if outcome.reason in SPELL_STATUS_REASONS:
             is_suspect = history.present or urls.origin_of(entry.url) in watch.established
         elif history.verdicts and outcome.sha256 in history.verdicts:
             continue  # the user has said what it is
@@ -116,7 +124,9 @@ def _is_text(outcome: Outcome) -> bool:
 
 def _was_good(history: History) -> bool:
     state, reason = history.own_state
-    return history.good_at is not None and reason not in MISSING and state != "disallowed"
+    return (
+        history.good_at is not None and reason not in SPELL_STATUS_REASONS and state != "disallowed"
+    )
 
 
 def _held_answer(
@@ -127,21 +137,21 @@ def _held_answer(
     answer = Answer(new, None if new.kind == "missing" else _last_good(db, entry))
     old, loss, was_good = answer.old, answer.loss, _was_good(history)
     found, new_links = batch.found.get(entry.id), tuple[str, ...]()
-    is_routine = new.kind == "missing" and history.own_state[1] in MISSING
+    is_routine = new.kind == "missing" and history.own_state[1] in SPELL_STATUS_REASONS
     if new.kind == "missing":
         # A second 404 removes a body, and a link that is new on a site is seldom broken.
-        is_alarming = history.present or (role is not None and not is_routine)
+        is_suspect_alone = history.present or (role is not None and not is_routine)
     elif old is None:
-        is_alarming = new.kind in ("login", "notice")
+        is_suspect_alone = new.kind in ("login", "notice")
     else:
-        is_alarming = (answer.stands_in and loss >= _SUDDEN_LOSS) or answer.is_gutted
-        is_alarming |= new.is_page and not old.is_page
+        is_suspect_alone = (answer.stands_in and loss >= _SUDDEN_LOSS) or answer.is_gutted
+        is_suspect_alone |= new.is_page and not old.is_page
     if found is not None and found.note is not None and old is not None:
-        is_alarming = True  # it could be parsed before
+        is_suspect_alone = True  # it could be parsed before
     elif found is not None and role == Role.START and _has_lost_links(db, entry, found):
-        is_alarming = True
+        is_suspect_alone = True
         new_links = _links_to_try(db, entry, found) if new.kind == "other" else ()
-    if old is not None and loss < _SUDDEN_LOSS and not is_alarming:
+    if old is not None and loss < _SUDDEN_LOSS and not is_suspect_alone:
         return None
     refused_since = _refused_since(db, entry, answer)
     return HeldAnswer(
@@ -151,7 +161,7 @@ def _held_answer(
         asked_at=_asked_at(outcome),
         was_good=was_good,
         good_at=history.good_at or 0.0,
-        is_alarming=is_alarming or refused_since is not None,
+        is_suspect_alone=is_suspect_alone or refused_since is not None,
         is_routine=is_routine,
         loss=loss if old is not None else 0.0,
         attempts=history.attempt,
@@ -167,9 +177,9 @@ def _taken_alone(entry: Entry, outcome: Outcome, answer: Answer) -> Outcome:
     if outcome.kind not in SUCCESSES or outcome.checksum is not None:
         return outcome
     if old is not None and outcome.status in (204, 205):
-        return groups.refusal(outcome, new)
+        return groups.as_rejected(outcome, new)
     if new.kind == "login" and old is None and entry.listing.role is None and outcome.final_url:
-        return groups.refusal(outcome, new)
+        return groups.as_rejected(outcome, new)
     if new.is_page and old is not None and old.is_file:
         return recast(outcome, Rejected, reason="wrong_type", detail="an HTML page")
     return outcome
@@ -206,7 +216,12 @@ def _links_to_try(db: Database, entry: Entry, found: Found) -> tuple[str, ...]:
 
 
 def content_of(db: Database, url: str, outcome: Outcome, start: bytes | None = None) -> Content:
-    if start is None and outcome.sha256 and outcome.reason not in MISSING and _is_text(outcome):
+    if (
+        start is None
+        and outcome.sha256
+        and outcome.reason not in SPELL_STATUS_REASONS
+        and _is_text(outcome)
+    ):
         start = _start_of(db, outcome.sha256)
     return Content.of(url, outcome, start)
 
