@@ -31,6 +31,9 @@ from crawler.model.events import (
 
 # Old checks fade, so that a page that changes its habits is noticed.
 _MEMORY = 0.95
+# Made once, as every event is held against them.
+_Success = Fetched | Unchanged
+_Correction = Discounted | Corrected
 _DEAD_REASONS = frozenset({"not_found", "gone", "soft_404", "placeholder", "invalid_host"})
 
 
@@ -99,7 +102,7 @@ class History(Struct, omit_defaults=True, gc=False):
 
 def looks_back(event: Event) -> bool:
     """Whether the event changes what earlier ones mean, so that it needs `replay`, not `fold`."""
-    return isinstance(event, Discounted | Corrected)
+    return isinstance(event, _Correction)
 
 
 def replay(events: Sequence[tuple[int, int, Event]]) -> History:
@@ -136,7 +139,7 @@ def fold(history: History, seq: int, run: int, event: Event) -> None:
         if isinstance(event, Delisted | Relisted):
             history.delisted = isinstance(event, Delisted)
         return
-    if isinstance(event, Fetched | Unchanged):
+    if isinstance(event, _Success):
         _succeed(history, seq, event)
         history.spell = None
     elif is_spell(event):
@@ -156,7 +159,7 @@ def fold(history: History, seq: int, run: int, event: Event) -> None:
         history.attempt, history.misses, history.opened = 0, 0, 0.0
 
 
-def _succeed(history: History, seq: int, event: Fetched | Unchanged) -> None:
+def _succeed(history: History, seq: int, event: _Success) -> None:
     old = history.body
     history.bodiless = event.sha256 is None
     if event.sha256 is not None:

@@ -224,8 +224,13 @@ class Entries:
 
     def _count(self, sign: int) -> None:
         run, endings, count = self._recorder.run, self._recorder.endings, self._db.changes.count
-        for entry in self.by_id.values():
-            history, position = entry.history, entry.position
-            count(entry.host, history.state, history.reason, position, sign)
-            if history.run == run and not history.delisted:
-                endings[history.state, history.reason, position.queue < Queue.TIMED] += sign
+        alike = Counter(
+            [
+                (e.host, e.history.state, e.history.reason, e.position, e.history.run == run)
+                for e in self.by_id.values()
+            ]
+        )
+        for (host, state, reason, position, is_of_this_run), urls in alike.items():
+            count(host, state, reason, position, sign * urls)
+            if is_of_this_run and position.queue != Queue.DELISTED:
+                endings[state, reason, position.queue < Queue.TIMED] += sign * urls
