@@ -6,7 +6,7 @@ of an event is stored by its name with no change here. A new kind is added at th
 """
 
 from collections.abc import Iterable, Sequence
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
@@ -58,9 +58,8 @@ _pack = msgspec.msgpack.Encoder(enc_hook=attrgetter("id")).encode  # a template 
 _unpack = msgspec.msgpack.Decoder(list[Any]).decode
 
 # SQL for the row `events` as the JSON of a `Packed`.
-PACKED = f"""format('[%s,%d,%s,%s,%s,%d,"%s"]', events.at, events.kind, json_quote(events.reason),
-    json_quote(events.status), json_quote({hashes.hex_of("events.body")}), events.template,
-    hex(events.details))"""
+PACKED = f"""json_array(events.at, events.kind, events.reason, events.status,
+    {hashes.hex_of("events.body")}, events.template, hex(events.details))"""
 
 
 class Packed(Struct, array_like=True, gc=False):
@@ -69,7 +68,7 @@ class Packed(Struct, array_like=True, gc=False):
     reason: str | None
     status: int | None
     sha256: str | None
-    template: int  # 0 without headers
+    template: int | None
     details: str  # in hexadecimal
 
 
@@ -151,9 +150,9 @@ def _split_hop(db: "Database", hop: Hop) -> list[Any]:
 
 
 def decode(db: "Database", rows: Sequence[Packed]) -> list[Event]:
-    templates = db.templates.load({row.template for row in rows} - {0})
+    templates = db.templates.load({row.template for row in rows if row.template})
     try:
-        return [_join(db, row, templates.get(row.template)) for row in rows]
+        return [_join(db, row, templates[row.template] if row.template else None) for row in rows]
     except (ValueError, TypeError, LookupError, OverflowError) as error:
         raise damaged(error) from error
 
@@ -198,23 +197,12 @@ def read(
     db: "Database", head: Any, columns: str, rest: str, values: Any = ()
 ) -> list[tuple[Any, Event]]:
     """Run `SELECT columns, the event rest`. The columns come as a JSON array of the type `head`."""
-    sql = f"SELECT format('[%s,%s]', json_array({columns}), {PACKED}) AS item {rest}"
+    sql = f"SELECT json_array(json_array({columns}), {PACKED}) AS item {rest}"
     rows = db.decoded(tuple[head, Packed], sql, values)
     events = decode(db, [packed for _, packed in rows])
-    return [(row[0], event) for row, event in zip(rows, events, strict=True)]
+    return list(zip(map(itemgetter(0), rows), events, strict=True))
 
 
 def at(db: "Database", seqs: Iterable[int]) -> dict[int, Event]:
     rest = "FROM json_each(?) CROSS JOIN events ON seq = value"
     return {seq: e for (seq,), e in read(db, tuple[int], "seq", rest, (to_json(list(seqs)),))}
-
-
-def content_types(db: "Database", rows: Sequence[Packed]) -> list[str | None]:
-    """Quicker than `decode`, where nothing else of these events is needed."""
-    templates = db.templates.load({row.template for row in rows} - {0})
-    return [
-        templates[row.template][0]
-        if row.template
-        else getattr(decode(db, [row])[0], "content_type", None)
-        for row in rows
-    ]

@@ -39,19 +39,17 @@ def _time(text: str) -> int | None:
     return day * 86400 + minute * 60 + second
 
 
-@lru_cache(maxsize=1024)
-def _text(time: int) -> str:
-    return f"{_day_text(time // 86400)}{_MINUTES[time // 60 % 1440]}{_SECONDS[time % 60]}"
-
-
 def pack(text: str | None) -> Packed:
     """A Unix time, if `unpack` gives exactly this text for it (RFC 9110, 5.6.7)."""
     time = _time(text) if text is not None and len(text) == 29 else None
     return text if time is None else time
 
 
+@lru_cache(maxsize=256)
 def unpack(value: Packed) -> str | None:
-    return _text(value) if isinstance(value, int) else value
+    if not isinstance(value, int):
+        return value
+    return f"{_day_text(value // 86400)}{_MINUTES[value // 60 % 1440]}{_SECONDS[value % 60]}"
 
 
 def unpacked(column: str) -> str:

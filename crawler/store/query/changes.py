@@ -29,20 +29,21 @@ class _Row(Struct, array_like=True, gc=False):
     change: Literal["added", "changed", "removed"]
     sha256: str | None
     before: str | None
-    event: codec.Packed
+    at: float
+    kind: int
+    template: int | None
 
 
 def pages(scan: Scan) -> Iterator[list[Change]]:
     where, values = scan.selector.for_events()
-    sql = f"""SELECT format('[%d,%s,"%s",%s,%s,%s]', seq, json_quote(urls.url), change,
-            json_quote({hashes.hex_of("changes.body")}), json_quote({hashes.hex_of("before")}),
-            {codec.PACKED}) AS item
+    sql = f"""SELECT json_array(seq, urls.url, change, {hashes.hex_of("changes.body")},
+            {hashes.hex_of("before")}, at, kind, template) AS item
         FROM changes CROSS JOIN events USING (seq) CROSS JOIN urls ON urls.id = events.url
         WHERE changes.seq > :low AND changes.seq <= :high AND {where} ORDER BY changes.seq"""
     db, fetched = scan.db, codec.CODES["fetched"]
     for bounds in scan.spans(scan.after or 0, scan.last):
         rows = db.decoded(_Row, sql, values | bounds)
-        types = codec.content_types(db, [row.event for row in rows])
+        templates = db.templates.load({row.template for row in rows if row.template})
         yield [
             Change(
                 seq=row.seq,
@@ -50,10 +51,12 @@ def pages(scan: Scan) -> Iterator[list[Change]]:
                 change=row.change,
                 sha256=row.sha256,
                 previous_sha256=row.before,
-                content_type=content_type if row.event.kind == fetched else _earlier_type(db, row),
-                at=text.timestamp(row.event.at),
+                content_type=templates[row.template][0]
+                if row.template and row.kind == fetched
+                else _earlier_type(db, row),
+                at=text.timestamp(row.at),
             )
-            for row, content_type in zip(rows, types, strict=True)
+            for row in rows
         ]
 
 

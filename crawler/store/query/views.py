@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from crawler.errors import NotFoundError, UsageError
 from crawler.model import text, urls
-from crawler.model.events import Event
+from crawler.model.events import Discounted, Event, Observation
 from crawler.model.history import History
 from crawler.schedule import plan
 from crawler.schedule.plan import Policy
@@ -27,6 +27,7 @@ _FOUND_ON = """(SELECT json_group_array(url) FROM (
     SELECT page.url FROM found_on CROSS JOIN urls AS page ON page.id = found_on.page
     WHERE target = urls.id AND NOT page.delisted LIMIT 20))"""
 _SCAN = 20_000
+_HEADER = re.compile(r"([^:]*): (.*)\r\n")
 _LOGIN = re.compile(r"(?<=//)[^/\s?#]*@")
 
 
@@ -65,6 +66,8 @@ class Known(Struct, array_like=True, gc=False):
 
     def row(self, policy: Policy, now: float) -> UrlRow:
         history: History = self.entry.history
+        seen = text.optional_timestamp(history.seen)
+        is_good = history.good_at == history.seen
         return UrlRow(
             url=self.entry.url,
             state=history.state,
@@ -72,8 +75,8 @@ class Known(Struct, array_like=True, gc=False):
             status=history.status,
             sha256=history.body.sha256 if history.body else None,
             final_url=history.body.final_url if history.body else None,
-            last_seen=text.optional_timestamp(history.seen),
-            last_good=text.optional_timestamp(history.good_at),
+            last_seen=seen,
+            last_good=seen if is_good else text.optional_timestamp(history.good_at),
             first_bad=text.optional_timestamp(history.first_bad),
             next_due=text.optional_timestamp(self.due(policy, now)),
             failures=history.failures,
@@ -128,18 +131,18 @@ class EventRow(Struct, array_like=True, gc=False):
     def as_dict(self, *, headers: bool = True) -> dict[str, Any]:
         """The event's JSON form. What does not apply is absent."""
         event = self.event
-        row: dict[str, Any] = {
-            "seq": self.seq,
-            "url": self.url,
-            "run": self.run,
-        } | msgspec.to_builtins(event)
-        for name in ("at", "retry_at", "since"):
-            if name in row:
-                row[name] = text.timestamp(row[name])
-        if hasattr(event, "attempt"):
-            row["attempt"] = event.attempt
-            if event.status is not None:  # type: ignore[union-attr]
-                row.setdefault("final_url", self.url)
+        row: dict[str, Any] = {"seq": self.seq, "url": self.url, "run": self.run}
+        row |= msgspec.to_builtins(event)
+        row["at"] = text.timestamp(event.at)
+        if isinstance(event, Discounted):
+            row["since"] = text.timestamp(event.since)
+        if not isinstance(event, Observation):
+            return row
+        if event.retry_at is not None:
+            row["retry_at"] = text.timestamp(event.retry_at)
+        row["attempt"] = event.attempt
+        if event.status is not None and event.final_url is None:
+            row["final_url"] = self.url
         if "redirects" in row:
             row["redirects"] = [
                 {"url": url, "status": status} for url, status, _ in row["redirects"]
@@ -153,7 +156,7 @@ def header_pairs(headers: str | None) -> list[tuple[str, str]]:
     """Stored headers as names and values, without the login that a Location may hold."""
     if headers and "@" in headers:
         headers = _LOGIN.sub("", headers)
-    return [line.partition(": ")[::2] for line in (headers or "").split("\r\n")[:-1]]
+    return _HEADER.findall(headers or "")
 
 
 def last_seq(db: Database) -> int:
