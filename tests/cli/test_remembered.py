@@ -11,6 +11,7 @@ import pytest
 from crawler import Crawler, Source, StoreError
 from tests.conftest import wait_for
 from tests.scenarios.test_sites import listed, page
+from tests.support.format_1 import as_format_1
 from tests.support.running import start_running, stop
 from tests.support.site import Reply, hang
 
@@ -227,8 +228,8 @@ def test_a_password_that_an_older_release_kept_leaves_too(job, site):
     a, b = site.urls(["/a", "/b"])
     job.sync([a, with_login(b, "b:2")])
     with closing(sqlite3.connect(job.store / "store.sqlite")) as db, db:
-        db.execute("DELETE FROM meta WHERE key LIKE '%login%'")
         db.execute("UPDATE urls SET login = 'me:hunter2secret' WHERE url = ?", (a,))
+    as_format_1(job.store)
     assert logins_sent(job, site) == {"/a": "", "/b": "b:2"}
     assert not is_readable(job)
 

@@ -161,7 +161,8 @@ def _join(db: "Database", row: Packed, template: tuple[str | None, str] | None) 
     elapsed_ms, size, rare, etag, modified, *values = _unpack(bytes.fromhex(row.details))
     kind: Any = _KINDS[row.kind]
     if kind not in _USUAL:
-        named = {"sha256": row.sha256, "reason": row.reason} if row.sha256 else {}
+        columns = {"reason": row.reason, "status": row.status, "sha256": row.sha256}
+        named = {name: value for name, value in columns.items() if value is not None}
         return cast("Event", kind(at=row.at, **named, **rare))
     modified, content_type, headers = dates.unpack(modified), None, None
     if template is not None:

@@ -41,6 +41,12 @@ _MAY_BE_SHORT = """(SELECT headers NOT LIKE '%' || char(10) || 'content-length:%
         WHERE seq = iif(json_valid(history), history ->> 7 ->> 0)
         AND coalesce(data ->> 'final_url', urls.url) GLOB 'https:*'))"""
 
+# It does not say which source gave a login, so those lists are read again to find out.
+_CLAIM_LOGINS = """INSERT OR IGNORE INTO logins SELECT urls.id, source, listings.generation, login
+    FROM urls CROSS JOIN listings ON listings.url = urls.id JOIN sources ON sources.id = source
+    WHERE login IS NOT NULL AND (kind = 'list' OR location = urls.url);
+    UPDATE sources SET signature = NULL WHERE id IN (SELECT source FROM logins)"""
+
 
 def size_after(old: Database) -> int:
     """A generous estimate."""
@@ -60,6 +66,7 @@ def convert(old: Database, new: Database) -> Iterator[float]:
         done += rows
         yield min(done / total, 0.99)
     counting.recount(new)
+    new.execute(_CLAIM_LOGINS)
     yield from (0.99 for _ in link_migration.from_format_1(new))
     new.execute("COMMIT")
     if new.value(

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 Place = tuple[int, int, int]  # pack, offset and length
 _NOWHERE = (None, None, None)
+_MOST_KEPT = 20_000
 
 
 def matches(blob: str) -> str:
@@ -40,6 +41,11 @@ class Hashes:
         self.ids: dict[str | None, int | None] = {None: None}
         self.first_new = math.inf  # the bodies from this id on were unknown before
         self._db = db
+
+    def trim(self) -> None:
+        """One transaction may go over every URL of the store."""
+        if len(self.ids) > _MOST_KEPT:
+            self.ids = {None: None}
 
     def include(self, hashes: Iterable[str | None], places: Mapping[str, Place] = {}) -> list[str]:
         """Have an id for each. Returns those new to the store, which get a row with their place."""

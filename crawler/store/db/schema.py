@@ -7,6 +7,9 @@ FORMAT = 2
 APPLICATION_ID = 0x4C435257
 
 STAMP = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};"
+# `hosts.robots` is a `RobotsFile` as a JSON array.
+ROBOTS_RULES = "robots ->> 2"
+EXPIRED_ROBOTS = "json_set(robots, '$[0]', 0)"
 
 URL_TABLES = f"""
 CREATE TABLE hosts(
@@ -57,6 +60,14 @@ CREATE TABLE urls(
 );
 CREATE INDEX urls_due ON urls(host, queue, due) WHERE due IS NOT NULL;
 CREATE INDEX urls_body ON urls(body) WHERE body IS NOT NULL;
+
+CREATE TABLE logins(
+    url INT NOT NULL,
+    source INT NOT NULL,
+    generation INT NOT NULL,
+    login TEXT NOT NULL,
+    PRIMARY KEY(url, source, generation)
+) WITHOUT ROWID;
 
 CREATE TABLE events(
     seq INTEGER PRIMARY KEY,

@@ -3,7 +3,7 @@
 from crawler.model.settings import HOUR
 from crawler.schedule.scope import Role
 from crawler.schedule.spells.groups import ACCEPTED_AFTER
-from crawler.store.db import codec, histories
+from crawler.store.db import codec, histories, schema
 from crawler.store.db.database import Database
 
 # SQL for whether the row `urls` has any event.
@@ -33,4 +33,4 @@ def has_page_in_spell(db: Database, source: int) -> bool:
 
 def robots_rules(db: Database, origin: str) -> str:
     """The lines of the origin's robots.txt that apply to us, or none if it is unread."""
-    return db.value("SELECT robots ->> 2 FROM hosts WHERE origin = ?", (origin,)) or ""
+    return db.value(f"SELECT {schema.ROBOTS_RULES} FROM hosts WHERE origin = ?", (origin,)) or ""

@@ -15,7 +15,7 @@ from crawler.schedule.decisions import StoredHost
 from crawler.schedule.network import WITNESSES_KEPT
 from crawler.schedule.plan import Listing, Policy, Position, Queue, Want
 from crawler.store.bodies import catalog
-from crawler.store.db import codec, counting, histories
+from crawler.store.db import codec, counting, histories, schema
 from crawler.store.db.database import Database, to_json
 from crawler.store.query import totals
 from crawler.store.query.selector import Selector
@@ -243,7 +243,7 @@ def begin_request(db: Database, request: Request, now: float) -> int:
     by_host = enqueue(db, request.want, where, values)
     # Someone who asks again wants today's robots.txt, and no waiting for the next probe.
     db.execute(
-        """UPDATE hosts SET robots = json_set(robots, '$[0]', 0), record = json_remove(record, '$.outage.run')
+        f"""UPDATE hosts SET robots = {schema.EXPIRED_ROBOTS}, record = json_remove(record, '$.outage.run')
         WHERE id IN (SELECT value FROM json_each(?))""",
         (to_json(list(by_host)),),
     )

@@ -220,6 +220,7 @@ class Entries:
             )
             rows.append((entry.id, *columns))
         histories.save(db, rows)
+        db.hashes.trim()
         self._count(1)
 
     def _count(self, sign: int) -> None:

@@ -18,7 +18,7 @@ from crawler.store.db.database import Database, to_json
 from crawler.store.db.disk import disk_errors
 from crawler.store.db.layout import Layout
 from crawler.store.db.lock import is_locked, write_lock
-from crawler.store.write import logins, queue, sources
+from crawler.store.write import queue, sources
 from crawler.store.write.recorder import Recorder
 
 _RESUMABLE_FOR = 7 * DAY
@@ -58,7 +58,6 @@ def recover(db: Database) -> int:
         (to_json(lost),),
     )
     _notice_copy(db)
-    logins.adopt_unclaimed(db)
     return len(lost)
 
 
