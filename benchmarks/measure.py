@@ -36,6 +36,7 @@ def measure(command: Command, folder: Path, log: Path) -> Usage:
     timed = [program("time", "time"), "--quiet", "--format=%M", f"--output={peak_file}", *command]
     direct = {key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy")}
     direct.pop("PYTHONDONTWRITEBYTECODE", None)
+    direct.pop("PYTHONPATH", None)  # it would make the released client run today's code
     os.sync()  # An earlier client's unwritten pages would slow this one's syncs.
     with log.open("wb") as output:
         started, clock = time.time(), time.perf_counter()
