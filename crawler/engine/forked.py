@@ -24,6 +24,14 @@ def frame(value: object) -> bytes:
     return LENGTH.pack(len(data)) + data
 
 
+def request(function: object, arguments: tuple[object, ...], time_limit: float) -> list[bytes]:
+    """The parts to send. Arguments that are bytes follow the pickle, which spares copying them."""
+    bodies = [each for each in arguments if type(each) is bytes]
+    marked = [pickle.PickleBuffer(each) if type(each) is bytes else each for each in arguments]
+    call = pickle.dumps((function, marked, time_limit), 5, buffer_callback=lambda _: False)
+    return [frame((call, list(map(len, bodies)))), *bodies]
+
+
 def described(error: BaseException) -> str:
     return f"{error!a:.200}"
 
@@ -81,9 +89,10 @@ def _answer(connection: socket.socket) -> None:
     connection.setblocking(True)
     requests = connection.makefile("rb")
     while header := requests.read(LENGTH.size):
-        request = requests.read(LENGTH.unpack(header)[0])
+        call, lengths = pickle.loads(requests.read(LENGTH.unpack(header)[0]))
+        bodies = list(map(requests.read, lengths))
         try:
-            function, arguments, time_limit = pickle.loads(request)
+            function, arguments, time_limit = pickle.loads(call, buffers=bodies)
             signal.setitimer(signal.ITIMER_REAL, time_limit)
             reply = frame((function(*arguments), None))
         except BaseException as error:

@@ -31,7 +31,7 @@ class CallFailedError(Exception):
 
 @dataclass(eq=False)
 class _Call:
-    request: bytes
+    request: list[bytes]
     time_limit: float
     result: asyncio.Future[Any]
     is_suspect: bool = False  # a child ended while this was its oldest call
@@ -56,7 +56,7 @@ class ProcessPool:
         self, function: Callable[..., T], *arguments: object, time_limit: float
     ) -> asyncio.Future[T]:
         """The future fails with CallFailedError. The function, arguments and result are pickled."""
-        request = forked.frame((function, arguments, time_limit))
+        request = forked.request(function, arguments, time_limit)
         call = _Call(request, time_limit, asyncio.get_running_loop().create_future())
         self._queue.put_nowait(call)
         self._grow()
@@ -109,7 +109,7 @@ class ProcessPool:
                         self._queue.put_nowait(call)
                         return
                     slot.calls.append(call)
-                    writer.write(call.request)
+                    writer.writelines(call.request)
                 self._send_ahead(slot, writer)
                 await self._receive(slot, reader)
         except (asyncio.IncompleteReadError, OSError):
@@ -128,7 +128,7 @@ class ProcessPool:
             and not writer.transport.is_closing()
         ):
             calls.append(self._queue.get_nowait())
-            writer.write(calls[-1].request)
+            writer.writelines(calls[-1].request)
 
     async def _receive(self, slot: _ChildSlot, reader: asyncio.StreamReader) -> None:
         timer = asyncio.get_running_loop().call_later(_SLOW_AFTER, self._work_around, slot)

@@ -147,15 +147,16 @@ class Scope:
         """A page that redirected off the site is not."""
         return url.startswith(folder.sites) or self._is_page(url, folder)
 
-    def _pages(
-        self, links: list[str], depth: int, folder: _Folder
-    ) -> Iterator[tuple[str, Role, int]]:
-        if self.source.max_depth is None or depth < self.source.max_depth:
-            for link in self._wanted(links):
-                if self._is_page(link, folder):
-                    yield link, Role.PAGE, depth + 1
-                elif self.source.external == "check":
-                    yield link, Role.CHECK, depth + 1
+    def _pages(self, links: list[str], depth: int, folder: _Folder) -> list[tuple[str, Role, int]]:
+        """Nearly every link passes through here, so the usual case makes no call for each."""
+        if self.source.max_depth is not None and depth >= self.source.max_depth:
+            return []
+        links, page, further = self._wanted(links), Role.PAGE, depth + 1
+        if self.source.external == "check":
+            return [(n, page if self._is_page(n, folder) else Role.CHECK, further) for n in links]
+        if self._include is None:
+            return [(link, page, further) for link in links if link.startswith(folder.pages)]
+        return [(link, page, further) for link in links if self._is_page(link, folder)]
 
     def _assets(self, found: Found, depth: int, folder: _Folder) -> Iterator[tuple[str, Role, int]]:
         external = self.source.external
@@ -181,12 +182,12 @@ class Scope:
             elif self._include is None or self._include.match(link):
                 yield link, Role.PAGE if source.follow else Role.ASSET, 0
 
-    def _wanted(self, links: list[str]) -> Iterator[str]:
-        for link in links:
-            if "?" in link or ";" in link:  # spares most links the call
-                link = self.without_tracking(link)
-            if self._exclude is None or not self._exclude.match(link):
-                yield link
+    def cleaned(self, links: list[str]) -> list[str]:
+        return [self.without_tracking(n) if "?" in n or ";" in n else n for n in links]
+
+    def _wanted(self, links: list[str]) -> list[str]:
+        links = self.cleaned(links)
+        return [n for n in links if not self._exclude.match(n)] if self._exclude else links
 
     def without_tracking(self, link: str) -> str:
         address, mark, query = link.partition("?")

@@ -138,10 +138,10 @@ def _pack(
         return row
     if found.note or others or reach.role >= Role.START:
         return row
-    clean, groups = scope_of(reach.source).without_tracking, outlinks.groups_of(found)
+    clean, groups = scope_of(reach.source).cleaned, outlinks.groups_of(found)
     if linked.keys() >= set(chain(*groups)):
         return row
-    kept = [[link for link in map(clean, group) if link in linked] for group in groups]
+    kept = [[link for link in clean(group) if link in linked] for group in groups]
     abridged = outlinks.with_links(found, kept)
     abridged.is_abridged = True
     return outlinks.pack(page, abridged, linked, targets)

@@ -19,7 +19,7 @@ from crawler.store.db.database import Database, to_json
 from crawler.store.links import outlinks
 from crawler.store.query import documents
 from crawler.store.write import queue
-from crawler.store.write.recorder import Recorder, event_at, load
+from crawler.store.write.recorder import Recorder, load
 
 _PAGES = f"""SELECT json_array(value, role, found IS NOT NULL, lower(hex(sha256)), rules) AS item
     FROM (SELECT value, (SELECT max(role) FROM reach WHERE url = value) AS role FROM json_each(?))
@@ -30,6 +30,7 @@ class _Page(NamedTuple):
     id: int
     history: History
     context: reading.Context
+    size: int
     read_from: tuple[str, str | None] | None  # the SHA-256 and the rules of its stored links
 
 
@@ -144,7 +145,7 @@ class Unread:
         ]
         locations = catalog.locate(db, [body.sha256 for _, body in bodies])
         pages = [
-            UnreadPage(page.id, page.context, locations[body.sha256], _size(db, body.seq))
+            UnreadPage(page.id, page.context, locations[body.sha256], page.size)
             for page, body in bodies
             if body.sha256 in locations
         ]
@@ -156,14 +157,16 @@ class Unread:
         rows = db.decoded(tuple[int, int, int, str, str | None], _PAGES, (to_json(ids),))
         entries = load(db, [row[0] for row in rows])
         seqs = {url_id: _typed_by(entry.history) for url_id, entry in entries.items()}
-        types = documents.content_types(db, list(seqs.values()))
+        answers = documents.types_and_sizes(db, list(seqs.values()))
         pages = []
         for url_id, role, was_read, sha256, rules in rows:
             url, history = entries[url_id].url, entries[url_id].history
             final_url = history.body.final_url if history.body else None
-            content_type = types.get(seqs[url_id])
+            content_type, size = answers.get(seqs[url_id], (None, 0))
             context = reading.Context(role, url, final_url, content_type, history.opt_outs, agent)
-            pages.append(_Page(url_id, history, context, (sha256, rules) if was_read else None))
+            pages.append(
+                _Page(url_id, history, context, size, (sha256, rules) if was_read else None)
+            )
         return pages
 
     def _ask_again(self, page: _Page) -> None:
@@ -181,7 +184,3 @@ def _is_outdated(sha256: str, rules: str | None) -> bool:
 def _typed_by(history: History) -> int:
     """The event that brought the body gives the content type; without a body, the last answer."""
     return history.body.seq if history.body and not history.bodiless else history.seq
-
-
-def _size(db: Database, seq: int) -> int:
-    return getattr(event_at(db, seq), "size", None) or 0

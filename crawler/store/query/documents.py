@@ -1,5 +1,6 @@
 """What `store/links` needs to know about URLs' answers. It reads no history or event by itself."""
 
+from crawler.model.events import Observation
 from crawler.model.settings import HOUR
 from crawler.schedule.scope import Role
 from crawler.schedule.spells.groups import ACCEPTED_AFTER
@@ -17,9 +18,10 @@ def with_events(db: Database, after: int, last: int) -> list[int]:
     )
 
 
-def content_types(db: Database, seqs: list[int]) -> dict[int, str | None]:
-    """The content type of each of these observations."""
-    return {seq: getattr(e, "content_type", None) for seq, e in codec.at(db, seqs).items()}
+def types_and_sizes(db: Database, seqs: list[int]) -> dict[int, tuple[str | None, int]]:
+    """The content type and the body's size of each of these observations."""
+    events = codec.at(db, seqs).items()
+    return {seq: (e.content_type, e.size or 0) for seq, e in events if isinstance(e, Observation)}
 
 
 def has_page_in_spell(db: Database, source: int) -> bool:
