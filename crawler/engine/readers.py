@@ -100,7 +100,8 @@ class Readers:
         discovery.unread.postpone({n: e for n, e in results.items() if isinstance(e, StoreError)})
         discovery.take({n: found for n, found in results.items() if isinstance(found, Found)}, now)
         pages = discovery.unread.next_pages(_MOST_PAGES - len(self._taken), self._taken)
-        reach.delist_unreached(recorder, discovery, now)
+        if not discovery.unread.any_is_due():
+            reach.delist_unreached(recorder, discovery, now)
         return pages
 
     async def _read(self, page: UnreadPage) -> None:
