@@ -11,7 +11,6 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from crawler.engine import readers
 from crawler.engine.job import Job
 from crawler.errors import SourceError
 from crawler.lists import list_reading, stamps
@@ -134,6 +133,8 @@ def _changes_sources(db: Database, job: Job) -> bool:
 
 
 def _take_in(recorder: Recorder, job: Job, now: float, result: Preview) -> None:
+    from crawler.engine import readers  # only here: it brings asyncio, which is slow to import
+
     db = recorder.db
 
     def add(source_id: int, batches: Iterator[Batch]) -> int:
