@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 
 from crawler.model import urls
 from crawler.model.events import Deferred, Failed, Outcome, Unavailable
@@ -89,10 +90,12 @@ def retry_at(value: str | None, now: float, date: str | None = None) -> float | 
     return now + min(wait, LONGEST_RETRY_AFTER) if wait > 0 else None
 
 
+@lru_cache(maxsize=256)
 def media_type(content_type: str | None) -> str:
     return (content_type or "").partition(";")[0].strip().lower()
 
 
+@lru_cache(maxsize=256)
 def is_text(content_type: str | None) -> bool:
     name = media_type(content_type)
     return name.startswith("text/") or name.endswith(_TEXT_SUFFIXES)

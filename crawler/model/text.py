@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from crawler.model.settings import DAY, HOUR, MINUTE
 
@@ -12,10 +13,16 @@ _UNPRINTABLE = re.compile(
 )
 
 
+@lru_cache(maxsize=1024)
+def _second(moment: int) -> str:
+    return datetime.fromtimestamp(moment, UTC).isoformat()[:19]
+
+
 def timestamp(moment: float) -> str:
     """RFC 3339, in UTC."""
-    date = datetime.fromtimestamp(min(moment, _LAST_MOMENT), UTC)
-    return date.isoformat(timespec="milliseconds")[:-6] + "Z"
+    whole, fraction = divmod(min(moment, _LAST_MOMENT), 1)
+    carry, microseconds = divmod(round(fraction * 1e6), 1_000_000)
+    return f"{_second(int(whole) + carry)}.{microseconds // 1000:03}Z"
 
 
 def optional_timestamp(moment: float | None) -> str | None:

@@ -248,7 +248,8 @@ class Frontier:
 
     def _visit_of(self, host: Host, now: float) -> Visit | None:
         wake = self._wake_at(host, now)
-        visit = host.take(now) if wake is not None and wake <= now else None
+        workers = -(-self._concurrency // (len(self._ready) + 1))
+        visit = host.take(now, workers) if wake is not None and wake <= now else None
         if visit is not None:
             self._busy.add(host)
             if host.slow:

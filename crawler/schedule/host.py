@@ -162,7 +162,7 @@ class Host:
             return False
         return self.pace.opens_at(now) == now
 
-    def take(self, now: float) -> Visit | None:
+    def take(self, now: float, workers: int) -> Visit | None:
         """The next visit. URLs that need no request are settled on the way."""
         health, waiting = self.health, self.priority_queue or self.queue
         if health.state in (State.REFUSED, State.GIVEN_UP):
@@ -182,7 +182,7 @@ class Host:
             return self._visit("witness", [waiting.popleft()], now)
         if health.record.outage is not None:
             return self._probe(health.record.outage, waiting, now)
-        most = 1 if waiting[0].is_signed else self.pace.visit_length(len(waiting))
+        most = 1 if waiting[0].is_signed else self.pace.visit_length(len(waiting), workers)
         return self._pages(waiting, most, now)
 
     def _own_request(self, target: str) -> Task:

@@ -38,9 +38,12 @@ class Pace:
         """When a request may start, or None if that waits for one to end."""
         return max(earliest, self.next_start) if self.in_flight < self.slots else None
 
-    def visit_length(self, waiting: int) -> int:
-        """How many of `waiting` URLs the next visit takes, leaving a share for each free slot."""
-        share = -(-waiting // max(1, self.slots - self.in_flight))
+    def visit_length(self, waiting: int, workers: int) -> int:
+        """How many of `waiting` URLs the next visit takes, leaving a share for each free slot.
+
+        Slots beyond the `workers` that the host can count on would stay empty.
+        """
+        share = -(-waiting // max(1, min(self.slots, workers) - self.in_flight))
         gap = self.gap
         return max(1, min(LONGEST_VISIT, share, int(_VISIT_SPAN / gap) if gap else share))
 

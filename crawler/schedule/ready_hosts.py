@@ -21,6 +21,9 @@ class ReadyHosts:
         self._timer_of: dict[Host, float] = {}
         self._order = count()
 
+    def __len__(self) -> int:
+        return len(self._quick)
+
     @property
     def next_timer(self) -> float | None:
         return self._timers[0][0] if self._timers else None
