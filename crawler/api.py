@@ -21,13 +21,13 @@ from crawler.model.events import MARKABLE
 from crawler.model.settings import Settings, Source
 from crawler.model.summary import Progress, Summary
 from crawler.read_api import EVERYTHING, ReadingApi
-from crawler.schedule.plan import Policy, Want
+from crawler.schedule.plan import Policy, RefetchKind
 from crawler.store.admin import garbage, maintenance
 from crawler.store.db.database import Database
 from crawler.store.query.selector import Selector
 from crawler.store.write import commands, session, sources
 from crawler.store.write.config_sources import ConfigFile
-from crawler.store.write.queue import Request
+from crawler.store.write.queue import RefetchRequest
 from crawler.store.write.recorder import Recorder
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def sync_job(
 ) -> Job:
     request = None
     if refresh or force:
-        request = Request(Want.FORCE if force else Want.REFRESH, selector)
+        request = RefetchRequest(RefetchKind.FORCE if force else RefetchKind.REFRESH, selector)
     elif selector != EVERYTHING:
         raise UsageError("selectors narrow --refresh or --force; add one of those")
     return Job("sync", tuple(map(as_source, named)), request)
@@ -138,7 +138,7 @@ class Crawler(ReadingApi):
         return self._run(sync_job(named, refresh=refresh, force=force, selector=selector))
 
     def retry(self, selector: Selector = EVERYTHING) -> Summary:
-        return self._run(Job("retry", request=Request(Want.RETRY, selector)))
+        return self._run(Job("retry", request=RefetchRequest(RefetchKind.RETRY, selector)))
 
     def _run(self, job: Job) -> Summary:
         summary = anyio.run(self.application(job).run, backend_options={"use_uvloop": True})

@@ -22,10 +22,10 @@ from crawler.model.settings import Source
 from crawler.model.summary import Summary
 from crawler.model.text import counted
 from crawler.model.urls import mask_secrets
-from crawler.schedule.plan import Want
+from crawler.schedule.plan import RefetchKind
 from crawler.store.query.selector import Selector
 from crawler.store.write import commands
-from crawler.store.write.queue import Request
+from crawler.store.write.queue import RefetchRequest
 
 
 def open_crawler(args: Namespace) -> Crawler:
@@ -135,7 +135,7 @@ def run(crawler: Crawler, args: Namespace) -> int:
 
 
 def retry(crawler: Crawler, args: Namespace) -> int:
-    request = Request(Want.RETRY, selector(args))
+    request = RefetchRequest(RefetchKind.RETRY, selector(args))
     if not crawler.is_running():
         return _crawl(crawler, Job("retry", request=request), args)
     count = crawler.execute(commands.RetryUrls(request)).count

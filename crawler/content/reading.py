@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from crawler.content import feeds, links, sitemaps
 from crawler.content.documents import Item, ParseError
 from crawler.model import classify, urls
-from crawler.model.visit import Found
+from crawler.model.visit import DocumentLinks
 from crawler.schedule import robots
 from crawler.schedule.plan import fingerprint
 from crawler.schedule.scope import Role
@@ -82,9 +82,9 @@ def memory_for(role: int, size: int) -> int:
     return max(size, 12 << 20) if role >= Role.SITEMAP else size
 
 
-def read(context: Context, body: bytes, sha256: str | None) -> Found:
+def read(context: Context, body: bytes, sha256: str | None) -> DocumentLinks:
     """What is malformed or past a limit gives nothing, and a note."""
-    found = Found(context.kind)
+    found = DocumentLinks(context.kind)
     try:
         if found.kind == "index":
             found = _read_index(context.role, context.base, body)
@@ -95,12 +95,14 @@ def read(context: Context, body: bytes, sha256: str | None) -> Found:
     return replace(found, final_url=context.final_url, sha256=sha256, rules=context.rules)
 
 
-def unparsed(context: Context, sha256: str | None, why: str) -> Found:
+def unparsed(context: Context, sha256: str | None, why: str) -> DocumentLinks:
     note, final_url = f"not parsed: {why}", context.final_url
-    return Found(context.kind, note=note, final_url=final_url, sha256=sha256, rules=context.rules)
+    return DocumentLinks(
+        context.kind, note=note, final_url=final_url, sha256=sha256, rules=context.rules
+    )
 
 
-def _add_links(found: Found, context: Context, body: bytes) -> None:
+def _add_links(found: DocumentLinks, context: Context, body: bytes) -> None:
     named = links.extract(body, context.content_type, context.base, context.agent)
     found.assets = named.assets
     if found.kind == "style":
@@ -113,17 +115,19 @@ def _add_links(found: Found, context: Context, body: bytes) -> None:
         found.pages, found.nofollow = named.pages, named.nofollow
 
 
-def _read_index(role: int, url: str, body: bytes) -> Found:
+def _read_index(role: int, url: str, body: bytes) -> DocumentLinks:
     if role == Role.FEED:
         return _index(feeds.parse(body, url), [], None)
     if urls.path_of(url) == "/robots.txt":
-        return Found("index", sitemaps=declared_sitemaps(robots.select_rules(body, "*"), url))
+        return DocumentLinks(
+            "index", sitemaps=declared_sitemaps(robots.select_rules(body, "*"), url)
+        )
     sitemap = sitemaps.parse(body, url)
     return _index(sitemap.entries, sitemap.sitemaps, sitemap.note and f"incomplete: {sitemap.note}")
 
 
-def _index(entries: list[Item], more: list[Item], note: str | None) -> Found:
-    return Found(
+def _index(entries: list[Item], more: list[Item], note: str | None) -> DocumentLinks:
+    return DocumentLinks(
         "index",
         pages=[item.url for item in entries],
         sitemaps=[item.url for item in more],

@@ -210,7 +210,7 @@ def _policy(db: Database, settings: Settings, job: Job) -> plan.Policy:
 
 def _apply_settings(recorder: Recorder, settings: Settings, job: Job, log: Log) -> None:
     now = time.time()
-    recorder.policy, recorder.floor = _policy(recorder.db, settings, job), 0.0
+    recorder.policy, recorder.pass_started_at = _policy(recorder.db, settings, job), 0.0
     if session.adopt_policy(recorder, now):
         log.info("plan.changed")
     session.correct_for_clock(recorder, now)

@@ -14,13 +14,13 @@ from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
 from crawler.store.write import sources
 from crawler.store.write.config_sources import ConfigFile
-from crawler.store.write.queue import Request
+from crawler.store.write.queue import RefetchRequest
 
 
 class Job(Struct, frozen=True):
     command: Literal["sync", "run", "retry"] = "sync"
     sources: tuple[Source, ...] = ()  # beside those in the settings, and those the store remembers
-    request: Request | None = None
+    request: RefetchRequest | None = None
     checks_links: bool = False  # links marked nofollow are asked for too, though not followed
     pipes: tuple[Source, ...] = ()  # the sources that can be read only once; set by `resolve`
     cli_sources: tuple[Source, ...] = ()  # those that were not from the settings; set by `resolve`

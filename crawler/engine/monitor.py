@@ -21,7 +21,7 @@ from crawler.store.links import link_limits, scopes
 from crawler.store.query import totals
 from crawler.store.query.totals import Group, Totals
 from crawler.store.write import corrections
-from crawler.store.write.recorder import Ending
+from crawler.store.write.recorder import RunState
 
 _TICK = 0.25
 _HEARTBEAT, _IDLE_HEARTBEAT = 5.0, 60.0
@@ -58,7 +58,7 @@ class Monitor:
             now_known, next_probe = await to_thread.run_sync(
                 lambda: (totals.totals(db, cutoff), totals.next_probe(db))
             )
-        summary = _summarise(self._writer.endings, now_known, self._before, next_probe)
+        summary = _summarise(self._writer.run_states, now_known, self._before, next_probe)
         summary.run, summary.invalid = self._writer.recorder.run, self._intake.invalid
         summary.elapsed_s = round(self._clock.now() - self._started, 3)
         summary.bytes_stored = self._writer.bytes
@@ -127,12 +127,12 @@ class Monitor:
 
 
 def _summarise(
-    endings: Counter[Ending], after: Totals, before: Totals, next_probe: float | None
+    run_states: Counter[RunState], after: Totals, before: Totals, next_probe: float | None
 ) -> Summary:
     """`before` is from the start of the pass, when due times were only those of skipped URLs."""
     observed: Counter[Group] = Counter()
     pending = after.due.copy()
-    for (state, reason, still_due), count in endings.items():
+    for (state, reason, still_due), count in run_states.items():
         observed[state, reason] += count
         if still_due:
             pending[state, reason] -= count

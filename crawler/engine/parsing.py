@@ -14,7 +14,7 @@ from crawler.content import reading
 from crawler.engine.process_pool import CallFailedError, ProcessPool
 from crawler.fetch.remote.scaling import cores
 from crawler.model.events import Outcome
-from crawler.model.visit import Found, OutcomeBatch
+from crawler.model.visit import DocumentLinks, OutcomeBatch
 
 TIME_LIMIT = 30.0  # and a second for each MiB
 _MOST_PROCESSES = 8  # the one writer can't take the links of more
@@ -36,9 +36,11 @@ class Parsers:
         self._pool = ProcessPool(min(cores(), _MOST_PROCESSES), preload=reading.LATE_IMPORTS)
         self._bodies: dict[str, bytes] = {}
         self._kept = 0
-        self._waiting: dict[asyncio.Task[Found], _Waiting] = {}
+        self._waiting: dict[asyncio.Task[DocumentLinks], _Waiting] = {}
 
-    async def read(self, context: reading.Context, content: bytes, sha256: str | None) -> Found:
+    async def read(
+        self, context: reading.Context, content: bytes, sha256: str | None
+    ) -> DocumentLinks:
         limit = TIME_LIMIT + (len(content) >> 20)
         try:
             return await self._pool.submit(reading.read, context, content, sha256, time_limit=limit)
@@ -81,7 +83,7 @@ class Parsers:
             if sample is not None:
                 batch.samples[url_id] = sample
 
-    def _take_documents(self, batch: OutcomeBatch) -> list[asyncio.Task[Found]]:
+    def _take_documents(self, batch: OutcomeBatch) -> list[asyncio.Task[DocumentLinks]]:
         begun, ready = [], []
         for url_id, outcome in batch.outcomes:
             document = batch.documents.pop(url_id, None)

@@ -166,7 +166,7 @@ class Producer:
         # Copied before the read: a URL that is committed during it must not be loaded again.
         held = [url_id for host in hosts for url_id in host.loaded_ids]
         demands = [
-            queue.Demand(
+            queue.HostToFill(
                 h.origin, h.health.state is not State.GIVEN_UP and cutoff.queue != Queue.RETRY
             )
             for h in hosts

@@ -14,7 +14,7 @@ from crawler.content.documents import MAX_BYTES
 from crawler.engine.clock import Clock, wait
 from crawler.engine.parsing import Parsers
 from crawler.errors import StoreError
-from crawler.model.visit import Found, Location
+from crawler.model.visit import DocumentLinks, Location
 from crawler.store.bodies import catalog
 from crawler.store.db.database import Database
 from crawler.store.links import reach
@@ -41,7 +41,7 @@ class Readers:
         self._taken: set[int] = set()  # until their results are committed
         self._waiting: deque[UnreadPage] = deque()
         self._started: dict[int, int] = {}  # the memory that each may need
-        self._results: dict[int, Found | StoreError] = {}
+        self._results: dict[int, DocumentLinks | StoreError] = {}
         self._is_committing = False
         self._all_done = asyncio.Event()  # each page that was started has a result
         self._committed = asyncio.Event()
@@ -94,11 +94,13 @@ class Readers:
         self._committed.set()
 
     def _exchange(
-        self, results: dict[int, Found | StoreError], now: float, recorder: Recorder
+        self, results: dict[int, DocumentLinks | StoreError], now: float, recorder: Recorder
     ) -> list[UnreadPage]:
         discovery = self._discovery
         discovery.unread.postpone({n: e for n, e in results.items() if isinstance(e, StoreError)})
-        discovery.take({n: found for n, found in results.items() if isinstance(found, Found)}, now)
+        discovery.take(
+            {n: found for n, found in results.items() if isinstance(found, DocumentLinks)}, now
+        )
         pages = discovery.unread.next_pages(_MOST_PAGES - len(self._taken), self._taken)
         if not discovery.unread.any_is_due():
             reach.delist_unreached(recorder, discovery, now)
@@ -106,7 +108,7 @@ class Readers:
 
     async def _read(self, page: UnreadPage) -> None:
         sha256 = page.body.sha256
-        result: Found | StoreError
+        result: DocumentLinks | StoreError
         try:
             content = self._parsers.take_body(sha256)
             if content is None:

@@ -50,7 +50,7 @@ async def wire(
         return db
 
     clock = Clock()
-    recorder.floor = now = clock.now()
+    recorder.pass_started_at = now = clock.now()
     cutoff = {"sync": Position.at(now), "retry": Position(Queue.RETRY)}.get(job.command)
     network = NetworkWatch(settings, queue.witnesses(recorder.db), now)
     context = RunContext(

@@ -23,7 +23,7 @@ from crawler.store.links import reach
 from crawler.store.links.discovery import Discovery
 from crawler.store.write import recording
 from crawler.store.write.recorder import Recorder
-from crawler.store.write.screening import Watch
+from crawler.store.write.screening import ScreeningContext
 
 T = TypeVar("T")
 
@@ -45,7 +45,7 @@ class Writer:
     ) -> None:
         self.recorder = recorder
         self.discovery = Discovery(recorder)
-        self.endings = recorder.endings.copy()
+        self.run_states = recorder.run_states.copy()
         self.bytes = 0
         self.transactions = 0
         self.storage_down_since: float | None = None
@@ -79,7 +79,7 @@ class Writer:
                 result = await to_thread.run_sync(run)
             finally:
                 self.busy_since = None
-            self.endings = self.recorder.endings.copy()
+            self.run_states = self.recorder.run_states.copy()
             self.transactions += 1
             while self.discovery.limits.news:
                 rule, url = self.discovery.limits.news.pop()
@@ -194,12 +194,16 @@ class Writer:
         if self._log.admits("link.unparsed"):
             self._log.warning("link.unparsed", url=url, why=why)
 
-    def _watch(self, batch: OutcomeBatch, now: float) -> Watch:
+    def _watch(self, batch: OutcomeBatch, now: float) -> ScreeningContext:
         frontier = self._frontier
-        began = now - _ESTABLISHED_AFTER if self.recorder.policy.daemon else self.recorder.floor
+        began = (
+            now - _ESTABLISHED_AFTER
+            if self.recorder.policy.daemon
+            else self.recorder.pass_started_at
+        )
         hosts = frontier.owners(url_id for url_id, _ in batch.outcomes)
         records = {host.origin: host.health.record for host in hosts}
-        return Watch(
+        return ScreeningContext(
             established={o for o, r in records.items() if r.good_url and r.first_worked < began},
             busy={host.origin for host in hosts if host.served > MANY},
             holding={host.origin for host in frontier.to_review},

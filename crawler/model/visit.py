@@ -114,7 +114,7 @@ class Location(Struct, array_like=True, gc=False):
     length: int
 
 
-class Found(Struct, array_like=True, gc=False):
+class DocumentLinks(Struct, array_like=True, gc=False):
     """The URLs that a document names. An index is a sitemap or a feed, whose entries are pages."""
 
     kind: Literal["page", "style", "index"]
@@ -154,7 +154,9 @@ class OutcomeBatch(Struct, array_like=True, gc=False):
     more: bool = False  # some outcomes are kept back until their bodies are stored
     storage_error: str | None = None  # why those can't be stored just now
     cpu: float = 0.0  # seconds that the fetcher's process has used
-    found: dict[int, Found] = {}  # the writer adds the links of the documents that are read first
+    found: dict[
+        int, DocumentLinks
+    ] = {}  # the writer adds the links of the documents that are read first
 
     def add(self, other: "OutcomeBatch") -> None:
         self.outcomes += other.outcomes

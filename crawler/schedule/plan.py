@@ -69,7 +69,7 @@ class Due(Struct, frozen=True, gc=False):
         return max(own, host_not_before)
 
 
-class Want(IntEnum):
+class RefetchKind(IntEnum):
     """A user's standing request to fetch a URL although it is not due."""
 
     NOTHING = 0
@@ -148,7 +148,7 @@ def due(history: History, listing: Listing, want: int, policy: Policy) -> Due:
 
 def requested(want: int) -> Position:
     """Where a request puts any listed URL, whatever its history."""
-    return Position(Queue.RETRY if want == Want.RETRY else Queue.AT_ONCE)
+    return Position(Queue.RETRY if want == RefetchKind.RETRY else Queue.AT_ONCE)
 
 
 def is_dead(history: History, queue: int, probed_at: float | None) -> bool:
@@ -163,7 +163,7 @@ def is_dead(history: History, queue: int, probed_at: float | None) -> bool:
 
 def may_send_validators(history: History, listing: Listing, want: int) -> bool:
     """A 304 would say nothing about a checksum that the body was never held against."""
-    return want != Want.FORCE and (
+    return want != RefetchKind.FORCE and (
         listing.checksum is None
         or (listing.checksum == history.checksum and history.reason != "checksum_mismatch")
     )

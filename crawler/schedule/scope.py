@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from crawler.model import urls
 from crawler.model.settings import Source
-from crawler.model.visit import Found
+from crawler.model.visit import DocumentLinks
 
 SITEMAP_NESTING = 5
 
@@ -119,7 +119,7 @@ class Scope:
         self._dropped_from_path = re.compile(f";(?:{names})=[^/;]*", re.IGNORECASE)
 
     def children(
-        self, found: Found, role: int, depth: int, root: str, url: str
+        self, found: DocumentLinks, role: int, depth: int, root: str, url: str
     ) -> Iterator[tuple[str, Role, int]]:
         """(URL, role, depth) for each link that is in scope. `url` is where the document lay."""
         folder = self._folder(root)
@@ -132,7 +132,9 @@ class Scope:
             yield from self._pages(links, depth, folder)
             yield from self._assets(found, depth, folder)
 
-    def unfollowed(self, found: Found, role: int, depth: int, root: str, url: str) -> list[str]:
+    def unfollowed(
+        self, found: DocumentLinks, role: int, depth: int, root: str, url: str
+    ) -> list[str]:
         """The links that only `nofollow` keeps out of `children`."""
         if self.source.ignore_nofollow or role not in (Role.PAGE, Role.START):
             return []
@@ -158,7 +160,9 @@ class Scope:
             return [(link, page, further) for link in links if link.startswith(folder.pages)]
         return [(link, page, further) for link in links if self._is_page(link, folder)]
 
-    def _assets(self, found: Found, depth: int, folder: _Folder) -> Iterator[tuple[str, Role, int]]:
+    def _assets(
+        self, found: DocumentLinks, depth: int, folder: _Folder
+    ) -> Iterator[tuple[str, Role, int]]:
         external = self.source.external
         for link in self._wanted(found.assets):
             if link.startswith(folder.sites) or external == "assets":
@@ -167,7 +171,7 @@ class Scope:
                 yield link, Role.CHECK, depth
 
     def _entries(
-        self, found: Found, role: int, depth: int, folder: _Folder
+        self, found: DocumentLinks, role: int, depth: int, folder: _Folder
     ) -> Iterator[tuple[str, Role, int]]:
         source = self.source
         if depth < SITEMAP_NESTING:

@@ -185,12 +185,12 @@ class Trial:
             site.close()
 
 
-def run(folder, seed, endings):
+def run(folder, seed, run_states):
     """Returns the faults that were injected, and how many URLs needed the last retry."""
     trial = Trial(folder, seed)
     try:
         trial.job.sync([trial.sites[0].url("/0")])
-        for step, how in endings:
+        for step, how in run_states:
             trial.play(step, how)
         return trial.injected, trial.finish()
     finally:

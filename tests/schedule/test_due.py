@@ -6,7 +6,7 @@ from crawler.model.events import Deferred, Delisted, Disallowed, Failed, Fetched
 from crawler.model.history import replay
 from crawler.model.settings import DAY, Settings
 from crawler.schedule import plan
-from crawler.schedule.plan import Listing, Policy, Queue, Want
+from crawler.schedule.plan import Listing, Policy, Queue, RefetchKind
 from crawler.schedule.scope import Role
 from tests.support.site import html
 
@@ -35,13 +35,13 @@ IN_ROUND = Failed(at=DAY, reason="timeout", round_open=True)
 )
 def test_each_queue_comes_with_its_reason(events, listing, queue, words):
     history = replay([(seq, 1, event) for seq, event in enumerate(events, 1)])
-    due = plan.due(history, listing, Want.NOTHING, POLICY)
+    due = plan.due(history, listing, RefetchKind.NOTHING, POLICY)
     assert due.position.queue == queue
     assert words in due.explained(history, POLICY)
 
 
 def test_a_request_goes_first_but_still_waits_for_the_backoff():
-    due = plan.due(replay([(1, 1, IN_ROUND)]), Listing(), Want.RETRY, POLICY)
+    due = plan.due(replay([(1, 1, IN_ROUND)]), Listing(), RefetchKind.RETRY, POLICY)
     assert due.position.queue == Queue.RETRY
     assert due.not_before - DAY == pytest.approx(POLICY.retry.backoff, rel=0.1)
 

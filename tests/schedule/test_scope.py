@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crawler import Source
-from crawler.model.visit import Found
+from crawler.model.visit import DocumentLinks
 from crawler.schedule import traps
 from crawler.schedule.scope import Role, Scope, folder_by_address, folder_by_links
 
@@ -11,7 +11,7 @@ from crawler.schedule.scope import Role, Scope, folder_by_address, folder_by_lin
 def followed(links, **options):
     scope = Scope(Source(url="https://a.test/docs/", follow=True, **options))
     children = scope.children(
-        Found("page", links), Role.PAGE, 0, "a.test/docs/", "https://a.test/docs/"
+        DocumentLinks("page", links), Role.PAGE, 0, "a.test/docs/", "https://a.test/docs/"
     )
     return [url for url, _, _ in children]
 

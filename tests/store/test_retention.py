@@ -1,10 +1,12 @@
 """Retention, `gc` and backups."""
 
+import asyncio
 import itertools
 import random
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
@@ -12,12 +14,16 @@ import pytest
 from crawler import Crawler
 from crawler.errors import NotFoundError, StoreError, UsageError
 from crawler.model.settings import DAY
+from crawler.schedule.plan import RefetchKind
 from crawler.store.admin import backup as backups
 from crawler.store.db.layout import Layout
 from crawler.store.query.selector import Selector
 from crawler.store.write import session
+from crawler.store.write.commands import RetryUrls
+from crawler.store.write.queue import RefetchRequest
 from tests.conftest import wait_for
 from tests.support.running import start_running, stop
+from tests.support.site import Reply
 
 # Runs the crawler, and kills it just before its Nth commit or removal of a file.
 KILLED_AT = """
@@ -165,6 +171,30 @@ def test_run_applies_retention_by_itself_and_survives_a_kill(job, serve):
     assert job.crawler.verify().problems == []
     assert all(len(job.crawler.body(url)) == 2000 for url in site.urls())
     assert len(held(job, site.url("/0"))) < len(job.events(site.url("/0")))
+
+
+def test_a_body_whose_event_is_held_back_outlasts_a_collection(job, serve):
+    release = threading.Event()
+
+    async def slow(request, writer):
+        await asyncio.to_thread(release.wait, 20)
+        writer.write(Reply(b"late").encode())
+
+    # A sudden new body is held back while other URLs of its host may yet give the same.
+    site = serve({"/a": [version(1), version(2)], "/slow": [b"early", slow]})
+    job.settings |= {"retention.versions": 1, "fetch.timeout": "30s"}
+    job.sync(site.urls())
+    job.crawler.execute(RetryUrls(RefetchRequest(RefetchKind.FORCE, Selector())))
+    size = sum(pack.stat().st_size for pack in (job.store / "packs").iterdir())
+    start_running(job)
+    wait_for(lambda: sum(pack.stat().st_size for pack in (job.store / "packs").iterdir()) > size)
+
+    job.crawler.gc()
+    assert job.kinds(site.url("/a")) == ["fetched"]
+    release.set()
+
+    wait_for(lambda: len(job.kinds(site.url("/a"))) == 2)
+    assert job.crawler.body(site.url("/a")) == version(2)
 
 
 def test_status_shows_the_size_and_the_growth(job, serve, monkeypatch):

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from crawler.model.events import SUCCESSES, Outcome, Rejected, recast
 from crawler.model.settings import DAY
-from crawler.model.visit import Found, Task
+from crawler.model.visit import DocumentLinks, Task
 from crawler.schedule.false_pages import SOFT_404_FROM
 from crawler.schedule.spells import answers
 from crawler.schedule.spells.answers import Answer, Content
@@ -36,7 +36,7 @@ class HeldAnswer(Struct, gc=False):
     loss: float = 0.0
     attempts: int = 0
     refused_since: float | None = None  # if this same answer was refused in an earlier pass
-    found: Found | None = None  # only where no body is kept to read it from
+    found: DocumentLinks | None = None  # only where no body is kept to read it from
     new_links: tuple[str, ...] = ()  # of a start page, which may be that of a rebuilt site
 
 

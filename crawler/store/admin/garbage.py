@@ -15,7 +15,7 @@ from crawler.model.visit import Location
 from crawler.store.bodies import catalog, pack_storage
 from crawler.store.bodies.packs import OWN_PACK_FROM, DamagedBodyError, PackWriter, whole_records
 from crawler.store.db import codec, hashes
-from crawler.store.db.database import Database
+from crawler.store.db.database import Database, to_json
 from crawler.store.db.disk import disk_errors
 from crawler.store.write import sources
 
@@ -95,13 +95,14 @@ class GarbageCollection:
 
     def _sweep(self, span: dict[str, int]) -> None:
         db, newest = self._db, self._newest()
-        # Whatever the crawl has named, or made a last good body again, since the marking.
+        # Whatever the crawl has named, or made a last good body again, since the marking, or holds back.
         db.execute(
-            """INSERT OR IGNORE INTO kept SELECT body FROM (
+            f"""INSERT OR IGNORE INTO kept SELECT body FROM (
                 SELECT body FROM events WHERE seq > :seen
                 UNION ALL SELECT body FROM urls WHERE id IN (SELECT url FROM events WHERE seq > :seen)
+                UNION ALL SELECT * FROM {hashes.ids_in(":spared")}
             ) WHERE body IS NOT NULL""",
-            {"seen": self._seen},
+            {"seen": self._seen, "spared": to_json(self.spared)},
         )
         self._seen = newest
         held = "id > :low AND id <= :high AND pack IS NOT NULL"

@@ -9,7 +9,7 @@ from crawler.errors import StoreError
 from crawler.model.history import History, replay
 from crawler.model.text import counted
 from crawler.model.visit import Location
-from crawler.schedule.plan import Want
+from crawler.schedule.plan import RefetchKind
 from crawler.store.bodies import bulk, catalog, packs
 from crawler.store.db import codec, counting, hashes, histories
 from crawler.store.db.database import Database, from_json, to_json
@@ -137,7 +137,7 @@ def forget_bodies(db: Database, damaged: list[str]) -> int:
     # Their servers may no longer have them, and the store must count as sound all the same.
     catalog.expire(db, f"id IN {ids}", values)
     trim_packs(db, affected)
-    return queue.enqueue(db, Want.FORCE, f"body IN {ids} AND NOT delisted", values).total()
+    return queue.enqueue(db, RefetchKind.FORCE, f"body IN {ids} AND NOT delisted", values).total()
 
 
 def trim_packs(db: Database, ids: list[int]) -> None:

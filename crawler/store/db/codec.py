@@ -16,7 +16,7 @@ from crawler.model import events as model
 from crawler.model.events import Event, Hop, Observation
 from crawler.store.db import dates, hashes
 from crawler.store.db.json_text import damaged, to_json
-from crawler.store.db.templates import Template
+from crawler.store.db.templates import HeaderTemplate
 
 if TYPE_CHECKING:
     from crawler.store.db.database import Database
@@ -119,7 +119,7 @@ def _recall_hosts(db: "Database", logged: Sequence[Logged]) -> None:
             db.templates.recall(host, headers)
 
 
-def _split(db: "Database", event: Event, host: int) -> tuple[Template | None, list[Any]]:
+def _split(db: "Database", event: Event, host: int) -> tuple[HeaderTemplate | None, list[Any]]:
     if not isinstance(event, Observation):
         own_fields = msgspec.structs.asdict(event).items()
         return None, [None, None, {k: v for k, v in own_fields if k not in _IN_COLUMNS}, None, None]

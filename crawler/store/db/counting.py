@@ -1,6 +1,6 @@
 """The totals that let `status` and the queue answer at once.
 
-Whatever changes a URL's state, position or body tells `Changes`, which adds that up and writes it
+Whatever changes a URL's state, position or body tells `CounterDeltas`, which adds that up and writes it
 as the transaction ends.
 """
 
@@ -35,7 +35,7 @@ _PLACE_HOSTS = f"""UPDATE hosts SET (queue, due) = (
     ) ORDER BY queue, due LIMIT 1)"""
 
 
-class Changes:
+class CounterDeltas:
     def __init__(self, db: "Database") -> None:
         self.holders: defaultdict[int, int] = defaultdict(int)  # URLs gained, by body id
         self._db = db

@@ -15,7 +15,7 @@ import apsw
 
 from crawler.errors import StoreBusyError, StoreError, UsageError
 from crawler.store.db import histories, schema
-from crawler.store.db.counting import Changes
+from crawler.store.db.counting import CounterDeltas
 from crawler.store.db.disk import disk_errors, has_scratch_space
 from crawler.store.db.hashes import Hashes
 from crawler.store.db.json_text import from_json as from_json
@@ -47,7 +47,7 @@ class Database:
         self._must_erase = False
         self.templates = Templates(self)
         self.hashes = Hashes(self)
-        self.changes = Changes(self)
+        self.deltas = CounterDeltas(self)
         with self.errors():
             self._connection = apsw.Connection(path, flags, vfs, statementcachesize=200)
             self._connection.set_busy_timeout(10_000)
@@ -202,7 +202,7 @@ class Database:
         self.execute("BEGIN IMMEDIATE")
         try:
             yield
-            self.changes.save()
+            self.deltas.save()
             self.execute("COMMIT")
         except BaseException:
             self.templates = Templates(self)
@@ -216,7 +216,7 @@ class Database:
 
     def forget_changes(self) -> None:
         """Let go of what this transaction has gathered in memory."""
-        self.hashes, self.changes = Hashes(self), Changes(self)
+        self.hashes, self.deltas = Hashes(self), CounterDeltas(self)
 
     def make_private(self) -> None:
         if self._connection.filename:  # a temporary copy is private already

@@ -11,7 +11,7 @@ from crawler.errors import StoreError
 from crawler.model.events import SUCCESSES, Event
 from crawler.model.history import History
 from crawler.schedule import plan
-from crawler.schedule.plan import Position, Queue, Want
+from crawler.schedule.plan import Position, Queue, RefetchKind
 from crawler.store.db import codec, counting, histories, schema
 from crawler.store.db.database import Database
 from crawler.store.db.json_text import from_json
@@ -145,7 +145,7 @@ def _urls(old: Database, new: Database) -> Iterator[int]:
             if may_be_short:
                 distrusted.append((own[0], history.good_at or 0))
                 if history.state in SUCCESSES:
-                    want = Want.FORCE
+                    want = RefetchKind.FORCE
                     position = position if history.delisted else plan.requested(want)
             body_id = new.hashes.ids[history.body.sha256 if history.body else None]
             converted.append(

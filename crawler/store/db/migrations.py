@@ -12,7 +12,7 @@ from crawler.store.db import format_1, schema
 from crawler.store.db.database import Database
 from crawler.store.db.disk import require_space
 from crawler.store.db.lock import migration_lock
-from crawler.store.db.progress import Progress
+from crawler.store.db.progress import MigrationProgress
 
 # The step at index N - 1 reads format N and writes format N + 1. It yields the share that is done.
 STEPS: list[Callable[[Database, Database], Iterator[float]]] = [format_1.convert]
@@ -23,7 +23,7 @@ def migrate(db: Database, version: int) -> None:
     with migration_lock(db.layout.root):
         # The new index is written twice: as a draft, and to the store's log.
         require_space(db.layout.root, 2 * format_1.size_after(db), "migrate the store")
-        report = Progress(str(db.layout.root), version)
+        report = MigrationProgress(str(db.layout.root), version)
         with closing(_converted(db, version, db.draft, report)) as draft:
             draft.copy_to(db)
         # This shortens the file. While a reader holds the old pages, a later checkpoint does it.
@@ -37,14 +37,14 @@ def migrate(db: Database, version: int) -> None:
 
 def migrated_copy(db: Database, version: int) -> Database:
     """A temporary database with all that `db` holds, in today's format."""
-    report = Progress(str(db.layout.root), version)
+    report = MigrationProgress(str(db.layout.root), version)
     copy = _converted(db, version, db.temporary, report)
     report(1)
     return copy
 
 
 def _converted(
-    db: Database, version: int, make_empty: Callable[[], Database], report: Progress
+    db: Database, version: int, make_empty: Callable[[], Database], report: MigrationProgress
 ) -> Database:
     old = db
     for step in STEPS[version - 1 :]:

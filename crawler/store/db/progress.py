@@ -18,7 +18,7 @@ def _to_logging(**fields: object) -> None:
 progress_log: ContextVar[Callable[..., None]] = ContextVar("progress_log", default=_to_logging)
 
 
-class Progress:
+class MigrationProgress:
     """A migration that is over in a moment is not mentioned."""
 
     def __init__(self, store: str, version: int) -> None:

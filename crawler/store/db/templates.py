@@ -32,7 +32,7 @@ _FIRST_WORD = re.compile(r"[\w+/=%.-]*")
 OwnValues = tuple[int | None, str | None, str | None]  # size, ETag and Last-Modified
 
 
-class Template:
+class HeaderTemplate:
     __slots__ = ("content_type", "fields", "id", "text")
 
     def __init__(self, content_type: str | None, text: str, fields: list[tuple[int, slice]]):
@@ -50,10 +50,10 @@ class _Host:
     def __init__(self, earlier: str = "") -> None:
         self.values = dict(_named(earlier.split("\r\n")))  # the latest of each header
         self.affixes: dict[str, tuple[str, str]] = {}  # how each varying value begins and ends
-        self.templates: dict[tuple[str | None, int], Template] = {}
+        self.templates: dict[tuple[str | None, int], HeaderTemplate] = {}
         self.responses = 0
 
-    def learn(self, lines: list[str], content_type: str | None, own: OwnValues) -> Template:
+    def learn(self, lines: list[str], content_type: str | None, own: OwnValues) -> HeaderTemplate:
         parts: list[str] = []
         fields: list[tuple[int, slice]] = []
         for number, (line, (name, value)) in enumerate(zip(lines, _named(lines), strict=True)):
@@ -66,7 +66,7 @@ class _Host:
                 fields.append((number, slice(len(start), -len(end) or None)))
             else:
                 parts.append(_escaped(line))
-        return Template(content_type, "\r\n".join(parts), fields)
+        return HeaderTemplate(content_type, "\r\n".join(parts), fields)
 
     def _affixes(self, name: str, value: str) -> tuple[str, str] | None:
         """None for a value that has not varied. Of a long one, only a nonce may differ."""
@@ -114,7 +114,7 @@ class Templates:
     def __init__(self, db: "Database") -> None:
         self._db = db
         self._hosts: dict[int | str, _Host] = {}
-        self._unsaved: list[Template] = []
+        self._unsaved: list[HeaderTemplate] = []
         self._stored: dict[int, tuple[str | None, str]] = {}
         self._learned_size = self._cached_size = 0
 
@@ -128,7 +128,7 @@ class Templates:
 
     def split(
         self, host_key: int | str, headers: str, content_type: str | None, own: OwnValues
-    ) -> tuple[Template, list[str]]:
+    ) -> tuple[HeaderTemplate, list[str]]:
         """A template, and the values that give `headers` when they follow the `own` ones."""
         host = self._hosts.get(host_key) or self._hosts.setdefault(host_key, _Host())
         host.responses += 1

@@ -11,11 +11,11 @@ from collections.abc import Container, Mapping
 from crawler.content import reading
 from crawler.model import urls
 from crawler.model.events import Relisted
-from crawler.model.visit import Found
+from crawler.model.visit import DocumentLinks
 from crawler.schedule.scope import Role, Scope
 from crawler.store.db.database import Database, to_json
 from crawler.store.links import graph, outlinks, scopes
-from crawler.store.links.graph import Child, LinkingPage, Offer, Reach, Target
+from crawler.store.links.graph import Child, LinkingPage, PageChildren, Reach, Target
 from crawler.store.links.link_limits import LinkLimits
 from crawler.store.links.unread import Unread
 from crawler.store.query import documents, views
@@ -30,7 +30,7 @@ CHECKS_LINKS = "checks_links"  # in `meta`: whether the latest crawl is a link c
 _EVENTS_AT_ONCE = 10_000
 
 
-_Grants = dict[tuple[str, int], Reach]  # by URL and source
+_ReachUpdates = dict[tuple[str, int], Reach]  # by URL and source
 
 
 def is_behind(db: Database) -> bool:
@@ -57,7 +57,7 @@ class Discovery:
             self._scopes = scopes.load(self._db)
         return self._scopes[source_id]
 
-    def catch_up(self, now: float, read: Mapping[int, Found] = {}) -> None:
+    def catch_up(self, now: float, read: Mapping[int, DocumentLinks] = {}) -> None:
         """Follow the events since the last call, whoever wrote them: any may change a last good body.
 
         `read` is what was read before the commit, by URL id. Other changed pages become unread.
@@ -71,19 +71,21 @@ class Discovery:
                 changed = self.unread.compare(list(dict(held)), read)
                 # A start page also leads to the sitemaps that today's robots.txt names.
                 starts = [url_id for url_id, role in held if role == Role.START]
-                self._spread(dict.fromkeys(starts) | changed, set(), now)
+                self._propagate(dict.fromkeys(starts) | changed, set(), now)
             db.set_meta(_CAUGHT_UP, last)
 
-    def take(self, read: Mapping[int, Found], now: float) -> None:
+    def take(self, read: Mapping[int, DocumentLinks], now: float) -> None:
         """Store and follow what was read from unread pages. One that has changed since stays unread."""
-        self._spread(self.unread.settle(read), set(), now)
+        self._propagate(self.unread.settle(read), set(), now)
 
     def expand(self, ids: list[int], now: float) -> None:
         """Follow these documents' stored links, under a scope that may take more of them."""
         self.unread.compare(ids, {})
-        self._spread(dict.fromkeys(ids), set(ids), now)
+        self._propagate(dict.fromkeys(ids), set(ids), now)
 
-    def _spread(self, level: dict[int, Found | None], widened: set[int], now: float) -> None:
+    def _propagate(
+        self, level: dict[int, DocumentLinks | None], widened: set[int], now: float
+    ) -> None:
         """Expand documents by the links given, or else by their stored ones.
 
         Of those in `widened`, links may be wanted that were not wanted before.
@@ -131,10 +133,10 @@ class Discovery:
         )
         return [(target.id, self._is_wider(target, reach)) for target, reach in improved]
 
-    def _grant(self, offers: list[Offer], targets: dict[str, Target]) -> _Grants:
+    def _grant(self, offers: list[PageChildren], targets: dict[str, Target]) -> _ReachUpdates:
         """The reaches that these links improve. The links that are stopped leave their offers."""
         listed = {url for url, target in targets.items() if not target.delisted}
-        grants: _Grants = {}
+        grants: _ReachUpdates = {}
         admitted = defaultdict[int, set[Child]](set)  # by source, so that a menu is judged once
         for document, reach, children in offers:
             known = admitted[reach.source]
@@ -159,7 +161,7 @@ class Discovery:
         if history.good_at is None:
             return []
         final_url = history.body.final_url if history.body else None
-        found = document.found or Found("page", final_url=final_url)
+        found = document.found or DocumentLinks("page", final_url=final_url)
         scope, url = self._scope(reach.source), found.final_url or document.entry.url
         children = []
         if reach.role == Role.START:
@@ -201,7 +203,7 @@ class Discovery:
             )
         )
 
-    def _follow_start(self, document: LinkingPage, reach: Reach, found: Found) -> None:
+    def _follow_start(self, document: LinkingPage, reach: Reach, found: DocumentLinks) -> None:
         """Only a start URL's answer shows which folder it stands for."""
         scope = self._scope(reach.source)
         root = scopes.folder_of_start(self._db, reach.source, scope, document.entry.url, found)
@@ -222,7 +224,7 @@ class Discovery:
         children: list[Child],
         targets: dict[str, Target],
         listed: set[str],
-        grants: _Grants,
+        grants: _ReachUpdates,
     ) -> set[str]:
         """The children that a trap rule or a limit stops."""
         source, options = reach.source, self._scope(reach.source).source
@@ -252,7 +254,7 @@ def _held(target: Target | None, source: int) -> Reach | None:
 
 
 def _improve(
-    grants: _Grants,
+    grants: _ReachUpdates,
     targets: dict[str, Target],
     parent: Reach,
     children: list[Child],

@@ -8,14 +8,14 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from crawler.model import urls
-from crawler.model.visit import Found
+from crawler.model.visit import DocumentLinks
 from crawler.schedule.scope import Role, Scope
 from crawler.store.db.database import Database, to_json
 from crawler.store.links import outlinks, referrers
 from crawler.store.links.unread import Unread
 from crawler.store.query import documents
 from crawler.store.write import sources
-from crawler.store.write.recorder import Entry, load
+from crawler.store.write.recorder import UrlRecord, load
 
 
 class Reach(Struct, array_like=True, gc=False):
@@ -26,8 +26,8 @@ class Reach(Struct, array_like=True, gc=False):
 
 
 class LinkingPage(NamedTuple):
-    entry: Entry
-    found: Found | None
+    entry: UrlRecord
+    found: DocumentLinks | None
     reaches: list[Reach]
     targets: outlinks.Targets  # as stored
 
@@ -57,11 +57,11 @@ _NOTE_LOSS = """UPDATE sources SET lost_links = true
 _LARGEST_WHOLE_ROW = 1000  # bytes
 
 Child = tuple[str, Role, int]
-Offer = tuple[LinkingPage, Reach, list[Child]]
+PageChildren = tuple[LinkingPage, Reach, list[Child]]
 
 
 def load_pages(
-    db: Database, unread: Unread, ids: list[int], given: dict[int, Found]
+    db: Database, unread: Unread, ids: list[int], given: dict[int, DocumentLinks]
 ) -> list[LinkingPage]:
     """With the links given, or else the stored ones. Pages that were never read have to wait."""
     entries = load(db, ids)
@@ -94,7 +94,7 @@ def add(db: Database, new: list[str]) -> dict[str, Target]:
 def save(
     db: Database,
     scope_of: Callable[[int], Scope],
-    offers: list[Offer],
+    offers: list[PageChildren],
     ids: dict[str, int],
     just_read: Container[int],
 ) -> None:
@@ -130,7 +130,7 @@ def _pack(
     document: LinkingPage,
     linked: dict[str, int],
     targets: outlinks.Targets,
-) -> outlinks.Row:
+) -> outlinks.PageLinksRow:
     """A page with much text in links that nobody follows leaves those to its stored body."""
     page, found, (reach, *others) = document.entry.id, document.found, document.reaches
     row = outlinks.pack(page, found, linked, targets)
@@ -155,7 +155,7 @@ def _list_items(db: Database, source: int, ids: list[int]) -> None:
     )
 
 
-def _share_login(db: Database, page: Entry, ids: list[int]) -> None:
+def _share_login(db: Database, page: UrlRecord, ids: list[int]) -> None:
     db.execute(
         """UPDATE urls SET login = ? WHERE id IN (SELECT value FROM json_each(?))
         AND host = (SELECT host FROM urls WHERE id = ?)""",
@@ -163,7 +163,7 @@ def _share_login(db: Database, page: Entry, ids: list[int]) -> None:
     )
 
 
-def _merged(stored: Found | None, read: Found | None) -> Found | None:
+def _merged(stored: DocumentLinks | None, read: DocumentLinks | None) -> DocumentLinks | None:
     """What was not read whole adds to the links known before, and takes none away."""
     if stored is None or read is None:
         return read or stored

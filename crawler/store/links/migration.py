@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import msgspec
 
 from crawler.compat import zstd
-from crawler.model.visit import Found
+from crawler.model.visit import DocumentLinks
 from crawler.schedule.scope import Role
 from crawler.store.db.database import Database
 from crawler.store.links import outlinks, referrers, schema
@@ -62,7 +62,7 @@ def from_format_1(db: Database) -> Iterator[None]:
 def _convert(db: Database, page: int) -> set[int]:
     """Returns the page's targets."""
     blob = db.value("SELECT found FROM outlinks WHERE page = ?", (page,))
-    found = msgspec.msgpack.decode(zstd.decompress(blob), type=Found) if blob else None
+    found = msgspec.msgpack.decode(zstd.decompress(blob), type=DocumentLinks) if blob else None
     rows = db.decoded(tuple[str, int, int], _TARGETS, (page,))
     ids = {url: url_id for url, url_id, _ in rows}
     targets = {url_id: role for _, url_id, role in rows}

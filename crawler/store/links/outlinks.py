@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from crawler.compat import zstd
-from crawler.model.visit import Found
+from crawler.model.visit import DocumentLinks
 from crawler.store.db.database import Database, to_json
 from crawler.store.links import referrers
 
@@ -33,7 +33,7 @@ class _Ids(Struct, array_like=True, gc=False):
     lengths: list[int]  # of the groups
 
 
-class Row(NamedTuple):
+class PageLinksRow(NamedTuple):
     page: int
     targets: bytes
     found: bytes | None  # None if nothing was read: robots.txt gives a start page targets too
@@ -47,23 +47,25 @@ class Row(NamedTuple):
 
 
 _decode_ids = msgspec.msgpack.Decoder(_Ids).decode
-_decode_found = msgspec.msgpack.Decoder(Found).decode
+_decode_found = msgspec.msgpack.Decoder(DocumentLinks).decode
 
 
 def _compress(value: Struct) -> bytes:
     return zstd.compress(msgspec.msgpack.encode(value), 1)
 
 
-def with_links(found: Found, groups: Iterable[list[str]]) -> Found:
+def with_links(found: DocumentLinks, groups: Iterable[list[str]]) -> DocumentLinks:
     """A copy with other links, given as `groups_of` gives them."""
     return replace(found, **dict(zip(_GROUPS, groups, strict=True)))
 
 
-def groups_of(found: Found) -> list[list[str]]:
+def groups_of(found: DocumentLinks) -> list[list[str]]:
     return [getattr(found, name) for name in _GROUPS]
 
 
-def pack(page: int, found: Found | None, ids: Mapping[str, int], targets: Targets) -> Row:
+def pack(
+    page: int, found: DocumentLinks | None, ids: Mapping[str, int], targets: Targets
+) -> PageLinksRow:
     """`ids` has the id of each of the page's targets, and of no other URL."""
     groups = groups_of(found) if found else []
     numbers = [ids.get(link, 0) for link in chain(*groups)]
@@ -71,17 +73,18 @@ def pack(page: int, found: Found | None, ids: Mapping[str, int], targets: Target
     roles = bytes([targets.get(number, 0) for number in numbers])
     packed = _compress(_Ids(numbers, roles, list(map(len, groups))))
     if found is None:
-        return Row(page, packed, None, None, None, hides_referer=False)
+        return PageLinksRow(page, packed, None, None, None, hides_referer=False)
     rest = with_links(found, ([link for link in group if link not in ids] for group in groups))
     rest.sha256 = rest.rules = None
     sha256 = bytes.fromhex(found.sha256) if found.sha256 else None
-    return Row(page, packed, _compress(rest), sha256, found.rules, found.hides_referer)
+    return PageLinksRow(page, packed, _compress(rest), sha256, found.rules, found.hides_referer)
 
 
-def save(db: Database, rows: list[Row]) -> None:
+def save(db: Database, rows: list[PageLinksRow]) -> None:
+    names = PageLinksRow._fields
     db.write_rows(
-        f"""INSERT INTO page_links({", ".join(Row._fields)}) {{rows}} ON CONFLICT DO UPDATE
-        SET {", ".join(f"{name} = excluded.{name}" for name in Row._fields[1:])}, is_linked = true""",
+        f"""INSERT INTO page_links({", ".join(names)}) {{rows}} ON CONFLICT DO UPDATE
+        SET {", ".join(f"{name} = excluded.{name}" for name in names[1:])}, is_linked = true""",
         rows,
     )
 
@@ -105,7 +108,7 @@ def in_portions(db: Database, ids: list[int]) -> Iterator[list[int]]:
         yield portion
 
 
-def load(db: Database, pages: list[int]) -> dict[int, Found]:
+def load(db: Database, pages: list[int]) -> dict[int, DocumentLinks]:
     """What was last read from each of these pages."""
     rows = db.execute(
         """SELECT page, targets, found, sha256, rules FROM json_each(?)

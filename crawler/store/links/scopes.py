@@ -1,7 +1,7 @@
 """What a store remembers about each source's scope, and how to say it to a person."""
 
 from crawler.model import urls
-from crawler.model.visit import Found
+from crawler.model.visit import DocumentLinks
 from crawler.schedule.scope import Scope, folder_by_address, folder_by_links, root_of
 from crawler.store.db.database import Database
 from crawler.store.write import recorder, sources
@@ -12,7 +12,9 @@ def load(db: Database) -> dict[int, Scope]:
     return {s.id: Scope(s.options, is_literal=s.id in literal) for s in sources.remembered(db)}
 
 
-def folder_of_start(db: Database, source: int, scope: Scope, start: str, found: Found) -> str:
+def folder_of_start(
+    db: Database, source: int, scope: Scope, start: str, found: DocumentLinks
+) -> str:
     """What a start page's links once decided stands, however they change."""
     landed = found.final_url or start
     if scope.is_literal:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from crawler.content import reading
 from crawler.errors import StoreError
 from crawler.model.history import History
-from crawler.model.visit import Found, Location
-from crawler.schedule.plan import Want
+from crawler.model.visit import DocumentLinks, Location
+from crawler.schedule.plan import RefetchKind
 from crawler.schedule.scope import Role
 from crawler.store.bodies import catalog
 from crawler.store.db.database import Database, to_json
@@ -86,7 +86,7 @@ class Unread:
         self._db.write_rows("REPLACE INTO unread {rows}", rows)
         self.news += [(e.url, f"not read: {errors[e.id]}") for e in load(self._db, errors).values()]
 
-    def settle(self, read: Mapping[int, Found]) -> dict[int, Found | None]:
+    def settle(self, read: Mapping[int, DocumentLinks]) -> dict[int, DocumentLinks | None]:
         """As `compare`, for what the readers bring. The events are written, so notes go beside them."""
         self._remove(read)
         settled = self.compare(list(read), read)
@@ -97,13 +97,15 @@ class Unread:
             self._db.execute("INSERT OR IGNORE INTO notes VALUES (?, ?)", row)
         return settled
 
-    def compare(self, ids: list[int], read: Mapping[int, Found]) -> dict[int, Found | None]:
+    def compare(
+        self, ids: list[int], read: Mapping[int, DocumentLinks]
+    ) -> dict[int, DocumentLinks | None]:
         """Hold these pages' links against their last good bodies, and add those that differ.
 
         Returns the pages whose links are settled anew: by what was `read` from that very body, or
         as None if the page can have none.
         """
-        settled: dict[int, Found | None] = {}
+        settled: dict[int, DocumentLinks | None] = {}
         due = []
         for start in range(0, len(ids), outlinks.PAGES_AT_ONCE):
             for page in self._pages(ids[start : start + outlinks.PAGES_AT_ONCE]):
@@ -174,7 +176,7 @@ class Unread:
         is_good = page.history.state == "fetched"
         if is_good and page.id not in self._asked_again and page.context.is_readable:
             self._asked_again.add(page.id)
-            queue.ask_for(self._db, [page.id], Want.FORCE)
+            queue.ask_for(self._db, [page.id], RefetchKind.FORCE)
 
 
 def _is_outdated(sha256: str, rules: str | None) -> bool:

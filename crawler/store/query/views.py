@@ -17,7 +17,7 @@ from crawler.schedule import plan
 from crawler.schedule.plan import Policy
 from crawler.store.db import codec, hashes, histories
 from crawler.store.db.database import Database, to_json
-from crawler.store.write.recorder import PAGE, Entry, chain, entry_sql
+from crawler.store.write.recorder import PAGE, UrlRecord, chain, entry_sql
 
 # Of each source, the rows of its latest read that held the URL.
 ROWS = """(SELECT '[' || group_concat(data) || ']' FROM listings AS row
@@ -54,7 +54,7 @@ class UrlRow(Struct, kw_only=True):
 class Known(Struct, array_like=True, gc=False):
     """All that the index holds about a URL."""
 
-    entry: Entry
+    entry: UrlRecord
     probe_at: float | None
     not_before: float
     probed_at: float | None
@@ -163,7 +163,7 @@ def last_seq(db: Database) -> int:
     return int(db.value("SELECT coalesce(max(seq), 0) FROM events"))
 
 
-def story(db: Database, entry: Entry) -> list[EventRow]:
+def story(db: Database, entry: UrlRecord) -> list[EventRow]:
     events = chain(db, entry.last_event)
     return with_notes(db, [EventRow(seq, entry.url, run, event) for seq, run, event in events])
 
@@ -178,7 +178,7 @@ def with_notes(db: Database, rows: list[EventRow]) -> list[EventRow]:
     return rows
 
 
-def body_at(db: Database, entry: Entry, seq: int) -> str | None:
+def body_at(db: Database, entry: UrlRecord, seq: int) -> str | None:
     """The body that an event of this URL brought back, as a relisting can, or else names."""
     sha256: str | None = db.value(
         f"""SELECT {hashes.hex_of("coalesce(changes.body, events.body)")}

@@ -29,7 +29,7 @@ class _Command(Struct, frozen=True, tag=str.lower):
 
 
 class RetryUrls(_Command, frozen=True, tag="retry"):
-    request: queue.Request
+    request: queue.RefetchRequest
 
 
 class Mark(_Command, frozen=True):

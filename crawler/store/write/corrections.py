@@ -16,7 +16,7 @@ from crawler.store.db import hashes
 from crawler.store.db.database import Database, to_json
 from crawler.store.query.selector import Selector
 from crawler.store.write import queue
-from crawler.store.write.recorder import PAGE, Entry, Recorder, event_at, load
+from crawler.store.write.recorder import PAGE, Recorder, UrlRecord, event_at, load
 
 _SAMPLE = 200
 _HOLDERS = f"SELECT id AS item FROM urls WHERE body = {hashes.id_of('unhex(:sha256)')}"
@@ -47,7 +47,7 @@ class ConfirmedSuspicions:
         for suspicion in db.decoded(Suspicion, sql, (to_json(bodies),)) if bodies else ():
             self._by_body[suspicion.sha256].append(suspicion)
 
-    def read(self, entry: Entry, outcome: Outcome) -> Outcome:
+    def read(self, entry: UrlRecord, outcome: Outcome) -> Outcome:
         if self._by_body and isinstance(outcome, Fetched) and outcome.checksum is None:
             for suspicion in self._by_body.get(outcome.sha256, ()):
                 if suspicion.covers(entry.url, outcome.final_url, was_good=entry.history.present):
@@ -84,7 +84,7 @@ def review(recorder: Recorder, repeats: list[tuple[int, Outcome]], now: float) -
         )
 
 
-def _sample(db: Database, sha256: str | None, newest: list[int]) -> list[Entry]:
+def _sample(db: Database, sha256: str | None, newest: list[int]) -> list[UrlRecord]:
     ids = db.decoded(int, f"{_HOLDERS} LIMIT {_SAMPLE}", {"sha256": sha256})
     if len(ids) < false_pages.SOFT_404_FROM:
         return []
@@ -164,7 +164,7 @@ def mark(recorder: Recorder, selector: Selector, reason: str | None, now: float)
     return count
 
 
-def _body_in_question(db: Database, entry: Entry, selector: Selector) -> str | None:
+def _body_in_question(db: Database, entry: UrlRecord, selector: Selector) -> str | None:
     history = entry.history
     if (history.reason in MARKABLE or history.spell is not None) and not selector.sha256:
         return getattr(event_at(db, history.seq), "sha256", None)

@@ -13,7 +13,7 @@ from crawler.model.visit import Task
 from crawler.schedule import plan
 from crawler.schedule.decisions import StoredHost
 from crawler.schedule.network import WITNESSES_KEPT
-from crawler.schedule.plan import Listing, Policy, Position, Queue, Want
+from crawler.schedule.plan import Listing, Policy, Position, Queue, RefetchKind
 from crawler.store.bodies import catalog
 from crawler.store.db import codec, counting, histories, schema
 from crawler.store.db.database import Database, to_json
@@ -34,7 +34,7 @@ class DueHost(Struct, array_like=True, gc=False):
     origin: str
 
 
-class Demand(Struct, array_like=True, gc=False):
+class HostToFill(Struct, array_like=True, gc=False):
     origin: str
     with_parked: bool
 
@@ -130,7 +130,7 @@ CROSS JOIN urls ON urls.id IN (
 
 def due_tasks(
     db: Database,
-    demands: list[Demand],
+    demands: list[HostToFill],
     held: list[int],
     each: int,
     cutoff: Position,
@@ -198,27 +198,27 @@ def save_hosts(db: Database, hosts: Iterable[StoredHost]) -> None:
     )
     if rows:
         sql = "SELECT hosts.id AS item FROM json_each(?) CROSS JOIN hosts ON origin = value"
-        db.changes.place_hosts(db.decoded(int, sql, (to_json([row[0] for row in rows]),)))
+        db.deltas.place_hosts(db.decoded(int, sql, (to_json([row[0] for row in rows]),)))
 
 
 def update_hosts(db: Database, assignments: str, where: str, values: Mapping[str, object]) -> None:
     """Make a change that may move their probes."""
     changed = db.execute(f"UPDATE hosts SET {assignments} WHERE {where} RETURNING id", values)
-    db.changes.place_hosts(host for (host,) in changed)
+    db.deltas.place_hosts(host for (host,) in changed)
 
 
-class Request(Struct, frozen=True):
+class RefetchRequest(Struct, frozen=True):
     """A user's wish to have some URLs fetched although they are not due."""
 
-    want: Want
+    want: RefetchKind
     selector: Selector = Selector()
     with_quarantined: bool = False
 
     def condition(self, unseen_since: float) -> tuple[str, dict[str, object]]:
         where, values = self.selector.for_urls()
-        if self.want == Want.RETRY:
+        if self.want == RefetchKind.RETRY:
             spared = "'fetched', 'unchanged'" + ("" if self.selector.state else ", 'new'")
-        elif self.want == Want.REFRESH and not self.with_quarantined:
+        elif self.want == RefetchKind.REFRESH and not self.with_quarantined:
             spared = "'new', 'quarantined'"
         else:
             spared = "'new'"
@@ -227,16 +227,16 @@ class Request(Struct, frozen=True):
         return f"NOT delisted AND state NOT IN ({spared}) AND {where}", values
 
 
-def resumes_from(db: Database, request: Request, now: float) -> float:
+def resumes_from(db: Database, request: RefetchRequest, now: float) -> float:
     """When this same refresh began, if it was interrupted. It spares the URLs seen since."""
     began = db.meta("refresh_began") if db.meta("refresh") == to_json(request) else None
     return began if began is not None and 0 <= now - began < _RESUMABLE_FOR else NEVER
 
 
-def begin_request(db: Database, request: Request, now: float) -> int:
+def begin_request(db: Database, request: RefetchRequest, now: float) -> int:
     """Make the selected URLs due, and return their number."""
     began = resumes_from(db, request, now)
-    if request.want != Want.RETRY and began == NEVER:
+    if request.want != RefetchKind.RETRY and began == NEVER:
         db.set_meta("refresh", to_json(request))
         db.set_meta("refresh_began", now)
     where, values = request.condition(began)
@@ -250,9 +250,11 @@ def begin_request(db: Database, request: Request, now: float) -> int:
     return by_host.total()
 
 
-def enqueue(db: Database, want: Want, where: str, values: Mapping[str, object]) -> Counter[int]:
+def enqueue(
+    db: Database, want: RefetchKind, where: str, values: Mapping[str, object]
+) -> Counter[int]:
     """Give some listed URLs a standing request. Returns how many those are, by host."""
-    position, by_host, count = plan.requested(want), Counter[int](), db.changes.count
+    position, by_host, count = plan.requested(want), Counter[int](), db.deltas.count
     sql = f"""SELECT host, state, reason, queue, min(coalesce(due, 0)), count(*) FROM urls
         WHERE {where} GROUP BY 1, 2, 3, 4, CAST(due / {counting.PERIOD} AS INT)"""
     for page in db.pages(sql, values):
@@ -289,7 +291,7 @@ def end_request(db: Database) -> None:
     db.execute("DELETE FROM meta WHERE key IN ('refresh', 'refresh_began')")
 
 
-def ask_for(db: Database, ids: list[int], want: Want) -> None:
+def ask_for(db: Database, ids: list[int], want: RefetchKind) -> None:
     chosen = "id IN (SELECT value FROM json_each(:ids)) AND NOT delisted AND NOT want"
     enqueue(db, want, chosen, {"ids": to_json(ids)})
 
@@ -300,7 +302,11 @@ def note_dates(recorder: Recorder, dates: list[tuple[int, float]]) -> None:
         return
     db = recorder.db
     # What this pass has already seen is fresh enough.
-    seen_before = NEVER if recorder.policy.daemon or not recorder.floor else recorder.floor
+    seen_before = (
+        NEVER
+        if recorder.policy.daemon or not recorder.pass_started_at
+        else recorder.pass_started_at
+    )
     overtaken = db.decoded(
         int,
         """SELECT urls.id AS item FROM json_each(?) CROSS JOIN urls ON urls.id = value ->> 0
@@ -312,4 +318,4 @@ def note_dates(recorder: Recorder, dates: list[tuple[int, float]]) -> None:
         "UPDATE urls SET modified = column2 FROM ({rows}) WHERE id = column1 AND modified IS NOT column2",
         dates,
     )
-    ask_for(db, overtaken, Want.REFRESH)
+    ask_for(db, overtaken, RefetchKind.REFRESH)

@@ -1,7 +1,7 @@
 """Appending events, and keeping the index in step with them.
 
 Invariant: a URL's row is `fold` of its events, placed in the queue under one policy. Whatever
-changes either goes through `Entries`, inside the caller's transaction.
+changes either goes through `UrlUpdates`, inside the caller's transaction.
 """
 
 from collections import Counter
@@ -37,7 +37,7 @@ LISTING = f"""json_array(
 
 
 def entry_sql(history: str) -> str:
-    """SQL for the row `urls` as the JSON of an `Entry`."""
+    """SQL for the row `urls` as the JSON of a `UrlRecord`."""
     return f"""format('[%d,%s,%d,%d,%d,%d,%s,%s,%s,%s]', urls.id, json_quote(urls.url), urls.host,
         want, last_event, urls.body, {histories.POSITION}, {history}, {LISTING}, json_quote(login))"""
 
@@ -46,11 +46,11 @@ _LOAD = f"""SELECT {entry_sql(histories.HISTORY)} AS item
     FROM json_each(?) CROSS JOIN urls ON urls.id = value"""
 
 # How a URL stands in this run: its state, its reason, and whether it is still due.
-Ending = tuple[str, str | None, bool]
-Story = list[tuple[int, int, Event]]  # one URL's (seq, run, event), oldest first
+RunState = tuple[str, str | None, bool]
+EventChain = list[tuple[int, int, Event]]  # one URL's (seq, run, event), oldest first
 
 
-class Entry(Struct, array_like=True, gc=False):
+class UrlRecord(Struct, array_like=True, gc=False):
     id: int
     url: str
     host: int
@@ -66,14 +66,14 @@ class Entry(Struct, array_like=True, gc=False):
         return plan.due(self.history, self.listing, self.want, policy)
 
 
-def chains(db: Database, last_events: list[int], most: int = -1) -> dict[int, Story]:
+def chains(db: Database, last_events: list[int], most: int = -1) -> dict[int, EventChain]:
     """The events that lead up to each of these, `most` in all. Each names the one before it."""
     rest = """FROM (WITH RECURSIVE chain(last, link) AS (
             SELECT value, value FROM json_each(?)
             UNION ALL SELECT last, previous FROM chain CROSS JOIN events ON seq = link
             WHERE previous < link LIMIT ?
         ) SELECT * FROM chain) CROSS JOIN events ON seq = link ORDER BY seq"""
-    stories: dict[int, Story] = {last: [] for last in last_events}
+    stories: dict[int, EventChain] = {last: [] for last in last_events}
     values = to_json(last_events), most
     for (last, seq, run), event in codec.read(
         db, tuple[int, int, int], "last, seq, run", rest, values
@@ -82,7 +82,7 @@ def chains(db: Database, last_events: list[int], most: int = -1) -> dict[int, St
     return stories
 
 
-def chain(db: Database, last_event: int) -> Story:
+def chain(db: Database, last_event: int) -> EventChain:
     return chains(db, [last_event])[last_event]
 
 
@@ -90,8 +90,8 @@ def event_at(db: Database, seq: int) -> Event:
     return codec.at(db, [seq])[seq]
 
 
-def load(db: Database, ids: Iterable[int]) -> dict[int, Entry]:
-    return {entry.id: entry for entry in db.decoded(Entry, _LOAD, (to_json(sorted(set(ids))),))}
+def load(db: Database, ids: Iterable[int]) -> dict[int, UrlRecord]:
+    return {entry.id: entry for entry in db.decoded(UrlRecord, _LOAD, (to_json(sorted(set(ids))),))}
 
 
 def id_pages(db: Database, condition: str = "true") -> Iterator[list[int]]:
@@ -110,11 +110,11 @@ class Recorder:
         self.run = run
         self.policy = policy
         # No event makes a URL due this early, or a pass that takes what is due then might not end.
-        self.floor = 0.0
-        self.endings: Counter[Ending] = Counter()
+        self.pass_started_at = 0.0
+        self.run_states: Counter[RunState] = Counter()
 
-    def entries(self, ids: Iterable[int]) -> "Entries":
-        return Entries(self, load(self.db, ids))
+    def entries(self, ids: Iterable[int]) -> "UrlUpdates":
+        return UrlUpdates(self, load(self.db, ids))
 
     def append(self, events: Sequence[tuple[int, Event]]) -> None:
         if not events:
@@ -130,7 +130,7 @@ class Recorder:
 
     def reschedule(self, ids: Iterable[int], now: float = NEVER) -> None:
         """What a wrong clock recorded as later than `now` is planned as if seen at `now`."""
-        moved, count = [], self.db.changes.count
+        moved, count = [], self.db.deltas.count
         for entry in load(self.db, ids).values():
             history, position = entry.history, self.position(entry)
             if now < history.seen and now < position.time:
@@ -144,17 +144,17 @@ class Recorder:
             moved,
         )
 
-    def position(self, entry: Entry) -> Position:
+    def position(self, entry: UrlRecord) -> Position:
         position = entry.due(self.policy).position
-        if 0 < position.time <= self.floor and entry.history.run == self.run:
-            return Position.at(self.floor + 0.001)
+        if 0 < position.time <= self.pass_started_at and entry.history.run == self.run:
+            return Position.at(self.pass_started_at + 0.001)
         return position
 
 
-class Entries:
+class UrlUpdates:
     """Some URLs' rows, loaded to have events added to them."""
 
-    def __init__(self, recorder: Recorder, by_id: dict[int, Entry]) -> None:
+    def __init__(self, recorder: Recorder, by_id: dict[int, UrlRecord]) -> None:
         self.by_id = by_id
         self._recorder = recorder
         self._db = db = recorder.db
@@ -166,7 +166,7 @@ class Entries:
         }
         self._count(-1)
 
-    def observe(self, entry: Entry, outcome: Outcome) -> list[Outcome]:
+    def observe(self, entry: UrlRecord, outcome: Outcome) -> list[Outcome]:
         is_parked = entry.position.queue == Queue.PARKED
         events = events_for_attempt(
             entry.history, outcome, self._recorder.policy.retry, is_parked=is_parked
@@ -175,7 +175,7 @@ class Entries:
             self.append(entry, event)
         return events
 
-    def append(self, entry: Entry, event: Event) -> None:
+    def append(self, entry: UrlRecord, event: Event) -> None:
         self._seq += 1
         run, previous = self._recorder.run, entry.last_event or None
         self._events.append(codec.Logged(self._seq, entry.id, previous, run, event, entry.host))
@@ -183,7 +183,7 @@ class Entries:
             entry.want = 0
         self.apply(entry, self._seq, run, event)
 
-    def apply(self, entry: Entry, seq: int, run: int, event: Event) -> None:
+    def apply(self, entry: UrlRecord, seq: int, run: int, event: Event) -> None:
         """Bring a row up to date with an event. `reindex` replays the log through this."""
         before, entry.last_event = entry.history.current, seq
         if looks_back(event):
@@ -204,7 +204,7 @@ class Entries:
         db, entries = self._db, self.by_id.values()
         bodies = [entry.history.body.sha256 if entry.history.body else None for entry in entries]
         db.hashes.include(bodies + [after for _, after, _ in self._changes])
-        ids, holders, rows = db.hashes.ids, db.changes.holders, []
+        ids, holders, rows = db.hashes.ids, db.deltas.holders, []
         db.write_rows(
             "INSERT INTO changes {rows}",
             [(seq, ids[after], ids[before]) for seq, after, before in self._changes],
@@ -224,7 +224,11 @@ class Entries:
         self._count(1)
 
     def _count(self, sign: int) -> None:
-        run, endings, count = self._recorder.run, self._recorder.endings, self._db.changes.count
+        run, run_states, count = (
+            self._recorder.run,
+            self._recorder.run_states,
+            self._db.deltas.count,
+        )
         alike = Counter(
             [
                 (e.host, e.history.state, e.history.reason, e.position, e.history.run == run)
@@ -234,4 +238,4 @@ class Entries:
         for (host, state, reason, position, is_of_this_run), urls in alike.items():
             count(host, state, reason, position, sign * urls)
             if is_of_this_run and position.queue != Queue.DELISTED:
-                endings[state, reason, position.queue < Queue.TIMED] += sign * urls
+                run_states[state, reason, position.queue < Queue.TIMED] += sign * urls

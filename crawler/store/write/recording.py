@@ -10,7 +10,7 @@ from crawler.store.bodies import catalog
 from crawler.store.db.database import to_json
 from crawler.store.links.discovery import Discovery
 from crawler.store.write import corrections, queue, screening
-from crawler.store.write.recorder import Entries, Entry, Recorder, load
+from crawler.store.write.recorder import Recorder, UrlRecord, UrlUpdates, load
 
 # An outage is noticed within a few seconds, or one timeout, so its failures are among these.
 _RECENT_EVENTS = 50_000
@@ -27,7 +27,7 @@ def record(
     discovery: Discovery,
     batch: OutcomeBatch,
     decisions: Decisions,
-    watch: screening.Watch,
+    watch: screening.ScreeningContext,
     now: float,
 ) -> Recorded:
     db = recorder.db
@@ -41,12 +41,12 @@ def record(
     )
     known = load(db, (url_id for url_id, _ in every))
 
-    def with_entries(outcomes: list[tuple[int, Outcome]]) -> list[tuple[Entry, Outcome]]:
+    def with_entries(outcomes: list[tuple[int, Outcome]]) -> list[tuple[UrlRecord, Outcome]]:
         return [(known[n], confirmed.read(known[n], o)) for n, o in outcomes]
 
     passed, screened = screening.screen(db, with_entries(batch.outcomes), batch, watch)
     passed = passed + with_entries(decisions.outcomes)
-    entries = Entries(recorder, {entry.id: entry for entry, _ in passed})
+    entries = UrlUpdates(recorder, {entry.id: entry for entry, _ in passed})
     recorded = [
         (entry.url, event) for entry, outcome in passed for event in entries.observe(entry, outcome)
     ]

@@ -21,7 +21,7 @@ from crawler.model.events import (
     recast,
 )
 from crawler.model.history import History
-from crawler.model.visit import Found, OutcomeBatch, Task
+from crawler.model.visit import DocumentLinks, OutcomeBatch, Task
 from crawler.schedule.scope import Role
 from crawler.schedule.spells import answers, groups
 from crawler.schedule.spells.answers import Answer, Content
@@ -30,7 +30,7 @@ from crawler.schedule.spells.held import MOST_WITNESSES
 from crawler.store.bodies import catalog
 from crawler.store.db.database import Database
 from crawler.store.links import outlinks, scopes
-from crawler.store.write.recorder import Entry, event_at, load
+from crawler.store.write.recorder import UrlRecord, event_at, load
 
 _SUDDEN_LOSS = 0.05
 _SMALL_PAGE = 16 << 10
@@ -38,7 +38,7 @@ _NEAR_ROWS = 1000
 _LINKS_TRIED = 3
 
 
-class Watch(Struct):
+class ScreeningContext(Struct):
     """The origins on which even a URL without a good body is looked at."""
 
     established: set[str] = set()  # they worked before this pass
@@ -49,11 +49,14 @@ class Watch(Struct):
 
 
 def screen(
-    db: Database, outcomes: list[tuple[Entry, Outcome]], batch: OutcomeBatch, watch: Watch
-) -> tuple[list[tuple[Entry, Outcome]], dict[str, Screened]]:
+    db: Database,
+    outcomes: list[tuple[UrlRecord, Outcome]],
+    batch: OutcomeBatch,
+    watch: ScreeningContext,
+) -> tuple[list[tuple[UrlRecord, Outcome]], dict[str, Screened]]:
     """The outcomes to record now, and what each host that has held answers is to be told."""
     held: dict[int, HeldAnswer] = {}
-    new_pages: list[tuple[Entry, Outcome]] = []
+    new_pages: list[tuple[UrlRecord, Outcome]] = []
     for entry, outcome in outcomes:
         history = entry.history
         if isinstance(outcome, Unchanged | Failed):
@@ -87,9 +90,9 @@ def screen(
 
 def _hold_new_pages(
     db: Database,
-    pages: list[tuple[Entry, Outcome]],
+    pages: list[tuple[UrlRecord, Outcome]],
     batch: OutcomeBatch,
-    watch: Watch,
+    watch: ScreeningContext,
     alarmed: set[str],
 ) -> dict[int, HeldAnswer]:
     """Without an old body, a page is suspect only if others give it too.
@@ -130,7 +133,7 @@ def _was_good(history: History) -> bool:
 
 
 def _held_answer(
-    db: Database, entry: Entry, outcome: Outcome, batch: OutcomeBatch
+    db: Database, entry: UrlRecord, outcome: Outcome, batch: OutcomeBatch
 ) -> HeldAnswer | None:
     history, role = entry.history, entry.listing.role
     new = content_of(db, entry.url, outcome, batch.samples.get(entry.id))
@@ -171,7 +174,7 @@ def _held_answer(
     )
 
 
-def _taken_alone(entry: Entry, outcome: Outcome, answer: Answer) -> Outcome:
+def _taken_alone(entry: UrlRecord, outcome: Outcome, answer: Answer) -> Outcome:
     """What the outcome is if no other URL has anything to do with it."""
     new, old = answer.new, answer.old
     if outcome.kind not in SUCCESSES or outcome.checksum is not None:
@@ -185,7 +188,7 @@ def _taken_alone(entry: Entry, outcome: Outcome, answer: Answer) -> Outcome:
     return outcome
 
 
-def _refused_since(db: Database, entry: Entry, answer: Answer) -> float | None:
+def _refused_since(db: Database, entry: UrlRecord, answer: Answer) -> float | None:
     history = entry.history
     if history.spell is None or history.host_fault:
         return None
@@ -196,14 +199,14 @@ def _refused_since(db: Database, entry: Entry, answer: Answer) -> float | None:
     return history.spell.since if answers.are_same(before, answer) else None
 
 
-def _has_lost_links(db: Database, entry: Entry, found: Found) -> bool:
+def _has_lost_links(db: Database, entry: UrlRecord, found: DocumentLinks) -> bool:
     before = outlinks.load(db, [entry.id]).get(entry.id)
     if before is None or not before.pages:
         return False
     return 2 * len(set(before.pages).intersection(found.pages)) < len(before.pages)
 
 
-def _links_to_try(db: Database, entry: Entry, found: Found) -> tuple[str, ...]:
+def _links_to_try(db: Database, entry: UrlRecord, found: DocumentLinks) -> tuple[str, ...]:
     """Some pages of its own host that the start page's sources would follow."""
     site, known = f"{urls.origin_of(entry.url)}/", scopes.load(db)
     links = [
@@ -237,14 +240,14 @@ def _start_of(db: Database, sha256: str) -> bytes | None:
     return None
 
 
-def _last_good(db: Database, entry: Entry) -> Content | None:
+def _last_good(db: Database, entry: UrlRecord) -> Content | None:
     if entry.history.body is None:
         return None
     arrival = event_at(db, entry.history.body.seq)
     return content_of(db, entry.url, arrival) if isinstance(arrival, Outcome) else None
 
 
-def _task(entry: Entry) -> Task:
+def _task(entry: UrlRecord) -> Task:
     body, role = entry.history.body, entry.listing.role
     return Task(entry.id, entry.url, entry.url, body, login=entry.login, role=role)
 
@@ -268,12 +271,12 @@ def witnesses(db: Database, origin: str, latest: str | None, turn: int) -> list[
     return [Witness(_task(entry), _last_good(db, entry)) for entry in distinct]
 
 
-def _can_witness(entry: Entry) -> bool:
+def _can_witness(entry: UrlRecord) -> bool:
     history = entry.history
     return _was_good(history) and (history.state in SUCCESSES or history.host_fault)
 
 
-def _spread(entries: list[Entry], turn: int) -> Iterable[Entry]:
+def _spread(entries: list[UrlRecord], turn: int) -> Iterable[UrlRecord]:
     if len(entries) <= 2 * MOST_WITNESSES:
         step = max(1, len(entries) // 3)
         return [entry for first in range(step) for entry in entries[first::step]]

@@ -25,7 +25,7 @@ from crawler.store.write.recorder import Recorder
 
 STDIN = "-"
 _URLS_AT_ONCE = 50_000
-_IN_PRACTICE_NEVER = 1e18  # JSON has no infinity
+_LONGEST_REVISIT = 1e18  # JSON has no infinity
 
 
 class StoredSource(Struct):
@@ -91,8 +91,8 @@ def as_stored(source: Source) -> Source:
     kind, location = identify(source)
     return msgspec.structs.replace(
         source,
-        revisit=source.revisit and min(source.revisit, _IN_PRACTICE_NEVER),
-        every=min(source.every, _IN_PRACTICE_NEVER),
+        revisit=source.revisit and min(source.revisit, _LONGEST_REVISIT),
+        every=min(source.every, _LONGEST_REVISIT),
         external=source.external or "ignore",
         **{kind: location},
     )
@@ -137,7 +137,7 @@ def add_urls(db: Database) -> None:
     )
     added = db.decoded(int, "SELECT host AS item FROM urls WHERE id > ?", (last,))
     for host, count in Counter(added).items():
-        db.changes.count(host, "new", None, Position(Queue.NEW), count)
+        db.deltas.count(host, "new", None, Position(Queue.NEW), count)
 
 
 def own_rows(rows: list[Row], part: str | None) -> list[Row]:
