@@ -1,0 +1,34 @@
+"""The main content of a body, as Markdown and as plain text. Nothing here does I/O.
+
+    frame = Frame.learn(sample)          # about SAMPLE_SIZE of a site's (body, content type)
+    if not frame.fits(later_sample):     # only after a redesign
+        frame = Frame.learn(later_sample)
+    if can_be_document(content_type, url):
+        document = extract(body, content_type, url, frame, content="article", drop=[".ad"])
+        file = front_matter(url, document.title, fetched_at, sha256) + document.markdown
+        pieces = chunks(document, url, 1000, "markdown")
+
+`extract` raises `ParseError` for a body that can't be read, and its subclass `PdfError` for a
+scanned, locked or broken PDF. `check_selector` raises `ValueError` for a bad `content` or `drop`.
+`Frame`, `Document` and `Chunk` are msgspec structs, and are the same in every process. PDFium is
+not thread-safe, so a process extracts in one thread at a time.
+"""
+
+from crawler.content.text.chunking import Chunk, chunks
+from crawler.content.text.document import Document, front_matter
+from crawler.content.text.extraction import can_be_document, check_selector, extract
+from crawler.content.text.frame import SAMPLE_SIZE, Frame
+from crawler.content.text.pdf import PdfError
+
+__all__ = [
+    "SAMPLE_SIZE",
+    "Chunk",
+    "Document",
+    "Frame",
+    "PdfError",
+    "can_be_document",
+    "check_selector",
+    "chunks",
+    "extract",
+    "front_matter",
+]

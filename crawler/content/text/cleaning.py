@@ -1,0 +1,61 @@
+"""Remove from a page what is no content on any site."""
+
+from typing import TYPE_CHECKING
+
+from crawler.content.documents import decode, parse_html
+
+if TYPE_CHECKING:
+    from turbohtml import Document, Element
+
+_NEVER_TEXT = (
+    'script:not([type^="math/tex"]), style, template, svg, iframe, object, canvas, audio, video, '
+    "select, textarea, noembed, noframes"
+)
+_HIDDEN = '[hidden], [style*="display:none"], [style*="display: none"]'
+_CONTROLS = (
+    "noscript, dialog, button, .headerlink, .katex-html, .linenos, .lineno, td.gutter, "
+    ".lnt, .chroma .ln, .line-numbers-rows, .mw-editsection"
+)
+_NAVIGATION = "nav, [role=navigation], [role=search], [role=banner], [role=contentinfo]"
+_COMMENTS = "#comments, .comments, .comments-area, .comment-list, .commentlist"
+_SHORTEST_ARTICLE = 300
+
+
+def parse(body: bytes, content_type: str | None) -> "Document":
+    return parse_html(decode(body, content_type)[1], content_type)
+
+
+def visible_body(tree: "Document") -> "Element | None":
+    body = tree.select_one("body")
+    if body is not None:
+        body.remove(_NEVER_TEXT)
+    return body
+
+
+def remove_controls(root: "Element") -> None:
+    for node in root.select(f"{_CONTROLS}, {_HIDDEN}"):
+        # Tabs and folded sections are content, and so is MathML that a picture stands in for.
+        folded = node.attr("role") == "tabpanel" or node.attr("hidden") == "until-found"
+        titles = node.tag == "button" and node.closest("h1, h2, h3, h4, h5, h6, dt, th")
+        if not (folded or titles or node.select_one(":scope > math")):
+            node.extract()
+
+
+def main_content(body: "Element") -> "Element":
+    """What the page itself marks as its content, less navigation and readers' comments."""
+    marked = body.select("main, [role=main]")
+    root = marked[0] if marked and marked[0].text.strip() else body
+    if len(marked) > 1 and len(root.select("main, [role=main]")) < len(marked) - 1:
+        root = body
+    root.remove(_NAVIGATION)
+    if root is body:
+        for node in root.select("footer"):
+            if not node.closest("article, section, blockquote, figure"):
+                node.extract()
+    for node in root.select(_COMMENTS)[:3]:
+        if node.select_one("form, article, li.comment, div.comment"):
+            # Without an article above them, the comments are a forum's posts.
+            above = len(root.text) - len(node.text)
+            if above > _SHORTEST_ARTICLE:
+                node.extract()
+    return root

@@ -1,0 +1,259 @@
+"""Learn what a site repeats around its content, and remove that from its pages.
+
+A container is known by its path of tags and names from the body. It is part of the frame if,
+across the pages that have it, it holds repeated text and links, and hardly any text of their own.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from statistics import fmean
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import msgspec
+
+from crawler.content.documents import ParseError
+from crawler.content.text import cleaning
+from crawler.model.classify import is_html
+
+if TYPE_CHECKING:
+    from turbohtml import Element
+
+SAMPLE_SIZE = 30
+
+Sample = Iterable[tuple[bytes, str | None]]  # bodies and their content types
+
+_MAX_DEPTH = 10
+_MAX_ALIKE = 8  # so many siblings of one name are a list of items, not parts of a template
+_MAX_WORDS = 20
+_MAX_TITLES = 2000
+_LEAVES = frozenset(["p", "ul", "ol", "a", "span", "address", "small", "nav", "h1"])
+_CONTAINERS = _LEAVES | frozenset(
+    [
+        "div",
+        "header",
+        "footer",
+        "aside",
+        "section",
+        "main",
+        "article",
+        "form",
+        "center",
+        "table",
+        "tbody",
+        "tr",
+        "td",
+    ]
+)
+_LANDMARKS = ("header", "footer", "aside", "nav")
+_WORDS = re.compile(r"[^\W\d_]+").findall
+_DIGITS = re.compile(r"\d+")
+_DATED = re.compile(r"\b(?:20\d\d|\d\d?:\d\d)\b")
+
+
+class Part(msgspec.Struct, frozen=True):
+    """A container of the frame."""
+
+    words: tuple[str, ...]  # some that it has on nearly every page, if it is repeated text
+    longest: int  # the most text outside links that it was seen with
+
+
+class Frame(msgspec.Struct, frozen=True):
+    """What a site repeats around its content. Unrelated pages give a frame with no parts."""
+
+    parts: dict[str, Part] = {}
+
+    @classmethod
+    def learn(cls, sample: Sample) -> Self:
+        return cls(_learn(_read(sample)))
+
+    def fits(self, sample: Sample) -> bool:
+        """Whether learning from this sample would gain too little to be worth the change."""
+        pages = _read(sample)
+        fresh = Frame(_learn(pages))
+        found = [fresh._find(page.body) for page in pages]
+        lost = sum(
+            bool(new) and not self._find(p.body) for p, new in zip(pages, found, strict=True)
+        )
+        if lost > len(pages) / 4:
+            return False
+        counts = Counter(path for parts in found for path in parts if fresh.parts[path].words)
+        return all(
+            any(
+                f"{path}/".startswith(f"{old}/") or old.startswith(f"{path}/") for old in self.parts
+            )
+            for path, count in counts.items()
+            if count >= 0.9 * len(pages)
+        )
+
+    def remove_from(self, body: "Element") -> bool:
+        """Remove the frame, and say whether it fits this page. If not, nothing is removed."""
+        found = self._find(body)
+        for node in found.values():
+            node.extract()
+        return bool(found)
+
+    def _find(self, body: "Element") -> dict[str, "Element"]:
+        above = {path[: end.start()] for path in self.parts for end in re.finditer("/", path)}
+        found, waiting, recognised = {}, [("", body)], False
+        while waiting:
+            for path, node in _containers(*waiting.pop()):
+                if (part := self.parts.get(path)) is None:
+                    if path in above:
+                        waiting.append((path, node))
+                elif _outside_links(node) <= 2 * part.longest + 100:
+                    found[path] = node
+                    if part.words and not recognised:
+                        shared = set(_WORDS(" ".join(_pieces(node)))).intersection(part.words)
+                        recognised = 2 * len(shared) >= len(part.words)
+        return found if recognised else {}
+
+
+class _Page(NamedTuple):
+    body: "Element"
+    titles: str  # of this page and its neighbours
+
+
+def _read(sample: Sample) -> list[_Page]:
+    pages = {}
+    for content, content_type in sample:
+        if is_html(content_type):
+            with suppress(ParseError):
+                tree = cleaning.parse(content, content_type)
+                titles = [node.text for node in tree.select("head > title")]
+                titles += [node.attr("title") or "" for node in tree.select("link[title]")]
+                if (body := cleaning.visible_body(tree)) is not None:
+                    # A page under two URLs must not make its content look repeated.
+                    pages[body.text] = _Page(body, _piece(" ".join(titles)))
+    return list(pages.values())
+
+
+def _learn(pages: list[_Page]) -> dict[str, Part]:
+    parts: dict[str, Part] = {}
+    everything = [_pieces(page.body) for page in pages]
+    fewest = max(2, len(pages) // 6)
+    counts = Counter(piece for pieces in everything for piece in pieces)
+    unique = [sum(len(p) for p in pieces if counts[p] < fewest) for pieces in everything]
+    waiting = [("", {number: page.body for number, page in enumerate(pages)})]
+    while waiting:
+        parent, nodes = waiting.pop()
+        children: dict[str, dict[int, Element]] = defaultdict(dict)
+        for number, node in nodes.items():
+            for path, child in _containers(parent, node):
+                children[path][number] = child
+        # Siblings of one name whose number differs from page to page are items of the content.
+        numbers: dict[str, Counter[int]] = defaultdict(Counter)
+        for path, found in children.items():
+            numbers[path.rpartition("[")[0]].update(found.keys())
+        for path, found in children.items():
+            alike = set(numbers[path.rpartition("[")[0]].values())
+            if len(found) < fewest or len(alike) > 2 or _MAX_ALIKE in alike:
+                continue
+            if part := _as_part(found, pages, unique):
+                parts[path] = part
+            elif path.count("/") < _MAX_DEPTH and _may_hold_parts(next(iter(found.values()))):
+                waiting.append((path, found))
+    return dict(sorted(parts.items()))
+
+
+def _as_part(nodes: dict[int, "Element"], pages: list[_Page], unique: list[int]) -> Part | None:
+    first = next(iter(nodes.values()))
+    if 2 * sum(bool(n.select_one("pre, main, [role=main]")) for n in nodes.values()) > len(nodes):
+        return None
+    inside = bool(first.closest("main, article, [role=main]"))
+    named = first.attr("class") or first.attr("id") or first.tag in _LANDMARKS
+    if first.tag in ("main", "article") or first.attr("role") == "main" or (inside and not named):
+        return None
+    contents = {number: _pieces(node) for number, node in nodes.items()}
+    counts = Counter(piece for pieces in contents.values() for piece in pieces)
+    repeated = {piece for piece, count in counts.items() if count >= max(2, 0.6 * len(nodes))}
+    own, linked, central = [], [], []
+    for number, node in nodes.items():
+        pieces = contents[number]
+        varying = pieces - repeated
+        headings = _pieces(*node.select("h1, h2, h3, h4, h5, h6"))
+        anchors = node.select("a[href]")
+        links = _pieces(*anchors)
+        if len(anchors) > 1:  # Bars that lead to other pages often name them outside the links.
+            titles = " ".join([pages[number].titles, *(a.attr("title") or "" for a in anchors[:9])])
+            titles = " ".join(titles[:_MAX_TITLES].split())
+            links |= {piece for piece in varying - headings if piece in titles}
+        size = _size(pieces) or 1
+        own.append(_size(varying - links) / size)
+        linked.append(_size(varying & links) / size)
+        titled = bool(varying & _pieces(*node.select("h1"))) or (node.tag == "h1" and bool(varying))
+        only_headings = bool(pieces) and pieces <= headings - links
+        central.append(titled or only_headings or _size(varying) > 0.6 * unique[number] > 0)
+    landmark = first.tag in _LANDMARKS and not inside
+    if fmean(central) >= 0.5 or fmean(own) > (0.5 if landmark else 0.15):
+        return None
+    # Lists of links and text without links are often content, unless most pages have them there.
+    plain = not first.select_one("a[href]")
+    if not landmark and (fmean(linked) > 0.5 or plain) and 2 * len(nodes) < len(pages):
+        return None
+    if not landmark and not _surrounds(first, plain, bool(named), bool(repeated)):
+        return None
+    words = sorted({word for piece in repeated for word in _WORDS(piece)})
+    sampled = words[:: len(words) // _MAX_WORDS + 1]
+    return Part(tuple(sampled), max(map(_outside_links, nodes.values())))
+
+
+def _surrounds(node: "Element", plain: bool, named: bool, repeated: bool) -> bool:
+    """Whether this looks like a part of a template, and not like one of the content's blocks."""
+    if not node.text.strip():
+        return not plain and named
+    if plain and node.select_one("th, dt"):
+        return False
+    at_edge = node.matches(":first-child, :last-child")
+    if (
+        plain
+        and not at_edge
+        and not _DATED.search(node.text)
+        and node.matches(":not(body) > h1 ~ *")
+    ):
+        return False  # It is a field, like "In stock", that only happens to be the same.
+    return named or (repeated and (at_edge or not plain or node.matches("body > *")))
+
+
+def _may_hold_parts(node: "Element") -> bool:
+    if node.tag == "table":  # The repeated headers of a data table are content.
+        return node.select_one("th") is None or node.select_one("table") is not None
+    return node.tag not in _LEAVES
+
+
+def _containers(parent: str, node: "Element") -> Iterator[tuple[str, "Element"]]:
+    """The child containers and their paths."""
+    from turbohtml import Element
+
+    alike = defaultdict(list)
+    for child in node.children:
+        if type(child) is Element and (child.tag in _CONTAINERS or "-" in child.tag):
+            # Later classes, and numbers, tend to differ from page to page.
+            first_class = "".join((child.attr("class") or "").split(maxsplit=1)[:1])
+            name = f"{child.tag}.{first_class}#{child.attr('id') or ''}"[:100]
+            alike[_DIGITS.sub("", name).replace("/", "")].append(child)
+    for name, children in alike.items():
+        for number, child in enumerate(children[:_MAX_ALIKE]):
+            yield f"{parent}/{name}[{number}]", child
+
+
+def _piece(text: str) -> str:
+    """A sentence with a date counts as repeated whatever the date is."""
+    text = " ".join(text.split())
+    return _DIGITS.sub("0", text) if " " in text and _DATED.search(text) else text
+
+
+def _pieces(*nodes: "Element") -> set[str]:
+    texts = {text for node in nodes for text in node.stripped_strings}
+    labels = {image.attr("alt") or "" for node in nodes for image in node.find_all("img")}
+    return set(map(_piece, texts | labels)) - {""}
+
+
+def _size(pieces: set[str]) -> int:
+    return sum(map(len, pieces))
+
+
+def _outside_links(node: "Element") -> int:
+    linked = sum(sum(map(len, link.stripped_strings)) for link in node.select("a[href]"))
+    return sum(map(len, node.stripped_strings)) - linked

@@ -1,0 +1,28 @@
+"""Read a Markdown file as a document."""
+
+import re
+
+from markdown_it import MarkdownIt
+
+from crawler.content.text.document import Document
+from crawler.content.text.pages import read_page
+from crawler.content.text.plain import normalise
+
+_FRONT_MATTER = re.compile(r"---\n(\w[\w-]*:.*?\n)(?:---|\.\.\.)\n", re.DOTALL)
+_FIELD = re.compile(r"^(\w+): *[\"']?(.*?)[\"']?$", re.MULTILINE)
+
+
+def read_markdown(source: str, url: str) -> Document:
+    """Markdown is rendered and written again, which makes its links absolute."""
+    source, fields = normalise(source), {}
+    if found := _FRONT_MATTER.match(source):
+        source, fields = source[found.end() :], dict(_FIELD.findall(found[1]))
+    html = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(source)
+    page = read_page(f"<body>{html}".encode(), "text/html; charset=utf-8", url, None, "body", ())
+    return Document(
+        page.blocks,
+        title=fields.get("title") or page.title,
+        language=fields.get("lang"),
+        description=fields.get("description"),
+        published=fields.get("date"),
+    )

@@ -1,0 +1,152 @@
+"""Read an HTML page as a document."""
+
+import copy
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+
+import ada_url
+import msgspec
+import turbohtml
+from turbohtml import Element
+
+from crawler.content.documents import decode, parse_html, reading_allowance
+from crawler.content.text import cleaning, lone, plain, syntax
+from crawler.content.text.document import Block, Document
+from crawler.content.text.frame import Frame
+from crawler.content.text.writer import Writer
+
+# trafilatura's time grows faster than a page does, so larger pages go by their own landmarks.
+_MAX_LONE_TAGS = 30_000
+_MAX_URL_LENGTH = 8000
+_INDEX = re.compile(r"^([^?#]*/)index\.(?:html?|php)(?=[?#]|$)")
+_RELATIVE_PATH = re.compile(r"[\w./][^:]*\Z")
+_PLAIN_FRAGMENT = re.compile(r"[\w.-]*", re.ASCII)
+_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:T[\d:.]+(?:Z|[+-]\d\d:?\d\d)?)?")
+_LINKED_DATE = re.compile(r'"datePublished"\s*:\s*"([^"]*)"')
+
+
+def read_page(
+    body: bytes,
+    content_type: str | None,
+    url: str,
+    frame: Frame | None,
+    content: str | None,
+    drop: Sequence[str],
+) -> Document:
+    markup = decode(body, content_type)[1]
+
+    def parse() -> turbohtml.Document:
+        tree = parse_html(markup, content_type)
+        for selector in drop:
+            tree.remove(selector)
+        return tree
+
+    tree = parse()
+    # Links to the page itself must be the same under `/a/` and `/a/index.html`.
+    base = _INDEX.sub(r"\1", tree.base_url(url))
+    resolve = partial(_resolve, base)
+    document = _metadata(tree, base)
+    allowance = reading_allowance(markup) + 200 * markup.count("href")
+
+    def write(roots: list[Element], only: set[int] | None = None) -> list[Block]:
+        return Writer(resolve, allowance, only).write(roots)
+
+    if (root := cleaning.visible_body(tree)) is None:
+        return document
+    if content and (chosen := _outermost(tree.select(content))):
+        for node in chosen:
+            cleaning.remove_controls(node)
+        blocks = write(chosen)
+    elif (frame and frame.remove_from(root)) or markup.count("<") > _MAX_LONE_TAGS:
+        root = cleaning.main_content(root)
+        cleaning.remove_controls(root)
+        blocks = write([root])
+    else:
+        blocks = _lone_blocks(root, parse().html if drop else markup, write)
+    if not _has_text(blocks) and (root := cleaning.visible_body(parse())) is not None:
+        blocks = write([root])
+    title = document.title or next((block.text for block in blocks if block.level), None)
+    return msgspec.structs.replace(document, blocks=tuple(blocks), title=title)
+
+
+def _lone_blocks(body: Element, markup: str, write: Callable[..., list[Block]]) -> list[Block]:
+    cleaning.remove_controls(body)
+    body.remove("nav, [role=navigation]")
+    everything = write([body])
+    central = cleaning.main_content(copy.deepcopy(body))
+    central.remove("aside, footer, form:not(:has(h1))")
+    text = lone.chosen_text(markup)
+    blocks = write([body], lone.matching(everything, text, write([central])))
+    if 2 * sum(len(block.text) for block in blocks) < len(text):
+        # It found text that the page does not show, as in JSON-LD or a `noscript`.
+        return plain.paragraphs(text.replace("\n", "\n\n"))
+    return blocks if _has_text(blocks) else everything
+
+
+def _has_text(blocks: list[Block]) -> bool:
+    return any(block.text for block in blocks)
+
+
+def _outermost(nodes: list[Element]) -> list[Element]:
+    chosen = set(nodes)
+    return [node for node in nodes if chosen.isdisjoint(node.ancestors)]
+
+
+def _metadata(tree: turbohtml.Document, base: str) -> Document:
+    values: dict[str, str] = {}
+    for node in tree.select("meta[content]"):
+        name = node.attr("name") or node.attr("property") or node.attr("itemprop") or ""
+        values.setdefault(name.lower(), node.attr("content") or "")
+
+    def first(selector: str, attribute: str | None = None) -> str:
+        node = tree.select_one(selector)
+        return "" if node is None else (node.attr(attribute) or "") if attribute else node.text
+
+    def dates() -> Iterator[str]:
+        for name in ("article:published_time", "datepublished", "dc.date", "date"):
+            yield values.get(name, "")
+        for script in tree.select('script[type="application/ld+json"]'):
+            yield from _LINKED_DATE.findall(script.text)
+        yield first("[itemprop=datePublished], time.published, article time", "datetime")
+
+    canonical = first("link[rel~=canonical]", "href")
+    return Document(
+        title=_tidy(first("head > title")) or _tidy(values.get("og:title")),
+        language=_tidy(first("html", "lang") or first("html", "xml:lang")),
+        description=_tidy(values.get("description") or values.get("og:description")),
+        published=next((found[0] for date in dates() if (found := _DATE.match(date))), None),
+        canonical=_absolute(base, canonical) if canonical else None,
+    )
+
+
+def _tidy(text: str | None) -> str | None:
+    return " ".join((text or "").split()) or None
+
+
+def _absolute(base: str, reference: str) -> str | None:
+    with suppress(ValueError):
+        url = ada_url.join_url(base, reference)
+        if url.startswith(("http:", "https:", "mailto:", "tel:", "ftp:")):
+            return url
+    return None
+
+
+def _resolve(base: str, reference: str) -> str | None:
+    """A link's destination. The pages of a folder share their targets, less the fragments."""
+    if len(reference) > _MAX_URL_LENGTH:
+        return None
+    target, mark, fragment = reference.partition("#")
+    if not _PLAIN_FRAGMENT.fullmatch(fragment):
+        target, mark, fragment = reference, "", ""
+    if _RELATIVE_PATH.match(target):
+        base = base[: base.partition("?")[0].rfind("/") + 1]
+    url = _destination(base, target)
+    return url and url + mark + fragment
+
+
+@lru_cache(maxsize=4096)
+def _destination(base: str, reference: str) -> str | None:
+    url = _absolute(base, reference)
+    return url and syntax.destination(url)
