@@ -16,6 +16,7 @@ from crawler.version import __version__
 
 if TYPE_CHECKING:
     from crawler.api import Crawler
+    from crawler.content.documents import ParseError
     from crawler.export.images import Images
     from crawler.export.output import Exported
     from crawler.model.settings import Source
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from crawler.store.query.changes import Change
     from crawler.store.query.selector import Selector
     from crawler.store.query.views import EventRow, Explanation, UrlRow
+    from crawler.views.page import Page
 
 __all__ = [
     "Body",
@@ -35,6 +37,8 @@ __all__ = [
     "Exported",
     "Images",
     "NotFoundError",
+    "Page",
+    "ParseError",
     "PortBusyError",
     "Selector",
     "Source",
@@ -55,6 +59,8 @@ _HOMES = {
     "Explanation": "store.query.views",
     "Exported": "export.output",
     "Images": "export.images",
+    "Page": "views.page",
+    "ParseError": "content.documents",
     "Selector": "store.query.selector",
     "Source": "model.settings",
     "Summary": "model.summary",

@@ -6,29 +6,32 @@ from contextlib import closing, contextmanager
 from itertools import chain
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from msgspec import Struct
 
-from crawler.errors import NotFoundError
+from crawler.errors import NotFoundError, UsageError
 from crawler.export import formats
 from crawler.export.images import Images
 from crawler.export.output import Exported, Options
 from crawler.lists.stamps import absolute, given_path
 from crawler.model import text
 from crawler.model.events import SUCCESSES
-from crawler.model.settings import Settings
+from crawler.model.settings import Settings, View
 from crawler.schedule.plan import Policy
 from crawler.store.admin import backup, maintenance
 from crawler.store.bodies import catalog
 from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
-from crawler.store.query import changes, cursors, source_checks, status, views
+from crawler.store.query import changes, cursors, source_checks, status, versions, views
 from crawler.store.query.changes import Change
 from crawler.store.query.scan import OnProgress, Scan
 from crawler.store.query.selector import Selector
 from crawler.store.query.views import EventRow, Explanation, UrlRow
 from crawler.store.write import session
+
+if TYPE_CHECKING:
+    from crawler.views.page import Page
 
 Numbered = TypeVar("Numbered", EventRow, Change)
 
@@ -113,8 +116,29 @@ class ReadingApi:
         cursor: str | None = None,
         follow: bool = False,
         diff: bool = False,
+        view: View = "raw",
+        chunk: int | None = None,
+        on_unreadable: Callable[[str, str], None] = lambda url, why: None,
     ) -> Generator[Change, None, None]:
-        """What was added, changed or removed. The other arguments are those of `events`."""
+        """What was added, changed or removed. The first arguments are those of `events`."""
+        _check_view(view, chunk)
+        if view != "raw":
+            if diff and chunk:
+                raise UsageError("a chunk is replaced whole; use --diff or --chunk, not both")
+            from crawler.views import changes as of_documents
+
+            def documents() -> Generator[Change, None, None]:
+                with (
+                    self._consuming(cursor, follow) as (db, position),
+                    of_documents.opened(
+                        db, self.settings, position.folder, view, on_unreadable
+                    ) as index,
+                ):
+                    source = of_documents.DocumentChanges(index, chunk, diff=diff)
+                    for scan in _scans(db, selector, after, position, follow):
+                        yield from source.since(scan)
+
+            return documents()
         from crawler.export.comparison import Comparison
 
         comparison = Comparison(self.settings.changes, diff=diff)
@@ -132,20 +156,38 @@ class ReadingApi:
         name: str | None,
         follow: bool,
     ) -> Generator[Numbered, None, None]:
+        with self._consuming(name, follow) as (db, cursor):
+            for scan in _scans(db, selector, after, cursor, follow):
+                for item in chain.from_iterable(pages(scan)):
+                    yield item
+                    cursor.advance(item.seq)
+
+    @contextmanager
+    def _consuming(
+        self, name: str | None, follow: bool
+    ) -> Iterator[tuple[Database, cursors.Cursor]]:
         # A follower is often started together with the crawl that makes the store.
         until = time.monotonic() + (_WAIT_FOR_STORE if follow else 0)
         while time.monotonic() < until and not self._has_store():
             time.sleep(_FOLLOW_EVERY)
         with self.reading() as db, cursors.opened(db, name) as cursor:
-            while True:
-                scan = Scan(db, selector, max(after, cursor.seq))
-                for item in chain.from_iterable(pages(scan)):
-                    yield item
-                    cursor.advance(item.seq)
-                cursor.advance(scan.last)
-                if not follow:
-                    return
-                time.sleep(_FOLLOW_EVERY)
+            yield db, cursor
+
+    def pages(self, selector: Selector = EVERYTHING) -> Iterator["Page"]:
+        """The last good body of each listed URL."""
+        from crawler.views.pages import Pages
+
+        with self.reading() as db:
+            yield from Pages(self.settings).of(Scan(db, selector))
+
+    def page(self, url: str) -> "Page":
+        from crawler.views.page import Page
+        from crawler.views.pages import Pages
+
+        with self.reading() as db:
+            (stored,) = Scan(db, EVERYTHING).named([views.find(db, url).entry.url])
+            content = b"".join(_body(db, _version(db, url, None)))
+            return Page(stored, content, Pages(self.settings).document)
 
     def bodies(self, selector: Selector = EVERYTHING, after: int = 0) -> Iterator[Body]:
         """Those of listed URLs, each whole in memory. With `after`, those that are new since."""
@@ -161,27 +203,20 @@ class ReadingApi:
                         content=b"".join(pieces),
                     )
 
-    def stream(self, url: str, seq: int | None = None) -> Iterator[bytes]:
+    def stream(self, url: str, seq: int | None = None, *, view: View = "raw") -> Iterator[bytes]:
         """The last good body, or that of the event `seq`, in pieces."""
+        _check_view(view, None)
         with self.reading() as db:
-            entry = views.find(db, url).entry
-            if seq is None:
-                sha256 = entry.history.body.sha256 if entry.history.body else None
-                missing = f"there is no good body for {entry.url}: it is {entry.history.state}"
-                if entry.history.state in SUCCESSES:
-                    missing += ", but was only checked, or its body was dropped by a repair"
-            else:
-                sha256 = views.body_at(db, entry, seq)
-                missing = f"{entry.url} has no event {seq} with a body; see `crawler explain`"
-            if sha256 is None:
-                raise NotFoundError(missing)
-            location = catalog.locate(db, [sha256]).get(sha256)
-            if location is None:
-                raise NotFoundError(f"the body {sha256} was removed by retention or a repair")
-            yield from catalog.read(db, location)
+            version = _version(db, url, seq)
+            if view == "raw":
+                yield from _body(db, version)
+                return
+        from crawler.views.pages import Pages
 
-    def body(self, url: str, seq: int | None = None) -> bytes:
-        return b"".join(self.stream(url, seq))
+        yield getattr(Pages(self.settings).document(version), view).encode()
+
+    def body(self, url: str, seq: int | None = None, *, view: View = "raw") -> bytes:
+        return b"".join(self.stream(url, seq, view=view))
 
     def export(
         self,
@@ -195,11 +230,24 @@ class ReadingApi:
         caption: str | None = None,
         shard_size: int | None = None,
         images: Images | None = None,
+        view: View | None = None,
+        chunk: int | None = None,
         on_progress: OnProgress | None = None,
     ) -> Exported:
+        _check_view(view or "raw", chunk)
         with self.reading() as db:
             scan = Scan(db, selector, after or None, on_progress)
-            options = Options(self._policy(db), events, name, caption, shard_size, images)
+            options = Options(
+                self._policy(db),
+                self.settings,
+                events,
+                name,
+                caption,
+                shard_size,
+                images,
+                view,
+                chunk,
+            )
             return formats.export(format, scan, Path(given_path(dest)), options)
 
     def report(
@@ -222,3 +270,45 @@ class ReadingApi:
     def verify(self) -> maintenance.Findings:
         with self.reading() as db:
             return maintenance.verify(db)
+
+
+def _check_view(view: str, chunk: int | None) -> None:
+    if view not in get_args(View):
+        raise UsageError(f"the view {view!r} is not one of {', '.join(get_args(View))}")
+    if chunk is not None and (view == "raw" or chunk < 1):
+        raise UsageError("--chunk needs a size from 1 up, and --as markdown or --as text")
+
+
+def _scans(
+    db: Database, selector: Selector, after: int, cursor: cursors.Cursor, follow: bool
+) -> Iterator[Scan]:
+    """The cursor passes a scan's last event when the next scan is asked for."""
+    while True:
+        yield (scan := Scan(db, selector, max(after, cursor.seq)))
+        cursor.advance(scan.last)
+        if not follow:
+            return
+        time.sleep(_FOLLOW_EVERY)
+
+
+def _version(db: Database, url: str, seq: int | None) -> versions.Version:
+    entry = views.find(db, url).entry
+    if seq is None:
+        (stored,) = Scan(db, EVERYTHING).named([entry.url])
+        if (version := versions.last_good(stored)).sha256:
+            return version
+        missing = f"there is no good body for {entry.url}: it is {entry.history.state}"
+        if entry.history.state in SUCCESSES:
+            missing += ", but was only checked, or its body was dropped by a repair"
+        raise NotFoundError(missing)
+    if sha256 := views.body_at(db, entry, seq):
+        return versions.at_event(db, entry.url, seq, sha256)
+    raise NotFoundError(f"{entry.url} has no event {seq} with a body; see `crawler explain`")
+
+
+def _body(db: Database, version: versions.Version) -> Iterator[bytes]:
+    sha256 = version.sha256 or ""
+    location = catalog.locate(db, [sha256]).get(sha256)
+    if location is None:
+        raise NotFoundError(f"the body {sha256} was removed by retention or a repair")
+    return catalog.read(db, location)

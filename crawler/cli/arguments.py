@@ -14,6 +14,7 @@ from crawler import config
 from crawler.export import images
 from crawler.export.formats import FORMATS
 from crawler.model.events import MARKABLE, STATES
+from crawler.model.settings import View
 from crawler.model.urls import mask_secrets
 from crawler.store.query.selector import ALL_REASONS, Selector
 from crawler.version import __version__
@@ -173,6 +174,13 @@ def _source_options(parser: argparse.ArgumentParser) -> None:
     add("--ignore-nofollow", action="store_true", help="follow links that are marked nofollow too")
 
 
+def _view(parser: argparse.ArgumentParser, purpose: str, *, chunks: bool = True) -> None:
+    parser.add_argument("--as", dest="view", choices=get_args(View), help=purpose)
+    if chunks:
+        about = "with --as, a row for each piece of at most N characters"
+        parser.add_argument("--chunk", type=_at_least(1), metavar="N", help=about)
+
+
 def _export_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("format", choices=FORMATS, metavar="FORMAT", help=", ".join(FORMATS))
     parser.add_argument(
@@ -186,6 +194,7 @@ def _export_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--name", metavar="TEMPLATE", help="files: names from list columns, such as '{label}/{id}'"
     )
+    _view(parser, "files, jsonl, csv, parquet: each document's main content")
     add = parser.add_argument_group("webdataset").add_argument
     add("--caption", metavar="COLUMN", help="default: the column named caption, text or alt")
     add("--shard-size", type=int, metavar="N", help="samples in a shard; default: 10000")
@@ -243,6 +252,7 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
             const=False,
             help="write no folder, and forget the one that the store remembers",
         )
+        _view(fetching, "what the --out folder holds; it remembers that", chunks=False)
     plan = command("plan", "show what sync would fetch and skip, and why; changes nothing")
     _source_options(plan)
     _refreshing(plan)
@@ -253,11 +263,13 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
     changes = command("changes", "list what was added, changed and removed, oldest first")
     _consuming(changes, "changes")
     changes.add_argument("--diff", action="store_true", help="show how the text changed")
+    _view(changes, "only the changes of that view, each with its content")
     explain = command("explain", "tell one URL's story, and when and why it is next fetched")
     explain.add_argument("target", metavar="URL")
     cat = command("cat", "write a URL's last good body to stdout", json=False)
     cat.add_argument("target", metavar="URL")
     cat.add_argument("--seq", type=_seq, metavar="N", help="the body of that event instead")
+    _view(cat, "its main content instead", chunks=False)
     export = command("export", "write bodies, states or history in a format for other tools")
     _export_options(export)
     export.add_argument(

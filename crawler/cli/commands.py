@@ -63,7 +63,7 @@ def explain(crawler: Crawler, args: Namespace) -> int:
 
 
 def cat(crawler: Crawler, args: Namespace) -> int:
-    sys.stdout.buffer.writelines(crawler.stream(args.target, args.seq))
+    sys.stdout.buffer.writelines(crawler.stream(args.target, args.seq, view=args.view or "raw"))
     return exits.FINISHED
 
 

@@ -5,6 +5,7 @@ import time
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -26,6 +27,7 @@ _NOTES = {
     "removed": "were removed",
     "edited": "had been edited, and were left alone",
     "undecodable": "bodies are no whole images, and were left out",
+    "unreadable": "documents could not be read",
     "missing": "bodies are no longer in the store",
     "damaged": "bodies are damaged: `crawler verify --repair` has them fetched again",
 }
@@ -77,6 +79,14 @@ def _show(args: Namespace, result: object, lines: list[str]) -> None:
         printing.write_result(result, lines, as_json=args.json)
 
 
+def _log_unreadable(crawler: Crawler, url: str, why: str) -> None:
+    from crawler.observe.logs import Log
+
+    settings = crawler.settings.log
+    as_json = settings.format == "json" or (settings.format == "auto" and not sys.stderr.isatty())
+    Log(to_stderr, settings.level, as_json=as_json).warning("text.unreadable", url=url, why=why)
+
+
 def export(crawler: Crawler, args: Namespace) -> int:
     with _progress(crawler) as on_progress:
         result = crawler.export(
@@ -89,9 +99,13 @@ def export(crawler: Crawler, args: Namespace) -> int:
             caption=args.caption,
             shard_size=args.shard_size,
             images=_images(args),
+            view=args.view,
+            chunk=args.chunk,
             on_progress=on_progress,
         )
     _show(args, result, _summary(args, result))
+    for url, why in result.unreadable_urls.items() if is_stream(Path(args.dest)) else ():
+        _log_unreadable(crawler, url, why)
     return exits.ABORTED if result.damaged else exits.FINISHED
 
 
@@ -99,6 +113,7 @@ def _summary(args: Namespace, result: Exported) -> list[str]:
     return [
         f"Wrote {counted(result.written, FORMATS[args.format].unit)} to {args.dest}.",
         *(f"{n:>9,}  {note}" for name, note in _NOTES.items() if (n := getattr(result, name))),
+        *(f"No text from {url}: {why}" for url, why in result.unreadable_urls.items()),
         f"To export only what comes later, add:  --after {result.last_seq}",
     ]
 
@@ -112,7 +127,11 @@ def report(crawler: Crawler, args: Namespace) -> int:
 
 
 def _change_lines(change: Change) -> list[str]:
-    lines = [f"{change.seq:>7}  {change.at[:19]}Z  {change.change:<7}  {change.url}"]
+    lines = [
+        f"{change.seq:>7}  {change.at[:19]}Z  {change.change:<7}  {change.anchor_url or change.url}"
+    ]
+    if change.id is not None:
+        lines[0] += f"  {change.id}"
     if change.diff is not None:
         lines += change.diff.expandtabs().split("\n")[:-1] or ["(the text is the same)"]
     return lines
@@ -130,7 +149,14 @@ def events(crawler: Crawler, args: Namespace) -> int:
 
 def changes(crawler: Crawler, args: Namespace) -> int:
     rows = crawler.changes(
-        selector(args), args.after, cursor=args.cursor, follow=args.follow, diff=args.diff
+        selector(args),
+        args.after,
+        cursor=args.cursor,
+        follow=args.follow,
+        diff=args.diff,
+        view=args.view or "raw",
+        chunk=args.chunk,
+        on_unreadable=partial(_log_unreadable, crawler),
     )
     rows_out = _flushed(rows, args)
     if args.json:

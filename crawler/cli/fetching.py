@@ -31,6 +31,8 @@ from crawler.store.write.queue import RefetchRequest
 def open_crawler(args: Namespace) -> Crawler:
     file = args.config or (config.DEFAULT_FILE if config.DEFAULT_FILE.exists() else None)
     overrides = list(map(config.parse_override, args.set_before + args.set))
+    if args.command in ("sync", "run", "retry") and args.view:
+        overrides.append(("view", args.view))
     return Crawler.open(args.store, config_file=file, settings=overrides)
 
 

@@ -101,6 +101,8 @@ class Application:
     def _with_usable_out(self, settings: Settings, db: Database) -> Settings:
         """A folder that can't be used stops a job at its start, but not at a restart of its crawl."""
         chosen = _with_out(settings, self._job, session.remembered_out(db))
+        if chosen.view and chosen.out is None and self._job.out is None and self._crawl is None:
+            raise UsageError(f"--as {chosen.view} says what a folder holds; add --out DIR")
         try:
             wiring.out_folder_for(chosen)
         except UsageError as error:

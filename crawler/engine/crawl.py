@@ -175,6 +175,7 @@ class Crawl:
     async def _update_out_folder(self) -> None:
         assert self.out_folder is not None
         written = -1
+        await asyncio.sleep(self.out_folder.first_update_after)
         while True:
             if written != self.writer.transactions:
                 written = self.writer.transactions
@@ -242,6 +243,7 @@ class Crawl:
             f"Dropped {location}, which the config no longer holds: {counted(n, 'URL')} delisted."
             for location, n in self.intake.dropped.items()
         ]
+        notes += self.out_folder.notes() if self.out_folder else []
         cause = self.frontier.context.network.cause
         if self.result == "network_down" and cause is not None:
             notes.append(f"Our own network stayed down ({cause.detail}). No URL was blamed.")

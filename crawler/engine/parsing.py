@@ -11,8 +11,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from crawler.content import reading
-from crawler.engine.process_pool import CallFailedError, ProcessPool
-from crawler.fetch.remote.scaling import cores
+from crawler.isolation.cores import cores
+from crawler.isolation.process_pool import CallFailedError, ProcessPool
 from crawler.model.events import Outcome
 from crawler.model.visit import DocumentLinks, OutcomeBatch
 

@@ -1,8 +1,5 @@
 """Comparing the two bodies of a change, without the parts that `[changes]` says to ignore."""
 
-import difflib
-import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from crawler.content.documents import ParseError
@@ -12,12 +9,9 @@ from crawler.model.classify import is_text
 from crawler.model.settings import Changes
 from crawler.store.query.changes import Change
 from crawler.store.query.scan import Scan
+from crawler.views.diff import diff_lines
 
 _LARGEST = 16 << 20
-_CONTEXT = 2
-# difflib's time grows with the square of this.
-_MOST_LINES = 2000
-_HUNK_START = re.compile(r"(?<=[-+])\d+")
 
 
 class Comparison:
@@ -64,24 +58,3 @@ def _whole(pieces: Iterable[bytes] | None) -> bytes | None:
         if len(content) > _LARGEST:
             return None
     return bytes(content)
-
-
-def diff_lines(old: list[str], new: list[str]) -> Iterator[str]:
-    """The hunks of a unified diff. Changes spread over a long text come without their places."""
-    head = max(0, _in_common(old, new) - _CONTEXT)
-    old, new = old[head:], new[head:]
-    tail = max(0, _in_common(old[::-1], new[::-1]) - 2 * _CONTEXT)
-    old, new = old[: len(old) - tail], new[: len(new) - tail]
-    if len(old) * len(new) > _MOST_LINES**2:
-        yield "@@ the lines that only one version has @@"
-        yield from (f"-{line}" for line in (Counter(old) - Counter(new)).elements())
-        yield from (f"+{line}" for line in (Counter(new) - Counter(old)).elements())
-        return
-    for line in list(difflib.unified_diff(old, new, n=_CONTEXT, lineterm=""))[2:]:
-        is_hunk = line.startswith("@@")
-        yield _HUNK_START.sub(lambda found: str(int(found[0]) + head), line) if is_hunk else line
-
-
-def _in_common(old: list[str], new: list[str]) -> int:
-    differences = (index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
-    return next(differences, min(len(old), len(new)))

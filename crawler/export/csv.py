@@ -22,12 +22,14 @@ def _text(value: object) -> str:
 
 
 # URLs and directives hold no space and start with a letter.
-_CELLS: dict[Kind, Callable[[Any], str]] = {"texts": " ".join, "time": as_text}
+_CELLS: dict[Kind, Callable[[Any], str]] = {"texts": " ".join, "time": as_text, "headings": as_text}
 
 
 def export(scan: Scan, dest: Path, options: Options) -> Exported:
     with single_file(scan.db, dest) as file:
-        return Exported(last_seq=scan.last, written=_write(file, table_of(scan, options)))
+        result = Exported(last_seq=scan.last)
+        result.written = _write(file, table_of(scan, options, result))
+        return result
 
 
 def _write(file: BinaryIO, table: ExportTable) -> int:

@@ -1,6 +1,7 @@
 """`export files`: each URL's last good body as a file, and a manifest."""
 
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,12 +11,13 @@ from crawler.export import names
 from crawler.export.output import Exported, Options, make_folder
 from crawler.export.tree import File, Tree, opened
 from crawler.model import text
+from crawler.model.settings import Settings, View
 from crawler.store.bodies.packs import DamagedBodyError
 from crawler.store.db.database import to_json
 from crawler.store.query.scan import BodyEvent, Scan, StoredUrl
 
 
-class _Write(NamedTuple):
+class Write(NamedTuple):
     stored: StoredUrl
     arrival: BodyEvent
     parts: list[str] | None  # from the template
@@ -28,14 +30,47 @@ def export(scan: Scan, folder: Path, options: Options) -> Exported:
         _check_fields(scan, names.Template(options.name))
     make_folder(scan.db.layout, folder)
     with opened(folder) as tree:
-        writer = FileWriter(scan, tree, options.name)
-        for page in scan.stored_urls():
-            with tree.batch():
-                writer.update(page, lambda: False)
-                if writer.result.written:  # the next `sync --out` checks that they reached the disk
-                    tree.index.set_meta("flushed_seq", 0)
+        with closing(
+            writer_for(scan, tree, options.settings, options.view, options.name)
+        ) as writer:
+            result = writer.result
+            # The next `sync --out` checks that the new files have reached the disk.
+            flushed = tree.index.meta("flushed_seq")
+            tree.index.set_meta("flushed_seq", 0)
+            for page in scan.stored_urls():
+                writer.take(page)
+            writer.finish()
+            if not result.written:
+                tree.index.set_meta("flushed_seq", flushed)
         tree.write_manifest()
-        return writer.result
+        return result
+
+
+def choose_view(tree: Tree, wanted: View | None) -> View:
+    """A folder holds one view, and remembers which."""
+    earlier: View = tree.index.meta("view") or "raw"
+    if wanted is None or wanted == earlier:
+        return earlier
+    if tree.index.value("SELECT 1 FROM files") or tree.index.meta("text_settings"):
+        raise UsageError(f"{tree.root} holds the {earlier} view; use another folder for {wanted}")
+    tree.index.set_meta("view", wanted)
+    return wanted
+
+
+def writer_for(
+    scan: Scan,
+    tree: Tree,
+    settings: Settings,
+    wanted: View | None,
+    name: str | None = None,
+    should_stop: Callable[[], bool] = lambda: False,
+) -> "FileWriter":
+    view = choose_view(tree, wanted)
+    if view == "raw":
+        return FileWriter(scan, tree, name, should_stop)
+    from crawler.export.document_files import DocumentWriter  # its parsers take long to import
+
+    return DocumentWriter(scan, tree, name, should_stop, settings, view)
 
 
 def _check_fields(scan: Scan, template: names.Template) -> None:
@@ -46,8 +81,10 @@ def _check_fields(scan: Scan, template: names.Template) -> None:
 
 
 class FileWriter:
-    def __init__(self, scan: Scan, tree: Tree, name: str | None) -> None:
-        self._scan, self._tree = scan, tree
+    def __init__(
+        self, scan: Scan, tree: Tree, name: str | None, should_stop: Callable[[], bool]
+    ) -> None:
+        self._scan, self._tree, self._should_stop = scan, tree, should_stop
         self.result = Exported(last_seq=scan.last)
         earlier = tree.index.meta("name")
         if name not in (None, earlier):
@@ -59,15 +96,30 @@ class FileWriter:
             tree.index.set_meta("name", name)
         self._template = names.Template(name or earlier) if name or earlier else None
 
-    def update(self, page: list[StoredUrl], should_stop: Callable[[], bool]) -> bool:
-        """False if it stopped early."""
+    def take(self, page: list[StoredUrl]) -> bool:
+        """This and `finish` return False if they stopped early."""
+        with self._tree.batch():
+            return self._update(page)
+
+    def finish(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        """Raw files need nothing that has to be closed."""
+
+    def _contents(self, writes: list[Write]) -> Iterator[Iterator[bytes] | None]:
+        return self._scan.read([write.arrival.sha256 for write in writes])
+
+    def _with_extension(self, path: list[str]) -> list[str]:
+        return path
+
+    def _update(self, page: list[StoredUrl]) -> bool:
         if any(stored.rows for stored in page):
             self._tree.index.set_meta("has_columns", True)
         existing = self._tree.files_of([stored.url for stored in page])
         writes = [w for stored in page for w in self._compare(stored, existing.get(stored.url, {}))]
-        contents = self._scan.read([write.arrival.sha256 for write in writes])
-        for write, pieces in zip(writes, contents, strict=True):
-            if should_stop():
+        for write, pieces in zip(writes, self._contents(writes), strict=True):
+            if self._should_stop():
                 return False
             if pieces is None:
                 self.result.missing += 1
@@ -76,7 +128,7 @@ class FileWriter:
                 self._write(write, pieces)
             except DamagedBodyError:
                 self.result.damaged += 1
-        return not should_stop()
+        return not self._should_stop()
 
     def _variants(
         self, stored: StoredUrl, files: dict[str, File]
@@ -94,7 +146,7 @@ class FileWriter:
             variants.setdefault(to_json(parts), (parts, []))[1].append(row)
         return variants
 
-    def _compare(self, stored: StoredUrl, files: dict[str, File]) -> Iterator[_Write]:
+    def _compare(self, stored: StoredUrl, files: dict[str, File]) -> Iterator[Write]:
         variants, arrival = self._variants(stored, files), stored.arrival
         for variant, file in files.items():
             if variant not in variants and file.sha256:
@@ -110,7 +162,7 @@ class FileWriter:
             ):
                 self._keep(old, stamp, _manifest_lines(stored, arrival, old.path, rows))
             elif parts or not variant:
-                yield _Write(stored, arrival, parts, rows, old)
+                yield Write(stored, arrival, parts, rows, old)
 
     def _keep(self, file: File, stamp: str, about: str) -> None:
         if stamp == file.stamp or self._tree.is_ours(file):
@@ -130,7 +182,7 @@ class FileWriter:
         file.sha256, file.about = None, ""
         self._tree.save(file)
 
-    def _write(self, write: _Write, pieces: Iterator[bytes]) -> None:
+    def _write(self, write: Write, pieces: Iterator[bytes]) -> None:
         tree, (stored, arrival, parts, rows, old) = self._tree, write
         start = next(pieces, b"")
         staged, stamp = tree.stage(chain([start], pieces))
@@ -145,7 +197,7 @@ class FileWriter:
                 # The digest leaves this name out, so a file stays put if the server's name changes.
                 headers, kind = arrival.headers, arrival.content_type
                 wanted = names.suggested_path(stored.url, headers, kind, start) or wanted
-            path, replaces = tree.claim(wanted, stored.url + variant), None
+            path, replaces = tree.claim(self._with_extension(wanted), stored.url + variant), None
         tree.move(staged, path, replaces)
         about = _manifest_lines(stored, arrival, path, rows)
         tree.save(File(stored.url, variant, digest, path, arrival.sha256, stamp, about))

@@ -20,10 +20,10 @@ class ExportFormat(NamedTuple):
 
 
 FORMATS = {
-    "files": ExportFormat("file", ("name",)),
-    "jsonl": ExportFormat("row", ("events",)),
-    "csv": ExportFormat("row", ("events",)),
-    "parquet": ExportFormat("row", ("events",)),
+    "files": ExportFormat("file", ("name", "view")),
+    "jsonl": ExportFormat("row", ("events", "view", "chunk")),
+    "csv": ExportFormat("row", ("events", "view", "chunk")),
+    "parquet": ExportFormat("row", ("events", "view", "chunk")),
     "webdataset": ExportFormat("sample", ("caption", "shard_size", "images")),
     "warc": ExportFormat("record"),
 }
@@ -35,7 +35,10 @@ def export(name: str, scan: "Scan", dest: Path, options: "Options") -> "Exported
     for option, default in options._field_defaults.items():
         if getattr(options, option) != default and option not in FORMATS[name].options:
             takers = (other for other, format in FORMATS.items() if option in format.options)
-            raise UsageError(f"the {option} option is for {', '.join(takers)} only")
+            shown = "--as" if option == "view" else option
+            raise UsageError(f"the {shown} option is for {', '.join(takers)} only")
+    if options.events and options.is_text:
+        raise UsageError("a table has either events or documents; use --events or --as, not both")
     # A format is imported only when it is asked for, to keep start-up short.
     result: Exported = import_module(f"crawler.export.{name}").export(scan, dest, options)
     return result

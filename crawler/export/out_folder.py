@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from crawler.errors import StoreBusyError, StoreError, UsageError
-from crawler.export.files import FileWriter
+from crawler.export.files import choose_view, writer_for
 from crawler.export.output import make_folder
 from crawler.export.tree import Tree, opened
 from crawler.model.settings import Settings
@@ -29,6 +29,8 @@ _MANIFEST_SECONDS_A_FILE = 0.001
 # For fewer URLs, a second look by the next crawl costs less than a wait for the disk.
 URLS_WORTH_A_FLUSH = 1000
 _FLUSH_EVERY = 60.0
+_PAGES_GATHER_FOR = 5.0  # a site's frame is best learned from many of its pages
+_NAMED = 20
 
 
 class OutFolder:
@@ -38,12 +40,20 @@ class OutFolder:
         assert settings.out is not None
         self._layout, self._folder = Layout(Path(settings.store)), Path(settings.out)
         self._manifest_due, self._flush_due = 0.0, time.monotonic() + _FLUSH_EVERY
+        self._settings = settings
+        self.first_update_after = 0.0
+        self.unreadable = 0
+        self.unreadable_urls: dict[str, str] = {}
         self._has_started = False
         self._urls_seen = self._written = 0
         make_folder(self._layout, self._folder)
         try:
-            with suppress(StoreBusyError), opened(self._folder):
-                pass
+            with suppress(StoreBusyError), opened(self._folder) as tree:
+                if choose_view(tree, settings.view) != "raw":
+                    from crawler.views.extractor import check_selectors
+
+                    check_selectors(settings)
+                    self.first_update_after = _PAGES_GATHER_FOR
         except StoreError as error:
             raise UsageError(str(error)) from error
 
@@ -92,19 +102,32 @@ class OutFolder:
 
     def _write(self, scan: Scan, tree: Tree, should_stop: Callable[[], bool]) -> bool:
         """False if it stopped early."""
-        writer, before = FileWriter(scan, tree, None), self._written
-        for page in scan.stored_urls():
-            with tree.batch():
-                is_whole = writer.update(page, should_stop)
+        writer = writer_for(scan, tree, self._settings, self._settings.view, None, should_stop)
+        try:
+            for page in scan.stored_urls():
                 self._urls_seen += len(page)
-                self._written = before + writer.result.written
-                if not is_whole:
+                if not writer.take(page):
                     return False
                 if scan.after is not None:
-                    tree.index.set_meta("seq", scan.position)
-                    tree.index.set_meta("fingerprint", views.fingerprint(scan.db, scan.position))
+                    with tree.batch():
+                        tree.index.set_meta("seq", scan.position)
+                        tree.index.set_meta(
+                            "fingerprint", views.fingerprint(scan.db, scan.position)
+                        )
                     self._has_started = True
-        return True
+            return writer.finish()
+        finally:
+            writer.close()
+            self._written += writer.result.written
+            self.unreadable += writer.result.unreadable
+            if len(self.unreadable_urls) < _NAMED:
+                self.unreadable_urls |= writer.result.unreadable_urls
+
+    def notes(self) -> list[str]:
+        notes = [f"No text from {url}: {why}" for url, why in self.unreadable_urls.items()]
+        if (more := self.unreadable - len(notes)) > 0 and len(notes) >= _NAMED:
+            notes.append(f"No text from {more:,} more; `crawler export files` counts them again.")
+        return notes
 
     def _flush(self, tree: Tree, lists: str | None) -> None:
         if self._urls_seen:

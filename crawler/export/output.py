@@ -12,6 +12,7 @@ from msgspec import Struct
 from crawler.errors import UsageError
 from crawler.export.images import Images
 from crawler.lists.list_files import would_hold
+from crawler.model.settings import Settings, View
 from crawler.schedule.plan import Policy
 from crawler.store.db.database import Database
 from crawler.store.db.disk import disk_errors
@@ -24,11 +25,18 @@ _STDOUT = ("-", "/dev/stdout")
 
 class Options(NamedTuple):
     policy: Policy  # for `next_due`
+    settings: Settings
     events: bool = False
     name: str | None = None
     caption: str | None = None
     shard_size: int | None = None
     images: Images | None = None
+    view: View | None = None
+    chunk: int | None = None
+
+    @property
+    def is_text(self) -> bool:
+        return self.view not in (None, "raw")
 
 
 class Exported(Struct, kw_only=True):
@@ -42,6 +50,8 @@ class Exported(Struct, kw_only=True):
     missing: int = 0  # bodies that retention or a repair has removed
     damaged: int = 0
     undecodable: int = 0
+    unreadable: int = 0  # documents whose text can't be had
+    unreadable_urls: dict[str, str] = {}  # the first of those, each with the cause
 
 
 def _require_outside(layout: Layout, path: Path) -> None:

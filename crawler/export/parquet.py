@@ -15,7 +15,9 @@ _GROUP_BYTES = 32 << 20
 
 def export(scan: Scan, dest: Path, options: Options) -> Exported:
     with single_file(scan.db, dest) as file:
-        return Exported(last_seq=scan.last, written=_write(file, table_of(scan, options)))
+        result = Exported(last_seq=scan.last)
+        result.written = _write(file, table_of(scan, options, result))
+        return result
 
 
 def _write(file: BinaryIO, table: ExportTable) -> int:
@@ -28,6 +30,7 @@ def _write(file: BinaryIO, table: ExportTable) -> int:
         "boolean": arrow.bool_(),
         "time": arrow.timestamp("ms", "UTC"),
         "texts": arrow.list_(arrow.string()),
+        "headings": arrow.list_(arrow.string()),
     }
 
     def column(kind: Kind, values: Sequence[Any]) -> Any:

@@ -6,11 +6,10 @@ from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 from crawler.errors import StoreBusyError
-from crawler.export.output import Options
+from crawler.export.output import Exported, Options
 from crawler.store.query.scan import Scan
-from crawler.store.query.views import UrlRow
 
-Kind = Literal["text", "integer", "real", "boolean", "time", "texts"]
+Kind = Literal["text", "integer", "real", "boolean", "time", "texts", "headings"]
 
 _URL_COLUMNS: dict[str, Kind] = {
     "url": "text",
@@ -48,6 +47,18 @@ _EVENT_COLUMNS: dict[str, Kind] = {
     "etag": "text",
     "last_modified": "text",
 }
+_DOCUMENT_COLUMNS: dict[str, Kind] = {
+    "url": "text",
+    "title": "text",
+    "content": "text",
+    "language": "text",
+    "description": "text",
+    "published": "text",
+    "canonical": "text",
+    "sha256": "text",
+    "fetched_at": "time",
+}
+_CHUNK_COLUMNS: dict[str, Kind] = {"id": "text", "headings": "headings", "anchor_url": "text"}
 _KINDS: dict[frozenset[str], Kind] = {
     frozenset({"integer"}): "integer",
     frozenset({"long"}): "integer",
@@ -70,10 +81,21 @@ class ListsChangedError(StoreBusyError):
         super().__init__("a list's columns changed during the export; run it again")
 
 
-def table_of(scan: Scan, options: Options) -> ExportTable:
+def table_of(scan: Scan, options: Options, result: Exported) -> ExportTable:
     if options.events:
         return _of_events(scan)
-    return _of_urls(scan, scan.rows(options.policy, time.time()))
+    if options.is_text:
+        from crawler.export import documents  # its parsers take long to import
+
+        pages = (
+            [(tuple(row.values.values()), row.rows[:1]) for row in page]
+            for page in documents.pages(scan, options, result)
+        )
+        columns = _DOCUMENT_COLUMNS | (_CHUNK_COLUMNS if options.chunk else {})
+        return _with_list_columns(scan, columns, pages)
+    own, rows = attrgetter(*_URL_COLUMNS), scan.rows(options.policy, time.time())
+    pages = ([(own(row), row.rows) for row in page] for page in rows)
+    return _with_list_columns(scan, _URL_COLUMNS, pages)
 
 
 def _of_events(scan: Scan) -> ExportTable:
@@ -84,21 +106,24 @@ def _of_events(scan: Scan) -> ExportTable:
     return ExportTable(_EVENT_COLUMNS, pages)
 
 
-def _of_urls(scan: Scan, pages: Iterator[list[UrlRow]]) -> ExportTable:
+def _with_list_columns(
+    scan: Scan,
+    own: dict[str, Kind],
+    pages: Iterator[list[tuple[tuple[Any, ...], list[dict[str, Any]]]]],
+) -> ExportTable:
     """A row for each list row, and one for each URL that has none."""
-    listed, columns = scan.list_columns(), dict(_URL_COLUMNS)
+    listed, columns = scan.list_columns(), dict(own)
     taken = set(columns)
     for name, types in listed.items():
         while name.lower() in taken:  # SQL engines and spreadsheets ignore case
             name = f"data_{name}"
         taken.add(name.lower())
         columns[name] = _KINDS.get(frozenset(types), "text")
-    own = attrgetter(*_URL_COLUMNS)
 
-    def flatten(row: UrlRow, data: dict[str, Any]) -> tuple[Any, ...]:
+    def flatten(row: tuple[Any, ...], data: dict[str, Any]) -> tuple[Any, ...]:
         if not data.keys() <= listed.keys():
             raise ListsChangedError
-        return (*own(row), *map(data.get, listed))
+        return (*row, *map(data.get, listed))
 
-    flat = ([flatten(row, data) for row in page for data in row.rows or [{}]] for page in pages)
+    flat = ([flatten(row, data) for row, rows in page for data in rows or [{}]] for page in pages)
     return ExportTable(columns, flat)

@@ -28,6 +28,8 @@ HttpUrl = Annotated[str | None, "url"]
 Texts = Annotated[tuple[str, ...], "texts"]
 Count = Annotated[int, Meta(ge=1, le=100_000)]
 Rate = Annotated[float, Meta(ge=0, le=1e9)]
+TextView = Literal["markdown", "text"]
+View = Literal["raw", "markdown", "text"]
 
 
 class Section(Struct, frozen=True, kw_only=True):
@@ -130,6 +132,8 @@ class HostRule(Section, frozen=True):
     rate: Rate | None = None
     robots: bool | None = None
     headers: Annotated[tuple[tuple[str, str], ...], "headers"] = ()
+    content: Annotated[str | None, "text"] = None
+    drop: Texts = ()
 
     def matches(self, origin: str) -> bool:
         pattern = self.match.lower()
@@ -174,6 +178,7 @@ class Logging(Section, frozen=True):
 class Settings(Section, frozen=True):
     store: Annotated[str, "path"] = "crawl-store"
     out: FilePath = None
+    view: View | None = None  # of `out`, which remembers it
     source: tuple[Source, ...] = ()
     fetch: Fetch = Fetch()
     politeness: Politeness = Politeness()

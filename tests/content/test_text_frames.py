@@ -1,4 +1,3 @@
-import random
 from pathlib import Path
 
 import msgspec
@@ -6,14 +5,10 @@ import pytest
 
 from benchmarks import text_quality
 from crawler.content.text import Frame, extract
+from tests.support.manual import prose
 from tests.support.paths import PUBLIC
 
 HTML, URL = "text/html", "https://example.com/"
-
-
-def prose(seed: object, words: int = 60) -> str:
-    rng = random.Random(str(seed))
-    return " ".join("".join(rng.choices("aeioubcdlmnrst", k=6)) for _ in range(words)) + "."
 
 
 def site(content: str, menu=("Home", "About"), date="1 May 2024", skin="old") -> bytes:

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crawler import Selector, StoreBusyError, UsageError
-from crawler.export.comparison import diff_lines
+from crawler.views.diff import diff_lines
 from tests.support.paths import ROOT
 from tests.support.site import html, reset, tagged
 

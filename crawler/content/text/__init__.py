@@ -15,7 +15,7 @@ not thread-safe, so a process extracts in one thread at a time.
 """
 
 from crawler.content.text.chunking import Chunk, chunks
-from crawler.content.text.document import Document, front_matter
+from crawler.content.text.document import Document, front_matter, own_address, unpack
 from crawler.content.text.extraction import can_be_document, check_selector, extract
 from crawler.content.text.frame import SAMPLE_SIZE, Frame
 from crawler.content.text.pdf import PdfError
@@ -31,4 +31,6 @@ __all__ = [
     "chunks",
     "extract",
     "front_matter",
+    "own_address",
+    "unpack",
 ]

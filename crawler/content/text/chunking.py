@@ -10,7 +10,8 @@ from zlib import crc32
 import msgspec
 from msgspec.structs import replace
 
-from crawler.content.text.document import Block, Document, View, join, separator
+from crawler.content.text.document import Block, Document, join, separator
+from crawler.model.settings import TextView
 
 _BREAKS = (re.compile(r"(?<=\n)"), re.compile(r"(?<=[.!?] )|(?<=。)"), re.compile(r"(?<= )"))
 
@@ -22,7 +23,7 @@ class Chunk(msgspec.Struct, frozen=True):
     anchor_url: str
 
 
-def chunks(document: Document, url: str, size: int, view: View = "markdown") -> list[Chunk]:
+def chunks(document: Document, url: str, size: int, view: TextView = "markdown") -> list[Chunk]:
     """Pieces of at most `size` characters, which break at headings, and then between blocks."""
     if size < 1:
         raise ValueError(f"a chunk needs at least 1 character, not {size}")
@@ -46,7 +47,7 @@ def chunks(document: Document, url: str, size: int, view: View = "markdown") -> 
     return result
 
 
-def _sections(document: Document, view: View) -> Iterator[tuple[tuple[str, ...], list[Block]]]:
+def _sections(document: Document, view: TextView) -> Iterator[tuple[tuple[str, ...], list[Block]]]:
     """A heading with nothing under it joins its first subsection. A PDF's pages are sections."""
     path: list[Block] = []
     section: list[Block] = []
@@ -91,7 +92,7 @@ def _spans(
     return iter(sorted(ends.items()))
 
 
-def _split(block: Block, size: int, view: View) -> list[Block]:
+def _split(block: Block, size: int, view: TextView) -> list[Block]:
     """Each piece of a long code block gets its fences, and each piece of a table its header."""
     content: str = getattr(block, view)
     if len(content) <= size:

@@ -7,9 +7,11 @@ from typing import Literal
 
 import msgspec
 
-View = Literal["markdown", "text"]
+from crawler.model.settings import TextView
+
 Kind = Literal["paragraph", "heading", "code", "table"]
 
+_INDEX = re.compile(r"^([^?#]*/)index\.(?:html?|php)(?=[?#]|$)")
 # JSON strings are YAML, but for the characters that YAML forbids or takes for line breaks.
 _NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
 
@@ -42,7 +44,16 @@ class Document(msgspec.Struct, frozen=True):
         return _with_line_end(join(self.blocks, "text"))
 
 
-def join(blocks: Iterable[Block], view: View) -> str:
+def unpack(packed: bytes) -> Document:
+    return msgspec.msgpack.decode(packed, type=Document)
+
+
+def own_address(url: str) -> str:
+    """Links to the page itself must be the same under `/a/` and `/a/index.html`."""
+    return _INDEX.sub(r"\1", url)
+
+
+def join(blocks: Iterable[Block], view: TextView) -> str:
     parts: list[str] = []
     for block in blocks:
         if content := getattr(block, view):
@@ -50,7 +61,7 @@ def join(blocks: Iterable[Block], view: View) -> str:
     return "".join(parts[1:])
 
 
-def separator(block: Block, view: View) -> str:
+def separator(block: Block, view: TextView) -> str:
     return block.separator if view == "markdown" or block.separator == "\n" else "\n\n"
 
 

@@ -13,14 +13,13 @@ from turbohtml import Element
 
 from crawler.content.documents import decode, parse_html, reading_allowance
 from crawler.content.text import cleaning, lone, plain, syntax
-from crawler.content.text.document import Block, Document
+from crawler.content.text.document import Block, Document, own_address
 from crawler.content.text.frame import Frame
 from crawler.content.text.writer import Writer
 
 # trafilatura's time grows faster than a page does, so larger pages go by their own landmarks.
 _MAX_LONE_TAGS = 30_000
 _MAX_URL_LENGTH = 8000
-_INDEX = re.compile(r"^([^?#]*/)index\.(?:html?|php)(?=[?#]|$)")
 _RELATIVE_PATH = re.compile(r"[\w./][^:]*\Z")
 _PLAIN_FRAGMENT = re.compile(r"[\w.-]*", re.ASCII)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:T[\d:.]+(?:Z|[+-]\d\d:?\d\d)?)?")
@@ -44,8 +43,7 @@ def read_page(
         return tree
 
     tree = parse()
-    # Links to the page itself must be the same under `/a/` and `/a/index.html`.
-    base = _INDEX.sub(r"\1", tree.base_url(url))
+    base = own_address(tree.base_url(url))
     resolve = partial(_resolve, base)
     document = _metadata(tree, base)
     allowance = reading_allowance(markup) + 200 * markup.count("href")

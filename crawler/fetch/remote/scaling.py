@@ -1,10 +1,10 @@
 """`processes = "auto"`: start fetcher processes when, and only when, they pay."""
 
-import os
 import time
 from collections.abc import Callable
 
 from crawler.fetch.remote.placement import Member
+from crawler.isolation.cores import cores
 
 # With this many others to do the fetching, this process is better spent on the producer and writer.
 ENOUGH_OTHERS = 3
@@ -20,11 +20,6 @@ _LEAST_RATE = 100
 def others_for(processes: int) -> int:
     """How many child processes make `processes` fetchers."""
     return processes if processes > ENOUGH_OTHERS else processes - 1
-
-
-def cores() -> int:
-    usable = getattr(os, "sched_getaffinity", None)
-    return len(usable(0)) if usable else os.cpu_count() or 1
 
 
 class Scaler:

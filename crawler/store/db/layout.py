@@ -14,6 +14,7 @@ class Layout:
         self.lock = root / "lock"
         self.packs = root / "packs"
         self.spool = root / "spool"
+        self.text = root / "text.sqlite"
         self.inbox = root / "inbox"
 
     def create(self) -> None:

@@ -13,9 +13,6 @@ CREATE TABLE page_links(
     anchors BLOB -- reserved for the names that a fragment can lead to
 );
 
--- Reserved for the parts that a site's pages repeat.
-CREATE TABLE frames(host INTEGER PRIMARY KEY, rules TEXT NOT NULL, frame BLOB NOT NULL);
-
 -- See referrers.py. `pages` is a JSON array of ids.
 CREATE TABLE referrers(url INTEGER PRIMARY KEY, pages TEXT NOT NULL, is_short INT NOT NULL DEFAULT 0);
 CREATE INDEX referrers_short ON referrers(url) WHERE is_short;

@@ -9,7 +9,7 @@ from crawler.model import text
 from crawler.store.db import codec, hashes
 from crawler.store.db.database import Database
 from crawler.store.query.scan import Scan
-from crawler.store.write.recorder import chain
+from crawler.store.query.versions import at_event
 
 
 class Change(Struct, kw_only=True, omit_defaults=True):
@@ -21,6 +21,13 @@ class Change(Struct, kw_only=True, omit_defaults=True):
     content_type: str | None
     at: str
     diff: str | None = None  # only if asked for, and if both versions are text that we hold
+    # Of a document, in the view that was asked for:
+    title: str | None = None
+    content: str | None = None
+    # Of a chunk:
+    id: str | None = None
+    headings: tuple[str, ...] | None = None
+    anchor_url: str | None = None
 
 
 class _Row(Struct, array_like=True, gc=False):
@@ -61,9 +68,4 @@ def pages(scan: Scan) -> Iterator[list[Change]]:
 
 
 def _earlier_type(db: Database, row: _Row) -> str | None:
-    """A body can come back by a 304, a relisting or a correction, and those don't describe it."""
-    for _, _, event in reversed(chain(db, row.seq) if row.sha256 else []):
-        kind: str | None = getattr(event, "content_type", None)
-        if kind and getattr(event, "sha256", None) == row.sha256:
-            return kind
-    return None
+    return at_event(db, row.url, row.seq, row.sha256).content_type if row.sha256 else None

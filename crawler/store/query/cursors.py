@@ -22,6 +22,7 @@ class Cursor:
 
     def __init__(self, db: Database, file: Path | None) -> None:
         self._db, self._file = db, file
+        self.folder = file.parent if file else None
         self.seq = self._saved = self._load()
         self._saved_at = time.monotonic()
 

@@ -11,7 +11,7 @@ from crawler.model.history import History
 from crawler.schedule.plan import Policy
 from crawler.store.bodies import bulk, catalog
 from crawler.store.db import codec, histories
-from crawler.store.db.database import Database
+from crawler.store.db.database import Database, to_json
 from crawler.store.query import views
 from crawler.store.query.selector import Selector
 from crawler.store.write.recorder import PAGE
@@ -113,15 +113,22 @@ class Scan:
 
     def _stored(self, condition: str) -> Iterator[list[StoredUrl]]:
         for page in self.urls(_StoredRow, _HOLDING, condition):
-            arrivals = map(
-                _body_event, codec.decode(self.db, [row.arrival for row in page if row.arrival])
-            )
-            yield [
-                StoredUrl(
-                    row.id, row.url, row.history, row.rows, next(arrivals) if row.arrival else None
-                )
-                for row in page
-            ]
+            yield self._with_arrivals(page)
+
+    def named(self, names: list[str], *, any_url: bool = False) -> list[StoredUrl]:
+        """Those of these URLs that the selector picks."""
+        where, values = (Selector() if any_url else self.selector).for_urls()
+        sql = f"{_HOLDING} WHERE urls.url IN (SELECT value FROM json_each(:names)) AND {where}"
+        return self._with_arrivals(
+            self.db.decoded(_StoredRow, sql, values | {"names": to_json(names)})
+        )
+
+    def _with_arrivals(self, page: list[_StoredRow]) -> list[StoredUrl]:
+        arrivals = map(_body_event, codec.decode(self.db, [r.arrival for r in page if r.arrival]))
+        return [
+            StoredUrl(r.id, r.url, r.history, r.rows, next(arrivals) if r.arrival else None)
+            for r in page
+        ]
 
     def new_bodies(
         self, *, each_row: bool = False

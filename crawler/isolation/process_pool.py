@@ -15,8 +15,8 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, TypeVar
 
-from crawler.engine import forked
 from crawler.errors import CrawlerError
+from crawler.isolation import forked
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ import signal
 
 import pytest
 
-from crawler.engine.process_pool import CallFailedError, ProcessPool
+from crawler.isolation.process_pool import CallFailedError, ProcessPool
 from tests.conftest import wait_for
 from tests.support.processes import has_ended, hold_the_gil
 

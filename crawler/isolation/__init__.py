@@ -1,0 +1,1 @@
+"""Running parsers in child processes, so that a crash or a hang costs only one document."""

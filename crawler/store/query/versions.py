@@ -1,0 +1,119 @@
+"""The bodies that URLs have had, each with what is needed to read its text."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from crawler.model.classify import is_html
+from crawler.model.events import Event, Fetched, Observation
+from crawler.schedule.scope import Role
+from crawler.store.db import codec, hashes
+from crawler.store.db.database import Database, to_json
+from crawler.store.query.scan import Scan, StoredUrl
+from crawler.store.query.selector import Selector
+from crawler.store.write.recorder import chain
+
+_CANDIDATES = 1000
+
+
+class Version(Struct, array_like=True, frozen=True, gc=False):
+    """A URL's body from the event `seq` on. Without `sha256`, it has none from then on."""
+
+    url: str
+    seq: int
+    at: float
+    sha256: str | None = None
+    content_type: str | None = None
+    final_url: str | None = None
+
+    @property
+    def address(self) -> str:
+        return self.final_url or self.url
+
+
+def last_good(stored: StoredUrl) -> Version:
+    arrival, body = stored.arrival, stored.history.body
+    if arrival is None or body is None:
+        return Version(stored.url, stored.history.seq, stored.history.seen)
+    return Version(
+        stored.url, body.seq, arrival.at, arrival.sha256, arrival.content_type, body.final_url
+    )
+
+
+def current(stored: StoredUrl) -> Version:
+    """A URL that is gone or delisted has no body."""
+    if stored.history.current is None:
+        return Version(stored.url, stored.history.seq, stored.history.seen)
+    return last_good(stored)
+
+
+def at_event(db: Database, url: str, seq: int, sha256: str) -> Version:
+    """A body can come back by a 304, a relisting or a correction, and those don't describe it."""
+    events = [event for _, _, event in reversed(chain(db, seq))]
+    for event in events:
+        if isinstance(event, Observation) and event.sha256 == sha256 and event.content_type:
+            return Version(url, seq, events[0].at, sha256, event.content_type, event.final_url)
+    return Version(url, seq, events[0].at, sha256)
+
+
+def history(scan: Scan, last: int) -> Iterator[list[tuple[int, Version]]]:
+    """Each change after the scan's start and up to `last`, with its run."""
+    where, values = Selector(host=scan.selector.host, url=scan.selector.url).for_events()
+    columns = f"seq, urls.url, events.run, {hashes.hex_of('changes.body')}"
+    rest = f"""FROM changes CROSS JOIN events USING (seq) CROSS JOIN urls ON urls.id = events.url
+        WHERE changes.seq > :low AND changes.seq <= :high AND {where} ORDER BY changes.seq"""
+
+    def version(url: str, seq: int, sha256: str | None, event: Event) -> Version:
+        if sha256 is None:
+            return Version(url, seq, event.at)
+        if isinstance(event, Fetched):
+            return Version(url, seq, event.at, sha256, event.content_type, event.final_url)
+        return at_event(scan.db, url, seq, sha256)
+
+    for bounds in scan.spans(scan.after or 0, last):
+        page = codec.read(scan.db, tuple[int, str, int, str | None], columns, rest, values | bounds)
+        yield [(run, version(url, seq, sha256, event)) for (seq, url, run, sha256), event in page]
+
+
+def is_selected(db: Database, selector: Selector, seq: int) -> bool:
+    where, values = selector.for_events()
+    sql = (
+        f"SELECT 1 FROM events CROSS JOIN urls ON urls.id = events.url WHERE seq = :seq AND {where}"
+    )
+    return bool(db.value(sql, values | {"seq": seq}))
+
+
+def indexes(db: Database, urls: list[str]) -> set[str]:
+    """Those that are sitemaps or feeds, whatever type their server gives them."""
+    sql = f"""SELECT json_quote(url) AS item FROM urls WHERE url IN (SELECT value FROM json_each(?))
+        AND EXISTS (SELECT 1 FROM reach WHERE reach.url = urls.id AND role >= {Role.SITEMAP:d})"""
+    return set(db.decoded(str, sql, (to_json(urls),)))
+
+
+def body_count(db: Database, origin: str) -> int:
+    return int(db.value("SELECT good FROM hosts WHERE origin = ?", (origin,)) or 0)
+
+
+def changed_by_origin(db: Database, after: int, last: int) -> list[tuple[str, int]]:
+    return db.execute(
+        """SELECT origin, count(*) FROM changes CROSS JOIN events USING (seq)
+        CROSS JOIN urls ON urls.id = events.url CROSS JOIN hosts ON hosts.id = urls.host
+        WHERE changes.seq > ? AND changes.seq <= ? GROUP BY hosts.id""",
+        (after, last),
+    )
+
+
+def sample(db: Database, origin: str, size: int) -> list[tuple[str, str | None]]:
+    """The hashes and types of some of an origin's pages, spread evenly over its URLs."""
+    rest = """FROM (SELECT body_seq, row_number() OVER (ORDER BY url) AS place FROM urls
+            WHERE url >= :origin || '/' AND url < :origin || '0' AND body IS NOT NULL AND NOT delisted)
+        CROSS JOIN events ON seq = body_seq WHERE place % :step = 0 ORDER BY place"""
+    step = body_count(db, origin) // _CANDIDATES + 1
+    found = codec.read(db, tuple[int], "seq", rest, {"origin": origin, "step": step})
+    pages = {
+        event.sha256: event.content_type
+        for _, event in found
+        if isinstance(event, Observation) and event.sha256 and is_html(event.content_type)
+    }
+    listed, count = list(pages.items()), min(size, len(pages))
+    return [listed[n * len(listed) // count] for n in range(count)]

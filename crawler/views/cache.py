@@ -1,0 +1,95 @@
+"""`text.sqlite`: each site's frame, and digests of the documents that were read.
+
+Readers write it, so it is no part of the index. All of it can be worked out again, so a store that
+can't be written does without.
+"""
+
+from contextlib import suppress
+
+import apsw
+import msgspec
+from msgspec import Struct
+
+from crawler.content.text import Frame
+from crawler.errors import StoreError
+from crawler.store.db.database import Database, to_json
+from crawler.store.query import versions, views
+
+_TABLES = """
+CREATE TABLE IF NOT EXISTS meta(key TEXT PRIMARY KEY, value) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS frames(origin TEXT PRIMARY KEY, frame, learned, bodies, changed);
+CREATE INDEX IF NOT EXISTS frames_learned ON frames(learned);
+CREATE TABLE IF NOT EXISTS digests(key TEXT PRIMARY KEY, digests) WITHOUT ROWID;
+"""
+OPEN_FLAGS = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
+
+
+class StoredFrame(Struct):
+    frame: Frame
+    learned: float  # when
+    bodies: int  # how many the site had then
+    changed: int = 0  # bodies, since the frame was last found to fit
+
+
+class Digests(Struct, array_like=True, gc=False):
+    """Enough of a document to tell whether it has changed, or is another's duplicate."""
+
+    markdown: str
+    text: str
+    main: str | None  # the same under each URL of a page; None if it has no text
+    canonical: str | None
+
+
+class Cache:
+    def __init__(self, store: Database) -> None:
+        self._store = store
+        try:
+            self._db = Database(store.layout, str(store.layout.text), OPEN_FLAGS)
+            with self._db.closed_on_error():
+                self._db.execute(_TABLES)
+        except StoreError:
+            self._db = store.temporary()
+            self._db.execute(_TABLES)
+
+    def close(self) -> None:
+        self._db.close()
+
+    def count_changes(self) -> None:
+        """Add the store's new changes to their sites' counts."""
+        db, last = self._db, views.last_seq(self._store)
+        after = db.meta("seq")
+        if after == last:
+            return
+        counts = [] if after is None else versions.changed_by_origin(self._store, after, last)
+        with suppress(StoreError):
+            db.write_rows(
+                "UPDATE frames SET changed = changed + column2 FROM ({rows}) WHERE origin = column1",
+                counts,
+            )
+            db.set_meta("seq", last)
+
+    def frames(self, origins: set[str]) -> dict[str, StoredFrame]:
+        sql = "SELECT * FROM frames WHERE origin IN (SELECT value FROM json_each(?))"
+        return {
+            origin: StoredFrame(msgspec.json.decode(frame, type=Frame), *rest)
+            for origin, frame, *rest in self._db.execute(sql, (to_json(origins),))
+        }
+
+    def save_frames(self, frames: dict[str, StoredFrame]) -> None:
+        rows = [(o, to_json(f.frame), f.learned, f.bodies, f.changed) for o, f in frames.items()]
+        with suppress(StoreError):
+            self._db.write_rows("REPLACE INTO frames {rows}", rows)
+
+    def learned_since(self, time: float) -> list[tuple[str, float]]:
+        return self._db.execute("SELECT origin, learned FROM frames WHERE learned > ?", (time,))
+
+    def digests(self, keys: list[str]) -> dict[str, Digests]:
+        sql = "SELECT * FROM digests WHERE key IN (SELECT value FROM json_each(?))"
+        rows = self._db.execute(sql, (to_json(keys),))
+        return {key: msgspec.json.decode(found, type=Digests) for key, found in rows}
+
+    def save_digests(self, found: dict[str, Digests]) -> None:
+        with suppress(StoreError):
+            self._db.write_rows(
+                "REPLACE INTO digests {rows}", [(key, to_json(d)) for key, d in found.items()]
+            )

@@ -1,0 +1,47 @@
+"""Reading single documents and `Page`s, for as long as a store is open and after that."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from crawler.content.documents import ParseError
+from crawler.content.text import Document
+from crawler.errors import NotFoundError, StoreError
+from crawler.model.settings import Settings
+from crawler.store.db.database import Database
+from crawler.store.db.layout import Layout
+from crawler.store.query.scan import Scan
+from crawler.store.query.versions import Version
+from crawler.views.extractor import DAMAGED, MISSING, Extractor, Unreadable
+from crawler.views.page import Page
+
+
+class Pages:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._extractor: Extractor | None = None
+
+    def of(self, scan: Scan) -> Iterator[Page]:
+        extractor = self._extractor = Extractor(scan.db, self._settings)
+        try:
+            for stored, _, pieces in scan.new_bodies():
+                if pieces is not None:
+                    yield Page(stored, b"".join(pieces), self.document)
+        finally:
+            self._extractor = None
+            extractor.close()
+
+    def document(self, version: Version) -> Document:
+        if self._extractor is not None:
+            return _document(self._extractor, version)
+        db = Database.read(Layout(Path(self._settings.store)))
+        with closing(db), closing(Extractor(db, self._settings)) as extractor:
+            return _document(extractor, version)
+
+
+def _document(extractor: Extractor, version: Version) -> Document:
+    (result,) = extractor.documents([version])
+    if isinstance(result, Unreadable):
+        error = {MISSING: NotFoundError, DAMAGED: StoreError}.get(result, ParseError)
+        raise error(f"can't read the text of {version.url}: {result.why}")
+    return result.decoded()

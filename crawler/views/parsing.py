@@ -1,0 +1,63 @@
+"""What a child process does with a body, or with a sample of a site."""
+
+import hashlib
+import re
+from typing import NamedTuple
+
+import msgspec
+
+from crawler.content import text
+from crawler.content.documents import ParseError
+from crawler.content.text import Frame
+from crawler.views.cache import Digests
+
+LATE_IMPORTS = ("crawler.content.text.pages", "w3lib.encoding")
+# Raise this when the same body would give other text, so that folders and cursors are renewed.
+_VERSION = 1
+_LINK_FOLDER = re.compile(r"\]\([^)\s]*/(?=[^)\s/])")
+
+
+class Rules(msgspec.Struct, frozen=True):
+    """All that decides a page's text, besides its body and its URL."""
+
+    frame: Frame | None
+    content: str | None
+    drop: tuple[str, ...]
+
+    def fingerprint(self) -> str:
+        return digest(_VERSION, self)
+
+
+class Parsed(NamedTuple):
+    digests: Digests
+    document: bytes | None = None  # in MessagePack
+
+    def decoded(self) -> text.Document:
+        assert self.document is not None
+        return text.unpack(self.document)
+
+
+def digest(*values: object) -> str:
+    return hashlib.sha256(msgspec.msgpack.encode(values)).hexdigest()[:32]
+
+
+def parse(body: bytes, content_type: str | None, url: str, rules: Rules) -> Parsed | str:
+    """The document, or why there is none."""
+    try:
+        document = text.extract(body, content_type, url, rules.frame, rules.content, rules.drop)
+    except ParseError as error:
+        return str(error)
+    markdown, title = document.markdown, document.title
+    # Relative links differ in their folders, where one page is served from two places.
+    main = _LINK_FOLDER.sub("](", markdown.replace(f"]({text.own_address(url)}#", "](#"))
+    digests = Digests(
+        digest(title, markdown),
+        digest(title, document.text),
+        digest(main) if markdown else None,
+        document.canonical,
+    )
+    return Parsed(digests, msgspec.msgpack.encode(document))
+
+
+def frame_for(sample: list[tuple[bytes, str | None]], old: Frame | None) -> Frame:
+    return old if old is not None and old.fits(sample) else Frame.learn(sample)
