@@ -7,7 +7,7 @@ SANDBOX := unshare --net --mount --pid --fork --mount-proc --kill-child sh tests
 # Without cached bytecode, every start of the command compiles it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-cluster lint bench bench-scale bench-cluster faults soak clean
+.PHONY: run test test-cluster lint bench bench-text bench-scale bench-cluster faults soak clean
 
 # With ARGS, a real job. Without, a demonstration on a small flaky site on loopback.
 run: $(VENV)/installed
@@ -31,6 +31,9 @@ lint: $(VENV)/installed-dev
 
 bench: $(VENV)/installed-test
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-text: $(VENV)/installed-test
+	$(BIN)/python -m benchmarks.text_quality $(ARGS)
 
 bench-scale: $(VENV)/installed-test
 	$(BIN)/python -m benchmarks.scale $(ARGS)

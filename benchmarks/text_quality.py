@@ -9,18 +9,27 @@ those of WCXB, as JSON Lines with `url`, `html` and the true `text`.
 import argparse
 import json
 import lzma
+import os
 import re
+import resource
+import subprocess
+import sys
+import threading
 import time
 from collections import Counter
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from statistics import fmean
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
+from urllib.parse import quote, unquote
 
 import lxml.html
 import turbohtml
 from markdown_it import MarkdownIt
 
-from crawler.content.text import SAMPLE_SIZE, Frame, extract
+from crawler.content.text import extract
 
 HTML = "text/html; charset=utf-8"
 KINDS = ("code", "tables", "headings")
@@ -98,21 +107,45 @@ def scores(markdown: list[str], truths: list[str]) -> dict[str, float]:
 
 
 def read_manual(manual: Manual, every: int = 1) -> tuple[dict[str, bytes], list[str]]:
-    """The pages by URL, and the HTML of their true content."""
+    """The pages by path, and the HTML of their true content."""
     pages, truths = {}, []
     for path in sorted(Path(manual.folder).rglob("*.html"))[::every]:
         body = path.read_bytes()
         content = turbohtml.parse(body.decode(errors="replace")).select_one(manual.content)
         if content is not None:
-            pages[f"https://docs.example.com/{path.relative_to(manual.folder)}"] = body
+            pages[f"/{path.relative_to(manual.folder)}"] = body
             truths.append(content.remove(manual.less).inner_html)
     return pages, truths
 
 
-def ours(pages: dict[str, bytes]) -> list[str]:
-    sample = list(pages.values())[:: max(1, len(pages) // SAMPLE_SIZE)][:SAMPLE_SIZE]
-    frame = Frame.learn((body, HTML) for body in sample)
-    return [extract(body, HTML, url, frame).markdown for url, body in pages.items()]
+def ours(pages: dict[str, bytes]) -> tuple[list[str], float]:
+    """What `crawler export` gives for a store of these pages, and the CPU of all its processes."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            body = pages.get(unquote(self.path))
+            self.send_response(404 if body is None else 200)
+            self.send_header("Content-Type", "text/html")
+            self.end_headers()
+            self.wfile.write(body or b"")
+
+        def log_message(self, *args: object) -> None:
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server, TemporaryDirectory() as folder:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        urls = [f"http://127.0.0.1:{server.server_port}{quote(path)}" for path in pages]
+        Path(folder, "urls.txt").write_text("\n".join(urls))
+        command = [sys.executable, "-m", "crawler", "--set=log.level=error"]
+        run = partial(subprocess.run, cwd=folder, check=True, stdout=subprocess.PIPE)
+        local = ["--set=network.allow_private=127.0.0.1/32", "--set=politeness.rate=0"]
+        run([*command, "sync", "urls.txt", *local], env=os.environ | {"NO_PROXY": "*"})
+        server.shutdown()
+        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        lines = run([*command, "export", "jsonl", "-", "--as", "markdown"]).stdout.splitlines()
+        seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+    content = {row["url"]: row["content"] for row in map(json.loads, lines)}
+    return [content.get(url, "") for url in urls], seconds
 
 
 def theirs(pages: dict[str, bytes], output_format: str = "markdown") -> list[str]:
@@ -151,14 +184,14 @@ def main() -> None:
         if not pages:
             print(f"{name}: not installed in {manual.folder}")
             continue
-        seconds = []
-        for tool, convert in (("crawler", ours), ("trafilatura", theirs)):
-            start = time.process_time()
-            markdown = convert(pages)
-            seconds.append(time.process_time() - start)
+        start = time.process_time()
+        results = {"trafilatura": (theirs(pages), time.process_time() - start)}
+        results["crawler"] = ours(pages)
+        for tool, (markdown, seconds) in results.items():
             row = "  ".join(f"{k} {v:.3f}" for k, v in scores(markdown, truths).items())
-            print(f"{name:<11}{tool:<12}{row}  CPU {seconds[-1]:.2f} s")
-        print(f"{name}: {len(pages)} pages, {seconds[1] / seconds[0]:.1f} times less CPU")
+            print(f"{name:<11}{tool:<12}{row}  CPU {seconds:.2f} s")
+        ratio = results["trafilatura"][1] / results["crawler"][1]
+        print(f"{name}: {len(pages)} pages, {ratio:.1f} times less CPU")
     if arguments.pages:
         for tool, f1 in lone_scores(read_lone_pages(arguments.pages)).items():
             print(f"{'Lone pages':<11}{tool:<12}F1 {f1:.3f}")

@@ -131,7 +131,7 @@ class ReadingApi:
                 with (
                     self._consuming(cursor, follow) as (db, position),
                     of_documents.opened(
-                        db, self.settings, position.folder, view, on_unreadable
+                        db, self.settings, position.folder, view, chunk, on_unreadable
                     ) as index,
                 ):
                     source = of_documents.DocumentChanges(index, chunk, diff=diff)

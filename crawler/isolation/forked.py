@@ -71,6 +71,7 @@ class Child:
 def _leave_parent(connection: int, watched: int) -> None:
     """Give up all of the parent's files, such as the store's lock, and arrange to die with it."""
     gc.freeze()  # the parent's garbage must not be finalised here
+    gc.set_threshold(50_000)  # parsers make many objects and few cycles
     os.setsid()  # if Ctrl-Z stopped us too, a call would run out of time
     signal.set_wakeup_fd(-1)
     for number in _FATAL:

@@ -32,6 +32,7 @@ def opened(
     settings: Settings,
     cursor_folder: Path | None,
     view: TextView,
+    chunk: int | None,
     on_unreadable: Callable[[str, str], None],
 ) -> Iterator[DocumentIndex]:
     def note(url: str, cause: Unreadable) -> None:
@@ -42,7 +43,7 @@ def opened(
         own = db.temporary()
     else:
         own = Database(db.layout, str(cursor_folder / "documents.sqlite"), OPEN_FLAGS)
-    with closing(own), closing(Extractor(db, settings)) as extractor:
+    with closing(own), closing(Extractor(db, settings, for_chunks=bool(chunk))) as extractor:
         own.execute("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
         yield DocumentIndex(own, extractor, view, note)
 

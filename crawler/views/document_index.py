@@ -33,7 +33,7 @@ CREATE INDEX IF NOT EXISTS documents_address ON documents(address, rank) WHERE m
 CREATE INDEX IF NOT EXISTS documents_main ON documents(main, is_alias, rank) WHERE main IS NOT NULL;
 CREATE INDEX IF NOT EXISTS documents_pending ON documents(pending_seq, url) WHERE pending_seq IS NOT NULL;
 -- The documents that were parsed and are not yet delivered.
-CREATE TABLE IF NOT EXISTS parsed(url TEXT PRIMARY KEY, document);
+CREATE TEMP TABLE IF NOT EXISTS parsed(url TEXT PRIMARY KEY, document);
 -- The addresses and main texts whose first URL has to be chosen again.
 CREATE TABLE IF NOT EXISTS unsettled(key TEXT PRIMARY KEY) WITHOUT ROWID;
 """

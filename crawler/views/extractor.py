@@ -8,11 +8,10 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from importlib import import_module
 from typing import NamedTuple, TypeVar
 
 from crawler.content import text
-from crawler.content.text import Frame
+from crawler.content.text import Frame, lone
 from crawler.errors import UsageError
 from crawler.isolation.blocking_pool import BlockingPool
 from crawler.isolation.cores import cores
@@ -52,8 +51,9 @@ _Call = tuple[tuple[object, ...], int] | Unreadable
 
 
 class Extractor:
-    def __init__(self, db: Database, settings: Settings) -> None:
+    def __init__(self, db: Database, settings: Settings, *, for_chunks: bool = False) -> None:
         self.db = db
+        self._for_chunks = for_chunks
         self._host_rules = [rule for rule in settings.host if rule.content or rule.drop]
         self.fingerprint = parsing.digest(
             [(rule.match, Rules(None, rule.content, rule.drop)) for rule in self._host_rules],
@@ -90,11 +90,11 @@ class Extractor:
         keys = [parsing.digest(v.sha256, v.content_type, v.address, rules) for v, rules in wanted]
         known = self.cache.digests(keys) if digests_suffice else {}
         unknown = [pair for pair, key in zip(wanted, keys, strict=True) if key not in known]
-        if sum(is_html(v.content_type) and not (r.frame or r.content) for v, r in unknown):
-            import_module("trafilatura")  # once here, and not in each child
+        if any(is_html(v.content_type) and not (r.frame or r.content) for v, r in unknown):
+            lone.load()  # once here, and not in each child
         bodies = self._bodies([version.sha256 or "" for version, _ in unknown], LARGEST_BODY)
         calls = (
-            ((body, v.content_type, v.address, rules), len(body))
+            ((body, v.content_type, v.address, rules, self._for_chunks), len(body))
             if isinstance(body, bytes)
             else body
             for (v, rules), body in zip(unknown, bodies, strict=True)

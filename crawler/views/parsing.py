@@ -5,16 +5,18 @@ import re
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from crawler.content import text
 from crawler.content.documents import ParseError
 from crawler.content.text import Frame
+from crawler.content.text.document import Block
 from crawler.views.cache import Digests
 
 LATE_IMPORTS = ("crawler.content.text.pages", "w3lib.encoding")
 # Raise this when the same body would give other text, so that folders and cursors are renewed.
 _VERSION = 1
-_LINK_FOLDER = re.compile(r"\]\([^)\s]*/(?=[^)\s/])")
+_LINK_FOLDER = re.compile(r"\]\([^)]*/(?=[^)/])")
 
 
 class Rules(msgspec.Struct, frozen=True):
@@ -41,21 +43,25 @@ def digest(*values: object) -> str:
     return hashlib.sha256(msgspec.msgpack.encode(values)).hexdigest()[:32]
 
 
-def parse(body: bytes, content_type: str | None, url: str, rules: Rules) -> Parsed | str:
+def parse(
+    body: bytes, content_type: str | None, url: str, rules: Rules, for_chunks: bool
+) -> Parsed | str:
     """The document, or why there is none."""
     try:
         document = text.extract(body, content_type, url, rules.frame, rules.content, rules.drop)
     except ParseError as error:
         return str(error)
-    markdown, title = document.markdown, document.title
+    markdown, plain, title = document.markdown, document.text, document.title
     # Relative links differ in their folders, where one page is served from two places.
     main = _LINK_FOLDER.sub("](", markdown.replace(f"]({text.own_address(url)}#", "](#"))
     digests = Digests(
         digest(title, markdown),
-        digest(title, document.text),
+        digest(title, plain),
         digest(main) if markdown else None,
         document.canonical,
     )
+    if not for_chunks:  # one block costs far less to send and to join than many
+        document = replace(document, blocks=(Block(markdown[:-1], plain[:-1]),))
     return Parsed(digests, msgspec.msgpack.encode(document))
 
 

@@ -113,7 +113,7 @@ def test_manuals(name):
     if not Path(manual.folder).is_dir():
         pytest.skip("the manual is not installed")
     pages, truths = text_quality.read_manual(manual, every=15)
-    scores = text_quality.scores(text_quality.ours(pages), truths)
+    scores = text_quality.scores(text_quality.ours(pages)[0], truths)
     assert scores.pop("F1") >= 0.98
     assert min(scores.values()) >= 0.97
 

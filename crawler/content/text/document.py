@@ -54,10 +54,10 @@ def own_address(url: str) -> str:
 
 
 def join(blocks: Iterable[Block], view: TextView) -> str:
-    parts: list[str] = []
-    for block in blocks:
-        if content := getattr(block, view):
-            parts += (separator(block, view), content)
+    if view == "markdown":
+        parts = [part for b in blocks if b.markdown for part in (b.separator, b.markdown)]
+    else:
+        parts = [part for b in blocks if b.text for part in (separator(b, view), b.text)]
     return "".join(parts[1:])
 
 

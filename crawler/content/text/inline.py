@@ -62,7 +62,9 @@ class Line:
             return line and syntax.escape_line(line), line
         markdown, text = zip(*self.marks, strict=True)
         self.marks.clear()
-        return _fill(syntax.escape_line(line), markdown), _fill(line, text).strip()
+        escaped, template = syntax.escape_line(line), _template(line)
+        in_markdown = template if escaped is line else _template(escaped)
+        return in_markdown % markdown, (template % text).strip()
 
 
 def _flanks(outside: str, inside: str) -> bool:
@@ -71,5 +73,5 @@ def _flanks(outside: str, inside: str) -> bool:
     return outside != MARK and (inside.isalnum() or (outside != "" and outside in "()[].,:;?="))
 
 
-def _fill(line: str, marks: tuple[str, ...]) -> str:
-    return line.replace("%", "%%").replace(MARK, "%s") % marks
+def _template(line: str) -> str:
+    return line.replace("%", "%%").replace(MARK, "%s")

@@ -6,6 +6,8 @@ trafilatura's own output loses code, tables and headings, so it only says which 
 import re
 import warnings
 from collections import Counter
+from importlib import import_module
+from types import ModuleType
 
 from crawler.content.text.document import Block
 
@@ -15,12 +17,13 @@ _RUN = 24  # letters in a row that show where a text came from
 _MAX_GAP = 3
 
 
-def chosen_text(markup: str) -> str:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Importing it makes urllib3 warn about SOCKS.
-        import trafilatura
+def load() -> ModuleType:
+    with warnings.catch_warnings(action="ignore"):  # about its own HTTP client, which we don't use
+        return import_module("trafilatura")
 
-    return trafilatura.extract(markup, include_comments=False, favor_recall=True) or ""
+
+def chosen_text(markup: str) -> str:
+    return load().extract(markup, include_comments=False, favor_recall=True) or ""
 
 
 def matching(blocks: list[Block], chosen: str, central: list[Block]) -> set[int]:

@@ -44,7 +44,7 @@ def read_page(
 
     tree = parse()
     base = own_address(tree.base_url(url))
-    resolve = partial(_resolve, base)
+    resolve = partial(_resolve, base, base[: base.partition("?")[0].rfind("/") + 1])
     document = _metadata(tree, base)
     allowance = reading_allowance(markup) + 200 * markup.count("href")
 
@@ -131,16 +131,14 @@ def _absolute(base: str, reference: str) -> str | None:
     return None
 
 
-def _resolve(base: str, reference: str) -> str | None:
+def _resolve(base: str, folder: str, reference: str) -> str | None:
     """A link's destination. The pages of a folder share their targets, less the fragments."""
     if len(reference) > _MAX_URL_LENGTH:
         return None
     target, mark, fragment = reference.partition("#")
     if not _PLAIN_FRAGMENT.fullmatch(fragment):
         target, mark, fragment = reference, "", ""
-    if _RELATIVE_PATH.match(target):
-        base = base[: base.partition("?")[0].rfind("/") + 1]
-    url = _destination(base, target)
+    url = _destination(folder if _RELATIVE_PATH.match(target) else base, target)
     return url and url + mark + fragment
 
 

@@ -13,6 +13,7 @@ _SPECIAL = re.compile(
     r"|(?<=_)(?:(?<![^\W_]_)|(?![^\W_])))"
 )
 _OPENS_BLOCK = re.compile(r"(?=[#>+=|:-])|\d{1,9}(?=[.)](?: |$))")
+_ESCAPED_NUMBER = re.compile(r"^(\d+)\\(?=[.)])")
 _BACKTICKS = re.compile(r"`+")
 _NOT_IN_DESTINATION = re.compile(r"[\x00-\x20<>()\\|`]")
 _ENTITY = re.compile(r"&(?=#?\w+;)")
@@ -27,6 +28,11 @@ def escape_line(line: str) -> str:
     if found := _OPENS_BLOCK.match(line):
         return f"{found[0]}\\{line[found.end() :]}"
     return line
+
+
+def in_heading(line: str) -> str:
+    """A number can't open a list there, so it needs no escape."""
+    return _ESCAPED_NUMBER.sub(r"\1", line)
 
 
 def code_span(code: str) -> str:

@@ -88,9 +88,9 @@ class Writer:
                 self._lines.append(line)
 
     def _end_block(self) -> None:
+        self._lines_ended += 1
         if self._line.pieces:
             self._end_line()
-        self._lines_ended += 1
         if self._lines and not self._flat:
             if len(self._lines) == 1:
                 self._add(*self._lines.pop())
@@ -143,6 +143,7 @@ class Writer:
         markdown, text = self._flatten(node, " ")
         if markdown:
             level = int(node.tag[1])
+            markdown = syntax.in_heading(markdown)
             if markdown.endswith((" #", "##")) and markdown != "\\#":
                 markdown = markdown[:-1] + "\\#"
             self._add(f"{'#' * level} {markdown}", text, "heading", level)
