@@ -110,7 +110,7 @@ def test_a_consumer_that_keeps_breaking_off_ends_with_what_an_export_has(job, sy
 
 def test_the_example_keeps_a_full_text_index_current(job, synced):
     def search(words):
-        example = Path(__file__).parents[2] / "examples/search_index.py"
+        example = Path(__file__).parents[2] / "examples/full_text_index.py"
         command = [sys.executable, example, job.store, job.folder / "search.sqlite", words]
         return subprocess.check_output(command, text=True).splitlines()
 
