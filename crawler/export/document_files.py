@@ -32,7 +32,7 @@ class DocumentWriter(FileWriter):
         super().__init__(scan, tree, name, should_stop)
         self._index = DocumentIndex(
             tree.index,
-            Extractor(scan.db, settings),
+            Extractor(scan.db, settings, view),
             view,
             lambda url, cause: count_unreadable(self.result, url, cause),
             should_stop,

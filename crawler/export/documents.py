@@ -37,7 +37,7 @@ def pages(scan: Scan, options: Options, result: Exported) -> Iterator[list[Docum
     view = cast(TextView, options.view)
     with (
         closing(scan.db.temporary()) as own,
-        closing(Extractor(scan.db, options.settings, for_chunks=bool(options.chunk))) as extractor,
+        closing(Extractor(scan.db, options.settings, None if options.chunk else view)) as extractor,
     ):
         index = DocumentIndex(own, extractor, view, lambda *both: count_unreadable(result, *both))
         if scan.after:

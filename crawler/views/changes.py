@@ -43,7 +43,7 @@ def opened(
         own = db.temporary()
     else:
         own = Database(db.layout, str(cursor_folder / "documents.sqlite"), OPEN_FLAGS)
-    with closing(own), closing(Extractor(db, settings, for_chunks=bool(chunk))) as extractor:
+    with closing(own), closing(Extractor(db, settings, None if chunk else view)) as extractor:
         own.execute("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
         yield DocumentIndex(own, extractor, view, note)
 

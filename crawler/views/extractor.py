@@ -18,7 +18,7 @@ from crawler.isolation.cores import cores
 from crawler.isolation.process_pool import CallFailedError
 from crawler.model import urls
 from crawler.model.classify import is_html
-from crawler.model.settings import Settings
+from crawler.model.settings import Settings, TextView
 from crawler.store.bodies.packs import DamagedBodyError
 from crawler.store.db.database import Database
 from crawler.store.query import versions
@@ -51,9 +51,10 @@ _Call = tuple[tuple[object, ...], int] | Unreadable
 
 
 class Extractor:
-    def __init__(self, db: Database, settings: Settings, *, for_chunks: bool = False) -> None:
+    def __init__(self, db: Database, settings: Settings, whole: TextView | None = None) -> None:
+        """A caller that needs no chunks, and only one view, names that as `whole`."""
         self.db = db
-        self._for_chunks = for_chunks
+        self._whole = whole
         self._host_rules = [rule for rule in settings.host if rule.content or rule.drop]
         self.fingerprint = parsing.digest(
             [(rule.match, Rules(None, rule.content, rule.drop)) for rule in self._host_rules],
@@ -94,7 +95,7 @@ class Extractor:
             lone.load()  # once here, and not in each child
         bodies = self._bodies([version.sha256 or "" for version, _ in unknown], LARGEST_BODY)
         calls = (
-            ((body, v.content_type, v.address, rules, self._for_chunks), len(body))
+            ((body, v.content_type, v.address, rules, self._whole), len(body))
             if isinstance(body, bytes)
             else body
             for (v, rules), body in zip(unknown, bodies, strict=True)

@@ -11,6 +11,7 @@ from crawler.content import text
 from crawler.content.documents import ParseError
 from crawler.content.text import Frame
 from crawler.content.text.document import Block
+from crawler.model.settings import TextView
 from crawler.views.cache import Digests
 
 LATE_IMPORTS = ("crawler.content.text.pages", "w3lib.encoding")
@@ -44,9 +45,9 @@ def digest(*values: object) -> str:
 
 
 def parse(
-    body: bytes, content_type: str | None, url: str, rules: Rules, for_chunks: bool
+    body: bytes, content_type: str | None, url: str, rules: Rules, whole: TextView | None
 ) -> Parsed | str:
-    """The document, or why there is none."""
+    """The document, or why there is none. With `whole`, it is one block that holds only that view."""
     try:
         document = text.extract(body, content_type, url, rules.frame, rules.content, rules.drop)
     except ParseError as error:
@@ -60,8 +61,9 @@ def parse(
         digest(main) if markdown else None,
         document.canonical,
     )
-    if not for_chunks:  # one block costs far less to send and to join than many
-        document = replace(document, blocks=(Block(markdown[:-1], plain[:-1]),))
+    if whole is not None:  # which costs far less to send, to keep and to join
+        block = Block(markdown[:-1], "") if whole == "markdown" else Block("", plain[:-1])
+        document = replace(document, blocks=(block,))
     return Parsed(digests, msgspec.msgpack.encode(document))
 
 

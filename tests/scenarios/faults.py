@@ -185,12 +185,12 @@ class Trial:
             site.close()
 
 
-def run(folder, seed, run_states):
+def run(folder, seed, endings):
     """Returns the faults that were injected, and how many URLs needed the last retry."""
     trial = Trial(folder, seed)
     try:
         trial.job.sync([trial.sites[0].url("/0")])
-        for step, how in run_states:
+        for step, how in endings:
             trial.play(step, how)
         return trial.injected, trial.finish()
     finally:

@@ -7,7 +7,7 @@ from tests.scenarios import faults
 
 @pytest.mark.parametrize("seed", range(3))
 def test_no_fault_loses_a_url_spoils_a_body_or_condemns_a_good_url(tmp_path, seed):
-    run_states = faults.ENDINGS[seed::3]
-    injected, _ = faults.run(tmp_path, seed, run_states)
+    endings = faults.ENDINGS[seed::3]
+    injected, _ = faults.run(tmp_path, seed, endings)
     assert {"reset", "stall", "truncation", "TLS cut", "503"} < injected.keys()
-    assert len(injected) == 5 + len(run_states)
+    assert len(injected) == 5 + len(endings)

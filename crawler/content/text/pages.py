@@ -46,7 +46,7 @@ def read_page(
     base = own_address(tree.base_url(url))
     resolve = partial(_resolve, base, base[: base.partition("?")[0].rfind("/") + 1])
     document = _metadata(tree, base)
-    allowance = reading_allowance(markup) + 200 * markup.count("href")
+    allowance = reading_allowance(markup) + 200 * body.count(b"href")
 
     def write(roots: list[Element], only: set[int] | None = None) -> list[Block]:
         return Writer(resolve, allowance, only).write(roots)

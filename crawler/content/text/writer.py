@@ -68,7 +68,7 @@ class Writer:
         self._depth += 1
         for node in nodes:
             if type(node) is Text:
-                if (text := node.data) != "\n" or pieces:
+                if not (text := node.data).isspace() or pieces:
                     pieces.append(text)
             elif type(node) is Element:
                 if self._depth > _MAX_DEPTH:
