@@ -12,7 +12,7 @@ from crawler.export.tree import Tree
 from crawler.model.settings import Settings, TextView
 from crawler.model.text import timestamp
 from crawler.store.query import versions
-from crawler.store.query.scan import Scan, StoredUrl
+from crawler.store.query.scan import BodyEvent, Scan, StoredUrl
 from crawler.views.document_index import Delivered, DocumentIndex, Pending
 from crawler.views.extractor import Extractor
 
@@ -92,8 +92,9 @@ class DocumentWriter(FileWriter):
             each.delivered = None
         if arrival is None or each.delivered is None or each.delivered.file is None:
             return replace(stored, arrival=None)
-        (sha256, size), at = each.delivered.file, each.delivered.version.at
-        return replace(stored, arrival=replace(arrival, sha256=sha256, size=size, at=at))
+        (sha256, size), source = each.delivered.file, each.delivered.version
+        file = BodyEvent(source.at, sha256, size, source.content_type, arrival.headers)
+        return replace(stored, arrival=file)
 
     def _contents(self, writes: list[Write]) -> Iterator[Iterator[bytes] | None]:
         """A file that was deleted is made again as it was, from the body that it came from."""

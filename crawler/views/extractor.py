@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from itertools import starmap
 from typing import NamedTuple, TypeVar
 
 from crawler.content import text
@@ -136,30 +137,33 @@ class Extractor:
             return {}
         self.cache.count_changes()
         stored = self.cache.frames(origins)
-        due: dict[str, tuple[int, Frame | None]] = {}
+        due: dict[str, int] = {}  # with the number of bodies that the frame is to count from
         for origin in origins:
             old, bodies = stored.get(origin), versions.body_count(self.db, origin)
             if bodies >= max(_FEWEST_PAGES, 2 * old.bodies if old else 0):
-                due[origin] = bodies, None
+                due[origin] = bodies
             elif old and bodies >= _FEWEST_PAGES and 10 * old.changed >= bodies:
-                due[origin] = old.bodies, old.frame
-        calls = (self._sample(origin, kept) for origin, (_, kept) in due.items())
-        for origin, found in zip(due, self._map(parsing.frame_for, calls), strict=True):
+                due[origin] = old.bodies
+        calls = [(origin, stored.get(origin), bodies) for origin, bodies in due.items()]
+        for origin, found in zip(
+            due, self._map(parsing.frame_for, starmap(self._learning, calls)), strict=True
+        ):
             old = stored.get(origin)
             frame = found if isinstance(found, Frame) else old.frame if old else Frame()
             learned = old.learned if old and old.frame == frame else time.time()
-            stored[origin] = StoredFrame(frame, learned, due[origin][0])
+            stored[origin] = StoredFrame(frame, learned, due[origin])
         self.cache.save_frames({origin: stored[origin] for origin in due})
-        return {origin: each.frame for origin, each in stored.items() if each.frame.parts}
+        return {origin: each.frame for origin, each in stored.items() if each.frame != Frame()}
 
-    def _sample(self, origin: str, kept: Frame | None) -> _Call:
+    def _learning(self, origin: str, old: StoredFrame | None, count: int) -> _Call:
         pages = versions.sample(self.db, origin, text.SAMPLE_SIZE)
         bodies = self._bodies([sha256 for sha256, _ in pages], _LARGEST_IN_A_SAMPLE)
         pairs = zip(bodies, pages, strict=True)
         sample = [(body, kind) for body, (_, kind) in pairs if isinstance(body, bytes)]
         if len(sample) < _FEWEST_PAGES:
             return Unreadable("too few pages")
-        return (sample, kept), sum(len(body) for body, _ in sample)
+        has_grown = old is not None and count > old.bodies
+        return (sample, old and old.frame, has_grown), sum(len(body) for body, _ in sample)
 
 
 def check_selectors(settings: Settings) -> None:

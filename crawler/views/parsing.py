@@ -67,5 +67,5 @@ def parse(
     return Parsed(digests, msgspec.msgpack.encode(document))
 
 
-def frame_for(sample: list[tuple[bytes, str | None]], old: Frame | None) -> Frame:
-    return old if old is not None and old.fits(sample) else Frame.learn(sample)
+def frame_for(sample: list[tuple[bytes, str | None]], old: Frame | None, has_grown: bool) -> Frame:
+    return Frame.learn(sample) if old is None else old.renewed(sample, has_grown=has_grown)

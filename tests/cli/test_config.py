@@ -138,7 +138,9 @@ def test_the_template_shows_the_defaults(load, tmp_path):
     assert load(TEMPLATE) == defaults
     uncommented = load(re.sub(r"(?m)^# (\w+ = |\[\[)", r"\1", TEMPLATE))
     # These have no default, so the template shows an example.
-    examples = {name: getattr(uncommented, name) for name in ("out", "source", "host", "serve")}
+    examples = {
+        name: getattr(uncommented, name) for name in ("out", "view", "source", "host", "serve")
+    }
     examples["fetch"] = replace(defaults.fetch, user_agent=uncommented.fetch.user_agent)
     examples["cluster"] = replace(defaults.cluster, address="auto", packs="s3://bucket/prefix")
     assert uncommented == replace(defaults, **examples)

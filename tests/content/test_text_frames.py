@@ -107,6 +107,21 @@ def test_a_lone_page_keeps_its_structure_and_not_its_comments():
     )
 
 
+def test_a_last_field_that_every_page_has_is_content():
+    pages = [site(f"<h1>Item {n}</h1><p>{prose(n)}<p class=stock>In stock") for n in range(10)]
+    assert text(pages[0], Frame.learn(sample(pages))) == f"Item 0\n\n{prose(0)}\n\nIn stock\n"
+
+
+def test_a_page_that_is_only_a_picture_gets_no_frame_back():
+    frame = Frame.learn(sample(site(post(n)) for n in range(10)))
+    found = extract(site("<img src=/a.jpg alt=Chart>"), HTML, URL, frame)
+    assert found.markdown == f"![Chart]({URL}a.jpg)\n"
+
+
+def test_a_text_file_keeps_the_indentation_of_some_lines():
+    assert extract(b"if a:\n    b\nc", "text/plain", URL).markdown == "```\nif a:\n    b\nc\n```\n"
+
+
 @pytest.mark.parametrize("name", text_quality.MANUALS)
 def test_manuals(name):
     manual = text_quality.MANUALS[name]

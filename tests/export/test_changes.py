@@ -147,4 +147,4 @@ def test_the_examples_run(job, serve):
         f"not_found {home}absent",
         "2 files written",
     ]
-    assert len(list(EXAMPLES.glob("*.py"))) == 3
+    assert len(list(EXAMPLES.glob("*.py"))) == 4  # tests/views runs the fourth

@@ -15,6 +15,7 @@ class Manual:
         self.sections = {f"/p{n}.html": [prose((n, i)) for i in range(3)] for n in range(pages)}
         self.sections["/"] = [prose("home")]
         self.copies = {}  # paths that give another's page
+        self.skin = "old"
         self.built = "1 May 2024"
         self.site = serve(default=self._answer)
         self.url = self.site.url
@@ -29,9 +30,9 @@ class Manual:
             f"<h2 id=s{n}>Part {n}</h2><p>{text}" for n, text in enumerate(self.sections[path])
         )
         return html(
-            f"<html lang=en><title>Title {path}</title><div class=menu><ul>{menu}</ul></div>"
+            f"<html lang=en><title>Title {path}</title><div class={self.skin}-menu><ul>{menu}</ul></div>"
             f"<div class=wrap><h1>About {path}</h1>{body}</div>"
-            f"<div class=end>Made by Acme. <span>Built on {self.built}</span></div>"
+            f"<div class={self.skin}-end>Made by Acme. <span>Built on {self.built}</span></div>"
         )
 
     def markdown(self, path):

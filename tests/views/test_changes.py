@@ -41,6 +41,17 @@ def test_a_new_footer_or_menu_is_no_change(job, synced, by_cursor):
     assert edit.diff.endswith(f"-{old}\n+Short.\n")
 
 
+def test_a_redesign_is_no_change_even_for_a_consumer_that_lags(job, synced):
+    changes(job, cursor="c")
+    after = last_seq(job)
+    synced.built = "2 June 2025"
+    job.sync(refresh=True)
+    synced.skin = "new"
+    job.sync(refresh=True)
+    assert changes(job, cursor="c") == changes(job, after=after) == []
+    assert len(changes(job)) == 13
+
+
 def test_the_whole_history_is_told_and_selectors_pick_from_it(job, synced):
     url = synced.url("/p1.html")
     contents = [synced.markdown("/p1.html")]

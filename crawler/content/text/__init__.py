@@ -1,8 +1,7 @@
 """The main content of a body, as Markdown and as plain text. Nothing here does I/O.
 
     frame = Frame.learn(sample)          # about SAMPLE_SIZE of a site's (body, content type)
-    if not frame.fits(later_sample):     # only after a redesign
-        frame = Frame.learn(later_sample)
+    frame = frame.renewed(later_sample, has_grown=False)    # the same, but after a redesign
     if can_be_document(content_type, url):
         document = extract(body, content_type, url, frame, content="article", drop=[".ad"])
         file = front_matter(url, document.title, fetched_at, sha256) + document.markdown

@@ -24,6 +24,7 @@ SAMPLE_SIZE = 30
 
 Sample = Iterable[tuple[bytes, str | None]]  # bodies and their content types
 
+_MAX_EARLIER = 3
 _MAX_DEPTH = 10
 _MAX_ALIKE = 8  # so many siblings of one name are a list of items, not parts of a template
 _MAX_WORDS = 20
@@ -63,6 +64,7 @@ class Frame(msgspec.Struct, frozen=True):
     """What a site repeats around its content. Unrelated pages give a frame with no parts."""
 
     parts: dict[str, Part] = {}
+    earlier: tuple["Frame", ...] = ()  # for the bodies from before a redesign
 
     @classmethod
     def learn(cls, sample: Sample) -> Self:
@@ -87,9 +89,19 @@ class Frame(msgspec.Struct, frozen=True):
             if count >= 0.9 * len(pages)
         )
 
+    def renewed(self, sample: Sample, *, has_grown: bool) -> "Frame":
+        """This frame while it fits, unless the site has grown and so has more to learn from."""
+        sample = list(sample)
+        if self.fits(sample):
+            return Frame(Frame.learn(sample).parts, self.earlier) if has_grown else self
+        earlier = (Frame(self.parts), *self.earlier)[:_MAX_EARLIER]
+        return Frame(Frame.learn(sample).parts, earlier)
+
     def remove_from(self, body: "Element") -> bool:
         """Remove the frame, and say whether it fits this page. If not, nothing is removed."""
         found = self._find(body)
+        for frame in self.earlier:
+            found = max(found, frame._find(body), key=len)
         for node in found.values():
             node.extract()
         return bool(found)
@@ -205,14 +217,9 @@ def _surrounds(node: "Element", plain: bool, named: bool, repeated: bool) -> boo
         return not plain and named
     if plain and node.select_one("th, dt"):
         return False
-    at_edge = node.matches(":first-child, :last-child")
-    if (
-        plain
-        and not at_edge
-        and not _DATED.search(node.text)
-        and node.matches(":not(body) > h1 ~ *")
-    ):
+    if plain and not _DATED.search(node.text) and node.matches(":not(body) > h1 ~ *"):
         return False  # It is a field, like "In stock", that only happens to be the same.
+    at_edge = node.matches(":first-child, :last-child")
     return named or (repeated and (at_edge or not plain or node.matches("body > *")))
 
 

@@ -63,7 +63,7 @@ def read_page(
         blocks = write([root])
     else:
         blocks = _lone_blocks(root, parse().html if drop else markup, write)
-    if not _has_text(blocks) and (root := cleaning.visible_body(parse())) is not None:
+    if not blocks and (root := cleaning.visible_body(parse())) is not None:
         blocks = write([root])
     title = document.title or next((block.text for block in blocks if block.level), None)
     return msgspec.structs.replace(document, blocks=tuple(blocks), title=title)

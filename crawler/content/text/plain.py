@@ -15,7 +15,7 @@ def paragraphs(text: str, anchor: str = "") -> list[Block]:
     for part in _BLANK_LINES.split(normalise(text)):
         if part := part.strip("\n").rstrip():
             lines = part.split("\n")
-            if all(line.startswith(("  ", "\t")) for line in lines[1:] or lines):
+            if any(line.startswith(("  ", "\t")) for line in lines[1:] or lines):
                 blocks.append(Block(syntax.code_block(part, ""), part, "code", anchor=anchor))
             else:
                 markdown = "\n".join(syntax.escape_line(line.strip()) for line in lines)
