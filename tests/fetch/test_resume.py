@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from crawler.store.bodies.packs import MAGIC
 from tests.conftest import wait_for
 from tests.support.site import Reply, redirect
 
@@ -104,8 +105,9 @@ def test_a_download_goes_on_after_a_kill_unless_its_part_is_damaged(job, serve, 
     site = serve({"/big": [stall, ranged(large)]})
     job.settings["fetch.timeout"] = "60s"
     process = job.start("sync", job.list(site.urls()))
+    # A block counts only once the header, which is written after it, says so.
     [spool] = wait_for(
-        lambda: [p for p in job.store.glob("spool/*.part") if p.stat().st_size > 2 << 20]
+        lambda: [p for p in job.store.glob("spool/*.part") if p.read_bytes().startswith(MAGIC)]
     )
     process.kill()
     process.wait()
