@@ -30,11 +30,7 @@ def execute(args: Namespace) -> int:
 
 
 def _log_migration(settings: Settings, **fields: object) -> None:
-    from crawler.observe.logs import Log
-
-    style = settings.log.format
-    as_json = style == "json" or (style == "auto" and not sys.stderr.isatty())
-    Log(exporting.to_stderr, settings.log.level, as_json=as_json).info("store.migrating", **fields)
+    exporting.stderr_log(settings.log).info("store.migrating", **fields)
 
 
 def status(crawler: Crawler, args: Namespace) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from crawler.api import Crawler
 from crawler.cli import exits, printing
@@ -15,9 +15,13 @@ from crawler.cli.arguments import selector
 from crawler.export.formats import FORMATS
 from crawler.export.images import Images
 from crawler.export.output import Exported, is_stream
+from crawler.model.settings import Logging
 from crawler.model.text import counted
 from crawler.store.query.changes import Change
 from crawler.store.query.scan import OnProgress
+
+if TYPE_CHECKING:
+    from crawler.observe.logs import Log
 
 T = TypeVar("T")
 
@@ -79,12 +83,15 @@ def _show(args: Namespace, result: object, lines: list[str]) -> None:
         printing.write_result(result, lines, as_json=args.json)
 
 
-def _log_unreadable(crawler: Crawler, url: str, why: str) -> None:
+def stderr_log(settings: Logging) -> "Log":
     from crawler.observe.logs import Log
 
-    settings = crawler.settings.log
     as_json = settings.format == "json" or (settings.format == "auto" and not sys.stderr.isatty())
-    Log(to_stderr, settings.level, as_json=as_json).warning("text.unreadable", url=url, why=why)
+    return Log(to_stderr, settings.level, as_json=as_json)
+
+
+def _log_unreadable(crawler: Crawler, url: str, why: str) -> None:
+    stderr_log(crawler.settings.log).warning("text.unreadable", url=url, why=why)
 
 
 def export(crawler: Crawler, args: Namespace) -> int:

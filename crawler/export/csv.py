@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from crawler.export.names import as_text
-from crawler.export.output import Exported, Options, single_file
-from crawler.export.tables import ExportTable, Kind, table_of
+from crawler.export.output import Exported, Options
+from crawler.export.tables import ExportTable, Kind, export_table
 from crawler.store.query.scan import Scan
 
 _FORMULA = re.compile(r"[\t\r\n]|[\s\x00]*[=+\-@＝＋－＠]")
@@ -26,10 +26,7 @@ _CELLS: dict[Kind, Callable[[Any], str]] = {"texts": " ".join, "time": as_text, 
 
 
 def export(scan: Scan, dest: Path, options: Options) -> Exported:
-    with single_file(scan.db, dest) as file:
-        result = Exported(last_seq=scan.last)
-        result.written = _write(file, table_of(scan, options, result))
-        return result
+    return export_table(scan, dest, options, _write)
 
 
 def _write(file: BinaryIO, table: ExportTable) -> int:

@@ -6,18 +6,15 @@ from typing import Any, BinaryIO
 
 from crawler import extras
 from crawler.export.names import as_text
-from crawler.export.output import Exported, Options, single_file
-from crawler.export.tables import ExportTable, Kind, ListsChangedError, table_of
+from crawler.export.output import Exported, Options
+from crawler.export.tables import ExportTable, Kind, ListsChangedError, export_table
 from crawler.store.query.scan import Scan
 
 _GROUP_BYTES = 32 << 20
 
 
 def export(scan: Scan, dest: Path, options: Options) -> Exported:
-    with single_file(scan.db, dest) as file:
-        result = Exported(last_seq=scan.last)
-        result.written = _write(file, table_of(scan, options, result))
-        return result
+    return export_table(scan, dest, options, _write)
 
 
 def _write(file: BinaryIO, table: ExportTable) -> int:

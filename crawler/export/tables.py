@@ -1,12 +1,13 @@
 """The columns and rows that the CSV and Parquet exports share."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from operator import attrgetter
-from typing import Any, Literal, NamedTuple
+from pathlib import Path
+from typing import Any, BinaryIO, Literal, NamedTuple
 
 from crawler.errors import StoreBusyError
-from crawler.export.output import Exported, Options
+from crawler.export.output import Exported, Options, single_file
 from crawler.store.query.scan import Scan
 
 Kind = Literal["text", "integer", "real", "boolean", "time", "texts", "headings"]
@@ -79,6 +80,16 @@ class ExportTable(NamedTuple):
 class ListsChangedError(StoreBusyError):
     def __init__(self) -> None:
         super().__init__("a list's columns changed during the export; run it again")
+
+
+def export_table(
+    scan: Scan, dest: Path, options: Options, write: Callable[[BinaryIO, ExportTable], int]
+) -> Exported:
+    """`write` returns the number of rows."""
+    with single_file(scan.db, dest) as file:
+        result = Exported(last_seq=scan.last)
+        result.written = write(file, table_of(scan, options, result))
+        return result
 
 
 def table_of(scan: Scan, options: Options, result: Exported) -> ExportTable:

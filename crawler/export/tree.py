@@ -17,13 +17,12 @@ from contextlib import closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-import apsw
 from msgspec import Struct
 from msgspec.structs import astuple
 
 from crawler.export import names
 from crawler.export.output import PRIVATE, not_ours
-from crawler.store.db.database import Database, to_json
+from crawler.store.db.database import OPEN_OR_CREATE, Database, to_json
 from crawler.store.db.disk import disk_errors
 from crawler.store.db.layout import Layout
 from crawler.store.db.lock import write_lock
@@ -73,9 +72,11 @@ def opened(root: Path) -> Iterator["Tree"]:
     layout = Layout(root / PRIVATE)
     with disk_errors(f"export to {root}"):
         layout.spool.mkdir(parents=True, exist_ok=True)
-        flags = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
         layout.database = layout.root / "index.sqlite"
-        with write_lock(layout.lock), closing(Database(layout, str(layout.database), flags)) as db:
+        with (
+            write_lock(layout.lock),
+            closing(Database(layout, str(layout.database), OPEN_OR_CREATE)) as db,
+        ):
             db.execute(_TABLES)
             tree = Tree(root, db)
             if db.meta("has_manifest") is None and tree.stamp(MANIFEST) is not None:

@@ -6,13 +6,12 @@ can't be written does without.
 
 from contextlib import suppress
 
-import apsw
 import msgspec
 from msgspec import Struct
 
 from crawler.content.text import Frame
 from crawler.errors import StoreError
-from crawler.store.db.database import Database, to_json
+from crawler.store.db.database import OPEN_OR_CREATE, Database, to_json
 from crawler.store.query import versions, views
 
 _TABLES = """
@@ -21,7 +20,6 @@ CREATE TABLE IF NOT EXISTS frames(origin TEXT PRIMARY KEY, frame, learned, bodie
 CREATE INDEX IF NOT EXISTS frames_learned ON frames(learned);
 CREATE TABLE IF NOT EXISTS digests(key TEXT PRIMARY KEY, digests) WITHOUT ROWID;
 """
-OPEN_FLAGS = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
 
 
 class StoredFrame(Struct):
@@ -44,7 +42,7 @@ class Cache:
     def __init__(self, store: Database) -> None:
         self._store = store
         try:
-            self._db = Database(store.layout, str(store.layout.text), OPEN_FLAGS)
+            self._db = Database(store.layout, str(store.layout.text), OPEN_OR_CREATE)
             with self._db.closed_on_error():
                 self._db.execute(_TABLES)
         except StoreError:

@@ -12,14 +12,13 @@ from crawler.content import text
 from crawler.errors import UsageError
 from crawler.model.settings import Settings, TextView
 from crawler.model.text import timestamp
-from crawler.store.db.database import Database
+from crawler.store.db.database import OPEN_OR_CREATE, Database
 from crawler.store.query import versions
 from crawler.store.query.changes import Change
 from crawler.store.query.scan import Scan
 from crawler.store.query.selector import Selector
 from crawler.store.query.versions import Version
 from crawler.views import parsing
-from crawler.views.cache import OPEN_FLAGS
 from crawler.views.diff import diff_lines
 from crawler.views.document_index import Delivered, DocumentIndex, Pending
 from crawler.views.extractor import MISSING, Extractor, Unreadable
@@ -42,7 +41,7 @@ def opened(
     if cursor_folder is None:
         own = db.temporary()
     else:
-        own = Database(db.layout, str(cursor_folder / "documents.sqlite"), OPEN_FLAGS)
+        own = Database(db.layout, str(cursor_folder / "documents.sqlite"), OPEN_OR_CREATE)
     with closing(own), closing(Extractor(db, settings, None if chunk else view)) as extractor:
         own.execute("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
         yield DocumentIndex(own, extractor, view, note)

@@ -30,7 +30,7 @@ Parameters = Sequence[Any] | Mapping[str, Any]
 # Few sizes, so that the statement cache holds them all.
 _ROWS_AT_ONCE = (512, 128, 32, 8, 2, 1)
 _PAGE = 2048
-_CREATE = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
+OPEN_OR_CREATE = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
 _DAMAGE = (apsw.CorruptError, apsw.NotADBError)
 _CANT_WRITE = (apsw.FullError, apsw.IOError, apsw.CantOpenError, apsw.ReadOnlyError)
 _DISK = (*_CANT_WRITE, apsw.BusyError)
@@ -102,7 +102,7 @@ class Database:
         """The one writing connection. The caller holds the store's lock."""
         if not layout.database.exists():
             layout.require_no_packs()
-        database = cls(layout, str(layout.database), _CREATE)
+        database = cls(layout, str(layout.database), OPEN_OR_CREATE)
         with database.closed_on_error():
             database._open_to_write()
         return database
@@ -163,7 +163,7 @@ class Database:
         return draft
 
     def _empty(self, path: str) -> "Database":
-        empty = Database(self.layout, path, _CREATE)
+        empty = Database(self.layout, path, OPEN_OR_CREATE)
         empty.execute(
             f"""PRAGMA page_size = {self.value("PRAGMA page_size")}; PRAGMA cache_size = -24000;
             PRAGMA temp_store = {"DEFAULT" if has_scratch_space() else "MEMORY"}"""
