@@ -270,6 +270,12 @@ class HeldAnswers:
 
     def blame_host(self) -> list[tuple[HeldAnswer, Outcome]]:
         """Give up all that is held: each URL waits until its host is well."""
+        is_empty_spell = self.spell is not None and self.spell.new.kind == "empty"
+        for group in self._groups if is_empty_spell else ():
+            # A lone new page only waited to see whether the next answer would be the same.
+            is_lone_page = group.kind == "other" and len(group.held) == 1
+            if is_lone_page and not (group.has_good or group.is_suspect_alone):
+                self._settle(group.take_all())
         for held in self._all():
             self._blame_host(held, round_open=False)
         self._groups, self._repeating, self._inquiry = [], {}, None
