@@ -7,9 +7,9 @@ import signal
 import sys
 
 from benchmarks import BenchmarkError, report
-from benchmarks.clients import CLIENTS
+from benchmarks.catalogue import CLIENTS, WORKLOADS
 from benchmarks.trials import DEFAULT_RUNS, compare
-from benchmarks.workloads import WORKLOADS, staged
+from benchmarks.workloads import staged
 
 
 def parse_arguments() -> argparse.Namespace:

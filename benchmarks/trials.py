@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from benchmarks import SCRATCH, BenchmarkError, nginx
-from benchmarks.clients import CLIENTS
+from benchmarks.catalogue import CLIENTS
 from benchmarks.measure import measure
 from benchmarks.workloads import Job
 

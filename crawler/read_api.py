@@ -17,7 +17,7 @@ from crawler.export.output import Exported, Options
 from crawler.lists.stamps import absolute, given_path
 from crawler.model import text
 from crawler.model.events import SUCCESSES
-from crawler.model.settings import Settings, View
+from crawler.model.settings import Settings, TextView, View
 from crawler.schedule.plan import Policy
 from crawler.store.admin import backup, maintenance
 from crawler.store.bodies import catalog
@@ -122,7 +122,7 @@ class ReadingApi:
     ) -> Generator[Change, None, None]:
         """What was added, changed or removed. The first arguments are those of `events`."""
         _check_view(view, chunk)
-        if view != "raw":
+        if view == "markdown" or view == "text":
             if diff and chunk:
                 raise UsageError("a chunk is replaced whole; use --diff or --chunk, not both")
             from crawler.views import changes as of_documents
@@ -234,7 +234,7 @@ class ReadingApi:
         chunk: int | None = None,
         on_progress: OnProgress | None = None,
     ) -> Exported:
-        _check_view(view or "raw", chunk)
+        _check_view(view or "raw", chunk, is_folder=format == "files")
         with self.reading() as db:
             scan = Scan(db, selector, after or None, on_progress)
             options = Options(
@@ -272,10 +272,12 @@ class ReadingApi:
             return maintenance.verify(db)
 
 
-def _check_view(view: str, chunk: int | None) -> None:
+def _check_view(view: str, chunk: int | None, *, is_folder: bool = False) -> None:
     if view not in get_args(View):
         raise UsageError(f"the view {view!r} is not one of {', '.join(get_args(View))}")
-    if chunk is not None and (view == "raw" or chunk < 1):
+    if view == "offline" and not is_folder:
+        raise UsageError("--as offline is for folders: use it with `export files` or `sync --out`")
+    if chunk is not None and (view not in get_args(TextView) or chunk < 1):
         raise UsageError("--chunk needs a size from 1 up, and --as markdown or --as text")
 
 

@@ -11,6 +11,7 @@ from typing import Any, get_args
 import msgspec
 
 from crawler import config
+from crawler.cli import check_options
 from crawler.export import images
 from crawler.export.formats import FORMATS
 from crawler.model.events import MARKABLE, STATES
@@ -23,7 +24,7 @@ _EXITS = """exit codes:
   0    finished; unavailable and failed URLs are observations, not errors
   1    aborted (disk, damaged store, bug); also damage found by verify, backup or gc, or no body for cat
   2    bad usage or config, or a named source that can't be read
-  3    --fail-on matched, or could not check a source
+  3    check found a broken link; --fail-on matched, or could not check a source
   75   try later: another process writes this store or has the status port, or our own network stayed down
   130, 143   interrupted; everything observed so far is saved"""
 
@@ -279,6 +280,7 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
     report = command("report", "write a link-health report as one HTML page")
     report.add_argument("dest", metavar="DEST.html")
     _selectors(report, "Choose which URLs.")
+    check_options.add(command("check", "find the broken links of a site, a folder or some files"))
     mark = command("mark", "confirm or overrule the finding that a body is not the real file")
     mark.add_argument("verdict", choices=("real", *MARKABLE), help="what the latest body is")
     _selectors(mark, "Choose which URLs; at least one is needed.")
@@ -306,8 +308,9 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.exit(2)
     # argparse takes only the first run of positional arguments.
     is_source = [word == "-" or not word.startswith("-") for word in rest]
-    if rest and not (hasattr(args, "sources") and all(is_source)):
+    takes_many = getattr(args, "sources", getattr(args, "targets", None))
+    if rest and not (takes_many is not None and all(is_source)):
         commands[args.command].error(f"unrecognized arguments: {mask_secrets(' '.join(rest))}")
-    if rest:
-        args.sources += rest
+    if takes_many is not None:
+        takes_many += rest
     return args

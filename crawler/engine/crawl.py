@@ -32,7 +32,7 @@ from crawler.store.query import source_checks
 from crawler.store.write import queue
 
 if TYPE_CHECKING:
-    from crawler.export.out_folder import OutFolder
+    from crawler.export.folders.out_folder import OutFolder
 
 GRACE = 3.0
 _OUT_EVERY, _OUT_AFTER_FAILURE = 1.0, 30.0

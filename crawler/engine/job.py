@@ -42,6 +42,8 @@ def resolve(job: Job, settings: Settings, layout: Layout, *, at_start: bool = Tr
             continue
         if source.list is not None:
             source = replace(source, list=stamps.absolute(source.list))
+        if settings.view == "offline" and source.follow and source.external is None:
+            source = replace(source, external="assets")  # a copy needs other sites' styles too
         key = sources.identify(source)
         # The settings say all about a source. A command line keeps the options that it does not set.
         earlier = kept.get(key, stored.get(key)) if index >= len(settings.source) else None

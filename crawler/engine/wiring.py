@@ -35,7 +35,7 @@ from crawler.store.write import queue, sources
 from crawler.store.write.recorder import Recorder
 
 if TYPE_CHECKING:
-    from crawler.export.out_folder import OutFolder
+    from crawler.export.folders.out_folder import OutFolder
 
 # How long a list must stand unchanged before it delists anything.
 _SETTLE = {"sync": 1.0, "retry": 1.0, "run": 5.0}
@@ -53,11 +53,11 @@ async def wire(
     recorder.pass_started_at = now = clock.now()
     cutoff = {"sync": Position.at(now), "retry": Position(Queue.RETRY)}.get(job.command)
     network = NetworkWatch(settings, queue.witnesses(recorder.db), now)
+    trusted = sources.trusted_origins(recorder.db)
     context = RunContext(
-        settings, recorder.run, recorder.policy.access, network, job.command == "run"
+        settings, recorder.run, recorder.policy.access, network, job.command == "run", trusted
     )
     frontier = Frontier(context)
-    trusted = sources.trusted_origins(recorder.db)
     config = FetcherConfig(
         settings,
         trusted,
@@ -96,7 +96,7 @@ async def wire(
 def out_folder_for(settings: Settings) -> "OutFolder | None":
     if settings.out is None:
         return None
-    from crawler.export.out_folder import OutFolder
+    from crawler.export.folders.out_folder import OutFolder
 
     return OutFolder(settings)
 

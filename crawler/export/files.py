@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from crawler.errors import UsageError
 from crawler.export import names
+from crawler.export.folders.tree import File, Tree, opened
 from crawler.export.output import Exported, Options, make_folder
-from crawler.export.tree import File, Tree, opened
 from crawler.model import text
 from crawler.model.settings import Settings, View
 from crawler.store.bodies.packs import DamagedBodyError
@@ -66,11 +66,12 @@ def writer_for(
     should_stop: Callable[[], bool] = lambda: False,
 ) -> "FileWriter":
     view = choose_view(tree, wanted)
-    if view == "raw":
-        return FileWriter(scan, tree, name, should_stop)
-    from crawler.export.document_files import DocumentWriter  # its parsers take long to import
+    if view == "markdown" or view == "text":
+        # Its parsers take long to import.
+        from crawler.export.folders.document_files import DocumentWriter
 
-    return DocumentWriter(scan, tree, name, should_stop, settings, view)
+        return DocumentWriter(scan, tree, name, should_stop, settings, view)
+    return FileWriter(scan, tree, name, should_stop)
 
 
 def _check_fields(scan: Scan, template: names.Template) -> None:

@@ -5,14 +5,14 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, get_args
 
 from msgspec import Struct
 
 from crawler.errors import UsageError
 from crawler.export.images import Images
 from crawler.lists.list_files import would_hold
-from crawler.model.settings import Settings, View
+from crawler.model.settings import Settings, TextView, View
 from crawler.schedule.plan import Policy
 from crawler.store.db.database import Database
 from crawler.store.db.disk import disk_errors
@@ -36,7 +36,7 @@ class Options(NamedTuple):
 
     @property
     def is_text(self) -> bool:
-        return self.view not in (None, "raw")
+        return self.view in get_args(TextView)
 
 
 class Exported(Struct, kw_only=True):

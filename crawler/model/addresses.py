@@ -36,6 +36,14 @@ def _unwrap(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
     return address.ipv4_mapped or address.sixtofour or address
 
 
+def is_loopback(hostname: str) -> bool:
+    """By its spelling alone. RFC 6761 keeps `localhost` and the names below it for this machine."""
+    try:
+        return _unwrap(ip_address(hostname.strip("[]"))).is_loopback
+    except ValueError:
+        return hostname.rstrip(".").rpartition(".")[2] == "localhost"
+
+
 def host_pattern(typed: str) -> str:
     """A glob for hosts, spelled as normalised URLs spell them."""
     pattern = typed.strip().lower().rstrip("/")

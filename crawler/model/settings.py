@@ -6,11 +6,13 @@ from typing import Annotated, ClassVar, Literal
 from msgspec import Meta, Struct, structs
 
 from crawler.model import urls
+from crawler.model.addresses import is_loopback
 
 MINUTE = 60.0
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 NEVER = float("inf")
+USUAL_RATE = 20.0
 PRODUCT_TOKEN = "ledger-crawler"
 TRACKING_PARAMETERS = (
     "utm_*", "fbclid", "gclid", "dclid", "gbraid", "wbraid", "msclkid", "yclid", "igshid",
@@ -29,7 +31,7 @@ Texts = Annotated[tuple[str, ...], "texts"]
 Count = Annotated[int, Meta(ge=1, le=100_000)]
 Rate = Annotated[float, Meta(ge=0, le=1e9)]
 TextView = Literal["markdown", "text"]
-View = Literal["raw", "markdown", "text"]
+View = Literal["raw", "markdown", "text", "offline"]
 
 
 class Section(Struct, frozen=True, kw_only=True):
@@ -102,7 +104,7 @@ class Fetch(Section, frozen=True):
 class Politeness(Section, frozen=True):
     robots: bool = True
     per_host: Count = 4
-    rate: Rate = 20.0
+    rate: Rate | Literal["auto"] = "auto"
 
 
 class Retry(Section, frozen=True):
@@ -203,3 +205,10 @@ class Settings(Section, frozen=True):
                     rate=result.rate if rule.rate is None else rule.rate,
                 )
         return result
+
+    def rate_for(self, origin: str, *, is_named: bool) -> float:
+        """Requests a second, or 0 for no limit. A loopback origin that the user named is their own."""
+        rate = self.politeness_for(origin).rate
+        if rate != "auto":
+            return rate
+        return 0.0 if is_named and is_loopback(urls.hostname_of(origin)) else USUAL_RATE

@@ -18,6 +18,7 @@ class RunContext(NamedTuple):
     access: str  # a fingerprint of the settings that can disallow a URL
     network: NetworkWatch
     is_daemon: bool = False
+    named_origins: frozenset[str] = frozenset()  # of the URLs that the user typed
 
 
 class Effects(Struct):

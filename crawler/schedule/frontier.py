@@ -68,14 +68,15 @@ class Frontier:
         host = self.hosts.get(origin)
         if host is None:
             other_scheme = self._other_scheme(origin)
-            pace = (
-                other_scheme.pace
-                if other_scheme
-                else Pace(self.context.settings.politeness_for(origin))
-            )
+            pace = other_scheme.pace if other_scheme else self._new_pace(origin)
             pace.next_start = max(pace.next_start, self._resting.get(urls.authority_of(origin), 0))
             host = self.hosts[origin] = Host(origin, pace, self.context)
         return host
+
+    def _new_pace(self, origin: str) -> Pace:
+        settings = self.context.settings
+        rate = settings.rate_for(origin, is_named=origin in self.context.named_origins)
+        return Pace(settings.politeness_for(origin).per_host, rate)
 
     def _other_scheme(self, origin: str) -> Host | None:
         return self.hosts.get(f"http{origin[5:]}" if origin[4] == "s" else f"https{origin[4:]}")

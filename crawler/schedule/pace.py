@@ -1,7 +1,5 @@
 """How many requests a host may have in flight, and how soon the next may start."""
 
-from crawler.model.settings import Politeness
-
 LONGEST_VISIT = 32
 # A paced visit holds only the requests that may start within this long, so no worker sleeps.
 _VISIT_SPAN = 0.05
@@ -16,9 +14,9 @@ class Pace:
 
     __slots__ = ("_gap", "_per_host", "crawl_delay", "in_flight", "next_start", "slowdown")
 
-    def __init__(self, politeness: Politeness) -> None:
-        self._per_host = politeness.per_host
-        self._gap = 1 / politeness.rate if politeness.rate else 0.0
+    def __init__(self, per_host: int, rate: float) -> None:
+        self._per_host = per_host
+        self._gap = 1 / rate if rate else 0.0
         self.crawl_delay = 0.0
         self.slowdown = 1.0
         self.in_flight = 0

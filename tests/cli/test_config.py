@@ -116,7 +116,7 @@ def test_values_are_read_as_people_write_them(load, tmp_path, monkeypatch):
 def test_a_host_is_matched_however_it_is_spelled(load, match, origin):
     settings = load(f"[[host]]\nmatch = '{match}'\nrate = 1")
     assert settings.politeness_for(origin).rate == 1
-    assert settings.politeness_for("http://other.test").rate == 20
+    assert settings.rate_for("http://other.test", is_named=True) == 20
 
 
 def test_set_changes_one_key_and_keeps_the_rest(load):
@@ -171,3 +171,20 @@ def test_any_value_is_taken_or_refused_by_name(value):
         else:
             continue
         assert key in message
+
+
+@pytest.mark.parametrize(
+    ("origin", "is_named", "rate"),
+    [
+        ("http://127.0.0.1:8000", True, 0),
+        ("http://[::1]:8000", True, 0),
+        ("http://localhost:3000", True, 0),
+        ("https://docs.localhost", True, 0),
+        ("http://127.0.0.1:8000", False, 20),
+        ("http://192.168.1.4", True, 20),
+        ("http://localhost.example.com", True, 20),
+    ],
+)
+def test_only_a_named_loopback_origin_has_no_rate_limit_by_default(origin, is_named, rate):
+    assert config.load().rate_for(origin, is_named=is_named) == rate
+    assert config.load(None, [("politeness.rate", 20)]).rate_for(origin, is_named=is_named) == 20

@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crawler import Selector, UsageError
-from crawler.export import names, tree
-from crawler.export.out_folder import URLS_WORTH_A_FLUSH, OutFolder
+from crawler.export import names
+from crawler.export.folders import tree
+from crawler.export.folders.out_folder import URLS_WORTH_A_FLUSH, OutFolder
 from tests.support.site import Reply, html, redirect
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(30)

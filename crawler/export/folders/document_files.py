@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from crawler.content import text
 from crawler.export.documents import count_unreadable
 from crawler.export.files import FileWriter, Write
-from crawler.export.tree import Tree
+from crawler.export.folders.tree import Tree
 from crawler.model.settings import Settings, TextView
 from crawler.model.text import timestamp
 from crawler.store.query import versions

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from crawler.errors import StoreBusyError, StoreError, UsageError
 from crawler.export.files import choose_view, writer_for
+from crawler.export.folders.tree import Tree, opened
 from crawler.export.output import make_folder
-from crawler.export.tree import Tree, opened
 from crawler.model.settings import Settings
 from crawler.store.db.database import Database, to_json
 from crawler.store.db.layout import Layout

@@ -1,0 +1,1 @@
+"""A module for each feature, with its `WORKLOADS` and the `CLIENTS` that only those have."""
