@@ -23,12 +23,20 @@ _NEWLINE = re.compile(r"\r\n?|\f")
 _TAKE_STRINGS = ("url", "src", "image-set", "-webkit-image-set")
 
 
-def references(css: str) -> Iterator[str]:
+Span = tuple[int, int]
+
+
+def with_plain_newlines(css: str) -> str:
+    return _NEWLINE.sub("\n", css)
+
+
+def references(css: str) -> Iterator[tuple[str, Span]]:
+    """Each URL, and where it stands, without its quotes, in `with_plain_newlines(css)`."""
     # An empty URL loads nothing, and `#id` is a part of the page that uses the style.
-    return (found for found in _urls(_NEWLINE.sub("\n", css)) if found and found[0] != "#")
+    return (found for found in _urls(with_plain_newlines(css)) if found[0][:1] not in ("", "#"))
 
 
-def _urls(css: str) -> Iterator[str]:
+def _urls(css: str) -> Iterator[tuple[str, Span]]:
     rule = ""
     takes_strings: list[bool] = []  # for each open bracket
     position = 0
@@ -37,7 +45,7 @@ def _urls(css: str) -> Iterator[str]:
         if token["quote"]:
             is_url = takes_strings[-1] if takes_strings else rule == "import"
             if is_url and rule != "namespace" and token["end"] != "\n":
-                yield _unescape(token["string"])
+                yield _unescape(token["string"]), token.span("string")
         elif token["rule"]:
             rule = _unescape(token["rule"]).lower()
         elif token["mark"] is None:
@@ -45,7 +53,7 @@ def _urls(css: str) -> Iterator[str]:
             if function == "url" and (unquoted := _UNQUOTED.match(css, position)):
                 position = unquoted.end()
                 if rule != "namespace" and (good := _GOOD_URL.fullmatch(unquoted[1])):
-                    yield _unescape(good[1])
+                    yield _unescape(good[1]), (unquoted.start(1), unquoted.start(1) + good.end(1))
             else:
                 takes_strings.append(function in _TAKE_STRINGS)
         elif token["mark"] == ")":

@@ -1,70 +1,27 @@
-"""The pages and the assets that an HTML page or a style sheet refers to."""
+"""What an HTML page or a style sheet links to: as lists for a crawl, or with each link's place."""
 
-import re
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
-from crawler.content import css
-from crawler.content.documents import (
-    REPEATS_TOO_MUCH,
-    ParseError,
-    decode,
-    decode_css,
-    parse_html,
-    reading_allowance,
-)
+from crawler.content import css, markup
+from crawler.content.documents import decode, decode_css
+from crawler.content.markup import Kind, Markup
 from crawler.content.references import LinkResolver
 from crawler.model import urls
 from crawler.model.classify import is_html, media_type
 from crawler.model.settings import PRODUCT_TOKEN
 
 if TYPE_CHECKING:
-    from turbohtml import Element, Node
+    from turbohtml import Element
+
+DEEPEST_FRAME = 3  # each level is parsed once more
 
 _UNLABELLED = ("", "application/octet-stream", "application/unknown", "unknown/unknown", "*/*")
 _HTML_SUFFIXES = ("/", ".html", ".htm", ".xhtml", ".shtml")
-
-_SVG_HREF = ("href", "xlink:href")
-_LAZY_SRC = ("src", "data-src")  # a script loads the second when it scrolls into view
-_PAGE_ATTRIBUTES = {"a": _SVG_HREF, "area": ("href",), "frame": ("src",), "iframe": _LAZY_SRC}
-_ASSET_ATTRIBUTES = {
-    **dict.fromkeys(("img", "source", "audio"), _LAZY_SRC),
-    **dict.fromkeys(("track", "embed"), ("src",)),
-    **dict.fromkeys(("image", "use", "feImage"), _SVG_HREF),
-    **dict.fromkeys(("body", "table", "tr", "td", "th"), ("background",)),
-    "script": ("src", *_SVG_HREF),
-    "video": (*_LAZY_SRC, "poster"),
-    "object": ("data",),
-}
-_SRCSET_ATTRIBUTES = {
-    **dict.fromkeys(("img", "source"), ("srcset", "data-srcset")),
-    "link": ("imagesrcset",),
-}
-_ASSET_RELATIONS = frozenset(
-    {"stylesheet", "preload", "modulepreload", "prefetch", "manifest", "search", "image_src"}
-    | {"icon", "mask-icon", "apple-touch-icon", "apple-touch-icon-precomposed"}
-    | {"apple-touch-startup-image"}
-)
-_CLOSING = frozenset({"nofollow", "none"})
-_NAME_A_HOST = frozenset({"dns-prefetch", "preconnect"})
-# A third of the links in a manual lead within the page, so the selector leaves them out.
-_MAY_REFER = (
-    r'[href]:not([href^="#"]),[xlink\:href],[src],[background],[style],'
-    "link,meta,img,style,base,template,source,video,audio,iframe,object"
-)
-_DEEPEST_FRAME = 3  # each level is parsed once more
-_INERT = "template:not([shadowrootmode])"
-
-_BLANKS = " \t\n\f\r"
-_WORD = re.compile(r"[^\s,:]+(?::\s*[^\s,]*)?")  # `max-image-preview: none` is not `none`
-_CANDIDATE = re.compile(r"[\s,]*+(\S++)(?:(?<=,)|(?:[^,(]++|\([^)]*+\)?)*+)", re.ASCII)
-_REFRESH = re.compile(
-    r"""\s*+[\d.]++(?=[\s;,])\s*+[;,]?+\s*+(?:url\s*+=\s*+)?+(?:"([^"]*)|'([^']*)|(.*))""",
-    re.ASCII | re.IGNORECASE | re.DOTALL,
-)
+_LONGEST_TEXT = 200
 
 
 class Links(msgspec.Struct):
@@ -79,68 +36,52 @@ class Links(msgspec.Struct):
     may_follow: bool = True  # by its robots meta tags
 
 
-class _References(msgspec.Struct):
-    pages: list[str] = []
-    assets: list[str] = []
-    nofollow: list[str] = []
-    frames: list[str] = []  # the markup of each `srcdoc`
-    base: str | None = None
-    closed_to: set[str] = set()  # the names of the meta tags that say nofollow
-    has_template: bool = False
+class Link(msgspec.Struct, gc=False):
+    """One place where a document refers to something. Its line and text are worked out if asked."""
+
+    kind: Kind
+    reference: str  # as it is written
+    url: str | None  # normalised; None for another scheme than http(s), or a malformed URL
+    element: "Element | None" = None
+    attribute: str | None = None
+    known_line: int | None = None
+
+    @property
+    def fragment(self) -> str:
+        """As it is written, without the `#`."""
+        return self.reference.partition("#")[2].rstrip()
+
+    @property
+    def line(self) -> int:
+        if self.known_line is not None or self.element is None:
+            return self.known_line or 1
+        return _line_of(self.element, self.attribute)
+
+    @property
+    def text(self) -> str:
+        """What a reader sees of it, or is told in place of a picture."""
+        element = self.element
+        if element is None:
+            return ""
+        text = element.text.strip() if element.tag == "a" else element.attr("alt")
+        if not text and element.tag == "a" and (image := element.select_one("img[alt]")):
+            text = image.attr("alt")
+        text = text or element.attr("aria-label") or element.attr("title") or ""
+        return " ".join(text.split(maxsplit=_LONGEST_TEXT))[:_LONGEST_TEXT]
+
+
+class Outline(msgspec.Struct):
+    """Every link of a document, whatever `nofollow` says, and what a fragment can name in it."""
+
+    links: list[Link]
+    anchors: set[str]
 
 
 def can_have_links(content_type: str | None, url: str) -> bool:
-    return _language(content_type, url) is not None
+    return language_of(content_type, url) is not None
 
 
-def extract(body: bytes, content_type: str | None, url: str, agent: str = PRODUCT_TOKEN) -> Links:
-    """The links of the document at the normalised `url`. Raises ParseError past a limit."""
-    language = _language(content_type, url)
-    if language is None:
-        return Links([], [])
-    if language == "css":
-        codec, text = decode_css(body, content_type)
-        return Links([], _resolved(css.references(text), LinkResolver(url, codec)))
-    codec, text = decode(body, content_type)
-    found = _parsed(text, content_type)
-    base = _base(url, found.base)
-    resolver = LinkResolver(base, codec)
-    links = Links(_resolved(found.pages, resolver), _resolved(found.assets, resolver))
-    links.nofollow = _resolved(found.nofollow, resolver) if found.nofollow else []
-    links.may_follow = found.closed_to.isdisjoint(("robots", agent))
-    if found.frames:
-        _add_frames(links, found.frames, base, resolver, _DEEPEST_FRAME)
-        links.pages, links.assets = [*dict.fromkeys(links.pages)], [*dict.fromkeys(links.assets)]
-    links.pages = [page for page in links.pages if page != url]
-    if links.nofollow:
-        followed = {url, *links.pages}
-        links.nofollow = [page for page in dict.fromkeys(links.nofollow) if page not in followed]
-    return links
-
-
-def _parsed(markup: str, content_type: str | None) -> _References:
-    document, allowance = parse_html(markup, content_type), reading_allowance(markup)
-    found = _references(document, _MAY_REFER, allowance)
-    if found.has_template or found.base:
-        # What a template holds is no part of the page, and `#x` leads to the base.
-        found = _references(document.remove(_INERT), _MAY_REFER + ",a", allowance)
-    return found
-
-
-def _add_frames(
-    links: Links, frames: list[str], base: str, resolver: LinkResolver, room: int
-) -> None:
-    """A `srcdoc` document has the base of the page around it, unless it names its own."""
-    for markup in dict.fromkeys(frames) if room else ():
-        found = _parsed(markup, None)
-        inner = _base(base, found.base)
-        links.pages += _resolved(found.pages, resolver, inner)
-        links.assets += _resolved(found.assets, resolver, inner)
-        links.nofollow += _resolved(found.nofollow, resolver, inner)
-        _add_frames(links, found.frames, inner, resolver, room - 1)
-
-
-def _language(content_type: str | None, url: str) -> str | None:
+def language_of(content_type: str | None, url: str) -> Literal["html", "css"] | None:
     label = media_type(content_type)
     if label in _UNLABELLED:
         path = urls.path_of(url).lower()
@@ -150,16 +91,76 @@ def _language(content_type: str | None, url: str) -> str | None:
     return "html" if is_html(label) else "css" if label == "text/css" else None
 
 
-def _resolved(
-    references: Iterable[str], resolver: LinkResolver, base: str | None = None
-) -> list[str]:
-    # The `#` stays, because blanks before it are part of the URL and blanks at the end are not.
-    distinct = dict.fromkeys([text[: text.find("#") + 1] or text for text in references])
-    resolve = resolver.resolve if base is None else partial(resolver.resolve, base=base)
-    return list(dict.fromkeys(filter(None, map(resolve, distinct))))
+def extract(body: bytes, content_type: str | None, url: str, agent: str = PRODUCT_TOKEN) -> Links:
+    """The links of the document at the normalised `url`. Raises ParseError past a limit."""
+    language = language_of(content_type, url)
+    if language is None:
+        return Links([], [])
+    if language == "css":
+        codec, text = decode_css(body, content_type)
+        references = (reference for reference, _ in css.references(text))
+        return Links([], _resolved(references, LinkResolver(url, codec), None))
+    codec, text = decode(body, content_type)
+    page = markup.read(text, content_type)
+    base = base_of(url, page.base)
+    resolver = LinkResolver(base, codec)
+    links = Links([], [], [], page.closed_to.isdisjoint(("robots", agent)))
+    for found, inner, _ in ((page, None, None), *_frames(page, base, in_full=False)):
+        pages: list[str] = []
+        written = {"page": pages, "canonical": pages}
+        written |= {"asset": [], "nofollow": [], "source": [], "form": []}
+        for kind, reference, _, _, _ in found.references:
+            written[kind].append(reference)
+        links.pages += _resolved(pages, resolver, inner)
+        links.assets += _resolved(written["asset"], resolver, inner)
+        links.nofollow += _resolved(written["nofollow"], resolver, inner)
+    if page.frames:
+        links.pages, links.assets = [*dict.fromkeys(links.pages)], [*dict.fromkeys(links.assets)]
+    links.pages = [target for target in links.pages if target != url]
+    if links.nofollow:
+        followed = {url, *links.pages}
+        links.nofollow = [each for each in dict.fromkeys(links.nofollow) if each not in followed]
+    return links
 
 
-def _base(url: str, href: str | None) -> str:
+def outline(body: bytes, content_type: str | None, url: str) -> Outline:
+    """Like `extract`, with a `Link` for each place."""
+    language = language_of(content_type, url)
+    if language is None:
+        return Outline([], set())
+    if language == "css":
+        codec, text = decode_css(body, content_type)
+        return Outline(list(_in_sheet(text, LinkResolver(url, codec))), set())
+    codec, text = decode(body, content_type)
+    return outline_of(markup.read(text, content_type, in_full=True), url, codec)
+
+
+def outline_of(page: Markup, url: str, codec: str = "utf-8") -> Outline:
+    base = base_of(url, page.base)
+    resolver = LinkResolver(base, codec)
+    links: list[Link] = []
+    for found, inner, frame in ((page, None, None), *_frames(page, base, in_full=True)):
+        resolved: dict[str, str | None] = {}
+        frame_line = _line_of(frame, "srcdoc") if frame else None
+        sheet, lines = None, _Lines("", 1)
+        for kind, reference, element, attribute, span in found.references:
+            key = reference[: reference.find("#") + 1] or reference
+            if key not in resolved:
+                resolved[key] = resolver.resolve(key, inner)
+            line = frame_line
+            if attribute is None and span and line is None:
+                if element is not sheet:
+                    sheet, lines = element, _Lines(markup.style_text(element), _line_of(element))
+                line = lines.at(span[0])
+            links.append(Link(kind, reference, resolved[key], element, attribute, line))
+    named = page.document.select("[id],a[name]")
+    anchors = {element.attr("id") or "" for element in named}
+    anchors.update(element.attr("name") or "" for element in named if element.tag == "a")
+    return Outline(links, anchors - {""})
+
+
+def base_of(url: str, href: str | None) -> str:
+    """What the links of the page at `url` are relative to, given its `<base href>`."""
     if not href or len(href) > urls.MAX_URL_LENGTH:
         return url
     try:
@@ -171,96 +172,48 @@ def _base(url: str, href: str | None) -> str:
         return url
 
 
-def _references(document: "Node", selector: str, allowance: int) -> _References:
-    found = _References()
-    add_page = found.pages.append
-    for element in document.select(selector):
-        read = element.attr
-        if element.tag == "a" and (href := read("href")) and not read("rel"):
-            add_page(href)  # nearly every link, so it skips the general case
-            allowance -= len(href)
-        else:
-            _add(element, found)
-            if element.tag == "a":
-                allowance -= sum(len(read(name) or "") for name in ("rel", *_SVG_HREF))
-        if style := read("style"):
-            allowance -= len(style)
-            if "(" in style:
-                found.assets += css.references(style)
-        if allowance < 0:
-            raise ParseError(REPEATS_TOO_MUCH)
-    return found
+def _frames(
+    page: Markup, base: str, *, in_full: bool, room: int = DEEPEST_FRAME
+) -> Iterator[tuple[Markup, str, "Element"]]:
+    """Each `srcdoc` document, its base, and the outermost frame that holds it."""
+    frames = {frame.attr("srcdoc") or "": frame for frame in page.frames} if room else {}
+    for text, frame in frames.items():
+        found = markup.read(text, None, in_full=in_full)
+        inner = base_of(base, found.base)
+        yield found, inner, frame
+        for nested, its_base, _ in _frames(found, inner, in_full=in_full, room=room - 1):
+            yield nested, its_base, frame
 
 
-def _add(element: "Element", found: _References) -> None:
-    tag = element.tag
-    if tag in _PAGE_ATTRIBUTES:
-        group = found.nofollow if "nofollow" in _words(element, "rel") else found.pages
-        group += _values(element, _PAGE_ATTRIBUTES[tag])
-        if tag == "iframe" and (markup := element.attr("srcdoc")):
-            found.frames.append(markup)
-    elif tag in _ASSET_ATTRIBUTES:
-        found.assets += _values(element, _ASSET_ATTRIBUTES[tag])
-    elif tag == "link":
-        relations = _words(element, "rel")
-        if not _ASSET_RELATIONS.isdisjoint(relations):
-            found.assets += _values(element, ("href",))
-        elif _NAME_A_HOST.isdisjoint(relations):
-            group = found.nofollow if "nofollow" in relations else found.pages
-            group += _values(element, ("href",))
-    elif tag == "meta":
-        content = (element.attr("content") or "").lower()
-        if ("nofollow" in content or "none" in content) and not _CLOSING.isdisjoint(
-            _WORD.findall(content)
-        ):
-            found.closed_to.update(_words(element, "name"))
-        if _words(element, "http-equiv") == ["refresh"]:
-            found.pages += _refresh(element.attr("content") or "")
-    elif tag == "style":
-        from turbohtml import Text
-
-        # In SVG it can hold elements, whose text is no part of the sheet.
-        sheet = "".join(child.text for child in element.children if isinstance(child, Text))
-        found.assets += css.references(sheet)
-    elif tag == "input" and _words(element, "type") == ["image"]:
-        found.assets += _values(element, ("src",))
-    elif tag == "base" and found.base is None:
-        found.base = element.attr("href")
-    elif tag == "template":
-        found.has_template = True
-    for name in _SRCSET_ATTRIBUTES.get(tag, ()):
-        if (srcset := element.attr(name)) and not _leads_nowhere(name, srcset):
-            found.assets += _srcset(srcset)
+def _resolved(references: Iterable[str], resolver: LinkResolver, base: str | None) -> list[str]:
+    # The `#` stays, because blanks before it are part of the URL and blanks at the end are not.
+    distinct = dict.fromkeys([text[: text.find("#") + 1] or text for text in references])
+    resolve = resolver.resolve if base is None else partial(resolver.resolve, base=base)
+    return list(dict.fromkeys(filter(None, map(resolve, distinct))))
 
 
-def _leads_nowhere(name: str, value: str) -> bool:
-    """A script may still have to fill in a `data-` attribute, as in `a-{width}.jpg`."""
-    return value[0] == "#" or ("{" in value and name.startswith("data-"))
+class _Lines:
+    """The lines of rising positions in a text."""
+
+    def __init__(self, text: str, first: int) -> None:
+        self._text, self._line, self._position = text, first, 0
+
+    def at(self, position: int) -> int:
+        self._line += self._text.count("\n", self._position, position)
+        self._position = position
+        return self._line
 
 
-def _words(element: "Element", name: str) -> list[str]:
-    value = element.attr(name)
-    if not value:
-        return []
-    return [value.lower()] if value.isalpha() else _WORD.findall(value.lower())
+def _in_sheet(text: str, resolver: LinkResolver) -> Iterator[Link]:
+    lines = _Lines(css.with_plain_newlines(text), 1)
+    for reference, (start, _) in css.references(text):
+        yield Link("asset", reference, resolver.resolve(reference), known_line=lines.at(start))
 
 
-def _values(element: "Element", names: tuple[str, ...]) -> list[str]:
-    values = []
-    for name in names:
-        value = element.attr(name)
-        if value and (value := value.strip(_BLANKS)) and not _leads_nowhere(name, value):
-            values.append(value)
-    return values
-
-
-def _srcset(value: str) -> Iterator[str]:
-    position = 0
-    while candidate := _CANDIDATE.match(value, position):
-        position = candidate.end()
-        yield candidate[1].rstrip(",")
-
-
-def _refresh(content: str) -> list[str]:
-    found = _REFRESH.match(content)
-    return [target for target in found.groups() if target] if found else []
+def _line_of(element: "Element", attribute: str | None = None) -> int:
+    """A copy that the parser made of an unclosed element has only the original's line."""
+    place = element.source_location
+    if place is None:
+        return element.source_line or 1
+    span = place.attrs.get(attribute or "")
+    return span.start_line if span else place.start_tag.end_line

@@ -209,3 +209,33 @@ def test_lazy_images_inline_frames_and_tags_for_one_robot(html, pages, assets):
 )
 def test_the_charset_of_a_style_sheet(start, codec, content_type):
     assert found(f"{start}a{{b:url(я)}}".encode(codec), content_type) == ("", "%D1%8F")
+
+
+def test_an_outline_has_each_link_with_its_place():
+    page = (
+        "<link rel=canonical href=/c><link rel=preconnect href=//x.test>\r\n"
+        "<h1 id=one><a name=two href='#one'> Log\n <b>out</b></a></h1><input name=no>\n"
+        "<a rel=nofollow\n href='b#x y'><img src=i alt=Picture></a>\n"
+        "<style>\na{b:url(s)}\nb{b:url(t)}</style><a href=mailto:a@b title=Write></a>\n"
+        "<q cite=q></q><form action=f></form><iframe srcdoc='\n<a href=d>In</a>'></iframe>"
+    )
+    result = links.outline(page.encode(), "text/html", PAGE)
+    assert result.anchors == {"one", "two"}
+    assert [(x.line, x.kind, x.url, x.fragment, x.text) for x in result.links] == [
+        (1, "canonical", f"{SITE}/c", "", ""),
+        (2, "page", PAGE, "one", "Log out"),
+        (5, "nofollow", f"{HERE}b", "x y", "Picture"),
+        (5, "asset", f"{HERE}i", "", "Picture"),
+        (7, "asset", f"{HERE}s", "", ""),
+        (8, "asset", f"{HERE}t", "", ""),
+        (8, "page", None, "", "Write"),
+        (9, "source", f"{HERE}q", "", ""),
+        (9, "form", f"{HERE}f", "", ""),
+        (9, "page", f"{HERE}d", "", "In"),
+    ]
+    assert found(page) == ("/c d", "i s t")
+
+
+def test_the_outline_of_a_style_sheet():
+    result = links.outline(b"@import 'a';\r\n\r\nb{c:url(b#x)}", "text/css", PAGE)
+    assert [(x.line, x.url) for x in result.links] == [(1, f"{HERE}a"), (3, f"{HERE}b")]

@@ -1,0 +1,191 @@
+"""The elements and attributes by which HTML refers to other files, as they are written."""
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal
+
+import msgspec
+
+from crawler.content import css
+from crawler.content.documents import REPEATS_TOO_MUCH, ParseError, parse_html, reading_allowance
+
+if TYPE_CHECKING:
+    from turbohtml import Document, Element
+
+# A crawl follows neither the `source` of a quotation nor the action of a `form`.
+Kind = Literal["page", "nofollow", "canonical", "asset", "source", "form"]
+# Its kind, its text, its element, its attribute, and where it stands in the attribute's value.
+# No attribute means the text of a `<style>`, and no span means the whole value.
+Reference = tuple[Kind, str, "Element", str | None, css.Span | None]
+
+_SVG_HREF = ("href", "xlink:href")
+_LAZY_SRC = ("src", "data-src")  # a script loads the second when it scrolls into view
+_PAGE_ATTRIBUTES = {"a": _SVG_HREF, "area": ("href",), "frame": ("src",), "iframe": _LAZY_SRC}
+_ASSET_ATTRIBUTES = {
+    **dict.fromkeys(("img", "source", "audio"), _LAZY_SRC),
+    **dict.fromkeys(("track", "embed"), ("src",)),
+    **dict.fromkeys(("image", "use", "feImage"), _SVG_HREF),
+    **dict.fromkeys(("body", "table", "tr", "td", "th"), ("background",)),
+    "script": ("src", *_SVG_HREF),
+    "video": (*_LAZY_SRC, "poster"),
+    "object": ("data",),
+}
+_SRCSET_ATTRIBUTES = {
+    **dict.fromkeys(("img", "source"), ("srcset", "data-srcset")),
+    "link": ("imagesrcset",),
+}
+_ASSET_RELATIONS = frozenset(
+    {"stylesheet", "preload", "modulepreload", "prefetch", "manifest", "search", "image_src"}
+    | {"icon", "mask-icon", "apple-touch-icon", "apple-touch-icon-precomposed"}
+    | {"apple-touch-startup-image"}
+)
+_QUOTATIONS = frozenset({"blockquote", "q", "ins", "del"})
+_CLOSING = frozenset({"nofollow", "none"})
+_NAME_A_HOST = frozenset({"dns-prefetch", "preconnect"})
+_OTHERS = (
+    r"[xlink\:href],[src],[background],[style],"
+    "link,meta,img,style,base,template,source,video,audio,iframe,object"
+)
+# A third of the links in a manual lead within the page, and a crawl has no use for them.
+_LEAVING = f'[href]:not([href^="#"]),{_OTHERS}'
+_ALL = f"[href],[cite],form,{_OTHERS}"
+_INERT = "template:not([shadowrootmode])"
+
+_BLANKS = " \t\n\f\r"
+_WORD = re.compile(r"[^\s,:]+(?::\s*[^\s,]*)?")  # `max-image-preview: none` is not `none`
+_CANDIDATE = re.compile(r"[\s,]*+(\S++)(?:(?<=,)|(?:[^,(]++|\([^)]*+\)?)*+)", re.ASCII)
+_REFRESH = re.compile(
+    r"""\s*+[\d.]++(?=[\s;,])\s*+[;,]?+\s*+(?:url\s*+=\s*+)?+(?:"([^"]*)|'([^']*)|(.*))""",
+    re.ASCII | re.IGNORECASE | re.DOTALL,
+)
+
+
+class Markup(msgspec.Struct):
+    document: "Document"
+    references: list[Reference] = []
+    frames: list["Element"] = []  # those with a `srcdoc`
+    base: str | None = None
+    closed_to: set[str] = set()  # the names of the meta tags that say nofollow
+    has_template: bool = False
+
+
+def read(text: str, content_type: str | None, *, in_full: bool = False) -> Markup:
+    """`in_full` adds what a crawl has no use for, and keeps each element's place in the text."""
+    document = parse_html(text, content_type, locations=in_full)
+    allowance = reading_allowance(text)
+    found = _references(document, _ALL if in_full else _LEAVING, allowance)
+    if found.has_template or (found.base and not in_full):
+        # What a template holds is no part of the page, and `#x` leads to the base.
+        found = _references(document.remove(_INERT), _ALL, allowance)
+    return found
+
+
+def style_text(element: "Element") -> str:
+    from turbohtml import Text
+
+    # In SVG it can hold elements, whose text is no part of the sheet.
+    return "".join(child.text for child in element.children if isinstance(child, Text))
+
+
+def words(element: "Element", name: str) -> list[str]:
+    value = element.attr(name)
+    if not value:
+        return []
+    return [value.lower()] if value.isalpha() else _WORD.findall(value.lower())
+
+
+def _references(document: "Document", selector: str, allowance: int) -> Markup:
+    found = Markup(document)
+    add = found.references.append
+    for element in document.select(selector):
+        read = element.attr
+        if element.tag == "a" and (href := read("href")) and not read("rel"):
+            add(("page", href, element, "href", None))  # nearly every link, so it goes first
+            allowance -= len(href)
+        else:
+            _add(element, found)
+            if element.tag == "a":
+                allowance -= sum(len(read(name) or "") for name in ("rel", *_SVG_HREF))
+        if style := read("style"):
+            allowance -= len(style)
+            if "(" in style:
+                found.references += _in_css(style, element, "style")
+        if allowance < 0:
+            raise ParseError(REPEATS_TOO_MUCH)
+    return found
+
+
+def _add(element: "Element", found: Markup) -> None:
+    tag, references = element.tag, found.references
+    if tag in _PAGE_ATTRIBUTES:
+        kind: Kind = "nofollow" if "nofollow" in words(element, "rel") else "page"
+        references += _values(kind, element, _PAGE_ATTRIBUTES[tag])
+        if tag == "iframe" and element.attr("srcdoc"):
+            found.frames.append(element)
+    elif tag in _ASSET_ATTRIBUTES:
+        references += _values("asset", element, _ASSET_ATTRIBUTES[tag])
+    elif tag == "link":
+        if relation := _relation(words(element, "rel")):
+            references += _values(relation, element, ("href",))
+    elif tag == "meta":
+        _add_meta(element, found)
+    elif tag == "style":
+        references += _in_css(style_text(element), element, None)
+    elif tag == "input" and words(element, "type") == ["image"]:
+        references += _values("asset", element, ("src",))
+    elif tag == "base" and found.base is None:
+        found.base = element.attr("href")
+    elif tag == "template":
+        found.has_template = True
+    elif tag == "form":
+        references += _values("form", element, ("action",))
+    elif tag in _QUOTATIONS:
+        references += _values("source", element, ("cite",))
+    for name in _SRCSET_ATTRIBUTES.get(tag, ()):
+        if (srcset := element.attr(name)) and not _leads_nowhere("asset", name, srcset):
+            references += (("asset", url, element, name, span) for url, span in _srcset(srcset))
+
+
+def _relation(relations: list[str]) -> Kind | None:
+    if not _ASSET_RELATIONS.isdisjoint(relations):
+        return "asset"
+    if not _NAME_A_HOST.isdisjoint(relations):
+        return None
+    if "nofollow" in relations:
+        return "nofollow"
+    return "canonical" if "canonical" in relations else "page"
+
+
+def _add_meta(element: "Element", found: Markup) -> None:
+    content = element.attr("content") or ""
+    said = content.lower()
+    if ("nofollow" in said or "none" in said) and not _CLOSING.isdisjoint(_WORD.findall(said)):
+        found.closed_to.update(words(element, "name"))
+    refresh = _REFRESH.match(content) if words(element, "http-equiv") == ["refresh"] else None
+    if refresh and (group := refresh.lastindex) and refresh[group]:
+        found.references.append(("page", refresh[group], element, "content", refresh.span(group)))
+
+
+def _in_css(text: str, element: "Element", attribute: str | None) -> list[Reference]:
+    return [("asset", url, element, attribute, span) for url, span in css.references(text)]
+
+
+def _leads_nowhere(kind: Kind, name: str, value: str) -> bool:
+    """A script may still have to fill in a `data-` attribute, as in `a-{width}.jpg`."""
+    return (value[0] == "#" and kind == "asset") or ("{" in value and name.startswith("data-"))
+
+
+def _values(kind: Kind, element: "Element", names: tuple[str, ...]) -> list[Reference]:
+    found: list[Reference] = []
+    for name in names:
+        value = element.attr(name)
+        if value and (value := value.strip(_BLANKS)) and not _leads_nowhere(kind, name, value):
+            found.append((kind, value, element, name, None))
+    return found
+
+
+def _srcset(value: str) -> Iterator[tuple[str, css.Span]]:
+    position = 0
+    while candidate := _CANDIDATE.match(value, position):
+        position, url = candidate.end(), candidate[1].rstrip(",")
+        yield url, (candidate.start(1), candidate.start(1) + len(url))
