@@ -10,8 +10,9 @@ from crawler.lists.items import Item
 from crawler.lists.rows import Batch, Row
 from crawler.lists.stamps import is_pipe
 
+# Fetching starts after a small batch. Later ones grow, as each costs a commit.
 FIRST_BATCH_ROWS = 64
-BATCH_ROWS = 4000
+BATCH_ROWS = 16_384
 BATCH_CHARACTERS = 2 << 20
 
 
@@ -45,12 +46,14 @@ def _items(path: Path, column: str | None) -> Generator[Item, None, None]:
 
     source, name = (0, "<stdin>") if str(path) == "-" else (path, _name(path))
     with source_errors(name), open_list.opened(source, name, column or None) as file:
-        yield from formats.read_items(file)
+        items = formats.read_items(file)
+        # Only a pipe can keep the next read waiting.
+        yield from items if source == 0 or is_pipe(str(path)) else filter(None, items)
 
 
 def _batches(items: Iterator[Item]) -> Iterator[Batch]:
     batch, room, size = Batch([], []), FIRST_BATCH_ROWS, 0
-    failure = None
+    most, failure = room, None
     try:
         for item in items:
             if isinstance(item, Row):
@@ -65,7 +68,8 @@ def _batches(items: Iterator[Item]) -> Iterator[Batch]:
             room -= 1
             if item is None or not room or size > BATCH_CHARACTERS:
                 yield batch
-                batch, room, size = Batch([], []), BATCH_ROWS, 0
+                most = min(BATCH_ROWS, 16 * most)
+                batch, room, size = Batch([], []), most, 0
     except SourceError as error:
         failure = error
     if batch.rows or batch.bad:

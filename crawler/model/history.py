@@ -33,7 +33,6 @@ from crawler.model.events import (
 _MEMORY = 0.95
 # Made once, as every event is held against them.
 _Success = Fetched | Unchanged
-_Correction = Discounted | Corrected
 _DEAD_REASONS = frozenset({"not_found", "gone", "soft_404", "placeholder", "invalid_host"})
 
 
@@ -102,7 +101,7 @@ class History(Struct, omit_defaults=True, gc=False):
 
 def looks_back(event: Event) -> bool:
     """Whether the event changes what earlier ones mean, so that it needs `replay`, not `fold`."""
-    return isinstance(event, _Correction)
+    return event.kind in ("discounted", "corrected")
 
 
 def replay(events: Sequence[tuple[int, int, Event]]) -> History:

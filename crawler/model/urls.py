@@ -1,6 +1,7 @@
 """One spelling for each URL: WHATWG normalisation, with no fragment and no credentials."""
 
 import re
+from functools import lru_cache
 from urllib.parse import unquote
 
 import ada_url
@@ -12,6 +13,11 @@ _SECRET_PARAMETER = re.compile(
     r"([?&;][\w.%-]*?(?:token|sig|secret|key|pass|pwd|auth|credential|session|jwt|policy|code|hmac)"
     r"[\w.%-]*=)[^&;\s\"']+",
     re.IGNORECASE,
+)
+# An origin, then a path and a query that normalising would leave as they are.
+_PLAIN = re.compile(
+    r"(https?://[\w.:-]++)(?:/(?!\.|%2[eE])[\w!$%&'()*+,.:;=@~-]*+)++(?:\?[\w!$%&()*+,./:;=?@~-]*+)?",
+    re.ASCII,
 )
 _USERINFO = re.compile(r"(?<=://)[^/\s?#]*@")
 
@@ -30,6 +36,18 @@ def looks_like_url(text: str) -> bool:
 
 def parse(text: str) -> tuple[str, str, str | None]:
     """Return the normalised URL, its origin, and the `user:password` taken out of it."""
+    plain = _PLAIN.fullmatch(text) if len(text) < MAX_URL_LENGTH else None
+    if plain and _is_normal(origin := plain[1]):
+        return text, origin, None
+    return _parse(text)
+
+
+@lru_cache(maxsize=4096)
+def _is_normal(origin: str) -> bool:
+    return _parse(origin)[1] == origin
+
+
+def _parse(text: str) -> tuple[str, str, str | None]:
     if not looks_like_url(text):
         raise InvalidUrlError("it does not start with http:// or https://")
     try:

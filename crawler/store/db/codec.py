@@ -106,7 +106,7 @@ def write(db: "Database", logged: Sequence[Logged]) -> None:
         )
         for item, sha256, (template, details) in zip(logged, named, parts, strict=True)
     ]
-    db.write_rows("INSERT INTO events {rows}", rows)
+    db.write_rows("INSERT OR FAIL INTO events {rows}", rows)
 
 
 def _recall_hosts(db: "Database", logged: Sequence[Logged]) -> None:
@@ -134,7 +134,8 @@ def _split(db: "Database", event: Event, host: int) -> tuple[HeaderTemplate | No
             details[2] = (rare or {}) | {"content_type": event.content_type}
         return None, details
     template, values = db.templates.split(host, event.headers, event.content_type, own)
-    details += map(dates.pack, values)
+    for value in values:  # for so few, `map` is slower
+        details.append(dates.pack(value))
     return template, details
 
 

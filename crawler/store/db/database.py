@@ -6,8 +6,9 @@ back. So bulk reads come as one JSON value, and bulk writes go as a few many-row
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from functools import cache
-from itertools import chain, islice
+from functools import cache, reduce
+from itertools import islice
+from operator import iadd
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -28,7 +29,8 @@ T = TypeVar("T")
 Parameters = Sequence[Any] | Mapping[str, Any]
 
 # Few sizes, so that the statement cache holds them all.
-_ROWS_AT_ONCE = (512, 128, 32, 8, 2, 1)
+_ROWS_AT_ONCE = (2048, 512, 256, 128, 32, 8, 2, 1)
+_MOST_VALUES = 6000  # apsw does not cache a statement of over 16 KiB
 _PAGE = 2048
 OPEN_OR_CREATE = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
 _DAMAGE = (apsw.CorruptError, apsw.NotADBError)
@@ -272,11 +274,14 @@ class Database:
         return from_json(text, list[kind]) if text else []  # type: ignore[valid-type]
 
     def write_rows(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
-        """Run a statement in which `{rows}` stands for a VALUES list."""
+        """Run a statement in which `{rows}` stands for a VALUES list.
+
+        `OR FAIL` spares a statement its own journal. An error rolls back the transaction anyway.
+        """
         done = 0
         for count in _ROWS_AT_ONCE:
-            while len(rows) - done >= count:
-                values = tuple(chain.from_iterable(rows[done : done + count]))
+            while len(rows) - done >= count and count * len(rows[0]) <= _MOST_VALUES:
+                values: list[Any] = reduce(iadd, rows[done : done + count], [])
                 self.execute(_with_rows(sql, len(rows[0]), count), values)
                 done += count
 

@@ -31,18 +31,15 @@ def _day_number(text: str) -> int | None:
     return number if _day_text(number) == text else None
 
 
-@lru_cache(maxsize=1024)
-def _time(text: str) -> int | None:
-    minute, second = _MINUTE_NUMBERS.get(text[17:23]), _SECOND_NUMBERS.get(text[23:])
-    if minute is None or second is None or (day := _day_number(text[:17])) is None:
-        return None
-    return day * 86400 + minute * 60 + second
-
-
+@lru_cache(maxsize=256)
 def pack(text: str | None) -> Packed:
     """A Unix time, if `unpack` gives exactly this text for it (RFC 9110, 5.6.7)."""
-    time = _time(text) if text is not None and len(text) == 29 else None
-    return text if time is None else time
+    if text is None or len(text) != 29:
+        return text
+    minute, second = _MINUTE_NUMBERS.get(text[17:23]), _SECOND_NUMBERS.get(text[23:])
+    if minute is None or second is None or (day := _day_number(text[:17])) is None:
+        return text
+    return day * 86400 + minute * 60 + second
 
 
 @lru_cache(maxsize=256)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from itertools import count
 from typing import TYPE_CHECKING
 
 from crawler.store.db.json_text import to_json
@@ -50,7 +51,8 @@ class Hashes:
     def include(self, hashes: Iterable[str | None], places: Mapping[str, Place] = {}) -> list[str]:
         """Have an id for each. Returns those new to the store, which get a row with their place."""
         db, ids = self._db, self.ids
-        wanted = [sha256 for sha256 in dict.fromkeys(hashes) if sha256 and sha256 not in ids]
+        # In order, so that each statement touches few pages of the index.
+        wanted = sorted({sha256 for sha256 in hashes if sha256 and sha256 not in ids})
         if not wanted:
             return []
         sql = f"""SELECT json_array(value, bodies.id) AS item
@@ -59,10 +61,11 @@ class Hashes:
         ids.update(db.decoded(tuple[str, int], sql, (to_json(wanted),)))
         last = ids.pop("") or 0
         new = [sha256 for sha256 in wanted if sha256 not in ids]
-        ids.update(zip(new, range(last + 1, last + 1 + len(new)), strict=True))
+        rows = [
+            (body_id, bytes.fromhex(sha256)) + places.get(sha256, _NOWHERE)  # noqa: RUF005
+            for body_id, sha256 in enumerate(new, last + 1)
+        ]
+        db.write_rows("INSERT INTO bodies(id, sha256, pack, offset, length) {rows}", rows)
+        ids.update(zip(new, count(last + 1)))
         self.first_new = min(self.first_new, last + 1)
-        db.write_rows(
-            "INSERT INTO bodies(id, sha256, pack, offset, length) {rows}",
-            [(ids[sha256], bytes.fromhex(sha256), *places.get(sha256, _NOWHERE)) for sha256 in new],
-        )
         return new

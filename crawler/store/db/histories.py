@@ -5,6 +5,7 @@ differ from what those imply, so it is NULL for a URL that simply works.
 """
 
 from collections.abc import Iterable
+from operator import attrgetter, itemgetter
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -31,7 +32,12 @@ _DEFAULTS = {
     "state": "'new'",
     "delisted": "0",
 }
+# The fields of a history that no column gives or implies.
+_RARE = [n for n in History.__struct_fields__ if n not in (*_COLUMNS, "seq", "good_at", "present")]
+_get_rare = attrgetter(*_RARE)
+_USUAL = _get_rare(History())
 _NO_BODY: Any = GoodBody(None, None)  # type: ignore[arg-type]
+_PARKED = Queue.PARKED  # looking a member up is slow
 _IS_GOOD = f"urls.state IN {SUCCESSES}"
 
 # Assignments that make a URL one that was never tried.
@@ -74,28 +80,18 @@ def field(name: str) -> str:
 
 
 def due_column(position: Position) -> float | None:
-    return position.time if position.queue <= Queue.PARKED else None
+    return position.time if position.queue <= _PARKED else None
 
 
 def columns(
     history: History, want: int, position: Position, last_event: int, body_id: int | None
 ) -> tuple[Any, ...]:
-    body, is_good = history.body or _NO_BODY, history.state in SUCCESSES
-    rest = replace(
-        history,
-        state="new",
-        reason=None,
-        status=None,
-        seen=0.0,
-        seq=0 if history.seq == last_event else history.seq,
-        run=0,
-        good_at=None if is_good else history.good_at,
-        body=None,
-        present=history.present and not is_good,
-        checks=0.0,
-        changes=0.0,
-        watched=0.0,
-        delisted=False,
+    body = history.body or _NO_BODY
+    is_good = history.state in SUCCESSES
+    is_implied = (
+        _get_rare(history) == _USUAL
+        and history.seq == last_event != 0
+        and (is_good or not (history.present or history.good_at))
     )
     return (
         want,
@@ -117,21 +113,23 @@ def columns(
         round(history.checks * 1000),
         round(history.changes * 1000),
         round(history.watched * 1000),
-        None if rest == _BLANK and history.seq else _as_object(rest, history.seq),
+        None if is_implied else _as_object(history, last_event),
     )
 
 
-_BLANK = History()
-
-
-def _as_object(rest: History, seq: int) -> str:
-    fields = {name: getattr(rest, name) for name in History.__struct_fields__}
-    differing = {name: value for name, value in fields.items() if value != getattr(_BLANK, name)}
-    return to_json(differing if seq else differing | {"seq": 0})
+def _as_object(history: History, last_event: int) -> str:
+    fields = zip(_RARE, _get_rare(history), _USUAL, strict=True)
+    differing = {name: value for name, value, usual in fields if value != usual}
+    if history.state not in SUCCESSES:
+        implied = {"good_at": history.good_at, "present": history.present}
+        differing |= {name: value for name, value in implied.items() if value}
+    if history.seq != last_event or not history.seq:
+        differing["seq"] = history.seq
+    return to_json(differing)
 
 
 def save(db: "Database", rows: Iterable[tuple[Any, ...]]) -> None:
     """Each row is a URL's id, and then its `columns`."""
     values = ", ".join(f"column{number}" for number in range(2, len(_COLUMNS) + 2))
-    sql = f"UPDATE urls SET ({', '.join(_COLUMNS)}) = ({values}) FROM ({{rows}}) WHERE id = column1"
-    db.write_rows(sql, sorted(rows))
+    sql = f"UPDATE OR FAIL urls SET ({', '.join(_COLUMNS)}) = ({values}) FROM ({{rows}}) WHERE id = column1"
+    db.write_rows(sql, sorted(rows, key=itemgetter(0)))

@@ -47,8 +47,11 @@ class ConfirmedSuspicions:
         for suspicion in db.decoded(Suspicion, sql, (to_json(bodies),)) if bodies else ():
             self._by_body[suspicion.sha256].append(suspicion)
 
-    def read(self, entry: UrlRecord, outcome: Outcome) -> Outcome:
-        if self._by_body and isinstance(outcome, Fetched) and outcome.checksum is None:
+    def read(self, answers: list[tuple[UrlRecord, Outcome]]) -> list[tuple[UrlRecord, Outcome]]:
+        return [(e, self._read(e, outcome)) for e, outcome in answers] if self._by_body else answers
+
+    def _read(self, entry: UrlRecord, outcome: Outcome) -> Outcome:
+        if isinstance(outcome, Fetched) and outcome.checksum is None:
             for suspicion in self._by_body.get(outcome.sha256, ()):
                 if suspicion.covers(entry.url, outcome.final_url, was_good=entry.history.present):
                     return with_verdict(outcome, suspicion.reason)

@@ -20,6 +20,7 @@ from crawler.store.db import codec, histories
 from crawler.store.db.database import Database, to_json
 
 PAGE = 2000
+_PARKED = Queue.PARKED  # looking a member up is slow
 HAS_LINKS = "EXISTS (SELECT 1 FROM reach)"
 
 # What the sources say about the URL `urls.id`. Of a list being re-read, the newer rows count.
@@ -145,7 +146,7 @@ class Recorder:
         )
 
     def position(self, entry: UrlRecord) -> Position:
-        position = entry.due(self.policy).position
+        position = plan.due(entry.history, entry.listing, entry.want, self.policy).position
         if 0 < position.time <= self.pass_started_at and entry.history.run == self.run:
             return Position.at(self.pass_started_at + 0.001)
         return position
@@ -167,7 +168,7 @@ class UrlUpdates:
         self._count(-1)
 
     def observe(self, entry: UrlRecord, outcome: Outcome) -> list[Outcome]:
-        is_parked = entry.position.queue == Queue.PARKED
+        is_parked = entry.position.queue is _PARKED
         events = events_for_attempt(
             entry.history, outcome, self._recorder.policy.retry, is_parked=is_parked
         )
@@ -179,7 +180,7 @@ class UrlUpdates:
         self._seq += 1
         run, previous = self._recorder.run, entry.last_event or None
         self._events.append(codec.Logged(self._seq, entry.id, previous, run, event, entry.host))
-        if isinstance(event, Observation) and not event.round_open:
+        if entry.want and isinstance(event, Observation) and not event.round_open:
             entry.want = 0
         self.apply(entry, self._seq, run, event)
 
@@ -206,7 +207,7 @@ class UrlUpdates:
         db.hashes.include(bodies + [after for _, after, _ in self._changes])
         ids, holders, rows = db.hashes.ids, db.deltas.holders, []
         db.write_rows(
-            "INSERT INTO changes {rows}",
+            "INSERT OR FAIL INTO changes {rows}",
             [(seq, ids[after], ids[before]) for seq, after, before in self._changes],
         )
         for entry, sha256 in zip(entries, bodies, strict=True):

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from crawler.model.events import NETWORK_REASONS, Discounted, Fetched, Outcome
+from crawler.model.events import NETWORK_REASONS, Discounted, Outcome
 from crawler.model.visit import OutcomeBatch
 from crawler.schedule.decisions import Decisions
 from crawler.schedule.spells.groups import Screened
@@ -10,10 +10,11 @@ from crawler.store.bodies import catalog
 from crawler.store.db.database import to_json
 from crawler.store.links.discovery import Discovery
 from crawler.store.write import corrections, queue, screening
-from crawler.store.write.recorder import Recorder, UrlRecord, UrlUpdates, load
+from crawler.store.write.recorder import Recorder, UrlUpdates, load
 
 # An outage is noticed within a few seconds, or one timeout, so its failures are among these.
 _RECENT_EVENTS = 50_000
+_AT_ONCE = 1024  # URLs, so that their rows stay in the processor's cache
 
 
 class Recorded(NamedTuple):
@@ -41,29 +42,33 @@ def record(
     )
     known = load(db, (url_id for url_id, _ in every))
 
-    def with_entries(outcomes: list[tuple[int, Outcome]]) -> list[tuple[UrlRecord, Outcome]]:
-        return [(known[n], confirmed.read(known[n], o)) for n, o in outcomes]
-
-    passed, screened = screening.screen(db, with_entries(batch.outcomes), batch, watch)
-    passed = passed + with_entries(decisions.outcomes)
-    entries = UrlUpdates(recorder, {entry.id: entry for entry, _ in passed})
-    recorded = [
-        (entry.url, event) for entry, outcome in passed for event in entries.observe(entry, outcome)
-    ]
-    repeats: list[tuple[int, Outcome]] = [
-        (entry.id, outcome)
-        for entry, outcome in passed
-        if isinstance(outcome, Fetched) and outcome.sha256 and entry.id not in firsts
-    ]
-    entries.save()
+    judged, settled = (
+        confirmed.read([(known[url_id], outcome) for url_id, outcome in outcomes])
+        for outcomes in (batch.outcomes, decisions.outcomes)
+    )
+    passed, screened = screening.screen(db, judged, batch, watch)
+    passed = passed + settled
+    recorded = Recorded([], [], screened)
+    repeats: list[tuple[int, Outcome]] = []
+    for start in range(0, len(passed), _AT_ONCE):
+        some = passed[start : start + _AT_ONCE]
+        entries = UrlUpdates(recorder, {entry.id: entry for entry, _ in some})
+        for entry, outcome in some:
+            for event in entries.observe(entry, outcome):
+                recorded.observations.append((entry.url, event))
+            if outcome.kind == "fetched":
+                if entry.listing.role is None:
+                    recorded.listed_files.append((entry.url, outcome))
+                if outcome.sha256 and entry.id not in firsts:
+                    repeats.append((entry.id, outcome))
+        entries.save()
     corrections.review(recorder, repeats, now)
     for suspicion, outcome in decisions.made_up_answers:
         corrections.answer(recorder, suspicion, outcome, now)
     if decisions.outage_since is not None:
         _discount(recorder, decisions.outage_since, now)
     discovery.catch_up(now, batch.found | decisions.found)
-    files = [(e.url, o) for e, o in passed if e.listing.role is None and o.kind == "fetched"]
-    return Recorded(recorded, files, screened)
+    return recorded
 
 
 def _discount(recorder: Recorder, since: float, now: float) -> None:

@@ -14,10 +14,8 @@ from crawler.model import classify, urls
 from crawler.model.events import (
     SPELL_STATUS_REASONS,
     SUCCESSES,
-    Failed,
     Outcome,
     Rejected,
-    Unchanged,
     recast,
 )
 from crawler.model.history import History
@@ -59,7 +57,7 @@ def screen(
     new_pages: list[tuple[UrlRecord, Outcome]] = []
     for entry, outcome in outcomes:
         history = entry.history
-        if isinstance(outcome, Unchanged | Failed):
+        if outcome.kind in ("unchanged", "failed"):
             continue
         if outcome.reason in SPELL_STATUS_REASONS:
             is_suspect = history.present or urls.origin_of(entry.url) in watch.established
