@@ -1,0 +1,91 @@
+"""Whether a page that has text of its own also needs its scripts.
+
+That can't be told from its markup. So pages are sorted into kinds, a few of each kind are rendered,
+and the rest follow if those have gained anything.
+"""
+
+import re
+from collections import Counter
+from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct
+
+from crawler.content import links, shells
+from crawler.content.documents import decode, parse_html
+from crawler.model import urls
+from crawler.schedule.plan import fingerprint
+
+if TYPE_CHECKING:
+    from turbohtml import Document
+
+SAMPLES = 3
+_SAMPLE_ONE_IN = 50  # of a kind that has gained nothing so far
+_MANY_WORDS, _LARGE_SHARE = 10, 0.1
+
+_WORD = re.compile(r"\w{1,12}")
+_VARYING = re.compile(r"\d+")
+# What an inline script can do to a page. Its other words may be one page's data.
+_ACTIONS = re.compile(
+    r"\b(?:fetch|XMLHttpRequest|ajax|getJSON|load|import|innerHTML|textContent|innerText|write"
+    r"|append\w*|insert\w+|createElement|attachShadow|location|mount|render|setTimeout)\b"
+)
+_WAITING = re.compile(r"\s*(?:(?:loading|please wait)[^\n]{0,30}\s*)?", re.IGNORECASE)
+_CONTAINERS = "main, :is(div, section, article, ul, ol, tbody, table, p):is([id], [class])"
+
+Verdict = Literal["render", "sample", "wait", "skip"]
+
+
+class KindRecord(Struct, array_like=True):
+    """What is known about the pages of one kind."""
+
+    samples: int = 0
+    has_gained: bool = False
+    skipped: int = 0  # since the last sample
+
+
+def verdict(kind: KindRecord, sampling: int) -> Verdict:
+    """What to do with one more page of a kind, of which `sampling` are being rendered."""
+    if kind.has_gained:
+        return "render"
+    if kind.samples < SAMPLES:
+        return "sample" if kind.samples + sampling < SAMPLES else "wait"
+    return "sample" if kind.skipped >= _SAMPLE_ONE_IN and not sampling else "skip"
+
+
+def kind_of(body: bytes, content_type: str | None, url: str) -> str | None:
+    """The same for pages with one folder, the same scripts and the same empty places.
+
+    None for a page that has no script to run.
+    """
+    if not shells.has_scripts(body):
+        return None
+    tree, traits = parse_html(decode(body, content_type)[1], content_type), set[str]()
+    for script in tree.select("script:not([type*=json])"):
+        source = script.attr("src")
+        traits.update([source.rpartition("/")[2]] if source else _ACTIONS.findall(script.text))
+    for place in tree.select(_CONTAINERS):
+        if len(place.children) <= 3 and _WAITING.fullmatch(place.text):
+            traits.add(f"<{place.tag} {place.attr('id') or place.attr('class')}>")
+    folder = urls.path_of(url).rpartition("/")[0].split("/")[1:2]
+    names = {_VARYING.sub("", name.partition("?")[0]) for name in (*traits, *folder)}
+    return fingerprint(urls.origin_of(url), sorted(names))
+
+
+def has_gained(body: bytes, content_type: str | None, url: str, dom: bytes, has_data: bool) -> bool:
+    """Whether the scripts gave a page more than a button's label. Any word from a request counts."""
+    before = _words(parse_html(decode(body, content_type)[1], content_type))
+    new = (_words(parse_html(dom.decode(), None)) - before).total()
+    if new >= (1 if has_data else min(_MANY_WORDS, max(1, before.total() * _LARGE_SHARE))):
+        return True
+    known = links.extract(body, content_type, url)
+    found = links.extract(dom, "text/html; charset=utf-8", url)
+    home = f"{urls.origin_of(url)}/"
+    return any(link.startswith(home) for link in set(found.pages).difference(known.pages))
+
+
+def _words(tree: "Document") -> Counter[str]:
+    from turbohtml import Text
+
+    tree.remove("head, script, style, noscript, template, svg, button")
+    texts = (node.text for node in tree.descendants if isinstance(node, Text))
+    return Counter(_WORD.findall(" ".join(texts)))

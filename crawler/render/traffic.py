@@ -1,0 +1,131 @@
+"""One page's requests while it is rendered: their answers, their limits, and the page's time."""
+
+import asyncio
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from crawler.model import classify, urls
+from crawler.model.page_requests import PageRequest, PageResponse, ResourceKind
+from crawler.model.render_settings import Render
+from crawler.render import rules
+from crawler.render.sharing import SharedAnswers
+
+_MOST_REQUESTS, _MOST_BYTES = 2000, 256 << 20
+_MOST_DOCUMENTS = 10
+_SHARE_OF_TIME_LEFT = 2 / 3  # for one request, so that a page outlasts those that hang
+_MOST_NAMED = 20
+
+
+class StoredPage(NamedTuple):
+    url: str  # where its redirects led, with its hash route
+    response: PageResponse | None  # None has it fetched anew, with the cookies that it sets
+    rendered_at: float = 0.0  # when it was last rendered
+
+
+class Stopwatch:
+    """A page's time limit, which does not run while one of its requests waits for its turn."""
+
+    def __init__(self, seconds: float) -> None:
+        self._clock = asyncio.get_running_loop().time
+        self._deadline = self._clock() + seconds
+        self._waiting = 0
+        self._stopped_at = 0.0
+
+    @property
+    def left(self) -> float:
+        return self._deadline - (self._stopped_at if self._waiting else self._clock())
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        if not self._waiting:
+            self._stopped_at = self._clock()
+        self._waiting += 1
+        try:
+            yield
+        finally:
+            self._waiting -= 1
+            if not self._waiting:
+                self._deadline += self._clock() - self._stopped_at
+
+    async def run_out(self) -> None:
+        while self.left > 0:
+            await asyncio.sleep(max(self.left, 0.05))
+
+
+class Traffic:
+    def __init__(self, page: StoredPage, answers: SharedAnswers, settings: Render) -> None:
+        self.page = page
+        self.stopwatch = Stopwatch(settings.timeout)
+        self.origins = [urls.origin_of(page.url)]  # of the documents that the tab has shown
+        self.documents = 0
+        self.has_data = False
+        self.kept_out: dict[str, str] = {}  # the reason, by URL
+        self.failed: dict[str, str] = {}
+        self._answers = answers
+        self._settings = settings
+        self._requests = self._bytes = 0
+
+    async def answer(
+        self, url: str, kind: ResourceKind, method: str, headers: Mapping[str, str], body: bytes
+    ) -> tuple[PageRequest, PageResponse] | None:
+        """None if the request is to fail."""
+        request = rules.page_request(
+            url,
+            kind,
+            method,
+            headers,
+            body,
+            page=self.page.url if len(self.origins) == 1 else None,
+            posts_with_credentials=self._settings.post_with_credentials,
+        )
+        if request is None:
+            _note(self.kept_out, url, "method")
+            return None
+        self.documents += kind == "document"
+        if kind == "document" and self.documents == 1 and self.page.response is not None:
+            return request, self.page.response
+        response = await self._response(request)
+        if why := rules.failure(request, response):
+            _note(self.failed, url, why)
+        elif kind == "data":
+            self.has_data = True
+            self.failed.pop(url, None)  # the page has tried again
+        if response.reason in rules.KEPT_OUT:
+            _note(self.kept_out, url, response.reason)
+        if response.status is None or (kind == "document" and not self._shows(request, response)):
+            return None
+        return request, response
+
+    def _shows(self, request: PageRequest, response: PageResponse) -> bool:
+        """The tab stays where it is, unless a script leads to a good page."""
+        if response.status in classify.REDIRECTS and response.header("location"):
+            return True
+        if response.status != 200 or not classify.is_html(response.header("content-type")):
+            return False
+        if (origin := urls.origin_of(request.url)) != self.origins[-1]:
+            self.origins.append(origin)
+        return True
+
+    async def _response(self, request: PageRequest) -> PageResponse:
+        self._requests += 1
+        if self._requests > _MOST_REQUESTS or self._bytes > _MOST_BYTES:
+            return PageResponse(reason="too_many")
+        if request.kind == "document" and self.documents > _MOST_DOCUMENTS:
+            return PageResponse(reason="redirect_loop")
+        request = replace(request, time_limit=self.stopwatch.left * _SHARE_OF_TIME_LEFT)
+        exchange = self._answers.send(request, self.page.rendered_at)
+        # Other pages may wait for the same answer.
+        if not exchange.started.done():
+            with self.stopwatch.stopped():
+                await asyncio.shield(exchange.started)
+        response = await asyncio.shield(exchange.response)
+        self._bytes += len(response.body)
+        return response
+
+
+def _note(reasons: dict[str, str], url: str, reason: str) -> None:
+    if len(reasons) < _MOST_NAMED:
+        reasons[url] = reason
