@@ -80,15 +80,18 @@ def reading_allowance(markup: str) -> int:
     return 8 * len(markup) + (1 << 18)
 
 
+def as_html(markup: str, content_type: str | None) -> str:
+    """By HTML's rules XHTML's `<script/>` would stay open, and swallow the rest of the page."""
+    is_xml = media_type(content_type) == "application/xhtml+xml"
+    return _SELF_CLOSED.sub(r"<\1\2></\1>", markup) if is_xml else markup
+
+
 def parse_html(markup: str, content_type: str | None, *, locations: bool = False) -> "Document":
     import turbohtml
 
     check_tags(markup, MAX_HTML_TAGS)
-    if media_type(content_type) == "application/xhtml+xml":
-        # By HTML's rules `<script/>` stays open, and swallows the rest of the page.
-        markup = _SELF_CLOSED.sub(r"<\1\2></\1>", markup)
     return turbohtml.parse(
-        markup,
+        as_html(markup, content_type),
         positions=locations,
         source_locations=locations,
         allow_declarative_shadow_roots=False,

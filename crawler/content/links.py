@@ -142,7 +142,7 @@ def outline_of(page: Markup, url: str, codec: str = "utf-8") -> Outline:
     for found, inner, frame in ((page, None, None), *_frames(page, base, in_full=True)):
         resolved: dict[str, str | None] = {}
         frame_line = _line_of(frame, "srcdoc") if frame else None
-        sheet, lines = None, _Lines("", 1)
+        sheet, lines = None, Lines("", 1)
         for kind, reference, element, attribute, span in found.references:
             key = reference[: reference.find("#") + 1] or reference
             if key not in resolved:
@@ -150,7 +150,7 @@ def outline_of(page: Markup, url: str, codec: str = "utf-8") -> Outline:
             line = frame_line
             if attribute is None and span and line is None:
                 if element is not sheet:
-                    sheet, lines = element, _Lines(markup.style_text(element), _line_of(element))
+                    sheet, lines = element, Lines(markup.style_text(element), _line_of(element))
                 line = lines.at(span[0])
             links.append(Link(kind, reference, resolved[key], element, attribute, line))
     named = page.document.select("[id],a[name]")
@@ -192,7 +192,7 @@ def _resolved(references: Iterable[str], resolver: LinkResolver, base: str | Non
     return list(dict.fromkeys(filter(None, map(resolve, distinct))))
 
 
-class _Lines:
+class Lines:
     """The lines of rising positions in a text."""
 
     def __init__(self, text: str, first: int) -> None:
@@ -205,7 +205,7 @@ class _Lines:
 
 
 def _in_sheet(text: str, resolver: LinkResolver) -> Iterator[Link]:
-    lines = _Lines(css.with_plain_newlines(text), 1)
+    lines = Lines(css.with_plain_newlines(text), 1)
     for reference, (start, _) in css.references(text):
         yield Link("asset", reference, resolver.resolve(reference), known_line=lines.at(start))
 

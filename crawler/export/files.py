@@ -6,6 +6,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from crawler.errors import UsageError
 from crawler.export import names
 from crawler.export.folders.tree import File, Tree, opened
@@ -71,6 +73,10 @@ def writer_for(
         from crawler.export.folders.document_files import DocumentWriter
 
         return DocumentWriter(scan, tree, name, should_stop, settings, view)
+    if view == "offline":
+        from crawler.export.folders.offline_files import OfflineWriter
+
+        return OfflineWriter(scan, tree, name, should_stop)
     return FileWriter(scan, tree, name, should_stop)
 
 
@@ -184,25 +190,36 @@ class FileWriter:
         self._tree.save(file)
 
     def _write(self, write: Write, pieces: Iterator[bytes]) -> None:
-        tree, (stored, arrival, parts, rows, old) = self._tree, write
+        tree, (stored, arrival, _, rows, _) = self._tree, write
         start = next(pieces, b"")
         staged, stamp = tree.stage(chain([start], pieces))
+        file = self._place(write, start)
+        tree.move(staged, file.path, file.stamp)
+        about = _manifest_lines(stored, arrival, file.path, rows)
+        tree.save(replace(file, sha256=arrival.sha256, stamp=stamp, about=about))
+        self.result.written += 1
+
+    def _reserve(self, stored: StoredUrl, old: File | None) -> None:
+        """Settle the name of a file that is written later, and whose type is known."""
+        assert stored.arrival is not None
+        if (file := self._place(Write(stored, stored.arrival, None, [], old), b"")) is not old:
+            self._tree.save(file)
+
+    def _place(self, write: Write, start: bytes) -> File:
+        """The old file if it may be replaced, or else a new name."""
+        stored, arrival, parts, _, old = write
         wanted = _wanted_path(stored, arrival, parts, start)
         variant, digest = to_json(parts) if parts else "", names.tag("/".join(wanted))
-        if old and old.wanted == digest and tree.is_ours(old):
-            path, replaces = old.path, old.stamp
-        else:
-            if old and old.sha256:
-                self._remove(old)
-            if parts is None:
-                # The digest leaves this name out, so a file stays put if the server's name changes.
-                headers, kind = arrival.headers, arrival.content_type
-                wanted = names.suggested_path(stored.url, headers, kind, start) or wanted
-            path, replaces = tree.claim(self._with_extension(wanted), stored.url + variant), None
-        tree.move(staged, path, replaces)
-        about = _manifest_lines(stored, arrival, path, rows)
-        tree.save(File(stored.url, variant, digest, path, arrival.sha256, stamp, about))
-        self.result.written += 1
+        if old and old.wanted == digest and self._tree.is_ours(old):
+            return old
+        if old and old.sha256:
+            self._remove(old)
+        if parts is None:
+            # The digest leaves this name out, so a file stays put if the server's name changes.
+            headers, kind = arrival.headers, arrival.content_type
+            wanted = names.suggested_path(stored.url, headers, kind, start) or wanted
+        path = self._tree.claim(self._with_extension(wanted), stored.url + variant)
+        return File(stored.url, variant, digest, path, None, "", "")
 
 
 def _wanted_path(

@@ -11,12 +11,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import get_args
 
 from crawler.errors import StoreBusyError, StoreError, UsageError
 from crawler.export.files import choose_view, writer_for
 from crawler.export.folders.tree import Tree, opened
 from crawler.export.output import make_folder
-from crawler.model.settings import Settings
+from crawler.model.settings import Settings, TextView
 from crawler.store.db.database import Database, to_json
 from crawler.store.db.layout import Layout
 from crawler.store.query import views
@@ -29,7 +30,8 @@ _MANIFEST_SECONDS_A_FILE = 0.001
 # For fewer URLs, a second look by the next crawl costs less than a wait for the disk.
 URLS_WORTH_A_FLUSH = 1000
 _FLUSH_EVERY = 60.0
-_PAGES_GATHER_FOR = 5.0  # a site's frame is best learned from many of its pages
+# A site's frame is best learned from many of its pages, and a page's links lead to later ones.
+_PAGES_GATHER_FOR = 5.0
 _NAMED = 20
 
 
@@ -49,10 +51,12 @@ class OutFolder:
         make_folder(self._layout, self._folder)
         try:
             with suppress(StoreBusyError), opened(self._folder) as tree:
-                if choose_view(tree, settings.view) != "raw":
+                view = choose_view(tree, settings.view)
+                if view in get_args(TextView):
                     from crawler.views.extractor import check_selectors
 
                     check_selectors(settings)
+                if view != "raw":
                     self.first_update_after = _PAGES_GATHER_FOR
         except StoreError as error:
             raise UsageError(str(error)) from error

@@ -161,6 +161,11 @@ class Tree:
             found.setdefault(row[0], {})[row[1]] = File(*row)
         return found
 
+    def files_in_hand(self, urls: list[str]) -> dict[str, File]:
+        """As they will be after this batch, in a folder without a template."""
+        found = {url: variants[""] for url, variants in self.files_of(urls).items()}
+        return found | {file.url: file for file in self._saved}
+
     def stamp(self, path: str) -> str | None:
         try:
             return _stamp(os.lstat(self._prefix + path))
