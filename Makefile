@@ -28,6 +28,7 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+	$(BIN)/crawler check --offline *.md docs
 
 bench: $(VENV)/installed-test
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -10,7 +10,7 @@ import msgspec
 
 from crawler import config
 from crawler.api import Crawler
-from crawler.cli import exits, exporting, fetching, printing
+from crawler.cli import checking, exits, exporting, fetching, printing
 from crawler.cli.arguments import selector
 from crawler.cli.printing import write_result
 from crawler.errors import UsageError
@@ -148,6 +148,7 @@ COMMANDS: dict[str, Callable[[Crawler, Namespace], int]] = {
     "cat": cat,
     "export": exporting.export,
     "report": exporting.report,
+    "check": checking.check,
     "mark": mark,
     "drop": drop,
     "verify": verify,

@@ -1,9 +1,7 @@
-"""The manual's commands parse, its settings load, its links lead somewhere, and it names it all."""
+"""The manual's commands parse, its settings load, and it names it all."""
 
 import re
 import shlex
-
-import pytest
 
 from crawler import config
 from crawler.cli import arguments
@@ -40,16 +38,6 @@ def test_each_config_example_loads(tmp_path, monkeypatch):
         (tmp_path / f"{number}.toml").write_text(example)
     for file in [*tmp_path.iterdir(), *CONFIGS]:
         assert config.load(file) != Settings()
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_links_lead_to_files_and_headings(page):
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / file if file else page
-        assert target.exists()
-        if anchor:
-            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
-            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
 def test_the_reference_names_every_command_and_setting():

@@ -1,0 +1,273 @@
+"""One check from start to end.
+
+Each document is read once for its targets and anchors. Then the targets are asked for and judged.
+Only the documents that have a bad link are read a second time, for its line and text.
+"""
+
+import mimetypes
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import unquote
+
+from crawler.check import anchors, reading, suggestions, verdicts
+from crawler.check.fetching import Fetching
+from crawler.check.folders import Root
+from crawler.check.index import Index
+from crawler.check.reading import MARKDOWN, Digest, Document, Rules, is_file, type_of_file
+from crawler.content import links
+from crawler.errors import UsageError
+from crawler.isolation.batches import Call, in_order
+from crawler.isolation.blocking_pool import BlockingPool
+from crawler.model import urls
+from crawler.model.findings import VERDICTS, CheckResult, Finding, Problem, Skipped, Verdict
+
+K = TypeVar("K")
+T = TypeVar("T")
+
+_MOST_SUGGESTIONS = 1000  # a search costs milliseconds, and more faults than these are no typos
+
+
+class Checker:
+    def __init__(
+        self,
+        rules: Rules,
+        pool: BlockingPool,
+        index: Index,
+        open_store: Callable[[], Fetching],
+        notes: list[str],
+    ) -> None:
+        self._rules, self._pool, self._index, self._notes = rules, pool, index, notes
+        self._open_store = open_store
+        self._pages = 0
+        self._counts = Counter[str]()
+        self._targets: dict[str, bool] = {}  # and whether the target's anchors are wanted
+        self._crawled: set[str] = set()
+        self._leaving: set[str] = set()  # the targets that redirect to another site
+        self._unreadable: set[str] = set()
+        self._problems: dict[str, Problem] = {}  # by target
+        self._findings: list[Finding] = []
+        self._suggestions: dict[tuple[str, str], str | None] = {}
+        self._anchor_problem = lru_cache(maxsize=1 << 16)(self._judge_anchor)
+
+    @cached_property
+    def _store(self) -> Fetching:
+        """A folder that needs no request is checked without one."""
+        return self._open_store()
+
+    def run(self, files: list[Document], *, has_sites: bool, keeps_store: bool) -> CheckResult:
+        if keeps_store:
+            self._store  # noqa: B018  # so that a store that can't be used is refused first
+        self._read((file.name, file) for file in files if not self._is_excluded(file))
+        if has_sites:
+            self._read_sites()
+        if not self._pages:
+            causes = [f"{finding.page}: {finding.cause}" for finding in self._findings]
+            cause = "; ".join(causes + self._notes) or "found no HTML or Markdown to check"
+            raise UsageError(f"no page could be read: {cause}")
+        asked = [url for url in self._targets if not (is_file(url) or url in self._crawled)]
+        if asked or keeps_store:
+            self._ask(asked)
+        self._read_anchors()
+        self._locate_problems()
+        if asked or has_sites:
+            self._notes += dict.fromkeys(self._store.notes)
+        result = self._result()
+        if keeps_store:
+            self._store.save(result)
+        return result
+
+    def _is_excluded(self, file: Document) -> bool:
+        return file.root is not None and self._rules.excludes_path(file.root.path_of(file.name))
+
+    # Reading
+
+    def _each(
+        self, function: Callable[..., T | str], wanted: Iterable[tuple[tuple[K, ...], Document]]
+    ) -> Iterator[tuple[K, Document, T]]:
+        """Call it on each document, with the arguments that follow the document's key."""
+        calls = (
+            ((key, document), Call((document, body, self._rules, *more), size))
+            for (key, *more), document, body, size in self._with_bodies(wanted)
+        )
+        for (key, document), result in in_order(self._pool, function, calls):
+            if isinstance(result, str | Exception):
+                # To pass a page that was not looked at would hide its faults.
+                verdict: Verdict = "broken" if self._rules.is_own(document.name) else "unsure"
+                name, problem = shown(document.name), Problem(verdict, "unreadable", str(result))
+                self._findings.append(_finding(name, 0, "", name, problem))
+                self._unreadable.add(document.name)
+            else:
+                yield key, document, result
+
+    def _with_bodies(
+        self, wanted: Iterable[tuple[K, Document]]
+    ) -> Iterator[tuple[K, Document, bytes | None, int]]:
+        stored = []
+        for key, document in wanted:
+            if document.root is None:
+                stored.append((key, document))
+            else:
+                yield key, document, None, reading.size_of(document)
+        for key, document, body in self._store.contents(stored) if stored else ():
+            yield key, document, body, len(body)
+
+    def _digests(self, wanted: Iterable[tuple[str, Document]]) -> Iterator[tuple[Document, Digest]]:
+        """Their anchors go into the index."""
+        keyed = (((target,), each) for target, each in wanted)
+        for target, document, digest in self._each(reading.digest, keyed):
+            self._index.add_anchors(target, digest)
+            if not self._rules.is_own(document.name):
+                self._leaving.add(target)
+            yield document, digest
+
+    def _read(self, wanted: Iterable[tuple[str, Document]]) -> None:
+        seen = set()
+        for document, digest in self._digests(wanted):
+            # `/a`, `/a/` and `/a/index.html` are one page, whose faults are shown once.
+            identity = hash((document.name.removesuffix("index.html"), document.sha256))
+            if identity in seen or not self._rules.is_own(document.name):
+                continue
+            seen.add(identity)
+            self._index.add_links(document, digest)
+            self._pages += document.is_page
+            self._counts.update(digest.counts)
+            for linked, fragments in digest.targets.items():
+                if fragments or not (is_file(linked) or linked in self._targets):
+                    self._targets[linked] = bool(fragments)
+
+    def _read_sites(self) -> None:
+        self._rules = self._store.crawl_sites(self._rules)
+        for answer in self._store.answers(self._store.starts):
+            if answer.reason == "robots":
+                raise UsageError(
+                    f"robots.txt forbids {answer.url}. If the site is yours, "
+                    "add --set politeness.robots=false"
+                )
+            if problem := verdicts.judge(answer, self._rules):
+                self._findings.append(_finding(answer.url, 0, "", answer.url, problem))
+        documents = []
+        for url, document in self._store.crawled():
+            self._crawled.add(url)
+            documents += [(url, document)] if document else []
+        self._read(documents)
+
+    def _read_anchors(self) -> None:
+        """Of the targets that were not read for their own links."""
+        wanted = [
+            target
+            for target, has_fragment in self._targets.items()
+            if has_fragment
+            and target not in self._problems
+            and target not in self._unreadable
+            and not self._index.has_anchors(target)
+        ]
+        documents = [
+            (path, Document(path, kind, Root("/", None, None, is_served=False)))
+            for path in filter(is_file, wanted)
+            if (kind := type_of_file(path)) and Path(path).is_file()
+        ]
+        if remote := [target for target in wanted if not is_file(target)]:
+            documents += [
+                (url, document)
+                for url, document in self._store.stored(remote)
+                if links.language_of(document.content_type, document.name) == "html"
+            ]
+        deque(self._digests(documents), maxlen=0)
+
+    # Judging
+
+    def _ask(self, asked: list[str]) -> None:
+        wanted = {url: self._targets[url] and _may_be_a_page(url) for url in asked}
+        self._store.ask(wanted, self._rules)
+        for answer in self._store.answers(asked):
+            if problem := verdicts.judge(answer, self._rules):
+                self._problems[answer.url] = problem
+
+    def _judge_anchor(self, target: str, fragment: str) -> Problem | None:
+        is_own = self._rules.is_own(target) and target not in self._leaving
+        as_on_github = type_of_file(target) == MARKDOWN if is_file(target) else not is_own
+        pages = self._index.anchors(target)
+        if pages is None or any(
+            anchors.is_among(fragment, names, as_on_github=as_on_github) for names in pages
+        ):
+            return None
+        if is_own:
+            return Problem("broken", "missing_anchor")
+        return Problem("unsure", "missing_anchor", "unless a script adds it")
+
+    def _bad_links(self) -> Iterator[tuple[tuple[dict[str, Problem], ...], Document]]:
+        """The problems of each document that has any: by target, or by target and fragment."""
+        for document, targets, faults in self._index.links():
+            bad = {target: Problem("broken", reason) for target, reason in faults.items()}
+            for target, fragments in targets.items():
+                if target in self._problems:
+                    bad[target] = self._problems[target]
+                    continue
+                for fragment in fragments:
+                    if problem := self._anchor_problem(target, fragment):
+                        bad[f"{target}#{fragment}"] = problem
+            if bad:
+                yield (bad, bad), document
+
+    def _locate_problems(self) -> None:
+        for bad, document, places in self._each(reading.places, self._bad_links()):
+            page = shown(document.name)
+            for line, text, target, fragment in places:
+                problem = bad.get(target) or bad[f"{target}#{fragment}"]
+                name = target if problem.reason == "invalid_host" else shown(target)
+                name += f"#{fragment}" if fragment else ""
+                key = target, "" if target in bad else fragment
+                if key not in self._suggestions and len(self._suggestions) < _MOST_SUGGESTIONS:
+                    self._suggestions[key] = self._suggest(*key, problem.reason)
+                meant = self._suggestions.get(key)
+                self._findings.append(_finding(page, line, text, name, problem, meant))
+
+    def _suggest(self, target: str, fragment: str, reason: str) -> str | None:
+        if reason == "missing_anchor":
+            names = set().union(*self._index.anchors(target) or ())
+            anchor = suggestions.nearest(unquote(fragment), names)
+            return anchor and f"{shown(target)}#{anchor}"
+        if reason != "not_found" or not self._rules.is_own(target):
+            return None
+        if is_file(target):
+            file = suggestions.nearest_file(target)
+            return file and shown(file)
+        folder, _, typed = target.partition("?")[0].rstrip("/").rpartition("/")
+        near = self._index.pages_under(f"{folder}/", suggestions.MOST_CANDIDATES)
+        name = suggestions.nearest_name(typed, [url[len(folder) + 1 :] for url in near])
+        return name and f"{folder}/{name}"
+
+    def _result(self) -> CheckResult:
+        counts = self._counts
+        self._findings.sort(key=lambda f: (VERDICTS.index(f.verdict), f.subject, f.page, f.line))
+        return CheckResult(
+            pages=self._pages,
+            links=counts.total(),
+            skipped=Skipped(counts["excluded"], counts["offline"], counts["other_scheme"]),
+            findings=self._findings,
+            notes=[_as_text(note) for note in self._notes],
+        )
+
+
+def _finding(
+    page: str, line: int, text: str, target: str, problem: Problem, meant: str | None = None
+) -> Finding:
+    return Finding(page, line, text, target, problem.verdict, problem.reason, problem.detail, meant)
+
+
+def _may_be_a_page(url: str) -> bool:
+    """A fragment is no reason to download a film or a PDF."""
+    kind = mimetypes.types_map.get(f".{urls.path_of(url).rpartition('.')[2].lower()}", "text/")
+    return kind.startswith("text/") or kind == "application/xhtml+xml"
+
+
+def shown(target: str) -> str:
+    """A file under the working folder is shown from there, as editors and code hosts expect."""
+    return _as_text(target.removeprefix(f"{Path.cwd()}/") or ".") if is_file(target) else target
+
+
+def _as_text(name: str) -> str:
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")

@@ -1,0 +1,170 @@
+"""A check's requests. One pass of the engine crawls the sites, and a second asks for other links."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
+from typing import TypeVar
+
+import anyio
+from msgspec.structs import replace
+
+from crawler.api import Crawler
+from crawler.check.reading import Document, Rules, site_of
+from crawler.content import reading
+from crawler.content.documents import MAX_BYTES
+from crawler.engine.job import Job, checked_location
+from crawler.model import urls
+from crawler.model.addresses import AddressGuard, is_loopback
+from crawler.model.findings import CheckResult
+from crawler.model.settings import Cluster, HostRule, Network, Retry, Serve, Settings, Source
+from crawler.model.text import counted
+from crawler.schedule.plan import RefetchKind
+from crawler.store.query import link_checks
+from crawler.store.query.link_checks import Answer
+from crawler.store.query.scan import Scan
+from crawler.store.query.selector import Selector
+from crawler.store.query.versions import Version, last_good
+from crawler.store.write import link_checks as sources
+from crawler.store.write import session
+from crawler.store.write.queue import RefetchRequest
+from crawler.store.write.recorder import PAGE
+
+T = TypeVar("T")
+
+# Someone waits for a build, so a host that is down or throttles, or our own network, gets less time.
+_PATIENCE = 20.0
+
+
+class Fetching(Crawler):
+    def __init__(self, settings: Settings, sites: list[Source]) -> None:
+        self._sites, self.starts = sites, [checked_location(site) for site in sites]
+        self._began = time.time()
+        self.notes: list[str] = []
+        super().__init__(_for_checking(settings, self.starts))
+        with session.writing(self._layout):
+            pass  # which makes the store
+        with self._changing("check") as recorder, recorder.db.transaction():
+            sources.begin(recorder, self.starts, self._began)
+
+    def crawl_sites(self, rules: Rules) -> Rules:
+        """Returns the rules, with the sites that the starts have led to."""
+        rules = rules._replace(sites=self._landed())
+        with self._changing("check") as recorder, recorder.db.transaction():
+            # The links of the last check are asked for meanwhile, unless they are unwanted now.
+            before = sources.listed(recorder.db)
+            kept = {url: body for url, body in before.items() if rules.allows(url)}
+            if kept != before:
+                sources.replace_list(recorder, kept, self._began)
+        # Validators could hide an edit made within a second of the last check.
+        hosts = tuple(f"*://{twin}{site}" for site in rules.sites for twin in ("", "www."))
+        request = RefetchRequest(RefetchKind.FORCE, Selector(host=hosts))
+        self._pass(Job("sync", tuple(self._sites), request))
+        with self.reading() as db:
+            self.notes += [
+                f"The pages behind {counted(count, 'link')} were not read, by the trap rule {rule}."
+                for rule, count in link_checks.stopped_links(db)
+            ]
+        return rules._replace(sites=self._landed())
+
+    def _landed(self) -> frozenset[str]:
+        addresses = [document.name for _, document in self.stored(self.starts)]
+        return frozenset(map(site_of, self.starts + addresses))
+
+    def ask(self, links: Mapping[str, bool], rules: Rules) -> None:
+        """Each link says whether its body is wanted. Those that the crawl holds are not asked again."""
+        with self._changing("check") as recorder, recorder.db.transaction():
+            links = {url: links[url] for url in sources.beyond_sites(recorder.db, list(links))}
+            sources.replace_list(recorder, links, time.time())
+            sources.ask_again(recorder.db, self._began, list(filter(rules.is_own, links)))
+        if links:
+            self._pass(Job("sync"))
+
+    def _pass(self, job: Job) -> None:
+        summary = self._run(job)
+        if summary.result == "network_down":
+            self.notes.append("Our own network stayed down, so some links were not asked for.")
+
+    def answers(self, links: list[str]) -> Iterator[Answer]:
+        with self.reading() as db:
+            yield from link_checks.answers(db, links)
+
+    def crawled(self) -> Iterator[tuple[str, Document | None]]:
+        """Each URL that the crawl got, with its document if that can have links."""
+        with self.reading() as db:
+            for role, version in link_checks.crawled(db):
+                is_read = reading.is_readable(role, version.content_type, version.address)
+                yield version.url, _document(version) if is_read else None
+
+    def stored(self, links: Iterable[str]) -> Iterator[tuple[str, Document]]:
+        """Those of these URLs that have a body."""
+        with self.reading() as db:
+            for some in _portions(links):
+                for version in map(last_good, Scan(db, Selector()).named(some)):
+                    if version.sha256:
+                        yield version.url, _document(version)
+
+    def contents(self, wanted: Iterable[tuple[T, Document]]) -> Iterator[tuple[T, Document, bytes]]:
+        """The one place where a check reads what a site has sent."""
+        with self.reading() as db:
+            for some in _portions(wanted):
+                bodies = Scan(db, Selector()).read([document.sha256 or "" for _, document in some])
+                for (key, document), pieces in zip(some, bodies, strict=True):
+                    if pieces is not None:
+                        yield key, document, b"".join(pieces)
+
+    def save(self, result: CheckResult) -> None:
+        with self._changing("check") as recorder, recorder.db.transaction():
+            sources.save(recorder.db, result, time.time())
+
+
+def _portions(items: Iterable[T]) -> Iterator[list[T]]:
+    waiting = iter(items)
+    return iter(lambda: list(islice(waiting, PAGE)), [])
+
+
+def _document(version: Version) -> Document:
+    return Document(version.address, version.content_type, sha256=version.sha256)
+
+
+def _for_checking(settings: Settings, starts: list[str]) -> Settings:
+    fetch, retry, network = settings.fetch, settings.retry, settings.network
+    own = [origin for origin in map(urls.origin_of, starts) if _is_private(origin, settings)]
+    return replace(
+        settings,
+        source=(),
+        out=None,
+        view=None,
+        serve=Serve(),
+        cluster=Cluster(),
+        # A larger body would not be read, and its head shows that it is there.
+        fetch=replace(fetch, bodies=True, max_size=min(fetch.max_size, MAX_BYTES)),
+        retry=replace(retry, max_wait=_unless_set(retry.max_wait, Retry().max_wait)),
+        network=replace(network, patience=_unless_set(network.patience, Network().patience)),
+        host=(*(HostRule(match=urls.authority_of(at), robots=False) for at in own), *settings.host),
+    )
+
+
+def _unless_set(seconds: float, default: float) -> float:
+    return _PATIENCE if seconds == default else seconds
+
+
+def _is_private(origin: str, settings: Settings) -> bool:
+    name = urls.hostname_of(origin)
+    if is_loopback(name):
+        return True
+    addresses = [name] if urls.is_address(name) else anyio.run(_addresses, name, settings)
+    return bool(addresses) and not any(map(AddressGuard(()).permits, addresses))
+
+
+async def _addresses(name: str, settings: Settings) -> list[str]:
+    from crawler.net.errors import FetchError
+    from crawler.net.resolver import Resolver
+
+    resolver = Resolver(settings.network.nameservers, settings.fetch.timeout)
+    try:
+        with suppress(FetchError):  # the crawl will meet that fault too, and record it
+            return await resolver.addresses(name) if urls.is_possible_hostname(name) else []
+        return []
+    finally:
+        await resolver.close()

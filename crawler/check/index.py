@@ -1,0 +1,66 @@
+"""What was read of each document, in a temporary database, as a large site's would not fit in memory."""
+
+import pickle
+from collections.abc import Iterator
+from functools import lru_cache
+
+import apsw
+
+from crawler.check.reading import Digest, Document
+
+_TABLES = """PRAGMA journal_mode = OFF; PRAGMA cache_size = -32000; BEGIN;
+    CREATE TABLE anchors(name BLOB PRIMARY KEY, data); CREATE TABLE pages(data)"""
+_HOPS = 5
+_ANCHORS_KEPT = 1024  # of that many documents
+
+
+class Index:
+    def __init__(self) -> None:
+        self._db = apsw.Connection("")
+        self._db.execute(_TABLES).fetchall()
+        self._load = lru_cache(maxsize=_ANCHORS_KEPT)(self._loaded)
+
+    def close(self) -> None:
+        self._db.close()
+
+    def add_anchors(self, target: str, digest: Digest) -> None:
+        if digest.anchors is not None:
+            data = pickle.dumps((digest.anchors, digest.refresh))
+            self._db.execute("REPLACE INTO anchors VALUES (?, ?)", (_key(target), data))
+
+    def add_links(self, document: Document, digest: Digest) -> None:
+        data = pickle.dumps((document, digest.targets, digest.faults))
+        self._db.execute("INSERT INTO pages VALUES (?)", (data,))
+
+    def has_anchors(self, target: str) -> bool:
+        sql = "SELECT 1 FROM anchors WHERE name = ?"
+        return bool(self._db.execute(sql, (_key(target),)).fetchall())
+
+    def anchors(self, target: str) -> list[set[str]] | None:
+        """Those of a page, and of the pages that it sends its reader on to. None if any is unknown."""
+        found = []
+        for _ in range(_HOPS):
+            if (loaded := self._load(target)) is None:
+                return None
+            found.append(loaded[0])
+            if loaded[1] is None:
+                break
+            target = loaded[1]
+        return found
+
+    def _loaded(self, target: str) -> tuple[set[str], str | None] | None:
+        rows = self._db.execute("SELECT data FROM anchors WHERE name = ?", (_key(target),))
+        return next((pickle.loads(data) for (data,) in rows), None)
+
+    def pages_under(self, folder: str, most: int) -> list[str]:
+        sql = "SELECT name FROM anchors WHERE name >= ? AND name < ? LIMIT ?"
+        rows = self._db.execute(sql, (_key(folder), _key(folder) + b"\xff", most))
+        return [name.decode() for (name,) in rows]
+
+    def links(self) -> Iterator[tuple[Document, dict[str, list[str]], dict[str, str]]]:
+        """Each document, with the targets and the faults of its digest."""
+        return (pickle.loads(data) for (data,) in self._db.execute("SELECT data FROM pages"))
+
+
+def _key(target: str) -> bytes:
+    return target.encode(errors="surrogateescape")  # a file's name need not be text

@@ -1,0 +1,61 @@
+"""What a link check comes to."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Verdict = Literal["broken", "unsure", "unchecked"]
+VERDICTS: tuple[Verdict, ...] = ("broken", "unsure", "unchecked")
+
+
+class Problem(Struct, frozen=True, gc=False):
+    """Why a target is not good."""
+
+    verdict: Verdict
+    reason: str
+    detail: str | None = None
+
+
+class Finding(Struct, frozen=True, gc=False):
+    """One place where a link is not good."""
+
+    page: str
+    line: int  # 0 if the page itself could not be fetched or read, and is its own `target`
+    text: str
+    target: str  # resolved, with its fragment
+    verdict: Verdict
+    reason: str
+    detail: str | None = None
+    suggestion: str | None = None  # the target that may have been meant
+
+    @property
+    def subject(self) -> str:
+        """What is wrong. The fragment is no part of that if the page itself is."""
+        return self.target if self.reason == "missing_anchor" else self.target.partition("#")[0]
+
+    @property
+    def cause(self) -> str:
+        return f"{self.reason}: {self.detail}" if self.detail else self.reason
+
+
+class Skipped(Struct):
+    """The links that were counted, and not checked."""
+
+    excluded: int = 0
+    offline: int = 0
+    other_scheme: int = 0
+
+
+class CheckResult(Struct, kw_only=True):
+    pages: int
+    links: int
+    skipped: Skipped
+    findings: list[Finding]  # by verdict, target, page and line
+    notes: list[str]  # what may have kept links from being seen
+
+    def count(self, verdict: Verdict) -> int:
+        return sum(finding.verdict == verdict for finding in self.findings)
+
+    def failures(self, *, strict: bool = False) -> list[Finding]:
+        failing = VERDICTS[: 1 + strict]
+        return [finding for finding in self.findings if finding.verdict in failing]

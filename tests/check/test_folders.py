@@ -1,0 +1,138 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from crawler import UsageError
+from crawler.content import documents
+from tests.check.conftest import checked, links_to, verdicts
+from tests.support.nginx import PYTHON_DOCS
+
+
+def test_a_folder_is_read_as_a_static_host_serves_it(write):
+    good = ["/", "/about", "../about.html?x=1", "/guide", "./", "/caf%C3%A9.html", "/café.html"]
+    good += ["../../../about.html", "/linked.html#here", "/a b.png", "/guide//index.html"]
+    bad = ["/About.html", "/about/", "/empty/", "/dangling.html", "/..%2Fsecret.txt", "http://["]
+    write(
+        {
+            "site/index.html": "<link rel=canonical href=/old><link rel=preconnect href=/none>",
+            "site/guide/index.html": links_to(*good, *bad),
+            "site/style.css": "\na{b:url(font.woff)}",
+            "elsewhere.html": "<p id=here>",
+        }
+        | dict.fromkeys(["site/about.html", "site/café.html", "site/a b.png"], "")
+        | dict.fromkeys(["site/empty/x.txt", "secret.txt"], "")
+    )
+    Path("site/linked.html").symlink_to("../elsewhere.html")
+    Path("site/dangling.html").symlink_to("nothing")
+    Path("site/loop").symlink_to(".")
+    os.mkfifo("site/pipe.html")
+    before = sorted(Path().iterdir())
+    result = checked("site")
+    missing = ["About.html", "about/", "empty/", "dangling.html", "../secret.txt", "font.woff"]
+    assert verdicts(result, "site/") == dict.fromkeys(missing, "broken not_found") | {
+        "http://[": "broken invalid_host"
+    }
+    assert (result.pages, result.links) == (5, len(good + bad) + 1)
+    assert sorted(Path().iterdir()) == before
+
+
+def test_anchors(write):
+    good = ["#", "#top", "#TOP", "#own", "b.html#id", "b.html#name", "b.html#%C3%A9", "b.html#é"]
+    good += ["b.html#:~:text=a", "b.html#/route", "b.html#!x", "c.pdf#x", "moved.html#id"]
+    bad = ["#none", "b.html#ID", "b.html#field", "b.html#instalation", "moved.html#none"]
+    write(
+        {
+            "a.html": "<p id=own>" + links_to(*good, *bad),
+            "b.html": "<p id=id><a name=name id=é></a><input name=field><p id=installation>",
+            "moved.html": "<meta http-equiv=refresh content='0;url=b.html'>",
+            "c.pdf": "",
+        }
+    )
+    result = checked(".")
+    assert {f.reason for f in result.findings} == {"missing_anchor"}
+    assert {f.target: f.suggestion for f in result.findings} == {
+        "a.html#none": None,
+        "b.html#ID": "b.html#id",
+        "b.html#field": None,
+        "b.html#instalation": "b.html#installation",
+        "moved.html#none": None,
+    }
+
+
+def test_each_place_is_a_finding_and_a_typo_gets_a_suggestion(write):
+    write(
+        {
+            "a.html": "<a href=gide/instal.html>One</a>\r\n\r\n<a\r\nhref=gide/instal.html#x>Two</a>",
+            "guide/install.html": "<form action=find></form><form method=post action=send></form>",
+        }
+    )
+    assert [(f.page, f.line, f.text, f.target, f.suggestion) for f in checked(".").findings] == [
+        ("a.html", 1, "One", "gide/instal.html", "guide/install.html"),
+        ("a.html", 4, "Two", "gide/instal.html#x", "guide/install.html"),
+        ("guide/install.html", 1, "", "guide/find", None),
+    ]
+
+
+def test_base_url_and_exclude(write):
+    page = links_to("/docs/b", "http://site.test/docs", "https://site.test/docs/no", "/other")
+    page += links_to("old/x", "x.zip", "b#made", "mailto:a@b.test", "https://skip.test/")
+    write({"index.html": page, "b.html": "", "old/a.html": links_to("none")})
+    exclude = ["/old/*", "*.zip", "#made", "skip.test"]
+    result = checked(".", offline=True, base_url="https://site.test/docs", exclude=exclude)
+    assert verdicts(result) == {"no": "broken not_found"}
+    skipped = result.skipped
+    assert (skipped.excluded, skipped.offline, skipped.other_scheme) == (4, 1, 1)
+
+
+def test_what_git_ignores_is_skipped_unless_it_is_named(write):
+    names = ["a.md", "docs/b.md", "node_modules/c.md", "build/d.html"]
+    write(dict.fromkeys(names, "<a href=none>") | {".gitignore": "node_modules\n/build/\n"})
+    subprocess.run(["git", "init", "-q"], check=True)
+    for target, pages in (".", names[:2]), ("docs", names[1:2]), ("build", names[3:]):
+        assert sorted(f.page for f in checked(target).findings) == pages
+
+
+def test_markdown_and_single_files_link_beyond_their_folder(write):
+    text = "[a](../README.md#Intro) [b](/README.md) [c](../src/) [d](../#intro) [e](../README.md#x)"
+    write({"docs/a.md": text, "README.md": "# Intro\n[not read](none)", "src/x.py": ""})
+    write({"docs/b.html": links_to("../src/x.py", "/README.md")})
+    subprocess.run(["git", "init", "-q"], check=True)
+    expected = {"README.md#x": "broken missing_anchor"}
+    assert verdicts(checked("docs/a.md", "docs/b.html")) == expected
+    assert verdicts(checked("docs", exclude="b.html")) == expected
+
+
+def test_a_page_that_cannot_be_read_does_not_pass(write, monkeypatch):
+    monkeypatch.setattr(documents, "MAX_HTML_TAGS", 3)
+    write({"a.html": "<a href=b.html#x>", "b.html": "<p>" * 9, "\udcff.html": "<a href=none>"})
+    assert [(f.page, f.reason) for f in checked(".").findings] == [
+        ("b.html", "unreadable"),
+        ("\\xff.html", "not_found"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "message"),
+    [
+        (".", {}, "no page could be read"),
+        ("example.test", {}, "starts with http"),
+        ("a.txt", {}, "no HTML or Markdown file"),
+        ("", {}, "path is empty"),
+        ("ftp://a.test/", {}, "only http and https"),
+        (".", {"base_url": "/docs/"}, "is not a URL"),
+        (".", {"exclude": ""}, "empty --exclude"),
+    ],
+)
+def test_bad_usage(write, target, options, message):
+    write({"a.txt": ""})
+    with pytest.raises(UsageError, match=message):
+        checked(target, **options)
+
+
+@pytest.mark.skipif(not PYTHON_DOCS.is_dir(), reason="needs Debian's python3.11-doc")
+def test_the_python_manual(write):
+    found = {f.subject for f in checked(PYTHON_DOCS, offline=True).findings}
+    names = "whatsnew/changelog.html", "glossary.html#index-19", "glossary.html#index-20"
+    assert found == {f"{PYTHON_DOCS}/{name}" for name in names}
