@@ -35,7 +35,7 @@ def table(title: str, job: Job, results: dict[str, Result]) -> str:
     columns = [*COLUMNS, LAST_HEALTHY] if corpus.bad_hosts else COLUMNS
     headings = [cell for heading, _ in columns for cell in (heading, "Ratio")]
     rows = [["Client", "Runs", *headings, "Memory"], ["---", *["--:"] * (len(headings) + 2)]]
-    ours = results.get("crawler")
+    ours = results.get(workload.clients[0])
     for result in results.values():
         if result.failed:
             rows.append([result.label, "failed", *[""] * (len(headings) + 1)])

@@ -16,7 +16,7 @@ from crawler.check import anchors, reading, suggestions, verdicts
 from crawler.check.fetching import Fetching
 from crawler.check.folders import Root
 from crawler.check.index import Index
-from crawler.check.reading import MARKDOWN, Digest, Document, Rules, is_file, type_of_file
+from crawler.check.reading import MARKDOWN, Digest, Document, Rules, is_file, shown, type_of_file
 from crawler.content import links
 from crawler.errors import UsageError
 from crawler.isolation.batches import Call, in_order
@@ -80,7 +80,7 @@ class Checker:
         return result
 
     def _is_excluded(self, file: Document) -> bool:
-        return file.root is not None and self._rules.excludes_path(file.root.path_of(file.name))
+        return file.root is not None and self._rules.excludes_file(file.name, file.root)
 
     # Reading
 
@@ -248,7 +248,7 @@ class Checker:
             links=counts.total(),
             skipped=Skipped(counts["excluded"], counts["offline"], counts["other_scheme"]),
             findings=self._findings,
-            notes=[_as_text(note) for note in self._notes],
+            notes=[reading.as_text(note) for note in self._notes],
         )
 
 
@@ -262,12 +262,3 @@ def _may_be_a_page(url: str) -> bool:
     """A fragment is no reason to download a film or a PDF."""
     kind = mimetypes.types_map.get(f".{urls.path_of(url).rpartition('.')[2].lower()}", "text/")
     return kind.startswith("text/") or kind == "application/xhtml+xml"
-
-
-def shown(target: str) -> str:
-    """A file under the working folder is shown from there, as editors and code hosts expect."""
-    return _as_text(target.removeprefix(f"{Path.cwd()}/") or ".") if is_file(target) else target
-
-
-def _as_text(name: str) -> str:
-    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")

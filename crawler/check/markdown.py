@@ -41,7 +41,7 @@ def outline(body: bytes, url: str) -> links.Outline:
     for line, piece in _as_html(tokens):
         pieces += ["\n" * (line - reached), piece]
         reached = max(line, reached) + piece.count("\n")
-    page = markup.read("".join(pieces), "text/html", in_full=True)
+    page = markup.read("".join(pieces), "text/html", in_full=True, within_page=True)
     result = links.outline_of(page, url)
     headings = [heading.text for heading in page.document.select("h1,h2,h3,h4,h5,h6")]
     result.anchors.update(heading_anchors(headings))

@@ -62,11 +62,21 @@ class Rules(NamedTuple):
         matcher = _patterns(self.exclude)
         return matcher is not None and matcher.match(url) is not None
 
-    def excludes_path(self, path: str) -> bool:
-        """A file has no scheme and no host for a pattern to fit."""
-        rooted = _patterns(tuple(each for each in self.exclude if each.startswith("/")))
-        others = _patterns(tuple(each for each in self.exclude if not each.startswith("/")))
+    def excludes_file(self, file: str, root: Root) -> bool:
+        """By its path from the root, which has no scheme and no host for a pattern to fit."""
+        path, (rooted, others) = root.path_of(file), _for_files(self.exclude, root.folder)
         return bool((rooted and rooted.match(f"http://{path}")) or (others and others.match(path)))
+
+
+@lru_cache(maxsize=64)
+def _for_files(
+    exclude: tuple[str, ...], folder: str
+) -> tuple[re.Pattern[str] | None, re.Pattern[str] | None]:
+    """A pattern may also begin with the folder, as the paths of findings do."""
+    top = shown(folder)
+    patterns = [*exclude, *(each[len(top) :] for each in exclude if each.startswith(f"{top}/"))]
+    rooted = tuple(each for each in patterns if each.startswith("/"))
+    return _matcher(rooted), _matcher(tuple(each for each in patterns if each not in rooted))
 
 
 class Digest(NamedTuple):
@@ -100,6 +110,15 @@ def size_of(file: Document) -> int:
 
 def is_file(target: str) -> bool:
     return target.startswith("/")
+
+
+def shown(target: str) -> str:
+    """A file under the working folder is shown from there, as editors and code hosts expect."""
+    return as_text(target.removeprefix(f"{Path.cwd()}/") or ".") if is_file(target) else target
+
+
+def as_text(name: str) -> str:
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def site_of(url: str) -> str:
@@ -203,4 +222,4 @@ def _is_excluded(link: Link, target: str, root: Root | None, rules: Rules) -> bo
         return any(rules.excludes_url(target + ending) for ending in endings)
     if urls.looks_like_url(link.reference) and rules.excludes_url(link.reference):
         return True
-    return any(rules.excludes_path(root.path_of(target) + ending) for ending in endings)
+    return any(rules.excludes_file(target + ending, root) for ending in endings)

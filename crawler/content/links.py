@@ -132,7 +132,7 @@ def outline(body: bytes, content_type: str | None, url: str) -> Outline:
         codec, text = decode_css(body, content_type)
         return Outline(list(_in_sheet(text, LinkResolver(url, codec))), set())
     codec, text = decode(body, content_type)
-    return outline_of(markup.read(text, content_type, in_full=True), url, codec)
+    return outline_of(markup.read(text, content_type, in_full=True, within_page=True), url, codec)
 
 
 def outline_of(page: Markup, url: str, codec: str = "utf-8") -> Outline:

@@ -46,9 +46,7 @@ _OTHERS = (
     r"[xlink\:href],[src],[background],[style],"
     "link,meta,img,style,base,template,source,video,audio,iframe,object"
 )
-# A third of the links in a manual lead within the page, and a crawl has no use for them.
-_LEAVING = f'[href]:not([href^="#"]),{_OTHERS}'
-_ALL = f"[href],[cite],form,{_OTHERS}"
+_LEAVING = '[href]:not([href^="#"])'  # a third of the links in a manual lead within the page
 _INERT = "template:not([shadowrootmode])"
 
 _BLANKS = " \t\n\f\r"
@@ -64,19 +62,22 @@ class Markup(msgspec.Struct):
     document: "Document"
     references: list[Reference] = []
     frames: list["Element"] = []  # those with a `srcdoc`
+    directives: list["Element"] = []  # each `base` and `meta`
     base: str | None = None
     closed_to: set[str] = set()  # the names of the meta tags that say nofollow
     has_template: bool = False
 
 
-def read(text: str, content_type: str | None, *, in_full: bool = False) -> Markup:
-    """`in_full` adds what a crawl has no use for, and keeps each element's place in the text."""
+def read(
+    text: str, content_type: str | None, *, in_full: bool = False, within_page: bool = False
+) -> Markup:
+    """`in_full` adds quotations and forms, and keeps each element's place. `within_page` adds `#x`."""
     document = parse_html(text, content_type, locations=in_full)
-    allowance = reading_allowance(text)
-    found = _references(document, _ALL if in_full else _LEAVING, allowance)
-    if found.has_template or (found.base and not in_full):
+    others, allowance = f"{_OTHERS},[cite],form" if in_full else _OTHERS, reading_allowance(text)
+    found = _references(document, f"{'[href]' if within_page else _LEAVING},{others}", allowance)
+    if found.has_template or (found.base and not within_page):
         # What a template holds is no part of the page, and `#x` leads to the base.
-        found = _references(document.remove(_INERT), _ALL, allowance)
+        found = _references(document.remove(_INERT), f"[href],{others}", allowance)
     return found
 
 
@@ -128,13 +129,15 @@ def _add(element: "Element", found: Markup) -> None:
         if relation := _relation(words(element, "rel")):
             references += _values(relation, element, ("href",))
     elif tag == "meta":
+        found.directives.append(element)
         _add_meta(element, found)
     elif tag == "style":
         references += _in_css(style_text(element), element, None)
     elif tag == "input" and words(element, "type") == ["image"]:
         references += _values("asset", element, ("src",))
-    elif tag == "base" and found.base is None:
-        found.base = element.attr("href")
+    elif tag == "base":
+        found.directives.append(element)
+        found.base = element.attr("href") if found.base is None else found.base
     elif tag == "template":
         found.has_template = True
     elif tag == "form":

@@ -4,11 +4,14 @@ Only the links change. The rest stays as it was written, but for its line ending
 """
 
 import re
+import secrets
 from codecs import BOM_UTF8
 from collections.abc import Callable
 from html import escape
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote
+
+from msgspec import Struct
 
 from crawler.content import css, links, markup
 from crawler.content.documents import as_html, decode, decode_css
@@ -17,8 +20,9 @@ from crawler.content.references import LinkResolver
 if TYPE_CHECKING:
     from turbohtml import Element
 
-_MARK = "\udbff"  # half of a character, which no decoder gives
+_MARK = f"\0{secrets.token_hex(6)}"  # around the number of a gap; no page can know it
 _NOT_PLAIN = re.compile(r"[^\w.~:/?#@!$*+;=%\[\]-]+", re.ASCII)
+_PLAIN = re.compile(r"[\w.:/-]*", re.ASCII)
 _ENDS_A_URL = re.compile(r"""["'()\\]|,$""")  # in CSS, a `srcset` or a refresh
 _NOT_ASCII = re.compile(r"[^\x00-\x7f\ud800-\udfff]")
 # From a disk, a browser refuses a file that is asked for with one of these.
@@ -27,26 +31,27 @@ _ACROSS_ORIGINS = ("integrity", "crossorigin")
 _Edit = tuple[int, int, str]
 
 
-class Gap(NamedTuple):
+class Gap(Struct, frozen=True, array_like=True, gc=False):
     url: str
     without_file: str  # what stands there if the copy has no file for the URL
     is_link: bool = True  # if not, nothing stands there once it has one
 
 
 class Template(NamedTuple):
-    pieces: list[str]  # every second one is the number of a gap
+    pieces: list[bytes]  # every second one is the number of a gap
     gaps: list[Gap]
     codec: str
 
     def filled(self, link_to: Callable[[str], str | None]) -> bytes:
         """`link_to` gives a relative URL in which all but letters, digits and `/._~-` is escaped."""
         texts = {}
-        for number, (url, without_file, is_link) in enumerate(self.gaps):
-            link = link_to(url)
-            texts[str(number)] = without_file if link is None else link if is_link else ""
+        for number, gap in enumerate(self.gaps):
+            link = link_to(gap.url)
+            text = gap.without_file if link is None else link if gap.is_link else ""
+            texts[b"%d" % number] = text.encode(self.codec, "surrogateescape")
         pieces = self.pieces.copy()
         pieces[1::2] = map(texts.__getitem__, pieces[1::2])
-        return "".join(pieces).encode(self.codec, "surrogateescape")
+        return b"".join(pieces)
 
 
 def template(body: bytes, content_type: str | None, url: str) -> Template:
@@ -54,14 +59,18 @@ def template(body: bytes, content_type: str | None, url: str) -> Template:
     is_sheet = links.language_of(content_type, url) == "css"
     codec, text = (decode_css if is_sheet else decode)(body, content_type)
     own_text = _in_own_encoding(body, content_type, codec, text, is_sheet=is_sheet)
-    text = (text if own_text is None else own_text).replace("\r\n", "\n").replace("\r", "\n")
+    text = text if own_text is None else own_text
+    if "\r" in text:  # the parser's offsets count a line ending as one character
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
     gaps = _Gaps(url, codec)
     if is_sheet:
         edits = [gaps.inside(found, span, None, 0) for found, span in css.references(text)]
         text = _edited(text, edits)
     else:
         text = gaps.page(as_html(text, content_type), url, 0)
-    return Template(text.split(_MARK), list(gaps.found), "utf-8-sig" if own_text is None else codec)
+    start, codec = (BOM_UTF8, "utf-8") if own_text is None else (b"", codec)
+    content = start + text.encode(codec, "surrogateescape")
+    return Template(content.split(_MARK.encode()), list(gaps.found), codec)
 
 
 def _in_own_encoding(
@@ -97,7 +106,7 @@ class _Gaps:
         self._links: dict[tuple[str, str | None, int, bool], tuple[str, str] | None] = {}
 
     def _gap(self, url: str, text: str, depth: int, *, is_link: bool = True) -> str:
-        for _ in range(depth):
+        for _ in range(0 if _PLAIN.fullmatch(text) else depth):
             text = _escaped(text)
         gap = Gap(url, text, is_link)
         return self.found.setdefault(gap, f"{_MARK}{len(self.found)}{_MARK}")
@@ -145,7 +154,7 @@ class _Gaps:
         for frame in page.frames if depth < links.DEEPEST_FRAME else ():
             source = css.with_plain_newlines(frame.attr("srcdoc") or "")
             edits.append(_with_value(frame, "srcdoc", _escaped(self.page(source, base, depth + 1))))
-        for element in page.document.select("base[href],meta[http-equiv]"):
+        for element in page.directives:
             # A policy names the origins that files may come from, and the disk is none of them.
             if element.tag == "base":
                 edits.append(_without(element, "href"))
@@ -155,7 +164,8 @@ class _Gaps:
 
     def _unless_local(self, text: str, element: "Element", url: str, depth: int) -> list[_Edit]:
         """They stay on a file that still comes from its server, which they guard."""
-        spans = filter(None, (_span(element, name) for name in _ACROSS_ORIGINS))
+        present = (name for name in _ACROSS_ORIGINS if element.attr(name) is not None)
+        spans = filter(None, (_span(element, name) for name in present))
         return [(a, b, self._gap(url, text[a:b], depth, is_link=False)) for a, b in spans]
 
 
@@ -178,7 +188,7 @@ def _is_raw_text(style: "Element") -> bool:
 
 def _span(element: "Element", name: str) -> css.Span | None:
     """None also for a copy that the parser made of an unclosed element."""
-    place = element.source_location if element.attr(name) is not None else None
+    place = element.source_location
     span = place and place.attrs.get(name)
     return (span.start_offset, span.end_offset) if span else None
 

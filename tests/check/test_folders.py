@@ -101,7 +101,8 @@ def test_markdown_and_single_files_link_beyond_their_folder(write):
     subprocess.run(["git", "init", "-q"], check=True)
     expected = {"README.md#x": "broken missing_anchor"}
     assert verdicts(checked("docs/a.md", "docs/b.html")) == expected
-    assert verdicts(checked("docs", exclude="b.html")) == expected
+    for pattern in ("b.html", "/b.html", "docs/b.html"):
+        assert verdicts(checked("docs", exclude=pattern)) == expected
 
 
 def test_a_page_that_cannot_be_read_does_not_pass(write, monkeypatch):
