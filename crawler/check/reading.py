@@ -16,7 +16,8 @@ from crawler.content import links, markup
 from crawler.content.documents import MAX_BYTES, ParseError
 from crawler.content.links import Link
 from crawler.model import urls
-from crawler.schedule.scope import _matcher
+from crawler.model.settings import Source
+from crawler.schedule.scope import Scope
 
 MARKDOWN = "text/markdown"
 
@@ -32,7 +33,11 @@ _ENDPOINTS = frozenset(
     | {"openid2.provider", "authorization_endpoint", "token_endpoint"}
 )
 _OTHER_SCHEME = re.compile(r"[\x00- ]*(?!https?:)[a-z][a-z0-9+.-]*:", re.IGNORECASE)
-_patterns = lru_cache(maxsize=8)(_matcher)
+
+
+@lru_cache(maxsize=8)
+def _patterns(exclude: tuple[str, ...]) -> re.Pattern[str] | None:
+    return Scope(Source(exclude=exclude))._exclude
 
 
 class Document(NamedTuple):
@@ -76,7 +81,7 @@ def _for_files(
     top = shown(folder)
     patterns = [*exclude, *(each[len(top) :] for each in exclude if each.startswith(f"{top}/"))]
     rooted = tuple(each for each in patterns if each.startswith("/"))
-    return _matcher(rooted), _matcher(tuple(each for each in patterns if each not in rooted))
+    return _patterns(rooted), _patterns(tuple(each for each in patterns if each not in rooted))
 
 
 class Digest(NamedTuple):

@@ -8,6 +8,7 @@ import pytest
 from crawler import Source, UsageError
 from crawler.check import check
 from tests.support.nginx import PYTHON_DOCS, Nginx, needs_python_docs
+from tests.support.paths import ROOT
 from tests.support.site import Reply, html, redirect
 
 needs_chromium = pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
@@ -128,3 +129,22 @@ def test_the_python_manual(job, tmp_path):
     }
     code = "getComputedStyle(document.querySelector('body')).marginLeft"
     assert in_chromium(copy / "library/re.html", code, tmp_path) == "16px"  # a bare page has 8px
+
+
+@needs_chromium
+@pytest.mark.skipif(
+    not all(map(shutil.which, ("mkdocs", "nginx"))), reason="needs nginx and mkdocs-material"
+)
+def test_a_mkdocs_material_site(job, tmp_path):
+    shutil.copytree(ROOT / "docs", tmp_path / "docs")
+    (tmp_path / "docs/index.md").write_text("# Manual")
+    (tmp_path / "mkdocs.yml").write_text("site_name: Manual\ntheme: {name: material, font: false}")
+    subprocess.run(["mkdocs", "build", "--quiet"], cwd=tmp_path, check=True)
+    with Nginx(tmp_path / "site", tmp_path) as site:
+        copy = mirror(job, site.url("/"), external="ignore")
+    result = check(copy, offline=True)
+    assert result.pages == len(list(tmp_path.glob("docs/*.md")))
+    assert {f.reason for f in result.findings} <= {"missing_anchor"}
+    assert "../store/index.html" in hrefs(copy / "sites/index.html")
+    code = "getComputedStyle(document.querySelector('.md-header')).backgroundColor"
+    assert in_chromium(copy / "sites/index.html", code, tmp_path) == "rgb(64, 81, 181)"
