@@ -1,15 +1,16 @@
 """`export warc`: WARC 1.1, with a gzip member for each record."""
 
 import hashlib
-from collections.abc import Iterator
+import os
+import time
+import zlib
+from collections.abc import Iterable, Iterator
+from functools import partial
 from http.client import responses
 from itertools import chain, count
 from pathlib import Path
-from tempfile import SpooledTemporaryFile
-from typing import IO, Any, BinaryIO
-
-from warcio.statusandheaders import StatusAndHeaders
-from warcio.warcwriter import WARCWriter
+from tempfile import TemporaryFile
+from typing import BinaryIO
 
 from crawler.export import shards
 from crawler.export.output import Exported, Options
@@ -24,7 +25,7 @@ from crawler.version import __version__
 
 FILE_SIZE = 10**9
 _FILE = "crawl-{:05d}.warc.gz"
-_IN_MEMORY = 8 << 20
+_SMALL, _IN_MEMORY = 1 << 10, 8 << 20
 _PROFILES = "http://netpreserve.org/warc/1.1/revisit/"
 _EMPTY = hashlib.sha256().hexdigest()
 # These describe the bytes on the wire, but bodies are stored whole and decoded.
@@ -32,12 +33,6 @@ _OF_THE_TRANSFER = frozenset(
     {"content-encoding", "content-length", "content-range", "transfer-encoding", "trailer"}
     | {"content-md5", "content-digest", "repr-digest", "digest"}
 )
-
-
-class _Head(StatusAndHeaders):  # type: ignore[misc]
-    def to_ascii_bytes(self, filter_func: None = None) -> Any:
-        """The bytes that were sent. warcio would escape those outside ASCII as if they were text."""
-        return self.to_bytes(encoding="latin-1")
 
 
 def export(scan: Scan, folder: Path, _options: Options) -> Exported:
@@ -74,63 +69,94 @@ def _date(event: Observation) -> str:
     return text.timestamp(event.at - (event.elapsed_ms or 0) / 1000)
 
 
-def _head(status: int, headers: str | None, size: int) -> _Head:
+def _fields(pairs: Iterable[tuple[str, object]]) -> str:
+    return "".join([f"{name}: {value}\r\n" for name, value in pairs])
+
+
+def _head(status: int, headers: str | None, size: int) -> bytes:
     kept = [pair for pair in views.header_pairs(headers) if pair[0].lower() not in _OF_THE_TRANSFER]
-    line = f"{status} {responses.get(status, 'Unknown')}"
-    return _Head(line, [*kept, ("Content-Length", str(size))], protocol="HTTP/1.1")
+    line = f"HTTP/1.1 {status} {responses.get(status, 'Unknown')}"
+    return f"{line}\r\n{_fields(kept)}Content-Length: {size}\r\n\r\n".encode("latin-1")
+
+
+def _record_id() -> str:
+    """A random UUID (RFC 9562, 5.4), in a fifth of the time that `uuid` takes."""
+    digits = os.urandom(16).hex()
+    return f"<urn:uuid:{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-8{digits[17:20]}-{digits[20:]}>"
 
 
 class _Archive:
     def __init__(self, file: BinaryIO, name: str, scratch: Path) -> None:
-        self._writer, self._scratch = WARCWriter(file, gzip=True, warc_version="1.1"), scratch
+        self._file, self._scratch = file, scratch
         about = {
             "software": f"{PRODUCT_TOKEN}/{__version__}",
             "format": "WARC File Format 1.1",
             "description": "Bodies are decoded, and headers rewritten to agree. No cookies.",
         }
-        self._writer.write_record(self._writer.create_warcinfo_record(name, about))
+        fields = (
+            f"WARC-Date: {text.timestamp(time.time())}\r\nWARC-Filename: {name}\r\n"
+            "Content-Type: application/warc-fields\r\n"
+        )
+        self._record("warcinfo", fields, _fields(about.items()).encode())
 
     def add(self, capture: Capture, pieces: Iterator[bytes]) -> None:
         event, original = capture.event, capture.original
-        url, size = event.final_url or capture.url, event.size or 0
-        fields = {"WARC-Date": _date(event), "WARC-Payload-Digest": f"sha256:{capture.sha256}"}
+        size, date = event.size or 0, _date(event)
         for hop in event.redirects:
-            self._redirect(hop, fields["WARC-Date"])
+            self._redirect(hop, date)
+        fields = _about_answer(event.final_url or capture.url, date, capture.sha256)
         head = _head(200 if event.status in (None, 206) else event.status or 0, event.headers, size)
         if original is None:
-            # warcio reads a body twice: for the block's digest, and to write it.
-            with SpooledTemporaryFile(_IN_MEMORY, dir=str(self._scratch)) as body:
-                for piece in pieces:
-                    body.write(piece)
-                body.seek(0)
-                self._record("response", url, fields, head, body, size)
+            self._record("response", fields, head, pieces, size)
             return
-        fields["WARC-Refers-To-Target-URI"] = original.final_url or capture.url
-        fields["WARC-Refers-To-Date"] = _date(original)
-        if event.status == 304:
-            # With no head of its own, it replays as the original does, and not as a 304.
-            fields["WARC-Profile"] = _PROFILES + "server-not-modified"
-            self._record("revisit", url, fields, None)
-        else:
-            fields["WARC-Profile"] = _PROFILES + "identical-payload-digest"
-            self._record("revisit", url, fields, head)
+        # With no head of its own, a 304 replays as the original does.
+        profile = "server-not-modified" if event.status == 304 else "identical-payload-digest"
+        fields += (
+            f"WARC-Refers-To-Target-URI: {original.final_url or capture.url}\r\n"
+            f"WARC-Refers-To-Date: {_date(original)}\r\nWARC-Profile: {_PROFILES}{profile}\r\n"
+        )
+        self._record("revisit", fields, b"" if event.status == 304 else head)
 
     def _redirect(self, hop: Hop, date: str) -> None:
-        fields = {"WARC-Date": date, "WARC-Payload-Digest": f"sha256:{_EMPTY}"}
+        fields = _about_answer(hop.url, date, _EMPTY)
         if "\ncontent-length: 0\r" not in f"\n{hop.headers.lower()}":
-            fields["WARC-Truncated"] = "unspecified"  # a redirect's body is not stored
-        self._record("response", hop.url, fields, _head(hop.status, hop.headers, 0))
+            fields += "WARC-Truncated: unspecified\r\n"  # a redirect's body is not stored
+        self._record("response", fields, _head(hop.status, hop.headers, 0))
 
     def _record(
-        self,
-        kind: str,
-        url: str,
-        fields: dict[str, str],
-        head: _Head | None,
-        body: IO[bytes] | None = None,
-        size: int = 0,
+        self, kind: str, fields: str, head: bytes, body: Iterable[bytes] = (), size: int = 0
     ) -> None:
-        record = self._writer.create_warc_record(
-            url, kind, body, size, warc_headers_dict=fields, http_headers=head
+        """The block's digest comes before the block, so a large body waits in a file."""
+        digest = hashlib.sha256(head)
+        if size <= _IN_MEMORY:
+            digest.update(content := b"".join(body))
+            self._write(kind, fields, digest.hexdigest(), head, [content], size)
+            return
+        with TemporaryFile(dir=self._scratch) as copy:
+            for piece in body:
+                digest.update(piece)
+                copy.write(piece)
+            copy.seek(0)
+            pieces = iter(partial(copy.read, _IN_MEMORY), b"")
+            self._write(kind, fields, digest.hexdigest(), head, pieces, size)
+
+    def _write(
+        self, kind: str, fields: str, sha256: str, head: bytes, body: Iterable[bytes], size: int
+    ) -> None:
+        start = (
+            f"WARC/1.1\r\nWARC-Type: {kind}\r\nWARC-Record-ID: {_record_id()}\r\n{fields}"
+            f"WARC-Block-Digest: sha256:{sha256}\r\nContent-Length: {len(head) + size}\r\n\r\n"
         )
-        self._writer.write_record(record)
+        # Setting up the usual 256 KiB of tables would cost more than packing a small record.
+        window, tables = (11, 4) if size < _SMALL else (15, 8)
+        member = zlib.compressobj(wbits=16 + window, memLevel=tables)
+        self._file.write(member.compress(start.encode() + head))
+        self._file.writelines(map(member.compress, body))
+        self._file.write(member.compress(b"\r\n\r\n") + member.flush())
+
+
+def _about_answer(url: str, date: str, sha256: str) -> str:
+    return (
+        f"WARC-Target-URI: {url}\r\nWARC-Date: {date}\r\nWARC-Payload-Digest: sha256:{sha256}\r\n"
+        "Content-Type: application/http; msgtype=response\r\n"
+    )

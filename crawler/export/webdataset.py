@@ -1,6 +1,7 @@
 """`export webdataset`: tar shards in img2dataset's layout, with a sample for each list row."""
 
 import tarfile
+import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain, count, islice
 from pathlib import Path
@@ -20,6 +21,10 @@ _CAPTIONS = ("caption", "text", "txt", "alt", "alt_text")
 # As in img2dataset, an image is `jpg` whatever its format: loaders ask for that key, and their
 # decoders go by the content.
 _IMAGES = (".jpg", ".png", ".gif", ".webp", ".avif", ".bmp", ".tif", ".tiff")
+_BLANK = tarfile.TarInfo().tobuf(tarfile.GNU_FORMAT)
+_REST = _BLANK[156:]  # what follows the checksum, which itself counts as eight blanks
+_SUM_OF_REST = sum(b" " * 8 + _REST)
+_OCTAL_END = 8**11
 
 
 class _Row(NamedTuple):
@@ -134,8 +139,18 @@ def _write(file: BinaryIO, key: str, sample: _Sample, caption: str | None) -> No
 
 def _add(file: BinaryIO, name: str, at: float, size: int, pieces: Iterable[bytes]) -> None:
     """TarFile wants a file to copy from, and remembers every member."""
-    member = tarfile.TarInfo(name)
-    member.size, member.mtime = size, int(at)
-    file.write(member.tobuf(tarfile.GNU_FORMAT))
+    file.write(tar_header(name, size, int(at)))
     file.writelines(pieces)
     file.write(bytes(-size % tarfile.BLOCKSIZE))
+
+
+def tar_header(name: str, size: int, time: int) -> bytes:
+    """`TarInfo.tobuf` takes half of an export's time, so its header of an empty file is filled in."""
+    if not (size < _OCTAL_END and 0 <= time < _OCTAL_END and len(name.encode()) <= 100):
+        member = tarfile.TarInfo(name)
+        member.size, member.mtime = size, time
+        return member.tobuf(tarfile.GNU_FORMAT)
+    start = b"%b%b%011o\0%011o\0" % (name.encode().ljust(100, b"\0"), _BLANK[100:124], size, time)
+    # The low half of Adler-32 is one more than the sum of so few bytes.
+    checksum = (zlib.adler32(start) & 0xFFFF) - 1 + _SUM_OF_REST
+    return b"%b%06o\0 %b" % (start, checksum, _REST)

@@ -3,10 +3,12 @@
 import re
 from datetime import UTC, datetime
 from functools import lru_cache
+from math import floor
 
 from crawler.model.settings import DAY, HOUR, MINUTE
 
 _LAST_MOMENT = 253402300799.0  # the end of the year 9999
+_MILLISECONDS = [f".{number:03}Z" for number in range(1000)]
 # Control characters, and those that reorder the text around them.
 _UNPRINTABLE = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -20,9 +22,11 @@ def _second(moment: int) -> str:
 
 def timestamp(moment: float) -> str:
     """RFC 3339, in UTC."""
-    whole, fraction = divmod(min(moment, _LAST_MOMENT), 1)
-    carry, microseconds = divmod(round(fraction * 1e6), 1_000_000)
-    return f"{_second(int(whole) + carry)}.{microseconds // 1000:03}Z"
+    if moment > _LAST_MOMENT:
+        moment = _LAST_MOMENT
+    whole = floor(moment)
+    microseconds = round((moment - whole) * 1e6)
+    return _second(whole + microseconds // 1_000_000) + _MILLISECONDS[microseconds // 1000 % 1000]
 
 
 def optional_timestamp(moment: float | None) -> str | None:

@@ -1,6 +1,7 @@
 """Checking a store against its events, and rebuilding the index from them."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -11,7 +12,7 @@ from crawler.model.text import counted
 from crawler.model.visit import Location
 from crawler.schedule.plan import RefetchKind
 from crawler.store.bodies import bulk, catalog, packs
-from crawler.store.db import codec, counting, hashes, histories
+from crawler.store.db import codec, counting, hashes, histories, parallel
 from crawler.store.db.database import Database, from_json, to_json
 from crawler.store.links import reach
 from crawler.store.write import queue
@@ -19,6 +20,7 @@ from crawler.store.write.recorder import PAGE, Recorder, chains, id_pages
 
 _MOST_LISTED = 100
 _EVENTS_AT_ONCE = 10_000
+_SHARE_BYTES = 8 << 20
 
 
 class Findings(Struct):
@@ -34,37 +36,64 @@ class Findings(Struct):
         if len(self.problems) < _MOST_LISTED:
             self.problems.append(problem)
 
+    def include(self, other: "Findings") -> None:
+        self.events += other.events
+        self.urls += other.urls
+        self.bodies += other.bodies
+        self.problem_count += other.problem_count
+        self.problems = (self.problems + other.problems)[:_MOST_LISTED]
+        self.damaged_bodies += other.damaged_bodies
+
 
 def verify(db: Database) -> Findings:
     """Reads in short snapshots, so it can run beside a writer."""
+    try:
+        newest = db.value("SELECT coalesce(max(seq), 0) FROM events")
+        firsts = range(1, db.value("SELECT coalesce(max(id), 0) FROM urls") + 1, PAGE)
+    except StoreError:
+        if (findings := _verify_file(db)).problems:
+            return findings
+        raise
+    shares = parallel.children() if len(firsts) >= parallel.FEWEST_PARTS else 1
+    checks = [
+        partial(_verify_file, db),
+        *(partial(_verify_bodies, db, share, shares) for share in range(shares)),
+        *(partial(_verify_urls, db, first, newest) for first in firsts),
+    ]
+    results = parallel.each_part(db, lambda n: checks[n](), len(checks), has_small_results=True)
+    if (findings := next(results)).problems:
+        return findings
+    for result in results:
+        findings.include(result)
+    reached = findings.events
+    findings.events = db.value("SELECT count(*) FROM events WHERE seq <= ?", (newest,))
+    if newest != findings.events:
+        findings.add(f"the log lacks {counted(newest - findings.events, 'event')}")
+    if reached != findings.events and not findings.problems:
+        findings.add("some events are not in the index; run `crawler reindex`")
+    _verify_totals(db, findings)
+    return findings
+
+
+def _verify_file(db: Database) -> Findings:
     findings = Findings()
     for (line,) in db.execute("PRAGMA integrity_check(20)"):
         if line != "ok":
             findings.add(f"database: {line}")
-    if not findings.problems:
-        _verify_urls(db, findings)
-        _verify_totals(db, findings)
-        _verify_bodies(db, findings)
     return findings
 
 
-def _verify_urls(db: Database, findings: Findings) -> None:
-    newest, findings.events = db.execute("SELECT coalesce(max(seq), 0), count(*) FROM events")[0]
-    if newest != findings.events:
-        findings.add(f"the log lacks {counted(newest - findings.events, 'event')}")
-    reached = 0
-    for ids in id_pages(db):
-        with db.snapshot():
-            rows = db.execute(
-                f"""SELECT url, last_event, {histories.HISTORY}, state, body IS NULL
-                    OR (SELECT pack IS NOT NULL OR expired FROM bodies WHERE id = body)
-                FROM urls WHERE id BETWEEN ? AND ?""",
-                (ids[0], ids[-1]),
-            )
-            findings.urls += len(rows)
-            reached += _verify_rows(db, rows, newest, findings)
-    if reached != findings.events and not findings.problems:
-        findings.add("some events are not in the index; run `crawler reindex`")
+def _verify_urls(db: Database, first: int, newest: int) -> Findings:
+    with db.snapshot():
+        rows = db.execute(
+            f"""SELECT url, last_event, {histories.HISTORY}, state, body IS NULL
+                OR (SELECT pack IS NOT NULL OR expired FROM bodies WHERE id = body)
+            FROM urls WHERE id >= :first AND id < :first + {PAGE}""",
+            {"first": first},
+        )
+        findings = Findings(urls=len(rows))
+        findings.events = _verify_rows(db, rows, newest, findings)
+    return findings
 
 
 def _verify_rows(db: Database, rows: list[tuple[Any, ...]], newest: int, findings: Findings) -> int:
@@ -100,20 +129,22 @@ def _verify_totals(db: Database, findings: Findings) -> None:
             findings.add("the totals disagree with the index; run `crawler reindex`")
 
 
-def _location_pages(db: Database) -> Iterator[list[Location]]:
-    """In the order of the packs, so that they are read from end to end."""
+def _location_pages(db: Database, share: int, shares: int) -> Iterator[list[Location]]:
+    """In the order of the packs, so that they are read in long runs."""
     db.execute(
-        """DROP TABLE IF EXISTS temp.placed; CREATE TEMP TABLE placed AS
+        f"""DROP TABLE IF EXISTS temp.placed; CREATE TEMP TABLE placed AS
         SELECT json_array(lower(hex(sha256)), coalesce(name, '?'), offset, bodies.length) AS item
-        FROM bodies LEFT JOIN packs ON packs.id = pack WHERE pack IS NOT NULL ORDER BY pack, offset"""
+        FROM bodies LEFT JOIN packs ON packs.id = pack
+        WHERE abs(pack + offset / {_SHARE_BYTES}) % {shares} = {share} ORDER BY pack, offset"""
     )
     sql = f"SELECT item FROM placed WHERE rowid > :done AND rowid <= :done + {PAGE}"
     for done in range(0, db.value("SELECT count(*) FROM placed"), PAGE):
         yield db.decoded(Location, sql, {"done": done})
 
 
-def _verify_bodies(db: Database, findings: Findings) -> None:
-    for page in _location_pages(db):
+def _verify_bodies(db: Database, share: int, shares: int) -> Findings:
+    findings = Findings()
+    for page in _location_pages(db, share, shares):
         for location, pieces in zip(page, bulk.read_many(db, page), strict=True):
             findings.bodies += 1
             try:
@@ -123,6 +154,7 @@ def _verify_bodies(db: Database, findings: Findings) -> None:
                 if catalog.locate(db, [location.sha256]):  # else gc has removed it meanwhile
                     findings.add(str(error))
                     findings.damaged_bodies.append(location.sha256)
+    return findings
 
 
 def forget_bodies(db: Database, damaged: list[str]) -> int:

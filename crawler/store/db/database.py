@@ -6,7 +6,7 @@ back. So bulk reads come as one JSON value, and bulk writes go as a few many-row
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from functools import cache, reduce
+from functools import cache, cached_property, reduce
 from itertools import islice
 from operator import iadd
 from pathlib import Path
@@ -50,12 +50,30 @@ class Database:
         self.templates = Templates(self)
         self.hashes = Hashes(self)
         self.deltas = CounterDeltas(self)
+        self._arguments = path, flags, vfs
+        self._is_plain_reader = False
+        _ = self._connection
+
+    @cached_property
+    def _connection(self) -> apsw.Connection:
         with self.errors():
-            self._connection = apsw.Connection(path, flags, vfs, statementcachesize=200)
-            self._connection.set_busy_timeout(10_000)
-            self._connection.create_scalar_function(
-                "is_dead", histories.is_dead, deterministic=True
-            )
+            connection = apsw.Connection(*self._arguments, statementcachesize=200)
+            connection.set_busy_timeout(10_000)
+            connection.create_scalar_function("is_dead", histories.is_dead, deterministic=True)
+            if self._is_plain_reader and not has_scratch_space():
+                connection.execute("PRAGMA temp_store = MEMORY")
+        return connection
+
+    def disconnect(self) -> bool:
+        """Leave this process with no connection until the next statement, if that can be done.
+
+        SQLite allows no open connection across a fork. Temporary tables are lost.
+        """
+        is_alone = apsw.connections() == [self._connection] and not self._connection.in_transaction
+        if is_alone and self._is_plain_reader:
+            self.close()
+            del self._connection
+        return is_alone and self._is_plain_reader
 
     @classmethod
     def read(cls, layout: Layout, *, missing_ok: bool = False) -> "Database":
@@ -78,7 +96,9 @@ class Database:
     def _opened_to_read(cls, layout: Layout) -> tuple["Database", int | None]:
         """Returns the store's format too. Readers share a file, which the disk may not take."""
         try:
-            return cls(layout, str(layout.database), apsw.SQLITE_OPEN_READWRITE)._with_format()
+            reader = cls(layout, str(layout.database), apsw.SQLITE_OPEN_READWRITE)
+            reader._is_plain_reader = True
+            return reader._with_format()
         except StoreError as error:
             if not isinstance(error.__cause__, _CANT_WRITE) or is_locked(layout.lock):
                 raise
@@ -293,7 +313,8 @@ class Database:
 
     def close(self) -> None:
         with suppress(apsw.Error):  # all that was committed is safe
-            self._connection.close()
+            if "_connection" in vars(self):
+                self._connection.close()
 
 
 class _Unshared(Database):
