@@ -1,12 +1,9 @@
 """The commands that fetch, or plan to: sync, run, retry and plan."""
 
-import gc
-import os
 import shlex
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -23,6 +20,7 @@ from crawler.model.summary import Summary
 from crawler.model.text import counted
 from crawler.model.urls import mask_secrets
 from crawler.schedule.plan import RefetchKind
+from crawler.startup import importing_quickly
 from crawler.store.query.selector import Selector
 from crawler.store.write import commands
 from crawler.store.write.queue import RefetchRequest
@@ -77,28 +75,8 @@ def _own_command(args: Namespace) -> str:
     return f" {shlex.join(words)}" if words else ""
 
 
-@contextmanager
-def _importing_quickly() -> Iterator[None]:
-    """Saves a quarter of the time that a crawl takes to start."""
-    gc.disable()  # imports make no garbage
-    # structlog loads rich if it can, for a renderer that we don't use.
-    is_hidden = sys.modules.setdefault("rich", None) is None  # type: ignore[arg-type]
-    # aiohttp reads the system's certificates twice, for TLS contexts that we don't use either.
-    certificates = os.environ.get("SSL_CERT_FILE")
-    os.environ["SSL_CERT_FILE"] = os.devnull
-    try:
-        yield
-    finally:
-        gc.enable()
-        if is_hidden:
-            del sys.modules["rich"]
-        del os.environ["SSL_CERT_FILE"]
-        if certificates is not None:
-            os.environ["SSL_CERT_FILE"] = certificates
-
-
 def _crawl(crawler: Crawler, job: Job, args: Namespace) -> int:
-    with _importing_quickly():
+    with importing_quickly():
         from crawler.cli.process import crawl  # only here: aiohttp takes long to import
 
     job = replace(job, out=absolute(args.out) if isinstance(args.out, str) else args.out)

@@ -48,7 +48,7 @@ class Producer:
         self._started = clock.now()
         self._cursor = queue.START
         self._wakeup = wakeup
-        self._next_made_up_urls = 0.0
+        self._next_made_up_urls = self._looked_at_all = 0.0
         self._tidied_at = self._started
         self.last_loop_at: float | None = None
 
@@ -118,9 +118,12 @@ class Producer:
             queue.due_hosts, self._db, cutoff, horizon, self._cursor, frontier.most_hosts + 1
         )
         had_waiting_hosts, frontier.has_waiting_hosts = frontier.has_waiting_hosts, False
+        # A host is due until its last URL is committed, and looking past those that it holds is dear.
+        looks_at_all = now >= self._looked_at_all + _LOOK_AGAIN
+        self._looked_at_all = now if looks_at_all else self._looked_at_all
         for found in due:
-            if found.origin in frontier.hosts:
-                frontier.hosts[found.origin].more = True
+            if host := frontier.hosts.get(found.origin):
+                host.more |= looks_at_all or host.runs_short
             elif len(frontier.hosts) < frontier.most_hosts:
                 frontier.host(found.origin)
                 self._cursor = (found.position, found.id)

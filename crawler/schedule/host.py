@@ -93,6 +93,10 @@ class Host:
         return bool(answers) or answers.wants_witnesses or self.robots.is_doubted
 
     @property
+    def runs_short(self) -> bool:
+        return len(self.loaded_ids) - len(self.held_answers) <= 2 * self.pace.slots
+
+    @property
     def idle(self) -> bool:
         is_asking = self._asking_witness or self.held_answers.is_probing
         has_work = (

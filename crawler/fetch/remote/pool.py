@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from crawler.errors import CrawlerError
-from crawler.fetch.remote.placement import Member, Placement, is_secure
+from crawler.fetch.remote.placement import Member, Placement
 from crawler.fetch.remote.scaling import ENOUGH_OTHERS, Scaler
 from crawler.fetch.remote.transport import FetcherLostError, Transport
 from crawler.model.events import NETWORK_REASONS, Outcome
@@ -21,7 +21,7 @@ from crawler.observe.logs import Log
 # Each fetcher may be replaced this often within this time. More points at a fault that would recur.
 _REPLACEMENTS, _WITHIN = 5, 600.0
 _AVOIDED_FOR = 10.0
-_MANY_HANDSHAKES = 128  # TLS visits at once, in one fetcher
+_MANY_VISITS = 128  # at once, in one fetcher
 
 
 class Pool:
@@ -117,7 +117,7 @@ class Pool:
         is_alone = self.starting > 0 and self.members == [self._own]
         return (
             is_alone
-            and self.members[0].visits >= _MANY_HANDSHAKES
+            and self.members[0].visits >= _MANY_VISITS
             and self._placement.needs_handshake(origin)
         )
 
@@ -127,8 +127,8 @@ class Pool:
         if is_pages:
             unfinished.update([task.id for task in visit.tasks if task.id is not None])
         member.visits += 1
-        if self._scaler and member.visits >= _MANY_HANDSHAKES and is_secure(visit.origin):
-            self.grow(self._scaler.after_many_handshakes(len(self.members) + self.starting))
+        if self._scaler and member.visits >= _MANY_VISITS:
+            self.grow(self._scaler.after_many_visits(len(self.members) + self.starting))
         node, silences = member.transport.node, member.transport.silences
         visit.fetchers = self.starting + sum(m.transport.node == node for m in self.members)
         try:

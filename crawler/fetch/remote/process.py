@@ -14,11 +14,11 @@ from crawler.fetch.remote.transport import FetcherLostError
 
 _LONGEST_SILENCE = 30.0
 # The child must import the very code that we did, whatever put it on our path.
-_PROGRAM = """import gc, sys
+_PROGRAM = """import sys
 sys.path[:] = sys.argv[2:]
-gc.disable()
-from crawler.fetch.remote.child import main
-gc.enable()
+from crawler.startup import importing_quickly
+with importing_quickly():
+    from crawler.fetch.remote.child import main
 main()"""
 
 

@@ -34,7 +34,7 @@ class Scaler:
         self._own_cpu = time.process_time()
         self._cpu: dict[Member, float] = {}
 
-    def after_many_handshakes(self, fetchers: int) -> int:
+    def after_many_visits(self, fetchers: int) -> int:
         """So many at once would hold up the measuring itself, for seconds."""
         now = time.monotonic()
         if not fetchers == 1 < self._most or now < self._next_count:
