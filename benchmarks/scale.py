@@ -21,7 +21,7 @@ from benchmarks.measure import Command, Usage, measure
 from benchmarks.workloads import WORKLOADS, Job, Workload, staged
 from crawler import Crawler
 from crawler.model import urls
-from crawler.model.settings import Politeness
+from crawler.model.settings import USUAL_RATE
 
 
 @contextmanager
@@ -186,7 +186,7 @@ def index(largest: int) -> None:
 
 def politeness(largest: int) -> None:
     heading("Hosts", "URLs each", "Least that the rate allows", "Wall", "Ratio")
-    rate = Politeness().rate
+    rate = USUAL_RATE
     for hosts, each in ((50, 400), (200, 400)):
         with echoing(hosts * each, hosts, f"politeness.rate={rate}") as job:
             job = replace(job, workload=replace(job.workload, concurrency=256, per_host=4))

@@ -37,11 +37,12 @@ class Pace:
         return max(earliest, self.next_start) if self.in_flight < self.slots else None
 
     def visit_length(self, waiting: int, workers: int) -> int:
-        """How many of `waiting` URLs the next visit takes, leaving a share for each free slot.
+        """How many of `waiting` URLs the next visit takes, leaving a share for each other slot.
 
-        Slots beyond the `workers` that the host can count on would stay empty.
+        Visits get shorter as the URLs run out, so all end together. Slots beyond the `workers`
+        that the host can count on would stay empty.
         """
-        share = -(-waiting // max(1, min(self.slots, workers) - self.in_flight))
+        share = -(-waiting // min(self.slots, max(workers, self.in_flight + 1)))
         gap = self.gap
         return max(1, min(LONGEST_VISIT, share, int(_VISIT_SPAN / gap) if gap else share))
 
