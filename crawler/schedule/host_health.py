@@ -6,6 +6,9 @@ Invariants:
 - A request that left before the host was paused is no probe, and says nothing about its recovery.
 """
 
+from bisect import bisect
+from itertools import accumulate
+
 from msgspec.structs import replace
 
 from crawler.model import text, urls
@@ -34,6 +37,7 @@ class HostHealth:
         self._origin = origin
         self._pace = pace
         self._run, self._network, self._retry = context.run, context.network, context.settings.retry
+        self._timeout = context.settings.fetch.timeout
         self._paused_at = self._resumed_at = 0.0
         # A host that answers probes and nothing else keeps its count, or a pass might never end.
         self._last_outage: Outage | None = None
@@ -291,6 +295,8 @@ class HostHealth:
             gap = max(min(gap, max(retry.backoff, _GAP_WHILE_UNSURE)), 0.05)
         elif self._is_out_of_patience(outage, now):
             gap = max(gap, 0.05)
+        elif fault.reason == "timeout" and not outage.probes:
+            gap = max(gap - self._timeout, 0.01)  # it has been waited for already
         else:
             gap = max(min(gap, outage.waiting_since + retry.max_wait - now), 0.01)
         outage.probe_at = fault.retry_at or now + gap
@@ -301,7 +307,15 @@ class HostHealth:
             return True
         may_pass = outage.may_be_a_ban or outage.fault.reason == "throttled"
         is_patient = may_pass or (self.has_worked and not outage.is_spell)
-        return not is_patient and rounds.is_spent(outage.probes, self._retry.attempts)
+        return not is_patient and rounds.is_spent(self._probes_made(outage), self._retry.attempts)
+
+    def _probes_made(self, outage: Outage) -> int:
+        """A probe that hangs stands for all that would have followed it in that time."""
+        made, retry = outage.probes, self._retry
+        if made and outage.fault.reason == "timeout":
+            gaps = (rounds.backoff_after(retry.backoff, n + 1) for n in range(retry.attempts))
+            made = max(made, bisect(list(accumulate(gaps)), outage.probed_at - outage.waiting_since))
+        return made
 
     def _give_up(self, outage: Outage) -> None:
         if self._move(Signal.PATIENCE_SPENT):
