@@ -15,11 +15,11 @@ import uvloop
 from crawler import Crawler, config
 from crawler.engine import wiring
 from crawler.fetch.fetcher import Fetcher, FetcherConfig
-from crawler.fetch.remote.server import tune_interpreter
 from crawler.model import urls
 from crawler.model.events import Fetched
 from crawler.model.visit import Location, OutcomeBatch, Report, RobotsFile, Task, Visit
 from crawler.schedule.pace import LONGEST_VISIT
+from crawler.startup import tune_interpreter
 from crawler.store.db.layout import Layout
 from crawler.store.write import session
 

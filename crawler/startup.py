@@ -1,10 +1,12 @@
-"""Starting a process of our own quickly."""
+"""Setting up a process that is ours alone."""
 
 import gc
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+
+_M_ARENA_MAX = -8
 
 
 @contextmanager
@@ -25,3 +27,16 @@ def importing_quickly() -> Iterator[None]:
         del os.environ["SSL_CERT_FILE"]
         if certificates is not None:
             os.environ["SSL_CERT_FILE"] = certificates
+
+
+def tune_interpreter() -> None:
+    """Start-up objects are never garbage, and threads that wait for the GIL get it sooner."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+    sys.setswitchinterval(0.001)
+    if sys.platform == "linux":
+        import ctypes
+
+        # By default each thread keeps the memory that it has freed, about 20 MB in all.
+        with suppress(AttributeError):  # only glibc has this
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

@@ -16,11 +16,11 @@ from crawler.cli import exits
 from crawler.engine.application import Application
 from crawler.engine.job import Job
 from crawler.errors import CrawlerError, PortBusyError, StoreBusyError, UsageError
-from crawler.fetch.remote.server import tune_interpreter
 from crawler.lists.stamps import absolute
 from crawler.model.settings import Settings
 from crawler.model.summary import Summary
 from crawler.observe.logs import BackgroundSink, Log
+from crawler.startup import tune_interpreter
 from crawler.store.write.config_sources import ConfigFile
 from crawler.store.write.sources import identify
 

@@ -23,7 +23,7 @@ from crawler.schedule.pace import Pace
 from crawler.schedule.ready_hosts import ReadyHosts
 from crawler.schedule.spells.groups import Screened
 
-_WINDOW = 16_384
+_WINDOW = 8192
 _LARGEST_SHARE = 4096
 _PAYS_FOR_A_CONNECTION = 24  # URLs; a handshake for fewer costs more than it saves
 # While other hosts wait outside the window, one leaves it after this many URLs or this long a wait.

@@ -314,7 +314,9 @@ class HostHealth:
         made, retry = outage.probes, self._retry
         if made and outage.fault.reason == "timeout":
             gaps = (rounds.backoff_after(retry.backoff, n + 1) for n in range(retry.attempts))
-            made = max(made, bisect(list(accumulate(gaps)), outage.probed_at - outage.waiting_since))
+            made = max(
+                made, bisect(list(accumulate(gaps)), outage.probed_at - outage.waiting_since)
+            )
         return made
 
     def _give_up(self, outage: Outage) -> None:

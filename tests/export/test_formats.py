@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+import random
 import tarfile
 
 import duckdb
@@ -14,6 +15,7 @@ from warcio.cli import main as warcio
 from crawler import Images, Selector, UsageError
 from crawler.export import warc
 from crawler.export.formats import FORMATS
+from crawler.export.webdataset import tar_header
 from tests.support.site import Reply, redirect, tagged
 
 
@@ -231,3 +233,12 @@ def test_urls_from_stdin_can_be_exported_to_stdout(job, serve):
     url = serve({"/a": "a"}).url("/a")
     job.cli("sync", "-", input=url.encode())
     assert [row["url"] for row in job.cli("export", "jsonl", "-").lines] == [url]
+
+
+def test_a_tar_header_is_the_one_that_tarfile_writes():
+    chance = random.Random(0)
+    for _ in range(300):
+        member = tarfile.TarInfo("".join(chance.choices("09az.é", k=chance.randrange(1, 110))))
+        member.size, member.mtime = (chance.getrandbits(chance.randrange(36)) for _ in range(2))
+        expected = member.tobuf(tarfile.GNU_FORMAT)
+        assert tar_header(member.name, member.size, member.mtime) == expected

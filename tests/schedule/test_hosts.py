@@ -273,6 +273,19 @@ def test_a_url_that_crashes_its_host_does_not_keep_the_rest_from_being_fetched(j
     assert (summary.result, summary.fetched, summary.failed) == ("finished", 60, 2)
 
 
+@pytest.mark.parametrize(("backoff", "requests"), [("10ms", 2), ("300ms", 4)])
+def test_a_probe_that_hangs_stands_for_those_that_would_have_followed(
+    job, serve, backoff, requests
+):
+    hanging, healthy = serve({"/robots.txt": hang}), serve(default=echo)
+    job.settings |= {"fetch.timeout": "200ms", "retry.backoff": backoff, "retry.max_wait": "30s"}
+
+    summary = job.sync(pages(hanging, 3) + pages(healthy, 3))
+
+    assert (summary.fetched, summary.failed) == (3, 3)
+    assert len(hanging.log) == requests
+
+
 def test_hosts_that_hang_leave_workers_for_the_healthy(job, serve):
     hanging = [serve(default=hang) for _ in range(6)]
     healthy = serve(default=Reply(b"x", delay=0.002))

@@ -9,7 +9,8 @@ import sys
 import uvloop
 
 from crawler.fetch.remote import wire
-from crawler.fetch.remote.server import Server, tune_interpreter
+from crawler.fetch.remote.server import Server
+from crawler.startup import tune_interpreter
 
 
 async def _serve(connection: socket.socket) -> None:

@@ -15,9 +15,10 @@ from crawler.errors import UsageError
 from crawler.fetch.fetcher import FetcherConfig
 from crawler.fetch.remote import wire
 from crawler.fetch.remote.client import Remote
-from crawler.fetch.remote.server import Server, tune_interpreter
+from crawler.fetch.remote.server import Server
 from crawler.fetch.remote.transport import FetcherLostError
 from crawler.model.visit import OutcomeBatch
+from crawler.startup import tune_interpreter
 
 _LONGEST_SILENCE = 30.0
 # A call through Ray costs about as much as five fetches, so messages gather for this long.

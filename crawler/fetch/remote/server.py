@@ -1,19 +1,10 @@
 """A fetcher's end of the wire, in a child process or in a Ray actor."""
 
 import asyncio
-import gc
-import sys
 from collections.abc import Callable
 
 from crawler.fetch.fetcher import Fetcher
 from crawler.fetch.remote import wire
-
-
-def tune_interpreter() -> None:
-    """Start-up objects are never garbage, and threads that wait for the GIL get it sooner."""
-    gc.freeze()
-    gc.set_threshold(20_000)
-    sys.setswitchinterval(0.001)
 
 
 class Server:

@@ -106,7 +106,7 @@ def may_stand_in(url: str, outcome: Outcome, body: bytes) -> bool:
 def _is_notice(text: bytes, content_type: str | None) -> bool:
     if classify.media_type(content_type) not in ("text/html", "text/plain", ""):
         return False
-    if not any(phrase in text for phrase in _PHRASES):
+    if text.count(b"</a>") > _SHORT_PAGE_WORDS or not any(phrase in text for phrase in _PHRASES):
         return False
     visible = _HIDDEN.sub(b" ", text)
     return len(visible.split()) <= _SHORT_PAGE_WORDS and bool(_PHRASE.search(visible))
