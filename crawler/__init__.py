@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from crawler.errors import (
     CrawlerError,
+    HandlerError,
     NotFoundError,
     PortBusyError,
     SourceError,
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from crawler.content.documents import ParseError
     from crawler.export.images import Images
     from crawler.export.output import Exported
-    from crawler.model.settings import Source
+    from crawler.model.settings import Items, Source
     from crawler.model.summary import Summary
     from crawler.read_api import Body
     from crawler.store.query.changes import Change
@@ -35,7 +36,9 @@ __all__ = [
     "EventRow",
     "Explanation",
     "Exported",
+    "HandlerError",
     "Images",
+    "Items",
     "NotFoundError",
     "Page",
     "ParseError",
@@ -59,6 +62,7 @@ _HOMES = {
     "Explanation": "store.query.views",
     "Exported": "export.output",
     "Images": "export.images",
+    "Items": "model.settings",
     "Page": "views.page",
     "ParseError": "content.documents",
     "Selector": "store.query.selector",

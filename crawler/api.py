@@ -18,7 +18,7 @@ from crawler.errors import StoreError, UsageError
 from crawler.lists.stamps import absolute, is_pipe
 from crawler.model import urls
 from crawler.model.events import MARKABLE
-from crawler.model.settings import Settings, Source
+from crawler.model.settings import Settings, Source, check_handler
 from crawler.model.summary import Progress, Summary
 from crawler.read_api import EVERYTHING, ReadingApi
 from crawler.schedule.plan import Policy, RefetchKind
@@ -61,21 +61,34 @@ def _checked(source: Source) -> Source:
     for name in ("include", "exclude", "drop_params"):
         if isinstance(values[name], str):
             values[name] = (values[name],)
+    if source.handler:
+        values["handler"] = as_handler(source.handler)
     try:
         return msgspec.convert(values, Source)
     except msgspec.ValidationError as error:
         raise UsageError(f"bad value in a Source: {error}") from None
 
 
+def as_handler(handler: object) -> object:
+    check_handler(handler)
+    return absolute(handler) if isinstance(handler, str) else handler
+
+
 def sync_job(
-    named: Iterable[SourceLike], *, refresh: bool, force: bool, selector: Selector = EVERYTHING
+    named: Iterable[SourceLike],
+    *,
+    refresh: bool,
+    force: bool,
+    selector: Selector = EVERYTHING,
+    reread: bool = False,
+    logged_out: bool = False,
 ) -> Job:
     request = None
     if refresh or force:
         request = RefetchRequest(RefetchKind.FORCE if force else RefetchKind.REFRESH, selector)
     elif selector != EVERYTHING:
         raise UsageError("selectors narrow --refresh or --force; add one of those")
-    return Job("sync", tuple(map(as_source, named)), request)
+    return Job("sync", tuple(map(as_source, named)), request, reread=reread, logged_out=logged_out)
 
 
 class Crawler(ReadingApi):
@@ -123,9 +136,18 @@ class Crawler(ReadingApi):
         refresh: bool = False,
         force: bool = False,
         selector: Selector = EVERYTHING,
+        reread: bool = False,
+        logged_out: bool = False,
     ) -> Summary:
         """One pass. If the task is cancelled, all that was observed is saved first."""
-        job = sync_job(named, refresh=refresh, force=force, selector=selector)
+        job = sync_job(
+            named,
+            refresh=refresh,
+            force=force,
+            selector=selector,
+            reread=reread,
+            logged_out=logged_out,
+        )
         return _with_folder_written(await self.application(job).run())
 
     def sync(
@@ -134,22 +156,36 @@ class Crawler(ReadingApi):
         refresh: bool = False,
         force: bool = False,
         selector: Selector = EVERYTHING,
+        reread: bool = False,
+        logged_out: bool = False,
     ) -> Summary:
-        return self._run(sync_job(named, refresh=refresh, force=force, selector=selector))
+        return self._run(
+            sync_job(
+                named,
+                refresh=refresh,
+                force=force,
+                selector=selector,
+                reread=reread,
+                logged_out=logged_out,
+            )
+        )
 
-    def retry(self, selector: Selector = EVERYTHING) -> Summary:
-        return self._run(Job("retry", request=RefetchRequest(RefetchKind.RETRY, selector)))
+    def retry(self, selector: Selector = EVERYTHING, *, handlers: Iterable[object] = ()) -> Summary:
+        request = RefetchRequest(RefetchKind.RETRY, selector)
+        return self._run(Job("retry", request=request, handlers=tuple(map(as_handler, handlers))))
 
     def _run(self, job: Job) -> Summary:
         summary = anyio.run(self.application(job).run, backend_options={"use_uvloop": True})
         return _with_folder_written(summary)
 
     def plan(self, job: Job, each_due: Callable[[str], None] | None = None) -> Preview:
-        job = resolve(replace(job, config=self.config_file), self.settings, self._layout)
+        job = resolve(
+            replace(job, config=self.config_file), self.settings, self._layout, fetches=False
+        )
         with self.reading(missing_ok=True) as db:
             trusted = sources.trusted_origins(db, job.sources)
             policy = Policy.of(self.settings, trusted, daemon=False)
-            return preview(db, job, policy, time.time(), each_due, self.settings.cluster.part)
+            return preview(db, job, policy, time.time(), each_due, self.settings)
 
     # Changing a store. While `run` has it, these go through that process.
 

@@ -18,7 +18,17 @@ from msgspec import inspect
 from crawler.errors import UsageError
 from crawler.model import urls
 from crawler.model.addresses import host_pattern
-from crawler.model.settings import DAY, HOUR, MINUTE, NEVER, Section, Settings, Source
+from crawler.model.settings import (
+    DAY,
+    HOUR,
+    MINUTE,
+    NEVER,
+    Login,
+    Section,
+    Settings,
+    Source,
+    check_handler,
+)
 
 DEFAULT_FILE = Path("crawler.toml")
 
@@ -95,10 +105,18 @@ class _Reader:
         self._notations: dict[str, Callable[[Any], object]] = _NOTATIONS | {
             "path": self._path,
             "storage": self._storage,
+            "handler": self._handler,
         }
 
     def _path(self, value: object) -> str:
         return os.path.normpath(self._folder / os.path.expanduser(_text(value)))  # noqa: PTH111
+
+    def _handler(self, value: object) -> str:
+        try:
+            check_handler(_text(value))
+        except UsageError as error:
+            raise ValueError(error) from None
+        return self._path(value)
 
     def _storage(self, value: object) -> str:
         if "://" not in _text(value):
@@ -258,8 +276,34 @@ def _headers(value: object) -> tuple[tuple[str, str], ...]:
         raise ValueError('it must be a table such as { Authorization = "Bearer ${TOKEN}" }')
     for name in value:
         if not _TOKEN.fullmatch(name) or name.lower() in _OWN_HEADERS:
-            raise ValueError(f"{name!r} is not a header that can be set")
+            shown = repr(name) if _TOKEN.fullmatch(name) else "a name with blanks or signs"
+            raise ValueError(f"{shown} is not a header that can be set")
     return tuple((name, _header_value(text)) for name, text in value.items())
+
+
+def parse_headers(table: dict[str, str]) -> tuple[tuple[str, str], ...]:
+    return _headers(_expand(table))
+
+
+def _login(value: object) -> Login:
+    fields = value.get("fields") if isinstance(value, dict) else None
+    if not (
+        isinstance(value, dict)
+        and value.keys() == {"url", "fields"}
+        and isinstance(fields, dict)
+        and fields
+    ):
+        raise ValueError('it must be { url = "...", fields = { user = "...", password = "..." } }')
+    for name, text in fields.items():
+        if not isinstance(text, str):
+            raise ValueError(f"the field {name} must be text in quotes")
+    return Login(_url(value["url"]), tuple(fields.items()))
+
+
+def _fields(value: object) -> tuple[tuple[str, str], ...]:
+    if not isinstance(value, dict) or not all(isinstance(text, str) for text in value.values()):
+        raise ValueError('it must be a table such as { name = "h1", "tags[]" = ".tag" }')
+    return tuple(value.items())
 
 
 def _nameserver(text: str) -> str:
@@ -310,6 +354,8 @@ _NOTATIONS: dict[str, Callable[[Any], object]] = {
     "column": lambda value: str(value) if type(value) is int else _text(value),
     "header_value": _header_value,
     "headers": _headers,
+    "fields": _fields,
+    "login": _login,
     "patterns": _patterns,
     "ranges": lambda value: tuple(
         str(ipaddress.ip_network(text, strict=False)) for text in _texts(value)

@@ -1,5 +1,7 @@
 """The errors that have a message for a person. Anything else that escapes is a bug."""
 
+import shlex
+
 
 class CrawlerError(Exception):
     """The base of every expected error."""
@@ -7,6 +9,18 @@ class CrawlerError(Exception):
 
 class UsageError(CrawlerError):
     """Bad arguments or configuration."""
+
+
+class NotGivenError(UsageError):
+    """The store's sources need a handler or credentials. `options` would give them to a command."""
+
+    def __init__(self, cause: str, options: list[str]) -> None:
+        super().__init__(f"{cause}. Add: {shlex.join(options)}" if options else cause)
+        self.cause, self.options = cause, options
+
+
+class HandlerError(CrawlerError):
+    """A handler raised an exception. The message has the URL and the traceback."""
 
 
 class SourceError(UsageError):

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from itertools import chain
 from os import PathLike
 from pathlib import Path
@@ -10,14 +11,15 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from msgspec import Struct
 
-from crawler.errors import NotFoundError, UsageError
+from crawler.errors import HandlerError, NotFoundError, UsageError
 from crawler.export import formats
 from crawler.export.images import Images
 from crawler.export.output import Exported, Options
 from crawler.lists.stamps import absolute, given_path
 from crawler.model import text
 from crawler.model.events import SUCCESSES
-from crawler.model.settings import Settings, TextView, View
+from crawler.model.settings import Items, Settings, TextView, View
+from crawler.model.visit import HandlerFailure
 from crawler.schedule.plan import Policy
 from crawler.store.admin import backup, maintenance
 from crawler.store.bodies import catalog
@@ -119,9 +121,33 @@ class ReadingApi:
         view: View = "raw",
         chunk: int | None = None,
         on_unreadable: Callable[[str, str], None] = lambda url, why: None,
+        items: Items | bool = False,
+        on_failure: Callable[[HandlerFailure], None] | None = None,
+        on_unmatched: Callable[[list[str]], None] = lambda names: None,
     ) -> Generator[Change, None, None]:
         """What was added, changed or removed. The first arguments are those of `events`."""
         _check_view(view, chunk)
+        if (asked := _as_items(items)) is not None:
+            if diff or view != "raw":
+                raise UsageError(
+                    "a change of an item has the whole item; leave out --diff and --as"
+                )
+            from crawler.views import item_changes
+            from crawler.views.items import ItemReader
+
+            def of_items() -> Generator[Change, None, None]:
+                report = partial(item_changes.report, on_unreadable, on_failure)
+                with (
+                    self._consuming(cursor, follow) as (db, position),
+                    closing(ItemReader(db, self.settings, asked, report)) as reader,
+                ):
+                    for scan in _scans(db, selector, after, position, follow):
+                        for seq, rows in item_changes.since(scan, reader):
+                            yield from rows
+                            position.advance(seq)
+                    on_unmatched(reader.unmatched())
+
+            return of_items()
         if view == "markdown" or view == "text":
             if diff and chunk:
                 raise UsageError("a chunk is replaced whole; use --diff or --chunk, not both")
@@ -187,7 +213,19 @@ class ReadingApi:
         with self.reading() as db:
             (stored,) = Scan(db, EVERYTHING).named([views.find(db, url).entry.url])
             content = b"".join(_body(db, _version(db, url, None)))
-            return Page(stored, content, Pages(self.settings).document)
+            return Page(versions.facts_of(stored), content, Pages(self.settings).document)
+
+    def items(
+        self, items: Items | None = None, selector: Selector = EVERYTHING, after: int = 0
+    ) -> Iterator[dict[str, Any]]:
+        """The rows of `export --items`. If a handler failed, HandlerError follows the last."""
+        from crawler.export.items import ItemRows
+
+        with self.reading() as db:
+            scan, result = Scan(db, selector, after or None), Exported(last_seq=0)
+            yield from ItemRows(scan, self.settings, items or Items(), result).rows()
+        if result.handler_failures:
+            raise HandlerError(str(result.handler_failures[0]))
 
     def bodies(self, selector: Selector = EVERYTHING, after: int = 0) -> Iterator[Body]:
         """Those of listed URLs, each whole in memory. With `after`, those that are new since."""
@@ -232,6 +270,7 @@ class ReadingApi:
         images: Images | None = None,
         view: View | None = None,
         chunk: int | None = None,
+        items: Items | bool = False,
         on_progress: OnProgress | None = None,
     ) -> Exported:
         _check_view(view or "raw", chunk, is_folder=format == "files")
@@ -247,6 +286,7 @@ class ReadingApi:
                 images,
                 view,
                 chunk,
+                _as_items(items),
             )
             return formats.export(format, scan, Path(given_path(dest)), options)
 
@@ -270,6 +310,10 @@ class ReadingApi:
     def verify(self) -> maintenance.Findings:
         with self.reading() as db:
             return maintenance.verify(db)
+
+
+def _as_items(items: Items | bool) -> Items | None:
+    return items if isinstance(items, Items) else Items() if items else None
 
 
 def _check_view(view: str, chunk: int | None, *, is_folder: bool = False) -> None:

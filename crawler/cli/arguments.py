@@ -11,7 +11,7 @@ from typing import Any, get_args
 import msgspec
 
 from crawler import config
-from crawler.cli import check_options
+from crawler.cli import check_options, credentials
 from crawler.export import images
 from crawler.export.formats import FORMATS
 from crawler.model.events import MARKABLE, STATES
@@ -22,8 +22,9 @@ from crawler.version import __version__
 
 _EXITS = """exit codes:
   0    finished; unavailable and failed URLs are observations, not errors
-  1    aborted (disk, damaged store, bug); also damage found by verify, backup or gc, or no body for cat
-  2    bad usage or config, or a named source that can't be read
+  1    aborted (disk, damaged store, bug); also damage found by verify, backup or gc, no body for cat,
+       or a handler that failed in export or changes
+  2    bad usage or config, a named source that can't be read, or a refused login
   3    check found a broken link; --fail-on matched, or could not check a source
   75   try later: another process writes this store or has the status port, or our own network stayed down
   130, 143   interrupted; everything observed so far is saved"""
@@ -175,6 +176,45 @@ def _source_options(parser: argparse.ArgumentParser) -> None:
     add("--ignore-nofollow", action="store_true", help="follow links that are marked nofollow too")
 
 
+def _supplies(parser: argparse.ArgumentParser) -> None:
+    """What a store never supplies by itself, so each command that crawls has to be given it."""
+    add = parser.add_argument_group("handlers").add_argument
+    add(
+        "--handler",
+        action="append",
+        default=[],
+        metavar="FILE.py:FUNCTION",
+        help="a function of each page, which yields more URLs to fetch",
+    )
+    add("--no-handler", action="store_true", help="forget the handler of the named sources")
+    add("--reread", action="store_true", help="read the stored pages again, for links and handlers")
+    credentials.add_options(parser).add_argument(
+        "--logged-out", action="store_true", help="forget that the sources needed credentials"
+    )
+
+
+def _field(text: str) -> tuple[str, str]:
+    name, equals, selector = text.partition("=")
+    if not equals or "[" in name.strip().removesuffix("[]"):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=SELECTOR, such as price=.price")
+    return name, selector
+
+
+def _item_options(parser: argparse.ArgumentParser, purpose: str) -> None:
+    add = parser.add_argument_group("items").add_argument
+    add("--items", action="store_true", help=purpose)
+    add(
+        "--field",
+        type=_field,
+        action="append",
+        default=[],
+        metavar="NAME=SELECTOR",
+        help="the first match's text; SELECTOR@attr takes an attribute, and NAME[] all matches",
+    )
+    add("--each", metavar="SELECTOR", help="an item for each match, in place of one for each page")
+    add("--handler", metavar="FILE.py:FUNCTION", help="a function of each page, which yields dicts")
+
+
 def _view(parser: argparse.ArgumentParser, purpose: str, *, chunks: bool = True) -> None:
     parser.add_argument("--as", dest="view", choices=get_args(View), help=purpose)
     if chunks:
@@ -196,6 +236,7 @@ def _export_options(parser: argparse.ArgumentParser) -> None:
         "--name", metavar="TEMPLATE", help="files: names from list columns, such as '{label}/{id}'"
     )
     _view(parser, "files, jsonl, csv, parquet: each document's main content")
+    _item_options(parser, "jsonl, csv, parquet: a row for each item")
     add = parser.add_argument_group("webdataset").add_argument
     add("--caption", metavar="COLUMN", help="default: the column named caption, text or alt")
     add("--shard-size", type=int, metavar="N", help="samples in a shard; default: 10000")
@@ -244,6 +285,7 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
     retry = command("retry", "fetch the URLs that did not succeed again, now")
     _selectors(retry, "Choose which URLs.")
     for fetching in (sync, run, retry):
+        _supplies(fetching)
         out = fetching.add_mutually_exclusive_group().add_argument
         out("--out", metavar="DIR", help="keep the bodies as files there; the store remembers it")
         out(
@@ -257,6 +299,7 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
     plan = command("plan", "show what sync would fetch and skip, and why; changes nothing")
     _source_options(plan)
     _refreshing(plan)
+    _supplies(plan)
     plan.add_argument("--list", action="store_true", help="print only the URLs that are due")
     command("status", "show counts by state, the worst hosts, what is due, and recent runs")
     _selectors(command("urls", "list the current state of each URL"), "Choose which URLs.")
@@ -265,6 +308,7 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
     _consuming(changes, "changes")
     changes.add_argument("--diff", action="store_true", help="show how the text changed")
     _view(changes, "only the changes of that view, each with its content")
+    _item_options(changes, "the items that were added, changed and removed")
     explain = command("explain", "tell one URL's story, and when and why it is next fetched")
     explain.add_argument("target", metavar="URL")
     cat = command("cat", "write a URL's last good body to stdout", json=False)

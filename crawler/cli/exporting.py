@@ -1,5 +1,6 @@
 """The commands that get data out: export, report, events and changes."""
 
+import shlex
 import sys
 import time
 from argparse import Namespace
@@ -12,11 +13,15 @@ from typing import TYPE_CHECKING, TypeVar
 from crawler.api import Crawler
 from crawler.cli import exits, printing
 from crawler.cli.arguments import selector
+from crawler.cli.fetching import advising
 from crawler.export.formats import FORMATS
 from crawler.export.images import Images
+from crawler.export.names import as_text
 from crawler.export.output import Exported, is_stream
-from crawler.model.settings import Logging
-from crawler.model.text import counted
+from crawler.model.settings import Items, Logging
+from crawler.model.text import counted, printable
+from crawler.model.urls import mask_secrets
+from crawler.model.visit import HandlerFailure
 from crawler.store.query.changes import Change
 from crawler.store.query.scan import OnProgress
 
@@ -32,6 +37,7 @@ _NOTES = {
     "edited": "had been edited, and were left alone",
     "undecodable": "bodies are no whole images, and were left out",
     "unreadable": "documents could not be read",
+    "handler_errors": "pages made the handler fail, and have no rows",
     "missing": "bodies are no longer in the store",
     "damaged": "bodies are damaged: `crawler verify --repair` has them fetched again",
 }
@@ -94,8 +100,23 @@ def _log_unreadable(crawler: Crawler, url: str, why: str) -> None:
     stderr_log(crawler.settings.log).warning("text.unreadable", url=url, why=why)
 
 
+def _items(args: Namespace) -> Items | bool:
+    items = Items(tuple(args.field), args.each, args.handler)
+    return items if items != Items() else bool(args.items)
+
+
+def _warn(*paragraphs: object) -> None:
+    for line in (line for each in paragraphs for line in str(each).split("\n")):
+        to_stderr(printable(mask_secrets(line)))
+
+
+def _unmatched(names: list[str]) -> list[str]:
+    return [f"Matched on no page, so check the selector: {', '.join(names)}"] if names else []
+
+
 def export(crawler: Crawler, args: Namespace) -> int:
-    with _progress(crawler) as on_progress:
+    command = shlex.join(["export", args.format, args.dest, "--items"])
+    with advising(args, command), _progress(crawler) as on_progress:
         result = crawler.export(
             args.format,
             args.dest,
@@ -108,12 +129,15 @@ def export(crawler: Crawler, args: Namespace) -> int:
             images=_images(args),
             view=args.view,
             chunk=args.chunk,
+            items=_items(args),
             on_progress=on_progress,
         )
+    _warn(*result.handler_failures)
     _show(args, result, _summary(args, result))
+    _warn(*_unmatched(result.unmatched if is_stream(Path(args.dest)) else []))
     for url, why in result.unreadable_urls.items() if is_stream(Path(args.dest)) else ():
         _log_unreadable(crawler, url, why)
-    return exits.ABORTED if result.damaged else exits.FINISHED
+    return exits.ABORTED if result.damaged or result.handler_errors else exits.FINISHED
 
 
 def _summary(args: Namespace, result: Exported) -> list[str]:
@@ -122,6 +146,7 @@ def _summary(args: Namespace, result: Exported) -> list[str]:
         *(f"{n:>9,}  {note}" for name, note in _NOTES.items() if (n := getattr(result, name))),
         *(f"No text from {url}: {why}" for url, why in result.unreadable_urls.items()),
         f"To export only what comes later, add:  --after {result.last_seq}",
+        *_unmatched(result.unmatched),
     ]
 
 
@@ -139,6 +164,8 @@ def _change_lines(change: Change) -> list[str]:
     ]
     if change.id is not None:
         lines[0] += f"  {change.id}"
+    if change.item is not None:
+        lines[0] += f"  {as_text(change.item)}"
     if change.diff is not None:
         lines += change.diff.expandtabs().split("\n")[:-1] or ["(the text is the same)"]
     return lines
@@ -155,6 +182,13 @@ def events(crawler: Crawler, args: Namespace) -> int:
 
 
 def changes(crawler: Crawler, args: Namespace) -> int:
+    code = exits.FINISHED
+
+    def note_failure(failure: HandlerFailure) -> None:
+        nonlocal code
+        code = exits.ABORTED
+        _warn(failure)
+
     rows = crawler.changes(
         selector(args),
         args.after,
@@ -164,13 +198,17 @@ def changes(crawler: Crawler, args: Namespace) -> int:
         view=args.view or "raw",
         chunk=args.chunk,
         on_unreadable=partial(_log_unreadable, crawler),
+        items=_items(args),
+        on_failure=note_failure,
+        on_unmatched=lambda names: _warn(*_unmatched(names)),
     )
     rows_out = _flushed(rows, args)
-    if args.json:
-        printing.write_json(rows_out)
-    else:
-        printing.write(line for change in rows_out for line in _change_lines(change))
-    return exits.FINISHED
+    with advising(args, "changes --items"):
+        if args.json:
+            printing.write_json(rows_out)
+        else:
+            printing.write(line for change in rows_out for line in _change_lines(change))
+    return code
 
 
 def _flushed(rows: Iterator[T], args: Namespace) -> Iterator[T]:

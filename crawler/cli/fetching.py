@@ -1,5 +1,7 @@
 """The commands that fetch, or plan to: sync, run, retry and plan."""
 
+import os
+import re
 import shlex
 import sys
 from argparse import Namespace
@@ -8,12 +10,12 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from crawler import config
-from crawler.api import Crawler, as_source, sync_job
-from crawler.cli import exits, printing
+from crawler.api import Crawler, as_handler, as_source, sync_job
+from crawler.cli import credentials, exits, printing
 from crawler.cli.arguments import selector
 from crawler.cli.printing import write_result
 from crawler.engine.job import Job
-from crawler.errors import UsageError
+from crawler.errors import NotGivenError, UsageError
 from crawler.lists.stamps import absolute
 from crawler.model.settings import Source
 from crawler.model.summary import Summary
@@ -25,13 +27,21 @@ from crawler.store.query.selector import Selector
 from crawler.store.write import commands
 from crawler.store.write.queue import RefetchRequest
 
+_SECRET_SETTING = re.compile("header|login")
+_CRAWLING = ("sync", "run", "retry", "plan")
+
 
 def open_crawler(args: Namespace) -> Crawler:
     file = args.config or (config.DEFAULT_FILE if config.DEFAULT_FILE.exists() else None)
     overrides = list(map(config.parse_override, args.set_before + args.set))
     if args.command in ("sync", "run", "retry") and args.view:
         overrides.append(("view", args.view))
-    return Crawler.open(args.store, config_file=file, settings=overrides)
+    crawler = Crawler.open(args.store, config_file=file, settings=overrides)
+    if args.command in _CRAWLING and (args.header or args.cookies):
+        origins = credentials.origins_for_headers(crawler, args) if args.header else []
+        settings = credentials.with_credentials(crawler.settings, args, origins)
+        return Crawler(settings, crawler.config_file)
+    return crawler
 
 
 def _sources(args: Namespace) -> list[Source]:
@@ -46,10 +56,29 @@ def _sources(args: Namespace) -> list[Source]:
         max_pages=args.max_pages,
         external=args.external,
     )
-    if not named and (scope != Source() or args.column):
+    if not named and (scope != Source() or args.column or args.no_handler):
         raise UsageError("name the source that these options are for")
     options = {name: getattr(scope, name) for name in Source.SCOPE}
-    return [replace(source, column=args.column, **options) for source in named]
+    # Further handlers are for the sources that the store remembers.
+    handler = "" if args.no_handler else args.handler[0] if args.handler else None
+    return [replace(source, column=args.column, handler=handler, **options) for source in named]
+
+
+def _supplied(job: Job, args: Namespace) -> Job:
+    handlers = tuple(map(as_handler, args.handler))
+    return replace(job, handlers=handlers, reread=args.reread, logged_out=args.logged_out)
+
+
+@contextmanager
+def advising(args: Namespace, command: str) -> Iterator[None]:
+    """Turn the options that a store lacks into the whole command to use."""
+    try:
+        yield
+    except NotGivenError as error:
+        if not error.options:
+            raise
+        words = f"crawler {command}{_own_command(args)} {shlex.join(error.options)}"
+        raise UsageError(f"{error.cause}. Use:  {words}") from None
 
 
 def _job(args: Namespace) -> Job:
@@ -70,8 +99,11 @@ def _own_command(args: Namespace) -> str:
     words += ["--store", args.store] if args.store else []
     words += ["--out", args.out] if args.out else []
     for override in args.set_before + args.set:
-        if "header" not in override and mask_secrets(override) == override:
+        if not _SECRET_SETTING.search(override) and mask_secrets(override) == override:
             words += ["--set", override]
+    if args.command in _CRAWLING:
+        words += [word for handler in args.handler for word in ("--handler", handler)]
+        words += credentials.shown(args)
     return f" {shlex.join(words)}" if words else ""
 
 
@@ -80,7 +112,8 @@ def _crawl(crawler: Crawler, job: Job, args: Namespace) -> int:
         from crawler.cli.process import crawl  # only here: aiohttp takes long to import
 
     job = replace(job, out=absolute(args.out) if isinstance(args.out, str) else args.out)
-    summary, code = crawl(crawler, job, lambda: open_crawler(args))
+    with advising(args, args.command):
+        summary, code = crawl(crawler, _supplied(job, args), lambda: open_crawler(args))
     matches = []
     if summary.result == "finished" and args.fail_on:
         unchecked = crawler.unchecked()
@@ -111,7 +144,7 @@ def sync(crawler: Crawler, args: Namespace) -> int:
 
 
 def run(crawler: Crawler, args: Namespace) -> int:
-    return _crawl(crawler, Job("run", tuple(_sources(args))), args)
+    return _crawl(crawler, Job("run", tuple(map(as_source, _sources(args)))), args)
 
 
 def retry(crawler: Crawler, args: Namespace) -> int:
@@ -131,9 +164,8 @@ def retry(crawler: Crawler, args: Namespace) -> int:
 def plan(crawler: Crawler, args: Namespace) -> int:
     if args.list and args.json:
         raise UsageError("--list prints plain URLs; use it or --json, not both")
-    if args.list:
-        crawler.plan(_job(args), print)
-    else:
-        preview = crawler.plan(_job(args))
+    with advising(args, "plan"):
+        preview = crawler.plan(_supplied(_job(args), args), print if args.list else None)
+    if not args.list:
         write_result(preview, printing.preview(preview, _own_command(args)), as_json=args.json)
     return exits.FINISHED

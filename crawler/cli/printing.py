@@ -103,6 +103,7 @@ def _advice(reasons: list[Reason], skipped: list[Reason], options: str) -> list[
 def summary(result: Summary, command: str, options: str) -> list[str]:
     skipped = result.skipped_reasons if command == "sync" else []
     counts = [f"{n:,} {name}" for name, n in result.counts.items() if n or name in _ALWAYS_COUNTED]
+    counts += [counted(result.handler_errors, "handler error")] if result.handler_errors else []
     headline = _HEADLINES.get("" if command == "run" else result.result, "Stopped after")
     lines = [f"{headline} {text.duration(result.elapsed_s)}: {', '.join(counts)}."]
     if result.bytes_stored:

@@ -76,6 +76,8 @@ def _exit_code(settings: Settings, job: Job, summary: Summary, caught: int) -> i
         return exits.BY_SIGNAL + caught
     if summary.result in ("network_down", "storage_down"):
         return exits.TRY_LATER
+    if summary.session_errors:
+        return exits.BAD_USAGE
     if not summary.source_errors:
         return exits.FINISHED
     named = {identify(source)[1] for source in (*settings.source, *job.sources)}

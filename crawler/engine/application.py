@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from crawler.engine import wiring
 from crawler.engine.crawl import Crawl
-from crawler.engine.job import Job, resolve
+from crawler.engine.job import Job, reading_rules, resolve
 from crawler.errors import PortBusyError, UsageError
 from crawler.fetch.remote.ray_actors import load_ray
 from crawler.model.settings import Settings
@@ -25,7 +25,7 @@ from crawler.schedule import plan
 from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
 from crawler.store.links import reach
-from crawler.store.write import queue, session, sources
+from crawler.store.write import credentials, queue, session, sources
 from crawler.store.write.config_sources import ConfigFile
 from crawler.store.write.recorder import Recorder
 
@@ -44,6 +44,7 @@ class Application:
         self._settings = settings
         self._job = job
         self._config = job.config
+        self._given = job  # only a reload reads the files of its handlers and cookies again
         self._log = log
         self._layout = Layout(Path(settings.store))
         self._crawl: Crawl | None = None
@@ -54,6 +55,7 @@ class Application:
 
     async def run(self) -> Summary:
         self._job = await to_thread.run_sync(resolve, self._job, self._settings, self._layout)
+        self._given = self._job
         await to_thread.run_sync(_check, self._settings, self._job)
         with session.writing(self._layout) as db:
             async with self._server:
@@ -115,14 +117,21 @@ class Application:
         return chosen
 
     def _plan_again(self, recorder: Recorder) -> None:
-        self._job = replace(self._configured(self._settings, self._config), pipes=())
+        job = self._configured(self._settings, self._config, self._given)
+        self._job = replace(job, pipes=())
         with recorder.db.transaction():
             _apply_settings(recorder, self._settings, self._job, self._log)
 
-    def _configured(self, settings: Settings, config: ConfigFile | None) -> Job:
+    def _configured(self, settings: Settings, config: ConfigFile | None, given: Job) -> Job:
         """The store remembers the sources named at the start, unless they were dropped since."""
         job = Job(
-            self._job.command, cli_sources=self._job.cli_sources, config=config, out=self._job.out
+            self._job.command,
+            cli_sources=self._job.cli_sources,
+            config=config,
+            out=self._job.out,
+            handlers=self._job.handlers,
+            loaded=given.loaded,
+            cookies=given.cookies,
         )
         return resolve(job, settings, self._layout, at_start=False)
 
@@ -157,7 +166,7 @@ class Application:
             if (settings.store, settings.cluster) != (self._settings.store, self._settings.cluster):
                 raise UsageError("store and [cluster] can't change while the crawler runs")
             _check(settings, self._job)
-            self._configured(settings, config)
+            self._given = self._configured(settings, config, Job())
         except UsageError as error:
             self._log.error("config.rejected", error=str(error))
             return
@@ -221,6 +230,10 @@ def _apply_settings(recorder: Recorder, settings: Settings, job: Job, log: Log) 
     session.adopt_storage(recorder.db, settings.cluster.packs)
     sources.give_another_chance(recorder.db)
     reach.adopt_checking(recorder.db, checks_links=job.checks_links)
+    rules = reading_rules(job, avoids_logouts=any(rule.has_credentials for rule in settings.host))
+    reach.adopt_reading(recorder.db, rules, reread=job.reread)
+    if job.logged_out:
+        credentials.forget(recorder.db)
     for source in job.sources:
         sources.take_on(recorder, source, now)
 

@@ -18,6 +18,7 @@ from crawler.engine.daemon import Daemon
 from crawler.engine.intake import Intake
 from crawler.engine.job import Job
 from crawler.engine.monitor import Monitor
+from crawler.engine.notes import HandlerFailures
 from crawler.engine.producer import Producer
 from crawler.engine.readers import Readers
 from crawler.engine.workers import Workers
@@ -32,6 +33,7 @@ from crawler.store.query import source_checks
 from crawler.store.write import queue
 
 if TYPE_CHECKING:
+    from crawler.engine.sessions import Sessions
     from crawler.export.folders.out_folder import OutFolder
 
 GRACE = 3.0
@@ -46,6 +48,8 @@ class Crawl:
     writer: Writer
     workers: Workers
     readers: Readers
+    handler_failures: HandlerFailures
+    sessions: "Sessions | None"
     producer: Producer
     intake: Intake
     monitor: Monitor
@@ -69,7 +73,12 @@ class Crawl:
         out_error = await self._finish_out_folder(stop) if self.result != "restarting" else None
         summary = await self.monitor.summary()
         summary.result, summary.out_error = self.result, out_error
+        summary.handler_errors = self.handler_failures.count
         summary.notes = self._notes() + await self.monitor.notes(summary)
+        summary.notes += self.handler_failures.notes()
+        if self.sessions is not None:
+            summary.session_errors = self.sessions.errors
+            summary.notes += self.sessions.notes()
         if self.result == "finished" and self.job.command == "sync":
             summary.source_errors |= await self.writer.transact(
                 lambda recorder: source_checks.unread_indexes(recorder.db)

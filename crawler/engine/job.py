@@ -1,20 +1,25 @@
 """What a crawl is asked to do."""
 
 from contextlib import closing
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from crawler.engine import needs
 from crawler.errors import UsageError
 from crawler.lists import list_files, list_reading, stamps
 from crawler.model import urls
-from crawler.model.settings import Settings, Source
+from crawler.model.settings import Settings, Source, handler_name
 from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
-from crawler.store.write import sources
+from crawler.store.links.unread import ReadingRules
+from crawler.store.write import config_sources, sources
 from crawler.store.write.config_sources import ConfigFile
 from crawler.store.write.queue import RefetchRequest
+
+if TYPE_CHECKING:
+    from crawler.views.handlers import Handler
 
 
 class Job(Struct, frozen=True):
@@ -26,17 +31,32 @@ class Job(Struct, frozen=True):
     cli_sources: tuple[Source, ...] = ()  # those that were not from the settings; set by `resolve`
     config: ConfigFile | None = None  # the file that the settings' sources are from
     out: str | Literal[False] | None = None  # a folder for the store to remember; False forgets it
+    handlers: tuple[Any, ...] = ()  # for the remembered sources that name them
+    loaded: "dict[str, Handler]" = {}  # every handler that is needed, by name; set by `resolve`
+    cookies: needs.CookieFiles = {}  # of the files that the settings name; set by `resolve`
+    reread: bool = False  # the stored pages are read again, whatever their rules
+    logged_out: bool = False  # the store forgets which credentials were needed
 
 
-def resolve(job: Job, settings: Settings, layout: Layout, *, at_start: bool = True) -> Job:
+def resolve(
+    job: Job, settings: Settings, layout: Layout, *, at_start: bool = True, fetches: bool = True
+) -> Job:
     """The job with every source that is named anywhere, each checked as far as is cheap."""
     named = () if job.command == "retry" else (*settings.source, *job.sources)
     for source in named:
         checked_location(source)
     pipes = tuple(source for source in named if _is_pipe(source))
     kept: dict[tuple[str, str], Source] = {}
+    cookies = (job.cookies or needs.cookie_files(settings)) if fetches else {}
     with closing(Database.read(layout, missing_ok=job.command != "retry")) as db:
-        stored = {(known.kind, known.location): known.options for known in sources.remembered(db)}
+        known = sources.remembered(db)
+        deleted = config_sources.deleted(db, job.config, (*named, *job.cli_sources))
+        missing = (
+            list(needs.of_credentials(db, settings, cookies, deleted))
+            if fetches and not job.logged_out
+            else []
+        )
+    stored = {(each.kind, each.location): each.options for each in known}
     for index, source in enumerate(named):
         if source in pipes:
             continue
@@ -54,6 +74,9 @@ def resolve(job: Job, settings: Settings, layout: Layout, *, at_start: bool = Tr
         )
     for source in (*kept.values(), *pipes):
         _check_scope(source)
+    staying = {(s.kind, s.location): s.options for s in known if s not in deleted} | kept
+    staying |= {("list", sources.STDIN): pipes[-1]} if pipes else {}
+    loaded = _handlers(job, settings, [*staying.values(), *pipes], missing, at_start)
     for source in kept.values():
         if source.list is not None and at_start:  # later, a list that can't be read stops nothing
             for file in list_files.expand(source.list):
@@ -63,8 +86,43 @@ def resolve(job: Job, settings: Settings, layout: Layout, *, at_start: bool = Tr
         for source in job.sources
     )
     return replace(
-        job, sources=tuple(kept.values()), pipes=pipes, cli_sources=job.cli_sources or cli_sources
+        job,
+        sources=tuple(kept.values()),
+        pipes=pipes,
+        cli_sources=job.cli_sources or cli_sources,
+        loaded=loaded,
+        cookies=cookies,
     )
+
+
+def _handlers(
+    job: Job, settings: Settings, crawled: list[Source], missing: list[needs.Need], at_start: bool
+) -> "dict[str, Handler]":
+    """Load what the sources need, if all of it was named now. Refuses what is `missing` too."""
+    named = [source.handler for source in (*settings.source, *job.sources, *job.cli_sources)]
+    given: dict[str, Any] = {}
+    for handler in filter(None, (*named, *job.handlers)):
+        if given.setdefault(name := handler_name(handler), handler) != handler:
+            raise UsageError(f"two different handlers are called {name}; give each its own name")
+    wanted = {handler_name(s.handler): s.location for s in crawled if s.handler}
+    # Under `run`, the source may have been dropped since the start.
+    for name in set(map(handler_name, job.handlers)) - wanted.keys() if at_start else ():
+        raise UsageError(f"no source of the store has the handler {name}; name the one it is for")
+    lacking = [needs.of_handler(at, name) for name, at in wanted.items() if name not in given]
+    needs.refuse(lacking + missing)
+    if wanted and not settings.fetch.bodies:
+        raise UsageError("a handler reads stored bodies, so it needs fetch.bodies = true")
+    if not (wanted or settings.items):
+        return {}
+    from crawler.views import handlers, item_rules  # only here: they are slow to import
+
+    for rule in settings.items:
+        item_rules.parsed(rule)
+    return {name: job.loaded.get(name) or handlers.load(given[name]) for name in wanted}
+
+
+def reading_rules(job: Job, *, avoids_logouts: bool) -> ReadingRules:
+    return ReadingRules({name: each.version for name, each in job.loaded.items()}, avoids_logouts)
 
 
 def checked_location(source: Source) -> str:
@@ -77,7 +135,8 @@ def checked_location(source: Source) -> str:
 
 def _check_scope(source: Source) -> None:
     for name in source.options_for_follow if not source.follow else ():
-        if getattr(source, name) != "ignore":
+        is_for_handler = source.handler and name in ("exclude", "max_depth", "max_pages")
+        if getattr(source, name) != "ignore" and not is_for_handler:
             raise UsageError(
                 f"{name} only has a meaning with follow; add --follow or follow = true"
             )

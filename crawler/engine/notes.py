@@ -1,4 +1,4 @@
-"""What the summary says about hosts in trouble, and about bodies that may not be the real ones."""
+"""What the summary says about hosts and handlers in trouble, and bodies that may not be the real ones."""
 
 import shlex
 from collections import Counter
@@ -6,6 +6,8 @@ from collections import Counter
 from crawler.model import classify, text, urls
 from crawler.model.events import SPELL_BODY_REASONS, Outcome
 from crawler.model.summary import Summary
+from crawler.model.visit import HandlerFailure
+from crawler.observe.logs import Log
 from crawler.schedule.host_state import Outage
 
 _NAMED = 5
@@ -36,6 +38,30 @@ def about_stand_ins(summary: Summary) -> list[str]:
         for group in summary.reasons
         if group.reason in SPELL_BODY_REASONS and not group.host_down
     ]
+
+
+class HandlerFailures:
+    def __init__(self, log: Log) -> None:
+        self.count = 0
+        self._first: HandlerFailure | None = None
+        self._log = log
+
+    def add(self, failure: HandlerFailure) -> None:
+        self.count += 1
+        self._first = self._first or failure
+        if self._log.admits("handler.failed"):
+            self._log.error(
+                "handler.failed", url=failure.url, error=failure.error, traceback=failure.traceback
+            )
+
+    def notes(self) -> list[str]:
+        if self._first is None:
+            return []
+        return [
+            *str(self._first).split("\n"),
+            f"It failed on {text.counted(self.count, 'page')}. The bodies are stored all the same. "
+            "Edit the handler and sync again: they are read from the store.",
+        ]
 
 
 class OddPages:

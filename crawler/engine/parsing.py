@@ -17,7 +17,7 @@ from crawler.model.events import Outcome
 from crawler.model.visit import DocumentLinks, OutcomeBatch
 
 TIME_LIMIT = 30.0  # and a second for each MiB
-_MOST_PROCESSES = 8  # the one writer can't take the links of more
+MOST_PROCESSES = 8  # the one writer can't take the links of more
 _MOST_KEPT = 32 << 20
 _MOST_WAITING = 96 << 20
 
@@ -30,10 +30,10 @@ class _Waiting(NamedTuple):
 
 
 class Parsers:
-    def __init__(self, agent: str) -> None:
+    def __init__(self, agent: str, *, avoids_logouts: bool = False) -> None:
         self.has_work = asyncio.Event()  # for the readers
-        self._agent = agent
-        self._pool = ProcessPool(min(cores(), _MOST_PROCESSES), preload=reading.LATE_IMPORTS)
+        self._agent, self._avoids_logouts = agent, avoids_logouts
+        self._pool = ProcessPool(min(cores(), MOST_PROCESSES), preload=reading.LATE_IMPORTS)
         self._bodies: dict[str, bytes] = {}
         self._kept = 0
         self._waiting: dict[asyncio.Task[DocumentLinks], _Waiting] = {}
@@ -94,7 +94,14 @@ class Parsers:
                 continue
             url, role, content = document.url, document.role, document.content
             context = reading.Context(
-                role, url, outcome.final_url, outcome.content_type, outcome.opt_outs, self._agent
+                role,
+                url,
+                outcome.final_url,
+                outcome.content_type,
+                outcome.opt_outs,
+                self._agent,
+                reading.next_page(outcome.headers),
+                self._avoids_logouts,
             )
             begun.append(asyncio.create_task(self.read(context, content, outcome.sha256)))
             memory = reading.memory_for(role, len(content))

@@ -11,10 +11,11 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from crawler.engine.job import Job
+from crawler.engine.job import Job, reading_rules
 from crawler.errors import SourceError
 from crawler.lists import list_reading, stamps
 from crawler.lists.rows import Batch
+from crawler.model.settings import Settings
 from crawler.model.summary import Reason
 from crawler.schedule.plan import Policy, Position
 from crawler.store.db.database import Database
@@ -43,7 +44,7 @@ def preview(
     policy: Policy,
     now: float,
     each_due: Callable[[str], None] | None,
-    part: str | None,
+    settings: Settings,
 ) -> Preview:
     result = Preview()
     if not _changes_sources(db, job):
@@ -52,8 +53,8 @@ def preview(
         with copy.transaction():
             recorder = Recorder(copy, session.begin_run(copy, "plan", now), policy)
             session.adopt_policy(recorder, now)
-            session.adopt_part(copy, part)
-            _take_in(recorder, job, now, result)
+            session.adopt_part(copy, settings.cluster.part)
+            _take_in(recorder, job, settings, now, result)
         return _count(copy, job, policy, now, each_due, result)
 
 
@@ -119,12 +120,19 @@ def _unread_lists(db: Database) -> Iterator[tuple[StoredSource, stamps.Stamp]]:
                 yield source, stamp
 
 
+def _reading_rules(db: Database, job: Job) -> unread.ReadingRules:
+    """A plan needs no credentials, so it goes by those of the last crawl."""
+    return reading_rules(job, avoids_logouts=unread.ReadingRules.stored_in(db).avoids_logouts)
+
+
 def _changes_sources(db: Database, job: Job) -> bool:
     stored = {known.options for known in sources.remembered(db)}
     is_new = not stored.issuperset(map(sources.as_stored, job.sources))
     return bool(
         is_new
         or job.pipes
+        or job.reread
+        or _reading_rules(db, job) != unread.ReadingRules.stored_in(db)
         or _deleted(db, job)
         or any(_unread_lists(db))
         or reach.is_untidy(db)
@@ -132,7 +140,7 @@ def _changes_sources(db: Database, job: Job) -> bool:
     )
 
 
-def _take_in(recorder: Recorder, job: Job, now: float, result: Preview) -> None:
+def _take_in(recorder: Recorder, job: Job, settings: Settings, now: float, result: Preview) -> None:
     from crawler.engine import readers  # only here: it brings asyncio, which is slow to import
 
     db = recorder.db
@@ -172,8 +180,9 @@ def _take_in(recorder: Recorder, job: Job, now: float, result: Preview) -> None:
             )
         except SourceError as error:
             result.source_errors[name] = str(error)
+    reach.adopt_reading(db, _reading_rules(db, job), reread=job.reread)
     discovery = Discovery(recorder)
     reach.adopt_checking(db, checks_links=job.checks_links)
     while reach.rescope(recorder, discovery, now):
         pass
-    readers.read_all(recorder, discovery)
+    readers.read_all(recorder, discovery, job, settings)

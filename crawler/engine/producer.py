@@ -122,6 +122,8 @@ class Producer:
         looks_at_all = now >= self._looked_at_all + _LOOK_AGAIN
         self._looked_at_all = now if looks_at_all else self._looked_at_all
         for found in due:
+            if found.origin in frontier.stopped:
+                continue
             if host := frontier.hosts.get(found.origin):
                 host.more |= looks_at_all or host.runs_short
             elif len(frontier.hosts) < frontier.most_hosts:

@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 import anyio
 from anyio import to_thread
@@ -12,15 +13,20 @@ from anyio.from_thread import start_blocking_portal
 from crawler.content import reading
 from crawler.content.documents import MAX_BYTES
 from crawler.engine.clock import Clock, wait
+from crawler.engine.job import Job
 from crawler.engine.parsing import Parsers
 from crawler.errors import StoreError
-from crawler.model.visit import DocumentLinks, Location
+from crawler.model.settings import Settings
+from crawler.model.visit import DocumentLinks, HandlerFailure, Location
 from crawler.store.bodies import catalog
 from crawler.store.db.database import Database
 from crawler.store.links import reach
 from crawler.store.links.discovery import Discovery
 from crawler.store.links.unread import UnreadPage
 from crawler.store.write.recorder import Recorder
+
+if TYPE_CHECKING:
+    from crawler.engine.handling import Handling
 
 Transact = Callable[[Callable[[Recorder], list[UnreadPage]]], Awaitable[list[UnreadPage]]]
 
@@ -31,12 +37,19 @@ _GATHER_FOR = 0.03  # so that one transaction takes many pages' links
 
 class Readers:
     def __init__(
-        self, db: Database, transact: Transact, discovery: Discovery, parsers: Parsers, clock: Clock
+        self,
+        db: Database,
+        transact: Transact,
+        discovery: Discovery,
+        parsers: Parsers,
+        handling: "Handling | None",
+        clock: Clock,
     ) -> None:
         self._db = db
         self._transact = transact
         self._discovery = discovery
         self._parsers = parsers
+        self._handling = handling
         self._clock = clock
         self._taken: set[int] = set()  # until their results are committed
         self._waiting: deque[UnreadPage] = deque()
@@ -116,7 +129,10 @@ class Readers:
         except StoreError as error:
             result = error
         else:
-            result = await self._parsers.read(page.context, content, sha256)
+            if self._handling is not None and page.facts is not None:
+                result = await self._handling.read(page.context, page.facts, content)
+            else:
+                result = await self._parsers.read(page.context, content, sha256)
         self._results[page.id] = result
         self._parsers.has_work.set()
         if len(self._results) == len(self._started):
@@ -132,7 +148,17 @@ class Readers:
         return b"".join(pieces)
 
 
-def read_all(recorder: Recorder, discovery: Discovery) -> None:
+def handling_for(
+    job: Job, settings: Settings, on_failure: Callable[[HandlerFailure], None]
+) -> "Handling | None":
+    if not job.loaded:
+        return None
+    from crawler.engine.handling import Handling
+
+    return Handling(job.loaded, settings, on_failure)
+
+
+def read_all(recorder: Recorder, discovery: Discovery, job: Job, settings: Settings) -> None:
     """Read every unread page within the caller's transaction, for a command that runs no crawl."""
 
     async def transact(change: Callable[[Recorder], list[UnreadPage]]) -> list[UnreadPage]:
@@ -140,7 +166,8 @@ def read_all(recorder: Recorder, discovery: Discovery) -> None:
 
     async def read() -> None:
         parsers = Parsers(recorder.policy.agent)
-        readers = Readers(recorder.db, transact, discovery, parsers, Clock())
+        handling = handling_for(job, settings, lambda failure: None)
+        readers = Readers(recorder.db, transact, discovery, parsers, handling, Clock())
         try:
             async with anyio.create_task_group() as group:
                 group.start_soon(readers.run)
@@ -154,6 +181,8 @@ def read_all(recorder: Recorder, discovery: Discovery) -> None:
         finally:
             with anyio.CancelScope(shield=True):
                 await parsers.close()
+                if handling is not None:
+                    await handling.close()
 
     if discovery.unread.has_pages:
         with start_blocking_portal() as portal:  # the caller's thread may have a loop of its own

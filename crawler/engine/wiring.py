@@ -13,9 +13,10 @@ from crawler.engine.daemon import Daemon
 from crawler.engine.intake import Intake
 from crawler.engine.job import Job
 from crawler.engine.monitor import Monitor
+from crawler.engine.notes import HandlerFailures
 from crawler.engine.parsing import Parsers
 from crawler.engine.producer import Producer
-from crawler.engine.readers import Readers
+from crawler.engine.readers import Readers, handling_for
 from crawler.engine.wakeup import Wakeup
 from crawler.engine.workers import Workers
 from crawler.engine.writer import Writer
@@ -31,6 +32,7 @@ from crawler.schedule.frontier import Frontier
 from crawler.schedule.network import NetworkWatch
 from crawler.schedule.plan import Position, Queue
 from crawler.store.db.database import Database
+from crawler.store.links.unread import ReadingRules
 from crawler.store.write import queue, sources
 from crawler.store.write.recorder import Recorder
 
@@ -68,11 +70,23 @@ async def wire(
     fetchers = await _fetchers(stack, config, frontier, log)
     stack.push_async_callback(_close, fetchers.close, log)
     wakeup = Wakeup()
-    parsers = Parsers(recorder.policy.agent)
+    parsers = Parsers(
+        recorder.policy.agent, avoids_logouts=ReadingRules.stored_in(recorder.db).avoids_logouts
+    )
     stack.push_async_callback(_close, parsers.close, log)
     writer = Writer(recorder, frontier, fetchers, parsers, wakeup, clock, log)
-    readers = Readers(reader(), writer.transact, writer.discovery, parsers, clock)
-    workers = Workers(frontier, fetchers, writer, wakeup, clock, log)
+    failures = HandlerFailures(log)
+    if handling := handling_for(job, settings, failures.add):
+        stack.push_async_callback(_close, handling.close, log)
+    readers = Readers(reader(), writer.transact, writer.discovery, parsers, handling, clock)
+    sessions = None
+    if any(rule.has_credentials for rule in settings.host):
+        from crawler.engine.logins import Requester
+        from crawler.engine.sessions import Sessions
+
+        requester = Requester(frontier, fetchers, clock)
+        sessions = Sessions(settings, job.cookies, fetchers, requester, writer.transact, log)
+    workers = Workers(frontier, fetchers, (sessions or fetchers).visit, writer, wakeup, clock, log)
     producer = Producer(reader(), frontier, workers, writer, readers, wakeup, clock, cutoff)
     intake = Intake(writer, clock, log, settle=_SETTLE[job.command])
     monitor = Monitor(reader(), frontier, writer, intake, clock, cutoff)
@@ -83,6 +97,8 @@ async def wire(
         writer,
         workers,
         readers,
+        failures,
+        sessions,
         producer,
         intake,
         monitor,

@@ -7,7 +7,7 @@ from crawler.engine.clock import Clock, wait
 from crawler.engine.wakeup import Wakeup
 from crawler.engine.writer import Writer
 from crawler.fetch.remote.pool import Pool
-from crawler.model.visit import Visit
+from crawler.model.visit import Report, Visit
 from crawler.observe.logs import Log
 from crawler.schedule.frontier import Frontier
 
@@ -19,6 +19,7 @@ class Workers:
         self,
         frontier: Frontier,
         fetchers: Pool,
+        make_visit: Callable[[Visit], Awaitable[Report]],
         writer: Writer,
         wakeup: Wakeup,
         clock: Clock,
@@ -27,6 +28,7 @@ class Workers:
         self._wakeup = wakeup
         self._frontier = frontier
         self._fetchers = fetchers
+        self._make_visit = make_visit
         self._writer = writer
         self._clock = clock
         self._log = log
@@ -68,7 +70,7 @@ class Workers:
         while True:
             visit = await self._visits.get()
             try:
-                report = await self._fetchers.visit(visit)
+                report = await self._make_visit(visit)
             except Exception:
                 self._frontier.in_flight -= 1  # the run aborts, and need not wait for this visit
                 raise

@@ -22,7 +22,7 @@ def _text(value: object) -> str:
 
 
 # URLs and directives hold no space and start with a letter.
-_CELLS: dict[Kind, Callable[[Any], str]] = {"texts": " ".join, "time": as_text, "headings": as_text}
+_CELLS: dict[Kind, Callable[[Any], str]] = {"texts": " ".join, "time": as_text, "strings": as_text}
 
 
 def export(scan: Scan, dest: Path, options: Options) -> Exported:

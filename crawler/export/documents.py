@@ -10,8 +10,9 @@ from crawler.model.settings import TextView
 from crawler.model.text import timestamp
 from crawler.store.query import versions
 from crawler.store.query.scan import Scan
+from crawler.views.calls import DAMAGED, MISSING, Unreadable
 from crawler.views.document_index import DocumentIndex, Pending
-from crawler.views.extractor import DAMAGED, MISSING, Extractor, Unreadable
+from crawler.views.extractor import Extractor
 
 _NAMED = 20
 

@@ -21,9 +21,9 @@ class ExportFormat(NamedTuple):
 
 FORMATS = {
     "files": ExportFormat("file", ("name", "view")),
-    "jsonl": ExportFormat("row", ("events", "view", "chunk")),
-    "csv": ExportFormat("row", ("events", "view", "chunk")),
-    "parquet": ExportFormat("row", ("events", "view", "chunk")),
+    "jsonl": ExportFormat("row", ("events", "view", "chunk", "items")),
+    "csv": ExportFormat("row", ("events", "view", "chunk", "items")),
+    "parquet": ExportFormat("row", ("events", "view", "chunk", "items")),
     "webdataset": ExportFormat("sample", ("caption", "shard_size", "images")),
     "warc": ExportFormat("record"),
 }
@@ -39,6 +39,8 @@ def export(name: str, scan: "Scan", dest: Path, options: "Options") -> "Exported
             raise UsageError(f"the {shown} option is for {', '.join(takers)} only")
     if options.events and options.is_text:
         raise UsageError("a table has either events or documents; use --events or --as, not both")
+    if options.items is not None and (options.events or options.is_text):
+        raise UsageError("a table of items has nothing else; use --items without --events and --as")
     # A format is imported only when it is asked for, to keep start-up short.
     result: Exported = import_module(f"crawler.export.{name}").export(scan, dest, options)
     return result

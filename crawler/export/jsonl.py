@@ -1,4 +1,4 @@
-"""`export jsonl`: the objects that `urls --json` or `events --json` print, or documents."""
+"""`export jsonl`: the objects that `urls --json` or `events --json` print, documents or items."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,11 @@ from crawler.store.query.scan import Scan
 def export(scan: Scan, dest: Path, options: Options) -> Exported:
     encode, result = msgspec.json.Encoder().encode_lines, Exported(last_seq=scan.last)
     pages: Iterator[Sequence[object]]
-    if options.is_text:
+    if options.items is not None:
+        from crawler.export.items import ItemRows
+
+        pages = ItemRows(scan, options.settings, options.items, result).pages()
+    elif options.is_text:
         table = table_of(scan, options, result)
         pages = ([dict(zip(table.columns, row, strict=True)) for row in p] for p in table.pages)
     elif options.events:

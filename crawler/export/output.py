@@ -12,7 +12,8 @@ from msgspec import Struct
 from crawler.errors import UsageError
 from crawler.export.images import Images
 from crawler.lists.list_files import would_hold
-from crawler.model.settings import Settings, TextView, View
+from crawler.model.settings import Items, Settings, TextView, View
+from crawler.model.visit import HandlerFailure
 from crawler.schedule.plan import Policy
 from crawler.store.db.database import Database
 from crawler.store.db.disk import disk_errors
@@ -33,6 +34,7 @@ class Options(NamedTuple):
     images: Images | None = None
     view: View | None = None
     chunk: int | None = None
+    items: Items | None = None
 
     @property
     def is_text(self) -> bool:
@@ -52,6 +54,9 @@ class Exported(Struct, kw_only=True):
     undecodable: int = 0
     unreadable: int = 0  # documents whose text can't be had
     unreadable_urls: dict[str, str] = {}  # the first of those, each with the cause
+    handler_errors: int = 0  # pages, whose items are left out
+    handler_failures: list[HandlerFailure] = []  # the first of those
+    unmatched: list[str] = []  # the fields, and the `each` selectors, that matched on no page
 
 
 def _require_outside(layout: Layout, path: Path) -> None:

@@ -27,7 +27,7 @@ def _write(file: BinaryIO, table: ExportTable) -> int:
         "boolean": arrow.bool_(),
         "time": arrow.timestamp("ms", "UTC"),
         "texts": arrow.list_(arrow.string()),
-        "headings": arrow.list_(arrow.string()),
+        "strings": arrow.list_(arrow.string()),
     }
 
     def column(kind: Kind, values: Sequence[Any]) -> Any:

@@ -1,7 +1,7 @@
 """The columns and rows that the CSV and Parquet exports share."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, NamedTuple
@@ -10,7 +10,7 @@ from crawler.errors import StoreBusyError
 from crawler.export.output import Exported, Options, single_file
 from crawler.store.query.scan import Scan
 
-Kind = Literal["text", "integer", "real", "boolean", "time", "texts", "headings"]
+Kind = Literal["text", "integer", "real", "boolean", "time", "texts", "strings"]
 
 _URL_COLUMNS: dict[str, Kind] = {
     "url": "text",
@@ -59,7 +59,7 @@ _DOCUMENT_COLUMNS: dict[str, Kind] = {
     "sha256": "text",
     "fetched_at": "time",
 }
-_CHUNK_COLUMNS: dict[str, Kind] = {"id": "text", "headings": "headings", "anchor_url": "text"}
+_CHUNK_COLUMNS: dict[str, Kind] = {"id": "text", "headings": "strings", "anchor_url": "text"}
 _KINDS: dict[frozenset[str], Kind] = {
     frozenset({"integer"}): "integer",
     frozenset({"long"}): "integer",
@@ -67,6 +67,7 @@ _KINDS: dict[frozenset[str], Kind] = {
     frozenset({"real"}): "real",
     frozenset({"integer", "real"}): "real",
     frozenset({"boolean"}): "boolean",
+    frozenset({"strings"}): "strings",
 }
 
 
@@ -95,6 +96,10 @@ def export_table(
 def table_of(scan: Scan, options: Options, result: Exported) -> ExportTable:
     if options.events:
         return _of_events(scan)
+    if options.items is not None:
+        from crawler.export.items import ItemRows
+
+        return ItemRows(scan, options.settings, options.items, result).table()
     if options.is_text:
         from crawler.export import documents  # its parsers take long to import
 
@@ -107,6 +112,18 @@ def table_of(scan: Scan, options: Options, result: Exported) -> ExportTable:
     own, rows = attrgetter(*_URL_COLUMNS), scan.rows(options.policy, time.time())
     pages = ([(own(row), row.rows) for row in page] for page in rows)
     return _with_list_columns(scan, _URL_COLUMNS, pages)
+
+
+def free_name(name: str, columns: Iterable[str]) -> str:
+    taken = set(map(str.lower, columns))  # SQL engines and spreadsheets ignore case
+    while name.lower() in taken:
+        name = f"data_{name}"
+    return name
+
+
+def kind_of(types: set[str]) -> Kind:
+    """The kind of column that holds values of all these JSON types."""
+    return _KINDS.get(frozenset(types), "text")
 
 
 def _of_events(scan: Scan) -> ExportTable:
@@ -124,12 +141,8 @@ def _with_list_columns(
 ) -> ExportTable:
     """A row for each list row, and one for each URL that has none."""
     listed, columns = scan.list_columns(), dict(own)
-    taken = set(columns)
     for name, types in listed.items():
-        while name.lower() in taken:  # SQL engines and spreadsheets ignore case
-            name = f"data_{name}"
-        taken.add(name.lower())
-        columns[name] = _KINDS.get(frozenset(types), "text")
+        columns[free_name(name, columns)] = kind_of(types)
 
     def flatten(row: tuple[Any, ...], data: dict[str, Any]) -> tuple[Any, ...]:
         if not data.keys() <= listed.keys():

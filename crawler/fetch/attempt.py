@@ -11,12 +11,13 @@ from msgspec.structs import replace
 
 from crawler.content import reading
 from crawler.content.documents import MAX_BYTES
+from crawler.fetch import logged_out, redirects
 from crawler.fetch.download import Downloads, Received, continues
 from crawler.fetch.outbox import Outbox, discard
-from crawler.model import classify, urls
-from crawler.model.events import Failed, Fetched, Hop, Outcome, Quarantined, Rejected, Unchanged
+from crawler.model import classify
+from crawler.model.events import Failed, Fetched, Outcome, Rejected, Unchanged
 from crawler.model.settings import Settings
-from crawler.model.visit import Task
+from crawler.model.visit import Session, Task
 from crawler.net import body as bodies
 from crawler.net import response
 from crawler.net.connection import Connection
@@ -38,8 +39,6 @@ from crawler.store.bodies.packs import HEADER, NewBody
 from crawler.store.bodies.spool import Digests, Spool
 from crawler.store.db.disk import disk_errors
 
-MAX_REDIRECTS = 20
-_MOST_COOKIES = 50
 # An unwanted body this small is read anyway, as that is cheaper than a new connection.
 _WORTH_DRAINING = 64 << 10
 _DRAIN_TIME = 0.5
@@ -64,24 +63,26 @@ class Attempts:
         self._outbox = outbox
         self._clock = asyncio.get_running_loop().time
 
-    async def fetch(self, origin: str, task: Task) -> Outcome | Task:
+    async def fetch(self, origin: str, task: Task, session: Session | None) -> Outcome | Task:
         """Raises UnreachableError. A task that comes back is the next hop."""
         spool = await self._downloads.recover(task) if self._downloads.may_resume(task) else None
         started, connection, status = time.time(), None, None
         try:
-            connection, head = await self._ask(origin, task, spool)
+            connection, head = await self._ask(origin, task, spool, session)
             if spool is not None and head.code in (206, 416) and not continues(spool, head):
                 self._connections.discard(connection)
                 spool.remove()
                 connection = spool = None
-                connection, head = await self._ask(origin, task, None)
+                connection, head = await self._ask(origin, task, None, session)
             status = head.code
             if spool is not None and status in (200, 404, 410):
                 spool.remove()
             verdict = classify.by_head(status, head.headers)
             if verdict is None and (status != 206 or spool or _is_whole(head)):
                 resumed = spool if status == 206 else None
-                if outcome := await self._take_body(connection, task, head, started, resumed):
+                if outcome := await self._take_body(
+                    connection, task, head, started, resumed, session
+                ):
                     return outcome
                 result: Outcome | Task = Fetched(**self._facts(task, head, started))
             else:
@@ -103,13 +104,16 @@ class Attempts:
         head: Head,
         started: float,
         resumed: Spool | None,
+        session: Session | None,
     ) -> Outcome | None:
         """None if the body is wanted neither for the store nor for its links."""
         role, first = task.role, head
         if resumed is not None and resumed.resumable is not None:
             first = response.as_first_sent(head, resumed.resumable.headers)
         is_kept = self._limits.bodies and role != Role.CHECK
-        is_read = role and reading.is_readable(role, first.headers.get("content-type"), task.target)
+        is_read = role and reading.is_readable(
+            role, first.headers.get("content-type"), task.target, reading.next_page(first.text)
+        )
         if not (is_kept or is_read):
             return None
         received = await self._downloads.receive(connection, task, head, resumed)
@@ -120,6 +124,12 @@ class Attempts:
             return replace(outcome, sha256=sha256, elapsed_ms=elapsed_ms)
         content = await _content(received) if is_read else None
         facts = self._facts(task, first, started)
+        if (
+            session
+            and isinstance(body := received.content, bytes)
+            and logged_out.is_form(session.login_page, task.url, Fetched(**facts), body)
+        ):
+            return Rejected(reason="login_page", detail="the login form", **facts)
         if resumed is not None:
             facts["detail"] = "resumed"
         if is_kept:
@@ -131,15 +141,17 @@ class Attempts:
             self._outbox.add_document(task, role, outcome, content)
         return outcome
 
-    async def peek(self, origin: str, task: Task, most: int) -> tuple[Outcome | Task, bytes]:
+    async def peek(
+        self, origin: str, task: Task, most: int, session: Session | None
+    ) -> tuple[Outcome | Task, bytes]:
         """Like `fetch`, but store nothing, and return the start of the body."""
         if origin == RESOLVER:
             return await self._ask_resolver(), b""
-        result, content, is_proven = await self._peek_once(origin, task, most)
-        if is_proven:
+        result, content, is_proven = await self._peek_once(origin, task, most, session)
+        if is_proven or task.request is not None:
             return result, content
         # Nothing remembers a peek, so the second attempt follows at once.
-        again, other, is_proven = await self._peek_once(origin, task, most)
+        again, other, is_proven = await self._peek_once(origin, task, most, session)
         if is_proven or other == content:
             return again, other
         if other.startswith(content) or content.startswith(other):
@@ -155,17 +167,17 @@ class Attempts:
         )
 
     async def _peek_once(
-        self, origin: str, task: Task, most: int
+        self, origin: str, task: Task, most: int, session: Session | None
     ) -> tuple[Outcome | Task, bytes, bool]:
         """The last item is False if the body may have been cut without a sign."""
         started, connection, content, is_proven = time.time(), None, bytearray(), True
         try:
-            connection, head = await self._ask(origin, task, None)
+            connection, head = await self._ask(origin, task, None, session)
             verdict = classify.by_head(head.code, head.headers)
-            if verdict is not None or not most:
-                result: Outcome | Task = Fetched(at=started, status=head.code)
-                if verdict is not None:
-                    result = self._without_body(task, head, verdict, started)
+            result: Outcome | Task = Fetched(**self._facts(task, head, started))
+            if verdict is not None:
+                result = self._without_body(task, head, verdict, started)
+            if not most or isinstance(result, Task) or (verdict and task.request is None):
                 await self._drain(connection, head)
                 return result, b"", True
             try:
@@ -176,23 +188,27 @@ class Attempts:
                             break
             except UnprovenEndError:
                 is_proven = False
-            return Fetched(**self._facts(task, head, started)), bytes(content), is_proven
+            return result, bytes(content), is_proven
         except NETWORK_ERRORS as error:
             return transfer_failure(error, time.time(), None), b"", True
         finally:
             if connection is not None:
                 self._connections.release(connection)
 
-    async def _ask(self, origin: str, task: Task, spool: Spool | None) -> tuple[Connection, Head]:
+    async def _ask(
+        self, origin: str, task: Task, spool: Spool | None, session: Session | None
+    ) -> tuple[Connection, Head]:
         resume = None
         if spool is not None and spool.resumable is not None:
             resume = spool.digests.size, spool.resumable.validator
-        connection = None if task.retrying else self._connections.reuse(origin)
+        # A request that changes something is never sent twice, so it takes a new connection.
+        is_safe = task.request is None or task.request.method == "GET"
+        connection = None if task.retrying or not is_safe else self._connections.reuse(origin)
         while True:
             connection = connection or await self._connect(origin)
             connection.deadline = self._clock() + min(self._limits.timeout, self._limits.deadline)
             try:
-                head = await connection.ask(self._requests.build(connection, task, resume))
+                head = await connection.ask(self._requests.build(connection, task, resume, session))
             except BaseException as error:
                 self._connections.discard(connection)
                 # A server may close a kept-alive connection at any moment (RFC 9112, 9.3.1),
@@ -205,6 +221,10 @@ class Attempts:
             if head.code == 407 and connection.proxy is not None:
                 self._connections.discard(connection)
                 raise FetchError("connection", "the proxy answered 407", "us")
+            if session is not None and session.origin == origin and not task.anonymous:
+                session.renewed += redirects.cookies_set_by(task.target, head)
+            if session is not None or self._requests.has_secrets:
+                head.text = self._requests.without_secrets(head.text, session)
             return connection, head
 
     async def _connect(self, origin: str) -> Connection:
@@ -278,7 +298,7 @@ class Attempts:
                 **facts,
             )
         if head.code in classify.REDIRECTS and (location := response.location(head)):
-            return _follow(task, head, location, facts)
+            return redirects.follow(task, head, location, facts)
         kind, reason = verdict or (Failed, "protocol")
         if reason == "protocol":
             facts["detail"] = f"status {head.code} makes no sense here"
@@ -314,20 +334,3 @@ def _is_confirmed(task: Task, digests: Digests) -> bool:
 def _is_whole(head: Head) -> bool:
     span = response.content_range(head)
     return span is not None and (span[0], span[1] + 1) == (0, span[2])
-
-
-def _follow(task: Task, head: Head, location: str, facts: dict[str, Any]) -> Outcome | Task:
-    try:
-        target = urls.resolve(task.target, location)
-    except urls.UnsupportedSchemeError as error:
-        return Quarantined(reason="unsupported_scheme", detail=f"redirect: {error}", **facts)
-    except urls.InvalidUrlError as error:
-        return Failed(reason="protocol", detail=f"can't follow the redirect: {error}", **facts)
-    hops = (*task.hops, Hop(task.target, head.code, facts["headers"]))
-    # A site may set a cookie and send us round once more, so one repeat is no loop.
-    if len(hops) > MAX_REDIRECTS or sum(hop.url == target for hop in hops) > 1:
-        return Failed(reason="redirect_loop", detail=f"after {len(hops)} redirects", **facts)
-    cookies = [(task.target, text) for text in head.headers.getall("set-cookie", ())]
-    return replace(
-        task, target=target, hops=hops, cookies=(*task.cookies, *cookies)[-_MOST_COOKIES:]
-    )

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from msgspec import Struct
 from msgspec.structs import replace
 
+from crawler.fetch import logged_out
 from crawler.fetch.attempt import Attempts, UnreachableError
 from crawler.fetch.download import Downloads
 from crawler.fetch.outbox import Outbox
@@ -18,9 +19,11 @@ from crawler.model.events import Deferred, Failed, Fetched, Outcome, Unavailable
 from crawler.model.history import GoodBody
 from crawler.model.settings import Settings
 from crawler.model.visit import (
+    Doubted,
     OutcomeBatch,
     Report,
     RobotsFile,
+    Session,
     Task,
     UnblamedFailure,
     Visit,
@@ -86,13 +89,9 @@ class Fetcher:
         self._visiting[visit.origin] += 1
         self._connections.resolver.share_with(visit.fetchers)
         try:
-            if visit.purpose == "pages":
-                return await self._pages(visit)
-            if visit.purpose == "robots":
-                return await self._robots(visit.tasks[0])
-            if visit.purpose == "connect":
-                return Report(answered=int(await self._connections.can_reach(visit.origin)))
-            return await self._probe(visit.origin, visit.tasks[0])
+            report = await self._make(visit)
+            report.cookies = visit.session.renewed if visit.session else []
+            return report
         finally:
             self._last_visit = time.monotonic()
             self._visiting[visit.origin] -= 1
@@ -100,8 +99,33 @@ class Fetcher:
                 del self._visiting[visit.origin]
                 self._told_to_wait.pop(visit.origin, None)
 
+    async def _make(self, visit: Visit) -> Report:
+        if visit.purpose == "pages":
+            return await self._pages(visit)
+        if visit.purpose == "robots":
+            return await self._robots(visit.tasks[0], visit.session)
+        if visit.purpose == "connect":
+            return Report(answered=int(await self._connections.can_reach(visit.origin)))
+        if visit.purpose == "request":
+            return await self._request(visit.origin, visit.tasks[0], visit.session)
+        return await self._probe(visit.origin, visit.tasks[0], visit.session)
+
+    async def _request(self, origin: str, task: Task, session: Session | None) -> Report:
+        assert task.request is not None
+        try:
+            result, body = await self._attempts.peek(origin, task, task.request.most, session)
+        except UnreachableError as error:
+            return Report(trouble=UnblamedFailure(task, error.outcome, error.no_route))
+        if isinstance(result, Task):
+            return Report(answered=1, redirected=[result])
+        answers = [WitnessAnswer(task, result, body)]
+        if _needs_judgement(result) and not isinstance(result, Unavailable):
+            return Report(trouble=UnblamedFailure(task, result), witness_answers=answers)
+        return Report(answered=1, witness_answers=answers)
+
     async def _pages(self, visit: Visit) -> Report:
         report, origin, outbox, began = Report(), visit.origin, self._outbox, time.monotonic()
+        session = visit.session
         for index, task in enumerate(visit.tasks):
             if outbox.full:
                 await outbox.wait_for_room()
@@ -114,17 +138,23 @@ class Fetcher:
                 break
             asked_after = time.monotonic() - began
             try:
-                if task.id is not None:
-                    self._route_result(
-                        report, origin, task, await self._attempts.fetch(origin, task)
-                    )
+                if task.id is None:
+                    await self._ask_witness(report, origin, task, session)
                 else:
-                    await self._ask_witness(report, origin, task)
+                    result = await self._attempts.fetch(origin, task, session)
+                    if session is None or not logged_out.is_sign(session.login_page, task, result):
+                        self._route_result(report, origin, task, result)
+                    elif isinstance(result, Task):
+                        report.doubted = Doubted(task, None, result)
+                    else:
+                        report.doubted = Doubted(task, result, None)
             except UnreachableError as error:
                 report.trouble = UnblamedFailure(task, error.outcome, error.no_route)
             # Signed links that were collected in a run would wait for each other, and expire.
-            if report.trouble is not None or (
-                report.redirected and report.redirected[-1].is_signed
+            if (
+                report.trouble is not None
+                or report.doubted is not None
+                or (report.redirected and report.redirected[-1].is_signed)
             ):
                 report.unreached = visit.tasks[index + 1 :]
                 break
@@ -155,9 +185,11 @@ class Fetcher:
             self._outbox.add_outcome(task, result)
         report.answered += 1
 
-    async def _ask_witness(self, report: Report, origin: str, task: Task) -> None:
+    async def _ask_witness(
+        self, report: Report, origin: str, task: Task, session: Session | None
+    ) -> None:
         most = answers.COMPARED_BYTES if task.suspicion is None else _LARGEST_SOFT_404
-        result, start = await self._attempts.peek(origin, task, most)
+        result, start = await self._attempts.peek(origin, task, most, session)
         if isinstance(result, Task) or result.reason == "throttled":
             self._route_result(report, origin, task, result)
             return
@@ -169,24 +201,24 @@ class Fetcher:
         report.witness_answers.append(WitnessAnswer(task, result, sample))
         report.answered += not _needs_judgement(result)
 
-    async def _probe(self, origin: str, task: Task) -> Report:
+    async def _probe(self, origin: str, task: Task, session: Session | None) -> Report:
         task.body = replace(_ANY_BODY, final_url=task.target)
         try:
-            result, _ = await self._attempts.peek(origin, task, 0)
+            result, _ = await self._attempts.peek(origin, task, 0, session)
         except UnreachableError as error:
             return Report(trouble=UnblamedFailure(task, error.outcome, error.no_route))
         if isinstance(result, Task) or not _needs_judgement(result):
             return Report(answered=1)
         return Report(trouble=UnblamedFailure(task, result))
 
-    async def _robots(self, first: Task) -> Report:
+    async def _robots(self, first: Task, session: Session | None) -> Report:
         """RFC 9309, 2.3.1: a 4xx allows everything; a 5xx, or no answer, allows nothing yet."""
         result: Outcome | Task = first
         while isinstance(result, Task):
             task = result
             try:
                 result, content = await self._attempts.peek(
-                    urls.origin_of(task.target), task, robots.MAX_SIZE
+                    urls.origin_of(task.target), task, robots.MAX_SIZE, session
                 )
             except UnreachableError as error:
                 result = error.outcome

@@ -66,7 +66,7 @@ def by_head(status: int, headers: Mapping[str, str]) -> Classification | None:
     return Failed, "server_error" if 500 <= status < 600 else "protocol"
 
 
-def _timestamp(http_date: str) -> float | None:
+def timestamp(http_date: str) -> float | None:
     try:
         date = parsedate_to_datetime(http_date)
         return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
@@ -82,8 +82,8 @@ def retry_at(value: str | None, now: float, date: str | None = None) -> float | 
     value = (value or "").strip()
     if value.isascii() and value.isdigit():
         wait = float(value)
-    elif (until := _timestamp(value)) is not None:
-        sent_at = _timestamp(date or "")
+    elif (until := timestamp(value)) is not None:
+        sent_at = timestamp(date or "")
         wait = until - (now if sent_at is None else sent_at)
     else:
         return None

@@ -1,10 +1,13 @@
 """Every setting and its default. Durations are seconds, and "never" is infinity."""
 
+import re
+from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct, structs
 
+from crawler.errors import UsageError
 from crawler.model import urls
 from crawler.model.addresses import is_loopback
 
@@ -14,6 +17,13 @@ DAY = 24 * HOUR
 NEVER = float("inf")
 USUAL_RATE = 20.0
 PRODUCT_TOKEN = "ledger-crawler"
+HIDDEN_VALUE = "..."  # in place of a secret, in a command that is printed
+# Any other header may be a key, so it counts as a credential.
+_PLAIN_HEADER = re.compile(
+    r"accept.*|user-agent|referer|origin|from|dnt|cache-control|pragma|sec-.*|x-requested-with"
+    r"|content-type|upgrade-insecure-requests",
+    re.IGNORECASE,
+)
 TRACKING_PARAMETERS = (
     "utm_*", "fbclid", "gclid", "dclid", "gbraid", "wbraid", "msclkid", "yclid", "igshid",
     "mc_cid", "mc_eid", "_ga", "_gl", "phpsessid", "jsessionid",
@@ -32,6 +42,21 @@ Count = Annotated[int, Meta(ge=1, le=100_000)]
 Rate = Annotated[float, Meta(ge=0, le=1e9)]
 TextView = Literal["markdown", "text"]
 View = Literal["raw", "markdown", "text", "offline"]
+
+
+def handler_name(handler: str | Callable[..., object]) -> str:
+    """What a store remembers a handler by: `/FILE.py:FUNCTION`, or a callable's dotted name."""
+    if not isinstance(handler, str):
+        named: Any = getattr(handler, "func", handler)  # of a partial
+        named = named if hasattr(named, "__qualname__") else type(named)
+        return f"{named.__module__}.{named.__qualname__}"
+    return handler
+
+
+def check_handler(handler: object) -> None:
+    file, _, function = handler.rpartition(":") if isinstance(handler, str) else ("", "", "")
+    if not (callable(handler) or (file and function.isidentifier())):
+        raise UsageError(f"a handler is written as FILE.py:FUNCTION, not as {handler!r}")
 
 
 class Section(Struct, frozen=True, kw_only=True):
@@ -60,6 +85,8 @@ class Source(Section, frozen=True):
     ignore_nofollow: bool = False
     drop_params: Texts = TRACKING_PARAMETERS
     traps: bool = True
+    # "FILE.py:FUNCTION", or from Python any callable. "" takes away the one that a store remembers.
+    handler: Annotated[Any, "handler"] = None
 
     @property
     def kind(self) -> str:
@@ -68,6 +95,11 @@ class Source(Section, frozen=True):
     @property
     def location(self) -> str:
         return str(getattr(self, self.kind))
+
+    @property
+    def reads_pages(self) -> bool:
+        """Whether its pages can lead to further URLs."""
+        return self.follow or bool(self.handler)
 
     @property
     def options_for_follow(self) -> tuple[str, ...]:
@@ -128,6 +160,14 @@ class Network(Section, frozen=True):
     patience: Interval = 10 * MINUTE
 
 
+class Login(Struct, frozen=True):
+    url: str
+    fields: tuple[tuple[str, str], ...]
+
+    def __repr__(self) -> str:
+        return f"Login({self.url!r})"
+
+
 class HostRule(Section, frozen=True):
     match: Annotated[str, "host"]
     per_host: Count | None = None
@@ -136,8 +176,26 @@ class HostRule(Section, frozen=True):
     headers: Annotated[tuple[tuple[str, str], ...], "headers"] = ()
     content: Annotated[str | None, "text"] = None
     drop: Texts = ()
+    cookies: FilePath = None
+    login: Annotated[Login | None, "login"] = None
+
+    @property
+    def secret_headers(self) -> list[str]:
+        """Their values."""
+        return [value for name, value in self.headers if not _PLAIN_HEADER.fullmatch(name)]
+
+    @property
+    def has_credentials(self) -> bool:
+        return bool(self.cookies or self.login or self.secret_headers)
+
+    @property
+    def is_for_one_origin(self) -> bool:
+        """Only `--header` makes such a rule."""
+        return "://" in self.match
 
     def matches(self, origin: str) -> bool:
+        if self.is_for_one_origin:
+            return urls.is_at_home(origin, self.match)
         pattern = self.match.lower()
         authority = urls.authority_of(origin)
         return (
@@ -145,6 +203,28 @@ class HostRule(Section, frozen=True):
             or fnmatchcase(authority, pattern)
             or fnmatchcase(urls.hostname_of(origin), pattern)
         )
+
+
+class ItemRule(Section, frozen=True):
+    fields: Annotated[tuple[tuple[str, str], ...], "fields"]
+    match: Texts = ()
+    each: Annotated[str | None, "text"] = None
+
+
+class Items(Struct, frozen=True):
+    """What an item is. With nothing set, that is what `[[items]]` and the sources' handlers say."""
+
+    fields: Mapping[str, str] | tuple[tuple[str, str], ...] = ()
+    each: str | None = None
+    handler: str | Callable[[Any], object] | None = None
+
+    def __post_init__(self) -> None:
+        if self.handler is not None:
+            check_handler(self.handler)
+
+    @property
+    def pairs(self) -> tuple[tuple[str, str], ...]:
+        return tuple(self.fields.items() if isinstance(self.fields, Mapping) else self.fields)
 
 
 class Retention(Section, frozen=True):
@@ -188,6 +268,7 @@ class Settings(Section, frozen=True):
     revisit: Revisit = Revisit()
     network: Network = Network()
     host: tuple[HostRule, ...] = ()
+    items: tuple[ItemRule, ...] = ()
     retention: Retention = Retention()
     changes: Changes = Changes()
     log: Logging = Logging()

@@ -38,6 +38,7 @@ class Summary(Struct, kw_only=True):
     skipped: int = 0
     pending: int = 0
     invalid: int = 0
+    handler_errors: int = 0
     result: Result = "finished"
     run: int = 0
     elapsed_s: float = 0.0
@@ -46,6 +47,7 @@ class Summary(Struct, kw_only=True):
     skipped_reasons: list[Reason] = []
     notes: list[str] = []
     source_errors: dict[str, str] = {}
+    session_errors: dict[str, str] = {}  # why each of these origins was stopped
     out_error: str | None = None  # why the `out` folder is not up to date
 
     @property

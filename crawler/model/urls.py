@@ -88,6 +88,11 @@ def origin_of(url: str) -> str:
     return url[: url.index("/", 8)]
 
 
+def is_at_home(origin: str, home: str) -> bool:
+    """Whether what is meant for the origin `home` may go to `origin`: itself, or its https twin."""
+    return origin in (home, home.replace("http:", "https:", 1))
+
+
 def path_of(url: str) -> str:
     return url[url.index("/", 8) :].partition("?")[0]
 

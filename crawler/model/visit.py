@@ -9,12 +9,44 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from crawler.model.cookies import Cookie
 from crawler.model.events import Hop, Outcome
 from crawler.model.history import GoodBody
 
 # pages: fetch the tasks. robots: read robots.txt. witness: only see whether a URL still answers.
-# connect: only see whether the host takes a connection.
-Purpose = Literal["pages", "robots", "witness", "connect"]
+# connect: only see whether the host takes a connection. request: make one task's `request`.
+Purpose = Literal["pages", "robots", "witness", "connect", "request"]
+# The reason with which a host is stopped for want of a session. No event ever has it.
+LOGGED_OUT = "logged_out"
+
+
+class Request(Struct, frozen=True, array_like=True, gc=False):
+    """A request of our own, whose answer comes back in the report and is not stored."""
+
+    most: int  # bytes of the answer's body that are wanted, whatever its status
+    method: str = "GET"
+    headers: tuple[tuple[str, str], ...] = ()  # checked by the caller; they replace the usual ones
+    body: bytes = b""
+
+    def __repr__(self) -> str:
+        return f"Request({self.method})"  # the rest may be a password
+
+
+class LoginPage(Struct, frozen=True, array_like=True, gc=False):
+    """What is known of the page that a host gives to those who are not logged in."""
+
+    place: str | None = None
+    fields: tuple[str, ...] = ()
+    title: str | None = None
+
+
+class Session(Struct, array_like=True, gc=False):
+    """What a visit has of its origin's session."""
+
+    origin: str
+    cookies: list[Cookie]
+    login_page: LoginPage = LoginPage()
+    renewed: list[Cookie] = []  # by the answers of this visit
 
 
 class Task(Struct, array_like=True, gc=False):
@@ -29,7 +61,7 @@ class Task(Struct, array_like=True, gc=False):
     retrying: bool = False
     not_before: float = 0.0
     hops: tuple[Hop, ...] = ()
-    cookies: tuple[tuple[str, str], ...] = ()  # (URL, Set-Cookie) along this chain of redirects
+    cookies: tuple[Cookie, ...] = ()  # that this chain of redirects has set
     anonymous: bool = False  # without the headers of any [[host]]
     referer: str | None = None  # a page that links to it
     hides_referer: bool = False  # from other origins
@@ -39,6 +71,8 @@ class Task(Struct, array_like=True, gc=False):
     queued_at: float = 0.0  # when the last redirect was seen
     has_waited: bool = False  # for so long since then that a signature may have expired
     restarts: int = 0
+    request: Request | None = None
+    is_for_handler: bool = False  # only a handler reads it, so it need not be HTML
 
     @property
     def url_id(self) -> int:
@@ -67,6 +101,7 @@ class Visit(Struct, array_like=True, gc=False):
     tasks: list[Task]
     started: float
     fetchers: int = 1  # on the machine that makes it
+    session: Session | None = None
 
 
 class UnblamedFailure(Struct, array_like=True, gc=False):
@@ -93,6 +128,14 @@ class WitnessAnswer(Struct, array_like=True, gc=False):
     start: bytes | None = None  # of its body
 
 
+class Doubted(Struct, array_like=True, gc=False):
+    """An outcome, or a redirect, that may only mean that the session has ended."""
+
+    task: Task
+    outcome: Outcome | None
+    hop: Task | None
+
+
 class Report(Struct, array_like=True, gc=False):
     answered: int = 0
     last_asked_after: float = 0.0  # when, into the visit, the last answered request left
@@ -103,6 +146,9 @@ class Report(Struct, array_like=True, gc=False):
     robots: RobotsFile | None = None
     good_via: str | None = None  # a listed URL that led to a good answer here by a signed link
     witness_answers: list[WitnessAnswer] = []
+    cookies: list[Cookie] = []  # that the answers have set, if the visit had a session
+    doubted: Doubted | None = None  # it ends the visit
+    settled: list[tuple[Task, Outcome]] = []  # doubted, and found to be the URL's own
 
 
 class Location(Struct, array_like=True, gc=False):
@@ -132,6 +178,21 @@ class DocumentLinks(Struct, array_like=True, gc=False):
         None  # the body that it was read from, and the rules that it was read under
     )
     rules: str | None = None
+    yielded: dict[str, list[str]] = {}  # by each handler's name
+    has_failed_handler: bool = False
+
+    @property
+    def is_partial(self) -> bool:
+        return bool(self.note) or self.has_failed_handler
+
+
+class HandlerFailure(Struct, frozen=True):
+    url: str
+    error: str
+    traceback: str  # empty if it hung, or crashed its process
+
+    def __str__(self) -> str:
+        return f"The handler failed on {self.url}:\n{self.traceback.rstrip() or self.error}"
 
 
 class Document(Struct, array_like=True, gc=False):

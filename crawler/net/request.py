@@ -1,11 +1,12 @@
 """The bytes of a request. URLs are normalised and header values checked before they get here."""
 
 import re
+import time
 
 from crawler.model import urls
+from crawler.model.cookies import Cookie, Jar
 from crawler.model.settings import PRODUCT_TOKEN, Settings
-from crawler.model.visit import Task
-from crawler.net import cookies as chain_cookies
+from crawler.model.visit import Session, Task
 from crawler.net.connection import Connection
 from crawler.net.proxies import basic_authorization
 from crawler.schedule.scope import Role
@@ -21,6 +22,7 @@ _PAGE_TYPES = "Accept: text/html,application/xhtml+xml,application/xml;q=0.9,*/*
 _ALL_TYPES = "Accept: */*\r\n"
 _LINKED_ROLES = (Role.CHECK, Role.ASSET, Role.PAGE)
 _LONGEST_REFERER = 4096
+_SHORTEST_SECRET = 10  # a shorter value, such as `en` or `true`, is also part of ordinary headers
 _STRICTER_POLICY = re.compile(
     r"^referrer-policy:.*(?<![\w-])(?:no-referrer|same-origin)\r$", re.IGNORECASE | re.MULTILINE
 )
@@ -69,19 +71,28 @@ class Requests:
         agent = settings.fetch.user_agent or f"{PRODUCT_TOKEN}/{__version__}"
         self._agent = _line("User-Agent", agent)
         self._rules = [rule for rule in settings.host if rule.headers]
+        values = [_as_sent(value) for rule in self._rules for value in rule.secret_headers]
+        self._secrets = {*values, *(value.rpartition(" ")[2] for value in values)}
+        self.has_secrets = bool(values)
 
     def build(
-        self, connection: Connection, task: Task, resume: tuple[int, str] | None = None
+        self,
+        connection: Connection,
+        task: Task,
+        resume: tuple[int, str] | None = None,
+        session: Session | None = None,
     ) -> bytes:
         origin = connection.origin
         target = task.target if connection.proxy else task.target[len(origin) :]
-        is_personal = (self._rules or task.login or task.cookies) and not task.anonymous
-        accept = _PAGE_TYPES if task.role in _PAGE_ROLES else _ALL_TYPES
+        is_personal = (
+            self._rules or task.login or task.cookies or session or task.request
+        ) and not task.anonymous
+        accept = _PAGE_TYPES if task.role in _PAGE_ROLES and not task.is_for_handler else _ALL_TYPES
         page = task.referer and _referer(task)
         referer = f"Referer: {page}\r\n" if page else ""
         if is_personal:
             lines = {"user-agent": self._agent, "accept": accept, "referer": referer}
-            headers = self._personal(task, origin, lines)
+            headers = self._personal(task, origin, lines, session)
         else:
             headers = f"{self._agent}{accept}{referer}"
         if connection.proxy and connection.proxy.authorization:
@@ -96,11 +107,29 @@ class Requests:
             if task.body.last_modified:
                 headers += f"If-Modified-Since: {task.body.last_modified}\r\n"
         host = origin.partition("://")[2]
-        return f"GET {target} HTTP/1.1\r\nHost: {host}\r\n{headers}\r\n".encode("latin-1")
+        if task.request is None:
+            return f"GET {target} HTTP/1.1\r\nHost: {host}\r\n{headers}\r\n".encode("latin-1")
+        method, body = task.request.method, task.request.body
+        headers += f"Content-Length: {len(body)}\r\n" if body or method != "GET" else ""
+        return (
+            f"{method} {target} HTTP/1.1\r\nHost: {host}\r\n{headers}\r\n".encode("latin-1") + body
+        )
 
-    def _personal(self, task: Task, origin: str, lines: dict[str, str]) -> str:
+    def without_secrets(self, text: str, session: Session | None) -> str:
+        """A response's header text, which may repeat a key or a cookie."""
+        cookies = (*session.cookies, *session.renewed) if session else ()
+        for secret in (*self._secrets, *(cookie.value for cookie in cookies)):
+            if len(secret) >= _SHORTEST_SECRET and secret in text:
+                text = text.replace(secret, "***")
+        return text
+
+    def _personal(
+        self, task: Task, origin: str, lines: dict[str, str], session: Session | None
+    ) -> str:
         first = urls.origin_of(task.url)
-        at_home = origin in (first, first.replace("http:", "https:", 1))
+        at_home = urls.is_at_home(origin, first)
+        for name, value in task.request.headers if task.request and at_home else ():
+            lines[name.lower()] = _line(name.title(), value)
         if task.login and at_home:
             lines["authorization"] = _line("Authorization", basic_authorization(task.login))
         cookies = []
@@ -109,13 +138,22 @@ class Requests:
             if rule.matches(origin) and (at_home or not rule.matches(first)):
                 for name, value in rule.headers:
                     if name.lower() == "cookie":
-                        cookies.append(value)
+                        cookies.append(_as_sent(value))
                     else:
                         lines[name.lower()] = _line(name.title(), value)
-        if cookies := cookies + chain_cookies.to_send(task):
-            lines["cookie"] = _line("Cookie", "; ".join(cookies))
+        kept: tuple[Cookie, ...] = task.cookies
+        if session is not None and session.origin == origin:
+            kept = (*session.cookies, *kept, *session.renewed)
+        if kept:
+            cookies += [f"{c.name}={c.value}" for c in Jar(kept).for_url(task.target, time.time())]
+        if cookies:
+            lines["cookie"] = f"Cookie: {'; '.join(cookies)}\r\n"
         return "".join(lines.values())
 
 
 def _line(name: str, value: str) -> str:
-    return f"{name}: {value.encode(errors='surrogateescape').decode('latin-1')}\r\n"
+    return f"{name}: {_as_sent(value)}\r\n"
+
+
+def _as_sent(value: str) -> str:
+    return value.encode(errors="surrogateescape").decode("latin-1")

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from crawler.model import urls
 from crawler.model.events import Deferred, Disallowed, Outcome
 from crawler.model.summary import Notice
-from crawler.model.visit import Report, Task, Visit, WitnessAnswer
+from crawler.model.visit import LOGGED_OUT, Report, Task, Visit, WitnessAnswer
 from crawler.schedule.decisions import Decisions, RunContext, StoredHost
 from crawler.schedule.host import Host
 from crawler.schedule.pace import Pace
@@ -35,6 +35,7 @@ class Frontier:
         self.context = context
         self.hosts: dict[str, Host] = {}
         self.to_review: set[Host] = set()
+        self.stopped: set[str] = set()  # origins without a session, whose URLs stay due
         self.in_flight = 0
         self.has_waiting_hosts = False  # hosts with due URLs wait outside the window
         self.wants_more = True
@@ -103,7 +104,8 @@ class Frontier:
         return wanting[:room] + [host for host in wanting[room:] if not host.loaded_ids]
 
     def _expects_more(self, host: Host) -> bool:
-        return host.more and not (self.has_waiting_hosts and host.served >= _STAY)
+        must_leave = self.has_waiting_hosts and host.served >= _STAY
+        return host.more and not must_leave and host.origin not in self.stopped
 
     def add(self, host: Host, tasks: Iterable[Task], now: float) -> None:
         for task in tasks:
@@ -243,6 +245,13 @@ class Frontier:
                 return visit
         return None
 
+    def take_turn(self, origin: str, now: float) -> float:
+        """When a request may start that is made from within a visit, such as a login."""
+        pace = self.host(origin).pace
+        start = max(now, pace.next_start)
+        pace.next_start = start + pace.gap
+        return start
+
     def take_notices(self) -> list[Notice]:
         notices, self._notices = self._notices, []
         return notices
@@ -329,6 +338,12 @@ class Frontier:
             self._schedule(affected, now)
 
     def _settle(self, task: Task, outcome: Outcome, now: float) -> None:
+        if outcome.reason == LOGGED_OUT:
+            self.stopped.add(origin := urls.origin_of(task.target))
+            if task.id is not None and self._owners[task.id].origin == origin:
+                self.release([task.id])
+                return
+            outcome = Deferred(at=now, reason="not_ready", detail=f"not logged in to {origin}")
         if task.id is None:
             self._pass_witness_answer(WitnessAnswer(task, outcome), now)
             return

@@ -297,6 +297,7 @@ class Host:
         )
         for task in reversed(report.unreached):
             self._put_first(task)
+        health.effects.settled += report.settled
         if report.robots is not None:
             self.robots.renew(report.robots, in_spell=health.state is State.IN_SPELL)
             self.pace.crawl_delay, health.effects.needs_saving = self.robots.crawl_delay, True

@@ -31,7 +31,9 @@ def role_of_seed(source: Source) -> Role | None:
     """The role of the URLs that a source itself names."""
     if source.sitemap or source.feed:
         return Role.SITEMAP if source.sitemap else Role.FEED
-    return Role.START if source.follow else None
+    if source.follow or (source.handler and source.url):
+        return Role.START
+    return Role.PAGE if source.handler else None
 
 
 def root_of(url: str) -> str:
@@ -125,12 +127,24 @@ class Scope:
         folder = self._folder(root)
         if role >= Role.SITEMAP:
             yield from self._entries(found, role, depth, folder)
-        elif found.kind == "style" and role >= Role.ASSET:
+            return
+        if found.yielded and role >= Role.PAGE and not self._is_deepest(depth):
+            yield from ((link, Role.PAGE, depth + 1) for link in self.yielded(found))
+        if self.source.handler and not self.source.follow:
+            return
+        if found.kind == "style" and role >= Role.ASSET:
             yield from self._assets(found, depth, folder)
         elif found.kind == "page" and role >= Role.PAGE and self._is_ours(url, folder):
             links = found.pages + found.nofollow if self.source.ignore_nofollow else found.pages
             yield from self._pages(links, depth, folder)
             yield from self._assets(found, depth, folder)
+
+    def yielded(self, found: DocumentLinks) -> list[str]:
+        """What the source's handler asks for, wherever that lies."""
+        return self._wanted(found.yielded.get(self.source.handler, []))
+
+    def _is_deepest(self, depth: int) -> bool:
+        return self.source.max_depth is not None and depth >= self.source.max_depth
 
     def unfollowed(
         self, found: DocumentLinks, role: int, depth: int, root: str, url: str
@@ -151,7 +165,7 @@ class Scope:
 
     def _pages(self, links: list[str], depth: int, folder: _Folder) -> list[tuple[str, Role, int]]:
         """Nearly every link passes through here, so the usual case makes no call for each."""
-        if self.source.max_depth is not None and depth >= self.source.max_depth:
+        if self._is_deepest(depth):
             return []
         links, page, further = self._wanted(links), Role.PAGE, depth + 1
         if self.source.external == "check":
@@ -184,7 +198,7 @@ class Scope:
                 if self._is_page(link, folder):
                     yield link, Role.PAGE, 1
             elif self._include is None or self._include.match(link):
-                yield link, Role.PAGE if source.follow else Role.ASSET, 0
+                yield link, Role.PAGE if source.reads_pages else Role.ASSET, 0
 
     def cleaned(self, links: list[str]) -> list[str]:
         return [self.without_tracking(n) if "?" in n or ";" in n else n for n in links]
@@ -204,5 +218,5 @@ class Scope:
     def _is_page(self, link: str, folder: _Folder) -> bool:
         if self._include is None:
             return link.startswith(folder.pages)
-        matcher = self._include if link.startswith(folder.sites) else self._include_elsewhere
-        return matcher is not None and matcher.match(link) is not None
+        pattern = self._include if link.startswith(folder.sites) else self._include_elsewhere
+        return pattern is not None and pattern.match(link) is not None

@@ -19,9 +19,10 @@ from crawler.store.query.scan import Scan
 from crawler.store.query.selector import Selector
 from crawler.store.query.versions import Version
 from crawler.views import parsing
+from crawler.views.calls import MISSING, Unreadable
 from crawler.views.diff import diff_lines
 from crawler.views.document_index import Delivered, DocumentIndex, Pending
-from crawler.views.extractor import MISSING, Extractor, Unreadable
+from crawler.views.extractor import Extractor
 from crawler.views.parsing import Parsed
 
 

@@ -20,7 +20,8 @@ from crawler.store.db.database import Database, from_json, to_json
 from crawler.store.query import versions
 from crawler.store.query.scan import Scan
 from crawler.store.query.versions import Version
-from crawler.views.extractor import Extractor, Unreadable
+from crawler.views.calls import Unreadable
+from crawler.views.extractor import Extractor
 from crawler.views.parsing import Parsed, Rules
 
 _PAGE = 500

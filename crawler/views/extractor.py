@@ -5,50 +5,29 @@ doubled. When a tenth of the site has changed, it is checked, and kept if it sti
 """
 
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
+from collections.abc import Iterator, Sequence
 from itertools import starmap
-from typing import NamedTuple, TypeVar
 
 from crawler.content import text
 from crawler.content.text import Frame, lone
 from crawler.errors import UsageError
 from crawler.isolation.blocking_pool import BlockingPool
 from crawler.isolation.cores import cores
-from crawler.isolation.process_pool import CallFailedError
 from crawler.model import urls
 from crawler.model.classify import is_html
 from crawler.model.settings import Settings, TextView
-from crawler.store.bodies.packs import DamagedBodyError
 from crawler.store.db.database import Database
 from crawler.store.query import versions
-from crawler.store.query.scan import Scan
-from crawler.store.query.selector import Selector
 from crawler.store.query.versions import Version
-from crawler.views import parsing
+from crawler.views import page, parsing
 from crawler.views.cache import Cache, Digests, StoredFrame
+from crawler.views.calls import Call, in_order, read_bodies
+from crawler.views.calls import Unreadable as Unreadable
 from crawler.views.parsing import Parsed, Rules
 
-T = TypeVar("T")
-
 TIME_LIMIT = 30.0  # and a second for each MiB
-LARGEST_BODY = 200 << 20
 _LARGEST_IN_A_SAMPLE = 2 << 20
 _FEWEST_PAGES = 3
-_CALLS_EACH, _MOST_BYTES = 16, 64 << 20
-
-
-class Unreadable(NamedTuple):
-    why: str
-
-
-MISSING = Unreadable("its body was removed by retention or a repair")
-DAMAGED = Unreadable("its body is damaged")
-_TOO_LARGE = Unreadable(f"it is larger than {LARGEST_BODY >> 20} MiB")
-
-# A function's arguments and their size; or the result, where it is known without a call.
-_Call = tuple[tuple[object, ...], int] | Unreadable
 
 
 class Extractor:
@@ -56,7 +35,7 @@ class Extractor:
         """A caller that needs no chunks, and only one view, names that as `whole`."""
         self.db = db
         self._whole = whole
-        self._host_rules = [rule for rule in settings.host if rule.content or rule.drop]
+        self._host_rules = page.text_rules(settings)
         self.fingerprint = parsing.digest(
             [(rule.match, Rules(None, rule.content, rule.drop)) for rule in self._host_rules],
             Rules(None, None, ()).fingerprint(),
@@ -76,9 +55,7 @@ class Extractor:
             if not is_html(version.content_type):
                 result.append(Rules(None, None, ()))
                 continue
-            own = [r for r in self._host_rules if r.matches(urls.origin_of(version.address))]
-            content = next((rule.content for rule in reversed(own) if rule.content), None)
-            drop = tuple(selector for rule in own for selector in rule.drop)
+            content, drop = page.text_selectors(self._host_rules, version.address)
             result.append(Rules(frames.get(urls.origin_of(version.url)), content, drop))
         return result
 
@@ -94,14 +71,14 @@ class Extractor:
         unknown = [pair for pair, key in zip(wanted, keys, strict=True) if key not in known]
         if any(is_html(v.content_type) and not (r.frame or r.content) for v, r in unknown):
             lone.load()  # once here, and not in each child
-        bodies = self._bodies([version.sha256 or "" for version, _ in unknown], LARGEST_BODY)
+        bodies = read_bodies(self.db, [version.sha256 or "" for version, _ in unknown])
         calls = (
             ((body, v.content_type, v.address, rules, self._whole), len(body))
             if isinstance(body, bytes)
             else body
             for (v, rules), body in zip(unknown, bodies, strict=True)
         )
-        results = self._map(parsing.parse, calls)
+        results = in_order(self._pool, parsing.parse, calls, TIME_LIMIT)
         new: dict[str, Digests] = {}
         for number, key in enumerate(keys, 1):
             result = Parsed(known[key]) if key in known else next(results)
@@ -110,27 +87,6 @@ class Extractor:
             if number == len(keys):  # the caller need not ask for more than there is
                 self.cache.save_digests(new)
             yield Unreadable(result) if isinstance(result, str) else result
-
-    def _bodies(self, hashes: list[str], largest: int) -> Iterator[bytes | Unreadable]:
-        for pieces in Scan(self.db, Selector()).read(hashes):
-            yield MISSING if pieces is None else _whole(pieces, largest)
-
-    def _map(self, function: Callable[..., T], calls: Iterable[_Call]) -> Iterator[T | Unreadable]:
-        started: deque[tuple[Future[T] | Unreadable, int]] = deque()
-        most, in_flight = _CALLS_EACH * cores(), 0
-        for call in calls:
-            if isinstance(call, Unreadable):
-                started.append((call, 0))
-                continue
-            arguments, size = call
-            limit = TIME_LIMIT + (size >> 20)
-            started.append((self._pool.submit(function, *arguments, time_limit=limit), size))
-            in_flight += size
-            while len(started) >= most or in_flight > _MOST_BYTES:
-                first, size = started.popleft()
-                in_flight -= size
-                yield _result(first)
-        yield from (_result(each) for each, _ in started)
 
     def _frames(self, origins: set[str]) -> dict[str, Frame]:
         if not origins:
@@ -145,9 +101,10 @@ class Extractor:
             elif old and bodies >= _FEWEST_PAGES and 10 * old.changed >= bodies:
                 due[origin] = old.bodies
         calls = [(origin, stored.get(origin), bodies) for origin, bodies in due.items()]
-        for origin, found in zip(
-            due, self._map(parsing.frame_for, starmap(self._learning, calls)), strict=True
-        ):
+        found_frames = in_order(
+            self._pool, parsing.frame_for, starmap(self._learning, calls), TIME_LIMIT
+        )
+        for origin, found in zip(due, found_frames, strict=True):
             old = stored.get(origin)
             frame = found if isinstance(found, Frame) else old.frame if old else Frame()
             learned = old.learned if old and old.frame == frame else time.time()
@@ -155,9 +112,9 @@ class Extractor:
         self.cache.save_frames({origin: stored[origin] for origin in due})
         return {origin: each.frame for origin, each in stored.items() if each.frame != Frame()}
 
-    def _learning(self, origin: str, old: StoredFrame | None, count: int) -> _Call:
+    def _learning(self, origin: str, old: StoredFrame | None, count: int) -> Call:
         pages = versions.sample(self.db, origin, text.SAMPLE_SIZE)
-        bodies = self._bodies([sha256 for sha256, _ in pages], _LARGEST_IN_A_SAMPLE)
+        bodies = read_bodies(self.db, [sha256 for sha256, _ in pages], _LARGEST_IN_A_SAMPLE)
         pairs = zip(bodies, pages, strict=True)
         sample = [(body, kind) for body, (_, kind) in pairs if isinstance(body, bytes)]
         if len(sample) < _FEWEST_PAGES:
@@ -173,22 +130,3 @@ def check_selectors(settings: Settings) -> None:
                 text.check_selector(selector)
             except ValueError as error:
                 raise UsageError(f"[[host]] {rule.match}: {selector!r}: {error}") from None
-
-
-def _whole(pieces: Iterable[bytes], largest: int) -> bytes | Unreadable:
-    kept, size = [], 0
-    try:
-        for piece in pieces:
-            kept.append(piece)
-            if (size := size + len(piece)) > largest:
-                return _TOO_LARGE
-    except DamagedBodyError:
-        return DAMAGED
-    return b"".join(kept)
-
-
-def _result(call: Future[T] | Unreadable) -> T | Unreadable:
-    try:
-        return call if isinstance(call, Unreadable) else call.result()
-    except CallFailedError as error:
-        return Unreadable(str(error))

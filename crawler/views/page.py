@@ -10,32 +10,35 @@ from multidict import CIMultiDict, CIMultiDictProxy
 
 from crawler.content import links
 from crawler.content.documents import decode, parse_html
-from crawler.content.text import Document, can_be_document
+from crawler.content.text import Document, can_be_document, extract
+from crawler.model import urls
 from crawler.model.classify import is_html
-from crawler.store.query import versions
-from crawler.store.query.scan import StoredUrl
-from crawler.store.query.versions import Version
+from crawler.model.settings import HostRule, Settings
+from crawler.store.query.versions import PageFacts, Version
 from crawler.store.query.views import header_pairs
 
 if TYPE_CHECKING:
     import turbohtml
+
+LATE_IMPORTS = ("turbohtml", "w3lib.encoding")
 
 
 class Page:
     """A URL's last good body. Whatever has to be parsed is parsed when it is first asked for."""
 
     def __init__(
-        self, stored: StoredUrl, content: bytes, extract: Callable[[Version], Document]
+        self, facts: PageFacts, content: bytes, extract: Callable[[Version], Document]
     ) -> None:
-        self._version = versions.last_good(stored)
+        self._version, self._headers = facts.version, facts.headers
         self._extract = extract
-        self.url = stored.url
+        self.url = self._version.url
         self.final_url = self._version.address
-        self.headers = CIMultiDictProxy(
-            CIMultiDict(header_pairs(stored.arrival.headers if stored.arrival else None))
-        )
         self.content = content
-        self.data: dict[str, Any] = stored.rows[0] if stored.rows else {}
+        self.data = facts.data
+
+    @cached_property
+    def headers(self) -> CIMultiDictProxy[str]:
+        return CIMultiDictProxy(CIMultiDict(header_pairs(self._headers)))
 
     def __repr__(self) -> str:
         return f"Page({self.url!r})"
@@ -46,15 +49,13 @@ class Page:
         return self._extract(self._version) if is_document else Document()
 
     @cached_property
-    def _tree(self) -> "turbohtml.Document":
+    def tree(self) -> "turbohtml.Document":
         content_type = self._version.content_type
         return parse_html(decode(self.content, content_type)[1], content_type)
 
     @property
     def title(self) -> str | None:
-        node = (
-            self._tree.select_one("head > title") if is_html(self._version.content_type) else None
-        )
+        node = self.tree.select_one("head > title") if is_html(self._version.content_type) else None
         return (node is not None and " ".join(node.text.split())) or self._document.title
 
     @property
@@ -72,17 +73,42 @@ class Page:
         return found.pages + found.nofollow
 
     def css(self, selector: str) -> "list[turbohtml.Element]":
-        return self._tree.select(selector)
+        return self.tree.select(selector)
 
     def xpath(self, path: str) -> Any:
         """A list of elements or strings; or the number, string or truth that a function gives."""
-        return self._tree.xpath(path)
+        return self.tree.xpath(path)
 
     def json(self) -> Any:
         return json.loads(decode(self.content, self._version.content_type)[1])
 
     @cached_property
     def structured(self) -> dict[str, Any]:
-        found = self._tree.structured_data(base_url=self.final_url)
+        found = self.tree.structured_data(base_url=self.final_url)
         microdata = [asdict(item) for item in found.microdata]
         return {"json_ld": found.json_ld, "opengraph": found.opengraph, "microdata": microdata}
+
+
+def text_rules(settings: Settings) -> tuple[HostRule, ...]:
+    return tuple(
+        HostRule(rule.match, content=rule.content, drop=rule.drop)
+        for rule in settings.host
+        if rule.content or rule.drop
+    )
+
+
+def text_selectors(rules: tuple[HostRule, ...], url: str) -> tuple[str | None, tuple[str, ...]]:
+    """The `content` and the `drop` that hold for a page."""
+    own = [rule for rule in rules if rule.matches(urls.origin_of(url))]
+    content = next((rule.content for rule in reversed(own) if rule.content), None)
+    return content, tuple(selector for rule in own for selector in rule.drop)
+
+
+def standing_alone(facts: PageFacts, content: bytes, rules: tuple[HostRule, ...]) -> Page:
+    """A page for a handler. Its text is found without the rest of the site, which a crawl lacks."""
+
+    def document(version: Version) -> Document:
+        url = version.address
+        return extract(content, version.content_type, url, None, *text_selectors(rules, url))
+
+    return Page(facts, content, document)

@@ -11,8 +11,9 @@ from crawler.model.settings import Settings
 from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
 from crawler.store.query.scan import Scan
-from crawler.store.query.versions import Version
-from crawler.views.extractor import DAMAGED, MISSING, Extractor, Unreadable
+from crawler.store.query.versions import Version, facts_of
+from crawler.views.calls import DAMAGED, MISSING, Unreadable
+from crawler.views.extractor import Extractor
 from crawler.views.page import Page
 
 
@@ -26,7 +27,7 @@ class Pages:
         try:
             for stored, _, pieces in scan.new_bodies():
                 if pieces is not None:
-                    yield Page(stored, b"".join(pieces), self.document)
+                    yield Page(facts_of(stored), b"".join(pieces), self.document)
         finally:
             self._extractor = None
             extractor.close()

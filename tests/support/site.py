@@ -30,6 +30,7 @@ class Request:
     method: str = "GET"
     at: float = field(default_factory=time.time)
     status: int | None = None
+    body: bytes = b""
 
 
 @dataclass
@@ -163,17 +164,18 @@ class Site:
         self.connections += 1
         try:
             with suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
-                while await self._answer(await reader.readuntil(b"\r\n\r\n"), writer):
+                while await self._answer(await reader.readuntil(b"\r\n\r\n"), reader, writer):
                     pass
         finally:
             writer.close()
             self._tasks.discard(task)
 
-    async def _answer(self, head, writer):
+    async def _answer(self, head, reader, writer):
         first, *lines = head.decode("latin-1").split("\r\n")[:-2]
         method, target, _ = first.split(" ")
         headers = {name.lower(): value for name, value in (line.split(": ", 1) for line in lines)}
         self.log.append(request := Request(target, headers, method))
+        request.body = await reader.readexactly(int(headers.get("content-length", 0)))
         self.in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self.in_flight)
         try:

@@ -156,6 +156,8 @@ class Pool:
                 report.unreached.append(report.trouble.task)
                 report.trouble = None
         unfinished.difference_update([task.id for task in report.unreached + report.redirected])
+        if report.doubted is not None:
+            unfinished.discard(report.doubted.task.url_id)
         self._placement.note_idle(visit.origin, member)
         return report
 

@@ -164,12 +164,12 @@ class Discovery:
         found = document.found or DocumentLinks("page", final_url=final_url)
         scope, url = self._scope(reach.source), found.final_url or document.entry.url
         children = []
-        if reach.role == Role.START:
+        if reach.role == Role.START and scope.source.follow:
             self._follow_start(document, reach, found)
             if scope.source.max_depth is None:
                 children = [(at, Role.SITEMAP, 0) for at in self._sitemaps(document, reach, url)]
         children += scope.children(found, reach.role, reach.depth, reach.root, url)
-        if found.nofollow:
+        if found.nofollow and scope.source.follow:
             links = scope.unfollowed(found, reach.role, reach.depth, reach.root, url)
             if links and not (self._checks_links or scope.source.external == "check"):
                 # What a link check took on stays, or checks and plain syncs would undo each other.
@@ -231,10 +231,14 @@ class Discovery:
         refused: set[str] = set()
         unlisted = list(dict.fromkeys(url for url, _, _ in children if url not in listed))
         is_index = any(held.role >= Role.SITEMAP for held in document.reaches)
-        if unlisted and options.traps and not is_index:
+        suspects = unlisted
+        if document.found and document.found.yielded:  # a handler knows what it asks for
+            meant = set(self._scope(source).yielded(document.found))
+            suspects = [url for url in unlisted if url not in meant]
+        if suspects and options.traps and not is_index:
             # A link that is only checked leads nowhere, and one that comes back was paid for.
             new = {url for url, role, _ in children if url not in targets and role != Role.CHECK}
-            refused = self.limits.trapped(source, document.entry.url, reach.depth, unlisted, new)
+            refused = self.limits.trapped(source, document.entry.url, reach.depth, suspects, new)
         if options.max_pages is not None:
             pages = []
             for url in dict.fromkeys(url for url, role, _ in children if role == Role.PAGE):

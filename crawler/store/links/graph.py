@@ -65,7 +65,7 @@ def load_pages(
 ) -> list[LinkingPage]:
     """With the links given, or else the stored ones. Pages that were never read have to wait."""
     entries = load(db, ids)
-    stored = outlinks.load(db, [n for n in ids if n not in given or given[n].note])
+    stored = outlinks.load(db, [n for n in ids if n not in given or given[n].is_partial])
     targets = dict(outlinks.targets_of(db, ids))
     waiting = unread.among([n for n in ids if n not in given and n not in stored])
     return [
@@ -168,4 +168,9 @@ def _merged(stored: DocumentLinks | None, read: DocumentLinks | None) -> Documen
     if stored is None or read is None:
         return read or stored
     pairs = zip(outlinks.groups_of(stored), outlinks.groups_of(read), strict=True)
-    return outlinks.with_links(read, (list(dict.fromkeys(old + new)) for old, new in pairs))
+    merged = outlinks.with_links(read, (list(dict.fromkeys(old + new)) for old, new in pairs))
+    merged.yielded = stored.yielded | {
+        name: list(dict.fromkeys(stored.yielded.get(name, []) + new))
+        for name, new in read.yielded.items()
+    }
+    return merged

@@ -10,6 +10,7 @@ from crawler.schedule.scope import Role, role_of_seed, root_of
 from crawler.store.db.database import Database, from_json, to_json
 from crawler.store.links import outlinks, referrers
 from crawler.store.links.discovery import CHECKS_LINKS, Discovery, is_behind
+from crawler.store.links.unread import ReadingRules
 from crawler.store.query import documents
 from crawler.store.write import sources
 from crawler.store.write.recorder import PAGE, Recorder
@@ -50,6 +51,15 @@ def adopt_checking(db: Database, *, checks_links: bool) -> None:
     db.set_meta(CHECKS_LINKS, checks_links)
 
 
+def adopt_reading(db: Database, rules: ReadingRules, *, reread: bool) -> None:
+    """Pages that were read under other rules are read again; with `reread`, all that are stored."""
+    if reread:
+        db.execute("UPDATE page_links SET rules = NULL")
+    if reread or rules != ReadingRules.stored_in(db):
+        rules.save(db)
+        review_all(db)
+
+
 def rescope(recorder: Recorder, discovery: Discovery, now: float) -> bool:
     """Bring stored documents up to date with today's scopes, rules and events.
 
@@ -76,7 +86,9 @@ def _apply_scope(
     is_same_read = read == db.value("SELECT planted FROM sources WHERE id = ?", (source.id,))
     if source.scope is not None and is_same_scope and is_same_read:
         return
-    if not is_same_scope or (role and source.kind == "list" and _has_other_starts(db, source.id)):
+    if not is_same_scope or (
+        role and source.kind == "list" and _has_other_seeds(db, source.id, role)
+    ):
         _rebuild(recorder, discovery, source, role, now)
     db.execute(
         "UPDATE sources SET scope = iif(?, options, ''), planted = ? WHERE id = ?",
@@ -84,15 +96,16 @@ def _apply_scope(
     )
 
 
-def _has_other_starts(db: Database, source_id: int) -> bool:
+def _has_other_seeds(db: Database, source_id: int, role: Role) -> bool:
     return bool(
         db.value(
-            f"""SELECT 1 FROM listings WHERE source = :source AND NOT EXISTS (SELECT 1 FROM reach
-                WHERE url = listings.url AND source = :source AND role >= {Role.START})
-            UNION ALL SELECT 1 FROM reach WHERE source = :source AND role = {Role.START}
+            """SELECT 1 FROM listings WHERE source = :source AND NOT EXISTS (SELECT 1 FROM reach
+                WHERE url = listings.url AND source = :source
+                AND (role > :role OR (role = :role AND depth = 0)))
+            UNION ALL SELECT 1 FROM reach WHERE source = :source AND role = :role AND depth = 0
             AND NOT EXISTS (SELECT 1 FROM listings WHERE url = reach.url AND source = :source)
             LIMIT 1""",
-            {"source": source_id},
+            {"source": source_id, "role": int(role)},
         )
     )
 
@@ -147,7 +160,7 @@ def _rebuild(
 def _add_seeds(db: Database, source: StoredSource, role: Role) -> list[int]:
     """Give the URLs that a source itself names their reach. Returns those that were observed."""
     observed, after = [], 0
-    item_role = Role.PAGE if source.options.follow else Role.ASSET
+    item_role = Role.PAGE if source.options.reads_pages else Role.ASSET
     while page := db.execute(
         f"""SELECT id, url, {documents.HAS_EVENTS} FROM urls WHERE id IN (
             {_SEEDS} AND url > :after ORDER BY url LIMIT {PAGE})""",

@@ -8,22 +8,46 @@ links are committed. Only where no body is kept are the links primary data.
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from crawler.content import reading
 from crawler.errors import StoreError
+from crawler.model.events import SUCCESSES
 from crawler.model.history import History
 from crawler.model.visit import DocumentLinks, Location
 from crawler.schedule.plan import RefetchKind
 from crawler.schedule.scope import Role
 from crawler.store.bodies import catalog
-from crawler.store.db.database import Database, to_json
+from crawler.store.db.database import Database, from_json, to_json
 from crawler.store.links import outlinks
-from crawler.store.query import documents
+from crawler.store.query import documents, versions
+from crawler.store.query.scan import Scan
+from crawler.store.query.selector import Selector
 from crawler.store.write import queue
 from crawler.store.write.recorder import Recorder, load
 
 _PAGES = f"""SELECT json_array(value, role, found IS NOT NULL, lower(hex(sha256)), rules) AS item
     FROM (SELECT value, (SELECT max(role) FROM reach WHERE url = value) AS role FROM json_each(?))
     LEFT JOIN page_links ON page = value WHERE role > {Role.CHECK}"""
+_HOLDERS = f"""SELECT json_array(value, iif(role IN ({Role.PAGE}, {Role.START}), options ->> 'handler', NULL),
+        options ->> 'follow' OR role NOT IN ({Role.PAGE}, {Role.START})) AS item
+    FROM json_each(?) CROSS JOIN reach ON url = value CROSS JOIN sources ON sources.id = source
+    WHERE role > {Role.CHECK}"""
+
+
+class ReadingRules(Struct, frozen=True):
+    """What the latest job has brought to the reading of pages."""
+
+    handlers: dict[str, str] = {}  # each one's version, by its name
+    avoids_logouts: bool = False
+
+    @staticmethod
+    def stored_in(db: Database) -> "ReadingRules":
+        rules: ReadingRules = from_json(db.meta("reading_rules") or "{}", ReadingRules)
+        return rules
+
+    def save(self, db: Database) -> None:
+        db.set_meta("reading_rules", to_json(self))
 
 
 class _Page(NamedTuple):
@@ -39,6 +63,7 @@ class UnreadPage(NamedTuple):
     context: reading.Context
     body: Location
     size: int
+    facts: versions.PageFacts | None  # if a handler reads it
 
 
 def any_is_new(db: Database) -> bool:
@@ -51,6 +76,7 @@ class Unread:
         self.news: list[tuple[str, str]] = []  # (URL, why it was not read whole), for the log
         self._recorder = recorder
         self._db = recorder.db
+        self._rules = ReadingRules.stored_in(recorder.db)
         self._asked_again: set[int] = set()
         # It may be true when nothing is left, until `next_pages` has looked.
         self.has_pages = self.any_is_due()
@@ -146,8 +172,11 @@ class Unread:
             and not page.history.bodiless
         ]
         locations = catalog.locate(db, [body.sha256 for _, body in bodies])
+        handled = [page.context.url for page, _ in bodies if page.context.handlers]
+        stored = Scan(db, Selector()).named(handled) if handled else []
+        facts = {held.id: versions.facts_of(held) for held in stored}
         pages = [
-            UnreadPage(page.id, page.context, locations[body.sha256], page.size)
+            UnreadPage(page.id, page.context, locations[body.sha256], page.size, facts.get(page.id))
             for page, body in bodies
             if body.sha256 in locations
         ]
@@ -159,17 +188,49 @@ class Unread:
         rows = db.decoded(tuple[int, int, int, str, str | None], _PAGES, (to_json(ids),))
         entries = load(db, [row[0] for row in rows])
         seqs = {url_id: _typed_by(entry.history) for url_id, entry in entries.items()}
-        answers = documents.types_and_sizes(db, list(seqs.values()))
+        repeats = [e.history.seq for e in entries.values() if _is_answered_in_full(e.history)]
+        answers = documents.observations(db, list({*seqs.values(), *repeats}))
+        handlers, followed = self._handlers_of(ids) if self._rules.handlers else ({}, set(ids))
         pages = []
         for url_id, role, was_read, sha256, rules in rows:
             url, history = entries[url_id].url, entries[url_id].history
-            final_url = history.body.final_url if history.body else None
-            content_type, size = answers.get(seqs[url_id], (None, 0))
-            context = reading.Context(role, url, final_url, content_type, history.opt_outs, agent)
+            answer, body = answers.get(seqs[url_id]), history.body
+            # A new `Link` header can come with the old body, and a 304 need not repeat it.
+            if _is_answered_in_full(history):
+                next_page = reading.next_page(answers[history.seq].headers)
+            elif rules and body and body.sha256 == sha256:
+                next_page = reading.next_page_in_rules(rules)
+            else:
+                next_page = reading.next_page(answer.headers) if answer else None
+            context = reading.Context(
+                role,
+                url,
+                body.final_url if body else None,
+                answer.content_type if answer else None,
+                history.opt_outs,
+                agent,
+                next_page,
+                self._rules.avoids_logouts,
+                tuple(sorted(handlers[url_id].items())) if url_id in handlers else (),
+                url_id in followed,
+            )
+            size = (answer and answer.size) or 0
             pages.append(
                 _Page(url_id, history, context, size, (sha256, rules) if was_read else None)
             )
         return pages
+
+    def _handlers_of(self, ids: list[int]) -> tuple[dict[int, dict[str, str]], set[int]]:
+        """Each page's handlers with their versions, and the pages whose own links are wanted."""
+        known, handlers, followed = self._rules.handlers, dict[int, dict[str, str]](), set()
+        for url_id, name, follows in self._db.decoded(
+            tuple[int, str | None, int | None], _HOLDERS, (to_json(ids),)
+        ):
+            if name is not None and name in known:
+                handlers.setdefault(url_id, {})[name] = known[name]
+            if follows:
+                followed.add(url_id)
+        return handlers, followed
 
     def _ask_again(self, page: _Page) -> None:
         """It was fetched before anyone wanted its links, and only a new request can show them."""
@@ -177,6 +238,11 @@ class Unread:
         if is_good and page.id not in self._asked_again and page.context.is_readable:
             self._asked_again.add(page.id)
             queue.ask_for(self._db, [page.id], RefetchKind.FORCE)
+
+
+def _is_answered_in_full(history: History) -> bool:
+    """Whether the latest answer was whole and good, so that its headers are the ones that count."""
+    return history.state in SUCCESSES and history.status == 200
 
 
 def _is_outdated(sha256: str, rules: str | None) -> bool:

@@ -1,7 +1,7 @@
 """What was added, changed and removed, for someone who keeps a copy or an index."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -28,6 +28,9 @@ class Change(Struct, kw_only=True, omit_defaults=True):
     id: str | None = None
     headings: tuple[str, ...] | None = None
     anchor_url: str | None = None
+    # Of an item:
+    item: dict[str, Any] | None = None
+    previous_item: dict[str, Any] | None = None
 
 
 class _Row(Struct, array_like=True, gc=False):

@@ -18,10 +18,8 @@ def with_events(db: Database, after: int, last: int) -> list[int]:
     )
 
 
-def types_and_sizes(db: Database, seqs: list[int]) -> dict[int, tuple[str | None, int]]:
-    """The content type and the body's size of each of these observations."""
-    events = codec.at(db, seqs).items()
-    return {seq: (e.content_type, e.size or 0) for seq, e in events if isinstance(e, Observation)}
+def observations(db: Database, seqs: list[int]) -> dict[int, Observation]:
+    return {seq: e for seq, e in codec.at(db, seqs).items() if isinstance(e, Observation)}
 
 
 def has_page_in_spell(db: Database, source: int) -> bool:

@@ -130,6 +130,10 @@ class Scan:
             for r in page
         ]
 
+    def with_new_bodies(self) -> Iterator[list[StoredUrl]]:
+        condition = "urls.body IS NOT NULL AND NOT delisted"
+        return self._stored(condition + (f" AND {_BODY_CHANGED}" if self.after else ""))
+
     def new_bodies(
         self, *, each_row: bool = False
     ) -> Iterator[tuple[StoredUrl, BodyEvent, Iterator[bytes] | None]]:
@@ -137,9 +141,7 @@ class Scan:
 
         With `each_row`, a URL comes once for each of its list rows, with that row alone.
         """
-        condition = "urls.body IS NOT NULL AND NOT delisted"
-        condition += f" AND {_BODY_CHANGED}" if self.after else ""
-        for page in self._stored(condition):
+        for page in self.with_new_bodies():
             if each_row:
                 page = [replace(held, rows=[row]) for held in page for row in held.rows or [{}]]
             arrivals = [held.arrival for held in page if held.arrival]

@@ -84,7 +84,7 @@ def _cause(db: Database, source: StoredSource) -> str | None:
     # Each start URL stands for a whole site.
     if closed := _all_closed(db, f"{listed} AND {_IS_CLOSED}", values):
         return closed
-    is_page = f"role = {Role.PAGE if source.options.follow else Role.ASSET:d}"
+    is_page = f"role = {Role.PAGE if source.options.reads_pages else Role.ASSET:d}"
     pages = f"FROM reach CROSS JOIN urls ON id = reach.url WHERE source = :source AND {is_page}"
     return _all_closed(db, pages, values)
 

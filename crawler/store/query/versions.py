@@ -1,6 +1,7 @@
 """The bodies that URLs have had, each with what is needed to read its text."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from msgspec import Struct
 
@@ -31,6 +32,19 @@ class Version(Struct, array_like=True, frozen=True, gc=False):
         return self.final_url or self.url
 
 
+class PageFacts(Struct, array_like=True, gc=False):
+    """All that a `Page` is made of, besides the body."""
+
+    version: Version
+    headers: str | None
+    data: dict[str, Any]
+
+
+def facts_of(stored: StoredUrl) -> PageFacts:
+    headers = stored.arrival.headers if stored.arrival else None
+    return PageFacts(last_good(stored), headers, stored.rows[0] if stored.rows else {})
+
+
 def last_good(stored: StoredUrl) -> Version:
     arrival, body = stored.arrival, stored.history.body
     if arrival is None or body is None:
@@ -48,12 +62,19 @@ def current(stored: StoredUrl) -> Version:
 
 
 def at_event(db: Database, url: str, seq: int, sha256: str) -> Version:
+    return facts_at(db, url, seq, sha256, None).version
+
+
+def facts_at(
+    db: Database, url: str, seq: int, sha256: str, rows: list[dict[str, Any]] | None
+) -> PageFacts:
     """A body can come back by a 304, a relisting or a correction, and those don't describe it."""
-    events = [event for _, _, event in reversed(chain(db, seq))]
+    events, data = [event for _, _, event in reversed(chain(db, seq))], rows[0] if rows else {}
     for event in events:
         if isinstance(event, Observation) and event.sha256 == sha256 and event.content_type:
-            return Version(url, seq, events[0].at, sha256, event.content_type, event.final_url)
-    return Version(url, seq, events[0].at, sha256)
+            version = Version(url, seq, events[0].at, sha256, event.content_type, event.final_url)
+            return PageFacts(version, event.headers, data)
+    return PageFacts(Version(url, seq, events[0].at, sha256), None, data)
 
 
 def history(scan: Scan, last: int) -> Iterator[list[tuple[int, Version]]]:
@@ -88,6 +109,20 @@ def indexes(db: Database, urls: list[str]) -> set[str]:
     sql = f"""SELECT json_quote(url) AS item FROM urls WHERE url IN (SELECT value FROM json_each(?))
         AND EXISTS (SELECT 1 FROM reach WHERE reach.url = urls.id AND role >= {Role.SITEMAP:d})"""
     return set(db.decoded(str, sql, (to_json(urls),)))
+
+
+def page_sources(db: Database, urls: list[str]) -> dict[str, set[int]]:
+    """The sources that hold each URL, if any still does. Sitemaps, feeds and assets are left out."""
+    sql = f"""SELECT json_array(urls.url, json((SELECT json_group_array(source) FROM (
+            SELECT source FROM listings WHERE url = urls.id
+            UNION SELECT source FROM reach WHERE url = urls.id)))) AS item
+        FROM json_each(?) CROSS JOIN urls ON urls.url = value
+        WHERE coalesce((SELECT max(iif(role = {Role.ASSET:d} AND (
+                EXISTS (SELECT 1 FROM listings WHERE url = urls.id)
+                OR source IN (SELECT id FROM sources WHERE NOT options ->> 'follow')),
+                {Role.PAGE:d}, role)) FROM reach WHERE url = urls.id AND role > {Role.CHECK:d}),
+            {Role.PAGE:d}) IN ({Role.PAGE:d}, {Role.START:d})"""
+    return dict(db.decoded(tuple[str, set[int]], sql, (to_json(urls),)))
 
 
 def body_count(db: Database, origin: str) -> int:

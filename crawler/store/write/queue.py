@@ -51,6 +51,7 @@ class _DueUrl(Struct, array_like=True, gc=False):
     listing: Listing
     distrusted_at: float | None
     referer: tuple[str, int, int] | None
+    is_for_handler: int
 
 
 def due_hosts(
@@ -109,16 +110,21 @@ _REFERER = """coalesce((SELECT json_array(coalesce(page.final_url, page.url),
         coalesce(page.body_seq, page.last_event, 0))
     FROM found_on CROSS JOIN urls AS page ON page.id = found_on.page WHERE target = urls.id LIMIT 1),
     'null')"""
+_ONLY_HANDLING = (
+    "SELECT id FROM sources WHERE options ->> 'handler' NOT NULL AND NOT options ->> 'follow'"
+)
+_IS_FOR_HANDLER = f"""iif(EXISTS ({_ONLY_HANDLING}), NOT EXISTS (
+    SELECT 1 FROM reach WHERE reach.url = urls.id AND source NOT IN ({_ONLY_HANDLING})), false)"""
 _HIDING_POLICY = re.compile(r"referrer-policy: .*(no-referrer(?!-)|same-origin)", re.IGNORECASE)
 
 _DUE_URLS = f"""
 WITH held AS MATERIALIZED (SELECT value FROM json_each(:held))
-SELECT format('[%d,%d,%d,%s,%s,%d,%d,%s,%s,%s,%s]', demand.key, urls.queue < {Queue.TIMED:d},
+SELECT format('[%d,%d,%d,%s,%s,%d,%d,%s,%s,%s,%s,%d]', demand.key, urls.queue < {Queue.TIMED:d},
     urls.id, json_quote(url), json_quote(login), want,
     urls.body NOT NULL AND {catalog.is_held("urls.body")},
     iif(last_event IS NULL, 'null', {histories.HISTORY}), {LISTING},
     json_quote(iif(urls.body, (SELECT good_at FROM distrusted WHERE distrusted.url = urls.id))),
-    iif({HAS_LINKS}, {_REFERER}, 'null')) AS item
+    iif({HAS_LINKS}, {_REFERER}, 'null'), {_IS_FOR_HANDLER}) AS item
 FROM json_each(:demands) AS demand
 CROSS JOIN hosts ON origin = demand.value ->> 0
 CROSS JOIN urls ON urls.id IN (
@@ -152,6 +158,7 @@ def due_tasks(
         task = Task(
             row.id, row.url, row.url, login=row.login, checksum=listing.checksum, role=listing.role
         )
+        task.is_for_handler = bool(row.is_for_handler)
         if row.referer is not None:
             task.referer, hides, seq = row.referer
             task.hides_referer = bool(hides) or seq in hiding

@@ -15,7 +15,7 @@ from crawler.errors import SourceError, UsageError
 from crawler.lists.rows import Row
 from crawler.model import urls
 from crawler.model.events import Delisted, Relisted
-from crawler.model.settings import Source
+from crawler.model.settings import Source, handler_name
 from crawler.schedule import parts
 from crawler.schedule.plan import Position, Queue
 from crawler.store.db.database import Database, from_json, to_json
@@ -94,6 +94,7 @@ def as_stored(source: Source) -> Source:
         revisit=source.revisit and min(source.revisit, _LONGEST_REVISIT),
         every=min(source.every, _LONGEST_REVISIT),
         external=source.external or "ignore",
+        handler=handler_name(source.handler) if source.handler else None,
         **{kind: location},
     )
 

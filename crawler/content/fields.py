@@ -1,0 +1,111 @@
+"""Items from HTML, by CSS selectors: `--each`, `--field` and `[[items]]`."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
+
+import ada_url
+
+from crawler.content.links import base_of
+from crawler.content.text import check_selector
+
+if TYPE_CHECKING:
+    from turbohtml import Document, Element
+
+Value = str | list[str] | None
+
+_ATTRIBUTE = re.compile(r"(?<!\\)@([\w:.-]+)\Z")
+_URL_ATTRIBUTE = re.compile(
+    r"(?:data-(?:[\w-]+-)?)?(?:href|src|url)|action|formaction|poster|cite|data|xlink:href"
+)
+_PSEUDO_ELEMENT = re.compile(r"::(?:text|attr)")
+
+
+class Field(NamedTuple):
+    name: str
+    selector: str  # empty for the item's own element
+    attribute: str | None
+    takes_all: bool
+    is_url: bool
+
+
+class Fields(NamedTuple):
+    each: str | None
+    fields: tuple[Field, ...]
+
+    @classmethod
+    def parse(cls, each: str | None, written: Iterable[tuple[str, str]]) -> "Fields":
+        """Raises a ValueError that names the bad selector."""
+        if each is not None:
+            _check(each)
+        fields = tuple(_field(name.strip(), text.strip(), each) for name, text in written)
+        names = [field.name for field in fields]
+        if not names:
+            raise ValueError("an item needs at least one field")
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"the field {twice[0]} is given twice")
+        return cls(each, fields)
+
+    def items(self, tree: "Document", url: str) -> Iterator[dict[str, Value]]:
+        @cache
+        def base() -> str:
+            element = tree.select_one("base[href]")
+            return base_of(url, None if element is None else element.attr("href"))
+
+        def value(field: Field, element: "Element") -> str | None:
+            if field.attribute is None:
+                return element.text.strip()
+            text = element.attr(field.attribute)
+            if text is None:
+                return None
+            return _absolute(base(), text.strip()) if field.is_url else text.strip()
+
+        for root in [tree] if self.each is None else tree.select(self.each):
+            item: dict[str, Value] = {}
+            for field in self.fields:
+                found = (value(field, element) for element in _matches(root, field))
+                values = (each for each in found if each is not None)
+                item[field.name] = (list(values) or None) if field.takes_all else next(values, None)
+            yield item
+
+
+def _matches(root: "Document | Element", field: Field) -> "list[Element]":
+    if not field.selector:
+        return [root]  # type: ignore[list-item]  # only with `each`, which gives elements
+    if field.takes_all or field.attribute:
+        return root.select(field.selector)
+    first = root.select_one(field.selector)
+    return [] if first is None else [first]
+
+
+def _absolute(base: str, reference: str) -> str:
+    try:
+        url: str = ada_url.join_url(base, reference)
+    except ValueError:
+        return reference
+    return url
+
+
+def _field(name: str, text: str, each: str | None) -> Field:
+    bare_name = name.removesuffix("[]").rstrip()
+    if not bare_name:
+        raise ValueError(f"the field for {text!r} has no name")
+    found = _ATTRIBUTE.search(text)
+    selector, attribute = (text[: found.start()].strip(), found[1]) if found else (text, None)
+    if selector or each is None:
+        try:
+            _check(selector)
+        except ValueError as error:
+            raise ValueError(f"the field {bare_name}: {error}") from None
+    is_url = bool(_URL_ATTRIBUTE.fullmatch((attribute or "").lower()))
+    return Field(bare_name, selector, attribute, name.endswith("[]"), is_url)
+
+
+def _check(selector: str) -> None:
+    if _PSEUDO_ELEMENT.search(selector):
+        raise ValueError(f"{selector!r}: write `a` for an element's text, and `a@href` for a value")
+    try:
+        check_selector(selector)
+    except ValueError as error:
+        raise ValueError(f"{selector!r} is not a CSS selector: {error}") from None

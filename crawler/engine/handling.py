@@ -1,0 +1,89 @@
+"""Running handlers on committed pages, for the URLs that they yield.
+
+They have processes of their own, so a slow one keeps no outcome waiting for its links.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from anyio import CapacityLimiter, to_thread
+
+from crawler.content import reading
+from crawler.engine import parsing
+from crawler.isolation.cores import cores
+from crawler.isolation.process_pool import CallFailedError, ProcessPool
+from crawler.model.settings import HostRule, Settings
+from crawler.model.visit import DocumentLinks, HandlerFailure
+from crawler.store.query.versions import PageFacts
+from crawler.views import page
+from crawler.views.handlers import Handler
+
+
+class Handling:
+    def __init__(
+        self,
+        handlers: Mapping[str, Handler],
+        settings: Settings,
+        on_failure: Callable[[HandlerFailure], None],
+    ) -> None:
+        self._handlers = handlers
+        self._text_rules = page.text_rules(settings)
+        self._on_failure = on_failure
+        self._pool = ProcessPool(min(cores(), parsing.MOST_PROCESSES), page.LATE_IMPORTS)
+        self._one_thread = CapacityLimiter(1)  # so that a callable need not be thread-safe
+
+    async def read(self, context: reading.Context, facts: PageFacts, body: bytes) -> DocumentLinks:
+        """The page's links, if they are wanted, and what its handlers yield."""
+        handlers = [self._handlers[name] for name, _ in context.handlers]
+        in_files = [handler for handler in handlers if handler.is_from_file]
+        found, failures = reading.blank(context, facts.version.sha256), list[HandlerFailure]()
+        if in_files or context.has_links:
+            limit = parsing.TIME_LIMIT + (len(body) >> 20)
+            arguments = (context, in_files, facts, body, self._text_rules)
+            try:
+                found, failures = await self._pool.submit(_read, *arguments, time_limit=limit)
+            except CallFailedError as error:
+                found = reading.unparsed(context, facts.version.sha256, str(error))
+                failures = [HandlerFailure(context.url, str(error), "")] if in_files else []
+        if callables := [handler for handler in handlers if not handler.is_from_file]:
+            failures += await to_thread.run_sync(
+                partial(_add_yielded, found, context, callables, facts, body, self._text_rules),
+                abandon_on_cancel=True,
+                limiter=self._one_thread,
+            )
+        for failure in failures:
+            self._on_failure(failure)
+        return found
+
+    async def close(self) -> None:
+        await self._pool.close()
+
+
+def _read(
+    context: reading.Context,
+    handlers: list[Handler],
+    facts: PageFacts,
+    body: bytes,
+    text_rules: tuple[HostRule, ...],
+) -> tuple[DocumentLinks, list[HandlerFailure]]:
+    found = reading.read(context, body, facts.version.sha256)
+    return found, _add_yielded(found, context, handlers, facts, body, text_rules)
+
+
+def _add_yielded(
+    found: DocumentLinks,
+    context: reading.Context,
+    handlers: list[Handler],
+    facts: PageFacts,
+    body: bytes,
+    text_rules: tuple[HostRule, ...],
+) -> list[HandlerFailure]:
+    failures = []
+    for handler in handlers:
+        result = handler.call(page.standing_alone(facts, body, text_rules))
+        if result.urls:
+            found.yielded[handler.name] = reading.without_logouts(context, body, result.urls)
+        if result.failure is not None:
+            found.has_failed_handler = True
+            failures.append(result.failure)
+    return failures

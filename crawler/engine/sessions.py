@@ -1,0 +1,276 @@
+"""The crawl's sessions. Visits take their cookies to any fetcher, and reports bring new ones back.
+
+A 401, a 403 or the login page may be the end of the session, or one URL's own answer. A URL that
+worked before tells which. Without one, a new login does, and the URL is the first to be asked.
+
+Invariants:
+- An answer that a session's end has caused leaves no event: its URL goes back to the queue.
+- At most two logins in a row are sent without a sign that either has worked.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Literal
+
+from msgspec.structs import replace
+
+from crawler.engine import needs
+from crawler.engine.logins import LoginError, NoAnswerError, Requester
+from crawler.fetch import logged_out
+from crawler.fetch.remote.pool import Pool
+from crawler.model import urls
+from crawler.model.cookies import Cookie, Jar
+from crawler.model.events import Disallowed
+from crawler.model.settings import HostRule, Settings
+from crawler.model.visit import LOGGED_OUT, LoginPage, Report, Session, Task, UnblamedFailure, Visit
+from crawler.observe.logs import Log
+from crawler.schedule.scope import Role
+from crawler.store.write import credentials
+from crawler.store.write.recorder import Recorder
+
+Transact = Callable[[Callable[[Recorder], None]], Awaitable[None]]
+
+_MOST_ATTEMPTS = 2
+_NEW_COOKIES = "Log in with the browser, export the cookies again, and sync again"
+
+
+@dataclass
+class _State:
+    jar: Jar
+    rule: HostRule | None  # the one with the login
+    page: LoginPage = field(default_factory=LoginPage)
+    logins: int = 0  # begun so far; cookies from before the latest are stale
+    unproven: int = 0  # logins in a row that nothing has shown to work
+    got_cookie: bool = False  # by the latest login
+    good_urls: deque[str] = field(default_factory=lambda: deque(maxlen=3))  # since that login
+    private_url: str | None = None  # one that is good only within a session
+    error: str | None = None
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Sessions:
+    def __init__(
+        self,
+        settings: Settings,
+        files: dict[str, list[Cookie]],
+        fetchers: Pool,
+        requester: Requester,
+        transact: Transact,
+        log: Log,
+    ) -> None:
+        self.errors: dict[str, str] = {}  # why each stopped origin has no session
+        self._settings, self._files = settings, files
+        self._fetchers, self._requester = fetchers, requester
+        self._transact, self._log = transact, log
+        self._by_origin: dict[str, _State | None] = {}  # of those that have credentials
+        self._by_login: dict[HostRule, _State] = {}
+        self._jars: dict[tuple[str, ...], Jar] = {}  # by their files
+        self._has_visited = False
+
+    def notes(self) -> list[str]:
+        used = {file for files in self._jars for file in files}
+        return [f"Stopped {origin}: {why}." for origin, why in self.errors.items()] + [
+            f"No cookie in {file} is for a host that was asked, so none was sent."
+            for file in self._files.keys() - used
+            if self._has_visited
+        ]
+
+    async def _state_of(self, origin: str) -> _State | None:
+        if origin in self._by_origin:
+            return self._by_origin[origin]
+        rules = needs.credential_rules(self._settings, self._files, origin)
+        if not rules:
+            return None
+        await self._transact(partial(credentials.remember, origin=origin, rules=rules))
+        files = tuple(rule.cookies for rule in rules if rule.cookies)
+        cookies = [cookie for file in files for cookie in self._files[file]]
+        jar, state = self._jars.setdefault(files, Jar(cookies)), None
+        if login := next((rule for rule in reversed(rules) if rule.login), None):
+            assert login.login is not None
+            page = LoginPage(
+                urls.place_of(urls.parse(login.login.url)[0]), tuple(dict(login.login.fields))
+            )
+            state = self._by_login.setdefault(login, _State(Jar(cookies), login, page))
+        elif files:
+            state = _State(jar, None)
+        return self._by_origin.setdefault(origin, state)
+
+    async def visit(self, visit: Visit) -> Report:
+        self._has_visited = True
+        state = await self._state_of(visit.origin)
+        if state is None:
+            return await self._fetchers.visit(visit)
+        is_first = state.rule is not None and not state.logins and not state.jar.all()
+        if visit.purpose == "pages" and (is_first or state.error or state.lock.locked()):
+            report = Report(unreached=visit.tasks[1:])
+            async with state.lock:  # the frontier hands these out again, at the host's pace
+                must_log_in = is_first and not state.logins
+                return await self._guarded(
+                    state, visit, report, visit.tasks[0], self._start if must_log_in else None
+                )
+        logins, report = state.logins, await self._send(state, visit)
+        if report.doubted is None:
+            return report
+        async with state.lock:
+            step = self._judge if logins == state.logins else None
+            return await self._guarded(state, visit, report, report.doubted.task, step)
+
+    async def _send(self, state: _State, visit: Visit) -> Report:
+        logins, origin = state.logins, visit.origin
+        visit.session = Session(origin, state.jar.for_origin(origin), state.page)
+        report = await self._fetchers.visit(visit)
+        if logins == state.logins:
+            state.jar.update(report.cookies)
+            if report.good_url and report.good_url not in state.good_urls:
+                state.good_urls.append(report.good_url)
+        return report
+
+    async def _guarded(
+        self,
+        state: _State,
+        visit: Visit,
+        report: Report,
+        task: Task,
+        step: Callable[[_State, Visit, Report], Awaitable[bool]] | None,
+    ) -> Report:
+        """`step` returns whether it has put `task` in the report. If not, that is asked for again."""
+        try:
+            if state.error is None and step is not None and await step(state, visit, report):
+                return report
+        except LoginError as error:
+            state.error = str(error)
+        except NoAnswerError as error:
+            outcome = error.trouble.outcome
+            if not isinstance(outcome, Disallowed):
+                blame = "us" if outcome.blame == "us" else "host"
+                fault = replace(outcome, blame=blame, final_url=None, redirects=())
+                report.trouble = UnblamedFailure(task, fault, error.trouble.no_route)
+                return report
+            state.error = "the login leads to a private address; add it to network.allow_private"
+        if state.error is not None:
+            if visit.origin not in self.errors:
+                self.errors[visit.origin] = state.error
+                self._log.error("session.failed", host=visit.origin, error=state.error)
+            report.trouble = UnblamedFailure(task, Disallowed(at=visit.started, reason=LOGGED_OUT))
+        elif task.hops and report.doubted is not None:  # the session's end may have steered it
+            report.redirected.append(task.restarted())
+        else:
+            report.unreached.insert(0, task)
+        return report
+
+    async def _start(self, state: _State, visit: Visit, report: Report) -> bool:
+        await self._log_in(state)
+        return False
+
+    async def _log_in(self, state: _State) -> None:
+        assert state.rule is not None
+        refusal = "it did not open the pages"
+        while state.unproven < _MOST_ATTEMPTS:
+            form = await self._requester.fill_in_form(state.rule)
+            before = {(cookie.name, cookie.value) for cookie in form.jar.all()}
+            state.unproven += 1
+            if (refusal := await self._requester.send(form, state.rule) or "") == "":
+                state.got_cookie = any((c.name, c.value) not in before for c in form.jar.all())
+                state.logins, state.page = state.logins + 1, form.page
+                state.jar = Jar(
+                    [*(replace(c, set_at=0.0) for c in state.jar.all()), *form.jar.all()]
+                )
+                state.good_urls.clear()
+                self._log.info("session.started", match=state.rule.match)
+                return
+        raise LoginError(
+            f"the login was refused twice ({refusal}), and is not tried again, so that the account "
+            "is not locked. Check login.fields, and sync again"
+        )
+
+    async def _judge(self, state: _State, visit: Visit, report: Report) -> bool:
+        doubted = report.doubted
+        assert doubted is not None
+        verdict = await self._check(state)
+        is_forbidden = doubted.outcome is not None and doubted.outcome.reason == "forbidden"
+        if state.rule is None:
+            if verdict == "ended":
+                raise LoginError(f"the session of the cookies has ended. {_NEW_COOKIES}")
+            if verdict == "unknown" and doubted.task.role == Role.START and not is_forbidden:
+                raise LoginError(f"the cookies do not log in. {_NEW_COOKIES}")
+        elif verdict != "alive":
+            may_be_own = (
+                state.got_cookie
+                and verdict == "unknown"
+                and (
+                    is_forbidden
+                    or (
+                        doubted.hop is not None
+                        and urls.place_of(doubted.hop.target) != state.page.place
+                    )
+                )
+            )
+            if state.unproven >= _MOST_ATTEMPTS and may_be_own:
+                return _accept(report)
+            await self._log_in(state)
+            if state.unproven == _MOST_ATTEMPTS and state.private_url:
+                await self._check(state)  # this URL may be one that ends the session itself
+            return await self._ask_again(state, visit, report, is_proof=True)
+        sent = visit.session.cookies if visit.session else []
+        if {c.value for c in sent} != {c.value for c in state.jar.for_origin(visit.origin)}:
+            return await self._ask_again(state, visit, report, is_proof=False)  # they were stale
+        return _accept(report)
+
+    async def _check(self, state: _State) -> Literal["alive", "ended", "unknown"]:
+        if state.private_url is not None:
+            if await self._opens(state, state.private_url, state.jar):
+                state.unproven = 0
+                return "alive"
+            if not state.good_urls:
+                return "ended"
+        while state.good_urls:
+            url = state.good_urls[-1]
+            is_open = await self._opens(state, url, state.jar)
+            if not is_open or not await self._opens(state, url, Jar()):
+                state.private_url, state.unproven = url, 0
+                return "alive" if is_open else "ended"
+            state.good_urls.pop()  # it is public, and tells nothing
+        return "unknown" if state.private_url is None else "ended"
+
+    async def _opens(self, state: _State, url: str, jar: Jar) -> bool:
+        landed, outcome, body = await self._requester.get(url, jar)
+        page = state.page
+        return not (
+            outcome.reason in ("unauthorized", "forbidden")
+            or (logged_out.is_login_url(page, landed) and not logged_out.is_login_url(page, url))
+            or logged_out.is_form(page, url, outcome, body)
+        )
+
+    async def _ask_again(
+        self, state: _State, visit: Visit, report: Report, *, is_proof: bool
+    ) -> bool:
+        assert report.doubted is not None
+        task = report.doubted.task
+        if task.hops and urls.origin_of(task.url) == visit.origin:
+            task = task.restarted()
+        await self._requester.wait_for_turn(visit.origin)
+        again = await self._send(state, Visit(visit.origin, "pages", [task], visit.started))
+        if is_proof and again.good_url:
+            state.private_url, state.unproven = again.good_url, 0
+        report.answered += again.answered
+        report.good_url = again.good_url or report.good_url
+        report.unreached[:0] = again.unreached
+        report.redirected += again.redirected
+        report.trouble, report.doubted = again.trouble, again.doubted
+        return report.doubted is None or _accept(report)
+
+
+def _accept(report: Report) -> bool:
+    """The answer is the URL's own, so it goes the way that it would without a session."""
+    assert report.doubted is not None
+    task, outcome, hop = report.doubted.task, report.doubted.outcome, report.doubted.hop
+    if outcome is not None and outcome.reason == "forbidden":
+        report.trouble = UnblamedFailure(task, outcome)
+        return True
+    report.answered += 1
+    report.redirected += [hop] if hop else []
+    report.settled += [(task, outcome)] if outcome else []
+    return True

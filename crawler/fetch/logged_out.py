@@ -1,0 +1,39 @@
+"""The answers that may show that a session has ended."""
+
+import re
+
+from crawler.content import forms
+from crawler.model import classify, urls
+from crawler.model.events import Outcome
+from crawler.model.visit import LoginPage, Task
+from crawler.schedule.spells import answers
+
+_PASSWORD = re.compile(rb"""type\s*=\s*["']?password""", re.IGNORECASE)
+
+
+def is_login_url(page: LoginPage, url: str) -> bool:
+    return urls.place_of(url) == page.place or answers.names_login(url)
+
+
+def is_sign(page: LoginPage, task: Task, result: Outcome | Task) -> bool:
+    if task.hops and is_login_url(page, task.target):
+        return False  # the redirect that led here was judged
+    if isinstance(result, Task):
+        return is_login_url(page, result.target) and not is_login_url(page, task.url)
+    return result.reason in ("unauthorized", "forbidden", "login_page")
+
+
+def is_form(page: LoginPage, url: str, outcome: Outcome, body: bytes) -> bool:
+    """Whether the login form has come in place of another page. A box beside its content has not."""
+    start = body[: answers.COMPARED_BYTES]
+    if not classify.is_html(outcome.content_type) or urls.place_of(url) == page.place:
+        return False
+    if (b"assword" not in start and b"ASSWORD" not in start) or not _PASSWORD.search(start):
+        return False
+    if page.fields:
+        title = forms.asks_for(start, outcome.content_type, page.fields)
+        if title is None or answers.names_login(url):
+            return False
+        if title == page.title or urls.place_of(outcome.final_url or url) == page.place:
+            return True
+    return answers.Content.of(url, outcome, start).kind == "login"

@@ -1,0 +1,43 @@
+"""Which origins were asked with credentials, and by which options. Never their values."""
+
+from collections.abc import Iterator
+
+from crawler.model.settings import HIDDEN_VALUE, HostRule
+from crawler.store.db.database import Database, from_json, to_json
+from crawler.store.write.recorder import Recorder
+
+_PREFIX = "credentials "
+_ALL = f"key GLOB '{_PREFIX}*'"
+
+
+def remember(recorder: Recorder, origin: str, rules: list[HostRule]) -> None:
+    options = []
+    for rule in rules:
+        options += ["--cookies", rule.cookies] if rule.cookies else []
+        for name, _ in rule.headers if rule.is_for_one_origin else ():
+            options += ["--header", f"{name}: {HIDDEN_VALUE}"]
+    recorder.db.set_meta(_PREFIX + origin, to_json(options))
+
+
+def remembered(db: Database) -> Iterator[tuple[str, list[str]]]:
+    """Each origin, with the options that gave it credentials. There are none for a config's."""
+    for key, options in db.execute(f"SELECT key, value FROM meta WHERE {_ALL}"):
+        yield key.removeprefix(_PREFIX), from_json(options, list[str])
+
+
+def forget(db: Database) -> None:
+    db.execute(f"DELETE FROM meta WHERE {_ALL}")
+
+
+def source_at(db: Database, origin: str, besides: list[int]) -> str | None:
+    """A source that holds a URL of this host, over http or https."""
+    location: str | None = db.value(
+        """SELECT location FROM urls CROSS JOIN sources ON sources.id IN (
+            SELECT source FROM listings WHERE url = urls.id
+            UNION ALL SELECT source FROM reach WHERE url = urls.id)
+        WHERE (urls.url >= 'http' || :at || '/' AND urls.url < 'http' || :at || '0'
+            OR urls.url >= 'https' || :at || '/' AND urls.url < 'https' || :at || '0')
+        AND sources.id NOT IN (SELECT value FROM json_each(:besides)) LIMIT 1""",
+        {"at": origin[origin.index(":") :], "besides": to_json(besides)},
+    )
+    return location

@@ -1,0 +1,172 @@
+"""A user's function of a `Page`: loading it, calling it, and checking what it yields.
+
+A file is loaded only when a command or a config names it, never because a store does. That happens
+in the crawler's process, so the children that are forked from it have the very same code.
+"""
+
+import hashlib
+import inspect
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path, PurePath
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import msgspec
+
+from crawler.errors import UsageError
+from crawler.model import urls
+from crawler.model.settings import handler_name
+from crawler.model.visit import HandlerFailure
+from crawler.views.page import Page
+
+Function = Callable[[Page], Any]
+
+_PACKAGE = str(Path(__file__).parent.parent) + "/"
+
+
+class Result(NamedTuple):
+    """What was yielded, up to a failure if there was one."""
+
+    items: list[dict[str, Any]]
+    urls: list[str]
+    failure: HandlerFailure | None
+
+
+class _InFile(msgspec.Struct, frozen=True):
+    """A function of a loaded file, in a form that can be sent to a child."""
+
+    module: str
+    name: str
+
+    def __call__(self, page: Page) -> Any:
+        return getattr(sys.modules[self.module], self.name)(page)
+
+
+class Handler(NamedTuple):
+    name: str  # as a store remembers it
+    version: str  # changes with its code
+    function: Function
+
+    @property
+    def is_from_file(self) -> bool:
+        """If so it runs in child processes, and otherwise in a thread."""
+        return isinstance(self.function, _InFile)
+
+    def call(self, page: Page) -> Result:
+        items: list[dict[str, Any]] = []
+        links: list[str] = []
+        try:
+            for value in _values(self.function(page)):
+                if isinstance(value, Mapping):
+                    items.append(msgspec.json.decode(_encode(dict(value))))
+                elif isinstance(value, str):
+                    with suppress(urls.InvalidUrlError):  # such as mailto:, as among links
+                        links.append(urls.resolve(page.final_url, str(value)))
+                elif value is not None:
+                    kind = type(value).__name__
+                    raise TypeError(
+                        f"a handler yields dicts (items) and strings (URLs), not {kind}"
+                    )
+        except (Exception, SystemExit) as error:
+            return Result(items, links, _failure(page.url, error))
+        return Result(items, links, None)
+
+
+def _values(returned: Any) -> Iterable[Any]:
+    is_many = isinstance(returned, Iterable) and not isinstance(returned, Mapping | str | bytes)
+    return returned if is_many else [returned]
+
+
+def _as_plain(value: object) -> object:
+    if isinstance(value, str | PurePath):  # XPath gives a subclass of str
+        return "".join(str(value))
+    advice = "; take its .text or .attr(name)" if hasattr(value, "attr") else ""
+    raise TypeError(f"an item can't hold a value of the type {type(value).__name__}{advice}")
+
+
+_encode = msgspec.json.Encoder(enc_hook=_as_plain).encode
+
+
+def _failure(url: str, error: BaseException) -> HandlerFailure:
+    """The traceback begins in the user's code."""
+    frames = error.__traceback__
+    while frames is not None and frames.tb_frame.f_code.co_filename.startswith(_PACKAGE):
+        frames = frames.tb_next
+    whole = "".join(traceback.format_exception(type(error), error, frames))
+    last = traceback.format_exception_only(error)[-1].strip()
+    return HandlerFailure(url, *(t.encode(errors="replace").decode() for t in (last[:500], whole)))
+
+
+def load(handler: str | Function) -> Handler:
+    """From `FILE.py:FUNCTION`, or from a callable. Raises UsageError."""
+    name = handler_name(handler)
+    if not isinstance(handler, str):
+        return Handler(name, _version_of(_checked(name, handler)), handler)
+    file, _, function = name.rpartition(":")
+    try:
+        code = Path(file).read_bytes()
+    except OSError as error:
+        raise UsageError(f"can't read the handler's file {file}: {error.strerror}") from None
+    version = _digest(code)
+    module = _module(
+        file, code, f"crawler_handler_{_digest(file.encode(errors='replace'))}_{version}"
+    )
+    if not hasattr(module, function):
+        own = [
+            key
+            for key, value in vars(module).items()
+            if inspect.isfunction(value) and value.__module__ == module.__name__
+        ]
+        raise UsageError(f"{file} has no function {function}; it has: {', '.join(own) or 'none'}")
+    _checked(name, getattr(module, function))
+    return Handler(name, version, _InFile(module.__name__, function))
+
+
+def _module(file: str, code: bytes, name: str) -> ModuleType:
+    if name in sys.modules:
+        return sys.modules[name]
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = file
+    if (folder := str(Path(file).parent)) not in sys.path:
+        sys.path.append(folder)  # last, so that no file there hides a module of ours
+    try:
+        exec(compile(code, file, "exec", dont_inherit=True), vars(module))
+    except (Exception, SystemExit) as error:
+        del sys.modules[name]
+        lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
+        place = f", line {lines[-1]}" if lines else ""
+        raise UsageError(f"can't load {file}{place}: {type(error).__name__}: {error}") from None
+    return module
+
+
+def _checked(name: str, function: Any) -> Function:
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        raise UsageError(f"the handler {name} is async; write it as a plain function")
+    try:
+        with suppress(ValueError):  # some built-in callables have no signature
+            inspect.signature(function).bind(None)
+    except TypeError:
+        raise UsageError(f"the handler {name} must be a function of one page") from None
+    return function  # type: ignore[no-any-return]
+
+
+def _version_of(function: Any) -> str:
+    """That of the file in which it is written, or without one that of its own code."""
+    while isinstance(function, partial):
+        function = function.func
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    code = code or getattr(type(function).__call__, "__code__", None)
+    if code is None:
+        return ""
+    try:
+        return _digest(Path(code.co_filename).read_bytes())
+    except OSError:
+        return _digest(code.co_code + ascii((code.co_names, code.co_consts)).encode())
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]

@@ -1,0 +1,89 @@
+"""`changes --items`: how the items of a page's new body differ from those of the one before."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+import msgspec
+from msgspec.structs import replace
+
+from crawler.errors import HandlerError
+from crawler.model.visit import HandlerFailure
+from crawler.store.query import changes, versions
+from crawler.store.query.changes import Change
+from crawler.store.query.scan import Scan
+from crawler.views.calls import MISSING
+from crawler.views.items import Item, ItemReader, Problem
+
+_AT_ONCE = 200  # changes of bodies, whose items are all in memory
+
+
+def report(
+    on_unreadable: Callable[[str, str], None],
+    on_failure: Callable[[HandlerFailure], None] | None,
+    url: str,
+    problem: Problem,
+) -> None:
+    if not isinstance(problem, HandlerFailure):
+        if problem != MISSING:  # retention removes only versions that a later one has replaced
+            on_unreadable(url, problem.why)
+    elif on_failure is None:
+        raise HandlerError(str(problem))
+    else:
+        on_failure(problem)
+
+
+def since(scan: Scan, reader: ItemReader) -> Iterator[tuple[int, list[Change]]]:
+    """Each change of a body by its seq, with the changes of items that it makes."""
+    for page in changes.pages(scan):
+        for start in range(0, len(page), _AT_ONCE):
+            some = page[start : start + _AT_ONCE]
+            new = _items(scan, reader, [(c, c.sha256) for c in some], quietly=False)
+            old = _items(scan, reader, [(c, c.previous_sha256) for c in some], quietly=True)
+            for change in some:
+                after = new.get(change.seq) if change.sha256 else []
+                before = old.get(change.seq) or []
+                yield change.seq, [] if after is None else _compare(change, before, after)
+
+
+def _items(
+    scan: Scan, reader: ItemReader, wanted: list[tuple[Change, str | None]], *, quietly: bool
+) -> dict[int, list[Item] | None]:
+    listed = {held.url: held.rows for held in scan.named([c.url for c, _ in wanted], any_url=True)}
+    pages = [
+        versions.facts_at(scan.db, change.url, change.seq, sha256, listed[change.url])
+        for change, sha256 in wanted
+        if sha256 is not None
+    ]
+    return {facts.version.seq: items for facts, items in reader.read([pages], quietly=quietly)}
+
+
+def _compare(change: Change, before: list[Item], after: list[Item]) -> list[Change]:
+    """An item has changed if it is its page's only one, or has kept the value of its first field."""
+    is_single = len(before) == len(after) == 1
+
+    def identity(item: Item) -> bytes:
+        return b"" if is_single else _text(next(iter(item.items()), None))
+
+    gone: dict[bytes, list[Item]] = {}
+    for item in _without(before, after):
+        gone.setdefault(identity(item), []).append(item)
+    rows = []
+    for item in _without(after, before):
+        if earlier := gone.get(identity(item)):
+            rows.append(replace(change, change="changed", item=item, previous_item=earlier.pop(0)))
+        else:
+            rows.append(replace(change, change="added", item=item))
+    removed = [replace(change, change="removed", item=i) for items in gone.values() for i in items]
+    return removed + rows
+
+
+def _without(items: list[Item], others: list[Item]) -> Iterator[Item]:
+    spare = Counter(map(_text, others))
+    for item in items:
+        spare[key := _text(item)] -= 1
+        if spare[key] < 0:
+            yield item
+
+
+def _text(value: object) -> bytes:
+    return msgspec.json.encode(value, order="sorted")

@@ -1,0 +1,167 @@
+import csv
+import json
+import threading
+
+import pyarrow.parquet
+import pytest
+
+from crawler import HandlerError, Items, Source, UsageError
+from tests.conftest import wait_for
+from tests.support.running import start_running, state_of, stop
+from tests.support.site import Reply, html
+
+API = """
+def parse(page):
+    data = page.json()
+    yield from data["items"]
+    yield data["next"]
+"""
+PRODUCT = "<base href=/b/><h1> Lamp </h1><a href=x#top>x</a><li>a</li><li>b</li>"
+
+
+def api(serve, pages=3):
+    def page(n):
+        data = {"items": [{"id": n, "tags": ["a"]}], "next": f"{n + 1}" if n + 1 < pages else None}
+        return Reply(json.dumps(data), headers={"Content-Type": "application/json"})
+
+    return serve({f"/api/{n}": page(n) for n in range(pages)})
+
+
+def handler(job, code=API):
+    (job.folder / "h.py").write_text(code)
+    return f"{job.folder}/h.py:parse"
+
+
+def values(rows):
+    return [{k: v for k, v in row.items() if k not in ("url", "fetched_at")} for row in rows]
+
+
+def test_fields_come_from_the_store_and_one_that_matched_nowhere_is_named(job, serve):
+    site = serve({"/a": html(PRODUCT), "/text": "<h1>no page</h1>"})
+    job.sync(site.urls())
+    fields = ["name=h1", "url=a@href", "tags[]=li", "price=.price"]
+    done = job.cli("export", "jsonl", "-", "--items", *(f"--field={field}" for field in fields))
+    assert values(done.lines) == [
+        {"name": "Lamp", "data_url": site.url("/b/x#top"), "tags": ["a", "b"], "price": None}
+    ]
+    assert (done.code, done.stderr.split()[-1], len(site.requests)) == (0, "price", 2)
+    job.settings["items"] = [{"match": "/a", "each": "li", "fields": {"tag": ""}}]
+    assert values(job.crawler.items()) == [{"tag": "a"}, {"tag": "b"}]
+
+
+@pytest.mark.parametrize(
+    "code", ["def parse(:", "1/0", "def other(page): ...", "async def parse(page): ...", "parse=1"]
+)
+def test_a_bad_handler_or_selector_is_refused_before_any_request(job, serve, code):
+    site = api(serve)
+    with pytest.raises(UsageError, match=r"h\.py"):
+        job.crawler.sync(Source(url=site.url("/api/0"), handler=handler(job, code)))
+    job.settings["items"] = [{"fields": {"name": "h1["}}]
+    with pytest.raises(UsageError, match="the field name"):
+        job.sync(site.urls())
+    assert site.log == []
+
+
+def test_a_handler_pages_through_an_api_and_its_items_get_typed_columns(job, serve):
+    site, name = api(serve, 60), handler(job)
+    assert job.crawler.sync(Source(url=site.url("/api/0"), handler=name)).fetched == 60
+    assert {request.headers["accept"] for request in site.requests} == {"*/*"}
+    for kind in ("csv", "parquet"):
+        job.crawler.export(kind, job.folder / kind, items=Items(handler=name))
+    rows = values(pyarrow.parquet.read_table(job.folder / "parquet").to_pylist())
+    assert rows == [{"id": n, "tags": ["a"]} for n in range(60)]
+    lines = (job.folder / "csv").read_text().splitlines()
+    assert values(csv.DictReader(lines))[0] == {"id": "0", "tags": '["a"]'}
+
+
+def test_an_edited_handler_goes_on_from_the_store_and_a_bare_sync_runs_no_code(job, serve):
+    site = api(serve)
+    name = handler(job, API.replace('data["next"]', 'data["nxt"]'))
+    first = job.cli("sync", job.list([site.url("/api/0")]), "--handler", name, "--json")
+    assert (first.code, first.json["fetched"], first.json["handler_errors"]) == (0, 1, 1)
+    (logged,) = [line for line in first.logs if line["event"] == "handler.failed"]
+    assert (logged["url"], 'data["nxt"]' in logged["traceback"]) == (site.url("/api/0"), True)
+    failed = job.cli("export", "jsonl", "-", "--items", "--handler", name)
+    assert (failed.code, "KeyError" in failed.stderr) == (1, True)
+    handler(job, "open('ran', 'w').close()" + API)
+    bare = job.cli("sync")
+    assert (bare.code, bare.stderr.split()[-2:]) == (2, ["--handler", name])
+    assert not (job.folder / "ran").exists()
+    assert job.cli("sync", "--handler", name).code == 0
+    assert site.targets == ["/api/0", "/api/1", "/api/2"]
+
+
+def test_yielded_urls_obey_the_rules_and_are_delisted_but_not_by_a_failure(job, serve):
+    other = serve({"/far": "far"})
+    site = serve({"/robots.txt": "User-agent: *\nDisallow: /no"}, default=html("<a href=/link>"))
+    wanted, threads = ["/1", "/no", "/skip", "mailto:a@b", other.url("/far")], set()
+
+    def parse(page):
+        threads.add(threading.current_thread())
+        return list(wanted) if page.url.endswith("/start") else None
+
+    source = Source(url=site.url("/a/start"), handler=parse, exclude=("/skip",))
+    summary = job.crawler.sync(source)
+    assert (summary.fetched, summary.disallowed, summary.observed) == (3, 1, 4)
+    assert threading.main_thread() not in threads
+    wanted = None
+    assert job.crawler.sync(source, reread=True).handler_errors == 1
+    assert job.crawler.count() == 4
+    with pytest.raises(HandlerError, match="TypeError"):
+        list(job.crawler.items(Items(handler=parse)))
+    wanted = ["/1"]
+    job.crawler.sync(source, reread=True)
+    assert job.crawler.count() == 2
+
+
+def test_max_pages_stops_a_handler_that_never_ends(job, serve):
+    site = serve(default=lambda request: request.target)
+    source = Source(url=site.url("/x"), handler=lambda page: page.url + "x", max_pages=4)
+    assert job.crawler.sync(source).fetched == 4
+
+
+def test_a_handler_that_crashes_loses_only_its_page(job, serve):
+    site = serve(default=lambda request: request.target)
+    job.sync(site.urls(f"/{n}" for n in range(60)))
+    code = "import os\ndef parse(p):\n  if p.content == b'/50': os._exit(3)\n  return {'a': 1}"
+    result = job.crawler.export("jsonl", job.folder / "o", items=Items(handler=handler(job, code)))
+    assert (result.written, [f.url for f in result.handler_failures]) == (59, [site.url("/50")])
+
+
+def test_a_slow_handler_delays_no_commit_and_a_kill_loses_none_of_its_urls(job, serve):
+    site = api(serve)
+    waits = "import os, time\ndef parse(p):\n  while not os.path.exists('go'): time.sleep(0.02)\n"
+    name = handler(job, waits + "  yield p.json()['next']")
+    process = start_running(job, site.url("/api/0"), "--handler", name)
+    wait_for(lambda: state_of(job, site.url("/api/0")) == "fetched")
+    process.kill()
+    process.wait()
+    (job.folder / "go").touch()
+    process = job.start("run", "--handler", name)
+    wait_for(lambda: state_of(job, site.url("/api/2")) == "fetched")
+    stop(process)
+
+
+def test_changes_are_those_of_items(job, serve):
+    def table(*rows):
+        return html("".join(f"<p><b>{name}</b><i>{price}</i>" for name, price in rows))
+
+    site = serve({"/": [table(("a", 1), ("b", 1), ("c", 1)), table(("a", 1), ("b", 2), ("d", 1))]})
+    items = Items({"name": "b", "price": "i"}, each="p")
+    job.sync(site.urls())
+    assert len(list(job.crawler.changes(items=items, cursor="c"))) == 3
+    job.sync(refresh=True)
+    rows = [(c.change, *c.item.values()) for c in job.crawler.changes(items=items, cursor="c")]
+    assert rows == [("removed", "c", "1"), ("changed", "b", "2"), ("added", "d", "1")]
+
+
+def test_follow_takes_a_link_header_also_a_new_one_with_the_old_body(job, serve):
+    def page(text, link):
+        return Reply(text, headers={"Content-Type": "application/json", "Link": link})
+
+    first = page("[1]", '</a?p=9>; title="x, rel=next"; rel="last", </a?p=2>; rel="next"')
+    site = serve({"/a": first, "/a?p=2": [page("[2]", None), page("[2]", "<?p=3>; rel=next")]})
+    site.routes["/a?p=3"] = page("[3]", None)
+    assert job.crawler.sync(Source(url=site.url("/a"), follow=True)).fetched == 2
+    assert job.sync(refresh=True).fetched == 1
+    assert site.targets[-1] == "/a?p=3"
