@@ -1,11 +1,11 @@
 """The commands that fetch, or plan to: sync, run, retry and plan."""
 
-import os
 import re
 import shlex
 import sys
 from argparse import Namespace
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
