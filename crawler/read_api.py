@@ -170,7 +170,8 @@ class ReadingApi:
         comparison = Comparison(self.settings.changes, diff=diff)
 
         def pages(scan: Scan) -> Iterator[Iterable[Change]]:
-            return (comparison.real_changes(scan, page) for page in changes.pages(scan))
+            found = changes.pages(scan, rendered=view == "dom")
+            return (comparison.real_changes(scan, page) for page in found)
 
         return self._consume(pages, selector, after, cursor, follow)
 
@@ -212,7 +213,7 @@ class ReadingApi:
 
         with self.reading() as db:
             (stored,) = Scan(db, EVERYTHING).named([views.find(db, url).entry.url])
-            content = b"".join(_body(db, _version(db, url, None)))
+            content = b"".join(_body(db, _version(db, url, None, rendered=True)))
             return Page(versions.facts_of(stored), content, Pages(self.settings).document)
 
     def items(
@@ -245,8 +246,8 @@ class ReadingApi:
         """The last good body, or that of the event `seq`, in pieces."""
         _check_view(view, None)
         with self.reading() as db:
-            version = _version(db, url, seq)
-            if view == "raw":
+            version = _version(db, url, seq, rendered=view != "raw")
+            if view in ("raw", "dom"):
                 yield from _body(db, version)
                 return
         from crawler.views.pages import Pages
@@ -337,17 +338,17 @@ def _scans(
         time.sleep(_FOLLOW_EVERY)
 
 
-def _version(db: Database, url: str, seq: int | None) -> versions.Version:
+def _version(db: Database, url: str, seq: int | None, *, rendered: bool) -> versions.Version:
     entry = views.find(db, url).entry
     if seq is None:
         (stored,) = Scan(db, EVERYTHING).named([entry.url])
-        if (version := versions.last_good(stored)).sha256:
+        if (version := (versions.last_good if rendered else versions.as_received)(stored)).sha256:
             return version
         missing = f"there is no good body for {entry.url}: it is {entry.history.state}"
         if entry.history.state in SUCCESSES:
             missing += ", but was only checked, or its body was dropped by a repair"
         raise NotFoundError(missing)
-    if sha256 := views.body_at(db, entry, seq):
+    if sha256 := views.body_at(db, entry, seq, rendered=rendered):
         return versions.at_event(db, entry.url, seq, sha256)
     raise NotFoundError(f"{entry.url} has no event {seq} with a body; see `crawler explain`")
 

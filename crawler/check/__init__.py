@@ -19,7 +19,7 @@ from crawler.isolation.cores import cores
 from crawler.lists.stamps import absolute
 from crawler.model import urls
 from crawler.model.findings import CheckResult, Finding
-from crawler.model.settings import Settings, Source
+from crawler.model.settings import RenderMode, Settings, Source
 
 __all__ = ["CheckResult", "Finding", "check"]
 
@@ -32,6 +32,7 @@ def check(
     exclude: str | Iterable[str] = (),
     base_url: str | None = None,
     store: str | PathLike[str] | None = None,
+    render: RenderMode = "never",
     settings: Settings | Mapping[str, object] | None = None,
 ) -> CheckResult:
     """Raises UsageError if no page could be read. `settings` have names such as "fetch.timeout"."""
@@ -41,8 +42,13 @@ def check(
     if "" in rules.exclude:
         raise UsageError("an empty --exclude would leave out every link")
     named = [each for each in targets if isinstance(each, Source) or "://" in str(each)]
-    sites = [_site(as_source(each), rules) for each in named]
+    sites = [_site(as_source(each), rules, render) for each in named]
     paths = [str(each) for each in targets if each not in named]
+    if render != "never" and paths:
+        raise UsageError(
+            f"only a served page can be rendered. Serve {paths[0]}, as with "
+            "`python -m http.server`, and name its URL"
+        )
     if base_url is not None and not paths:
         raise UsageError("--base-url says where a folder will be served; name that folder")
     notes: list[str] = []
@@ -61,11 +67,12 @@ def check(
         return checker.run(documents, has_sites=bool(sites), keeps_store=store is not None)
 
 
-def _site(source: Source, rules: reading.Rules) -> Source:
+def _site(source: Source, rules: reading.Rules, render: RenderMode) -> Source:
     """The crawl takes the site's own pages. All other links are asked for afterwards."""
     if source.url is None:
         raise UsageError("a Source that is to be checked needs a url")
     exclude = (*source.exclude, *rules.exclude)
+    source = replace(source, render=source.render or render)
     return replace(source, follow=True, ignore_nofollow=True, external="ignore", exclude=exclude)
 
 

@@ -14,6 +14,7 @@ from crawler.check.reading import Document, Rules, site_of
 from crawler.content import reading
 from crawler.content.documents import MAX_BYTES
 from crawler.engine.job import Job, checked_location
+from crawler.errors import UsageError
 from crawler.model import urls
 from crawler.model.addresses import AddressGuard, is_loopback
 from crawler.model.findings import CheckResult
@@ -82,6 +83,19 @@ class Fetching(Crawler):
 
     def _pass(self, job: Job) -> None:
         summary = self._run(job)
+        if summary.session_errors:
+            raise UsageError(
+                "; ".join(f"{at}: {why}" for at, why in summary.session_errors.items())
+            )
+        if summary.render_errors:
+            self.notes.append(
+                f"{counted(summary.render_errors, 'page')} could not be rendered whole."
+            )
+        elif summary.needs_render:
+            empty = counted(summary.needs_render, "page looks", "pages look")
+            self.notes.append(
+                f"{empty} empty without JavaScript. To check their links, add --render."
+            )
         if summary.result == "network_down":
             self.notes.append("Our own network stayed down, so some links were not asked for.")
 

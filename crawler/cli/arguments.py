@@ -174,6 +174,7 @@ def _source_options(parser: argparse.ArgumentParser) -> None:
         "that it answers",
     )
     add("--ignore-nofollow", action="store_true", help="follow links that are marked nofollow too")
+    check_options.add_rendering(parser, can_stop=True)
 
 
 def _supplies(parser: argparse.ArgumentParser) -> None:

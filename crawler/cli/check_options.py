@@ -2,6 +2,8 @@
 
 import argparse
 
+from crawler.cli import credentials
+
 
 def add(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -26,4 +28,17 @@ def add(parser: argparse.ArgumentParser) -> None:
         help="where the folder will be served; links to there are checked in the folder",
     )
     option("--format", choices=("text", "github", "junit"), default="text", help="default: text")
+    add_rendering(parser, can_stop=False)
+    credentials.add_options(parser)
     parser.epilog = "A store is kept only with --store. It spares good outside links for a day."
+
+
+def add_rendering(parser: argparse.ArgumentParser, *, can_stop: bool) -> None:
+    group = parser.add_argument_group("rendering", "These need Chromium or Chrome.")
+    add = group.add_mutually_exclusive_group().add_argument
+    for name, mode, purpose in (
+        ("--render", "auto", "run the scripts of the pages that need it"),
+        ("--render-all", "always", "run the scripts of every page"),
+        ("--no-render", "never", "stop rendering the named sources"),
+    )[: 2 + can_stop]:
+        add(name, dest="render", action="store_const", const=mode, help=purpose)

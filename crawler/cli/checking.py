@@ -22,6 +22,7 @@ def check(crawler: Crawler, args: Namespace) -> int:
         exclude=args.exclude,
         base_url=args.base_url,
         store=args.store,
+        render=args.render or "never",
         settings=crawler.settings,
     )
     write_result(result, FORMATS[args.format](result, strict=args.strict), as_json=args.json)

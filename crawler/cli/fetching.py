@@ -24,7 +24,7 @@ from crawler.model.urls import mask_secrets
 from crawler.schedule.plan import RefetchKind
 from crawler.startup import importing_quickly
 from crawler.store.query.selector import Selector
-from crawler.store.write import commands
+from crawler.store.write import commands, sources
 from crawler.store.write.queue import RefetchRequest
 
 _SECRET_SETTING = re.compile("header|login")
@@ -37,14 +37,14 @@ def open_crawler(args: Namespace) -> Crawler:
     if args.command in ("sync", "run", "retry") and args.view:
         overrides.append(("view", args.view))
     crawler = Crawler.open(args.store, config_file=file, settings=overrides)
-    if args.command in _CRAWLING and (args.header or args.cookies):
+    if args.command in (*_CRAWLING, "check") and (args.header or args.cookies):
         origins = credentials.origins_for_headers(crawler, args) if args.header else []
         settings = credentials.with_credentials(crawler.settings, args, origins)
         return Crawler(settings, crawler.config_file)
     return crawler
 
 
-def _sources(args: Namespace) -> list[Source]:
+def _sources(crawler: Crawler, args: Namespace) -> list[Source]:
     named = [as_source(name) for name in args.sources]
     named += [Source(sitemap=url) for url in args.sitemap] + [Source(feed=url) for url in args.feed]
     scope = Source(
@@ -58,7 +58,13 @@ def _sources(args: Namespace) -> list[Source]:
     )
     if not named and (scope != Source() or args.column or args.no_handler):
         raise UsageError("name the source that these options are for")
-    options = {name: getattr(scope, name) for name in Source.SCOPE}
+    if not named and args.render:  # it is then for all sources
+        known = {sources.identify(source): source for source in crawler.settings.source}
+        with crawler.reading(missing_ok=True) as db:
+            stored = [each for each in sources.remembered(db) if each.location != sources.STDIN]
+        keys = dict.fromkeys([*known, *((each.kind, each.location) for each in stored)])
+        return [replace(Source(render=args.render), **{kind: at}) for kind, at in keys]
+    options = {"render": args.render} | {name: getattr(scope, name) for name in Source.SCOPE}
     # Further handlers are for the sources that the store remembers.
     handler = "" if args.no_handler else args.handler[0] if args.handler else None
     return [replace(source, column=args.column, handler=handler, **options) for source in named]
@@ -81,9 +87,9 @@ def advising(args: Namespace, command: str) -> Iterator[None]:
         raise UsageError(f"{error.cause}. Use:  {words}") from None
 
 
-def _job(args: Namespace) -> Job:
+def _job(crawler: Crawler, args: Namespace) -> Job:
     job = sync_job(
-        _sources(args),
+        _sources(crawler, args),
         refresh=args.refresh or bool(args.fail_on),
         force=args.force,
         selector=selector(args),
@@ -140,11 +146,11 @@ def _matches(crawler: Crawler, fail_on: list[str]) -> list[str]:
 
 
 def sync(crawler: Crawler, args: Namespace) -> int:
-    return _crawl(crawler, _job(args), args)
+    return _crawl(crawler, _job(crawler, args), args)
 
 
 def run(crawler: Crawler, args: Namespace) -> int:
-    return _crawl(crawler, Job("run", tuple(map(as_source, _sources(args)))), args)
+    return _crawl(crawler, Job("run", tuple(map(as_source, _sources(crawler, args)))), args)
 
 
 def retry(crawler: Crawler, args: Namespace) -> int:
@@ -165,7 +171,7 @@ def plan(crawler: Crawler, args: Namespace) -> int:
     if args.list and args.json:
         raise UsageError("--list prints plain URLs; use it or --json, not both")
     with advising(args, "plan"):
-        preview = crawler.plan(_supplied(_job(args), args), print if args.list else None)
+        preview = crawler.plan(_supplied(_job(crawler, args), args), print if args.list else None)
     if not args.list:
         write_result(preview, printing.preview(preview, _own_command(args)), as_json=args.json)
     return exits.FINISHED

@@ -12,7 +12,7 @@ import msgspec
 
 from crawler.engine.preview import Preview
 from crawler.model import text, urls
-from crawler.model.events import SUCCESSES, Corrected, Discounted, Observation
+from crawler.model.events import SUCCESSES, Corrected, Discounted, Observation, Rendered
 from crawler.model.summary import Reason, Summary
 from crawler.model.text import counted
 from crawler.store.admin.maintenance import Findings
@@ -104,6 +104,8 @@ def summary(result: Summary, command: str, options: str) -> list[str]:
     skipped = result.skipped_reasons if command == "sync" else []
     counts = [f"{n:,} {name}" for name, n in result.counts.items() if n or name in _ALWAYS_COUNTED]
     counts += [counted(result.handler_errors, "handler error")] if result.handler_errors else []
+    counts += [f"{result.rendered:,} rendered"] if result.rendered else []
+    counts += [f"{result.render_errors:,} not rendered whole"] if result.render_errors else []
     headline = _HEADLINES.get("" if command == "run" else result.result, "Stopped after")
     lines = [f"{headline} {text.duration(result.elapsed_s)}: {', '.join(counts)}."]
     if result.bytes_stored:
@@ -207,6 +209,14 @@ def _event_text(row: EventRow) -> str:
             event.detail,
             event.blame == "host" and "the host's fault",
             event.note,
+        ]
+    elif isinstance(event, Rendered):
+        label = _label(event.kind, event.reason)
+        facts = [
+            event.size is not None and text.size(event.size),
+            event.final_url and f"at {event.final_url}",
+            event.detail,
+            *(f"kept out {url} ({why})" for url, why in event.kept_out.items()),
         ]
     elif isinstance(event, Corrected):
         facts = [

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
-from crawler.content import css, markup
+from crawler.content import css, markup, routes
 from crawler.content.documents import decode, decode_css
 from crawler.content.markup import Kind, Markup
 from crawler.content.references import LinkResolver
@@ -34,6 +34,7 @@ class Links(msgspec.Struct):
     assets: list[str]
     nofollow: list[str] = []  # the pages that only links with `rel=nofollow` name
     may_follow: bool = True  # by its robots meta tags
+    routes: list[str] = []  # the links to hash routes, each with its route
 
 
 class Link(msgspec.Struct, gc=False):
@@ -101,7 +102,8 @@ def extract(body: bytes, content_type: str | None, url: str, agent: str = PRODUC
         references = (reference for reference, _ in css.references(text))
         return Links([], _resolved(references, LinkResolver(url, codec), None))
     codec, text = decode(body, content_type)
-    page = markup.read(text, content_type)
+    has_routes = "#/" in text or "#!" in text
+    page = markup.read(text, content_type, within_page=has_routes)
     base = base_of(url, page.base)
     resolver = LinkResolver(base, codec)
     links = Links([], [], [], page.closed_to.isdisjoint(("robots", agent)))
@@ -112,6 +114,8 @@ def extract(body: bytes, content_type: str | None, url: str, agent: str = PRODUC
         for kind, reference, _, _, _ in found.references:
             written[kind].append(reference)
         links.pages += _resolved(pages, resolver, inner)
+        if has_routes and found is page:
+            links.routes = routes.among(pages, resolver, page.document, url)
         links.assets += _resolved(written["asset"], resolver, inner)
         links.nofollow += _resolved(written["nofollow"], resolver, inner)
     if page.frames:

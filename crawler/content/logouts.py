@@ -4,6 +4,7 @@ import re
 from urllib.parse import unquote
 
 from crawler.content import links
+from crawler.model import urls
 
 _WORDS = (
     r"(?:log|sign)[\s_+-]?(?:me[\s_+-]?)?(?:out|off)|end[\s_-]?session|abmelden|abmeldung|ausloggen"
@@ -23,7 +24,7 @@ def names_logout(url: str) -> bool:
 def labelled_logout(body: bytes, content_type: str | None, url: str) -> set[str]:
     """The URLs that a page links to with a text such as "Sign out"."""
     return {
-        link.url
+        link.url + urls.route_of(link.reference)
         for link in links.outline(body, content_type, url).links
         if link.url and link.kind != "asset" and _is_label(link.text)
     }

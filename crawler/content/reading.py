@@ -15,7 +15,7 @@ from crawler.schedule.plan import fingerprint
 from crawler.schedule.scope import Role
 
 # Raise this with any change to what is found in a body. Stored pages are then read again.
-VERSION = 2
+VERSION = 3
 
 # The parsers import these only when they are first used, which keeps other commands quick.
 LATE_IMPORTS = ("turbohtml", "w3lib.encoding")
@@ -126,9 +126,10 @@ def read(context: Context, body: bytes, sha256: str | None) -> DocumentLinks:
     except ParseError as error:
         return unparsed(context, sha256, str(error))
     if context.avoids_logouts and context.has_links:
-        groups = found.pages, found.nofollow, found.assets
+        groups = found.pages, found.nofollow, found.assets, found.routes
         safe = set(without_logouts(context, body, [link for group in groups for link in group]))
-        found.pages, found.nofollow, found.assets = ([n for n in g if n in safe] for g in groups)
+        for group in groups:
+            group[:] = [link for link in group if link in safe]
     return found
 
 
@@ -167,7 +168,7 @@ def _add_links(found: DocumentLinks, context: Context, body: bytes) -> None:
         found.closed_by = "X-Robots-Tag header" if context.says_nofollow else "robots meta tag"
         found.nofollow = named.pages + named.nofollow
     else:
-        found.pages, found.nofollow = named.pages, named.nofollow
+        found.pages, found.nofollow, found.routes = named.pages, named.nofollow, named.routes
 
 
 def _read_index(role: int, url: str, body: bytes) -> DocumentLinks:

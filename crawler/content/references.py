@@ -21,7 +21,7 @@ class LinkResolver:
     """Resolves against a document's base, and refuses a document that yields too much."""
 
     def __init__(self, base: str, codec: str = "utf-8") -> None:
-        self._base = base
+        self._base = base = urls.without_route(base)
         self._folder = base[: base.partition("?")[0].rfind("/") + 1]
         self._root = base[: base.find("/", len("https://")) + 1] or base
         self._codec = None if codec.startswith(("utf-", "replacement")) else codec

@@ -18,7 +18,7 @@ from crawler.engine.daemon import Daemon
 from crawler.engine.intake import Intake
 from crawler.engine.job import Job
 from crawler.engine.monitor import Monitor
-from crawler.engine.notes import HandlerFailures
+from crawler.engine.notes import HandlerFailures, RenderNotes
 from crawler.engine.producer import Producer
 from crawler.engine.readers import Readers
 from crawler.engine.workers import Workers
@@ -49,6 +49,7 @@ class Crawl:
     workers: Workers
     readers: Readers
     handler_failures: HandlerFailures
+    renders: RenderNotes
     sessions: "Sessions | None"
     producer: Producer
     intake: Intake
@@ -76,6 +77,9 @@ class Crawl:
         summary.handler_errors = self.handler_failures.count
         summary.notes = self._notes() + await self.monitor.notes(summary)
         summary.notes += self.handler_failures.notes()
+        summary.rendered, summary.render_errors = self.renders.rendered, self.renders.errors
+        summary.needs_render = await self.monitor.empty_pages()
+        summary.notes += self.renders.notes(summary.needs_render, is_rendering=self.job.renders)
         if self.sessions is not None:
             summary.session_errors = self.sessions.errors
             summary.notes += self.sessions.notes()
@@ -232,7 +236,7 @@ class Crawl:
                 lambda recorder: queue.begin_request(recorder.db, request, now)
             )
         async with anyio.create_task_group() as group:
-            group.start_soon(self.producer.run)
+            group.start_soon(self._produce)
             for read in unread:
                 await read()
             if self.daemon is not None:
@@ -244,6 +248,13 @@ class Crawl:
         if self.job.command == "sync":
             await self.writer.transact(lambda recorder: queue.end_request(recorder.db))
         self._stop("finished")
+
+    async def _produce(self) -> None:
+        """A page's requests need the producer, so rendering begins and ends with it."""
+        async with anyio.create_task_group() as group:
+            group.start_soon(self.readers.render)
+            await self.producer.run()
+            group.cancel_scope.cancel()
 
     def _notes(self) -> list[str]:
         notes = [f"{bad.file}:{bad.line}: {bad.why}: {bad.text}" for bad in self.intake.bad_lines]

@@ -68,7 +68,7 @@ class Intake:
             lambda recorder: sources.remember(recorder, replace(pipe, list=STDIN))
         )
         name = pipe.list or STDIN
-        batches = list_reading.read_list(Path(name), pipe.column)
+        batches = list_reading.read_list(Path(name), pipe.column, routes=pipe.renders)
         try:
             generation, _, _ = await self._store_batches(source_id, None, batches)
         except SourceError as error:
@@ -82,7 +82,9 @@ class Intake:
         try:
             if stamp.error is not None:
                 raise stamp.error
-            batches = list_reading.read_files(stamp.files, source.options.column, has_urls)
+            batches = list_reading.read_files(
+                stamp.files, source.options.column, has_urls, routes=source.options.renders
+            )
             generation, good, bad = await self._store_batches(source.id, stamp.signature, batches)
             await self._writer.transact(
                 lambda recorder: sources.require_urls(recorder.db, source, has_urls)

@@ -35,6 +35,7 @@ class Job(Struct, frozen=True):
     loaded: "dict[str, Handler]" = {}  # every handler that is needed, by name; set by `resolve`
     cookies: needs.CookieFiles = {}  # of the files that the settings name; set by `resolve`
     reread: bool = False  # the stored pages are read again, whatever their rules
+    renders: bool = False  # whether any source does; set by `resolve`
     logged_out: bool = False  # the store forgets which credentials were needed
 
 
@@ -77,6 +78,8 @@ def resolve(
     staying = {(s.kind, s.location): s.options for s in known if s not in deleted} | kept
     staying |= {("list", sources.STDIN): pipes[-1]} if pipes else {}
     loaded = _handlers(job, settings, [*staying.values(), *pipes], missing, at_start)
+    if renders := fetches and any(source.renders for source in (*staying.values(), *pipes)):
+        _check_rendering(settings)
     for source in kept.values():
         if source.list is not None and at_start:  # later, a list that can't be read stops nothing
             for file in list_files.expand(source.list):
@@ -92,7 +95,23 @@ def resolve(
         cli_sources=job.cli_sources or cli_sources,
         loaded=loaded,
         cookies=cookies,
+        renders=renders,
     )
+
+
+def _check_rendering(settings: Settings) -> None:
+    from crawler.render.finding import find_browser
+
+    if not settings.fetch.bodies:
+        raise UsageError("rendering runs stored pages, so it needs fetch.bodies = true")
+    find_browser(settings.render.browser)
+    if (selector := settings.render.wait_for) is not None:
+        from crawler.content.text import check_selector
+
+        try:
+            check_selector(selector)
+        except ValueError as error:
+            raise UsageError(f"render.wait_for: {selector!r}: {error}") from None
 
 
 def _handlers(

@@ -17,7 +17,7 @@ from crawler.observe.logs import Log
 from crawler.schedule.frontier import Frontier
 from crawler.schedule.plan import Position
 from crawler.store.db.database import Database
-from crawler.store.links import link_limits, scopes
+from crawler.store.links import link_limits, reach, scopes
 from crawler.store.query import totals
 from crawler.store.query.totals import Group, Totals
 from crawler.store.write import corrections
@@ -65,6 +65,9 @@ class Monitor:
         summary.source_errors = dict(self._intake.errors)
         return summary
 
+    async def empty_pages(self) -> int:
+        return await to_thread.run_sync(totals.empty_pages, self._db)
+
     async def notes(self, summary: Summary) -> list[str]:
         """What a person should know that the counts don't show."""
         db, now, notes = self._db, self._clock.now(), []
@@ -88,6 +91,10 @@ class Monitor:
                     f"{origin} has pending URLs: the Crawl-delay in its robots.txt allows the next "
                     f"request in {text.duration(wakes - now)}. A sync waits retry.max_wait at most."
                 )
+        for url, cause in (await to_thread.run_sync(reach.closed_starts, db))[:_HOSTS_NAMED]:
+            notes.append(
+                f"The {cause} of {url} forbids following its links; --ignore-nofollow overrides it."
+            )
         return notes + await to_thread.run_sync(scopes.described, db)
 
     async def progress(self) -> Progress:

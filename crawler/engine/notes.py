@@ -4,7 +4,7 @@ import shlex
 from collections import Counter
 
 from crawler.model import classify, text, urls
-from crawler.model.events import SPELL_BODY_REASONS, Outcome
+from crawler.model.events import NOT_NEEDED, SPELL_BODY_REASONS, Outcome, Rendered
 from crawler.model.summary import Summary
 from crawler.model.visit import HandlerFailure
 from crawler.observe.logs import Log
@@ -62,6 +62,49 @@ class HandlerFailures:
             f"It failed on {text.counted(self.count, 'page')}. The bodies are stored all the same. "
             "Edit the handler and sync again: they are read from the store.",
         ]
+
+
+class RenderNotes:
+    def __init__(self, log: Log) -> None:
+        self.rendered = self.errors = 0
+        self._failures: list[str] = []
+        self._kept_out: str | None = None
+        self._log = log
+
+    def add(self, url: str, events: list[Rendered]) -> None:
+        if not events or events[-1].reason == NOT_NEEDED:
+            return
+        event = events[-1]
+        if event.reason is None:
+            self.rendered += 1
+            self._log.debug("render.finished", url=url, elapsed_ms=event.elapsed_ms)
+        else:
+            self.errors += 1
+            self._failures = [*self._failures, f"Not rendered whole: {url}: {event.detail}"][
+                :_NAMED
+            ]
+            if self._log.admits("render.failed"):
+                self._log.warning(
+                    "render.failed", url=url, reason=event.reason, detail=event.detail
+                )
+        for asked, why in event.kept_out.items():
+            if asked in event.failed and not self._kept_out:
+                self._kept_out = (
+                    f"Some pages may lack content, as their requests were kept out ({why}), "
+                    f"such as {asked}. See: crawler explain {shlex.quote(url)}"
+                )
+
+    def notes(self, empty_pages: int, *, is_rendering: bool) -> list[str]:
+        notes = [*self._failures, *filter(None, [self._kept_out])]
+        if self.errors > len(self._failures):
+            more = self.errors - len(self._failures)
+            notes.append(f"... and {more:,} more; `crawler events` lists them.")
+        if empty_pages and not is_rendering:
+            notes.append(
+                f"{text.counted(empty_pages, 'page looks', 'pages look')} empty without JavaScript. "
+                "To run the scripts in a browser, add --render."
+            )
+        return notes
 
 
 class OddPages:

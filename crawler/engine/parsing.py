@@ -6,7 +6,8 @@ while other outcomes are committed.
 """
 
 import asyncio
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -15,6 +16,8 @@ from crawler.isolation.cores import cores
 from crawler.isolation.process_pool import CallFailedError, ProcessPool
 from crawler.model.events import Outcome
 from crawler.model.visit import DocumentLinks, OutcomeBatch
+
+T = TypeVar("T")
 
 TIME_LIMIT = 30.0  # and a second for each MiB
 MOST_PROCESSES = 8  # the one writer can't take the links of more
@@ -46,6 +49,14 @@ class Parsers:
             return await self._pool.submit(reading.read, context, content, sha256, time_limit=limit)
         except CallFailedError as error:
             return reading.unparsed(context, sha256, str(error))
+
+    async def call(self, function: Callable[..., T], content: bytes, *more: object) -> T:
+        """Raises CallFailedError."""
+        limit = TIME_LIMIT + (len(content) >> 20)
+        return await self._pool.submit(function, content, *more, time_limit=limit)
+
+    def body(self, sha256: str) -> bytes | None:
+        return self._bodies.get(sha256)
 
     def take_body(self, sha256: str) -> bytes | None:
         """A body that was fetched just now, which spares reading it from its pack."""

@@ -163,7 +163,10 @@ def _take_in(recorder: Recorder, job: Job, settings: Settings, now: float, resul
             if stamp.error is not None:
                 raise stamp.error
             generation = add(
-                source.id, list_reading.read_files(stamp.files, source.options.column, has_urls)
+                source.id,
+                list_reading.read_files(
+                    stamp.files, source.options.column, has_urls, routes=source.options.renders
+                ),
             )
             sources.require_urls(db, source, has_urls)
         except SourceError as error:
@@ -176,7 +179,7 @@ def _take_in(recorder: Recorder, job: Job, settings: Settings, now: float, resul
         try:
             add(
                 sources.remember(recorder, replace(pipe, list=STDIN)),
-                list_reading.read_list(Path(name), column),
+                list_reading.read_list(Path(name), column, routes=pipe.renders),
             )
         except SourceError as error:
             result.source_errors[name] = str(error)

@@ -81,7 +81,7 @@ class Producer:
             await self._load_tasks(cutoff)
             await self._load_witnesses()
             frontier.review(self._clock.now())
-            frontier.evict(self._clock.now())
+            frontier.evict(self._clock.now(), is_reading=not self._readers.is_idle)
             self._workers.dispatch()
             if frontier.hosts:
                 if frontier.in_flight:

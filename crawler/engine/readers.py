@@ -17,7 +17,7 @@ from crawler.engine.job import Job
 from crawler.engine.parsing import Parsers
 from crawler.errors import StoreError
 from crawler.model.settings import Settings
-from crawler.model.visit import DocumentLinks, HandlerFailure, Location
+from crawler.model.visit import DocumentLinks, HandlerFailure
 from crawler.store.bodies import catalog
 from crawler.store.db.database import Database
 from crawler.store.links import reach
@@ -27,6 +27,7 @@ from crawler.store.write.recorder import Recorder
 
 if TYPE_CHECKING:
     from crawler.engine.handling import Handling
+    from crawler.engine.rendering import Rendering
 
 Transact = Callable[[Callable[[Recorder], list[UnreadPage]]], Awaitable[list[UnreadPage]]]
 
@@ -44,12 +45,14 @@ class Readers:
         parsers: Parsers,
         handling: "Handling | None",
         clock: Clock,
+        rendering: "Rendering | None" = None,
     ) -> None:
         self._db = db
         self._transact = transact
         self._discovery = discovery
         self._parsers = parsers
         self._handling = handling
+        self._rendering = rendering
         self._clock = clock
         self._taken: set[int] = set()  # until their results are committed
         self._waiting: deque[UnreadPage] = deque()
@@ -61,7 +64,11 @@ class Readers:
 
     @property
     def is_idle(self) -> bool:
-        """Whether every page that can be read has its links in the store."""
+        """Whether every page that can be read is rendered, and has its links in the store."""
+        return self._has_read_all and (self._rendering is None or self._rendering.is_idle)
+
+    @property
+    def _has_read_all(self) -> bool:
         return not (self._taken or self._is_committing or self._discovery.unread.has_pages)
 
     async def run(self) -> None:
@@ -84,8 +91,13 @@ class Readers:
                     room -= self._started[page.id]
                     group.start_soon(self._read, page)
 
+    async def render(self) -> None:
+        if self._rendering is not None:
+            await self._rendering.run()
+
     async def until_idle(self) -> None:
-        while not self.is_idle:
+        """Rendering is not waited for, since its requests need the producer."""
+        while not self._has_read_all:
             self._committed.clear()
             await self._committed.wait()
 
@@ -125,7 +137,8 @@ class Readers:
         try:
             content = self._parsers.take_body(sha256)
             if content is None:
-                content = await to_thread.run_sync(self._load, page.body, abandon_on_cancel=True)
+                load = partial(catalog.read_start, self._db, page.body, MAX_BYTES)
+                content = await to_thread.run_sync(load, abandon_on_cancel=True)
         except StoreError as error:
             result = error
         else:
@@ -137,15 +150,6 @@ class Readers:
         self._parsers.has_work.set()
         if len(self._results) == len(self._started):
             self._all_done.set()
-
-    def _load(self, location: Location) -> bytes:
-        """Of a body that is too large, just enough for the parser to say so."""
-        pieces, size = [], 0
-        for piece in catalog.read(self._db, location):
-            pieces.append(piece)
-            if (size := size + len(piece)) > MAX_BYTES:
-                break
-        return b"".join(pieces)
 
 
 def handling_for(

@@ -9,6 +9,7 @@ Invariants:
 """
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -23,7 +24,7 @@ from crawler.fetch import logged_out
 from crawler.fetch.remote.pool import Pool
 from crawler.model import urls
 from crawler.model.cookies import Cookie, Jar
-from crawler.model.events import Disallowed
+from crawler.model.events import Disallowed, Rejected
 from crawler.model.settings import HostRule, Settings
 from crawler.model.visit import LOGGED_OUT, LoginPage, Report, Session, Task, UnblamedFailure, Visit
 from crawler.observe.logs import Log
@@ -34,6 +35,7 @@ from crawler.store.write.recorder import Recorder
 Transact = Callable[[Callable[[Recorder], None]], Awaitable[None]]
 
 _MOST_ATTEMPTS = 2
+_MOST_RESTARTS = 3
 _NEW_COOKIES = "Log in with the browser, export the cookies again, and sync again"
 
 
@@ -101,7 +103,7 @@ class Sessions:
     async def visit(self, visit: Visit) -> Report:
         self._has_visited = True
         state = await self._state_of(visit.origin)
-        if state is None:
+        if state is None or visit.tasks[0].anonymous:
             return await self._fetchers.visit(visit)
         is_first = state.rule is not None and not state.logins and not state.jar.all()
         if visit.purpose == "pages" and (is_first or state.error or state.lock.locked()):
@@ -120,7 +122,10 @@ class Sessions:
 
     async def _send(self, state: _State, visit: Visit) -> Report:
         logins, origin = state.logins, visit.origin
-        visit.session = Session(origin, state.jar.for_origin(origin), state.page)
+        cookies, request = state.jar.for_origin(origin), visit.tasks[0].request
+        if request is not None and request.page is not None:
+            cookies = [cookie for cookie in cookies if cookie.is_for(request.page)]
+        visit.session = Session(origin, cookies, state.page)
         report = await self._fetchers.visit(visit)
         if logins == state.logins:
             state.jar.update(report.cookies)
@@ -209,7 +214,7 @@ class Sessions:
                 )
             )
             if state.unproven >= _MOST_ATTEMPTS and may_be_own:
-                return _accept(report)
+                return _accept(report, state.page)
             await self._log_in(state)
             if state.unproven == _MOST_ATTEMPTS and state.private_url:
                 await self._check(state)  # this URL may be one that ends the session itself
@@ -217,7 +222,7 @@ class Sessions:
         sent = visit.session.cookies if visit.session else []
         if {c.value for c in sent} != {c.value for c in state.jar.for_origin(visit.origin)}:
             return await self._ask_again(state, visit, report, is_proof=False)  # they were stale
-        return _accept(report)
+        return _accept(report, state.page)
 
     async def _check(self, state: _State) -> Literal["alive", "ended", "unknown"]:
         if state.private_url is not None:
@@ -240,7 +245,7 @@ class Sessions:
         page = state.page
         return not (
             outcome.reason in ("unauthorized", "forbidden")
-            or (logged_out.is_login_url(page, landed) and not logged_out.is_login_url(page, url))
+            or logged_out.leads_to_login(page, url, landed)
             or logged_out.is_form(page, url, outcome, body)
         )
 
@@ -248,28 +253,40 @@ class Sessions:
         self, state: _State, visit: Visit, report: Report, *, is_proof: bool
     ) -> bool:
         assert report.doubted is not None
-        task = report.doubted.task
+        task = first = report.doubted.task
         if task.hops and urls.origin_of(task.url) == visit.origin:
             task = task.restarted()
         await self._requester.wait_for_turn(visit.origin)
         again = await self._send(state, Visit(visit.origin, "pages", [task], visit.started))
         if is_proof and again.good_url:
             state.private_url, state.unproven = again.good_url, 0
+        elif is_proof and any(each.outcome.kind == "fetched" for each in again.witness_answers):
+            state.unproven = 0
+        report.witness_answers += again.witness_answers
         report.answered += again.answered
         report.good_url = again.good_url or report.good_url
         report.unreached[:0] = again.unreached
         report.redirected += again.redirected
         report.trouble, report.doubted = again.trouble, again.doubted
-        return report.doubted is None or _accept(report)
+        if report.doubted is None:
+            return True
+        # The session may have ended once more. But this URL may be one that ends it.
+        if first.restarts < _MOST_RESTARTS and await self._check(state) != "alive":
+            first.restarts += 1
+            return False
+        return _accept(report, state.page)
 
 
-def _accept(report: Report) -> bool:
+def _accept(report: Report, page: LoginPage) -> bool:
     """The answer is the URL's own, so it goes the way that it would without a session."""
     assert report.doubted is not None
     task, outcome, hop = report.doubted.task, report.doubted.outcome, report.doubted.hop
     if outcome is not None and outcome.reason == "forbidden":
         report.trouble = UnblamedFailure(task, outcome)
         return True
+    if hop is not None and urls.place_of(hop.target) == page.place:
+        detail = "a redirect to the login page"
+        outcome, hop = Rejected(at=time.time(), reason="login_page", detail=detail), None
     report.answered += 1
     report.redirected += [hop] if hop else []
     report.settled += [(task, outcome)] if outcome else []

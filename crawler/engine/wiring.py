@@ -13,7 +13,8 @@ from crawler.engine.daemon import Daemon
 from crawler.engine.intake import Intake
 from crawler.engine.job import Job
 from crawler.engine.monitor import Monitor
-from crawler.engine.notes import HandlerFailures
+from crawler.engine.notes import HandlerFailures, RenderNotes
+from crawler.engine.page_requests import PageAnswers, PageRequests
 from crawler.engine.parsing import Parsers
 from crawler.engine.producer import Producer
 from crawler.engine.readers import Readers, handling_for
@@ -78,7 +79,6 @@ async def wire(
     failures = HandlerFailures(log)
     if handling := handling_for(job, settings, failures.add):
         stack.push_async_callback(_close, handling.close, log)
-    readers = Readers(reader(), writer.transact, writer.discovery, parsers, handling, clock)
     sessions = None
     if any(rule.has_credentials for rule in settings.host):
         from crawler.engine.logins import Requester
@@ -86,7 +86,18 @@ async def wire(
 
         requester = Requester(frontier, fetchers, clock)
         sessions = Sessions(settings, job.cookies, fetchers, requester, writer.transact, log)
-    workers = Workers(frontier, fetchers, (sessions or fetchers).visit, writer, wakeup, clock, log)
+    answers, renders, rendering = PageAnswers(), RenderNotes(log), None
+    make_visit = (sessions or fetchers).visit
+    workers = Workers(frontier, fetchers, make_visit, answers, writer, wakeup, clock, log)
+    if job.renders:
+        from crawler.engine.rendering import Rendering
+
+        send = PageRequests(frontier, workers.dispatch, answers, clock).send
+        rendering = Rendering(settings, reader(), writer, parsers, send, renders, clock)
+        stack.push_async_callback(_close, rendering.close, log)
+    readers = Readers(
+        reader(), writer.transact, writer.discovery, parsers, handling, clock, rendering
+    )
     producer = Producer(reader(), frontier, workers, writer, readers, wakeup, clock, cutoff)
     intake = Intake(writer, clock, log, settle=_SETTLE[job.command])
     monitor = Monitor(reader(), frontier, writer, intake, clock, cutoff)
@@ -98,6 +109,7 @@ async def wire(
         workers,
         readers,
         failures,
+        renders,
         sessions,
         producer,
         intake,

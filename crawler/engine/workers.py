@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from crawler.engine.clock import Clock, wait
+from crawler.engine.page_requests import PageAnswers
 from crawler.engine.wakeup import Wakeup
 from crawler.engine.writer import Writer
 from crawler.fetch.remote.pool import Pool
@@ -20,6 +21,7 @@ class Workers:
         frontier: Frontier,
         fetchers: Pool,
         make_visit: Callable[[Visit], Awaitable[Report]],
+        page_answers: PageAnswers,
         writer: Writer,
         wakeup: Wakeup,
         clock: Clock,
@@ -29,6 +31,7 @@ class Workers:
         self._frontier = frontier
         self._fetchers = fetchers
         self._make_visit = make_visit
+        self._page_answers = page_answers
         self._writer = writer
         self._clock = clock
         self._log = log
@@ -62,6 +65,7 @@ class Workers:
             if self._log.admits(event):
                 is_relief = event in ("host.resumed", "network.up")
                 (self._log.info if is_relief else self._log.warning)(event, **fields)
+        self._page_answers.deliver(frontier.take_page_news())
         if frontier.wants_more:
             self._wakeup.frontier_wants_more()
         self._writer.nudge()

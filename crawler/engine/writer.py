@@ -55,6 +55,7 @@ class Writer:
         self.busy_since: float | None = None
         self.committing_since: float | None = None
         self.broken = False  # a commit failed, and must not be tried again
+        self.has_pages_to_render = asyncio.Event()
         self._wakeup = wakeup
         self._frontier = frontier
         self._fetchers = fetchers
@@ -89,6 +90,8 @@ class Writer:
                 self._note_unparsed(*self.discovery.unread.news.pop())
         if self.discovery.unread.has_pages:
             self._parsers.has_work.set()
+        if self.discovery.renders.has_pages:
+            self.has_pages_to_render.set()
         self._wakeup.store_changed()
         return result
 
@@ -131,7 +134,11 @@ class Writer:
         """Have the fetchers start new packs. Returns the id of the newest that is closed."""
         async with self._cycle:
             await self._commit_or_break(flush=True)
-            return await self.transact(lambda recorder: garbage.newest_pack(recorder.db))
+            return await self.transact(self._close_own_pack)
+
+    def _close_own_pack(self, recorder: Recorder) -> int:
+        self.discovery.renders.close_pack()
+        return garbage.newest_pack(recorder.db)
 
     async def collect(self, work: garbage.GarbageCollection, steps: Iterator[None]) -> None:
         """Take each step between two commits, while no fetcher relies on a body being in the store."""

@@ -77,7 +77,7 @@ def writer_for(
         from crawler.export.folders.offline_files import OfflineWriter
 
         return OfflineWriter(scan, tree, name, should_stop)
-    return FileWriter(scan, tree, name, should_stop)
+    return (DomWriter if view == "dom" else FileWriter)(scan, tree, name, should_stop)
 
 
 def _check_fields(scan: Scan, template: names.Template) -> None:
@@ -220,6 +220,11 @@ class FileWriter:
             wanted = names.suggested_path(stored.url, headers, kind, start) or wanted
         path = self._tree.claim(self._with_extension(wanted), stored.url + variant)
         return File(stored.url, variant, digest, path, None, "", "")
+
+
+class DomWriter(FileWriter):
+    def take(self, page: list[StoredUrl]) -> bool:
+        return super().take([stored.as_rendered() for stored in page])
 
 
 def _wanted_path(

@@ -37,6 +37,8 @@ def export(name: str, scan: "Scan", dest: Path, options: "Options") -> "Exported
             takers = (other for other, format in FORMATS.items() if option in format.options)
             shown = "--as" if option == "view" else option
             raise UsageError(f"the {shown} option is for {', '.join(takers)} only")
+    if options.view == "dom" and name != "files":
+        raise UsageError("a table holds no HTML; use `export files --as dom`, or --as markdown")
     if options.events and options.is_text:
         raise UsageError("a table has either events or documents; use --events or --as, not both")
     if options.items is not None and (options.events or options.is_text):

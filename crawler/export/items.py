@@ -44,7 +44,7 @@ class ItemRows:
     def rows(self) -> Iterator[Item]:
         lists = (
             [versions.facts_of(held) for held in page if held.history.current]
-            for page in self._scan.with_new_bodies()
+            for page in self._scan.with_new_bodies(rendered=True)
         )
         with closing(self._reader):
             for facts, items in self._reader.read(lists):

@@ -114,6 +114,10 @@ def tagged(name: str, suffix: str) -> str:
 
 def url_parts(url: str) -> tuple[list[str], str]:
     """The host and the decoded segments of the path, and the query with its mark."""
+    if "#" in url:  # a hash route's segments go on below the app's folder
+        app, _, route = url.partition("#")
+        app, mark, query = app.partition("?")
+        url = f"{app.removesuffix('/')}/{route.lstrip('!/')}{mark}{query}"
     address, mark, query = url.partition("?")
     host, *segments = address.split("/")[2:]
     parts = [host.replace(":", "_"), *map(unquote, segments)]

@@ -9,7 +9,7 @@ from typing import Any
 import aiofiles
 from msgspec.structs import replace
 
-from crawler.content import reading
+from crawler.content import reading, shells
 from crawler.content.documents import MAX_BYTES
 from crawler.fetch import logged_out, redirects
 from crawler.fetch.download import Downloads, Received, continues
@@ -159,6 +159,38 @@ class Attempts:
         # The body is made anew for each request, so no two attempts would ever agree.
         return (again, other) if len(other) >= len(content) else (result, content)
 
+    async def ask_for_page(
+        self, origin: str, task: Task, session: Session | None
+    ) -> tuple[Outcome, bytes | None]:
+        """A rendered page's request. Any whole answer comes with its body, and a redirect is one."""
+        request, connection, content = task.request, None, bytearray()
+        assert request is not None
+        try:
+            async with asyncio.timeout(request.time_limit):
+                connection, head = await self._ask(origin, task, None, session)
+                with suppress(UnprovenEndError):  # a browser would take it too
+                    async with aclosing(bodies.pieces(connection, head, self._limits)) as pieces:
+                        async for piece in pieces:
+                            content += piece
+                            if len(content) > request.most:
+                                raise bodies.too_large(request.most)
+        except TimeoutError:
+            return Failed(at=time.time(), reason="timeout"), None
+        except NETWORK_ERRORS as error:
+            return transfer_failure(error, time.time(), None), None
+        finally:
+            if connection is not None:
+                self._connections.release(connection)
+        now, (kind, reason) = (
+            time.time(),
+            classify.by_head(head.code, head.headers) or (Fetched, None),
+        )
+        # The cookies of a session stay out of the page, whose DOM is stored.
+        headers = response.header_text(head) if session and not task.anonymous else head.text
+        retry_at = classify.retry_at(head.headers.get("retry-after"), now, head.headers.get("date"))
+        outcome = kind(at=now, reason=reason, status=head.code, headers=headers, retry_at=retry_at)
+        return outcome, bytes(content)
+
     async def _ask_resolver(self) -> Outcome:
         if await self._connections.can_reach(RESOLVER):
             return Fetched(at=time.time())
@@ -203,9 +235,11 @@ class Attempts:
             resume = spool.digests.size, spool.resumable.validator
         # A request that changes something is never sent twice, so it takes a new connection.
         is_safe = task.request is None or task.request.method == "GET"
-        connection = None if task.retrying or not is_safe else self._connections.reuse(origin)
+        is_guarded = task.request is not None and task.request.is_guarded
+        may_reuse = is_safe and not (task.retrying or is_guarded)
+        connection = self._connections.reuse(origin) if may_reuse else None
         while True:
-            connection = connection or await self._connect(origin)
+            connection = connection or await self._connect(origin, is_guarded=is_guarded)
             connection.deadline = self._clock() + min(self._limits.timeout, self._limits.deadline)
             try:
                 head = await connection.ask(self._requests.build(connection, task, resume, session))
@@ -227,10 +261,10 @@ class Attempts:
                 head.text = self._requests.without_secrets(head.text, session)
             return connection, head
 
-    async def _connect(self, origin: str) -> Connection:
+    async def _connect(self, origin: str, *, is_guarded: bool) -> Connection:
         started = self._clock()
         try:
-            return await self._connections.connect(origin)
+            return await self._connections.connect(origin, is_guarded=is_guarded)
         except NETWORK_ERRORS as error:
             proxied = self._connections.is_proxied(origin)
             outcome, no_route = connect_failure(error, time.time(), proxied=proxied)
@@ -272,6 +306,8 @@ class Attempts:
                 facts["detail"] = f"the list says {task.checksum}, the body is {found}"
         elif classify.is_html_in_place_of_file(task.url, content_type, digests.start):
             kind, facts["reason"], facts["detail"] = Rejected, "wrong_type", "an HTML page"
+        if isinstance(received.content, bytes) and classify.is_html(content_type):
+            facts["looks_empty"] = shells.looks_empty(received.content)
         if kind is Unchanged:
             discard(received.content)
         else:

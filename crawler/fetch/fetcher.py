@@ -100,6 +100,8 @@ class Fetcher:
                 self._told_to_wait.pop(visit.origin, None)
 
     async def _make(self, visit: Visit) -> Report:
+        if visit.purpose == "pages" and visit.tasks[0].request:
+            return await self._page_request(visit.origin, visit.tasks[0], visit.session)
         if visit.purpose == "pages":
             return await self._pages(visit)
         if visit.purpose == "robots":
@@ -122,6 +124,21 @@ class Fetcher:
         if _needs_judgement(result) and not isinstance(result, Unavailable):
             return Report(trouble=UnblamedFailure(task, result), witness_answers=answers)
         return Report(answered=1, witness_answers=answers)
+
+    async def _page_request(self, origin: str, task: Task, session: Session | None) -> Report:
+        """What an app's own calls come to is the app's affair, unless the host is down or throttles."""
+        try:
+            outcome, body = await self._attempts.ask_for_page(origin, task, session)
+        except UnreachableError as error:
+            if isinstance(error.outcome, Failed):
+                return Report(trouble=UnblamedFailure(task, error.outcome, error.no_route))
+            outcome, body = error.outcome, None
+        if outcome.reason == "throttled":
+            return Report(trouble=UnblamedFailure(task, outcome))
+        if outcome.reason == "unauthorized" and session and session.login_page.place:
+            return Report(doubted=Doubted(task, outcome, None))
+        answer = WitnessAnswer(task, outcome, body)
+        return Report(answered=int(body is not None), witness_answers=[answer])
 
     async def _pages(self, visit: Visit) -> Report:
         report, origin, outbox, began = Report(), visit.origin, self._outbox, time.monotonic()

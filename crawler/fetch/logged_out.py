@@ -11,15 +11,22 @@ from crawler.schedule.spells import answers
 _PASSWORD = re.compile(rb"""type\s*=\s*["']?password""", re.IGNORECASE)
 
 
-def is_login_url(page: LoginPage, url: str) -> bool:
+def _is_login_url(page: LoginPage, url: str) -> bool:
     return urls.place_of(url) == page.place or answers.names_login(url)
 
 
+def leads_to_login(page: LoginPage, url: str, target: str) -> bool:
+    """Private pages have such words in their paths too, as in `/admin/auth/user/`."""
+    place = urls.place_of(url)
+    has_moved = place.rstrip("/") != urls.place_of(target).rstrip("/")
+    return has_moved and place != page.place and _is_login_url(page, target)
+
+
 def is_sign(page: LoginPage, task: Task, result: Outcome | Task) -> bool:
-    if task.hops and is_login_url(page, task.target):
+    if task.hops and leads_to_login(page, task.url, task.target):
         return False  # the redirect that led here was judged
     if isinstance(result, Task):
-        return is_login_url(page, result.target) and not is_login_url(page, task.url)
+        return leads_to_login(page, task.url, result.target)
     return result.reason in ("unauthorized", "forbidden", "login_page")
 
 
@@ -32,7 +39,7 @@ def is_form(page: LoginPage, url: str, outcome: Outcome, body: bytes) -> bool:
         return False
     if page.fields:
         title = forms.asks_for(start, outcome.content_type, page.fields)
-        if title is None or answers.names_login(url):
+        if title is None or answers.is_login_itself(url):
             return False
         if title == page.title or urls.place_of(outcome.final_url or url) == page.place:
             return True

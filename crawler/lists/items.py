@@ -9,7 +9,7 @@ from typing import TypeAlias, TypeVar
 import msgspec
 
 from crawler.lists.rows import BadLine, Row
-from crawler.model.urls import InvalidUrlError, looks_like_url, mask_secrets, parse
+from crawler.model.urls import InvalidUrlError, looks_like_url, mask_secrets, parse, route_of
 
 # None says that the next read may block, so the rows so far should be handed on.
 Item: TypeAlias = Row | BadLine | None
@@ -52,7 +52,7 @@ def is_url(value: object) -> bool:
 
 
 def parse_url(value: object) -> tuple[str, str, str | None]:
-    """`urls.parse`, but refusing what that would silently drop or join."""
+    """`urls.parse` with the hash route kept, and refusing what that would silently drop or join."""
     if not (isinstance(value, str) and value and value.isprintable() and " " not in value):
         value = "" if value is None else trim(str(value))
         if not value:
@@ -62,9 +62,10 @@ def parse_url(value: object) -> tuple[str, str, str | None]:
         if looks_like_url(value) and _SECOND_URL.search(value):
             raise BadRowError("it holds more than one URL")
     try:
-        return parse(value)
+        parsed = parse(value)
     except InvalidUrlError as error:
         raise BadRowError(error) from None
+    return (parsed[0] + route_of(value), *parsed[1:]) if "#" in value else parsed
 
 
 def parse_checksum(values: Iterable[tuple[str, object]]) -> str | None:

@@ -9,6 +9,7 @@ from crawler.lists.failures import source_errors
 from crawler.lists.items import Item
 from crawler.lists.rows import Batch, Row
 from crawler.lists.stamps import is_pipe
+from crawler.model.urls import without_route
 
 # Fetching starts after a small batch. Later ones grow, as each costs a commit.
 FIRST_BATCH_ROWS = 64
@@ -23,16 +24,18 @@ def check_list(path: Path, column: str | None) -> None:
             next(items, None)
 
 
-def read_list(path: Path, column: str | None) -> Iterator[Batch]:
-    """The path `-` is standard input."""
-    return _batches(_items(path, column))
+def read_list(path: Path, column: str | None, *, routes: bool = False) -> Iterator[Batch]:
+    """The path `-` is standard input. With `routes`, URLs keep their hash routes."""
+    return _batches(_items(path, column), routes=routes)
 
 
-def read_files(files: list[Path], column: str | None, has_urls: dict[str, bool]) -> Iterator[Batch]:
+def read_files(
+    files: list[Path], column: str | None, has_urls: dict[str, bool], *, routes: bool = False
+) -> Iterator[Batch]:
     """One after the other. `has_urls` is told of each, by its name."""
     for file in files:
         has_urls[name := _name(file)] = False
-        for batch in read_list(file, column):
+        for batch in read_list(file, column, routes=routes):
             has_urls[name] |= bool(batch.rows)
             yield batch
 
@@ -51,12 +54,14 @@ def _items(path: Path, column: str | None) -> Generator[Item, None, None]:
         yield from items if source == 0 or is_pipe(str(path)) else filter(None, items)
 
 
-def _batches(items: Iterator[Item]) -> Iterator[Batch]:
+def _batches(items: Iterator[Item], *, routes: bool) -> Iterator[Batch]:
     batch, room, size = Batch([], []), FIRST_BATCH_ROWS, 0
     most, failure = room, None
     try:
         for item in items:
             if isinstance(item, Row):
+                if "#" in item.url and not routes:
+                    item.url = without_route(item.url)
                 batch.rows.append(item)
                 if item.data:
                     size += len(item.data)

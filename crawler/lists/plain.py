@@ -20,7 +20,7 @@ def read(file: OpenList) -> Iterator[Item]:
             continue
         number, text = line
         try:
-            if " " not in text and text.isprintable() and text[:1] == "h":
+            if " " not in text and "#" not in text and text.isprintable() and text[:1] == "h":
                 url, origin, login = parse(text)
                 yield Row(url, origin, login)
             elif row := _untidy_row(text):

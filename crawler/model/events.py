@@ -51,6 +51,7 @@ class Observation(_Event, frozen=True, kw_only=True):
     retry_at: float | None = None  # when the other side said, or implied, to ask again
     round_open: bool = False  # another attempt follows in this round
     note: str | None = None  # trouble after the outcome was fixed
+    looks_empty: bool = False  # a page that shows next to nothing without its scripts
 
 
 class Fetched(Observation, frozen=True, kw_only=True):
@@ -107,11 +108,30 @@ class Corrected(_Event, frozen=True, kw_only=True):
     by: Literal["crawler", "user"] = "crawler"
 
 
+class Rendered(_Event, frozen=True, kw_only=True):
+    """The scripts of the URL's last good body were run, or found to be of no use.
+
+    With `sha256`, that DOM stands for the page from now on. Without, an earlier one stays, unless
+    the reason is `not_needed`.
+    """
+
+    reason: str | None = None  # not_needed, data_failed, timeout, crashed, not_loaded or too_large
+    detail: str | None = None
+    elapsed_ms: int | None = None
+    sha256: str | None = None
+    size: int | None = None
+    final_url: str | None = None  # if a redirect or a script has led elsewhere
+    kept_out: dict[str, str] = {}  # the page's requests that were not made, each with the reason
+    failed: dict[str, str] = {}  # its scripts and data that did not come
+
+
 Outcome = (
     Fetched | Unchanged | Unavailable | Deferred | Failed | Rejected | Disallowed | Quarantined
 )
-Event = Outcome | Delisted | Relisted | Discounted | Corrected
+Event = Outcome | Delisted | Relisted | Discounted | Corrected | Rendered
 
+DOM_TYPE = "text/html; charset=utf-8"
+NOT_NEEDED = "not_needed"
 SUCCESSES = ("fetched", "unchanged")
 # Answers of a bad spell. They are asked for again at each sync.
 SPELL_BODY_REASONS = ("error_page", "login_page", "empty_body")

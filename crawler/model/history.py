@@ -11,6 +11,7 @@ from msgspec.structs import asdict
 
 from crawler.model.events import (
     NETWORK_REASONS,
+    NOT_NEEDED,
     Corrected,
     Deferred,
     Delisted,
@@ -23,6 +24,7 @@ from crawler.model.events import (
     Outcome,
     Rejected,
     Relisted,
+    Rendered,
     Unavailable,
     Unchanged,
     is_spell,
@@ -44,6 +46,16 @@ class GoodBody(Struct, array_like=True, gc=False):
     etag: str | None = None
     last_modified: str | None = None
     final_url: str | None = None
+
+
+class Dom(Struct, array_like=True, gc=False):
+    """What a page's scripts have made of it."""
+
+    seq: int  # of the event that brought it
+    at: float
+    sha256: str
+    size: int
+    final_url: str | None
 
 
 class Spell(Struct, gc=False):
@@ -86,6 +98,10 @@ class History(Struct, omit_defaults=True, gc=False):
     verdicts: dict[str, str | None] | None = None  # by SHA-256; see events.Corrected
     unproven: str | None = None  # the SHA-256 of what the last attempt got, if that may be short
     spell: Spell | None = None
+    looks_empty: bool = False
+    dom: Dom | None = None  # it outlasts a new body, until that is rendered
+    render_seq: int = 0  # of the latest attempt
+    render_failures: int = 0  # in a row, since the page was last fetched
 
     @property
     def own_state(self) -> tuple[str, str | None]:
@@ -97,6 +113,10 @@ class History(Struct, omit_defaults=True, gc=False):
     def current(self) -> str | None:
         """The SHA-256 that someone who mirrors the store should hold for this URL."""
         return self.body.sha256 if self.body and self.present and not self.delisted else None
+
+    @property
+    def current_dom(self) -> str | None:
+        return self.dom.sha256 if self.dom and self.current else None
 
 
 def looks_back(event: Event) -> bool:
@@ -137,6 +157,8 @@ def fold(history: History, seq: int, run: int, event: Event) -> None:
     if not isinstance(event, Observation):
         if isinstance(event, Delisted | Relisted):
             history.delisted = isinstance(event, Delisted)
+        elif isinstance(event, Rendered):
+            _render(history, seq, event)
         return
     if isinstance(event, _Success):
         _succeed(history, seq, event)
@@ -158,6 +180,16 @@ def fold(history: History, seq: int, run: int, event: Event) -> None:
         history.attempt, history.misses, history.opened = 0, 0, 0.0
 
 
+def _render(history: History, seq: int, event: Rendered) -> None:
+    old, has_failed = history.dom, event.reason not in (None, NOT_NEEDED)
+    history.render_seq = seq
+    history.render_failures = history.render_failures + 1 if has_failed else 0
+    if event.reason == NOT_NEEDED:
+        history.dom = None
+    elif event.sha256 and history.body and (old is None or old.sha256 != event.sha256):
+        history.dom = Dom(seq, event.at, event.sha256, event.size or 0, event.final_url)
+
+
 def _succeed(history: History, seq: int, event: _Success) -> None:
     old = history.body
     history.bodiless = event.sha256 is None
@@ -167,6 +199,8 @@ def _succeed(history: History, seq: int, event: _Success) -> None:
             history.checks = round(history.checks * _MEMORY + 1, 3)
             history.changes = round(history.changes * _MEMORY + changed, 3)
             history.watched = round(history.watched * _MEMORY + event.at - history.good_at, 3)
+        if changed or isinstance(event, Fetched):
+            history.looks_empty = event.looks_empty
         history.body = GoodBody(
             old.seq if old and not changed else seq,
             event.sha256,
@@ -177,7 +211,7 @@ def _succeed(history: History, seq: int, event: _Success) -> None:
     if event.status != 304 or event.opt_outs:
         history.opt_outs = event.opt_outs
     history.good_at, history.present, history.checksum = event.at, True, event.checksum
-    history.streak = history.strikes = history.failures = 0
+    history.streak = history.strikes = history.failures = history.render_failures = 0
     history.first_bad, history.last_strike, history.failed_at = None, 0.0, 0.0
 
 

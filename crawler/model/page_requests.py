@@ -18,6 +18,7 @@ class PageRequest(Struct, frozen=True, array_like=True, gc=False):
     page: str | None = None
     has_credentials: bool = False  # it gets those that the user gave for both the page and itself
     time_limit: float = 30.0  # from when it leaves
+    login: str | None = None  # the one in the page's own URL
 
 
 class PageResponse(Struct, frozen=True, array_like=True, gc=False):

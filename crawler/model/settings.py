@@ -41,7 +41,8 @@ Texts = Annotated[tuple[str, ...], "texts"]
 Count = Annotated[int, Meta(ge=1, le=100_000)]
 Rate = Annotated[float, Meta(ge=0, le=1e9)]
 TextView = Literal["markdown", "text"]
-View = Literal["raw", "markdown", "text", "offline"]
+View = Literal["raw", "markdown", "text", "dom", "offline"]
+RenderMode = Literal["never", "auto", "always"]
 
 
 def handler_name(handler: str | Callable[..., object]) -> str:
@@ -87,6 +88,7 @@ class Source(Section, frozen=True):
     traps: bool = True
     # "FILE.py:FUNCTION", or from Python any callable. "" takes away the one that a store remembers.
     handler: Annotated[Any, "handler"] = None
+    render: RenderMode | None = None  # unless it is set, "never"
 
     @property
     def kind(self) -> str:
@@ -95,6 +97,10 @@ class Source(Section, frozen=True):
     @property
     def location(self) -> str:
         return str(getattr(self, self.kind))
+
+    @property
+    def renders(self) -> bool:
+        return self.render in ("auto", "always")
 
     @property
     def reads_pages(self) -> bool:
@@ -227,6 +233,15 @@ class Items(Struct, frozen=True):
         return tuple(self.fields.items() if isinstance(self.fields, Mapping) else self.fields)
 
 
+class Render(Section, frozen=True):
+    browser: Annotated[str | None, "text"] = None
+    tabs: Count = 4
+    timeout: Timeout = 30.0
+    wait_for: Annotated[str | None, "text"] = None
+    sandbox: bool = True
+    post_with_credentials: bool = False
+
+
 class Retention(Section, frozen=True):
     versions: Count | Literal["all"] = "all"
 
@@ -269,6 +284,7 @@ class Settings(Section, frozen=True):
     network: Network = Network()
     host: tuple[HostRule, ...] = ()
     items: tuple[ItemRule, ...] = ()
+    render: Render = Render()
     retention: Retention = Retention()
     changes: Changes = Changes()
     log: Logging = Logging()

@@ -1,4 +1,7 @@
-"""One spelling for each URL: WHATWG normalisation, with no fragment and no credentials."""
+"""One spelling for each URL: WHATWG normalisation, with no credentials.
+
+It has no fragment either, unless that is a hash route of a source that renders.
+"""
 
 import re
 from functools import lru_cache
@@ -19,6 +22,7 @@ _PLAIN = re.compile(
     r"(https?://[\w.:-]++)(?:/(?!\.|%2[eE])[\w!$%&'()*+,.:;=@~-]*+)++(?:\?[\w!$%&()*+,./:;=?@~-]*+)?",
     re.ASCII,
 )
+_ROUTE = re.compile(r"#!?/[^#]+|#![^#/][^#]*")
 _USERINFO = re.compile(r"(?<=://)[^/\s?#]*@")
 
 
@@ -40,6 +44,19 @@ def parse(text: str) -> tuple[str, str, str | None]:
     if plain and _is_normal(origin := plain[1]):
         return text, origin, None
     return _parse(text)
+
+
+def route_of(reference: str) -> str:
+    """Its hash route, such as `#/guide` or `#!/guide`, as a browser spells it; or else nothing."""
+    if "#" not in reference:
+        return ""
+    href: str = ada_url.join_url("http://host/", reference[reference.index("#") :])
+    found = _ROUTE.match(href, len("http://host/"), MAX_URL_LENGTH)
+    return found[0] if found else ""
+
+
+def without_route(url: str) -> str:
+    return url.partition("#")[0]
 
 
 @lru_cache(maxsize=4096)
@@ -94,12 +111,12 @@ def is_at_home(origin: str, home: str) -> bool:
 
 
 def path_of(url: str) -> str:
-    return url[url.index("/", 8) :].partition("?")[0]
+    return url[url.index("/", 8) :].partition("?")[0].partition("#")[0]
 
 
 def place_of(url: str) -> str:
     """The host, port and path, which are the same over http and https."""
-    return url.partition("://")[2].partition("?")[0]
+    return url.partition("://")[2].partition("?")[0].partition("#")[0]
 
 
 def authority_of(origin: str) -> str:

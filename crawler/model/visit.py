@@ -27,6 +27,11 @@ class Request(Struct, frozen=True, array_like=True, gc=False):
     method: str = "GET"
     headers: tuple[tuple[str, str], ...] = ()  # checked by the caller; they replace the usual ones
     body: bytes = b""
+    # The rest is for a request of a page that is being rendered.
+    number: int = 0
+    page: str | None = None  # its origin, if that may lend its cookies
+    is_guarded: bool = False  # from private addresses, even if the user has named its origin
+    time_limit: float | None = None
 
     def __repr__(self) -> str:
         return f"Request({self.method})"  # the rest may be a password
@@ -180,6 +185,7 @@ class DocumentLinks(Struct, array_like=True, gc=False):
     rules: str | None = None
     yielded: dict[str, list[str]] = {}  # by each handler's name
     has_failed_handler: bool = False
+    routes: list[str] = []  # the links to hash routes, which are pages only if they are rendered
 
     @property
     def is_partial(self) -> bool:

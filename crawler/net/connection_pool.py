@@ -80,9 +80,9 @@ class ConnectionPool:
             connection.close()
         return None
 
-    async def connect(self, origin: str) -> Connection:
+    async def connect(self, origin: str, *, is_guarded: bool = False) -> Connection:
         proxy = self._proxies.for_origin(origin)
-        trusted = origin in self._trusted
+        trusted = origin in self._trusted and not is_guarded
         if proxy is not None:
             await self._prepare_proxied(origin, proxy, trusted=trusted)
         elif not urls.is_address(hostname := urls.hostname_of(origin)):

@@ -53,7 +53,7 @@ def _referer(task: Task) -> str | None:
     page = task.referer
     if page is None or task.role not in _LINKED_ROLES:
         return None
-    home = urls.origin_of(page) + "/"
+    page, home = urls.without_route(page), urls.origin_of(page) + "/"
     if len(page) > _LONGEST_REFERER:
         page = home
     for url in (*(hop.url for hop in task.hops), task.target) if task.hops else (task.target,):
@@ -84,9 +84,11 @@ class Requests:
     ) -> bytes:
         origin = connection.origin
         target = task.target if connection.proxy else task.target[len(origin) :]
-        is_personal = (
-            self._rules or task.login or task.cookies or session or task.request
-        ) and not task.anonymous
+        if "#" in target:
+            target = urls.without_route(target)
+        is_personal = task.request or (
+            (self._rules or task.login or task.cookies or session) and not task.anonymous
+        )
         accept = _PAGE_TYPES if task.role in _PAGE_ROLES and not task.is_for_handler else _ALL_TYPES
         page = task.referer and _referer(task)
         referer = f"Referer: {page}\r\n" if page else ""
@@ -130,9 +132,11 @@ class Requests:
         at_home = urls.is_at_home(origin, first)
         for name, value in task.request.headers if task.request and at_home else ():
             lines[name.lower()] = _line(name.title(), value)
+        if task.anonymous:
+            return "".join(lines.values())
         if task.login and at_home:
             lines["authorization"] = _line("Authorization", basic_authorization(task.login))
-        cookies = []
+        cookies = [lines["cookie"].partition(": ")[2].rstrip()] if "cookie" in lines else []
         for rule in self._rules:
             # What was meant for the first origin never follows a redirect away from it.
             if rule.matches(origin) and (at_home or not rule.matches(first)):

@@ -11,7 +11,7 @@ from anyio import to_thread
 
 from crawler.errors import UsageError
 from crawler.model import text, urls
-from crawler.model.render_settings import Render
+from crawler.model.settings import Render
 from crawler.render.devtools import BrowserError, DevTools, Message
 from crawler.render.process import BrowserProcess
 from crawler.render.tab import Dom, RenderError, Tab, refuse

@@ -8,12 +8,11 @@ import re
 from collections import Counter
 from typing import TYPE_CHECKING, Literal
 
-from msgspec import Struct
-
 from crawler.content import links, shells
 from crawler.content.documents import decode, parse_html
 from crawler.model import urls
 from crawler.schedule.plan import fingerprint
+from crawler.store.links.renders import KindRecord
 
 if TYPE_CHECKING:
     from turbohtml import Document
@@ -33,14 +32,6 @@ _WAITING = re.compile(r"\s*(?:(?:loading|please wait)[^\n]{0,30}\s*)?", re.IGNOR
 _CONTAINERS = "main, :is(div, section, article, ul, ol, tbody, table, p):is([id], [class])"
 
 Verdict = Literal["render", "sample", "wait", "skip"]
-
-
-class KindRecord(Struct, array_like=True):
-    """What is known about the pages of one kind."""
-
-    samples: int = 0
-    has_gained: bool = False
-    skipped: int = 0  # since the last sample
 
 
 def verdict(kind: KindRecord, sampling: int) -> Verdict:
@@ -69,6 +60,18 @@ def kind_of(body: bytes, content_type: str | None, url: str) -> str | None:
     folder = urls.path_of(url).rpartition("/")[0].split("/")[1:2]
     names = {_VARYING.sub("", name.partition("?")[0]) for name in (*traits, *folder)}
     return fingerprint(urls.origin_of(url), sorted(names))
+
+
+def first_look(body: bytes, content_type: str | None, url: str) -> str | bool:
+    """Whether the page needs its scripts; or where that is in doubt, its kind."""
+    if shells.looks_empty(body) or (urls.route_of(url) and shells.has_scripts(body)):
+        return True
+    return kind_of(body, content_type, url) or False
+
+
+def has_lost_words(old: bytes, new: bytes) -> bool:
+    before, after = (_words(parse_html(dom.decode(), None)) for dom in (old, new))
+    return bool(before - after)
 
 
 def has_gained(body: bytes, content_type: str | None, url: str, dom: bytes, has_data: bool) -> bool:

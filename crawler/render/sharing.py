@@ -2,25 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from functools import partial
 from typing import NamedTuple
 
 from crawler.model.page_requests import PageRequest, PageResponse
 from crawler.render import rules
+from crawler.render.exchange import Exchange, Send
 
 _MOST_BYTES = 64 << 20
 _OVERHEAD = 4096  # what an answer's headers and objects count for
-
-
-class Exchange(NamedTuple):
-    """A request under way. `started` is done once it no longer waits for its host's turn."""
-
-    started: asyncio.Future[None]
-    response: asyncio.Future[PageResponse]
-
-
-Send = Callable[[PageRequest], Exchange]
 
 
 class _Entry(NamedTuple):

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from crawler.content import shells
 from crawler.content.documents import MAX_BYTES
 from crawler.model import urls
-from crawler.model.render_settings import Render
+from crawler.model.settings import Render
 from crawler.render import rules
 from crawler.render.devtools import DevTools, Message
 from crawler.render.traffic import Traffic

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from crawler.model import classify, urls
 from crawler.model.page_requests import PageRequest, PageResponse, ResourceKind
-from crawler.model.render_settings import Render
+from crawler.model.settings import Render
 from crawler.render import rules
 from crawler.render.sharing import SharedAnswers
 
@@ -23,6 +23,7 @@ class StoredPage(NamedTuple):
     url: str  # where its redirects led, with its hash route
     response: PageResponse | None  # None has it fetched anew, with the cookies that it sets
     rendered_at: float = 0.0  # when it was last rendered
+    login: str | None = None
 
 
 class Stopwatch:
@@ -115,7 +116,8 @@ class Traffic:
             return PageResponse(reason="too_many")
         if request.kind == "document" and self.documents > _MOST_DOCUMENTS:
             return PageResponse(reason="redirect_loop")
-        request = replace(request, time_limit=self.stopwatch.left * _SHARE_OF_TIME_LEFT)
+        time_limit = self.stopwatch.left * _SHARE_OF_TIME_LEFT
+        request = replace(request, time_limit=time_limit, login=self.page.login)
         exchange = self._answers.send(request, self.page.rendered_at)
         # Other pages may wait for the same answer.
         if not exchange.started.done():

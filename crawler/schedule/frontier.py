@@ -28,6 +28,7 @@ _LARGEST_SHARE = 4096
 _PAYS_FOR_A_CONNECTION = 24  # URLs; a handshake for fewer costs more than it saves
 # While other hosts wait outside the window, one leaves it after this many URLs or this long a wait.
 _STAY, _LONGEST_IDLE = 512, 5.0
+_KEPT_FOR_PAGES = 5.0  # after a rendered page's request, since the next page will ask too
 
 
 class Frontier:
@@ -55,6 +56,7 @@ class Frontier:
         self._asked_again_at = 0.0
         self._decisions = Decisions()
         self._notices: list[Notice] = []
+        self._page_news: list[tuple[Task, WitnessAnswer | None]] = []
         self._unsaved: set[Host] = set()
         self._saving: set[Host] = set()
 
@@ -123,6 +125,13 @@ class Frontier:
             host = self._made_up[suspicion] = self.host(urls.origin_of(url))
             self._move(Task(None, url, url, witness_for=host.origin, suspicion=suspicion), now)
 
+    def ask_for_page(self, task: Task, now: float) -> None:
+        """Make a request of a page that is being rendered. `take_page_news` tells how it goes."""
+        self._move(task, now)
+        host = self.hosts[urls.origin_of(task.target)]
+        host.page_asked_at = now
+        self._update(host, now)
+
     def unload_queued(self) -> None:
         """Return the waiting URLs to the store, whose order for them has changed."""
         for host in self.hosts.values():
@@ -147,7 +156,7 @@ class Frontier:
         host.review(now, expects_more=self._expects_more(host))
         self._update(host, now)
 
-    def evict(self, now: float) -> None:
+    def evict(self, now: float, *, is_reading: bool = False) -> None:
         """Drop the hosts that have nothing to do soon and nothing left to store."""
         self._resting = {name: until for name, until in self._resting.items() if until > now}
         staying = self._saving.union(self._made_up.values())
@@ -156,6 +165,8 @@ class Frontier:
             if wait > self._longest_wait or (self.has_waiting_hosts and wait > _LONGEST_IDLE):
                 self._leave_to_the_store(host, now)
             if not host.idle or not host.loaded or host in staying or host in self._unsaved:
+                continue
+            if is_reading and now - host.page_asked_at < _KEPT_FOR_PAGES:
                 continue
             if not self._expects_more(host) and (
                 wait <= 0 or pace.crawl_delay or not self.in_flight
@@ -256,12 +267,20 @@ class Frontier:
         notices, self._notices = self._notices, []
         return notices
 
+    def take_page_news(self) -> list[tuple[Task, WitnessAnswer | None]]:
+        """The pages' requests that have their answer; or with None, that have got their turn."""
+        news, self._page_news = self._page_news, []
+        return news
+
     def _visit_of(self, host: Host, now: float) -> Visit | None:
         wake = self._wake_at(host, now)
         workers = -(-self._concurrency // (len(self._ready) + 1))
         visit = host.take(now, workers) if wake is not None and wake <= now else None
         if visit is not None:
             self._busy.add(host)
+            if host.page_asked_at:  # a robots.txt that hangs must use up the pages' time too
+                begun = host.priority_queue if visit.purpose == "robots" else visit.tasks
+                self._page_news += [(task, None) for task in begun if task.request]
             if host.slow:
                 self._slow_visits.add(id(visit))
         if host.more and len(host.queue) <= self.share // 2:
@@ -278,6 +297,8 @@ class Frontier:
             return False  # workers are scarce, and it may be a host that hangs
         if host.in_flight < host.most_in_flight:
             return True  # it has a connection to spare
+        if host.priority_queue and host.priority_queue[0].request:
+            return True  # the request before it may be one that hangs
         waiting = (
             len(host.queue)
             + len(host.priority_queue)
@@ -321,6 +342,8 @@ class Frontier:
 
     def _update(self, host: Host, now: float) -> None:
         """Follow up on whatever a call to the host has changed."""
+        if host.page_asked_at:
+            host.fail_page_requests(now)
         if effects := host.take_effects():
             self._decisions.found |= effects.found
             self._notices += effects.notices
@@ -354,7 +377,9 @@ class Frontier:
         self._decisions.outcomes.append((task.id, outcome))
 
     def _pass_witness_answer(self, answer: WitnessAnswer, now: float) -> None:
-        if answer.task.suspicion is not None:
+        if answer.task.request is not None:
+            self._page_news.append((answer.task, answer))
+        elif answer.task.suspicion is not None:
             self._decisions.made_up_answers.append((answer.task.suspicion, answer.outcome))
         elif host := self.hosts.get(answer.task.witness_for or ""):
             host.take_witness_answer(answer)

@@ -47,6 +47,7 @@ class Host:
         self.turn_began = 0  # what `served` was then
         self.signed_link_target: Host | None = None  # where its latest signed link led
         self.signed_link_sources: set[Host] = set()
+        self.page_asked_at = 0.0  # when a page that is being rendered last needed it
         self._context = context
         self._robots_blocked: list[Task] = []  # by robots.txt rules that are in doubt
         self._asking_witness = False
@@ -109,8 +110,10 @@ class Host:
         return not (has_work or is_asking)
 
     def put(self, task: Task) -> None:
-        """Take a redirect, a witness, or a URL that starts again."""
-        if task.id is None or not task.hops:
+        """Take a redirect, a witness, a rendered page's request, or a URL that starts again."""
+        if task.request is not None:
+            self.priority_queue.append(task)
+        elif task.id is None or not task.hops:
             self._put_first(task)
         elif not task.restarts:
             self.priority_queue.append(task)
@@ -122,6 +125,18 @@ class Host:
 
     def _put_first(self, task: Task) -> None:
         (self.priority_queue if task.hops or task.id is None else self.queue).appendleft(task)
+
+    def fail_page_requests(self, now: float) -> None:
+        """No page waits for a host that is down and has not worked, such as a tracker's."""
+        outage = self.health.record.outage
+        if outage is None or outage.probe_at <= now or self.health.has_worked:
+            return
+        if outage.fault.reason != "throttled":
+            waiting = self.priority_queue
+            self.health.effects.settled += [
+                (task, outage.fault) for task in waiting if task.request
+            ]
+            self.priority_queue = deque(task for task in waiting if not task.request)
 
     # What to do next
 
@@ -186,7 +201,8 @@ class Host:
             return self._visit("witness", [waiting.popleft()], now)
         if health.record.outage is not None:
             return self._probe(health.record.outage, waiting, now)
-        most = 1 if waiting[0].is_signed else self.pace.visit_length(len(waiting), workers)
+        is_alone = waiting[0].is_signed or waiting[0].request
+        most = 1 if is_alone else self.pace.visit_length(len(waiting), workers)
         return self._pages(waiting, most, now)
 
     def _own_request(self, target: str) -> Task:
@@ -240,7 +256,7 @@ class Host:
 
     def _pages(self, waiting: deque[Task], most: int, now: float) -> Visit | None:
         tasks: list[Task] = []
-        while waiting and len(tasks) < most:
+        while waiting and len(tasks) < most and not (tasks and waiting[0].request):
             task = waiting.popleft()
             if task.hops and task.id is not None:
                 may_restart = task.restarts < (_MOST_RESTARTS if task.is_signed else 1)
@@ -315,7 +331,10 @@ class Host:
             if visit.purpose == "pages":
                 self._put_first(trouble.task)
         elif trouble is not None and health.take_failure(visit, trouble, now):
-            self._put_first(trouble.task)
+            if trouble.task.request is None:
+                self._put_first(trouble.task)
+            else:  # the page's time is running, so it starts again as a whole
+                health.effects.settled.append((trouble.task, trouble.outcome))
         if visit.purpose == "witness":
             self._asking_witness = False
 

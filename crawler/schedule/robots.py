@@ -131,7 +131,7 @@ class Rules:
     def allows(self, url: str) -> bool:
         if not self._rules:
             return True
-        path = _canonical("/" + url.partition("://")[2].partition("/")[2])
+        path = _canonical("/" + url.partition("#")[0].partition("://")[2].partition("/")[2])
         for rule in self._rules:
             if path.startswith(rule.start) and rule.matches_after_start(path):
                 return rule.allows or path == "/robots.txt"

@@ -80,7 +80,7 @@ def folder_by_links(url: str, links: Iterable[str]) -> str | None:
     return f"{place}/" if 2 * below >= near else parent
 
 
-def _matcher(patterns: tuple[str, ...]) -> re.Pattern[str] | None:
+def matcher(patterns: tuple[str, ...]) -> re.Pattern[str] | None:
     """`*` is the only wildcard. A pattern fits the start of a URL or of its path, or any part."""
     parts = []
     for pattern in patterns:
@@ -112,9 +112,9 @@ class Scope:
         """A literal scope is the folder of the URL that a start leads to, on that very host."""
         self.source = source
         self.is_literal = is_literal
-        self._exclude = _matcher(source.exclude)
-        self._include = _matcher(source.include)
-        self._include_elsewhere = _matcher(tuple(p for p in source.include if "://" in p))
+        self._exclude = matcher(source.exclude)
+        self._include = matcher(source.include)
+        self._include_elsewhere = matcher(tuple(p for p in source.include if "://" in p))
         names = "|".join(re.escape(name).replace(r"\*", "[^=&/;]*") for name in source.drop_params)
         names = names or "(?!)"
         self._dropped = re.compile(f"(?:{names})(?:=|$)", re.IGNORECASE)
@@ -136,6 +136,8 @@ class Scope:
             yield from self._assets(found, depth, folder)
         elif found.kind == "page" and role >= Role.PAGE and self._is_ours(url, folder):
             links = found.pages + found.nofollow if self.source.ignore_nofollow else found.pages
+            if self.source.renders:
+                links = links + found.routes
             yield from self._pages(links, depth, folder)
             yield from self._assets(found, depth, folder)
 

@@ -68,8 +68,10 @@ class DocumentChanges:
         run = None
         for page in versions.history(Scan(scan.db, scan.selector, taken), scan.last):
             for its_run, group in _groups(page):
+                # A DOM takes the place of the shell that came just before it.
+                fetched = [version.url for version in group if not version.is_dom]
                 # The URLs of one page are often fetched in one run, and are best judged together.
-                if its_run != run or index.is_pending([version.url for version in group]):
+                if its_run != run or index.is_pending(fetched):
                     yield from self._deliver(scan, taken)
                 index.take(group)
                 run, taken = its_run, group[-1].seq

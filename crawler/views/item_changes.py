@@ -34,7 +34,7 @@ def report(
 
 def since(scan: Scan, reader: ItemReader) -> Iterator[tuple[int, list[Change]]]:
     """Each change of a body by its seq, with the changes of items that it makes."""
-    for page in changes.pages(scan):
+    for page in changes.pages(scan, rendered=True):
         for start in range(0, len(page), _AT_ONCE):
             some = page[start : start + _AT_ONCE]
             new = _items(scan, reader, [(c, c.sha256) for c in some], quietly=False)
@@ -48,13 +48,21 @@ def since(scan: Scan, reader: ItemReader) -> Iterator[tuple[int, list[Change]]]:
 def _items(
     scan: Scan, reader: ItemReader, wanted: list[tuple[Change, str | None]], *, quietly: bool
 ) -> dict[int, list[Item] | None]:
-    listed = {held.url: held.rows for held in scan.named([c.url for c, _ in wanted], any_url=True)}
-    pages = [
-        versions.facts_at(scan.db, change.url, change.seq, sha256, listed[change.url])
-        for change, sha256 in wanted
-        if sha256 is not None
-    ]
-    return {facts.version.seq: items for facts, items in reader.read([pages], quietly=quietly)}
+    names = [change.url for change, _ in wanted]
+    stored = {held.url: held for held in scan.named(names, any_url=True)}
+    pages: dict[bool, list[versions.PageFacts]] = {True: [], False: []}
+    for change, sha256 in wanted:
+        if sha256 is not None:
+            held = stored[change.url]
+            facts = versions.facts_at(scan.db, change.url, change.seq, sha256, held.rows)
+            # A handler is written for the DOM, and may well fail on the shell before it.
+            is_shell = held.history.dom is not None and not facts.version.is_dom
+            pages[quietly or is_shell].append(facts)
+    return {
+        facts.version.seq: items
+        for is_quiet, some in pages.items()
+        for facts, items in reader.read([some], quietly=is_quiet)
+    }
 
 
 def _compare(change: Change, before: list[Item], after: list[Item]) -> list[Change]:

@@ -8,7 +8,7 @@ from crawler.content.fields import Fields
 from crawler.errors import NotGivenError, UsageError
 from crawler.lists.stamps import absolute
 from crawler.model.settings import ItemRule, Items, Settings, handler_name
-from crawler.schedule.scope import _matcher
+from crawler.schedule.scope import matcher
 from crawler.store.db.database import Database
 from crawler.store.query import versions
 from crawler.store.query.versions import Version
@@ -37,7 +37,7 @@ class ItemRules:
         stored = sources.remembered(db)
         # Each handler, with the sources whose pages it is for, or None for all pages.
         self._handlers: list[tuple[Handler, set[int] | None]] = []
-        self._fields = [(_matcher(rule.match), parsed(rule)) for rule in settings.items]
+        self._fields = [(matcher(rule.match), parsed(rule)) for rule in settings.items]
         if asked.fields or asked.each is not None:
             self._fields = [(None, parsed(ItemRule(asked.pairs, each=asked.each), ""))]
         elif asked.handler is not None:

@@ -70,7 +70,7 @@ class Page:
     def links(self) -> list[str]:
         """The other pages that it links to, as absolute URLs, each once."""
         found = links.extract(self.content, self._version.content_type, self.final_url)
-        return found.pages + found.nofollow
+        return found.pages + found.nofollow + (found.routes if self._version.is_dom else [])
 
     def css(self, selector: str) -> "list[turbohtml.Element]":
         return self.tree.select(selector)

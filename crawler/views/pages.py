@@ -25,7 +25,7 @@ class Pages:
     def of(self, scan: Scan) -> Iterator[Page]:
         extractor = self._extractor = Extractor(scan.db, self._settings)
         try:
-            for stored, _, pieces in scan.new_bodies():
+            for stored, _, pieces in scan.new_bodies(rendered=True):
                 if pieces is not None:
                     yield Page(facts_of(stored), b"".join(pieces), self.document)
         finally:

@@ -140,10 +140,10 @@ def test_what_cannot_heal_is_retired_at_once_and_for_good(job, serve):
 def test_a_bug_aborts_the_run_after_saving_what_was_observed(job, serve, monkeypatch):
     fetch = Attempts.fetch
 
-    async def faulty(self, origin, task):
+    async def faulty(self, origin, task, session):
         if task.url.endswith("/5"):
             raise ZeroDivisionError
-        return await fetch(self, origin, task)
+        return await fetch(self, origin, task, session)
 
     async def failing_cleanup(self):
         await close(self)

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from crawler import Source, UsageError
+from crawler import Selector, Source, UsageError
 from crawler.lists import cookie_files
 from tests.support.members import PASSWORD, Members
 from tests.support.site import Reply, html, redirect
@@ -165,6 +165,7 @@ def test_another_file_is_refused_without_being_quoted(tmp_path, text):
     assert "secret" not in str(caught.value)
 
 
+ADMIN = Selector(url="*/admin/auth/*")
 DJANGO = """
 import itertools, sys, django
 from django.conf import settings
@@ -214,11 +215,14 @@ def test_djangos_admin_is_scraped_although_it_forgets_its_sessions(job):
             fields = {"username": "boss", "password": "right horse"}
             login = {"url": f"{home}login/", "fields": fields}
             job.settings |= {"host": [{"match": "127.0.0.1", "login": login}], "fetch.processes": 2}
-            summary = job.crawler.sync(Source(url=home, follow=True, exclude=("?", "/static/")))
+            closed = job.crawler.sync(Source(url=home, follow=True))
+            assert "--ignore-nofollow" in " ".join(closed.notes)
+            scope = {"exclude": ("?", "/static/"), "ignore_nofollow": True}
+            summary = job.crawler.sync(Source(url=home, follow=True, **scope))
         finally:
             server.kill()
     assert summary.session_errors == {}
-    assert {(row.event.kind, row.event.final_url) for row in job.crawler.events()} <= {
+    assert {(row.event.kind, row.event.final_url) for row in job.crawler.events(ADMIN)} <= {
         ("fetched", None),
         ("fetched", f"{home}auth/user/1/password/"),
     }

@@ -12,10 +12,11 @@ import pytest_asyncio
 
 from crawler.errors import UsageError
 from crawler.model.page_requests import PageResponse
-from crawler.model.render_settings import Render
+from crawler.model.settings import Render
 from crawler.render.browser import Browser
+from crawler.render.exchange import Exchange
 from crawler.render.finding import find_browser
-from crawler.render.sharing import Exchange, SharedAnswers
+from crawler.render.sharing import SharedAnswers
 from crawler.render.traffic import StoredPage, Traffic
 
 HOME = "http://app.test"

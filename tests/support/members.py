@@ -45,6 +45,8 @@ class Members:
 
     def _page(self, request):
         token, path = _cookies(request).get("sid"), request.target
+        if path.startswith("/enter?"):
+            return self._enter(request)
         if path == "/welcome":
             return html("Welcome")
         if self.sessions.get(token, 0) <= 0:

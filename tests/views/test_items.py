@@ -16,6 +16,7 @@ def parse(page):
     yield from data["items"]
     yield data["next"]
 """
+PLAIN = {"Content-Type": "text/plain"}
 PRODUCT = "<base href=/b/><h1> Lamp </h1><a href=x#top>x</a><li>a</li><li>b</li>"
 
 
@@ -37,7 +38,7 @@ def values(rows):
 
 
 def test_fields_come_from_the_store_and_one_that_matched_nowhere_is_named(job, serve):
-    site = serve({"/a": html(PRODUCT), "/text": "<h1>no page</h1>"})
+    site = serve({"/a": html(PRODUCT), "/text": Reply("<h1>no page</h1>", headers=PLAIN)})
     job.sync(site.urls())
     fields = ["name=h1", "url=a@href", "tags[]=li", "price=.price"]
     done = job.cli("export", "jsonl", "-", "--items", *(f"--field={field}" for field in fields))

@@ -218,7 +218,7 @@ def _template(body: bytes, content_type: str | None, url: str) -> relinking.Temp
 
 def _labelled(stored: StoredUrl) -> StoredUrl:
     """A page or a style sheet needs its extension on a disk, also if its server gave it no type."""
-    arrival = stored.arrival
+    arrival = (stored := stored.as_rendered()).arrival
     language = arrival and links.language_of(arrival.content_type, last_good(stored).address)
     if arrival is None or not language or is_html(arrival.content_type):
         return stored

@@ -157,7 +157,7 @@ class Pool:
                 report.trouble = None
         unfinished.difference_update([task.id for task in report.unreached + report.redirected])
         if report.doubted is not None:
-            unfinished.discard(report.doubted.task.url_id)
+            unfinished.difference_update([report.doubted.task.id])
         self._placement.note_idle(visit.origin, member)
         return report
 

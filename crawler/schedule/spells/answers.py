@@ -114,9 +114,12 @@ def _is_notice(text: bytes, content_type: str | None) -> bool:
 
 def _is_login_form(url: str, final_url: str | None, text: bytes) -> bool:
     """A page that is there to log in. One that has a login box beside its content is not."""
-    if names_login(url):
+    if is_login_itself(url):
         return False  # that is what was asked for
-    if final_url is not None and names_login(final_url) and b"<form" in text:
+    is_moved = final_url is not None and urls.path_of(final_url).rstrip("/") != urls.path_of(
+        url
+    ).rstrip("/")
+    if is_moved and names_login(final_url or url) and b"<form" in text:
         return True  # many ask for the password only in a second step
     if b"password" not in text or not _PASSWORD_FIELD.search(text):
         return False
@@ -127,6 +130,12 @@ def _is_login_form(url: str, final_url: str | None, text: bytes) -> bool:
 
 def names_login(url: str) -> bool:
     return bool(_SIGN_IN.search(urls.path_of(url).lower().encode()))
+
+
+def is_login_itself(url: str) -> bool:
+    """Whether its last segment says so. Many pages lie below a folder such as `/auth/`."""
+    name = urls.path_of(url).lower().rstrip("/").rpartition("/")[2]
+    return bool(_SIGN_IN.search(name.encode()))
 
 
 def are_same(one: Answer, other: Answer) -> bool:

@@ -65,12 +65,12 @@ class GarbageCollection:
         db.execute(_SCRATCH)
         while self._seen < (newest := self._newest()):
             until = min(self._seen + _EVENTS_AT_ONCE, newest)
-            # A body that may yet prove a stand-in must not push out the real one.
+            # A body that may yet prove a stand-in must not push out the real one. DOMs count apart.
             db.execute(
-                f"""REPLACE INTO versions SELECT url, body, reason IS NULL AND body NOT IN (
-                    SELECT bodies.id FROM suspicions
+                f"""REPLACE INTO versions SELECT url, body, iif(kind = {codec.CODES["rendered"]}, 'dom',
+                    reason IS NULL AND body NOT IN (SELECT bodies.id FROM suspicions
                     CROSS JOIN bodies ON {hashes.matches("suspicions.sha256")}
-                    WHERE confirmed IS NULL), seq
+                    WHERE confirmed IS NULL)), seq
                 FROM events WHERE seq > ? AND seq <= ? AND body IS NOT NULL
                 AND kind != {codec.CODES["corrected"]}""",
                 (self._seen, until),

@@ -169,7 +169,9 @@ def forget_bodies(db: Database, damaged: list[str]) -> int:
     # Their servers may no longer have them, and the store must count as sound all the same.
     catalog.expire(db, f"id IN {ids}", values)
     trim_packs(db, affected)
-    return queue.enqueue(db, RefetchKind.FORCE, f"body IN {ids} AND NOT delisted", values).total()
+    has_dom = f"{histories.field('dom[2]')} IN (SELECT value FROM json_each(:hashes))"
+    holders = f"(body IN {ids} OR {has_dom}) AND NOT delisted"
+    return queue.enqueue(db, RefetchKind.FORCE, holders, values).total()
 
 
 def trim_packs(db: Database, ids: list[int]) -> None:

@@ -97,3 +97,13 @@ def read(db: Database, location: Location) -> Iterator[bytes]:
             raise
         pieces = read(db, moved)
     yield from pieces
+
+
+def read_start(db: Database, location: Location, most: int) -> bytes:
+    """Of a body that is larger than `most`, just enough to show that."""
+    pieces, size = [], 0
+    for piece in read(db, location):
+        pieces.append(piece)
+        if (size := size + len(piece)) > most:
+            break
+    return b"".join(pieces)

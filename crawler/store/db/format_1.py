@@ -127,7 +127,7 @@ def _events(old: Database, new: Database) -> Iterator[int]:
         new.hashes.include(sha256 for change in changes for sha256 in change[1:])
         ids = new.hashes.ids
         new.write_rows(
-            "INSERT INTO changes {rows}",
+            "INSERT INTO changes(seq, body, before) {rows}",
             [(seq, ids[after], ids[before]) for seq, after, before in changes],
         )
         yield 2 * len(rows)

@@ -10,6 +10,7 @@ STAMP = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMA
 # `hosts.robots` is a `RobotsFile` as a JSON array.
 ROBOTS_RULES = "robots ->> 2"
 EXPIRED_ROBOTS = "json_set(robots, '$[0]', 0)"
+LOOKS_EMPTY = """history LIKE '%"looks_empty"%'"""
 
 URL_TABLES = f"""
 CREATE TABLE hosts(
@@ -60,6 +61,7 @@ CREATE TABLE urls(
 );
 CREATE INDEX urls_due ON urls(host, queue, due) WHERE due IS NOT NULL;
 CREATE INDEX urls_body ON urls(body) WHERE body IS NOT NULL;
+CREATE INDEX urls_empty ON urls(id) WHERE {LOOKS_EMPTY};
 
 CREATE TABLE logins(
     url INT NOT NULL,
@@ -90,10 +92,13 @@ BEGIN SELECT RAISE(ABORT, 'events are immutable'); END;
 
 CREATE TABLE templates(id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, data TEXT NOT NULL);
 
+-- A URL's body, or its DOM, from this event on and before it.
 CREATE TABLE changes(
     seq INTEGER PRIMARY KEY,
     body INT,
     before INT,
+    dom INT,
+    dom_before INT,
     change TEXT AS (CASE WHEN body IS NULL THEN 'removed' WHEN before IS NULL THEN 'added' ELSE 'changed' END)
 );
 

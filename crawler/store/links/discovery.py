@@ -17,6 +17,7 @@ from crawler.store.db.database import Database, to_json
 from crawler.store.links import graph, outlinks, scopes
 from crawler.store.links.graph import Child, LinkingPage, PageChildren, Reach, Target
 from crawler.store.links.link_limits import LinkLimits
+from crawler.store.links.renders import Renders
 from crawler.store.links.unread import Unread
 from crawler.store.query import documents, views
 from crawler.store.write import queue
@@ -42,7 +43,8 @@ class Discovery:
 
     def __init__(self, recorder: Recorder) -> None:
         self.limits = LinkLimits(recorder.db, recorder.run)
-        self.unread = Unread(recorder)
+        self.renders = Renders(recorder)
+        self.unread = Unread(recorder, self.renders)
         self._recorder = recorder
         self._db = recorder.db
         self._scopes: dict[int, Scope] = {}
@@ -64,8 +66,11 @@ class Discovery:
         """
         db = self._db
         while (done := db.meta(_CAUGHT_UP) or 0) < (last := views.last_seq(db)):
-            if db.value("SELECT 1 FROM reach LIMIT 1"):
-                last = min(last, done + _EVENTS_AT_ONCE)
+            has_links = db.value("SELECT 1 FROM reach LIMIT 1")
+            last = min(last, done + _EVENTS_AT_ONCE) if has_links else last
+            if self.renders.is_in_use:
+                self.renders.follow_events(done, last, now)
+            if has_links:
                 ids = to_json(documents.with_events(db, done, last))
                 held = db.decoded(tuple[int, int], _ROLES, (ids,))
                 changed = self.unread.compare(list(dict(held)), read)
@@ -127,6 +132,7 @@ class Discovery:
         self._recorder.append([(url_id, Relisted(at=now)) for url_id in relisted])
         if improved:
             self._recorder.reschedule({target.id for target, _ in improved})
+            self.renders.take_in([target.id for target, _ in improved])
         dates = {url: at for d in expanded if d.found for url, at in d.found.modified.items()}
         queue.note_dates(
             self._recorder, [(targets[url].id, at) for url, at in dates.items() if url in targets]

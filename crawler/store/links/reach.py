@@ -66,6 +66,7 @@ def rescope(recorder: Recorder, discovery: Discovery, now: float) -> bool:
     Returns whether there is more to do, which is for another transaction.
     """
     db = recorder.db
+    discovery.renders.review()
     for source in sources.remembered(db):
         _apply_scope(recorder, discovery, source, now)
     if _review_some(recorder, discovery, now):

@@ -21,6 +21,18 @@ CREATE VIEW found_on(target, page) AS SELECT url, value FROM referrers CROSS JOI
 -- See unread.py. `failed_in` is the run that could not get the body.
 CREATE TABLE unread(page INTEGER PRIMARY KEY, failed_in INT);
 
+-- See renders.py. A page that is not due was passed over, as one of its `kind`.
+CREATE TABLE renders(
+    page INTEGER PRIMARY KEY,
+    is_due INT NOT NULL DEFAULT 1,
+    failed_in INT, -- the last of the `runs` in which it failed
+    runs INT NOT NULL DEFAULT 0,
+    kind TEXT
+);
+CREATE INDEX renders_due ON renders(page) WHERE is_due;
+CREATE INDEX renders_kind ON renders(kind) WHERE kind IS NOT NULL;
+CREATE TABLE page_kinds(kind TEXT PRIMARY KEY, samples INT, has_gained INT, skipped INT) WITHOUT ROWID;
+
 -- Why the body that an event brought could not be read whole. It is shown as the event's `note`.
 CREATE TABLE notes(seq INTEGER PRIMARY KEY, note TEXT NOT NULL);
 

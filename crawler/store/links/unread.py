@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from crawler.content import reading
 from crawler.errors import StoreError
-from crawler.model.events import SUCCESSES
+from crawler.model.events import DOM_TYPE, SUCCESSES
 from crawler.model.history import History
 from crawler.model.visit import DocumentLinks, Location
 from crawler.schedule.plan import RefetchKind
@@ -20,6 +20,7 @@ from crawler.schedule.scope import Role
 from crawler.store.bodies import catalog
 from crawler.store.db.database import Database, from_json, to_json
 from crawler.store.links import outlinks
+from crawler.store.links.renders import Renders
 from crawler.store.query import documents, versions
 from crawler.store.query.scan import Scan
 from crawler.store.query.selector import Selector
@@ -72,9 +73,9 @@ def any_is_new(db: Database) -> bool:
 
 
 class Unread:
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, renders: Renders) -> None:
         self.news: list[tuple[str, str]] = []  # (URL, why it was not read whole), for the log
-        self._recorder = recorder
+        self._recorder, self._renders = recorder, renders
         self._db = recorder.db
         self._rules = ReadingRules.stored_in(recorder.db)
         self._asked_again: set[int] = set()
@@ -83,11 +84,11 @@ class Unread:
 
     def any_is_due(self) -> bool:
         sql = "SELECT 1 FROM unread WHERE failed_in IS NOT ? LIMIT 1"
-        return bool(self._db.value(sql, (self._recorder.run,)))
+        return bool(self._db.value(sql, (self._recorder.run,))) or self._renders.any_is_due()
 
     def among(self, ids: list[int]) -> set[int]:
         sql = "SELECT page AS item FROM json_each(?) CROSS JOIN unread ON page = value"
-        return set(self._db.decoded(int, sql, (to_json(ids),)))
+        return self._renders.due_among(ids).union(self._db.decoded(int, sql, (to_json(ids),)))
 
     def outdate(self, ids: list[int]) -> None:
         """Have these pages read again from the same bodies."""
@@ -133,6 +134,8 @@ class Unread:
         """
         settled: dict[int, DocumentLinks | None] = {}
         due = []
+        if awaited := self._renders.due_among(ids):
+            ids = [url_id for url_id in ids if url_id not in awaited]
         for start in range(0, len(ids), outlinks.PAGES_AT_ONCE):
             for page in self._pages(ids[start : start + outlinks.PAGES_AT_ONCE]):
                 found, history = read.get(page.id), page.history
@@ -146,7 +149,7 @@ class Unread:
                         outlinks.forget_reading(self._db, page.id)
                         settled[page.id] = None
                 else:
-                    basis = (history.body.sha256, page.context.rules)
+                    basis = ((history.dom or history.body).sha256, page.context.rules)
                     if found is not None and (found.sha256, found.rules) == basis:
                         settled[page.id] = found
                     elif basis != page.read_from:
@@ -167,7 +170,7 @@ class Unread:
         bodies = [
             (page, body)
             for page in self._pages(ids)
-            if (body := page.history.body)
+            if (body := page.history.dom or page.history.body)
             and page.context.is_readable
             and not page.history.bodiless
         ]
@@ -194,7 +197,7 @@ class Unread:
         pages = []
         for url_id, role, was_read, sha256, rules in rows:
             url, history = entries[url_id].url, entries[url_id].history
-            answer, body = answers.get(seqs[url_id]), history.body
+            answer, body = answers.get(seqs[url_id]), history.dom or history.body
             # A new `Link` header can come with the old body, and a 304 need not repeat it.
             if _is_answered_in_full(history):
                 next_page = reading.next_page(answers[history.seq].headers)
@@ -206,7 +209,7 @@ class Unread:
                 role,
                 url,
                 body.final_url if body else None,
-                answer.content_type if answer else None,
+                DOM_TYPE if history.dom else answer.content_type if answer else None,
                 history.opt_outs,
                 agent,
                 next_page,
@@ -214,7 +217,7 @@ class Unread:
                 tuple(sorted(handlers[url_id].items())) if url_id in handlers else (),
                 url_id in followed,
             )
-            size = (answer and answer.size) or 0
+            size = history.dom.size if history.dom else (answer and answer.size) or 0
             pages.append(
                 _Page(url_id, history, context, size, (sha256, rules) if was_read else None)
             )

@@ -8,7 +8,7 @@ from msgspec import Struct
 from crawler.model import text
 from crawler.store.db import codec, hashes
 from crawler.store.db.database import Database
-from crawler.store.query.scan import Scan
+from crawler.store.query.scan import RECEIVED, RENDERED, Scan
 from crawler.store.query.versions import at_event
 
 
@@ -44,12 +44,14 @@ class _Row(Struct, array_like=True, gc=False):
     template: int | None
 
 
-def pages(scan: Scan) -> Iterator[list[Change]]:
+def pages(scan: Scan, *, rendered: bool = False) -> Iterator[list[Change]]:
     where, values = scan.selector.for_events()
-    sql = f"""SELECT json_array(seq, urls.url, change, {hashes.hex_of("changes.body")},
-            {hashes.hex_of("before")}, at, kind, template) AS item
+    new, old = (RENDERED if rendered else RECEIVED).values()
+    sql = f"""SELECT json_array(seq, urls.url, change, {hashes.hex_of(new)},
+            {hashes.hex_of(old)}, at, kind, template) AS item
         FROM changes CROSS JOIN events USING (seq) CROSS JOIN urls ON urls.id = events.url
-        WHERE changes.seq > :low AND changes.seq <= :high AND {where} ORDER BY changes.seq"""
+        WHERE changes.seq > :low AND changes.seq <= :high AND {where} AND {new} IS NOT {old}
+        ORDER BY changes.seq"""
     db, fetched = scan.db, codec.CODES["fetched"]
     for bounds in scan.spans(scan.after or 0, scan.last):
         rows = db.decoded(_Row, sql, values | bounds)

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from crawler.model.events import Event, Observation
-from crawler.model.history import History
+from crawler.model.events import DOM_TYPE, Event, Observation
+from crawler.model.history import GoodBody, History
 from crawler.schedule.plan import Policy
 from crawler.store.bodies import bulk, catalog
 from crawler.store.db import codec, histories
@@ -26,7 +26,10 @@ _WITH_EVENTS = """urls.id IN (SELECT url FROM events
 _BODY_CHANGED = """EXISTS (
     WITH RECURSIVE recent(seq) AS (SELECT urls.last_event
         UNION ALL SELECT previous FROM recent CROSS JOIN events USING (seq) WHERE previous > :after)
-    SELECT 1 FROM recent CROSS JOIN changes USING (seq) WHERE change != 'removed')"""
+    SELECT 1 FROM recent CROSS JOIN changes USING (seq) WHERE {new} IS NOT {old} AND {new} NOT NULL)"""
+# SQL for a row of `changes`: its body and the one before, as received and as rendered.
+RECEIVED = {"new": "changes.body", "old": "before"}
+RENDERED = {"new": "coalesce(dom, changes.body)", "old": "coalesce(dom_before, before)"}
 
 
 class BodyEvent(Struct, gc=False):
@@ -47,6 +50,15 @@ class StoredUrl(Struct, array_like=True, gc=False):
     history: History
     rows: list[dict[str, Any]] | None
     arrival: BodyEvent | None
+
+    def as_rendered(self) -> "StoredUrl":
+        """With its DOM, if it has one, in place of its body."""
+        dom = self.history.dom
+        if dom is None or self.arrival is None:
+            return self
+        body = GoodBody(dom.seq, dom.sha256, final_url=dom.final_url)
+        arrival = BodyEvent(dom.at, dom.sha256, dom.size, DOM_TYPE, self.arrival.headers)
+        return replace(self, history=replace(self.history, body=body), arrival=arrival)
 
 
 class _StoredRow(Struct, array_like=True, gc=False):
@@ -130,18 +142,20 @@ class Scan:
             for r in page
         ]
 
-    def with_new_bodies(self) -> Iterator[list[StoredUrl]]:
+    def with_new_bodies(self, *, rendered: bool = False) -> Iterator[list[StoredUrl]]:
+        has_changed = _BODY_CHANGED.format_map(RENDERED if rendered else RECEIVED)
         condition = "urls.body IS NOT NULL AND NOT delisted"
-        return self._stored(condition + (f" AND {_BODY_CHANGED}" if self.after else ""))
+        for page in self._stored(condition + (f" AND {has_changed}" if self.after else "")):
+            yield [stored.as_rendered() for stored in page] if rendered else page
 
     def new_bodies(
-        self, *, each_row: bool = False
+        self, *, each_row: bool = False, rendered: bool = False
     ) -> Iterator[tuple[StoredUrl, BodyEvent, Iterator[bytes] | None]]:
         """Of listed URLs. A check that found no change makes no body new.
 
         With `each_row`, a URL comes once for each of its list rows, with that row alone.
         """
-        for page in self.with_new_bodies():
+        for page in self.with_new_bodies(rendered=rendered):
             if each_row:
                 page = [replace(held, rows=[row]) for held in page for row in held.rows or [{}]]
             arrivals = [held.arrival for held in page if held.arrival]

@@ -106,7 +106,7 @@ def _spellings(pattern: str) -> set[str]:
     """The pattern with its spaces and letters escaped, and as a list's line would be stored."""
     spellings = {quote(pattern, safe=string.punctuation, errors="surrogateescape")}
     with suppress(urls.InvalidUrlError):
-        spellings.add(urls.parse(pattern)[0])
+        spellings.add(urls.parse(pattern)[0] + urls.route_of(pattern))
     return spellings
 
 

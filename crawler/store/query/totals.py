@@ -5,11 +5,14 @@ from collections import Counter
 from msgspec import Struct
 
 from crawler.model import text
+from crawler.model.events import SUCCESSES
 from crawler.model.summary import Reason
 from crawler.schedule.host_state import Outage
 from crawler.schedule.plan import Position, Queue
+from crawler.store.db import histories
 from crawler.store.db.counting import PERIOD
 from crawler.store.db.database import Database
+from crawler.store.db.schema import LOOKS_EMPTY
 
 Group = tuple[str, str | None]  # state and reason
 # SQL for whether the row `hosts` has work by the time `:now`.
@@ -99,3 +102,10 @@ def slow_hosts(db: Database, now: float, most: int) -> list[tuple[str, float]]:
     """Hosts whose due URLs wait for a Crawl-delay, and when that ends."""
     sql = f"SELECT origin, not_before FROM hosts WHERE {HOST_IS_DUE} AND not_before > :now LIMIT :most"
     return db.execute(sql, {"now": now, "most": most})
+
+
+def empty_pages(db: Database) -> int:
+    """How many good pages look empty without their scripts, and have no DOM."""
+    sql = f"""SELECT count(*) FROM urls WHERE {LOOKS_EMPTY} AND state IN {SUCCESSES} AND NOT delisted
+        AND {histories.field("dom")} IS NULL"""
+    return int(db.value(sql))

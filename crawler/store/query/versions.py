@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from crawler.model.classify import is_html
-from crawler.model.events import Event, Fetched, Observation
+from crawler.model.events import DOM_TYPE, Event, Fetched, Observation, Rendered
 from crawler.schedule.scope import Role
-from crawler.store.db import codec, hashes
+from crawler.store.db import codec, hashes, histories
 from crawler.store.db.database import Database, to_json
-from crawler.store.query.scan import Scan, StoredUrl
+from crawler.store.query.scan import RENDERED, Scan, StoredUrl
 from crawler.store.query.selector import Selector
 from crawler.store.write.recorder import chain
 
@@ -26,6 +27,7 @@ class Version(Struct, array_like=True, frozen=True, gc=False):
     sha256: str | None = None
     content_type: str | None = None
     final_url: str | None = None
+    is_dom: bool = False
 
     @property
     def address(self) -> str:
@@ -46,6 +48,13 @@ def facts_of(stored: StoredUrl) -> PageFacts:
 
 
 def last_good(stored: StoredUrl) -> Version:
+    """A rendered page's is its DOM."""
+    if stored.history.dom is None:
+        return as_received(stored)
+    return replace(as_received(stored.as_rendered()), is_dom=True)
+
+
+def as_received(stored: StoredUrl) -> Version:
     arrival, body = stored.arrival, stored.history.body
     if arrival is None or body is None:
         return Version(stored.url, stored.history.seq, stored.history.seen)
@@ -71,6 +80,10 @@ def facts_at(
     """A body can come back by a 304, a relisting or a correction, and those don't describe it."""
     events, data = [event for _, _, event in reversed(chain(db, seq))], rows[0] if rows else {}
     for event in events:
+        if isinstance(event, Rendered) and event.sha256 == sha256:
+            version = Version(url, seq, events[0].at, sha256, DOM_TYPE, event.final_url, True)
+            headers = next((e.headers for e in events if isinstance(e, Fetched)), None)
+            return PageFacts(version, headers, data)
         if isinstance(event, Observation) and event.sha256 == sha256 and event.content_type:
             version = Version(url, seq, events[0].at, sha256, event.content_type, event.final_url)
             return PageFacts(version, event.headers, data)
@@ -80,15 +93,18 @@ def facts_at(
 def history(scan: Scan, last: int) -> Iterator[list[tuple[int, Version]]]:
     """Each change after the scan's start and up to `last`, with its run."""
     where, values = Selector(host=scan.selector.host, url=scan.selector.url).for_events()
-    columns = f"seq, urls.url, events.run, {hashes.hex_of('changes.body')}"
+    columns = f"seq, urls.url, events.run, {hashes.hex_of(RENDERED['new'])}"
     rest = f"""FROM changes CROSS JOIN events USING (seq) CROSS JOIN urls ON urls.id = events.url
-        WHERE changes.seq > :low AND changes.seq <= :high AND {where} ORDER BY changes.seq"""
+        WHERE changes.seq > :low AND changes.seq <= :high AND {where}
+        AND {RENDERED["new"]} IS NOT {RENDERED["old"]} ORDER BY changes.seq"""
 
     def version(url: str, seq: int, sha256: str | None, event: Event) -> Version:
         if sha256 is None:
             return Version(url, seq, event.at)
-        if isinstance(event, Fetched):
+        if isinstance(event, Fetched) and event.sha256 == sha256:
             return Version(url, seq, event.at, sha256, event.content_type, event.final_url)
+        if isinstance(event, Rendered) and event.sha256 == sha256:
+            return Version(url, seq, event.at, sha256, DOM_TYPE, event.final_url, is_dom=True)
         return at_event(scan.db, url, seq, sha256)
 
     for bounds in scan.spans(scan.after or 0, last):
@@ -140,15 +156,17 @@ def changed_by_origin(db: Database, after: int, last: int) -> list[tuple[str, in
 
 def sample(db: Database, origin: str, size: int) -> list[tuple[str, str | None]]:
     """The hashes and types of some of an origin's pages, spread evenly over its URLs."""
-    rest = """FROM (SELECT body_seq, row_number() OVER (ORDER BY url) AS place FROM urls
+    rest = f"""FROM (SELECT coalesce({histories.field("dom[0]")}, body_seq) AS body_seq,
+            row_number() OVER (ORDER BY url) AS place FROM urls
             WHERE url >= :origin || '/' AND url < :origin || '0' AND body IS NOT NULL AND NOT delisted)
         CROSS JOIN events ON seq = body_seq WHERE place % :step = 0 ORDER BY place"""
     step = body_count(db, origin) // _CANDIDATES + 1
     found = codec.read(db, tuple[int], "seq", rest, {"origin": origin, "step": step})
     pages = {
-        event.sha256: event.content_type
+        event.sha256: kind
         for _, event in found
-        if isinstance(event, Observation) and event.sha256 and is_html(event.content_type)
+        if isinstance(event, Rendered) or (isinstance(event, Observation) and not event.looks_empty)
+        if event.sha256 and is_html(kind := getattr(event, "content_type", DOM_TYPE))
     }
     listed, count = list(pages.items()), min(size, len(pages))
     return [listed[n * len(listed) // count] for n in range(count)]

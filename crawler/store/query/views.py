@@ -114,7 +114,9 @@ def known_pages(db: Database, where: str, values: dict[str, Any]) -> Iterator[li
 
 def find(db: Database, url: str) -> Known:
     try:
-        found = db.decoded(Known, f"{KNOWN} WHERE urls.url = ?", (urls.parse(url)[0],))
+        address = urls.parse(url)[0]
+        sql = f"{KNOWN} WHERE urls.url IN (?, ?) ORDER BY urls.url DESC"
+        found = db.decoded(Known, sql, (address + urls.route_of(url), address))
     except urls.InvalidUrlError as error:
         raise UsageError(f"{urls.mask_secrets(url)} is not a URL: {error}") from None
     if not found:
@@ -178,10 +180,11 @@ def with_notes(db: Database, rows: list[EventRow]) -> list[EventRow]:
     return rows
 
 
-def body_at(db: Database, entry: UrlRecord, seq: int) -> str | None:
+def body_at(db: Database, entry: UrlRecord, seq: int, *, rendered: bool) -> str | None:
     """The body that an event of this URL brought back, as a relisting can, or else names."""
+    named = f"iif(kind = {codec.CODES['rendered']}, events.body, {'dom' if rendered else 'NULL'})"
     sha256: str | None = db.value(
-        f"""SELECT {hashes.hex_of("coalesce(changes.body, events.body)")}
+        f"""SELECT {hashes.hex_of(f"coalesce({named}, changes.body, events.body)")}
         FROM events LEFT JOIN changes USING (seq) WHERE seq = ? AND url = ?""",
         (min(seq, 1 << 62), entry.id),
     )

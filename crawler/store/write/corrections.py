@@ -12,7 +12,7 @@ from msgspec import Struct
 from crawler.model import classify
 from crawler.model.events import MARKABLE, Corrected, Fetched, Outcome, with_verdict
 from crawler.schedule import false_pages
-from crawler.store.db import hashes
+from crawler.store.db import hashes, histories
 from crawler.store.db.database import Database, to_json
 from crawler.store.query.selector import Selector
 from crawler.store.write import queue
@@ -64,7 +64,7 @@ def review(recorder: Recorder, repeats: list[tuple[int, Outcome]], now: float) -
     for url_id, outcome in repeats:
         if outcome.final_url and classify.media_type(outcome.content_type).startswith("image/"):
             pictures[outcome.sha256].append(url_id)
-        elif classify.is_html(outcome.content_type):
+        elif classify.is_html(outcome.content_type) and not outcome.looks_empty:
             pages[outcome.sha256].append(url_id)
     db = recorder.db
     for sha256, ids in pictures.items():
@@ -98,13 +98,17 @@ def _sample(db: Database, sha256: str | None, newest: list[int]) -> list[UrlReco
 def questions(db: Database, run: int) -> dict[int, str]:
     """A made-up URL for each suspicion on a host that has other bodies too.
 
-    A host that gives one page for everything is an app that draws its pages in the browser.
+    A host that gives one page for everything is an app that draws its pages in the browser. So is
+    one whose scripts make different pages of that body, which shows once they are rendered.
     """
     rows = db.execute(
         f"""SELECT suspicions.id, folder FROM suspicions JOIN hosts ON origin = scope
         WHERE confirmed IS NULL AND asked_in != ? AND good > (
             SELECT count(*) FROM urls WHERE +host = hosts.id
-            AND body = {hashes.id_of("suspicions.sha256")})""",
+            AND body = {hashes.id_of("suspicions.sha256")})
+        AND (SELECT count(DISTINCT {histories.field("dom[2]")}) < 2
+                AND NOT total(id IN (SELECT page FROM renders WHERE is_due))
+            FROM urls WHERE body = {hashes.id_of("suspicions.sha256")})""",
         (run,),
     )
     return {suspicion: f"{folder}/{secrets.token_hex(8)}" for suspicion, folder in rows}
@@ -175,11 +179,13 @@ def _body_in_question(db: Database, entry: UrlRecord, selector: Selector) -> str
 
 
 def shared_bodies(db: Database, most: int) -> list[dict[str, object]]:
-    """Bodies that suspiciously many URLs have as their good one."""
+    """Bodies that suspiciously many URLs have as their good one. An app's shell is not among them."""
     rows = db.execute(
         f"""SELECT {hashes.hex_of("shared.body")}, shared.urls,
             (SELECT url FROM urls WHERE body = shared.body LIMIT 1)
-        FROM shared ORDER BY shared.urls DESC LIMIT ?""",
+        FROM shared WHERE (SELECT coalesce({histories.field("looks_empty")}, {histories.field("dom")})
+            FROM urls WHERE body = shared.body LIMIT 1) IS NULL
+        ORDER BY shared.urls DESC LIMIT ?""",
         (most,),
     )
     return [{"sha256": sha256, "urls": count, "example": url} for sha256, count, url in rows]

@@ -59,6 +59,9 @@ def screen(
         history = entry.history
         if outcome.kind in ("unchanged", "failed"):
             continue
+        is_shell = outcome.looks_empty and entry.id not in batch.samples and not outcome.reason
+        if is_shell and (history.good_at is None or history.looks_empty):
+            continue  # all routes of an app give one shell, and a new release changes it
         if outcome.reason in SPELL_STATUS_REASONS:
             is_suspect = history.present or urls.origin_of(entry.url) in watch.established
         elif history.verdicts and outcome.sha256 in history.verdicts:
@@ -149,7 +152,7 @@ def _held_answer(
         is_suspect_alone |= new.is_page and not old.is_page
     if found is not None and found.note is not None and old is not None:
         is_suspect_alone = True  # it could be parsed before
-    elif found is not None and role == Role.START and _has_lost_links(db, entry, found):
+    elif found and role == Role.START and not history.dom and _has_lost_links(db, entry, found):
         is_suspect_alone = True
         new_links = _links_to_try(db, entry, found) if new.kind == "other" else ()
     if old is not None and loss < _SUDDEN_LOSS and not is_suspect_alone:

@@ -47,7 +47,7 @@ def identify(source: Source) -> tuple[str, str]:
     kind, location = source.kind, source.location
     if kind == "list":
         return kind, location
-    url = urls.parse(location)[0]
+    url = urls.parse(location)[0] + (urls.route_of(location) if source.renders else "")
     return (
         kind,
         f"{url}robots.txt" if kind == "sitemap" and url == f"{urls.origin_of(url)}/" else url,
@@ -94,6 +94,7 @@ def as_stored(source: Source) -> Source:
         revisit=source.revisit and min(source.revisit, _LONGEST_REVISIT),
         every=min(source.every, _LONGEST_REVISIT),
         external=source.external or "ignore",
+        render=source.render if source.renders else None,
         handler=handler_name(source.handler) if source.handler else None,
         **{kind: location},
     )
@@ -106,9 +107,11 @@ def remember(recorder: Recorder, source: Source) -> int:
     before = db.execute(
         "SELECT revisit FROM sources WHERE kind = ? AND location = ?", (kind, location)
     )
+    # Whether a list renders decides on its hash routes, so it is then read again.
     source_id: int = db.value(
         """INSERT INTO sources(kind, location, options, revisit) VALUES (?, ?, ?, ?)
-        ON CONFLICT DO UPDATE SET options = excluded.options, revisit = excluded.revisit
+        ON CONFLICT DO UPDATE SET options = excluded.options, revisit = excluded.revisit,
+            signature = iif((options ->> 'render') IS (excluded.options ->> 'render'), signature, NULL)
         RETURNING id""",
         (kind, location, options, revisit),
     )

@@ -1,0 +1,138 @@
+"""Rendering: it takes due pages from the store, has the browser run them, and commits their DOMs."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import anyio
+from anyio import to_thread
+
+from crawler.content.documents import MAX_BYTES
+from crawler.engine.clock import Clock, wait
+from crawler.engine.notes import RenderNotes
+from crawler.engine.parsing import Parsers
+from crawler.engine.writer import Writer
+from crawler.errors import StoreError
+from crawler.isolation.process_pool import CallFailedError
+from crawler.model.events import Rendered
+from crawler.model.settings import Settings
+from crawler.render.browser import Browser
+from crawler.render.exchange import Send
+from crawler.render.finding import find_browser
+from crawler.render.pages import PageRenderer
+from crawler.store.bodies import catalog
+from crawler.store.db.database import Database
+from crawler.store.links import reach, renders
+from crawler.store.links.renders import DuePage, KindRecord, Result
+from crawler.store.write.recorder import Recorder
+
+_MOST_PAGES, _MOST_BYTES = 256, 8 << 20  # the bytes as they are stored, so compressed
+_GATHER_FOR = 0.05  # so that one transaction takes several pages
+_BROWSER_IDLES_FOR = 60.0
+
+
+class Rendering:
+    def __init__(
+        self,
+        settings: Settings,
+        db: Database,
+        writer: Writer,
+        parsers: Parsers,
+        send: Send,
+        notes: RenderNotes,
+        clock: Clock,
+    ) -> None:
+        self._db, self._writer, self._parsers = db, writer, parsers
+        self._notes, self._clock = notes, clock
+        self._renders = writer.discovery.renders
+        self._browser = Browser(find_browser(settings.render.browser), settings.render)
+        self._pages = PageRenderer(
+            settings, self._browser, send, self._parse, self._body, self._kind
+        )
+        self._in_hand: dict[int, int] = {}  # the size of each, until its result is committed
+        self._results: list[Result] = []
+        self._reading = asyncio.Lock()
+        self._is_committing = False
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._in_hand or self._is_committing or self._renders.has_pages)
+
+    async def close(self) -> None:
+        await self._browser.close()
+        self._renders.close_pack()
+
+    async def run(self) -> None:
+        work = self._writer.has_pages_to_render
+        async with anyio.create_task_group() as group:
+            while True:
+                work.clear()
+                if not (self._results or (self._renders.has_pages and self._room)):
+                    await wait(work, _BROWSER_IDLES_FOR)
+                    if not (work.is_set() or self._in_hand):
+                        await self._browser.close()
+                    continue
+                if len(self._results) < len(self._in_hand):
+                    await asyncio.sleep(_GATHER_FOR)
+                for page in await self._commit():
+                    self._in_hand[page.entry.id] = page.body.length
+                    group.start_soon(self._render, page)
+
+    @property
+    def _room(self) -> int:
+        """For more pages. It comes in steps, so that large ones can't overshoot by much."""
+        is_full = sum(self._in_hand.values()) > _MOST_BYTES
+        return 0 if is_full else min(_MOST_PAGES - len(self._in_hand), _MOST_PAGES // 2)
+
+    async def _commit(self) -> list[DuePage]:
+        results, self._results, self._is_committing = self._results, [], True
+        for result in results:
+            del self._in_hand[result.page.entry.id]
+        pages = await self._writer.transact(partial(self._exchange, results, self._clock.now()))
+        self._is_committing = False
+        for result in results:
+            self._notes.add(result.page.entry.url, result.events)
+        return pages
+
+    def _exchange(self, results: list[Result], now: float, recorder: Recorder) -> list[DuePage]:
+        discovery = self._writer.discovery
+        self._renders.save(results)
+        pages, others = self._renders.next_pages(self._room, self._in_hand, now)
+        discovery.unread.compare(others + [result.page.entry.id for result in results], {})
+        discovery.catch_up(now)
+        if not discovery.unread.any_is_due():
+            reach.delist_unreached(recorder, discovery, now)
+        return pages
+
+    async def _render(self, page: DuePage) -> None:
+        body = await self._body(page.body.sha256)
+        if body is None or len(body) > MAX_BYTES:
+            detail = f"its body can't be read, or is larger than {MAX_BYTES >> 20} MiB"
+            event = Rendered(at=self._clock.now(), reason="not_loaded", detail=detail)
+            result = Result(page, [event], may_heal=True)
+        else:
+            result = await self._pages.result(page, body)
+        self._results.append(result)
+        self._writer.has_pages_to_render.set()
+
+    async def _parse(self, function: Callable[..., Any], body: bytes, *more: object) -> Any:
+        try:
+            return await self._parsers.call(function, body, *more)
+        except CallFailedError:
+            return None
+
+    async def _body(self, sha256: str) -> bytes | None:
+        def load() -> bytes | None:
+            location = catalog.locate(self._db, [sha256]).get(sha256)
+            return catalog.read_start(self._db, location, MAX_BYTES) if location else None
+
+        try:
+            async with self._reading:
+                return self._parsers.body(sha256) or await to_thread.run_sync(load)
+        except StoreError:
+            return None
+
+    async def _kind(self, name: str) -> KindRecord:
+        async with self._reading:
+            return await to_thread.run_sync(renders.kind_record, self._db, name)
