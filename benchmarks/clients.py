@@ -52,13 +52,14 @@ def released(job: Job, *flags: str) -> Command:
     return [tools.released_bin() / "crawler", *crawler(job, *flags)[1:]]
 
 
-def scrapy(job: Job) -> Command:
+def scrapy(job: Job, **more: object) -> Command:
     workload = job.workload
     settings: dict[str, object] = {
         "CONCURRENT_REQUESTS": workload.concurrency,
         "CONCURRENT_REQUESTS_PER_DOMAIN": workload.per_host,
         "DOWNLOAD_TIMEOUT": workload.timeout,
         "RETRY_TIMES": workload.attempts - 1,
+        **more,
     }
     if not job.corpus.zone:
         # The default queue balances hosts, which pays only on the list that is sorted by host.

@@ -1,6 +1,7 @@
 """A Scrapy spider that saves each body to a file. It runs in Scrapy's own environment.
 
 Arguments: list|follow LIST NAMESERVER SETTINGS_JSON
+With FIELDS among the settings, it scrapes a shop's products instead.
 """
 
 # mypy: disable-error-code="import-not-found, misc"
@@ -66,10 +67,25 @@ class Saver(Spider):
             yield from map(Request, urls)
 
 
+class Scraper(Spider):
+    """As one would write it for this shop: it reads links only from the pages that list products."""
+
+    name = "scraper"
+    start_urls = URLS
+
+    def parse(self, response: Response) -> Iterator[Request]:
+        yield from response.follow_all(css="main .shelf a")
+        yield from response.follow_all(css="main .product a", callback=self.product)
+
+    def product(self, response: Response) -> Iterator[dict[str, str]]:
+        fields = self.settings["FIELDS"].items()
+        yield {name: response.css(f"{selector}::text").get() for name, selector in fields}
+
+
 if __name__ == "__main__":
     # Scrapy has no setting for a name server, and leaves the choice of resolver to aiohttp.
     stub_resolver = partial(aiohttp.AsyncResolver, nameservers=[NAMESERVER])
     aiohttp.connector.DefaultResolver = stub_resolver  # type: ignore[attr-defined, assignment]
     process = AsyncCrawlerProcess(SETTINGS | json.loads(GIVEN_SETTINGS))
-    process.crawl(Saver)
+    process.crawl(Scraper if process.settings["FIELDS"] else Saver)
     process.start()
