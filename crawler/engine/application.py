@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from crawler.engine import wiring
 from crawler.engine.crawl import Crawl
 from crawler.engine.job import Job, reading_rules, resolve
+from crawler.engine.totals import RunTotals
 from crawler.errors import PortBusyError, UsageError
 from crawler.fetch.remote.ray_actors import load_ray
 from crawler.model.settings import Settings
@@ -46,6 +47,7 @@ class Application:
         self._config = job.config
         self._given = job  # only a reload reads the files of its handlers and cookies again
         self._log = log
+        self._totals = RunTotals(log)
         self._layout = Layout(Path(settings.store))
         self._crawl: Crawl | None = None
         self._running = asyncio.Event()
@@ -86,10 +88,7 @@ class Application:
         settings = _within_descriptor_limit(self._settings, self._log)
         settings = await to_thread.run_sync(self._with_usable_out, settings, recorder.db)
         async with AsyncExitStack() as stack:
-            crawl = await wiring.wire(stack, settings, self._job, recorder, self._log)
-            if self._crawl is not None:
-                crawl.writer.observations = self._crawl.writer.observations
-                crawl.writer.bytes = self._crawl.writer.bytes
+            crawl = await wiring.wire(stack, settings, self._job, recorder, self._totals, self._log)
             self._crawl = crawl
             if self._reloaded.is_set():  # while there was no crawl to tell
                 self._reloaded.clear()

@@ -18,9 +18,9 @@ from crawler.engine.daemon import Daemon
 from crawler.engine.intake import Intake
 from crawler.engine.job import Job
 from crawler.engine.monitor import Monitor
-from crawler.engine.notes import HandlerFailures, RenderNotes
 from crawler.engine.producer import Producer
-from crawler.engine.readers import Readers
+from crawler.engine.reading.readers import Readers
+from crawler.engine.totals import RunTotals
 from crawler.engine.workers import Workers
 from crawler.engine.writer import Writer
 from crawler.errors import CrawlerError
@@ -48,8 +48,7 @@ class Crawl:
     writer: Writer
     workers: Workers
     readers: Readers
-    handler_failures: HandlerFailures
-    renders: RenderNotes
+    totals: RunTotals
     sessions: "Sessions | None"
     producer: Producer
     intake: Intake
@@ -74,12 +73,12 @@ class Crawl:
         out_error = await self._finish_out_folder(stop) if self.result != "restarting" else None
         summary = await self.monitor.summary()
         summary.result, summary.out_error = self.result, out_error
-        summary.handler_errors = self.handler_failures.count
         summary.notes = self._notes() + await self.monitor.notes(summary)
-        summary.notes += self.handler_failures.notes()
-        summary.rendered, summary.render_errors = self.renders.rendered, self.renders.errors
+        summary.notes += self.totals.handler_failures.notes()
         summary.needs_render = await self.monitor.empty_pages()
-        summary.notes += self.renders.notes(summary.needs_render, is_rendering=self.job.renders)
+        summary.notes += self.totals.renders.notes(
+            summary.needs_render, is_rendering=self.job.renders
+        )
         if self.sessions is not None:
             summary.session_errors = self.sessions.errors
             summary.notes += self.sessions.notes()
@@ -170,8 +169,8 @@ class Crawl:
         network = self.frontier.context.network
         return Vitals(
             await self.monitor.progress(),
-            attempts=dict(self.writer.observations),
-            bytes_stored=self.writer.bytes,
+            attempts=dict(self.totals.observations),
+            bytes_stored=self.totals.bytes_stored,
             network_down=network.down_since is not None,
             stuck=self.stuck(),
         )

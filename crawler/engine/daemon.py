@@ -151,9 +151,9 @@ class Daemon:
     async def _collect_when_worthwhile(self) -> None:
         """A collection reads every event, so it waits for enough new bodies, or for an hour."""
         since, held = self._collected_at
-        grown, began = self._writer.bytes - self._bytes_collected, self._clock.now()
+        grown, began = self._writer.totals.bytes_stored - self._bytes_collected, self._clock.now()
         if grown and (grown >= held * _WORTHWHILE_GROWTH or began - since >= HOUR):
-            self._bytes_collected = self._writer.bytes
+            self._bytes_collected = self._writer.totals.bytes_stored
             with suppress(_CollectionError):  # it is logged, and the next round tries again
                 await self._collect(garbage.RetentionRule.of(self._settings), _LEAST_WASTE)
             held = await self._writer.transact(lambda recorder: garbage.pack_bytes(recorder.db))

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections import Counter, deque
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 
 from anyio import to_thread
 
@@ -11,9 +11,11 @@ from crawler.engine.clock import Clock
 from crawler.engine.intake import Intake
 from crawler.engine.notes import about_host, about_stand_ins
 from crawler.engine.writer import Writer
-from crawler.model import text
+from crawler.model import text, urls
+from crawler.model.settings import NEVER
 from crawler.model.summary import Progress, Summary
 from crawler.observe.logs import Log
+from crawler.observe.meter import Amounts, HostWork, Meter, part_done, time_left
 from crawler.schedule.frontier import Frontier
 from crawler.schedule.plan import Position
 from crawler.store.db.database import Database
@@ -23,11 +25,13 @@ from crawler.store.query.totals import Group, Totals
 from crawler.store.write import corrections
 from crawler.store.write.recorder import RunState
 
-_TICK = 0.25
+_TICK, _TICK_ON_SCREEN = 1.0, 0.25
 _HEARTBEAT, _IDLE_HEARTBEAT = 5.0, 60.0
-_RATE_WINDOW = 10.0
+_SILENT_AFTER = 5.0
+# Counting the hosts' due URLs walks over them, so it waits this long, or takes this share of the time.
+_COUNT_EVERY, _COUNTING_SHARE = 2.0, 0.01
 _BUSY_CPU = 0.85
-_HOSTS_NAMED = 5
+_HOSTS_NAMED = _DOWNLOADS_NAMED = 5
 _RULES_NAMED = 10
 
 
@@ -49,7 +53,11 @@ class Monitor:
         self._cutoff = cutoff
         self._started = clock.now()
         self._before = totals.totals(db, cutoff or Position.at(self._started))
-        self._samples = deque([(self._started, 0, time.process_time())])
+        self._totals = writer.totals
+        self._meter = Meter(self._started, self._amounts())
+        self._next_count = self._started
+        self._ends_at: dict[str, int] = {}  # what a host will have `served` when its due URLs end
+        self._to_render = 0
         self._reading = asyncio.Lock()
 
     async def summary(self) -> Summary:
@@ -60,8 +68,11 @@ class Monitor:
             )
         summary = _summarise(self._writer.run_states, now_known, self._before, next_probe)
         summary.run, summary.invalid = self._writer.recorder.run, self._intake.invalid
-        summary.elapsed_s = round(self._clock.now() - self._started, 3)
-        summary.bytes_stored = self._writer.bytes
+        summary.elapsed_s = round(self._totals.elapsed, 3)
+        summary.bytes_stored = self._totals.bytes_stored
+        summary.handler_errors = self._totals.handler_failures.count
+        summary.rendered = self._totals.renders.rendered
+        summary.render_errors = self._totals.renders.errors
         summary.source_errors = dict(self._intake.errors)
         return summary
 
@@ -97,40 +108,96 @@ class Monitor:
             )
         return notes + await to_thread.run_sync(scopes.described, db)
 
+    def _amounts(self) -> Amounts:
+        totals = self._totals
+        done = totals.observations.total() + sum(map(part_done, self._writer.downloads))
+        return Amounts(done, totals.bytes_received, totals.renders.done, time.process_time())
+
     async def progress(self) -> Progress:
-        summary, now, cpu = await self.summary(), self._clock.now(), time.process_time()
-        samples = self._samples
-        while len(samples) > 1 and samples[1][0] < now - _RATE_WINDOW:
-            samples.popleft()
-        then, done_then, cpu_then = samples[0]
-        samples.append((now, self._writer.observations.total(), cpu))
-        span = max(now - then, 0.001)
-        rate = (self._writer.observations.total() - done_then) / span
-        limit = self._frontier.limit(now)
-        if self._frontier.in_flight and (cpu - cpu_then) / span >= _BUSY_CPU:
-            limit = "CPU"
-        eta = round(summary.pending / rate, 1) if rate else None
-        return Progress(summary, round(rate, 1), eta, limit, self._frontier.in_flight)
+        await self._count_what_is_due()
+        summary, now, frontier = await self.summary(), self._clock.now(), self._frontier
+        rates = self._meter.rates(now, self._amounts())
+        downloads = sorted(self._writer.downloads, key=lambda d: -(d.total or d.received))
+        eta = time_left(rates, summary.pending, self._to_render, downloads, self._host_work())
+        return Progress(
+            summary,
+            round(rates.urls, 1 if rates.urls >= 1 else 3),
+            eta and round(eta, 1),
+            "CPU" if frontier.in_flight and rates.cpu >= _BUSY_CPU else frontier.limit(now),
+            frontier.in_flight,
+            round(rates.received),
+            self._totals.bytes_received,
+            downloads,
+            self._silent_hosts(),
+            self._to_render,
+        )
+
+    async def _count_what_is_due(self) -> None:
+        began, db = self._clock.now(), self._db
+        if began < self._next_count:
+            return
+        self._next_count = began + _COUNT_EVERY
+        hosts = [host for host in self._frontier.hosts.values() if host.more]
+        done = {h.origin: h.served - len(h.loaded_ids) + len(h.queue) for h in hosts}
+        cutoff, run = self._cutoff or Position.at(began), self._writer.recorder.run
+        async with self._reading:
+            due, self._to_render = await to_thread.run_sync(
+                lambda: (totals.due_by_host(db, list(done), cutoff), totals.to_render(db, run))
+            )
+        self._ends_at = {origin: done[origin] + count for origin, count in due.items()}
+        self._next_count += (self._clock.now() - began) / _COUNTING_SHARE
+
+    def _host_work(self) -> Iterator[HostWork]:
+        for host in self._frontier.hosts.values():
+            stored = self._ends_at.get(host.origin, 0) - host.served if host.more else 0
+            if host.health.record.outage is None:
+                yield HostWork(host.origin, max(len(host.loaded_ids), stored), host.seconds_each)
+
+    def _silent_hosts(self) -> dict[str, float]:
+        now = self._clock.now()
+        waits = {origin: now - since for origin, since in self._frontier.awaited_hosts().items()}
+        for download in self._writer.downloads:
+            if (origin := urls.origin_of(download.url)) in waits:
+                waits[origin] = min(waits[origin], download.idle_s)
+        longest = sorted(waits.items(), key=lambda item: -item[1])
+        return {origin: round(wait, 1) for origin, wait in longest if wait >= _SILENT_AFTER}
 
     async def run(self, log: Log, show: Callable[[Progress], None] | None) -> None:
-        next_heartbeat = self._clock.now() + 1
+        last_heartbeat, named = -NEVER, set[str]()
         while True:
-            await asyncio.sleep(_TICK if show else next_heartbeat - self._clock.now())
-            progress = await self.progress()
+            await asyncio.sleep(_TICK_ON_SCREEN if show else _TICK)
+            now, silent = self._clock.now(), self._silent_hosts()
+            for origin in silent.keys() - named:
+                if log.admits("host.silent"):
+                    log.warning("host.silent", host=origin, waited_s=silent[origin])
+            named = set(silent)
+            rates = self._meter.rates(now, self._amounts())
+            is_idle = not (self._frontier.busy or rates.urls or rates.renders)
+            if now >= last_heartbeat + (_IDLE_HEARTBEAT if is_idle else _HEARTBEAT):
+                last_heartbeat = now
+                _log_progress(log, await self.progress())
             if show is not None:
-                show(progress)
-            if self._clock.now() >= next_heartbeat - _TICK:
-                is_idle = not self._frontier.busy and not progress.rate
-                next_heartbeat = self._clock.now() + (_IDLE_HEARTBEAT if is_idle else _HEARTBEAT)
-                log.report_suppressed()
-                log.info(
-                    "sync.progress",
-                    **progress.summary.counts,
-                    rate=progress.rate,
-                    eta_s=progress.eta_s,
-                    limited_by=progress.limited_by,
-                    in_flight=progress.in_flight,
-                )
+                show(await self.progress())
+
+
+def _log_progress(log: Log, progress: Progress) -> None:
+    log.report_suppressed()
+    log.info(
+        "sync.progress",
+        **progress.summary.counts,
+        rate=progress.rate,
+        bytes_per_s=progress.bytes_per_s,
+        eta_s=progress.eta_s,
+        limited_by=progress.limited_by,
+        in_flight=progress.in_flight,
+        to_render=progress.to_render or None,
+        silent_hosts=list(progress.silent_hosts)[:_HOSTS_NAMED] or None,
+        downloads=[
+            {"url": urls.mask_secrets(each.url), "received": each.received, "total": each.total}
+            for each in progress.downloads[:_DOWNLOADS_NAMED]
+        ]
+        or None,
+    )
 
 
 def _summarise(

@@ -5,6 +5,7 @@ from collections import Counter
 
 from crawler.model import classify, text, urls
 from crawler.model.events import NOT_NEEDED, SPELL_BODY_REASONS, Outcome, Rendered
+from crawler.model.history import Dom
 from crawler.model.summary import Summary
 from crawler.model.visit import HandlerFailure
 from crawler.observe.logs import Log
@@ -67,17 +68,21 @@ class HandlerFailures:
 class RenderNotes:
     def __init__(self, log: Log) -> None:
         self.rendered = self.errors = 0
+        self.done = 0  # with the pages that were passed over
         self._failures: list[str] = []
         self._kept_out: str | None = None
         self._log = log
 
-    def add(self, url: str, events: list[Rendered]) -> None:
+    def add(self, url: str, events: list[Rendered], before: Dom | None) -> None:
+        self.done += 1
         if not events or events[-1].reason == NOT_NEEDED:
             return
         event = events[-1]
         if event.reason is None:
             self.rendered += 1
             self._log.debug("render.finished", url=url, elapsed_ms=event.elapsed_ms)
+            if before and before.sha256 != event.sha256 and self._log.admits("url.changed"):
+                self._log.info("url.changed", url=url, size=event.size, sha256=event.sha256)
         else:
             self.errors += 1
             self._failures = [*self._failures, f"Not rendered whole: {url}: {event.detail}"][

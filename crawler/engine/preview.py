@@ -141,7 +141,7 @@ def _changes_sources(db: Database, job: Job) -> bool:
 
 
 def _take_in(recorder: Recorder, job: Job, settings: Settings, now: float, result: Preview) -> None:
-    from crawler.engine import readers  # only here: it brings asyncio, which is slow to import
+    from crawler.engine.reading import readers  # it brings asyncio, which is slow to import
 
     db = recorder.db
 

@@ -5,7 +5,7 @@ import asyncio
 from anyio import to_thread
 
 from crawler.engine.clock import Clock, wait
-from crawler.engine.readers import Readers
+from crawler.engine.reading.readers import Readers
 from crawler.engine.wakeup import Wakeup
 from crawler.engine.workers import Workers
 from crawler.engine.writer import Writer

@@ -13,11 +13,11 @@ from crawler.engine.daemon import Daemon
 from crawler.engine.intake import Intake
 from crawler.engine.job import Job
 from crawler.engine.monitor import Monitor
-from crawler.engine.notes import HandlerFailures, RenderNotes
-from crawler.engine.page_requests import PageAnswers, PageRequests
-from crawler.engine.parsing import Parsers
 from crawler.engine.producer import Producer
-from crawler.engine.readers import Readers, handling_for
+from crawler.engine.reading.page_requests import PageAnswers, PageRequests
+from crawler.engine.reading.parsing import Parsers
+from crawler.engine.reading.readers import Readers, handling_for
+from crawler.engine.totals import RunTotals
 from crawler.engine.wakeup import Wakeup
 from crawler.engine.workers import Workers
 from crawler.engine.writer import Writer
@@ -45,7 +45,12 @@ _SETTLE = {"sync": 1.0, "retry": 1.0, "run": 5.0}
 
 
 async def wire(
-    stack: AsyncExitStack, settings: Settings, job: Job, recorder: Recorder, log: Log
+    stack: AsyncExitStack,
+    settings: Settings,
+    job: Job,
+    recorder: Recorder,
+    totals: RunTotals,
+    log: Log,
 ) -> Crawl:
     def reader() -> Database:
         db = Database.read(recorder.db.layout)
@@ -75,9 +80,8 @@ async def wire(
         recorder.policy.agent, avoids_logouts=ReadingRules.stored_in(recorder.db).avoids_logouts
     )
     stack.push_async_callback(_close, parsers.close, log)
-    writer = Writer(recorder, frontier, fetchers, parsers, wakeup, clock, log)
-    failures = HandlerFailures(log)
-    if handling := handling_for(job, settings, failures.add):
+    writer = Writer(recorder, frontier, fetchers, parsers, totals, wakeup, clock, log)
+    if handling := handling_for(job, settings, totals.handler_failures.add):
         stack.push_async_callback(_close, handling.close, log)
     sessions = None
     if any(rule.has_credentials for rule in settings.host):
@@ -86,14 +90,14 @@ async def wire(
 
         requester = Requester(frontier, fetchers, clock)
         sessions = Sessions(settings, job.cookies, fetchers, requester, writer.transact, log)
-    answers, renders, rendering = PageAnswers(), RenderNotes(log), None
+    answers, rendering = PageAnswers(), None
     make_visit = (sessions or fetchers).visit
     workers = Workers(frontier, fetchers, make_visit, answers, writer, wakeup, clock, log)
     if job.renders:
-        from crawler.engine.rendering import Rendering
+        from crawler.engine.reading.rendering import Rendering
 
         send = PageRequests(frontier, workers.dispatch, answers, clock).send
-        rendering = Rendering(settings, reader(), writer, parsers, send, renders, clock)
+        rendering = Rendering(settings, reader(), writer, parsers, send, totals.renders, clock)
         stack.push_async_callback(_close, rendering.close, log)
     readers = Readers(
         reader(), writer.transact, writer.discovery, parsers, handling, clock, rendering
@@ -108,8 +112,7 @@ async def wire(
         writer,
         workers,
         readers,
-        failures,
-        renders,
+        totals,
         sessions,
         producer,
         intake,

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from crawler.engine.clock import Clock, wait
-from crawler.engine.page_requests import PageAnswers
+from crawler.engine.reading.page_requests import PageAnswers
 from crawler.engine.wakeup import Wakeup
 from crawler.engine.writer import Writer
 from crawler.fetch.remote.pool import Pool

@@ -1,7 +1,7 @@
 """The single writer. Bodies are synced, then one transaction is committed, then URLs are released."""
 
 import asyncio
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -10,10 +10,12 @@ from anyio import to_thread
 
 from crawler.engine.clock import Clock, wait
 from crawler.engine.notes import OddPages
-from crawler.engine.parsing import Parsers
+from crawler.engine.reading.parsing import Parsers
+from crawler.engine.totals import RunTotals
 from crawler.engine.wakeup import Wakeup
 from crawler.fetch.remote.pool import Pool
 from crawler.model.events import SUCCESSES, Outcome
+from crawler.model.summary import Download
 from crawler.model.visit import OutcomeBatch
 from crawler.observe.logs import Log
 from crawler.schedule.frontier import Frontier
@@ -39,6 +41,7 @@ class Writer:
         frontier: Frontier,
         fetchers: Pool,
         parsers: Parsers,
+        totals: RunTotals,
         wakeup: Wakeup,
         clock: Clock,
         log: Log,
@@ -46,10 +49,10 @@ class Writer:
         self.recorder = recorder
         self.discovery = Discovery(recorder)
         self.run_states = recorder.run_states.copy()
-        self.bytes = 0
+        self.totals = totals
+        self.downloads: list[Download] = []
         self.transactions = 0
         self.storage_down_since: float | None = None
-        self.observations: Counter[str] = Counter()
         self.unparsed: deque[tuple[str, str]] = deque(maxlen=5)  # the latest URLs, each with why
         self.odd_pages = OddPages()
         self.busy_since: float | None = None
@@ -163,6 +166,8 @@ class Writer:
         if flush or not self._parsers.is_full:  # or else the fetchers wait for the parsers
             batch = await self._fetchers.take_batch(flush)
             self._note_storage(batch.storage_error)
+            self.totals.bytes_received += batch.received
+            self.downloads = batch.downloads
         await self._parsers.pass_on(batch, _LAST_WAIT_FOR_LINKS if flush else _COMMIT_EVERY)
         return batch
 
@@ -177,7 +182,7 @@ class Writer:
         if not (batch.outcomes or batch.bodies or decisions):
             return
         watch = self._watch(batch, now)
-        recorded, listed, screened = await self.transact(
+        recorded, changed, listed, screened = await self.transact(
             lambda recorder: recording.record(
                 recorder, self.discovery, batch, decisions, watch, now
             )
@@ -187,14 +192,17 @@ class Writer:
         }
         frontier.release(url_id for url_id, _ in batch.outcomes if url_id not in held)
         frontier.committed(decisions, screened, self._clock.now())
-        self.observations.update(event.kind for _, event in recorded)
+        self.totals.observations.update(event.kind for _, event in recorded)
         self.odd_pages.add(listed)
-        self.bytes += sum(location.length for location in batch.bodies)
+        self.totals.bytes_stored += sum(location.length for location in batch.bodies)
         for url, event in recorded:
             if event.kind not in SUCCESSES or self._log.shows_debug:
                 self._log_event(url, event)
             if event.note is not None:
                 self._note_unparsed(url, event.note)
+        for url, event in changed:
+            if self._log.admits("url.changed"):
+                self._log.info("url.changed", url=url, size=event.size, sha256=event.sha256)
 
     def _note_unparsed(self, url: str, why: str) -> None:
         self.unparsed.append((url, why))

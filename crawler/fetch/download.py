@@ -1,13 +1,16 @@
 """Receiving a body: in memory while it is small, spooled when it is not, resumed when it was cut."""
 
+import time
 from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from anyio import to_thread
+from msgspec import Struct
 
 from crawler.errors import StoreError
 from crawler.model.settings import Fetch
+from crawler.model.summary import Download
 from crawler.model.visit import Task
 from crawler.net import body as bodies
 from crawler.net import response
@@ -22,12 +25,22 @@ from crawler.store.bodies.spool import Digests, Resumable, Spool, resumable_ids
 _BLOCK = 2 << 20  # each block costs three calls in other threads
 _WORTH_A_FILE = 32 << 10
 _MOST_IN_MEMORY = 48 << 20
+_SHOWN_AFTER = 0.5
 
 
 class Received(NamedTuple):
     content: bytes | Path
     digests: Digests
     is_proven: bool = True  # if not, it may be only the start of what was sent
+
+
+class _Transfer(Struct, eq=False, gc=False):
+    url: str
+    size: int
+    total: int | None
+    resumed_at: int
+    began: float
+    heard_at: float
 
 
 def wants_md5(task: Task) -> bool:
@@ -71,6 +84,17 @@ class Downloads:
         self._limits = limits
         self._left_over = resumable_ids(folder)
         self._in_memory = 0
+        self._received = 0
+        self._transfers: set[_Transfer] = set()
+
+    def take_progress(self) -> tuple[int, list[Download]]:
+        """The bytes that have arrived since the last call, and the bodies that take a while."""
+        received, self._received, now = self._received, 0, time.monotonic()
+        return received, [
+            Download(t.url, t.size, t.total, t.resumed_at, now - t.began, now - t.heard_at)
+            for t in self._transfers
+            if now - t.began >= _SHOWN_AFTER
+        ]
 
     def may_resume(self, task: Task) -> bool:
         return task.retrying or task.url_id in self._left_over
@@ -98,6 +122,7 @@ class Downloads:
                 raise bodies.too_large(limit)
             if connection.has_whole_body and spool is None:
                 content = connection.take()
+                self._received += len(content)
                 digests.update(content)
                 return Received(content, digests)
         is_part = head.code == 206 and not encoded
@@ -106,7 +131,9 @@ class Downloads:
         can_resume = spool is not None or validator is not None
         spill_at = _BLOCK if spool or (length or 0) >= OWN_PACK_FROM else OWN_PACK_FROM
         waiting: list[bytes] = []
-        held, is_proven = 0, True
+        held, is_proven, now = 0, True, time.monotonic()
+        total = None if length is None or encoded else size + length
+        self._transfers.add(transfer := _Transfer(task.target, size, total, size, now, now))
 
         async def spill() -> Spool:
             nonlocal spool, held, spill_at
@@ -130,6 +157,8 @@ class Downloads:
                 async with aclosing(pieces):
                     async for piece in pieces:
                         size += len(piece)
+                        self._received += len(piece)
+                        transfer.size, transfer.heard_at = size, time.monotonic()
                         if size > limit:
                             raise bodies.too_large(limit)
                         waiting.append(piece)
@@ -156,6 +185,7 @@ class Downloads:
                 spool.remove()
             raise
         finally:
+            self._transfers.remove(transfer)
             self._in_memory -= held
             if spool is not None:
                 with suppress(StoreError):  # only after another error, which matters more

@@ -51,9 +51,8 @@ class FetcherConfig(Struct, frozen=True):
     trusted: frozenset[str]  # origins that the user typed, which the address guard lets through
     most_idle: int
     storage: str | None = None  # the URL that packs are uploaded to
-    is_local: bool = (
-        True  # on the store's machine, and its batches are taken in step with its commits
-    )
+    # On the store's machine, where its batches are taken in step with the commits.
+    is_local: bool = True
 
 
 class Fetcher:
@@ -75,8 +74,8 @@ class Fetcher:
         self._uploads = Uploads(config.storage, spool, self._packs) if config.storage else None
         self._outbox = Outbox(self._packs, self._known)
         self._last_visit = 0.0
-        downloads = Downloads(spool, settings.fetch)
-        self._attempts = Attempts(settings, self._connections, downloads, self._outbox)
+        self._downloads = Downloads(spool, settings.fetch)
+        self._attempts = Attempts(settings, self._connections, self._downloads, self._outbox)
         self._visiting: Counter[str] = Counter()
         self._told_to_wait: dict[str, float] = {}
         self._stopping = False
@@ -269,6 +268,7 @@ class Fetcher:
         elif flush:
             self._packs.close()
         batch.cpu = time.process_time()
+        batch.received, batch.downloads = self._downloads.take_progress()
         return batch
 
     async def close(self) -> None:

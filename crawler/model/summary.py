@@ -62,12 +62,28 @@ class Summary(Struct, kw_only=True):
         return sum(getattr(self, kind) for kind in KINDS)
 
 
+class Download(Struct, gc=False):
+    """A body that is taking a while to arrive. The sizes are in bytes."""
+
+    url: str
+    received: int
+    total: int | None
+    resumed_at: int = 0  # what an earlier attempt had left
+    elapsed_s: float = 0.0
+    idle_s: float = 0.0  # since its latest bytes
+
+
 class Progress(Struct):
     summary: Summary
     rate: float  # URLs a second, lately
     eta_s: float | None
     limited_by: str | None
     in_flight: int
+    bytes_per_s: int = 0
+    bytes_received: int = 0
+    downloads: list[Download] = []  # the largest first
+    silent_hosts: dict[str, float] = {}  # how long each has been waited for, the longest first
+    to_render: int = 0
 
 
 class Vitals(Struct):

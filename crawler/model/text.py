@@ -48,6 +48,10 @@ def size(count: float) -> str:
     return f"{count:.1f} TiB"
 
 
+def rate(count: float) -> str:
+    return f"{count:,.0f}" if count >= 10 else f"{count:.2g}"
+
+
 def counted(count: int, one: str, many: str | None = None) -> str:
     return f"{count:,} {one if count == 1 else many or f'{one}s'}"
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from crawler.model.cookies import Cookie
 from crawler.model.events import Hop, Outcome
 from crawler.model.history import GoodBody
+from crawler.model.summary import Download
 
 # pages: fetch the tasks. robots: read robots.txt. witness: only see whether a URL still answers.
 # connect: only see whether the host takes a connection. request: make one task's `request`.
@@ -179,10 +180,8 @@ class DocumentLinks(Struct, array_like=True, gc=False):
     closed_by: str | None = None  # what says that of all its links: a header or a meta tag
     hides_referer: bool = False  # from other origins, for some or all of its links
     is_abridged: bool = False  # it holds only the links that a source took; the body has all
-    sha256: str | None = (
-        None  # the body that it was read from, and the rules that it was read under
-    )
-    rules: str | None = None
+    sha256: str | None = None  # of the body that it was read from
+    rules: str | None = None  # that it was read under
     yielded: dict[str, list[str]] = {}  # by each handler's name
     has_failed_handler: bool = False
     routes: list[str] = []  # the links to hash routes, which are pages only if they are rendered
@@ -221,9 +220,10 @@ class OutcomeBatch(Struct, array_like=True, gc=False):
     more: bool = False  # some outcomes are kept back until their bodies are stored
     storage_error: str | None = None  # why those can't be stored just now
     cpu: float = 0.0  # seconds that the fetcher's process has used
-    found: dict[
-        int, DocumentLinks
-    ] = {}  # the writer adds the links of the documents that are read first
+    # The writer adds the links of the documents that are read first.
+    found: dict[int, DocumentLinks] = {}
+    received: int = 0  # bytes of bodies since the last batch, also of those still under way
+    downloads: list[Download] = []
 
     def add(self, other: "OutcomeBatch") -> None:
         self.outcomes += other.outcomes
@@ -231,4 +231,6 @@ class OutcomeBatch(Struct, array_like=True, gc=False):
         self.documents |= other.documents
         self.samples |= other.samples
         self.more |= other.more
+        self.received += other.received
+        self.downloads += other.downloads
         self.storage_error = self.storage_error or other.storage_error

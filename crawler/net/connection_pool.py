@@ -8,13 +8,14 @@ from functools import cached_property
 
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
+from yarl import URL
 
 from crawler.model import urls
 from crawler.model.addresses import AddressGuard
 from crawler.model.settings import NEVER, Settings
 from crawler.net import tls
 from crawler.net.connection import Connection
-from crawler.net.connector import Connector
+from crawler.net.connector import Connector, TunnelConnector
 from crawler.net.errors import NETWORK_ERRORS, FetchError, PrivateAddressError
 from crawler.net.proxies import Proxies, Proxy
 from crawler.net.resolver import Resolver
@@ -57,6 +58,7 @@ class ConnectionPool:
             limit=0,
             socket_factory=self._guarded_socket,
         )
+        self._socks = TunnelConnector(self._tunnel, resolver=self.resolver, limit=0)
         self._most_idle = most_idle
         self._active: set[Connection] = set()
         self._idle: dict[str, list[Connection]] = {}
@@ -90,7 +92,9 @@ class ConnectionPool:
         is_plain = origin.startswith("http:")
         needs_tls = not is_plain or (proxy is not None and proxy.url.scheme == "https")
         context = self._tls if needs_tls else None
-        connector = self._open if trusted or proxy else self._guarded
+        connector: Connector = self._open if trusted or proxy else self._guarded
+        if proxy is not None and proxy.is_socks:
+            connector, proxy = self._socks, None
         async with asyncio.timeout(self._timeout):
             stream = await connector.open(origin, proxy, context)
         connection = Connection(origin, stream, proxy if is_plain else None)
@@ -125,6 +129,18 @@ class ConnectionPool:
         for address in addresses:
             if not self._guard.permits(address):
                 raise PrivateAddressError(address)
+
+    async def _tunnel(self, origin: str) -> socket.socket:
+        from crawler.net import socks
+
+        proxy, target = self._proxies.for_origin(origin), urls.hostname_of(origin)
+        assert proxy is not None
+        if not proxy.resolves_names:  # SOCKS 4 takes no IPv6 address
+            target = min(await self._addresses(target), key=lambda address: ":" in address)
+            if not (origin in self._trusted or self._guard.permits(target)):
+                raise PrivateAddressError(target)
+        addresses = await self._addresses(proxy.url.raw_host or "")
+        return await socks.tunnel(proxy, addresses, target, URL(origin).port or 0, self._timeout)
 
     async def _addresses(self, hostname: str) -> list[str]:
         return [hostname] if urls.is_address(hostname) else await self.resolver.addresses(hostname)
@@ -178,6 +194,6 @@ class ConnectionPool:
             self._ticker.cancel()
         for connection in [*self._active, *self._idle_since]:
             connection.close()
-        await self._open.close()
-        await self._guarded.close()
+        for connector in (self._open, self._guarded, self._socks):
+            await connector.close()
         await self.resolver.close()

@@ -5,7 +5,9 @@ header bytes. This is the only module that depends on aiohttp below its document
 """
 
 import asyncio
+import socket
 import ssl
+from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
 import aiohttp
@@ -90,3 +92,20 @@ class Connector(aiohttp.TCPConnector):
         )
         handler.tcp = tcp  # type: ignore[attr-defined]
         return cast("asyncio.Transport", transport), handler
+
+
+class TunnelConnector(Connector):
+    """Its connections begin as the sockets that `tunnel` gives for an origin."""
+
+    def __init__(self, tunnel: Callable[[str], Awaitable[socket.socket]], **options: Any) -> None:
+        super().__init__(**options)
+        self._tunnel = tunnel
+
+    async def _create_connection(
+        self, req: aiohttp.ClientRequest, traces: Any, timeout: aiohttp.ClientTimeout
+    ) -> ResponseHandler:
+        tunnelled = await self._tunnel(str(req.url.origin()))
+        transport, handler = await self._loop.create_connection(self._factory, sock=tunnelled)
+        if req.is_ssl():
+            _, handler = await self._start_tls_connection(transport, req, timeout)
+        return handler

@@ -1,6 +1,7 @@
 """HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY, in either case."""
 
 import base64
+import re
 import urllib.request
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
@@ -11,10 +12,25 @@ from yarl import URL
 from crawler.errors import UsageError
 from crawler.model import urls
 
+_SOCKS = ("socks4", "socks4a", "socks5", "socks5h")
+_SOCKS_PORT = 1080
+
 
 class Proxy(NamedTuple):
     url: URL  # without credentials
-    authorization: str | None
+    login: str | None
+
+    @property
+    def authorization(self) -> str | None:
+        return basic_authorization(self.login) if self.login else None
+
+    @property
+    def is_socks(self) -> bool:
+        return self.url.scheme in _SOCKS
+
+    @property
+    def resolves_names(self) -> bool:
+        return self.url.scheme not in ("socks4", "socks5")  # as curl reads these
 
 
 def basic_authorization(login: str) -> str:
@@ -49,8 +65,15 @@ class Proxies:
 
 
 def _parse(scheme: str, text: str) -> Proxy:
+    kind, _, rest = text.partition("://") if "://" in text else ("http", "", text)
     try:
-        _, origin, login = urls.parse(text if "://" in text else f"http://{text}")
-    except urls.InvalidUrlError as error:
+        if (kind := kind.lower()) not in ("http", "https", *_SOCKS):
+            raise ValueError(f"its scheme is none of http, https, {', '.join(_SOCKS)}")
+        _, origin, login = urls.parse(f"{'http' if kind in _SOCKS else kind}://{rest}")
+    except ValueError as error:
         raise UsageError(f"can't use the environment's proxy for {scheme}: {error}") from None
-    return Proxy(URL(origin), basic_authorization(login) if login else None)
+    url = URL(origin)
+    if kind in _SOCKS:
+        has_port = re.search(r":\d+/?\Z", rest)
+        url = url.with_scheme(kind).with_port(url.port if has_port else _SOCKS_PORT)
+    return Proxy(url, login)

@@ -9,15 +9,22 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from crawler.model import text
-from crawler.model.summary import Progress
+from crawler.model import text, urls
+from crawler.model.summary import Download, Progress
 from crawler.observe.logs import Log
 
 _ALWAYS_SHOWN = ("fetched", "unchanged", "skipped", "unavailable", "failed")
 _STYLES = {"fetched": "green", "unavailable": "yellow", "failed": "red", "quarantined": "red"}
 # The display and the summary say all that these lines would.
-_REPLACED = ("sync.started", "sync.progress", "sync.finished", "source.read", "log.suppressed")
-_RECENT_LINES = 6
+_REPLACED = (
+    "sync.started",
+    "sync.progress",
+    "sync.finished",
+    "source.read",
+    "log.suppressed",
+    "host.silent",
+)
+_RECENT_LINES, _LISTED = 6, 4
 
 
 class ProgressDisplay:
@@ -66,15 +73,34 @@ class ProgressDisplay:
             return Group(*recent, Text("Starting"))
         progress, summary = self._progress, self._progress.summary
         done, total = summary.observed, summary.observed + summary.pending
-        facts = f"{done:,}/{total:,}  {progress.rate:,.0f}/s  {text.size(summary.bytes_stored)}"
+        facts = f"{done:,}/{total:,}  {text.rate(progress.rate)} URLs/s  "
+        facts += f"{text.size(progress.bytes_received)} at {text.size(progress.bytes_per_s)}/s"
         if progress.eta_s:
-            facts += f"  ETA {text.duration(progress.eta_s)}"
+            facts += f"  {text.duration(progress.eta_s)} left"
         bar = Table.grid(padding=(0, 2))
-        bar.add_row(ProgressBar(total=max(total, 1), completed=done, width=28), facts)
+        bar.add_row(ProgressBar(total=max(total, 1), completed=done, width=20), facts)
         counts = Text("  ").join(
             Text(f"{name} {count:,}", _STYLES.get(name, "") if count else "dim")
             for name, count in summary.counts.items()
             if name in _ALWAYS_SHOWN or (count and name != "pending")
         )
         limit = [Text(f"limited by {progress.limited_by}", "cyan")] if progress.limited_by else []
-        return Group(*recent, bar, counts, *limit)
+        if progress.to_render or summary.rendered:
+            counts.append(f"  rendered {summary.rendered:,}  to render {progress.to_render:,}")
+        silent = [
+            f"waiting for {origin}: no answer for {text.duration(waited)}"
+            for origin, waited in progress.silent_hosts.items()
+        ]
+        downloads = list(map(_download_line, progress.downloads))
+        return Group(*recent, bar, counts, *limit, *_some(downloads, ""), *_some(silent, "yellow"))
+
+
+def _download_line(download: Download) -> str:
+    total = "" if download.total is None else f" of {text.size(download.total)}"
+    return f"{text.size(download.received) + total:>22}  {urls.mask_secrets(download.url)}"
+
+
+def _some(lines: list[str], style: str) -> list[Text]:
+    if len(lines) > _LISTED + 1:
+        lines = [*lines[:_LISTED], f"and {len(lines) - _LISTED:,} more"]
+    return [Text(text.printable(line), style, no_wrap=True, overflow="ellipsis") for line in lines]

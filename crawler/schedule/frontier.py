@@ -317,7 +317,7 @@ class Frontier:
         self.in_flight -= 1
         if id(visit) in self._network_probes:
             if host := self._network_probes.pop(id(visit)):
-                host.leave()
+                host.leave(report, now)
             fault = report.trouble.outcome if report.trouble else None
             answered = fault is None or (fault.status is not None and fault.blame != "us")
             self.context.network.witness_replied(visit.origin, now, answered=answered)
@@ -432,6 +432,10 @@ class Frontier:
     @property
     def busy(self) -> bool:
         return bool(self._owners or self.in_flight)
+
+    def awaited_hosts(self) -> dict[str, float]:
+        """Since when each host with requests under way has ended none of them."""
+        return {host.origin: host.awaited_since for host in self._busy if host.awaited_since}
 
     def limit(self, now: float) -> str | None:
         """The setting, or circumstance, that keeps most hosts from going faster."""

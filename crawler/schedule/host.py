@@ -21,6 +21,7 @@ from crawler.schedule.spells.groups import HeldAnswer
 from crawler.schedule.spells.held import HeldAnswers
 
 _SLOW_REQUEST = 5.0
+_LATEST_WEIGHT = 0.2
 # A hop that has waited this long may have expired. A signed one may start again this often.
 _LONG_WAIT, _MOST_RESTARTS = 1.0, 8
 _HOLD_FOR_MORE_HOPS = 10.0
@@ -44,6 +45,8 @@ class Host:
         self.in_flight = self.most_in_flight = 0
         self.served = 0
         self.slow = False
+        self.latency = 0.0  # seconds that a request has taken, lately
+        self.awaited_since: float | None = None  # while requests are out, and none is answered
         self.turn_began = 0  # what `served` was then
         self.signed_link_target: Host | None = None  # where its latest signed link led
         self.signed_link_sources: set[Host] = set()
@@ -96,6 +99,11 @@ class Host:
     @property
     def runs_short(self) -> bool:
         return len(self.loaded_ids) - len(self.held_answers) <= 2 * self.pace.slots
+
+    @property
+    def seconds_each(self) -> float:
+        """For one of its URLs, if it gets all the workers that it may have."""
+        return max(self.pace.gap, self.latency / self.pace.slots)
 
     @property
     def idle(self) -> bool:
@@ -281,14 +289,17 @@ class Host:
 
     def enter(self, requests: int, now: float) -> None:
         self.in_flight += 1
+        self.awaited_since = self.awaited_since or now
         self.most_in_flight = max(self.most_in_flight, self.in_flight)
         self.served += requests
         self.pace.start(requests, now)
         self.health.effects.needs_saving |= self.pace.crawl_delay > 0
 
-    def leave(self) -> None:
+    def leave(self, report: Report, now: float) -> None:
         self.in_flight -= 1
         self.pace.in_flight -= 1
+        if report.answered or report.trouble is None or report.trouble.outcome.reason != "timeout":
+            self.awaited_since = now if self.in_flight else None
 
     def _settle_all(self, now: float) -> None:
         health, outage = self.health, self.health.record.outage
@@ -306,8 +317,11 @@ class Host:
     # What a visit found
 
     def finish(self, visit: Visit, report: Report, now: float) -> None:
-        self.leave()
+        self.leave(report, now)
         trouble, health, network = report.trouble, self.health, self._context.network
+        if report.answered and visit.purpose == "pages":
+            each = (now - visit.started) / report.answered
+            self.latency += (each - self.latency) * (_LATEST_WEIGHT if self.latency else 1)
         self.slow = now - visit.started > _SLOW_REQUEST * (report.answered + 1) or (
             trouble is not None and trouble.outcome.reason == "timeout"
         )

@@ -9,7 +9,7 @@ import pytest
 
 from crawler import Source
 from crawler.content import links
-from crawler.engine import parsing
+from crawler.engine.reading import parsing
 from tests.conftest import Job, wait_for
 from tests.scenarios.test_sites import follow, listed, page
 from tests.support.paths import ROOT

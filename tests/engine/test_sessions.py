@@ -227,6 +227,7 @@ def test_djangos_admin_is_scraped_although_it_forgets_its_sessions(job):
         ("fetched", f"{home}auth/user/1/password/"),
     }
     assert summary.fetched > 25
+    del job.settings["host"]  # reading needs no login
     options = ["--url=*/group/*/change/", "--field=name=#id_name@value"]
     rows = job.cli("export", "jsonl", "-", "--items", *options).lines
     assert sorted(row["name"] for row in rows) == [f"team {n}" for n in range(6)]

@@ -2,12 +2,14 @@
 
 import asyncio
 import base64
-from contextlib import suppress
+import socket
+from contextlib import closing, suppress
 
 import pytest
 
 from crawler import UsageError
 from tests.support import tls
+from tests.support.dns import NameServer
 from tests.support.site import Reply, in_server_thread
 from tests.support.verdicts import blamed, echo, logged, pages, start_sync, summary_of, tally
 
@@ -141,9 +143,86 @@ def test_a_host_that_the_proxy_cannot_reach_is_the_hosts_fault(job, proxy, site)
     assert not blamed(job)
 
 
-@pytest.mark.parametrize("url", ["socks5://me:s3cret@127.0.0.1:1", "http://me:s3cret@127.0.0.1:x"])
+@pytest.mark.parametrize("url", ["ftp://me:s3cret@127.0.0.1:1", "http://me:s3cret@127.0.0.1:x"])
 def test_an_unusable_proxy_is_refused_without_its_password(job, serve, monkeypatch, url):
     monkeypatch.setenv("HTTP_PROXY", url)
     with pytest.raises(UsageError, match="proxy") as refusal:
         job.sync(pages(serve(), 1))
     assert "s3cret" not in str(refusal.value)
+
+
+class Socks(Proxy):
+    """Speaks SOCKS 5 with a password (RFC 1928, 1929), and SOCKS 4 and 4a. Every name is 127.0.0.1."""
+
+    async def _serve(self, reader, writer):
+        read, write = reader.readexactly, writer.write
+        with suppress(OSError, asyncio.IncompleteReadError):
+            if (await read(1))[0] == 4:
+                _, port, address = await read(1), await read(2), await read(4)
+                await reader.readuntil(b"\0")
+                name = (await reader.readuntil(b"\0"))[:-1] if not address[0] else None
+                reply = bytes([0, 0x5B if self.refusal else 0x5A]) + bytes(6)
+            else:
+                await read((await read(1))[0])
+                write(b"\5\2")
+                await read((await read(2))[1])
+                if await read((await read(1))[0]) != PASSWORD.encode():
+                    write(b"\1\1")
+                    raise ConnectionAbortedError
+                write(b"\1\0")
+                is_name = (await read(4))[3] == 3
+                address = await read((await read(1))[0] if is_name else 4)
+                name, port = address if is_name else None, await read(2)
+                reply = bytes([5, self.refusal or 0, 0, 1]) + bytes(6)
+            self.lines.append(name.decode() if name else socket.inet_ntoa(address))
+            write(reply)
+            if not self.refusal:
+                answers, requests = await asyncio.open_connection("127.0.0.1", int.from_bytes(port))
+                await asyncio.gather(_pump(reader, requests), _pump(answers, writer))
+        writer.close()
+
+    def use(self, monkeypatch, scheme="socks5"):
+        monkeypatch.setenv("ALL_PROXY", self.url.replace("http", scheme, 1))
+
+
+@pytest.fixture
+def socks():
+    proxy = Socks()
+    yield proxy
+    proxy.close()
+
+
+@pytest.mark.parametrize("scheme", ["socks4", "socks4a", "socks5", "SOCKS5H"])
+def test_requests_go_through_a_socks_proxy(job, socks, site, monkeypatch, scheme):
+    socks.use(monkeypatch, scheme)
+    assert job.sync([site.url("/a"), site.url("/b")]).fetched == 2
+    assert (set(socks.lines), sorted(site.targets)) == ({"127.0.0.1"}, ["/a", "/b"])
+    assert "proxy-authorization" not in site.log[0].headers
+
+
+@pytest.mark.parametrize(
+    ("scheme", "asked"), [("socks5", "127.0.0.3"), ("socks5h", "a.test"), ("socks4a", "a.test")]
+)
+def test_the_scheme_says_who_resolves_and_the_guard_holds(
+    job, serve, socks, monkeypatch, scheme, asked
+):
+    socks.use(monkeypatch, scheme)
+    port = serve(default=echo).port
+    with closing(NameServer()) as names:
+        names.answers = {"a.test": "127.0.0.3", "b.test": "127.0.1.1"}
+        job.settings["network.nameservers"] = [names.address]
+        summary = job.sync([f"http://{name}.test:{port}/" for name in "ab"])
+    assert (summary.fetched, summary.disallowed, set(socks.lines)) == (1, 1, {asked})
+
+
+def test_a_socks_proxy_that_turns_us_away_blames_no_url(job, serve, socks, monkeypatch):
+    site = serve(default=echo)
+    job.settings["network.patience"] = "100ms"
+    monkeypatch.setenv("ALL_PROXY", socks.url.replace("http", "socks5").replace("word", "wrong"))
+    summary = job.sync(pages(site, 3))
+    assert (summary.result, summary.pending) == ("network_down", 3)
+    assert "authentication failure" in summary.notes[0]
+    socks.use(monkeypatch)
+    socks.refusal = 5
+    assert job.sync().result == "finished"
+    assert (tally(job), blamed(job)) == ({("failed", "connection"): 3}, set())

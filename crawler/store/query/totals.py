@@ -11,7 +11,7 @@ from crawler.schedule.host_state import Outage
 from crawler.schedule.plan import Position, Queue
 from crawler.store.db import histories
 from crawler.store.db.counting import PERIOD
-from crawler.store.db.database import Database
+from crawler.store.db.database import Database, to_json
 from crawler.store.db.schema import LOOKS_EMPTY
 
 Group = tuple[str, str | None]  # state and reason
@@ -102,6 +102,18 @@ def slow_hosts(db: Database, now: float, most: int) -> list[tuple[str, float]]:
     """Hosts whose due URLs wait for a Crawl-delay, and when that ends."""
     sql = f"SELECT origin, not_before FROM hosts WHERE {HOST_IS_DUE} AND not_before > :now LIMIT :most"
     return db.execute(sql, {"now": now, "most": most})
+
+
+def due_by_host(db: Database, origins: list[str], cutoff: Position) -> dict[str, int]:
+    """Unlike the totals, this costs a step for each of these hosts' due URLs."""
+    sql = """SELECT json_array(origin, (SELECT count(*) FROM urls
+            WHERE host = hosts.id AND due IS NOT NULL AND (queue, due) <= (?, ?))) AS item
+        FROM json_each(?) CROSS JOIN hosts ON origin = value"""
+    return dict(db.decoded(tuple[str, int], sql, (cutoff.queue, cutoff.time, to_json(origins))))
+
+
+def to_render(db: Database, run: int) -> int:
+    return int(db.value("SELECT count(*) FROM renders WHERE is_due AND failed_in IS NOT ?", (run,)))
 
 
 def empty_pages(db: Database) -> int:

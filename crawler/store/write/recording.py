@@ -19,6 +19,7 @@ _AT_ONCE = 1024  # URLs, so that their rows stay in the processor's cache
 
 class Recorded(NamedTuple):
     observations: list[tuple[str, Outcome]]  # each with its URL
+    changed: list[tuple[str, Outcome]]  # those that replaced a good body
     listed_files: list[tuple[str, Outcome]]  # the bodies that a list's URLs gave
     screened: dict[str, Screened]
 
@@ -48,15 +49,18 @@ def record(
     )
     passed, screened = screening.screen(db, judged, batch, watch)
     passed = passed + settled
-    recorded = Recorded([], [], screened)
+    recorded = Recorded([], [], [], screened)
     repeats: list[tuple[int, Outcome]] = []
     for start in range(0, len(passed), _AT_ONCE):
         some = passed[start : start + _AT_ONCE]
         entries = UrlUpdates(recorder, {entry.id: entry for entry, _ in some})
         for entry, outcome in some:
+            before = entry.history.body
             for event in entries.observe(entry, outcome):
                 recorded.observations.append((entry.url, event))
             if outcome.kind == "fetched":
+                if before and (body := entry.history.body) and body.sha256 != before.sha256:
+                    recorded.changed.append((entry.url, outcome))
                 if entry.listing.role is None:
                     recorded.listed_files.append((entry.url, outcome))
                 if outcome.sha256 and entry.id not in firsts:

@@ -11,7 +11,7 @@ from anyio import to_thread
 from crawler.content.documents import MAX_BYTES
 from crawler.engine.clock import Clock, wait
 from crawler.engine.notes import RenderNotes
-from crawler.engine.parsing import Parsers
+from crawler.engine.reading.parsing import Parsers
 from crawler.engine.writer import Writer
 from crawler.errors import StoreError
 from crawler.isolation.process_pool import CallFailedError
@@ -92,7 +92,8 @@ class Rendering:
         pages = await self._writer.transact(partial(self._exchange, results, self._clock.now()))
         self._is_committing = False
         for result in results:
-            self._notes.add(result.page.entry.url, result.events)
+            entry = result.page.entry
+            self._notes.add(entry.url, result.events, entry.history.dom)
         return pages
 
     def _exchange(self, results: list[Result], now: float, recorder: Recorder) -> list[DuePage]:

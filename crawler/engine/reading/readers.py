@@ -14,7 +14,7 @@ from crawler.content import reading
 from crawler.content.documents import MAX_BYTES
 from crawler.engine.clock import Clock, wait
 from crawler.engine.job import Job
-from crawler.engine.parsing import Parsers
+from crawler.engine.reading.parsing import Parsers
 from crawler.errors import StoreError
 from crawler.model.settings import Settings
 from crawler.model.visit import DocumentLinks, HandlerFailure
@@ -26,8 +26,8 @@ from crawler.store.links.unread import UnreadPage
 from crawler.store.write.recorder import Recorder
 
 if TYPE_CHECKING:
-    from crawler.engine.handling import Handling
-    from crawler.engine.rendering import Rendering
+    from crawler.engine.reading.handling import Handling
+    from crawler.engine.reading.rendering import Rendering
 
 Transact = Callable[[Callable[[Recorder], list[UnreadPage]]], Awaitable[list[UnreadPage]]]
 
@@ -157,7 +157,7 @@ def handling_for(
 ) -> "Handling | None":
     if not job.loaded:
         return None
-    from crawler.engine.handling import Handling
+    from crawler.engine.reading.handling import Handling
 
     return Handling(job.loaded, settings, on_failure)
 

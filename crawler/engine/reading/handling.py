@@ -9,7 +9,7 @@ from functools import partial
 from anyio import CapacityLimiter, to_thread
 
 from crawler.content import reading
-from crawler.engine import parsing
+from crawler.engine.reading import parsing
 from crawler.isolation.cores import cores
 from crawler.isolation.process_pool import CallFailedError, ProcessPool
 from crawler.model.settings import HostRule, Settings

@@ -1,0 +1,1 @@
+"""What happens to a body after its commit: its links, its handlers, and rendering."""
