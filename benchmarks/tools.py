@@ -51,7 +51,10 @@ def released_bin() -> Path:
         print("installing the last release", file=sys.stderr)
         root = SCRATCH.parent
         output_of(sys.executable, "-m", "venv", "--clear", home)
-        pins, package = root / "constraints.txt", f"git+{root.as_uri()}@{RELEASED}"
+        pins, package = (
+            root / "constraints.txt",
+            f"ledger-crawler[parquet] @ git+{root.as_uri()}@{RELEASED}",
+        )
         output_of(home / "bin/pip", "install", "--disable-pip-version-check", "-c", pins, package)
     return home / "bin"
 

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from crawler.read_api import Body
     from crawler.store.query.changes import Change
     from crawler.store.query.selector import Selector
-    from crawler.store.query.views import EventRow, Explanation, UrlRow
+    from crawler.store.query.url_rows import UrlRow
+    from crawler.store.query.views import EventRow, Explanation
     from crawler.views.page import Page
 
 __all__ = [
@@ -68,7 +69,7 @@ _HOMES = {
     "Selector": "store.query.selector",
     "Source": "model.settings",
     "Summary": "model.summary",
-    "UrlRow": "store.query.views",
+    "UrlRow": "store.query.url_rows",
 }
 
 if not TYPE_CHECKING:

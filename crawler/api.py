@@ -18,11 +18,13 @@ from crawler.errors import StoreError, UsageError
 from crawler.lists.stamps import absolute, is_pipe
 from crawler.model import urls
 from crawler.model.events import MARKABLE
+from crawler.model.secrets import mask_secrets
 from crawler.model.settings import Settings, Source, check_handler
 from crawler.model.summary import Progress, Summary
 from crawler.read_api import EVERYTHING, ReadingApi
 from crawler.schedule.plan import Policy, RefetchKind
 from crawler.store.admin import garbage, maintenance
+from crawler.store.db import policies
 from crawler.store.db.database import Database
 from crawler.store.query.selector import Selector
 from crawler.store.write import commands, session, sources
@@ -47,7 +49,7 @@ def as_source(source: SourceLike) -> Source:
     if urls.looks_like_url(name):
         return Source(url=name)
     if "://" in name:
-        raise UsageError(f"{urls.mask_secrets(name)}: only http and https URLs can be fetched")
+        raise UsageError(f"{mask_secrets(name)}: only http and https URLs can be fetched")
     return Source(list=name)
 
 
@@ -238,7 +240,7 @@ class Crawler(ReadingApi):
             result = "aborted"
             try:
                 yield Recorder(
-                    db, run, session.stored_policy(db) or session.current_policy(db, self.settings)
+                    db, run, policies.stored_policy(db) or session.current_policy(db, self.settings)
                 )
                 result = "finished"
             finally:

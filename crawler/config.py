@@ -66,6 +66,16 @@ def load(file: Path | None = None, overrides: Iterable[tuple[str, object]] = ())
     return settings
 
 
+def store_named_in(file: Path) -> str:
+    """The `store` of a file that may have mistakes in its other lines."""
+    store = Settings().store
+    for line in re.split(r"(?m)^\s*\[", file.read_text("utf-8-sig", "replace"))[0].splitlines():
+        with suppress(ValueError):
+            store = tomllib.loads(line).get("store", store)
+    reader = _Reader(str(file), file.absolute().parent)
+    return str(reader.section(Settings(), {"store": store}, "").store)
+
+
 def _read(file: Path) -> dict[str, Any]:
     try:
         content = file.read_text("utf-8-sig")

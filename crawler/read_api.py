@@ -13,23 +13,27 @@ from msgspec import Struct
 
 from crawler.errors import HandlerError, NotFoundError, UsageError
 from crawler.export import formats
+from crawler.export.folders.paths import FilePaths
 from crawler.export.images import Images
 from crawler.export.output import Exported, Options
+from crawler.export.url_pages import UrlPages
 from crawler.lists.stamps import absolute, given_path
 from crawler.model import text
 from crawler.model.events import SUCCESSES
-from crawler.model.settings import Items, Settings, TextView, View
+from crawler.model.settings import Changes, Items, Settings, TextView, View
 from crawler.model.visit import HandlerFailure
 from crawler.schedule.plan import Policy
 from crawler.store.admin import backup, maintenance
 from crawler.store.bodies import catalog
+from crawler.store.db import policies
 from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
 from crawler.store.query import changes, cursors, source_checks, status, versions, views
 from crawler.store.query.changes import Change
 from crawler.store.query.scan import OnProgress, Scan
 from crawler.store.query.selector import Selector
-from crawler.store.query.views import EventRow, Explanation, UrlRow
+from crawler.store.query.url_rows import UrlRow
+from crawler.store.query.views import EventRow, Explanation
 from crawler.store.write import session
 
 if TYPE_CHECKING:
@@ -70,13 +74,18 @@ class ReadingApi:
     def _policy(self, db: Database) -> Policy:
         return session.current_policy(db, self.settings)
 
-    def status(self) -> status.Status:
+    def status(self, *, as_planned: bool = False) -> status.Status:
+        """`as_planned` goes by the settings of the latest crawl, in place of these."""
         with self.reading() as db:
-            return status.status(db, self._policy(db), time.time())
+            policy = (as_planned and policies.stored_policy(db)) or self._policy(db)
+            return status.status(db, policy, time.time())
 
     def urls(self, selector: Selector = EVERYTHING) -> Iterator[UrlRow]:
         with self.reading() as db:
-            yield from chain.from_iterable(Scan(db, selector).rows(self._policy(db), time.time()))
+            yield from chain.from_iterable(self.url_pages(Scan(db, selector)))
+
+    def url_pages(self, scan: Scan) -> UrlPages:
+        return UrlPages(scan, self._policy(scan.db), self.settings)
 
     def count(self, selector: Selector = EVERYTHING) -> int:
         """How many listed URLs the selector picks."""
@@ -93,7 +102,10 @@ class ReadingApi:
 
     def explain(self, url: str) -> Explanation:
         with self.reading() as db:
-            return views.explain(db, url, self._policy(db), time.time())
+            story = views.explain(db, url, self._policy(db), time.time())
+            if paths := FilePaths.of(db, self.settings):
+                paths.add_to([story.row])
+            return story
 
     def events(
         self,
@@ -165,15 +177,20 @@ class ReadingApi:
                         yield from source.since(scan)
 
             return documents()
+        pages = self.change_pages(diff=diff, rendered=view == "dom")
+        return self._consume(pages, selector, after, cursor, follow)
+
+    def change_pages(
+        self, *, diff: bool, rendered: bool = False
+    ) -> Callable[[Scan], Iterator[Iterable[Change]]]:
+        if not diff and self.settings.changes == Changes():
+            return partial(changes.pages, rendered=rendered)
         from crawler.export.comparison import Comparison
 
         comparison = Comparison(self.settings.changes, diff=diff)
-
-        def pages(scan: Scan) -> Iterator[Iterable[Change]]:
-            found = changes.pages(scan, rendered=view == "dom")
-            return (comparison.real_changes(scan, page) for page in found)
-
-        return self._consume(pages, selector, after, cursor, follow)
+        return lambda scan: (
+            comparison.real_changes(scan, page) for page in changes.pages(scan, rendered=rendered)
+        )
 
     def _consume(
         self,
@@ -212,7 +229,7 @@ class ReadingApi:
         from crawler.views.pages import Pages
 
         with self.reading() as db:
-            (stored,) = Scan(db, EVERYTHING).named([views.find(db, url).entry.url])
+            (stored,) = Scan(db, EVERYTHING).named([views.find(db, url).url])
             content = b"".join(_body(db, _version(db, url, None, rendered=True)))
             return Page(versions.facts_of(stored), content, Pages(self.settings).document)
 
@@ -339,7 +356,7 @@ def _scans(
 
 
 def _version(db: Database, url: str, seq: int | None, *, rendered: bool) -> versions.Version:
-    entry = views.find(db, url).entry
+    entry = views.find(db, url)
     if seq is None:
         (stored,) = Scan(db, EVERYTHING).named([entry.url])
         if (version := (versions.last_good if rendered else versions.as_received)(stored)).sha256:

@@ -1,8 +1,9 @@
 """The commands and their options."""
 
 import argparse
+import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,23 +12,14 @@ from typing import Any, get_args
 import msgspec
 
 from crawler import config
-from crawler.cli import check_options, credentials
+from crawler.cli import check_options, credentials, help_text
 from crawler.export import images
 from crawler.export.formats import FORMATS
 from crawler.model.events import MARKABLE, STATES
+from crawler.model.secrets import mask_secrets
 from crawler.model.settings import View
-from crawler.model.urls import mask_secrets
 from crawler.store.query.selector import ALL_REASONS, Selector
 from crawler.version import __version__
-
-_EXITS = """exit codes:
-  0    finished; unavailable and failed URLs are observations, not errors
-  1    aborted (disk, damaged store, bug); also damage found by verify, backup or gc, no body for cat,
-       or a handler that failed in export or changes
-  2    bad usage or config, a named source that can't be read, or a refused login
-  3    check found a broken link; --fail-on matched, or could not check a source
-  75   try later: another process writes this store or has the status port, or our own network stayed down
-  130, 143   interrupted; everything observed so far is saved"""
 
 
 def _one_of(choices: Sequence[str]) -> Callable[[str], list[str]]:
@@ -248,105 +240,110 @@ def _export_options(parser: argparse.ArgumentParser) -> None:
     add("--image-quality", type=int, metavar="1-100", help="default: 95")
 
 
-def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+def _writing_options(parser: argparse.ArgumentParser) -> None:
+    _supplies(parser)
+    out = parser.add_mutually_exclusive_group().add_argument
+    out("--out", metavar="DIR", help="keep the bodies as files there; the store remembers it")
+    out(
+        "--no-out",
+        dest="out",
+        action="store_const",
+        const=False,
+        help="write no folder, and forget the one that the store remembers",
+    )
+    _view(parser, "what the --out folder holds; it remembers that", chunks=False)
+
+
+def _add_options(name: str, parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    if name not in ("cat", "init"):
+        add("--json", action="store_true", help="print the result as JSON")
+    match name:
+        case "sync":
+            _source_options(parser)
+            _writing_options(parser)
+            _refreshing(parser)
+            add(
+                "--fail-on",
+                type=_one_of(STATES),
+                action="extend",
+                default=[],
+                metavar="STATE,...",
+                help="refresh, then exit 3 if any URL is in one of these states",
+            )
+        case "run":
+            _source_options(parser)
+            _writing_options(parser)
+        case "retry":
+            _selectors(parser, "Choose which URLs.")
+            _writing_options(parser)
+        case "plan":
+            _source_options(parser)
+            _refreshing(parser)
+            _supplies(parser)
+            add("--list", action="store_true", help="print only the URLs that are due")
+        case "urls":
+            _selectors(parser, "Choose which URLs.")
+        case "events":
+            _consuming(parser, "events")
+        case "changes":
+            _consuming(parser, "changes")
+            add("--diff", action="store_true", help="show how the text changed")
+            _view(parser, "only the changes of that view, each with its content")
+            _item_options(parser, "the items that were added, changed and removed")
+        case "explain":
+            add("target", metavar="URL")
+        case "cat":
+            add("target", metavar="URL")
+            add("--seq", type=_seq, metavar="N", help="the body of that event instead")
+            _view(parser, "its main content instead", chunks=False)
+        case "export":
+            _export_options(parser)
+            about = "only what is new since this event"
+            add("--after", type=_seq, default=0, metavar="SEQ", help=about)
+            _selectors(parser, "Choose which URLs, or with --events which events.")
+        case "report":
+            add("dest", metavar="DEST.html")
+            _selectors(parser, "Choose which URLs.")
+        case "check":
+            check_options.add(parser)
+        case "mark":
+            add("verdict", choices=("real", *MARKABLE), help="what the latest body is")
+            _selectors(parser, "Choose which URLs; at least one is needed.")
+        case "drop":
+            add("source", metavar="SOURCE", help="as `crawler status` shows it")
+        case "verify":
+            about = "forget damaged bodies, so that sync fetches them again"
+            add("--repair", action="store_true", help=about)
+        case "backup":
+            add("dest", metavar="DEST", help="a new or empty folder")
+    _common(parser, before_command=False)
+
+
+def build(
+    words: Container[str],
+) -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    """Only the commands among `words` get their options, which takes a while."""
+    raw: dict[str, Any] = {"formatter_class": argparse.RawDescriptionHelpFormatter}
     parser = argparse.ArgumentParser(
-        prog="crawler",
-        description="Keep a set of URLs fetched and fresh, and remember what happened to each.\n"
-        "Start with: crawler sync urls.txt",
-        epilog=_EXITS,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        "crawler", "crawler COMMAND [OPTION...]", help_text.overview(), help_text.EXIT_CODES, **raw
     )
     parser.add_argument("--version", action="version", version=f"crawler {__version__}")
     parser.set_defaults(out=None, fail_on=[])  # for the commands that have no such option
     _common(parser, before_command=True)
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
-
-    def command(name: str, summary: str, *, json: bool = True) -> argparse.ArgumentParser:
-        sub = commands.add_parser(
-            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
-        )
-        if json:
-            sub.add_argument("--json", action="store_true", help="print the result as JSON")
-        _common(sub, before_command=False)
-        return sub
-
-    sync = command("sync", "take in the sources, fetch what is due, and print a summary")
-    _source_options(sync)
-    _refreshing(sync)
-    sync.add_argument(
-        "--fail-on",
-        type=_one_of(STATES),
-        action="extend",
-        default=[],
-        metavar="STATE,...",
-        help="refresh, then exit 3 if any URL is in one of these states",
+    commands = parser.add_subparsers(
+        dest="command", metavar="COMMAND", prog="crawler", help=argparse.SUPPRESS
     )
-    run = command("run", "sync for ever: follow the sources, and revisit URLs as they fall due")
-    _source_options(run)
-    retry = command("retry", "fetch the URLs that did not succeed again, now")
-    _selectors(retry, "Choose which URLs.")
-    for fetching in (sync, run, retry):
-        _supplies(fetching)
-        out = fetching.add_mutually_exclusive_group().add_argument
-        out("--out", metavar="DIR", help="keep the bodies as files there; the store remembers it")
-        out(
-            "--no-out",
-            dest="out",
-            action="store_const",
-            const=False,
-            help="write no folder, and forget the one that the store remembers",
-        )
-        _view(fetching, "what the --out folder holds; it remembers that", chunks=False)
-    plan = command("plan", "show what sync would fetch and skip, and why; changes nothing")
-    _source_options(plan)
-    _refreshing(plan)
-    _supplies(plan)
-    plan.add_argument("--list", action="store_true", help="print only the URLs that are due")
-    command("status", "show counts by state, the worst hosts, what is due, and recent runs")
-    _selectors(command("urls", "list the current state of each URL"), "Choose which URLs.")
-    _consuming(command("events", "list the history, oldest first"), "events")
-    changes = command("changes", "list what was added, changed and removed, oldest first")
-    _consuming(changes, "changes")
-    changes.add_argument("--diff", action="store_true", help="show how the text changed")
-    _view(changes, "only the changes of that view, each with its content")
-    _item_options(changes, "the items that were added, changed and removed")
-    explain = command("explain", "tell one URL's story, and when and why it is next fetched")
-    explain.add_argument("target", metavar="URL")
-    cat = command("cat", "write a URL's last good body to stdout", json=False)
-    cat.add_argument("target", metavar="URL")
-    cat.add_argument("--seq", type=_seq, metavar="N", help="the body of that event instead")
-    _view(cat, "its main content instead", chunks=False)
-    export = command("export", "write bodies, states or history in a format for other tools")
-    _export_options(export)
-    export.add_argument(
-        "--after", type=_seq, default=0, metavar="SEQ", help="only what is new since this event"
-    )
-    _selectors(export, "Choose which URLs, or with --events which events.")
-    report = command("report", "write a link-health report as one HTML page")
-    report.add_argument("dest", metavar="DEST.html")
-    _selectors(report, "Choose which URLs.")
-    check_options.add(command("check", "find the broken links of a site, a folder or some files"))
-    mark = command("mark", "confirm or overrule the finding that a body is not the real file")
-    mark.add_argument("verdict", choices=("real", *MARKABLE), help="what the latest body is")
-    _selectors(mark, "Choose which URLs; at least one is needed.")
-    drop = command("drop", "forget a source, and delist the URLs that only it held")
-    drop.add_argument("source", metavar="SOURCE", help="as `crawler status` shows it")
-    verify = command("verify", "check the database, the index and every body")
-    verify.add_argument(
-        "--repair",
-        action="store_true",
-        help="forget damaged bodies, so that sync fetches them again",
-    )
-    backup = command("backup", "copy the store consistently, also while it is being written")
-    backup.add_argument("dest", metavar="DEST", help="a new or empty folder")
-    command("reindex", "rebuild the index from the events")
-    command("gc", "remove the bodies that retention.versions lets go, and reclaim their space")
-    command("init", "write a commented crawler.toml", json=False)
+    for name in help_text.COMMANDS:
+        command = commands.add_parser(name, description=help_text.about(name), **raw)
+        if name in words:
+            _add_options(name, command)
     return parser, dict(commands.choices)
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    parser, commands = build()
+    argv = sys.argv[1:] if argv is None else argv
+    parser, commands = build(argv)
     args, rest = parser.parse_known_args(argv)
     if args.command is None:
         parser.print_help()

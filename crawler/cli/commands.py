@@ -10,10 +10,11 @@ import msgspec
 
 from crawler import config
 from crawler.api import Crawler
-from crawler.cli import checking, exits, exporting, fetching, printing
+from crawler.cli import checking, exits, exporting, fetching, listing, printing
 from crawler.cli.arguments import selector
 from crawler.cli.printing import write_result
 from crawler.errors import UsageError
+from crawler.export.escaping import guarded
 from crawler.model import text
 from crawler.model.settings import Settings
 from crawler.model.text import counted
@@ -24,7 +25,12 @@ from crawler.store.write import commands
 def execute(args: Namespace) -> int:
     if args.command == "init":  # the config that it is to write can't be read yet
         return init(args)
-    crawler = fetching.open_crawler(args)
+    try:
+        crawler = fetching.open_crawler(args)
+    except UsageError as error:
+        if args.command != "status":
+            raise
+        return _status_without_config(args, error)
     progress_log.set(partial(_log_migration, crawler.settings))
     return COMMANDS[args.command](crawler, args)
 
@@ -33,25 +39,29 @@ def _log_migration(settings: Settings, **fields: object) -> None:
     exporting.stderr_log(settings.log).info("store.migrating", **fields)
 
 
-def status(crawler: Crawler, args: Namespace) -> int:
-    result = crawler.status()
+def status(crawler: Crawler, args: Namespace, *, as_planned: bool = False) -> int:
+    result = crawler.status(as_planned=as_planned)
     write_result(result, printing.status(result), as_json=args.json)
     return exits.FINISHED
 
 
-def urls(crawler: Crawler, args: Namespace) -> int:
-    rows = crawler.urls(selector(args))
-    if args.json:
-        printing.write_json(rows)
-    else:
-        printing.write(map(printing.url_line, rows))
-    return exits.FINISHED
+def _status_without_config(args: Namespace, error: UsageError) -> int:
+    """A running crawler keeps its old settings when the file has a mistake, and is still to be seen."""
+    file = fetching.config_file(args)
+    if file is None or not str(error).startswith(str(file)):
+        raise error
+    overrides = map(config.parse_override, args.set_before + args.set)
+    settings = [("store", config.store_named_in(file)), *overrides]
+    crawler = Crawler.open(args.store, settings=settings)
+    exporting.warn(f"crawler: {error}", f"Ignoring that file, this is {crawler.settings.store}:")
+    return status(crawler, args, as_planned=True)
 
 
 def explain(crawler: Crawler, args: Namespace) -> int:
     story = crawler.explain(args.target)
     result = msgspec.structs.asdict(story.row) | {
         "why": story.why,
+        "sources": story.sources,
         "events": [row.as_dict() for row in story.events],
     }
     write_result(result, printing.explanation(story), as_json=args.json)
@@ -59,7 +69,8 @@ def explain(crawler: Crawler, args: Namespace) -> int:
 
 
 def cat(crawler: Crawler, args: Namespace) -> int:
-    sys.stdout.buffer.writelines(crawler.stream(args.target, args.seq, view=args.view or "raw"))
+    pieces = crawler.stream(args.target, args.seq, view=args.view or "raw")
+    guarded(sys.stdout.buffer).writelines(pieces)
     return exits.FINISHED
 
 
@@ -141,9 +152,9 @@ COMMANDS: dict[str, Callable[[Crawler, Namespace], int]] = {
     "retry": fetching.retry,
     "plan": fetching.plan,
     "status": status,
-    "urls": urls,
-    "events": exporting.events,
-    "changes": exporting.changes,
+    "urls": listing.urls,
+    "events": listing.events,
+    "changes": listing.changes,
     "explain": explain,
     "cat": cat,
     "export": exporting.export,

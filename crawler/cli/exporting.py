@@ -1,4 +1,4 @@
-"""The commands that get data out: export, report, events and changes."""
+"""The commands that write files for other tools: export and report."""
 
 import shlex
 import sys
@@ -6,9 +6,8 @@ import time
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from crawler.api import Crawler
 from crawler.cli import exits, printing
@@ -16,19 +15,14 @@ from crawler.cli.arguments import selector
 from crawler.cli.fetching import advising
 from crawler.export.formats import FORMATS
 from crawler.export.images import Images
-from crawler.export.names import as_text
 from crawler.export.output import Exported, is_stream
+from crawler.model.secrets import mask_secrets
 from crawler.model.settings import Items, Logging
 from crawler.model.text import counted, printable
-from crawler.model.urls import mask_secrets
-from crawler.model.visit import HandlerFailure
-from crawler.store.query.changes import Change
 from crawler.store.query.scan import OnProgress
 
 if TYPE_CHECKING:
     from crawler.observe.logs import Log
-
-T = TypeVar("T")
 
 _LOG_EVERY = 5.0
 _NOTES = {
@@ -59,11 +53,8 @@ def _progress(crawler: Crawler) -> Iterator[OnProgress]:
     def log_progress(done: int, total: int) -> None:
         nonlocal due
         if time.monotonic() >= due:
-            from crawler.observe.logs import Log
-
             due = time.monotonic() + _LOG_EVERY
-            log = Log(to_stderr, settings.level, as_json=settings.format != "console")
-            log.info("export.progress", done=done, total=total)
+            stderr_log(settings).info("export.progress", done=done, total=total)
 
     yield log_progress
 
@@ -92,25 +83,24 @@ def _show(args: Namespace, result: object, lines: list[str]) -> None:
 def stderr_log(settings: Logging) -> "Log":
     from crawler.observe.logs import Log
 
-    as_json = settings.format == "json" or (settings.format == "auto" and not sys.stderr.isatty())
-    return Log(to_stderr, settings.level, as_json=as_json)
+    return Log(to_stderr, settings.level, as_json=printing.logs_as_json(settings))
 
 
-def _log_unreadable(crawler: Crawler, url: str, why: str) -> None:
+def log_unreadable(crawler: Crawler, url: str, why: str) -> None:
     stderr_log(crawler.settings.log).warning("text.unreadable", url=url, why=why)
 
 
-def _items(args: Namespace) -> Items | bool:
+def items_asked_for(args: Namespace) -> Items | bool:
     items = Items(tuple(args.field), args.each, args.handler)
     return items if items != Items() else bool(args.items)
 
 
-def _warn(*paragraphs: object) -> None:
+def warn(*paragraphs: object) -> None:
     for line in (line for each in paragraphs for line in str(each).split("\n")):
         to_stderr(printable(mask_secrets(line)))
 
 
-def _unmatched(names: list[str]) -> list[str]:
+def unmatched(names: list[str]) -> list[str]:
     return [f"Matched on no page, so check the selector: {', '.join(names)}"] if names else []
 
 
@@ -129,14 +119,14 @@ def export(crawler: Crawler, args: Namespace) -> int:
             images=_images(args),
             view=args.view,
             chunk=args.chunk,
-            items=_items(args),
+            items=items_asked_for(args),
             on_progress=on_progress,
         )
-    _warn(*result.handler_failures)
+    warn(*result.handler_failures)
     _show(args, result, _summary(args, result))
-    _warn(*_unmatched(result.unmatched if is_stream(Path(args.dest)) else []))
+    warn(*unmatched(result.unmatched if is_stream(Path(args.dest)) else []))
     for url, why in result.unreadable_urls.items() if is_stream(Path(args.dest)) else ():
-        _log_unreadable(crawler, url, why)
+        log_unreadable(crawler, url, why)
     return exits.ABORTED if result.damaged or result.handler_errors else exits.FINISHED
 
 
@@ -146,7 +136,7 @@ def _summary(args: Namespace, result: Exported) -> list[str]:
         *(f"{n:>9,}  {note}" for name, note in _NOTES.items() if (n := getattr(result, name))),
         *(f"No text from {url}: {why}" for url, why in result.unreadable_urls.items()),
         f"To export only what comes later, add:  --after {result.last_seq}",
-        *_unmatched(result.unmatched),
+        *unmatched(result.unmatched),
     ]
 
 
@@ -156,64 +146,3 @@ def report(crawler: Crawler, args: Namespace) -> int:
     found = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
     _show(args, counts, [f"Wrote {args.dest}: {found or 'no URLs'}."])
     return exits.FINISHED
-
-
-def _change_lines(change: Change) -> list[str]:
-    lines = [
-        f"{change.seq:>7}  {change.at[:19]}Z  {change.change:<7}  {change.anchor_url or change.url}"
-    ]
-    if change.id is not None:
-        lines[0] += f"  {change.id}"
-    if change.item is not None:
-        lines[0] += f"  {as_text(change.item)}"
-    if change.diff is not None:
-        lines += change.diff.expandtabs().split("\n")[:-1] or ["(the text is the same)"]
-    return lines
-
-
-def events(crawler: Crawler, args: Namespace) -> int:
-    found = crawler.events(selector(args), args.after, cursor=args.cursor, follow=args.follow)
-    rows = _flushed(found, args)
-    if args.json:
-        printing.write_json(row.as_dict() for row in rows)
-    else:
-        printing.write(map(printing.event_line, rows))
-    return exits.FINISHED
-
-
-def changes(crawler: Crawler, args: Namespace) -> int:
-    code = exits.FINISHED
-
-    def note_failure(failure: HandlerFailure) -> None:
-        nonlocal code
-        code = exits.ABORTED
-        _warn(failure)
-
-    rows = crawler.changes(
-        selector(args),
-        args.after,
-        cursor=args.cursor,
-        follow=args.follow,
-        diff=args.diff,
-        view=args.view or "raw",
-        chunk=args.chunk,
-        on_unreadable=partial(_log_unreadable, crawler),
-        items=_items(args),
-        on_failure=note_failure,
-        on_unmatched=lambda names: _warn(*_unmatched(names)),
-    )
-    rows_out = _flushed(rows, args)
-    with advising(args, "changes --items"):
-        if args.json:
-            printing.write_json(rows_out)
-        else:
-            printing.write(line for change in rows_out for line in _change_lines(change))
-    return code
-
-
-def _flushed(rows: Iterator[T], args: Namespace) -> Iterator[T]:
-    """A row must be out before a cursor passes it, or before a wait for more."""
-    for row in rows:
-        yield row
-        if args.cursor or args.follow:
-            sys.stdout.flush()

@@ -6,6 +6,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -17,10 +18,10 @@ from crawler.cli.printing import write_result
 from crawler.engine.job import Job
 from crawler.errors import NotGivenError, UsageError
 from crawler.lists.stamps import absolute
+from crawler.model.secrets import mask_secrets
 from crawler.model.settings import Source
 from crawler.model.summary import Summary
 from crawler.model.text import counted
-from crawler.model.urls import mask_secrets
 from crawler.schedule.plan import RefetchKind
 from crawler.startup import importing_quickly
 from crawler.store.query.selector import Selector
@@ -31,8 +32,12 @@ _SECRET_SETTING = re.compile("header|login")
 _CRAWLING = ("sync", "run", "retry", "plan")
 
 
+def config_file(args: Namespace) -> Path | None:
+    return args.config or (config.DEFAULT_FILE if config.DEFAULT_FILE.exists() else None)
+
+
 def open_crawler(args: Namespace) -> Crawler:
-    file = args.config or (config.DEFAULT_FILE if config.DEFAULT_FILE.exists() else None)
+    file = config_file(args)
     overrides = list(map(config.parse_override, args.set_before + args.set))
     if args.command in ("sync", "run", "retry") and args.view:
         overrides.append(("view", args.view))
@@ -83,7 +88,7 @@ def advising(args: Namespace, command: str) -> Iterator[None]:
     except NotGivenError as error:
         if not error.options:
             raise
-        words = f"crawler {command}{_own_command(args)} {shlex.join(error.options)}"
+        words = f"crawler {command}{_own_options(args).crawling} {shlex.join(error.options)}"
         raise UsageError(f"{error.cause}. Use:  {words}") from None
 
 
@@ -99,18 +104,20 @@ def _job(crawler: Crawler, args: Namespace) -> Job:
     return job
 
 
-def _own_command(args: Namespace) -> str:
+def _own_options(args: Namespace) -> printing.OwnOptions:
     """How to call the crawler so that it sees the same store and settings again, but no secret."""
     words = ["-c", str(args.config)] if args.config else []
     words += ["--store", args.store] if args.store else []
+    overrides = args.set_before + args.set
+    reading = words + [word for o in overrides if o.startswith("store") for word in ("--set", o)]
     words += ["--out", args.out] if args.out else []
-    for override in args.set_before + args.set:
+    for override in overrides:
         if not _SECRET_SETTING.search(override) and mask_secrets(override) == override:
             words += ["--set", override]
     if args.command in _CRAWLING:
         words += [word for handler in args.handler for word in ("--handler", handler)]
         words += credentials.shown(args)
-    return f" {shlex.join(words)}" if words else ""
+    return printing.OwnOptions(*(f" {shlex.join(each)}".rstrip() for each in (reading, words)))
 
 
 def _crawl(crawler: Crawler, job: Job, args: Namespace) -> int:
@@ -124,25 +131,26 @@ def _crawl(crawler: Crawler, job: Job, args: Namespace) -> int:
     if summary.result == "finished" and args.fail_on:
         unchecked = crawler.unchecked()
         summary.notes += [f"--fail-on could not check {cause}" for cause in unchecked]
-        matches = _matches(crawler, args.fail_on)
+        matches = _matches(crawler, args)
         if summary.source_errors:
             code = exits.BAD_USAGE
         elif matches or unchecked:
             code = exits.FAIL_ON
     if summary.out_error is not None and job.command != "run":
         code = code or exits.ABORTED
-    lines = printing.summary(summary, job.command, _own_command(args)) + matches
+    lines = printing.summary(summary, job.command, _own_options(args)) + matches
     with suppress(OSError):  # a closed pipe changes no outcome
         write_result(summary, lines, as_json=args.json)
         sys.stdout.flush()
     return code
 
 
-def _matches(crawler: Crawler, fail_on: list[str]) -> list[str]:
-    failing = Selector(state=tuple({*fail_on, *(["quarantined"] if "failed" in fail_on else [])}))
+def _matches(crawler: Crawler, args: Namespace) -> list[str]:
+    states = [*args.fail_on, *(["quarantined"] if "failed" in args.fail_on else [])]
+    failing = Selector(state=tuple(dict.fromkeys(states)))
     count = crawler.count(failing)
     rows = (row for row in crawler.urls(failing) if not row.delisted)
-    return printing.matches(count, rows) if count else []
+    return printing.matches(count, rows, failing, _own_options(args)) if count else []
 
 
 def sync(crawler: Crawler, args: Namespace) -> int:
@@ -173,5 +181,5 @@ def plan(crawler: Crawler, args: Namespace) -> int:
     with advising(args, "plan"):
         preview = crawler.plan(_supplied(_job(crawler, args), args), print if args.list else None)
     if not args.list:
-        write_result(preview, printing.preview(preview, _own_command(args)), as_json=args.json)
+        write_result(preview, printing.preview(preview, _own_options(args)), as_json=args.json)
     return exits.FINISHED

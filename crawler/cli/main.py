@@ -15,7 +15,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
     _open_standard_streams()
     from crawler.cli import arguments
-    from crawler.model import text, urls
+    from crawler.model import text
+    from crawler.model.secrets import mask_secrets
 
     args = arguments.parse(argv)
     if args.command != "run":
@@ -30,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         pass  # the reader, such as `head`, has all it wants
     except (CrawlerError, OSError, UnicodeEncodeError) as error:
         with suppress(OSError):
-            print(f"crawler: {text.printable(urls.mask_secrets(_cause(error)))}", file=sys.stderr)
+            print(f"crawler: {text.printable(mask_secrets(_cause(error)))}", file=sys.stderr)
         code = code or exit_code(error)
     except KeyboardInterrupt:
         code = INTERRUPTED

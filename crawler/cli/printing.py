@@ -1,51 +1,62 @@
 """Results as text for a person."""
 
-import re
+import shlex
 import sys
 import time
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
 
-import msgspec
-
-from crawler.engine.preview import Preview
-from crawler.model import text, urls
-from crawler.model.events import SUCCESSES, Corrected, Discounted, Observation, Rendered
+from crawler.export.escaping import json_lines
+from crawler.model import text
+from crawler.model.event_text import facts_about
+from crawler.model.events import SUCCESSES, Observation, Rendered
+from crawler.model.secrets import mask_secrets
+from crawler.model.settings import Logging
 from crawler.model.summary import Reason, Summary
 from crawler.model.text import counted
-from crawler.store.admin.maintenance import Findings
-from crawler.store.query.status import Status
-from crawler.store.query.views import EventRow, Explanation, UrlRow
+from crawler.store.db.json_text import to_json
+from crawler.store.query.changes import Change
+from crawler.store.query.selector import Selector
+from crawler.store.query.url_rows import UrlRow
+from crawler.store.query.views import EventRow, Explanation
+
+if TYPE_CHECKING:
+    from crawler.engine.preview import Preview
+    from crawler.store.admin.maintenance import Findings
+    from crawler.store.query.status import Status
 
 _ALWAYS_COUNTED = ("fetched", "unchanged", "skipped", "unavailable", "failed")
 _HEADLINES = {"finished": "Finished in", "interrupted": "Interrupted after"}
 _MATCHES_SHOWN, _PAGES_SHOWN = 20, 3
-_C1_CONTROL = re.compile(rb"\xc2([\x80-\x9f])")
+
+
+class OwnOptions(NamedTuple):
+    """What a printed command needs to see the same store again. Each is empty, or starts with a blank."""
+
+    reading: str
+    crawling: str
+
+
+def logs_as_json(settings: Logging) -> bool:
+    return settings.format == "json" or (settings.format == "auto" and not sys.stderr.isatty())
+
+
+def encoded(lines: Iterable[str]) -> bytes:
+    """The one way that text reaches the terminal, so that no server's words can steer it."""
+    whole = "\n".join([*map(text.printable, lines), ""])
+    return whole.encode(sys.stdout.encoding, "backslashreplace")
 
 
 def write(lines: Iterable[str]) -> None:
-    """The one way that text reaches the terminal, so that no server's words can steer it."""
-    encoding = sys.stdout.encoding
-    for line in lines:
-        sys.stdout.buffer.write(f"{text.printable(line)}\n".encode(encoding, "backslashreplace"))
-
-
-def write_json(values: Iterable[object]) -> None:
-    """One value a line. JSON leaves the C1 controls unescaped, and terminals obey them."""
-    encode = msgspec.json.Encoder().encode
-    for value in values:
-        line = _C1_CONTROL.sub(lambda found: b"\\u%04x" % found[1][0], encode(value))
-        sys.stdout.buffer.write(line + b"\n")
+    sys.stdout.buffer.write(encoded(lines))
 
 
 def write_result(value: object, lines: Iterable[str], *, as_json: bool) -> None:
     with suppress(BrokenPipeError):  # the exit code still has to tell the result
-        if as_json:
-            write_json([value])
-        else:
-            write(lines)
+        sys.stdout.buffer.write(json_lines([value]) if as_json else encoded(lines))
 
 
 def _ahead(stamp: str) -> float:
@@ -71,27 +82,30 @@ def _reason_lines(reasons: list[Reason], *, with_times: bool = True) -> list[str
         if not with_times or reason.state == "new":
             when = ""
         elif reason.host_down:
-            when = "until their host answers a probe"
+            when = "their host is down; they are fetched as soon as it works again"
         elif reason.until and _ahead(reason.until) >= 1:
-            when = f"until {_moment(reason.until)}{' or later' if reason.urls > 1 else ''}"
+            when = f"asked again {'from' if reason.urls > 1 else 'on'} {_moment(reason.until)}"
         elif reason.until:
-            when = "due again now"
+            when = "the next sync asks again"
         elif reason.reason == "private_address":
-            when = "until network.allow_private lets them through"
+            when = "not asked until network.allow_private has their range"
         else:
-            when = "no revisit is planned"
+            when = "not asked again unless you say so"
         label = _label(reason.state, reason.reason)
         lines.append(f"{reason.urls:>9,}  {label:<{width}}  {when}".rstrip())
     return lines
 
 
-def _advice(reasons: list[Reason], skipped: list[Reason], options: str) -> list[str]:
+def _advice(reasons: list[Reason], skipped: list[Reason], own: OwnOptions) -> list[str]:
     lines = []
-    troubles = {r.reason for r in reasons + skipped if r.state not in (*SUCCESSES, "new")}
+    failing = [r for r in reasons + skipped if r.state not in (*SUCCESSES, "new")]
+    troubles, (where, options) = {r.reason for r in failing}, own
     if troubles - {"private_address"}:
-        lines.append(f"Try those that did not succeed now:  crawler retry{options}")
+        states = ",".join(dict.fromkeys(r.state for r in failing))
+        lines.append(f"List those that did not succeed:  crawler urls --state {states}{where}")
+        lines.append(f"Try them again now:               crawler retry{options}")
     if skipped:
-        lines.append(f"Check all of them again now:         crawler sync --refresh{options}")
+        lines.append(f"Check every URL again now:        crawler sync --refresh{options}")
     if "private_address" in troubles:
         lines.append(
             "Listed URLs may not lead to private addresses. To allow a range, add for example "
@@ -100,7 +114,7 @@ def _advice(reasons: list[Reason], skipped: list[Reason], options: str) -> list[
     return lines
 
 
-def summary(result: Summary, command: str, options: str) -> list[str]:
+def summary(result: Summary, command: str, own: OwnOptions) -> list[str]:
     skipped = result.skipped_reasons if command == "sync" else []
     counts = [f"{n:,} {name}" for name, n in result.counts.items() if n or name in _ALWAYS_COUNTED]
     counts += [counted(result.handler_errors, "handler error")] if result.handler_errors else []
@@ -111,41 +125,52 @@ def summary(result: Summary, command: str, options: str) -> list[str]:
     if result.bytes_stored:
         lines[0] += f" Stored {text.size(result.bytes_stored)}."
     if troubles := [reason for reason in result.reasons if reason.state not in SUCCESSES]:
-        lines += ["Not fetched, and left alone:", *_reason_lines(troubles)]
+        lines += ["Not fetched:", *_reason_lines(troubles)]
     if skipped:
-        lines += ["Skipped, because already seen:", *_reason_lines(skipped)]
-    lines += map(urls.mask_secrets, result.notes)
+        lines += ["Skipped, because an earlier run has their answer:", *_reason_lines(skipped)]
+    lines += map(mask_secrets, result.notes)
     lines += [
-        f"Could not read a source: {urls.mask_secrets(error)}"
-        for error in result.source_errors.values()
+        f"Could not read a source: {mask_secrets(error)}" for error in result.source_errors.values()
     ]
     if result.out_error is not None:
         lines.append(f"The folder of files is not up to date: {result.out_error}")
     if result.result != "finished" and command != "run":
-        lines.append(f"All that was observed is saved. To go on:  crawler sync{options}")
-    return lines + _advice(result.reasons, skipped, options)
+        lines.append(f"All that was observed is saved. To go on:  crawler sync{own.crawling}")
+    return lines + _advice(result.reasons, skipped, own)
 
 
-def matches(count: int, rows: Iterable[UrlRow]) -> list[str]:
+def matches(count: int, rows: Iterable[UrlRow], failing: Selector, own: OwnOptions) -> list[str]:
     lines = [f"--fail-on matched {counted(count, 'URL')}:"]
     for row in islice(rows, _MATCHES_SHOWN):
         lines += [url_line(row), *(f"    found on {page}" for page in row.found_on[:_PAGES_SHOWN])]
-    return lines + ([f"... and {count - _MATCHES_SHOWN:,} more"] if count > _MATCHES_SHOWN else [])
+        if row.found_on[_PAGES_SHOWN:]:
+            lines.append(
+                f"    and on more pages:  crawler explain {shlex.quote(row.url)}{own.reading}"
+            )
+    if count > _MATCHES_SHOWN:
+        more = count - _MATCHES_SHOWN
+        lines.append(
+            f"... and {more:,} more. See all:  crawler urls {failing.described()}{own.reading}"
+        )
+    return lines
 
 
-def preview(result: Preview, options: str) -> list[str]:
+def preview(result: "Preview", own: OwnOptions) -> list[str]:
     lines = [f"A sync would fetch {counted(result.due, 'URL')} and skip {result.skipped:,}."]
     if result.due_reasons:
         lines += ["Due, by their state now:", *_reason_lines(result.due_reasons, with_times=False)]
     if result.skipped_reasons:
-        lines += ["Skipped, because already seen:", *_reason_lines(result.skipped_reasons)]
+        lines += [
+            "Skipped, because an earlier run has their answer:",
+            *_reason_lines(result.skipped_reasons),
+        ]
     if result.invalid:
         lines.append(f"{counted(result.invalid, 'line holds', 'lines hold')} no valid URL.")
     lines += [f"Could not read a source: {error}" for error in result.source_errors.values()]
-    return lines + _advice([], result.skipped_reasons, options)
+    return lines + _advice([], result.skipped_reasons, own)
 
 
-def status(result: Status) -> list[str]:
+def status(result: "Status") -> list[str]:
     size = text.size(result.bytes)
     if result.bytes_a_day is not None:
         size += f", growing by {text.size(result.bytes_a_day)} a day"
@@ -157,16 +182,21 @@ def status(result: Status) -> list[str]:
         f"{counted(result.due, 'is', 'are')} due now.{upcoming}",
     ]
     sections = {
-        "Worst hosts": [
+        "Worst hosts (for their URLs: crawler urls --host HOST)": [
             f"{host['bad']:>9,} of {host['bad'] + host['good']:,} bad  {host['host']}"
             for host in result.worst_hosts
         ],
         "Paused hosts": [
             f"  {host['host']}  {host['reason']}: {host['detail'] or host['status']}; "
-            f"next probe {_moment(host['next_probe'])}"
+            f"next try {_moment(host['next_probe'])}"
             for host in result.paused_hosts
         ],
-        "Bodies that many URLs share (if one is a stand-in: crawler mark placeholder --sha256 HEX)": [
+        "Hosts that work again": [
+            f"  {host['host']}  since {_moment(host['at'])}, "
+            f"after {text.duration(host['lasted_s'])} ({host['reason']})"
+            for host in result.recovered_hosts
+        ],
+        "Bodies that many URLs share (if one is not the real file: crawler mark placeholder --sha256 HEX)": [
             f"{body['urls']:>9,}  {body['sha256']}  {body['example']}"
             for body in result.shared_bodies
         ],
@@ -198,34 +228,25 @@ def url_line(row: UrlRow) -> str:
 
 def _event_text(row: EventRow) -> str:
     event = row.event
-    label, facts = event.kind, []
-    if isinstance(event, Observation):
+    label, facts = event.kind, facts_about(event)
+    if isinstance(event, Observation | Rendered):
         label = _label(event.kind, event.reason)
-        facts = [
-            event.status and str(event.status),
-            event.size is not None and text.size(event.size),
-            event.attempt > 1 and f"attempt {event.attempt}",
-            event.final_url and f"at {event.final_url}",
-            event.detail,
-            event.blame == "host" and "the host's fault",
-            event.note,
-        ]
-    elif isinstance(event, Rendered):
-        label = _label(event.kind, event.reason)
-        facts = [
-            event.size is not None and text.size(event.size),
-            event.final_url and f"at {event.final_url}",
-            event.detail,
-            *(f"kept out {url} ({why})" for url, why in event.kept_out.items()),
-        ]
-    elif isinstance(event, Corrected):
-        facts = [
-            f"the body {event.sha256[:12]} is {event.reason or 'the real file'}",
-            f"by {event.by}",
-        ]
-    elif isinstance(event, Discounted):
-        facts = ["the failures just before were our own outage"]
-    return f"{label:<28} {', '.join(str(fact) for fact in facts if fact)}".rstrip()
+        facts = ([] if event.size is None else [text.size(event.size)]) + facts
+        if isinstance(event, Observation) and event.status:
+            facts.insert(0, str(event.status))
+    return f"{label:<28} {', '.join(facts)}".rstrip()
+
+
+def change_lines(change: Change) -> list[str]:
+    place = change.anchor_url or change.url
+    lines = [f"{change.seq:>7}  {change.at[:19]}Z  {change.change:<7}  {place}"]
+    if change.id is not None:
+        lines[0] += f"  {change.id}"
+    if change.item is not None:
+        lines[0] += f"  {to_json(change.item)}"
+    if change.diff is not None:
+        lines += change.diff.expandtabs().split("\n")[:-1] or ["(the text is the same)"]
+    return lines
 
 
 def event_line(row: EventRow) -> str:
@@ -239,7 +260,10 @@ def explanation(story: Explanation) -> list[str]:
         "Last seen": row.last_seen and _moment(row.last_seen),
         "Last good": row.last_good and _moment(row.last_good),
         "First bad": row.first_bad and _moment(row.first_bad),
-        "Body": row.sha256,
+        "Body": row.sha256
+        and f"{text.size(row.size or 0)}, {row.content_type or 'no type'}, {row.sha256}",
+        "File": row.path,
+        "Sources": ", ".join(map(mask_secrets, story.sources)),
         "Opt-outs": ", ".join(row.opt_outs),
         "Columns": row.data,
         "Next": f"{_moment(row.next_due) if row.next_due else 'not planned'}: {story.why}",
@@ -253,7 +277,7 @@ def explanation(story: Explanation) -> list[str]:
     return lines + (["History:", *history] if history else [])
 
 
-def findings(result: Findings) -> list[str]:
+def findings(result: "Findings") -> list[str]:
     checked = (
         f"{counted(result.events, 'event')}, {counted(result.urls, 'URL')} "
         f"and {counted(result.bodies, 'body', 'bodies')}"

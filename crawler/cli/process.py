@@ -12,7 +12,7 @@ from functools import partial
 import anyio
 
 from crawler.api import Crawler
-from crawler.cli import exits
+from crawler.cli import exits, printing
 from crawler.engine.application import Application
 from crawler.engine.job import Job
 from crawler.errors import CrawlerError, PortBusyError, StoreBusyError, UsageError
@@ -29,8 +29,7 @@ def crawl(crawler: Crawler, job: Job, reopen: Callable[[], Crawler]) -> tuple[Su
     """Returns the summary and the exit code."""
     tune_interpreter()
     settings = crawler.settings
-    on_terminal, style = sys.stderr.isatty(), settings.log.format
-    as_json = style == "json" or (style == "auto" and not on_terminal)
+    on_terminal, as_json = sys.stderr.isatty(), printing.logs_as_json(settings.log)
     with ExitStack() as stack:
         show = None
         if on_terminal and not as_json:

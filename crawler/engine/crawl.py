@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 GRACE = 3.0
 _OUT_EVERY, _OUT_AFTER_FAILURE = 1.0, 30.0
 STUCK_AFTER = 60.0
+_NOT_BLAMED = "No URL was blamed; sync again when it is back."
 
 
 @dataclass
@@ -265,7 +266,7 @@ class Crawl:
         notes += self.out_folder.notes() if self.out_folder else []
         cause = self.frontier.context.network.cause
         if self.result == "network_down" and cause is not None:
-            notes.append(f"Our own network stayed down ({cause.detail}). No URL was blamed.")
+            notes.append(f"Our own network stayed down ({cause.detail}). {_NOT_BLAMED}")
         if self.result == "storage_down":
-            notes.append("The storage for packs stayed down. No URL was blamed.")
+            notes.append(f"The storage for packs stayed down. {_NOT_BLAMED}")
         return notes

@@ -10,6 +10,7 @@ from crawler.engine import needs
 from crawler.errors import UsageError
 from crawler.lists import list_files, list_reading, stamps
 from crawler.model import urls
+from crawler.model.secrets import mask_secrets
 from crawler.model.settings import Settings, Source, handler_name
 from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
@@ -148,7 +149,7 @@ def checked_location(source: Source) -> str:
     try:
         return sources.identify(source)[1]
     except urls.InvalidUrlError as error:
-        shown = urls.mask_secrets(source.location)[:200]
+        shown = mask_secrets(source.location)[:200]
         raise UsageError(f"{shown} is not a URL that can be fetched: {error}") from None
 
 

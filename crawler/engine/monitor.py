@@ -12,6 +12,7 @@ from crawler.engine.intake import Intake
 from crawler.engine.notes import about_host, about_stand_ins
 from crawler.engine.writer import Writer
 from crawler.model import text, urls
+from crawler.model.secrets import mask_secrets
 from crawler.model.settings import NEVER
 from crawler.model.summary import Progress, Summary
 from crawler.observe.logs import Log
@@ -93,8 +94,9 @@ class Monitor:
         if summary.fetched:
             for body in await to_thread.run_sync(corrections.shared_bodies, db, 3):
                 notes.append(
-                    f"{body['urls']} URLs have the same body as {body['example']}. If it is a "
-                    f"stand-in: crawler mark placeholder --sha256 {body['sha256']}"
+                    f"{body['urls']} URLs have the same body as {body['example']}. If that is a "
+                    "placeholder, and not the real file:  "
+                    f"crawler mark placeholder --sha256 {body['sha256']}"
                 )
         if summary.pending:
             for origin, wakes in await to_thread.run_sync(totals.slow_hosts, db, now, _HOSTS_NAMED):
@@ -193,7 +195,7 @@ def _log_progress(log: Log, progress: Progress) -> None:
         to_render=progress.to_render or None,
         silent_hosts=list(progress.silent_hosts)[:_HOSTS_NAMED] or None,
         downloads=[
-            {"url": urls.mask_secrets(each.url), "received": each.received, "total": each.total}
+            {"url": mask_secrets(each.url), "received": each.received, "total": each.total}
             for each in progress.downloads[:_DOWNLOADS_NAMED]
         ]
         or None,

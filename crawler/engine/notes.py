@@ -27,7 +27,7 @@ def about_host(origin: str, outage: Outage, now: float) -> str:
     return (
         f"{origin} is {'down' if fault.status is None else 'turning us away'} "
         f"({fault.reason}: {fault.detail or fault.status}); "
-        f"its next probe is due in {text.duration(max(outage.probe_at - now, 0))}."
+        f"a sync tries it again, and `run` does in {text.duration(max(outage.probe_at - now, 0))}."
     )
 
 
@@ -103,7 +103,7 @@ class RenderNotes:
         notes = [*self._failures, *filter(None, [self._kept_out])]
         if self.errors > len(self._failures):
             more = self.errors - len(self._failures)
-            notes.append(f"... and {more:,} more; `crawler events` lists them.")
+            notes.append(f"... and {more:,} more. See all:  crawler events | grep 'rendered ('")
         if empty_pages and not is_rendering:
             notes.append(
                 f"{text.counted(empty_pages, 'page looks', 'pages look')} empty without JavaScript. "
@@ -131,7 +131,7 @@ class OddPages:
         pages, others = self._counts[True], self._counts[False]
         if not pages or others < _FEWEST_FILES or pages > (pages + others) * _MOST_PAGES:
             return []
-        more = " and more" if pages > len(self._pages) else ""
+        more = " and more. `crawler export csv -` has each URL's content_type." * (pages > _NAMED)
         return [
             f"{text.counted(pages, 'listed URL')} gave an HTML page where {others:,} gave other "
             f"files. They are kept; check that they are meant: {' '.join(self._pages)}{more}"

@@ -18,6 +18,7 @@ from crawler.lists.rows import Batch
 from crawler.model.settings import Settings
 from crawler.model.summary import Reason
 from crawler.schedule.plan import Policy, Position
+from crawler.store.db import policies
 from crawler.store.db.database import Database
 from crawler.store.links import reach, unread
 from crawler.store.links.discovery import Discovery
@@ -96,7 +97,7 @@ def _count(
 
 def _is_as_planned(db: Database, policy: Policy) -> bool:
     """Whether the stored due times stand: no setting has changed, and no host waits for a probe."""
-    return session.stored_policy(db) == policy and totals.next_probe(db) is None
+    return policies.stored_policy(db) == policy and totals.next_probe(db) is None
 
 
 def _counted(

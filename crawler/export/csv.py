@@ -1,28 +1,43 @@
 """`export csv`: RFC 4180 in UTF-8, with no cell that a spreadsheet would run."""
 
-import csv
-import io
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from types import NoneType
 from typing import Any, BinaryIO
 
 from crawler.export.names import as_text
 from crawler.export.output import Exported, Options
-from crawler.export.tables import ExportTable, Kind, export_table
+from crawler.export.tables import ExportTable, Kind, Rows, export_table, write_pages
 from crawler.store.query.scan import Scan
 
 _FORMULA = re.compile(r"[\t\r\n]|[\s\x00]*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"-\d+(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
+_NEEDS_QUOTES = re.compile(r'[,"\r\n]')
+# In a column of which each cell follows a line break: a cell that may be a formula.
+_MAY_HOLD_FORMULA = re.compile(r"\n[^\S\n]*[\t\x00=+\-@＝＋－＠]")
 
 
-def _text(value: object) -> str:
+def _cell(value: object) -> str:
     cell = as_text(value)
-    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+    if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
+        cell = f"'{cell}"
+    return '"{}"'.format(cell.replace('"', '""')) if _NEEDS_QUOTES.search(cell) else cell
 
 
-# URLs and directives hold no space and start with a letter.
-_CELLS: dict[Kind, Callable[[Any], str]] = {"texts": " ".join, "time": as_text, "strings": as_text}
+def _cells(kind: Kind, values: Sequence[Any]) -> Sequence[str]:
+    """Most columns need no escape at all, and looking at a whole one costs little."""
+    if kind == "texts":  # URLs and directives, which hold no space
+        values = list(map(" ".join, values))
+    types = set(map(type, values)) - {NoneType}
+    if not types <= {str}:
+        if len(types) > 1 or not types <= {int, bool}:
+            return list(map(_cell, values))
+        return list(map({value: _cell(value) for value in set(values)}.__getitem__, values))
+    cells = [value or "" for value in values]
+    column = "\n" + "\n".join(cells)
+    is_plain = column.count("\n") == len(cells) and not any(sign in column for sign in ',"\r')
+    return cells if is_plain and not _MAY_HOLD_FORMULA.search(column) else list(map(_cell, cells))
 
 
 def export(scan: Scan, dest: Path, options: Options) -> Exported:
@@ -30,16 +45,13 @@ def export(scan: Scan, dest: Path, options: Options) -> Exported:
 
 
 def _write(file: BinaryIO, table: ExportTable) -> int:
-    cells, written = [_CELLS.get(kind, _text) for kind in table.columns.values()], 0
-    file.write(_encode([map(_text, table.columns)]))
-    for page in filter(None, table.pages):
-        columns = map(map, cells, zip(*page, strict=True))
-        file.write(_encode(zip(*columns, strict=True)))
-        written += len(page)
-    return written
+    def encode(page: Rows) -> tuple[int, bytes]:
+        columns = map(_cells, table.columns.values(), zip(*page, strict=True))
+        return len(page), _lines(zip(*columns, strict=True))
+
+    file.write(_lines([map(_cell, table.columns)]))
+    return write_pages(file, table.converted(encode))
 
 
-def _encode(rows: Iterable[Iterable[str]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text).writerows(rows)
-    return text.getvalue().encode()
+def _lines(rows: Iterable[Iterable[str]]) -> bytes:
+    return "\r\n".join([*map(",".join, rows), ""]).encode()

@@ -1,32 +1,40 @@
 """`export jsonl`: the objects that `urls --json` or `events --json` print, documents or items."""
 
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import msgspec
-
+from crawler.export.escaping import json_lines
 from crawler.export.output import Exported, Options, single_file
-from crawler.export.tables import table_of
+from crawler.export.tables import table_of, write_pages
+from crawler.export.url_pages import UrlPages
 from crawler.store.query.scan import Scan
 
 
 def export(scan: Scan, dest: Path, options: Options) -> Exported:
-    encode, result = msgspec.json.Encoder().encode_lines, Exported(last_seq=scan.last)
-    pages: Iterator[Sequence[object]]
+    result = Exported(last_seq=scan.last)
+    pages = _pages(scan, options, result)
+    with single_file(scan.db, dest) as file:
+        result.written = write_pages(file, pages)
+    return result
+
+
+def _encode(rows: Sequence[object]) -> tuple[int, bytes]:
+    return len(rows), json_lines(rows)
+
+
+def _pages(scan: Scan, options: Options, result: Exported) -> Iterator[tuple[int, bytes]]:
     if options.items is not None:
         from crawler.export.items import ItemRows
 
-        pages = ItemRows(scan, options.settings, options.items, result).pages()
-    elif options.is_text:
+        return map(_encode, ItemRows(scan, options.settings, options.items, result).pages())
+    if options.is_text:
         table = table_of(scan, options, result)
-        pages = ([dict(zip(table.columns, row, strict=True)) for row in p] for p in table.pages)
-    elif options.events:
-        pages = ([row.as_dict() for row in page] for page in scan.events())
-    else:
-        pages = scan.rows(options.policy, time.time())
-    with single_file(scan.db, dest) as file:
-        for page in pages:
-            file.write(encode(page))
-            result.written += len(page)
-    return result
+        names = table.columns
+        return table.converted(
+            lambda page: _encode([dict(zip(names, r, strict=True)) for r in page])
+        )
+    if options.events:
+        return scan.by_events().shared(
+            lambda part: (_encode([row.as_dict() for row in page]) for page in part.events())
+        )
+    return UrlPages(scan, options.policy, options.settings).converted(lambda rows, _: _encode(rows))

@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple, get_args
 from msgspec import Struct
 
 from crawler.errors import UsageError
+from crawler.export.escaping import guarded
 from crawler.export.images import Images
 from crawler.lists.list_files import would_hold
 from crawler.model.settings import Items, Settings, TextView, View
@@ -59,6 +60,13 @@ class Exported(Struct, kw_only=True):
     unmatched: list[str] = []  # the fields, and the `each` selectors, that matched on no page
 
 
+def folder_layout(folder: Path) -> Layout:
+    """Of an exported folder's own files."""
+    layout = Layout(folder / PRIVATE)
+    layout.database = layout.root / "index.sqlite"
+    return layout
+
+
 def _require_outside(layout: Layout, path: Path) -> None:
     real = path.resolve()
     own = [part.resolve() for part in vars(layout).values() if isinstance(part, Path)]
@@ -97,7 +105,7 @@ def single_file(db: Database, path: Path) -> Iterator[BinaryIO]:
         with disk_errors(f"write {path}"):
             stream = os.fdopen(os.dup(1), "wb") if str(path) in _STDOUT else path.open("wb")
         with stream:
-            yield stream
+            yield guarded(stream)
         return
     for location in (source.location for source in sources.remembered(db) if source.kind == "list"):
         if location != sources.STDIN and would_hold(location, path):

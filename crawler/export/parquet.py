@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 from crawler import extras
 from crawler.export.names import as_text
 from crawler.export.output import Exported, Options
-from crawler.export.tables import ExportTable, Kind, ListsChangedError, export_table
+from crawler.export.tables import ExportTable, Kind, ListsChangedError, Rows, export_table
 from crawler.store.query.scan import Scan
 
 _GROUP_BYTES = 32 << 20
@@ -41,11 +41,15 @@ def _write(file: BinaryIO, table: ExportTable) -> int:
             raise ListsChangedError from error
 
     schema = arrow.schema([(name, types[kind]) for name, kind in table.columns.items()])
+
+    def batch(page: Rows) -> Any:
+        columns = list(map(column, table.columns.values(), zip(*page, strict=True)))
+        return arrow.record_batch(columns, schema=schema) if page else None
+
     group, size, written = [], 0, 0
     with parquet.ParquetWriter(file, schema, compression="zstd") as writer:
-        for page in filter(None, table.pages):
-            columns = list(map(column, table.columns.values(), zip(*page, strict=True)))
-            group.append(arrow.record_batch(columns, schema=schema))
+        for page in filter(None, table.converted(batch)):
+            group.append(page)
             size, written = size + group[-1].nbytes, written + len(page)
             if size >= _GROUP_BYTES:
                 writer.write_table(arrow.Table.from_batches(group))

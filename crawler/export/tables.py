@@ -1,16 +1,21 @@
 """The columns and rows that the CSV and Parquet exports share."""
 
-import time
 from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, NamedTuple
+from typing import Any, BinaryIO, Literal, TypeVar
 
 from crawler.errors import StoreBusyError
+from crawler.export.folders.paths import path_for
 from crawler.export.output import Exported, Options, single_file
+from crawler.export.url_pages import Files, UrlPages
 from crawler.store.query.scan import Scan
+from crawler.store.query.url_rows import UrlRow
+from crawler.store.query.views import EventRow
 
 Kind = Literal["text", "integer", "real", "boolean", "time", "texts", "strings"]
+T = TypeVar("T")
+Rows = list[tuple[Any, ...]]
 
 _URL_COLUMNS: dict[str, Kind] = {
     "url": "text",
@@ -29,6 +34,8 @@ _URL_COLUMNS: dict[str, Kind] = {
     "opt_outs": "texts",
     "found_on": "texts",
 }
+# These follow the lists' columns, and leave their names to those.
+_BODY_COLUMNS: dict[str, Kind] = {"size": "integer", "content_type": "text", "path": "text"}
 _EVENT_COLUMNS: dict[str, Kind] = {
     "seq": "integer",
     "url": "text",
@@ -71,11 +78,15 @@ _KINDS: dict[frozenset[str], Kind] = {
 }
 
 
-class ExportTable(NamedTuple):
+class ExportTable:
     """A "text" column of a list may hold any JSON value. Times are RFC 3339."""
 
-    columns: dict[str, Kind]
-    pages: Iterator[list[tuple[Any, ...]]]
+    def __init__(self, columns: dict[str, Kind], pages: Iterable[Rows] = ()) -> None:
+        self.columns, self._pages = columns, pages
+
+    def converted(self, convert: Callable[[Rows], T]) -> Iterator[T]:
+        """What `convert` makes of each page of rows. It may run in another process."""
+        return map(convert, self._pages)
 
 
 class ListsChangedError(StoreBusyError):
@@ -93,9 +104,18 @@ def export_table(
         return result
 
 
+def write_pages(file: BinaryIO, pages: Iterable[tuple[int, bytes]]) -> int:
+    """Each is a number of rows and their bytes. Returns the number of all rows."""
+    written = 0
+    for count, content in pages:
+        file.write(content)
+        written += count
+    return written
+
+
 def table_of(scan: Scan, options: Options, result: Exported) -> ExportTable:
     if options.events:
-        return _of_events(scan)
+        return _EventTable(scan)
     if options.items is not None:
         from crawler.export.items import ItemRows
 
@@ -103,21 +123,22 @@ def table_of(scan: Scan, options: Options, result: Exported) -> ExportTable:
     if options.is_text:
         from crawler.export import documents  # its parsers take long to import
 
+        listed = _ListColumns(scan, _DOCUMENT_COLUMNS | (_CHUNK_COLUMNS if options.chunk else {}))
         pages = (
-            [(tuple(row.values.values()), row.rows[:1]) for row in page]
+            [
+                (*row.values.values(), *listed.values(row.rows[0] if row.rows else {}))
+                for row in page
+            ]
             for page in documents.pages(scan, options, result)
         )
-        columns = _DOCUMENT_COLUMNS | (_CHUNK_COLUMNS if options.chunk else {})
-        return _with_list_columns(scan, columns, pages)
-    own, rows = attrgetter(*_URL_COLUMNS), scan.rows(options.policy, time.time())
-    pages = ([(own(row), row.rows) for row in page] for page in rows)
-    return _with_list_columns(scan, _URL_COLUMNS, pages)
+        return ExportTable(listed.columns, pages)
+    return _UrlTable(scan, options)
 
 
-def free_name(name: str, columns: Iterable[str]) -> str:
+def free_name(name: str, columns: Iterable[str], prefix: str = "data") -> str:
     taken = set(map(str.lower, columns))  # SQL engines and spreadsheets ignore case
     while name.lower() in taken:
-        name = f"data_{name}"
+        name = f"{prefix}_{name}"
     return name
 
 
@@ -126,28 +147,51 @@ def kind_of(types: set[str]) -> Kind:
     return _KINDS.get(frozenset(types), "text")
 
 
-def _of_events(scan: Scan) -> ExportTable:
-    pages = (
-        [tuple(map(row.as_dict(headers=False).get, _EVENT_COLUMNS)) for row in page]
-        for page in scan.events()
-    )
-    return ExportTable(_EVENT_COLUMNS, pages)
+class _ListColumns:
+    """A table's own columns, and after them those of the lists."""
 
+    def __init__(self, scan: Scan, own: dict[str, Kind]) -> None:
+        self._listed, self.columns = scan.list_columns(), dict(own)
+        for name, types in self._listed.items():
+            self.columns[free_name(name, self.columns)] = kind_of(types)
 
-def _with_list_columns(
-    scan: Scan,
-    own: dict[str, Kind],
-    pages: Iterator[list[tuple[tuple[Any, ...], list[dict[str, Any]]]]],
-) -> ExportTable:
-    """A row for each list row, and one for each URL that has none."""
-    listed, columns = scan.list_columns(), dict(own)
-    for name, types in listed.items():
-        columns[free_name(name, columns)] = kind_of(types)
-
-    def flatten(row: tuple[Any, ...], data: dict[str, Any]) -> tuple[Any, ...]:
-        if not data.keys() <= listed.keys():
+    def values(self, data: dict[str, Any]) -> Iterable[Any]:
+        if not data.keys() <= self._listed.keys():
             raise ListsChangedError
-        return (*row, *map(data.get, listed))
+        return map(data.get, self._listed)
 
-    flat = ([flatten(row, data) for row, rows in page for data in rows or [{}]] for page in pages)
-    return ExportTable(columns, flat)
+
+class _EventTable(ExportTable):
+    def __init__(self, scan: Scan) -> None:
+        super().__init__(_EVENT_COLUMNS)
+        self._scan = scan.by_events()
+
+    def converted(self, convert: Callable[[Rows], T]) -> Iterator[T]:
+        def rows(page: list[EventRow]) -> Rows:
+            return [tuple(map(row.as_dict(headers=False).get, _EVENT_COLUMNS)) for row in page]
+
+        return self._scan.shared(lambda part: (convert(rows(page)) for page in part.events()))
+
+
+class _UrlTable(ExportTable):
+    """A row for each list row, and one for each URL that has none."""
+
+    def __init__(self, scan: Scan, options: Options) -> None:
+        self._urls = UrlPages(scan, options.policy, options.settings)
+        self._listed = _ListColumns(scan, _URL_COLUMNS)
+        super().__init__(self._listed.columns)
+        for name, kind in _BODY_COLUMNS.items():
+            if name != "path" or self._urls.paths:
+                self.columns[free_name(name, self.columns, "body")] = kind
+
+    def converted(self, convert: Callable[[Rows], T]) -> Iterator[T]:
+        return self._urls.converted(lambda page, files: convert(self._rows(page, files)))
+
+    def _rows(self, page: list[UrlRow], files: Files) -> Rows:
+        own, listed = attrgetter(*_URL_COLUMNS), self._listed.values
+        pairs = [(row, data) for row in page for data in row.rows or [{}]]
+        rows = [(*own(row), *listed(data), row.size, row.content_type) for row, data in pairs]
+        if self._urls.paths is None:
+            return rows
+        paths = [path_for(files.get(row.url, []), data) for row, data in pairs]
+        return [(*row, path) for row, path in zip(rows, paths, strict=True)]

@@ -1,18 +1,25 @@
 """`export webdataset`: tar shards in img2dataset's layout, with a sample for each list row."""
 
+import codecs
+import re
 import tarfile
 import zlib
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain, count, islice
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any, BinaryIO, NamedTuple
 
 import msgspec
 
 from crawler import extras
+from crawler.content.documents import decode
 from crawler.errors import UsageError
 from crawler.export import images, names, shards
 from crawler.export.output import Exported, Options
+from crawler.model.classify import is_text
+from crawler.store.db.disk import disk_errors
 from crawler.store.query.scan import BodyEvent, Scan
 
 SHARD_SIZE = 10_000
@@ -25,6 +32,8 @@ _BLANK = tarfile.TarInfo().tobuf(tarfile.GNU_FORMAT)
 _REST = _BLANK[156:]  # what follows the checksum, which itself counts as eight blanks
 _SUM_OF_REST = sum(b" " * 8 + _REST)
 _OCTAL_END = 8**11
+_PLAIN = re.compile(rb"[\t-\r -~]*")  # the same in any charset
+_TEXT_IN_MEMORY = 16 << 20
 
 
 class _Row(NamedTuple):
@@ -93,7 +102,25 @@ def _as_stored(bodies: Iterable[tuple[_Row, Iterator[bytes]]]) -> Iterator[_Samp
         if ending in (".txt", ".json"):
             ending = f".body{ending}"
         ending = ".jpg" if ending in _IMAGES else ending
-        yield _Sample(row, ending, row.arrival.size, chain([start], pieces), {})
+        sample = _Sample(row, ending, row.arrival.size, chain([start], pieces), {})
+        is_plain = len(start) == sample.size and _PLAIN.fullmatch(start)
+        if is_plain or not is_text(row.arrival.content_type):
+            yield sample
+        else:
+            with SpooledTemporaryFile(_TEXT_IN_MEMORY) as file:
+                yield _in_utf_8(sample, start, file)
+
+
+def _in_utf_8(sample: _Sample, start: bytes, file: IO[bytes]) -> _Sample:
+    """Loaders take text for UTF-8, whatever its server said. A tar needs its size beforehand."""
+    codec = decode(start[:4096], sample.row.arrival.content_type)[0]
+    with disk_errors("convert a large text"):
+        for number, text in enumerate(codecs.iterdecode(sample.pieces, codec, "replace")):
+            file.write((text if number else text.removeprefix("\ufeff")).encode())
+        size = file.tell()
+        file.seek(0)
+    facts = {} if codecs.lookup(codec).name == "utf-8" else {"original_charset": codec}
+    return sample._replace(size=size, pieces=iter(partial(file.read, 1 << 20), b""), facts=facts)
 
 
 def _through(

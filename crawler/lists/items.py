@@ -9,7 +9,8 @@ from typing import TypeAlias, TypeVar
 import msgspec
 
 from crawler.lists.rows import BadLine, Row
-from crawler.model.urls import InvalidUrlError, looks_like_url, mask_secrets, parse, route_of
+from crawler.model.secrets import mask_secrets
+from crawler.model.urls import InvalidUrlError, looks_like_url, parse, route_of
 
 # None says that the next read may block, so the rows so far should be handed on.
 Item: TypeAlias = Row | BadLine | None

@@ -12,18 +12,14 @@ import ada_url
 MAX_URL_LENGTH = 8192
 
 _HTTP = ("http://", "https://")
-_SECRET_PARAMETER = re.compile(
-    r"([?&;][\w.%-]*?(?:token|sig|secret|key|pass|pwd|auth|credential|session|jwt|policy|code|hmac)"
-    r"[\w.%-]*=)[^&;\s\"']+",
-    re.IGNORECASE,
-)
 # An origin, then a path and a query that normalising would leave as they are.
 _PLAIN = re.compile(
     r"(https?://[\w.:-]++)(?:/(?!\.|%2[eE])[\w!$%&'()*+,.:;=@~-]*+)++(?:\?[\w!$%&()*+,./:;=?@~-]*+)?",
     re.ASCII,
 )
 _ROUTE = re.compile(r"#!?/[^#]+|#![^#/][^#]*")
-_USERINFO = re.compile(r"(?<=://)[^/\s?#]*@")
+_ESCAPED_TEXT = re.compile(r"(?:%[89A-Fa-f][0-9A-Fa-f])+")
+_PUNYCODE_HOST = re.compile(r"\A(https?://)([\w.-]*xn--[\w.-]*)")
 
 
 class InvalidUrlError(ValueError):
@@ -141,8 +137,12 @@ def is_possible_hostname(hostname: str) -> bool:
     return len(name) <= 253 and all(0 < len(label) <= 63 for label in name.split("."))
 
 
-def mask_secrets(text: str) -> str:
-    """Hide passwords, and query values whose names suggest a secret, in any URL in `text`."""
-    if "@" in text:
-        text = _USERINFO.sub("***@", text)
-    return _SECRET_PARAMETER.sub(r"\1***", text) if "=" in text else text
+def readable(url: str) -> str:
+    """As a browser's address bar shows it: with its letters in place of their escapes."""
+
+    def letters(run: re.Match[str]) -> str:
+        text = unquote(run[0])
+        return text if text.isprintable() and "\ufffd" not in text else run[0]
+
+    url = _PUNYCODE_HOST.sub(lambda found: found[1] + ada_url.idna_to_unicode(found[2]), url)
+    return _ESCAPED_TEXT.sub(letters, url)

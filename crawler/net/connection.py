@@ -133,7 +133,7 @@ class Connection(asyncio.Protocol):
     def check(self, now: float) -> None:
         if now >= self.deadline and self._error is None and not self._parser.is_done:
             self._drop_unsent()
-            self._fail(FetchError("timeout", "no progress in time"))
+            self._fail(FetchError("timeout", "nothing arrived within fetch.timeout"))
 
     def _drop_unsent(self) -> None:
         """Or the kernel would deliver the request after an outage, beside the one that replaces it."""

@@ -65,7 +65,7 @@ def connect_failure(error: Exception, now: float, *, proxied: bool) -> tuple[Out
     elif isinstance(cause, ssl.SSLError):
         reason = "tls"
     elif isinstance(cause, TimeoutError):
-        reason, detail = "timeout", "no connection in time"
+        reason, detail = "timeout", "no connection within fetch.timeout"
     elif isinstance(error, aiohttp.ClientResponseError):
         detail, blame = "the proxy's answer is not HTTP", "us"
     elif isinstance(error, aiohttp.ClientProxyConnectionError):

@@ -14,7 +14,8 @@ from typing import Any, Self
 import msgspec
 import structlog
 
-from crawler.model import text, urls
+from crawler.model import text
+from crawler.model.secrets import mask_secrets
 
 # Of each event name, this many lines at once and then this many a second. Debug level has no limit.
 _BURST, _SUSTAINED = 500, 5
@@ -123,7 +124,7 @@ class Log:
 
 def _masked(value: object) -> object:
     if isinstance(value, str):
-        return urls.mask_secrets(value.encode(errors="replace").decode())
+        return mask_secrets(value.encode(errors="replace").decode())
     return [_masked(item) for item in value] if isinstance(value, list) else value
 
 

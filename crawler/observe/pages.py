@@ -9,6 +9,7 @@ import jinja2
 from markupsafe import Markup
 
 from crawler.model import text, urls
+from crawler.model.secrets import mask_secrets
 from crawler.version import __version__
 
 
@@ -22,7 +23,7 @@ def content_security_policy() -> str:
     """Allows the page's own style sheet and script, and nothing else."""
     return (
         f"default-src 'none'; style-src {_hashed('page.css')}; script-src {_hashed('refresh.js')}; "
-        "img-src data:; form-action 'self'; base-uri 'none'"
+        "connect-src 'self'; img-src data:; form-action 'self'; base-uri 'none'"
     )
 
 
@@ -37,8 +38,15 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        number="{:,}".format, size=text.size, duration=text.duration, moment=_moment
+        number="{:,}".format,
+        size=text.size,
+        rate=text.rate,
+        duration=text.duration,
+        moment=_moment,
+        readable=urls.readable,
+        as_typed=Markup.escape,  # what is Markup already is not masked
     )
+    environment.tests.update(secret=lambda url: mask_secrets(url) != url)
     environment.globals.update(asset=_asset, policy=content_security_policy(), version=__version__)
     return environment
 
@@ -46,7 +54,7 @@ def _environment() -> jinja2.Environment:
 def _shown(value: object) -> object:
     if value is None:
         return ""
-    return value if isinstance(value, Markup) else text.printable(urls.mask_secrets(str(value)))
+    return value if isinstance(value, Markup) else text.printable(mask_secrets(str(value)))
 
 
 def _moment(timestamp: str | None) -> str:

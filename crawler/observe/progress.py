@@ -9,7 +9,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from crawler.model import text, urls
+from crawler.model import text
+from crawler.model.secrets import mask_secrets
 from crawler.model.summary import Download, Progress
 from crawler.observe.logs import Log
 
@@ -97,7 +98,7 @@ class ProgressDisplay:
 
 def _download_line(download: Download) -> str:
     total = "" if download.total is None else f" of {text.size(download.total)}"
-    return f"{text.size(download.received) + total:>22}  {urls.mask_secrets(download.url)}"
+    return f"{text.size(download.received) + total:>22}  {mask_secrets(download.url)}"
 
 
 def _some(lines: list[str], style: str) -> list[Text]:

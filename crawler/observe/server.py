@@ -1,4 +1,4 @@
-"""The read-only status server: a page, /metrics and /healthz. It works only when it is asked."""
+"""The read-only status server: its pages, /metrics and /healthz. It works only when it is asked."""
 
 import errno
 import ipaddress
@@ -7,6 +7,7 @@ import socket
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,24 +16,20 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from anyio import to_thread
 
-from crawler.errors import CrawlerError, NotFoundError, PortBusyError, UsageError
-from crawler.model.events import KINDS
-from crawler.model.settings import DAY, HOUR, MINUTE, Settings
+from crawler.errors import CrawlerError, PortBusyError, UsageError
+from crawler.model.settings import MINUTE, Settings
 from crawler.model.summary import Vitals
-from crawler.observe import charts, metrics, pages
+from crawler.observe import metrics, pages, status_pages
 from crawler.observe.logs import Log
-from crawler.observe.timeline import timeline
 from crawler.schedule.plan import Policy
+from crawler.store.db import policies
 from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
-from crawler.store.query import views
 from crawler.store.query.status import Status, status
 from crawler.store.write import session
 
 T = TypeVar("T")
 
-_SPANS = {"5m": 5 * MINUTE, "hour": HOUR, "day": DAY, "month": 30 * DAY, "all": None}
-_EVENTS_SHOWN = 200
 _LONGEST_REQUEST_LINE = 1 << 16  # a long URL grows when the search form quotes it
 
 
@@ -49,6 +46,7 @@ async def serving(
     app = web.Application(middlewares=[site.guard])
     app.router.add_get("/", site.overview)
     app.router.add_get("/url", site.url)
+    app.router.add_get("/urls", site.urls)
     app.router.add_get("/metrics", site.metrics)
     app.router.add_get("/healthz", site.health)
     # aiohttp would print a traceback among our log lines for each malformed request.
@@ -120,6 +118,8 @@ class _Site:
             response = web.Response(
                 status=refusal.status, headers=refusal.headers, text=refusal.text
             )
+        except UsageError as error:
+            response = web.Response(status=400, text=f"{error}\n")
         except Exception as error:
             if self._log.admits("serve.failed"):
                 self._log.error("serve.failed", path=request.path, error=repr(error))
@@ -142,53 +142,22 @@ class _Site:
         return web.Response(body=body, headers={"Content-Type": metrics.CONTENT_TYPE})
 
     async def overview(self, request: web.Request) -> web.Response:
-        span = request.query.get("span", "all")
-        if span not in _SPANS:
-            raise web.HTTPBadRequest(text=f"span is one of {', '.join(_SPANS)}\n")
-        vitals = await self._vitals()
-
-        def page(db: Database) -> str:
-            past = timeline(db, time.time(), _SPANS[span])
-            return pages.render(
-                "status.html",
-                query="",
-                store=Path(self._settings.store).name,
-                vitals=vitals,
-                status=self._status(db),
-                states=(*KINDS, "new"),
-                spans=_SPANS,
-                span=span,
-                timeline=past,
-                chart=charts.stacked_bars(past.series, past.start, past.step, "Outcomes over time"),
-            )
-
-        return web.Response(text=await self._read(page), content_type="text/html")
+        vitals, store = await self._vitals(), Path(self._settings.store).name
+        return await self._page(partial(status_pages.overview, store, vitals), request)
 
     async def url(self, request: web.Request) -> web.Response:
-        query = request.query.get("url", "").strip()
+        return await self._page(status_pages.url, request)
 
-        def page(db: Database) -> tuple[int, str]:
-            try:
-                found = views.explain(db, query, self._policy(db), time.time())
-            except (NotFoundError, UsageError) as error:
-                code = 404 if isinstance(error, NotFoundError) else 400
-                return code, pages.render("url.html", query=query, error=error)
-            return 200, pages.render(
-                "url.html",
-                query=query,
-                error=None,
-                row=found.row,
-                why=found.why,
-                events=[event.as_dict() for event in reversed(found.events[-_EVENTS_SHOWN:])],
-                total=len(found.events),
-            )
+    async def urls(self, request: web.Request) -> web.Response:
+        return await self._page(status_pages.urls, request)
 
-        code, html = await self._read(page)
+    async def _page(self, make: status_pages.PageMaker, request: web.Request) -> web.Response:
+        code, html = await self._read(lambda db: make(db, self._policy(db), request.query))
         return web.Response(status=code, text=html, content_type="text/html")
 
     def _policy(self, db: Database) -> Policy:
         """The running engine's own, which a reload may have changed."""
-        return session.stored_policy(db) or session.current_policy(db, self._settings)
+        return policies.stored_policy(db) or session.current_policy(db, self._settings)
 
     def _status(self, db: Database) -> Status:
         return status(db, self._policy(db), time.time())

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from crawler.content import shells
 from crawler.model import urls
 from crawler.model.events import NETWORK_REASONS, Rendered
+from crawler.model.secrets import mask_secrets
 from crawler.model.text import counted
 from crawler.render.browser import Browser
 from crawler.render.tab import RenderError
@@ -49,8 +50,8 @@ async def attempt(browser: Browser, traffic: Traffic, url: str) -> Attempt:
         sha256=None if dom is None else hashlib.sha256(dom).hexdigest(),
         size=None if dom is None else len(dom),
         final_url=None if final_url == url else final_url,
-        kept_out={urls.mask_secrets(at): why for at, why in traffic.kept_out.items()},
-        failed={urls.mask_secrets(at): why for at, why in traffic.failed.items()},
+        kept_out={mask_secrets(at): why for at, why in traffic.kept_out.items()},
+        failed={mask_secrets(at): why for at, why in traffic.failed.items()},
     )
     return Attempt(event, dom, traffic.has_data)
 
@@ -70,7 +71,7 @@ def may_pass(why: str) -> bool:
 
 def about_failures(failed: dict[str, str]) -> str:
     url, why = next(iter(failed.items()))
-    return f"{counted(len(failed), 'request')} failed, such as {urls.mask_secrets(url)} ({why})"
+    return f"{counted(len(failed), 'request')} failed, such as {mask_secrets(url)} ({why})"
 
 
 def new_failures(event: Rendered, known: Iterable[str], page: str) -> dict[str, str]:

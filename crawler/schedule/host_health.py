@@ -18,7 +18,7 @@ from crawler.model.visit import Report, Task, UnblamedFailure, Visit
 from crawler.schedule import retry as rounds
 from crawler.schedule.decisions import Effects, RunContext
 from crawler.schedule.held_failures import HeldFailures
-from crawler.schedule.host_state import TRANSITIONS, HostRecord, Outage, Signal, State
+from crawler.schedule.host_state import TRANSITIONS, HostRecord, Outage, Recovery, Signal, State
 from crawler.schedule.pace import Pace
 from crawler.schedule.spells.groups import ACCEPTED_AFTER
 
@@ -140,7 +140,10 @@ class HostHealth:
 
     def _resume(self, signal: Signal, now: float) -> None:
         if self._move(signal):
-            self._last_outage, self.record.outage, self._resumed_at = self.record.outage, None, now
+            outage = self.record.outage
+            if outage is not None and outage.fault.blame != "us":
+                self.record.recovery = Recovery(now, now - outage.began, outage.fault.reason)
+            self._last_outage, self.record.outage, self._resumed_at = outage, None, now
             self.effects.needs_saving = True
             self.effects.notices.append(Notice("host.resumed", {"host": self._origin}))
 

@@ -73,6 +73,12 @@ class Outage(Struct, omit_defaults=True):
         return self.fault.retry_at is not None
 
 
+class Recovery(Struct, array_like=True):
+    at: float
+    lasted: float
+    reason: str | None
+
+
 class HostRecord(Struct, omit_defaults=True):
     """What is remembered about a host between runs."""
 
@@ -83,6 +89,7 @@ class HostRecord(Struct, omit_defaults=True):
     good_via: str | None = None  # a listed URL that led here by a signed link, and worked
     first_worked: float = 0.0
     accepted: tuple[str, float] | None = None  # the reason of a spell that proved real, and when
+    recovery: Recovery | None = None  # from its latest outage
 
     @property
     def state(self) -> State:

@@ -39,6 +39,9 @@ class Queue(IntEnum):
     DELISTED = 7
 
 
+_TIMED, _LAST_WITH_WORK = int(Queue.TIMED), int(Queue.PARKED)  # looking a member up is slow
+
+
 class Position(Struct, frozen=True, order=True, array_like=True, gc=False):
     """A place in the order of work. A pass takes every URL up to some position, its cutoff."""
 
@@ -59,14 +62,20 @@ class Due(Struct, frozen=True, gc=False):
         return self.why.format(history=history, retry=policy.retry, attempt=history.attempt + 1)
 
     def moment(self, now: float, probe_at: float | None, host_not_before: float) -> float | None:
-        """When the URL will really be asked for, which is never before its host allows."""
-        queue = self.position.queue
-        if queue > Queue.PARKED:
+        position = self.position
+        own = position.time if position.queue == _TIMED else self.not_before
+        return moment(position.queue, own, now, probe_at, host_not_before)
+
+
+def moment(
+    queue: int, time: float, now: float, probe_at: float | None, host_not_before: float
+) -> float | None:
+    """When a URL in this queue will really be asked for, which is never before its host allows."""
+    if queue != _TIMED:
+        if queue > _LAST_WITH_WORK:
             return None
-        if queue == Queue.TIMED:
-            return max(self.position.time, host_not_before)
-        own = probe_at or now if queue == Queue.PARKED else max(now, self.not_before)
-        return max(own, host_not_before)
+        time = probe_at or now if queue == Queue.PARKED else max(now, time)
+    return time if time > host_not_before else host_not_before
 
 
 class RefetchKind(IntEnum):
@@ -127,9 +136,9 @@ _INPUTS_CHANGED = Due(
 )
 _PARKED = Due(
     Position(Queue.PARKED),
-    "the fault is its host's, so it is due as soon as a probe of that host works",
+    "its host is at fault, so it is fetched as soon as that host works again",
 )
-_NEXT_ATTEMPT = "attempt {attempt} of its round follows retry.backoff"
+_NEXT_ATTEMPT = "attempt {attempt} follows after a short wait (retry.backoff)"
 
 
 def due(history: History, listing: Listing, want: int, policy: Policy) -> Due:
@@ -196,7 +205,11 @@ def _planned(history: History, listing: Listing, policy: Policy) -> Due:
     if state == "disallowed":
         return _after_disallowal(history, policy)
     if state == "deferred":
-        why = "the server said when to come back" if history.retry_at else "the server said later"
+        why = (
+            "the server said when to come back"
+            if history.retry_at
+            else "the server said to come back later"
+        )
         return _at(retry_rules.end_of_deferral(history, policy.retry), why)
     return _after_failure(history, policy)
 
@@ -219,13 +232,16 @@ def _after_refusal(history: History, listing: Listing, policy: Policy) -> Due:
     if history.good_at is not None and first < NEVER:
         first = min(first, _revisit(history, listing, policy)[0] or first)
     if history.spell is None:
-        why = "revisit.unavailable, doubled for each refusal in a row (so far {history.streak})"
+        why = (
+            "it did not give its file, so it waits for revisit.unavailable, which doubles each "
+            "time that happens in a row (so far {history.streak})"
+        )
         return _after(history, retry_rules.backoff_after(first, history.streak), why)
     lasted = history.seen - history.spell.since
     wait = min(first, max(lasted, policy.retry.backoff, 1.0))  # so the waits double
     if lasted < ACCEPTED_AFTER and not policy.daemon:
         wait = 0.0
-    why = "its answer is taken for a passing fault; `crawler mark real` accepts it"
+    why = "its answer looks like a passing fault, so its last good body stays; `crawler mark real` accepts it"
     return _after(history, wait, why)
 
 
@@ -242,13 +258,15 @@ def _after_failure(history: History, policy: Policy) -> Due:
     retry = policy.retry
     if history.state == "quarantined":
         if history.reason != "budget_spent":
-            return Due(_NEVER, "this error can't heal; only `crawler retry` tries it again")
+            return Due(
+                _NEVER, "waiting will not mend this error; only `crawler retry` tries it again"
+            )
         if retry_rules.is_spent(history.failures, retry.quarantine_after):
-            why = "its retry budget is spent, so it waits for revisit.quarantined"
+            why = "it failed too often in a row, so it waits for revisit.quarantined"
             return _after(history, policy.revisit.quarantined, why)
     why = (
-        "retry.cooldown, after {history.failures} of {retry.quarantine_after} "
-        "failed rounds in a row"
+        "all its attempts failed, so it waits for retry.cooldown; that has happened "
+        "{history.failures} of the {retry.quarantine_after} times in a row that lead to quarantine"
     )
     return _at(retry_rules.next_attempt(history, retry), _NEXT_ATTEMPT if history.attempt else why)
 

@@ -4,7 +4,7 @@ import re
 import shlex
 
 from crawler import config
-from crawler.cli import arguments
+from crawler.cli import arguments, help_text
 from crawler.model.settings import HostRule, Section, Settings, Source
 from tests.support.paths import ROOT
 
@@ -24,7 +24,8 @@ def commands_in(path):
 
 def test_each_command_parses():
     found = [words for path in PAGES + CONFIGS for words in commands_in(path)]
-    assert len(found) > 30
+    found += [shlex.split(example) for _, example in help_text.COMMANDS.values()]
+    assert len(found) > 50
     for words in found:
         args = arguments.parse(words)
         config.load(None, map(config.parse_override, args.set_before + args.set))
@@ -42,7 +43,7 @@ def test_each_config_example_loads(tmp_path, monkeypatch):
 
 def test_the_reference_names_every_command_and_setting():
     reference = (ROOT / "docs/reference.md").read_text()
-    names = list(arguments.build()[1])
+    names = list(help_text.COMMANDS)
     for name in Settings.__struct_fields__:
         section = getattr(Settings(), name)
         keys = section.__struct_fields__ if isinstance(section, Section) else ()

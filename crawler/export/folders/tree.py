@@ -21,10 +21,9 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from crawler.export import names
-from crawler.export.output import PRIVATE, not_ours
+from crawler.export.output import folder_layout, not_ours
 from crawler.store.db.database import OPEN_OR_CREATE, Database, to_json
 from crawler.store.db.disk import disk_errors
-from crawler.store.db.layout import Layout
 from crawler.store.db.lock import write_lock
 
 MANIFEST = "manifest.jsonl"
@@ -69,10 +68,9 @@ def _stamp(status: os.stat_result) -> str:
 @contextmanager
 def opened(root: Path) -> Iterator["Tree"]:
     """Raises StoreBusyError while another export writes this folder."""
-    layout = Layout(root / PRIVATE)
+    layout = folder_layout(root)
     with disk_errors(f"export to {root}"):
         layout.spool.mkdir(parents=True, exist_ok=True)
-        layout.database = layout.root / "index.sqlite"
         with (
             write_lock(layout.lock),
             closing(Database(layout, str(layout.database), OPEN_OR_CREATE)) as db,

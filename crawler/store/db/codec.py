@@ -84,6 +84,11 @@ class Logged(Struct, array_like=True, gc=False):
     host: int
 
 
+def names_field(name: str) -> str:
+    """SQL for whether the row `events` has this rare field."""
+    return f"instr(events.details, x'{_pack(name).hex()}') > 0"
+
+
 def write(db: "Database", logged: Sequence[Logged]) -> None:
     _recall_hosts(db, logged)
     named = [getattr(item.event, "sha256", None) for item in logged]
@@ -194,6 +199,22 @@ def _join(db: "Database", row: Packed, template: tuple[str | None, str] | None) 
 def _join_hop(db: "Database", url: str, status: int, template: int, *values: dates.Packed) -> Hop:
     text = db.templates.load({template})[template][1]
     return Hop(url, status, text.format(*_NO_OWN_VALUES, *map(dates.unpack, values)))
+
+
+def sizes_and_types(
+    db: "Database", rows: Sequence[tuple[Any, ...]]
+) -> list[tuple[int | None, str | None]]:
+    """From events' `template` and `details`, or NULLs. It takes a fraction of what `decode` does."""
+    templates = db.templates.load({template for template, _ in rows if template})
+    result: list[tuple[int | None, str | None]] = []
+    try:
+        for template, details in rows:
+            _, size, rare = _unpack(details)[:3] if details else _NO_OWN_VALUES
+            kind = templates[template][0] if template else rare and rare.get("content_type")
+            result.append((size, kind))
+    except ValueError as error:
+        raise damaged(error) from error
+    return result
 
 
 def read(

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 PERIOD = 300
 SHARED_FROM = 10  # URLs with one body
-_BAD = tuple(state for state in STATES if state not in ("new", *SUCCESSES, "disallowed"))
+BAD_STATES = tuple(state for state in STATES if state not in ("new", *SUCCESSES, "disallowed"))
 
 TRUE_TOTALS = f"""SELECT state, coalesce(reason, ''), queue,
     CAST(coalesce(due, 0) / {PERIOD} AS INT) * {PERIOD}, count(*), min(coalesce(due, 0))
@@ -58,7 +58,7 @@ class CounterDeltas:
         if queue != Queue.DELISTED:
             if state in SUCCESSES:
                 of_host[0] += urls
-            elif state in _BAD:
+            elif state in BAD_STATES:
                 of_host[1] += urls
 
     def place_hosts(self, ids: Iterable[int]) -> None:
@@ -105,6 +105,6 @@ def recount(db: "Database") -> None:
             WHERE body IS NOT NULL GROUP BY body HAVING count(*) >= {SHARED_FROM};
         {_PLACE_HOSTS}, good = 0, bad = 0;
         UPDATE hosts SET good = counted.good, bad = counted.bad FROM (
-            SELECT host, sum(state IN {SUCCESSES}) AS good, sum(state IN {_BAD}) AS bad
+            SELECT host, sum(state IN {SUCCESSES}) AS good, sum(state IN {BAD_STATES}) AS bad
             FROM urls WHERE NOT delisted GROUP BY host) AS counted WHERE id = host"""
     )

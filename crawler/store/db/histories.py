@@ -61,6 +61,7 @@ def _history(validators: str) -> str:
 # SQL for the row `urls` as the JSON of a `History`. The second is for showing, never for saving.
 HISTORY = _history(f"urls.etag, {dates.unpacked('urls.last_modified')}")
 WITHOUT_VALIDATORS = _history("NULL, NULL")
+IS_IN_ROUND = """urls.history LIKE '%"attempt":%'"""
 GOOD_AT = f"iif({_IS_GOOD}, urls.seen, urls.history ->> 'good_at')"
 
 

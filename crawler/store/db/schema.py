@@ -11,6 +11,8 @@ STAMP = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMA
 ROBOTS_RULES = "robots ->> 2"
 EXPIRED_ROBOTS = "json_set(robots, '$[0]', 0)"
 LOOKS_EMPTY = """history LIKE '%"looks_empty"%'"""
+HAS_RECOVERED = """record LIKE '%"recovery":%'"""
+RECOVERED_AT = "record ->> '$.recovery[0]'"
 
 URL_TABLES = f"""
 CREATE TABLE hosts(
@@ -30,6 +32,7 @@ CREATE TABLE hosts(
 CREATE INDEX hosts_due ON hosts(queue, due) WHERE due IS NOT NULL;
 CREATE INDEX hosts_bad ON hosts(bad) WHERE bad > 0;
 CREATE INDEX hosts_down ON hosts(probe_at) WHERE probe_at IS NOT NULL;
+CREATE INDEX hosts_recovered ON hosts({RECOVERED_AT}) WHERE {HAS_RECOVERED};
 
 CREATE TABLE urls(
     id INTEGER PRIMARY KEY,

@@ -4,6 +4,7 @@ A link that a source has taken on is a target. It has a row in `urls`, and is st
 the role that it was taken in. Other links are stored as text, so that a new scope needs no request.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import NamedTuple
@@ -200,26 +201,29 @@ def refill_referrers(db: Database) -> None:
             referrers.add(db, found)
 
 
-def count_links_to(db: Database, chosen: str) -> None:
+def count_links_to(db: Database, chosen: str, shown: list[int]) -> dict[int, int]:
     """Fill the temporary table `link_counts`: how many links each page has to the chosen URLs.
 
-    `chosen` is a query for their `id`. All pages are looked at only if one of those URLs has more
-    referrers than are kept.
+    `chosen` is a query for their `id`. All pages are looked at only if one of those URLs, or of the
+    `shown`, has more referrers than are kept. The result has the true number for each such one shown.
     """
     db.execute("CREATE TEMP TABLE link_counts(page INTEGER PRIMARY KEY, links INT)")
     samples = f"FROM ({chosen}) AS chosen CROSS JOIN referrers ON url = chosen.id"
     is_partial = f"is_short OR json_array_length(pages) = {referrers.MOST}"
-    if not db.value(f"SELECT 1 {samples} WHERE {is_partial} LIMIT 1"):
+    sql = f"SELECT url AS item FROM json_each(?) CROSS JOIN referrers ON url = value WHERE {is_partial}"
+    popular, page_counts = set(db.decoded(int, sql, (to_json(shown),))), Counter[int]()
+    if not (popular or db.value(f"SELECT 1 {samples} WHERE {is_partial} LIMIT 1")):
         db.execute(
             f"""INSERT INTO link_counts
             SELECT value, count(*) {samples} CROSS JOIN json_each(pages) GROUP BY value"""
         )
-        return
+        return {}
     is_chosen = by_url_id(db, f"SELECT id AS url, 1 AS byte FROM ({chosen})")
     known = len(is_chosen)  # a running crawl may add URLs meanwhile
     for pages in all_pages(db):
-        counts = [
-            (page, sum([is_chosen[target] for target in targets if target < known]))
-            for page, targets in targets_of(db, pages)
-        ]
+        counts = []
+        for page, targets in targets_of(db, pages):
+            counts.append((page, sum([is_chosen[target] for target in targets if target < known])))
+            page_counts.update(popular.intersection(targets))
         db.write_rows("INSERT INTO link_counts {rows}", [row for row in counts if row[1]])
+    return page_counts

@@ -9,9 +9,10 @@ from msgspec import Struct
 from crawler.model import text
 from crawler.model.events import SUCCESSES, Observation
 from crawler.store.db import codec, histories
-from crawler.store.db.database import Database, to_json
+from crawler.store.db.database import Database, from_json, to_json
 from crawler.store.db.histories import IS_DEAD
 from crawler.store.links import outlinks
+from crawler.store.query import url_rows
 from crawler.store.query.scan import Scan
 
 CLASSES = ("unchecked", "ok", "dead", "broken", "blocked", "flaky")
@@ -20,10 +21,12 @@ TROUBLES = CLASSES[_DEAD:]
 
 _HOSTS_SHOWN = 50
 _PAGES_SHOWN, _LINKS_A_PAGE = 100, 10
-_URLS_SHOWN, _PAGES_A_URL = 500, 3
+_URLS_SHOWN = 500
 # The server, or a setting of ours, keeps us out. That says nothing about the link.
 _KEPT_OUT = """'forbidden', 'unauthorized', 'legal', 'blocked', 'throttled', 'robots', 'private_address',
     'too_large', 'login_page'"""
+_REDIRECTS = f"class = {_OK} AND has_moved"
+_ANSWER = f"coalesce({histories.field('seq')}, urls.last_event)"
 
 
 def _class_of(state: str, reason: str) -> str:
@@ -42,7 +45,9 @@ class LinkHealth(Struct):
     status: int | None
     last_good: str | None
     first_bad: str | None
-    found_on: list[str]
+    final_url: str | None
+    found_on: list[str]  # as many as the store keeps
+    page_count: int
 
 
 class Trend(Struct):
@@ -59,11 +64,11 @@ class Health(Struct):
     reasons: list[tuple[str, str, int]]  # class, reason, URLs
     hosts: list[tuple[Any, ...]]  # origin, URLs, and those in each class of trouble
     host_count: int
-    pages: list[
-        tuple[str, int, list[LinkHealth]]
-    ]  # a page, its dead and broken links, some of those
+    # A page, the number of its dead and broken links, and some of those.
+    pages: list[tuple[str, int, list[LinkHealth]]]
     page_count: int
-    links: dict[str, list[LinkHealth]]
+    links: dict[str, list[LinkHealth]]  # by class; of the working ones, those that redirect
+    redirected: int
 
 
 def survey(scan: Scan, step_for: Callable[[float], float]) -> Health:
@@ -81,7 +86,13 @@ def survey(scan: Scan, step_for: Callable[[float], float]) -> Health:
         ORDER BY sum(class IN ({_DEAD}, {_BROKEN})) DESC, sum(class >= {_DEAD}) DESC, host
         LIMIT {_HOSTS_SHOWN}"""
     )
-    outlinks.count_links_to(db, f"SELECT id FROM health WHERE class IN ({_DEAD}, {_BROKEN})")
+    shown = {name: f"class = {CLASSES.index(name)}" for name in TROUBLES} | {"ok": _REDIRECTS}
+    firsts = (f"SELECT id FROM health WHERE {each} LIMIT {_URLS_SHOWN}" for each in shown.values())
+    page_counts = outlinks.count_links_to(
+        db,
+        f"SELECT id FROM health WHERE class IN ({_DEAD}, {_BROKEN})",
+        [url_id for sql in firsts for (url_id,) in db.execute(sql)],
+    )
     pages = db.execute(
         f"""SELECT count(*) OVER (), page, url, links FROM link_counts CROSS JOIN urls ON id = page
         WHERE NOT delisted ORDER BY links DESC, page LIMIT {_PAGES_SHOWN}"""
@@ -94,19 +105,22 @@ def survey(scan: Scan, step_for: Callable[[float], float]) -> Health:
         host_count=hosts[0][0] if hosts else 0,
         pages=[(url, n, _broken_on(db, page)) for _, page, url, n in pages],
         page_count=pages[0][0] if pages else 0,
-        links={
-            name: _links(db, "class = ?", CLASSES.index(name), _URLS_SHOWN) for name in TROUBLES
-        },
+        links={name: _links(db, each, _URLS_SHOWN, page_counts) for name, each in shown.items()},
+        redirected=db.value(f"SELECT count(*) FROM health WHERE {_REDIRECTS}"),
     )
 
 
 def _classify(scan: Scan) -> None:
     """Into a table of this connection's own, so that all figures are of the same moments."""
     db, (where, values) = scan.db, scan.selector.for_urls()
-    db.execute("CREATE TEMP TABLE health(id INTEGER PRIMARY KEY, host, class, reason, last_event)")
+    db.execute(
+        "CREATE TEMP TABLE health(id INTEGER PRIMARY KEY, host, class, reason, last_event, has_moved)"
+    )
     sql = f"""INSERT INTO health SELECT id, host,
             CASE WHEN state NOT IN ('new', 'fetched', 'unchanged') AND {IS_DEAD} THEN {_DEAD}
-            ELSE {_class_of("state", "reason")} END, reason, last_event
+            ELSE {_class_of("state", "reason")} END, reason, last_event,
+            iif(body IS NULL, (SELECT {codec.names_field("final_url")} FROM events WHERE seq = {_ANSWER}),
+                final_url IS NOT NULL)
         FROM urls WHERE id > :low AND id <= :high AND NOT delisted AND {where}"""
     for bounds in scan.spans(0, db.value("SELECT coalesce(max(id), 0) FROM urls")):
         db.execute(sql, values | bounds)
@@ -114,26 +128,27 @@ def _classify(scan: Scan) -> None:
 
 def _broken_on(db: Database, page: int) -> list[LinkHealth]:
     targets = [target for _, some in outlinks.targets_of(db, [page]) for target in some]
-    condition = f"class IN ({_DEAD}, {_BROKEN}) AND health.id IN (SELECT value FROM json_each(?))"
-    return _links(db, condition, to_json(targets), _LINKS_A_PAGE)
+    condition = f"class IN ({_DEAD}, {_BROKEN}) AND health.id IN ({','.join(map(str, targets))})"
+    return _links(db, condition, _LINKS_A_PAGE, {})
 
 
-def _links(db: Database, condition: str, value: int | str, most: int) -> list[LinkHealth]:
+def _links(
+    db: Database, condition: str, most: int, page_counts: dict[int, int]
+) -> list[LinkHealth]:
     rows = db.execute(
-        f"""SELECT url, class, health.reason, status, {histories.GOOD_AT},
-            {histories.field("first_bad")}, (SELECT group_concat(url, ' ') FROM (
-                SELECT page.url FROM found_on CROSS JOIN urls AS page ON page.id = found_on.page
-                WHERE target = health.id AND NOT page.delisted LIMIT {_PAGES_A_URL}))
-        FROM health CROSS JOIN urls USING (id) WHERE {condition} ORDER BY health.id LIMIT {most}""",
-        (value,),
+        f"""SELECT {_ANSWER}, id, url, class, health.reason, status, {histories.GOOD_AT},
+            {histories.field("first_bad")}, {url_rows.FOUND_ON}
+        FROM health CROSS JOIN urls USING (id) WHERE {condition} ORDER BY health.id LIMIT {most}"""
     )
-    stamp = text.optional_timestamp
-    return [
-        LinkHealth(
-            url, CLASSES[number], reason, status, stamp(good), stamp(bad), (pages or "").split()
+    answers, stamp, links = codec.at(db, {row[0] for row in rows}), text.optional_timestamp, []
+    for seq, url_id, url, number, reason, status, good, bad, found_on in rows:
+        final_url, pages = (
+            getattr(answers.get(seq), "final_url", None),
+            from_json(found_on, list[str]),
         )
-        for url, number, reason, status, good, bad, pages in rows
-    ]
+        facts = url, CLASSES[number], reason, status, stamp(good), stamp(bad), final_url
+        links.append(LinkHealth(*facts, pages, max(page_counts.get(url_id, 0), len(pages))))
+    return links
 
 
 # A link that is now confirmed dead counts as dead from the day it first failed.

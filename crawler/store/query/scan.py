@@ -1,6 +1,7 @@
 """One pass over a part of the store, in short pages. It ends even while a crawl goes on."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -8,11 +9,10 @@ from msgspec.structs import replace
 
 from crawler.model.events import DOM_TYPE, Event, Observation
 from crawler.model.history import GoodBody, History
-from crawler.schedule.plan import Policy
 from crawler.store.bodies import bulk, catalog
-from crawler.store.db import codec, histories
+from crawler.store.db import codec, histories, parallel
 from crawler.store.db.database import Database, to_json
-from crawler.store.query import views
+from crawler.store.query import url_rows, views
 from crawler.store.query.selector import Selector
 from crawler.store.write.recorder import PAGE
 
@@ -70,7 +70,7 @@ class _StoredRow(Struct, array_like=True, gc=False):
 
 
 _HOLDING = f"""SELECT format('[%d,%s,%s,%s,%s]', urls.id, json_quote(urls.url),
-    {histories.WITHOUT_VALIDATORS}, coalesce({views.ROWS}, 'null'),
+    {histories.WITHOUT_VALIDATORS}, coalesce({url_rows.ROWS}, 'null'),
     coalesce((SELECT {codec.PACKED} FROM events WHERE seq = urls.body_seq), 'null')) AS item
     FROM urls"""
 
@@ -94,38 +94,54 @@ class Scan:
         self.db, self.selector, self.after = db, selector, after
         self.last = views.last_seq(db)
         self.position = 0  # the end of the page in hand: a seq, or without `after` a URL's id
+        self._last_url: int = db.value("SELECT coalesce(max(id), 0) FROM urls")
         self._on_progress = on_progress
+        self._pages = slice(None)
 
     def spans(self, first: int, last: int) -> Iterator[dict[str, int]]:
-        for low in range(first, last, PAGE):
+        for low in range(first, last, PAGE)[self._pages]:
             self.position = min(low + PAGE, last)
             yield {"low": low, "high": self.position}
             if self._on_progress is not None:
                 self._on_progress(self.position - first, last - first)
 
-    def urls(self, kind: type[T], select: str, condition: str = "true") -> Iterator[list[T]]:
-        """Pages, some of them empty, of a query on `urls` whose one column is JSON."""
-        where, values = self.selector.for_urls()
-        if self.after is None:
-            span = "urls.id > :low AND urls.id <= :high"
-            spans = self.spans(0, self.db.value("SELECT coalesce(max(id), 0) FROM urls"))
-        else:
-            span, spans = _WITH_EVENTS, self.spans(self.after, self.last)
-        sql = f"{select} WHERE {span} AND {where} AND {condition} ORDER BY urls.id"
-        for bounds in spans:
-            yield self.db.decoded(kind, sql, values | bounds | {"after": self.after})
+    def _range(self) -> tuple[int, int]:
+        return (0, self._last_url) if self.after is None else (self.after, self.last)
 
-    def rows(self, policy: Policy, now: float) -> Iterator[list[views.UrlRow]]:
-        for page in self.urls(views.Known, views.KNOWN):
-            yield [known.row(policy, now) for known in page]
+    def by_events(self) -> "Scan":
+        return Scan(self.db, self.selector, self.after or 0, self._on_progress)
+
+    def shared(self, work: Callable[["Scan"], Iterable[T]]) -> Iterator[T]:
+        """What `work` gives for this scan, worked out on several cores, for one page at a time."""
+
+        def page(number: int) -> list[T]:
+            part = copy(self)
+            part._pages, part._on_progress = slice(number, number + 1), None
+            return list(work(part))
+
+        spans = self.spans(*self._range())
+        for results in parallel.each_part(self.db, page, len(range(*self._range(), PAGE))):
+            next(spans)
+            yield from results
+        next(spans, None)
+
+    def conditions(self, condition: str = "true") -> Iterator[tuple[str, dict[str, Any]]]:
+        """For each page, what follows WHERE in a query on `urls`, and its values."""
+        where, values = self.selector.for_urls()
+        span = "urls.id > :low AND urls.id <= :high" if self.after is None else _WITH_EVENTS
+        sql = f"{span} AND {where} AND {condition} ORDER BY urls.id"
+        for bounds in self.spans(*self._range()):
+            yield sql, values | bounds | {"after": self.after}
 
     def stored_urls(self) -> Iterator[list[StoredUrl]]:
         """Also of URLs whose only body turned out to be a stand-in, which have no arrival."""
         return self._stored(f"(urls.body IS NOT NULL OR {histories.field('verdicts')} IS NOT NULL)")
 
     def _stored(self, condition: str) -> Iterator[list[StoredUrl]]:
-        for page in self.urls(_StoredRow, _HOLDING, condition):
-            yield self._with_arrivals(page)
+        for sql, values in self.conditions(condition):
+            yield self._with_arrivals(
+                self.db.decoded(_StoredRow, f"{_HOLDING} WHERE {sql}", values)
+            )
 
     def named(self, names: list[str], *, any_url: bool = False) -> list[StoredUrl]:
         """Those of these URLs that the selector picks."""
@@ -188,7 +204,10 @@ class Scan:
                 WHEN typeof(value) = 'integer' THEN 'long' ELSE 'text' END
             FROM listings, json_each(data) WHERE url > ? AND url <= ? AND data IS NOT NULL"""
         step = 10 * PAGE
-        for low in range(0, self.db.value("SELECT coalesce(max(id), 0) FROM urls"), step):
-            for name, kind in self.db.execute(sql, (low, low + step)):
+        lows = range(0, self._last_url, step)
+        for found in parallel.each_part(
+            self.db, lambda n: self.db.execute(sql, (lows[n], lows[n] + step)), len(lows)
+        ):
+            for name, kind in found:
                 columns.setdefault(name, set()).update({kind} - {"null"})
         return columns

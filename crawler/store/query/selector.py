@@ -1,6 +1,7 @@
 """Choosing URLs or events. Each value is bound, never pasted into SQL."""
 
 import re
+import shlex
 import string
 from contextlib import suppress
 from typing import Any
@@ -10,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import force_setattr
 
 from crawler.errors import UsageError
-from crawler.model import urls
+from crawler.model import text, urls
 from crawler.model.addresses import host_pattern
 from crawler.model.events import REASONS, STATES
 from crawler.store.db import codec, hashes, histories
@@ -59,6 +60,19 @@ class Selector(Struct, frozen=True, omit_defaults=True):
         if not isinstance(self.since, int | float | None):
             raise UsageError("since is a Unix time, such as time.time() - 3600")
 
+    def described(self) -> str:
+        """As options of the command line. It is empty if everything is selected."""
+        words = []
+        for name in ("state", "reason", "status"):
+            if values := getattr(self, name):
+                words += [f"--{name}", ",".join(map(str, values))]
+        for name in ("host", "url", "sha256"):
+            words += [word for value in getattr(self, name) for word in (f"--{name}", value)]
+        words += ["--since", text.timestamp(self.since)] if self.since is not None else []
+        words += ["--dead"] if self.dead else []
+        words += {True: ["--opted-out"], False: ["--no-opted-out"], None: []}[self.opted_out]
+        return shlex.join(words)
+
     def for_urls(self) -> tuple[str, dict[str, Any]]:
         return self._where("urls", state="urls.state", states=self.state, at="urls.seen")
 
@@ -93,7 +107,7 @@ class Selector(Struct, frozen=True, omit_defaults=True):
             values["host"] = to_json([_glob(host_pattern(host)) for host in self.host])
         if self.url:
             terms.append("EXISTS (SELECT 1 FROM json_each(:url) WHERE urls.url GLOB value)")
-            values["url"] = to_json([_glob(text) for url in self.url for text in _spellings(url)])
+            values["url"] = to_json([_glob(each) for url in self.url for each in _spellings(url)])
         if self.dead:
             terms.append(histories.IS_DEAD)
         if self.opted_out is not None:

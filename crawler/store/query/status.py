@@ -9,8 +9,12 @@ from crawler.model import text
 from crawler.model.events import STATES
 from crawler.model.settings import DAY, HOUR
 from crawler.model.summary import Reason
+from crawler.schedule.host_state import Recovery
 from crawler.schedule.plan import Policy, Position
+from crawler.store.db import policies
 from crawler.store.db.database import Database, from_json
+from crawler.store.db.lock import is_locked
+from crawler.store.db.schema import HAS_RECOVERED, RECOVERED_AT
 from crawler.store.links import link_limits
 from crawler.store.query import totals, views
 from crawler.store.query.totals import Totals
@@ -31,6 +35,7 @@ class Status(Struct, kw_only=True):
     next_due: str | None
     worst_hosts: list[dict[str, Any]]
     paused_hosts: list[dict[str, Any]]
+    recovered_hosts: list[dict[str, Any]]
     shared_bodies: list[dict[str, Any]]
     stopped_links: list[link_limits.Stop]
     sources: list[dict[str, Any]]
@@ -57,6 +62,7 @@ def status(db: Database, policy: Policy, now: float) -> Status:
         next_due=text.optional_timestamp(min(filter(None, upcoming), default=None)),
         worst_hosts=worst_hosts(db),
         paused_hosts=paused_hosts(db),
+        recovered_hosts=_recovered_hosts(db, now),
         shared_bodies=corrections.shared_bodies(db, _LISTED),
         stopped_links=link_limits.stopped(db, None, _LISTED),
         sources=_sources(db),
@@ -68,17 +74,14 @@ def status(db: Database, policy: Policy, now: float) -> Status:
 
 def _totals_under(db: Database, policy: Policy, now: float) -> Totals:
     cutoff = Position.at(now)
-    counted, planned = totals.totals(db, cutoff), session.stored_policy(db)
-    if planned is None or planned == policy:
-        return counted
-    only_access = policy.differs_only_in_access(planned)
-    affected = [group for group in counted.known if not only_access or group[0] == "disallowed"]
-    if not affected:
+    counted, condition = totals.totals(db, cutoff), policies.outdated(db, policy)
+    affected = [group for group in counted.known if condition == "true" or group[0] == "disallowed"]
+    if condition is None or not affected:
         return counted
     # The settings have changed since the last pass, so these due times must be worked out.
     counted.due = Counter({g: n for g, n in counted.due.items() if g not in affected})
     counted.next_due = {g: due for g, due in counted.next_due.items() if g not in affected}
-    for ids in id_pages(db, "state = 'disallowed'" if only_access else "true"):
+    for ids in id_pages(db, condition):
         for entry in load(db, ids).values():
             group = entry.history.state, entry.history.reason
             counted.add(group, entry.due(policy).position, cutoff)
@@ -106,6 +109,22 @@ def paused_hosts(db: Database) -> list[dict[str, Any]]:
     ]
 
 
+def _recovered_hosts(db: Database, now: float) -> list[dict[str, Any]]:
+    """Those that came back within a day, and still work."""
+    sql = f"""SELECT json_array(origin, record -> 'recovery') AS item FROM hosts
+        WHERE {HAS_RECOVERED} AND {RECOVERED_AT} > ? AND probe_at IS NULL
+        ORDER BY {RECOVERED_AT} DESC LIMIT {_LISTED}"""
+    return [
+        {
+            "host": origin,
+            "at": text.timestamp(r.at),
+            "lasted_s": round(r.lasted, 1),
+            "reason": r.reason,
+        }
+        for origin, r in db.decoded(tuple[str, Recovery], sql, (now - DAY,))
+    ]
+
+
 def _sources(db: Database) -> list[dict[str, Any]]:
     troubled_first = sorted(sources.remembered(db), key=lambda source: not source.failures)
     return [
@@ -124,13 +143,14 @@ def _runs(db: Database) -> list[dict[str, Any]]:
     rows = db.execute(
         "SELECT id, command, started, ended, result, counts FROM runs ORDER BY id DESC LIMIT 5"
     )
+    live = rows[0][0] if rows and is_locked(db.layout.lock) else None
     return [
         {
             "run": run,
             "command": command,
             "started": text.timestamp(started),
             "ended": text.optional_timestamp(ended),
-            "result": result or "unfinished",
+            "result": result or ("running" if run == live else "unfinished"),
             "counts": from_json(counts or "{}", dict[str, int]),
         }
         for run, command, started, ended, result, counts in rows

@@ -112,6 +112,10 @@ def due_by_host(db: Database, origins: list[str], cutoff: Position) -> dict[str,
     return dict(db.decoded(tuple[str, int], sql, (cutoff.queue, cutoff.time, to_json(origins))))
 
 
+def listed(db: Database) -> int:
+    return int(db.value(f"SELECT total(urls) FROM totals WHERE queue != {Queue.DELISTED:d}"))
+
+
 def to_render(db: Database, run: int) -> int:
     return int(db.value("SELECT count(*) FROM renders WHERE is_due AND failed_in IS NOT ?", (run,)))
 

@@ -1,4 +1,4 @@
-"""URLs and events as users see them. Each is read in short pages, so no reader holds up a writer."""
+"""Finding one URL and its story, and events as users see them."""
 
 import hashlib
 import re
@@ -12,97 +12,32 @@ from msgspec.structs import replace
 from crawler.errors import NotFoundError, UsageError
 from crawler.model import text, urls
 from crawler.model.events import Discounted, Event, Observation
-from crawler.model.history import History
-from crawler.schedule import plan
+from crawler.model.secrets import mask_secrets
 from crawler.schedule.plan import Policy
 from crawler.store.db import codec, hashes, histories
 from crawler.store.db.database import Database, to_json
+from crawler.store.query.url_rows import UrlRow, UrlRows
 from crawler.store.write.recorder import PAGE, UrlRecord, chain, entry_sql
 
-# Of each source, the rows of its latest read that held the URL.
-ROWS = """(SELECT '[' || group_concat(data) || ']' FROM listings AS row
-    WHERE row.url = urls.id AND generation = (
-        SELECT max(generation) FROM listings WHERE listings.url = urls.id AND source = row.source))"""
-_FOUND_ON = """(SELECT json_group_array(url) FROM (
-    SELECT page.url FROM found_on CROSS JOIN urls AS page ON page.id = found_on.page
-    WHERE target = urls.id AND NOT page.delisted LIMIT 20))"""
 _SCAN = 20_000
 _HEADER = re.compile(r"([^:]*): (.*)\r\n")
 _LOGIN = re.compile(r"(?<=//)[^/\s?#]*@")
 
 
-class UrlRow(Struct, kw_only=True):
-    url: str
-    state: str
-    reason: str | None
-    status: int | None
-    sha256: str | None  # of the last good body
-    final_url: str | None
-    last_seen: str | None
-    last_good: str | None
-    first_bad: str | None
-    next_due: str | None
-    failures: int
-    dead: bool
-    delisted: bool
-    opt_outs: tuple[str, ...]
-    data: dict[str, Any]  # the other columns of the first row that lists it
-    rows: list[dict[str, Any]]  # those of every such row
-    found_on: list[str]  # up to 20 of the pages that link to it
-
-
 class Known(Struct, array_like=True, gc=False):
-    """All that the index holds about a URL."""
+    """A URL, and what its host has to say about when it is asked for."""
 
     entry: UrlRecord
     probe_at: float | None
     not_before: float
-    probed_at: float | None
-    rows: list[dict[str, Any]] | None
-    found_on: list[str]
-
-    def due(self, policy: Policy, now: float) -> float | None:
-        return self.entry.due(policy).moment(now, self.probe_at, self.not_before)
-
-    def row(self, policy: Policy, now: float) -> UrlRow:
-        history: History = self.entry.history
-        seen = text.optional_timestamp(history.seen)
-        is_good = history.good_at == history.seen
-        return UrlRow(
-            url=self.entry.url,
-            state=history.state,
-            reason=history.reason,
-            status=history.status,
-            sha256=history.body.sha256 if history.body else None,
-            final_url=history.body.final_url if history.body else None,
-            last_seen=seen,
-            last_good=seen if is_good else text.optional_timestamp(history.good_at),
-            first_bad=text.optional_timestamp(history.first_bad),
-            next_due=text.optional_timestamp(self.due(policy, now)),
-            failures=history.failures,
-            dead=plan.is_dead(history, self.entry.position.queue, self.probed_at),
-            delisted=history.delisted,
-            opt_outs=history.opt_outs,
-            data=self.rows[0] if self.rows else {},
-            rows=self.rows or [],
-            found_on=self.found_on,
-        )
 
 
-def _known(*, rows: str, found_on: str) -> str:
-    return f"""SELECT format('[%s,%s,%s,%s,%s,%s]', {entry_sql(histories.WITHOUT_VALIDATORS)},
-        json_quote(probe_at), not_before, json_quote(probed_at), coalesce({rows}, 'null'),
-        {found_on}) AS item
-        FROM urls CROSS JOIN hosts ON hosts.id = urls.host"""
-
-
-KNOWN = _known(rows=ROWS, found_on=_FOUND_ON)
-_FOR_PLANNING = _known(rows="NULL", found_on="'[]'")
+_KNOWN = f"""SELECT format('[%s,%s,%s]', {entry_sql(histories.WITHOUT_VALIDATORS)},
+    json_quote(probe_at), not_before) AS item FROM urls CROSS JOIN hosts ON hosts.id = urls.host"""
 
 
 def known_pages(db: Database, where: str, values: dict[str, Any]) -> Iterator[list[Known]]:
-    """With only what `Known.due` needs."""
-    sql = f"""{_FOR_PLANNING} WHERE urls.id > :after AND urls.id <= :after + {_SCAN} AND {where}
+    sql = f"""{_KNOWN} WHERE urls.id > :after AND urls.id <= :after + {_SCAN} AND {where}
         ORDER BY urls.id LIMIT {PAGE}"""
     after, last = 0, db.value("SELECT coalesce(max(id), 0) FROM urls")
     while after < last:
@@ -112,16 +47,27 @@ def known_pages(db: Database, where: str, values: dict[str, Any]) -> Iterator[li
             yield page
 
 
-def find(db: Database, url: str) -> Known:
+def find(db: Database, url: str) -> UrlRecord:
     try:
         address = urls.parse(url)[0]
-        sql = f"{KNOWN} WHERE urls.url IN (?, ?) ORDER BY urls.url DESC"
+        sql = f"{_KNOWN} WHERE urls.url IN (?, ?) ORDER BY urls.url DESC"
         found = db.decoded(Known, sql, (address + urls.route_of(url), address))
     except urls.InvalidUrlError as error:
-        raise UsageError(f"{urls.mask_secrets(url)} is not a URL: {error}") from None
+        raise UsageError(f"{mask_secrets(url)} is not a URL: {error}") from None
     if not found:
-        raise NotFoundError(f"the store does not know {urls.mask_secrets(url)}")
-    return found[0]
+        raise NotFoundError(f"the store does not know {mask_secrets(url)}")
+    return found[0].entry
+
+
+def url_with_id(db: Database, url_id: int) -> str:
+    if (url := db.value("SELECT url FROM urls WHERE id = ?", (url_id,))) is None:
+        raise NotFoundError(f"the store has no URL with the number {url_id}")
+    return str(url)
+
+
+def ids_of(db: Database, names: list[str]) -> list[tuple[int, str]]:
+    sql = "SELECT urls.id, url FROM json_each(?) CROSS JOIN urls ON url = value"
+    return db.execute(sql, (to_json(names),))
 
 
 class EventRow(Struct, array_like=True, gc=False):
@@ -195,14 +141,17 @@ class Explanation(Struct):
     row: UrlRow
     why: str
     events: list[EventRow]
+    sources: list[str] = []  # those that hold it
 
 
 def explain(db: Database, url: str, policy: Policy, now: float) -> Explanation:
     with db.snapshot():
-        known = find(db, url)
-        entry = known.entry
-        why = entry.due(policy).explained(entry.history, policy)
-        return Explanation(known.row(policy, now), why, story(db, entry))
+        entry = find(db, url)
+        why, values = entry.due(policy).explained(entry.history, policy), {"id": entry.id}
+        (row,) = UrlRows(db, policy, now).where("urls.id = :id", values)
+        sql = """SELECT json_quote(location) AS item FROM sources WHERE id IN (
+            SELECT source FROM listings WHERE url = :id UNION SELECT source FROM reach WHERE url = :id)"""
+        return Explanation(row, why, story(db, entry), db.decoded(str, sql, values))
 
 
 def fingerprint(db: Database, seq: int) -> str:

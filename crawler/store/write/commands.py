@@ -99,7 +99,7 @@ def claim(layout: Layout) -> Iterator[tuple[Path, Command]]:
             try:
                 command = msgspec.json.decode(content, type=Command)
             except msgspec.DecodeError as error:
-                respond(path, Reply(error=f"the running crawler can't read this order: {error}"))
+                respond(path, Reply(error=f"the running crawler can't read this command: {error}"))
             else:
                 yield path, command
 

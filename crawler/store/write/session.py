@@ -18,6 +18,7 @@ from crawler.store.db.database import Database, to_json
 from crawler.store.db.disk import disk_errors
 from crawler.store.db.layout import Layout
 from crawler.store.db.lock import is_locked, write_lock
+from crawler.store.db.policies import outdated, stored_policy
 from crawler.store.write import queue, sources
 from crawler.store.write.recorder import Recorder
 
@@ -140,11 +141,6 @@ def size(db: Database) -> int:
     return int(pages + db.value("SELECT total(length) FROM packs"))
 
 
-def stored_policy(db: Database) -> Policy | None:
-    packed = db.meta("policy")
-    return None if packed is None else msgspec.msgpack.decode(packed, type=Policy)
-
-
 def adopt_part(db: Database, part: str | None) -> None:
     stored = db.meta("part")
     if part in (None, stored):
@@ -178,10 +174,9 @@ def current_policy(db: Database, settings: Settings) -> Policy:
 def adopt_policy(recorder: Recorder, now: float) -> bool:
     """Re-plan known URLs if the policy is not the one they were planned under."""
     before, policy = stored_policy(recorder.db), recorder.policy
-    if before == policy:
+    if (condition := outdated(recorder.db, policy)) is None:
         return False
-    only_access = before is not None and policy.differs_only_in_access(before)
-    recorder.replan("state = 'disallowed'" if only_access else "true", now)
+    recorder.replan(condition, now)
     if before is not None and before.agent != policy.agent:
         recorder.db.execute("UPDATE hosts SET robots = NULL")  # it holds only that agent's rules
     recorder.db.set_meta("policy", msgspec.msgpack.encode(policy))

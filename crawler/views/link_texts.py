@@ -1,0 +1,51 @@
+"""What links say. The store keeps only where they lead, so this reads their pages again."""
+
+from collections.abc import Mapping
+from contextlib import closing
+
+from crawler.content import links, reading
+from crawler.content.documents import MAX_BYTES
+from crawler.isolation.blocking_pool import BlockingPool
+from crawler.isolation.cores import cores
+from crawler.store.db.database import Database
+from crawler.store.query import versions
+from crawler.store.query.scan import Scan
+from crawler.store.query.selector import Selector
+from crawler.store.query.versions import Version
+from crawler.views import calls
+from crawler.views.calls import Unreadable
+
+_TIME_LIMIT = 10.0
+
+
+def find(db: Database, wanted: Mapping[str, set[str]]) -> dict[tuple[str, str], str]:
+    """By page and target, for those of each page's `wanted` targets whose text can be had."""
+    stored = map(versions.last_good, Scan(db, Selector()).named(list(wanted)))
+    pages = [page for page in stored if page.sha256]
+    if not pages:
+        return {}
+    bodies = calls.read_bodies(db, [page.sha256 or "" for page in pages], MAX_BYTES)
+    work = (
+        body if isinstance(body, Unreadable) else ((page, wanted[page.url], body), len(body))
+        for page, body in zip(pages, bodies, strict=True)
+    )
+    with closing(BlockingPool(cores(), reading.LATE_IMPORTS)) as pool:
+        results = calls.in_order(pool, _texts, work, _TIME_LIMIT)
+        return {
+            (page.url, target): text
+            for page, texts in zip(pages, results, strict=True)
+            if not isinstance(texts, Unreadable)
+            for target, text in texts.items()
+        }
+
+
+def _texts(page: Version, targets: set[str], body: bytes) -> dict[str, str]:
+    """A stored URL may lack its tracking parameters, so a link with another query serves too."""
+    places = {target.partition("?")[0] for target in targets}
+    found: dict[str, str] = {}
+    for link in links.outline(body, page.content_type, page.address).links:
+        if link.url and (place := link.url.partition("?")[0]) in places and link.text:
+            found.setdefault(link.url, link.text)
+            found.setdefault(f"{place}?*", link.text)
+    texts = {url: found.get(url) or found.get(f"{url.partition('?')[0]}?*") for url in targets}
+    return {url: text for url, text in texts.items() if text}
