@@ -4,14 +4,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-import anyio
 import msgspec
 from msgspec.structs import asdict, replace
 
-from crawler import config
 from crawler.engine.job import Job, checked_location, resolve
 from crawler.engine.preview import Preview, preview
 from crawler.errors import StoreError, UsageError
@@ -21,9 +18,10 @@ from crawler.model.events import MARKABLE
 from crawler.model.secrets import mask_secrets
 from crawler.model.settings import Settings, Source, check_handler
 from crawler.model.summary import Progress, Summary
-from crawler.read_api import EVERYTHING, ReadingApi
+from crawler.read_api import EVERYTHING, ReadingApi, load_settings
 from crawler.schedule.plan import Policy, RefetchKind
 from crawler.store.admin import garbage, maintenance
+from crawler.store.bodies import catalog
 from crawler.store.db import policies
 from crawler.store.db.database import Database
 from crawler.store.query.selector import Selector
@@ -110,9 +108,7 @@ class Crawler(ReadingApi):
     ) -> Self:
         """`settings` are laid over the file's, by names such as "politeness.rate"."""
         pairs = list(settings.items() if isinstance(settings, Mapping) else settings)
-        loaded = config.load(None if config_file is None else Path(config_file), pairs)
-        if store is not None:
-            loaded = replace(loaded, store=absolute(str(store)))
+        loaded = load_settings(store, config_file, pairs)
         # A pipe is never the same file again, and sources that are laid over a file are not its own.
         if config_file is None or is_pipe(str(config_file)) or "source" in dict(pairs):
             return cls(loaded)
@@ -177,6 +173,8 @@ class Crawler(ReadingApi):
         return self._run(Job("retry", request=request, handlers=tuple(map(as_handler, handlers))))
 
     def _run(self, job: Job) -> Summary:
+        import anyio
+
         summary = anyio.run(self.application(job).run, backend_options={"use_uvloop": True})
         return _with_folder_written(summary)
 
@@ -213,7 +211,7 @@ class Crawler(ReadingApi):
     def gc(self) -> garbage.Reclaimed:
         reply = self.execute(commands.Collect(garbage.RetentionRule.of(self.settings)))
         with self.reading() as db:
-            return garbage.Reclaimed(reply.count, reply.bytes, maintenance.lost_packs(db))
+            return garbage.Reclaimed(reply.count, reply.bytes, catalog.lost_packs(db))
 
     def execute(self, command: commands.Command) -> commands.Reply:
         if self.is_running():

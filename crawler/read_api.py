@@ -1,4 +1,7 @@
-"""Reading a store. All of it works beside a running crawl, and none of it can affect one."""
+"""Reading a store. All of it works beside a running crawl, and none of it can affect one.
+
+What only one call needs is imported in that call, so that each command starts quickly.
+"""
 
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -10,7 +13,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from crawler import config
 from crawler.errors import HandlerError, NotFoundError, UsageError
 from crawler.export import formats
 from crawler.export.folders.paths import FilePaths
@@ -23,12 +28,11 @@ from crawler.model.events import SUCCESSES
 from crawler.model.settings import Changes, Items, Settings, TextView, View
 from crawler.model.visit import HandlerFailure
 from crawler.schedule.plan import Policy
-from crawler.store.admin import backup, maintenance
 from crawler.store.bodies import catalog
 from crawler.store.db import policies
 from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
-from crawler.store.query import changes, cursors, source_checks, status, versions, views
+from crawler.store.query import changes, cursors, versions, views
 from crawler.store.query.changes import Change
 from crawler.store.query.scan import OnProgress, Scan
 from crawler.store.query.selector import Selector
@@ -37,6 +41,9 @@ from crawler.store.query.views import EventRow, Explanation
 from crawler.store.write import session
 
 if TYPE_CHECKING:
+    from crawler.store.admin.backup import Backup
+    from crawler.store.admin.maintenance import Findings
+    from crawler.store.query.status import Status
     from crawler.views.page import Page
 
 Numbered = TypeVar("Numbered", EventRow, Change)
@@ -57,6 +64,15 @@ class Body(Struct, kw_only=True):
     content: bytes
 
 
+def load_settings(
+    store: str | PathLike[str] | None,
+    config_file: str | PathLike[str] | None,
+    overrides: Iterable[tuple[str, object]],
+) -> Settings:
+    loaded = config.load(None if config_file is None else Path(config_file), overrides)
+    return loaded if store is None else replace(loaded, store=absolute(str(store)))
+
+
 class ReadingApi:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -74,8 +90,10 @@ class ReadingApi:
     def _policy(self, db: Database) -> Policy:
         return session.current_policy(db, self.settings)
 
-    def status(self, *, as_planned: bool = False) -> status.Status:
+    def status(self, *, as_planned: bool = False) -> "Status":
         """`as_planned` goes by the settings of the latest crawl, in place of these."""
+        from crawler.store.query import status
+
         with self.reading() as db:
             policy = (as_planned and policies.stored_policy(db)) or self._policy(db)
             return status.status(db, policy, time.time())
@@ -97,6 +115,8 @@ class ReadingApi:
 
     def unchecked(self) -> list[str]:
         """For each source whose URLs were not looked at, the cause and the setting to change."""
+        from crawler.store.query import source_checks
+
         with self.reading() as db:
             return source_checks.unchecked(db)
 
@@ -321,11 +341,15 @@ class ReadingApi:
         with self.reading() as db:
             return report.write(Scan(db, selector, None, on_progress), Path(given_path(dest)))
 
-    def backup(self, dest: str | PathLike[str]) -> backup.Backup:
+    def backup(self, dest: str | PathLike[str]) -> "Backup":
+        from crawler.store.admin import backup
+
         with self.reading() as db:
             return backup.backup(db, Path(absolute(str(dest))))
 
-    def verify(self) -> maintenance.Findings:
+    def verify(self) -> "Findings":
+        from crawler.store.admin import maintenance
+
         with self.reading() as db:
             return maintenance.verify(db)
 

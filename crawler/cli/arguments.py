@@ -256,6 +256,7 @@ def _writing_options(parser: argparse.ArgumentParser) -> None:
 
 def _add_options(name: str, parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
+    _common(parser, before_command=False)
     if name not in ("cat", "init"):
         add("--json", action="store_true", help="print the result as JSON")
     match name:
@@ -317,7 +318,6 @@ def _add_options(name: str, parser: argparse.ArgumentParser) -> None:
             add("--repair", action="store_true", help=about)
         case "backup":
             add("dest", metavar="DEST", help="a new or empty folder")
-    _common(parser, before_command=False)
 
 
 def build(

@@ -9,16 +9,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from crawler.api import Crawler
 from crawler.cli import exits, printing
 from crawler.cli.arguments import selector
-from crawler.cli.fetching import advising
+from crawler.cli.opening import advising
 from crawler.export.formats import FORMATS
 from crawler.export.images import Images
 from crawler.export.output import Exported, is_stream
 from crawler.model.secrets import mask_secrets
 from crawler.model.settings import Items, Logging
 from crawler.model.text import counted, printable
+from crawler.read_api import ReadingApi
 from crawler.store.query.scan import OnProgress
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ _NOTES = {
 
 
 @contextmanager
-def _progress(crawler: Crawler) -> Iterator[OnProgress]:
+def _progress(crawler: ReadingApi) -> Iterator[OnProgress]:
     """A bar on a terminal, and elsewhere a log line every few seconds."""
     settings, due = crawler.settings.log, time.monotonic() + _LOG_EVERY
     if sys.stderr.isatty() and settings.format != "json":
@@ -86,7 +86,7 @@ def stderr_log(settings: Logging) -> "Log":
     return Log(to_stderr, settings.level, as_json=printing.logs_as_json(settings))
 
 
-def log_unreadable(crawler: Crawler, url: str, why: str) -> None:
+def log_unreadable(crawler: ReadingApi, url: str, why: str) -> None:
     stderr_log(crawler.settings.log).warning("text.unreadable", url=url, why=why)
 
 
@@ -104,7 +104,7 @@ def unmatched(names: list[str]) -> list[str]:
     return [f"Matched on no page, so check the selector: {', '.join(names)}"] if names else []
 
 
-def export(crawler: Crawler, args: Namespace) -> int:
+def export(crawler: ReadingApi, args: Namespace) -> int:
     command = shlex.join(["export", args.format, args.dest, "--items"])
     with advising(args, command), _progress(crawler) as on_progress:
         result = crawler.export(
@@ -140,7 +140,7 @@ def _summary(args: Namespace, result: Exported) -> list[str]:
     ]
 
 
-def report(crawler: Crawler, args: Namespace) -> int:
+def report(crawler: ReadingApi, args: Namespace) -> int:
     with _progress(crawler) as on_progress:
         counts = crawler.report(args.dest, selector(args), on_progress=on_progress)
     found = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)

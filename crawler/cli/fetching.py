@@ -1,24 +1,19 @@
 """The commands that fetch, or plan to: sync, run, retry and plan."""
 
-import re
-import shlex
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import suppress
 
 from msgspec.structs import replace
 
-from crawler import config
 from crawler.api import Crawler, as_handler, as_source, sync_job
-from crawler.cli import credentials, exits, printing
+from crawler.cli import exits, printing
 from crawler.cli.arguments import selector
+from crawler.cli.opening import advising, open_crawler, own_options
 from crawler.cli.printing import write_result
 from crawler.engine.job import Job
-from crawler.errors import NotGivenError, UsageError
+from crawler.errors import UsageError
 from crawler.lists.stamps import absolute
-from crawler.model.secrets import mask_secrets
 from crawler.model.settings import Source
 from crawler.model.summary import Summary
 from crawler.model.text import counted
@@ -27,26 +22,6 @@ from crawler.startup import importing_quickly
 from crawler.store.query.selector import Selector
 from crawler.store.write import commands, sources
 from crawler.store.write.queue import RefetchRequest
-
-_SECRET_SETTING = re.compile("header|login")
-_CRAWLING = ("sync", "run", "retry", "plan")
-
-
-def config_file(args: Namespace) -> Path | None:
-    return args.config or (config.DEFAULT_FILE if config.DEFAULT_FILE.exists() else None)
-
-
-def open_crawler(args: Namespace) -> Crawler:
-    file = config_file(args)
-    overrides = list(map(config.parse_override, args.set_before + args.set))
-    if args.command in ("sync", "run", "retry") and args.view:
-        overrides.append(("view", args.view))
-    crawler = Crawler.open(args.store, config_file=file, settings=overrides)
-    if args.command in (*_CRAWLING, "check") and (args.header or args.cookies):
-        origins = credentials.origins_for_headers(crawler, args) if args.header else []
-        settings = credentials.with_credentials(crawler.settings, args, origins)
-        return Crawler(settings, crawler.config_file)
-    return crawler
 
 
 def _sources(crawler: Crawler, args: Namespace) -> list[Source]:
@@ -80,18 +55,6 @@ def _supplied(job: Job, args: Namespace) -> Job:
     return replace(job, handlers=handlers, reread=args.reread, logged_out=args.logged_out)
 
 
-@contextmanager
-def advising(args: Namespace, command: str) -> Iterator[None]:
-    """Turn the options that a store lacks into the whole command to use."""
-    try:
-        yield
-    except NotGivenError as error:
-        if not error.options:
-            raise
-        words = f"crawler {command}{_own_options(args).crawling} {shlex.join(error.options)}"
-        raise UsageError(f"{error.cause}. Use:  {words}") from None
-
-
 def _job(crawler: Crawler, args: Namespace) -> Job:
     job = sync_job(
         _sources(crawler, args),
@@ -102,22 +65,6 @@ def _job(crawler: Crawler, args: Namespace) -> Job:
     if args.fail_on and job.request is not None:
         return replace(job, request=replace(job.request, with_quarantined=True), checks_links=True)
     return job
-
-
-def _own_options(args: Namespace) -> printing.OwnOptions:
-    """How to call the crawler so that it sees the same store and settings again, but no secret."""
-    words = ["-c", str(args.config)] if args.config else []
-    words += ["--store", args.store] if args.store else []
-    overrides = args.set_before + args.set
-    reading = words + [word for o in overrides if o.startswith("store") for word in ("--set", o)]
-    words += ["--out", args.out] if args.out else []
-    for override in overrides:
-        if not _SECRET_SETTING.search(override) and mask_secrets(override) == override:
-            words += ["--set", override]
-    if args.command in _CRAWLING:
-        words += [word for handler in args.handler for word in ("--handler", handler)]
-        words += credentials.shown(args)
-    return printing.OwnOptions(*(f" {shlex.join(each)}".rstrip() for each in (reading, words)))
 
 
 def _crawl(crawler: Crawler, job: Job, args: Namespace) -> int:
@@ -138,7 +85,7 @@ def _crawl(crawler: Crawler, job: Job, args: Namespace) -> int:
             code = exits.FAIL_ON
     if summary.out_error is not None and job.command != "run":
         code = code or exits.ABORTED
-    lines = printing.summary(summary, job.command, _own_options(args)) + matches
+    lines = printing.summary(summary, job.command, own_options(args)) + matches
     with suppress(OSError):  # a closed pipe changes no outcome
         write_result(summary, lines, as_json=args.json)
         sys.stdout.flush()
@@ -150,7 +97,7 @@ def _matches(crawler: Crawler, args: Namespace) -> list[str]:
     failing = Selector(state=tuple(dict.fromkeys(states)))
     count = crawler.count(failing)
     rows = (row for row in crawler.urls(failing) if not row.delisted)
-    return printing.matches(count, rows, failing, _own_options(args)) if count else []
+    return printing.matches(count, rows, failing, own_options(args)) if count else []
 
 
 def sync(crawler: Crawler, args: Namespace) -> int:
@@ -181,5 +128,5 @@ def plan(crawler: Crawler, args: Namespace) -> int:
     with advising(args, "plan"):
         preview = crawler.plan(_supplied(_job(crawler, args), args), print if args.list else None)
     if not args.list:
-        write_result(preview, printing.preview(preview, _own_options(args)), as_json=args.json)
+        write_result(preview, printing.preview(preview, own_options(args)), as_json=args.json)
     return exits.FINISHED

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TypeVar
 
-from crawler.api import Crawler
 from crawler.cli import exits, printing
 from crawler.cli.arguments import selector
 from crawler.cli.exporting import items_asked_for, log_unreadable, unmatched, warn
-from crawler.cli.fetching import advising
+from crawler.cli.opening import advising
 from crawler.export.escaping import json_lines
 from crawler.model.settings import View
 from crawler.model.visit import HandlerFailure
+from crawler.read_api import ReadingApi
 from crawler.store.query.changes import Change
 from crawler.store.query.scan import Scan
 from crawler.store.query.url_rows import UrlRow
@@ -22,7 +22,7 @@ from crawler.store.query.views import EventRow
 T = TypeVar("T")
 
 
-def urls(crawler: Crawler, args: Namespace) -> int:
+def urls(crawler: ReadingApi, args: Namespace) -> int:
     def encode(rows: list[UrlRow], _files: object) -> bytes:
         return json_lines(rows) if args.json else printing.encoded(map(printing.url_line, rows))
 
@@ -31,7 +31,7 @@ def urls(crawler: Crawler, args: Namespace) -> int:
     return exits.FINISHED
 
 
-def events(crawler: Crawler, args: Namespace) -> int:
+def events(crawler: ReadingApi, args: Namespace) -> int:
     def encode(rows: Iterable[EventRow]) -> bytes:
         if args.json:
             return json_lines([row.as_dict() for row in rows])
@@ -45,7 +45,7 @@ def events(crawler: Crawler, args: Namespace) -> int:
     return exits.FINISHED
 
 
-def changes(crawler: Crawler, args: Namespace) -> int:
+def changes(crawler: ReadingApi, args: Namespace) -> int:
     code, items = exits.FINISHED, items_asked_for(args)
     view: View = args.view or "raw"
 
@@ -81,7 +81,7 @@ def changes(crawler: Crawler, args: Namespace) -> int:
 
 
 def _write_pages(
-    crawler: Crawler,
+    crawler: ReadingApi,
     pages: Callable[[Scan], Iterator[Iterable[T]]],
     encode: Callable[[Iterable[T]], bytes],
     args: Namespace,

@@ -8,12 +8,16 @@ from contextlib import suppress
 
 from crawler.cli.exits import FINISHED, INTERRUPTED, exit_code
 from crawler.errors import CrawlerError
+from crawler.version import __version__
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     # A reload may come while `run` is starting. It waits until there is a handler for it.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
     _open_standard_streams()
+    if list(sys.argv[1:] if argv is None else argv) == ["--version"]:  # the parser is slow to build
+        print(f"crawler {__version__}")
+        return FINISHED
     from crawler.cli import arguments
     from crawler.model import text
     from crawler.model.secrets import mask_secrets

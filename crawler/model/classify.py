@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC
-from email.utils import parsedate_to_datetime
 from functools import lru_cache
 
 from crawler.model import urls
@@ -67,6 +66,8 @@ def by_head(status: int, headers: Mapping[str, str]) -> Classification | None:
 
 
 def timestamp(http_date: str) -> float | None:
+    from email.utils import parsedate_to_datetime  # slow to import, and seldom needed
+
     try:
         date = parsedate_to_datetime(http_date)
         return date.replace(tzinfo=date.tzinfo or UTC).timestamp()

@@ -4,36 +4,47 @@ This is the only module that uses tenacity. Its strategies compute each wait and
 sleeps: a wait becomes a due time, which holds no worker and survives a restart.
 """
 
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
 from msgspec.structs import replace
-from tenacity import RetryCallState, Retrying, stop_after_attempt, wait_exponential
 
 from crawler.model.events import Deferred, Failed, Outcome, Quarantined
 from crawler.model.history import History, under_verdicts
 from crawler.model.settings import DAY, Retry
 
+if TYPE_CHECKING:
+    from tenacity import RetryCallState
+
 JITTER = 0.1
 LONGEST_WAIT = 90 * DAY
 MOST_DEFERRALS = 10
 
-_RETRYING = Retrying()
 
+def _after(attempts: int) -> "RetryCallState":
+    from tenacity import RetryCallState, Retrying  # most commands never need it
 
-def _after(attempts: int) -> RetryCallState:
-    state = RetryCallState(_RETRYING, None, (), {})
+    state = RetryCallState(Retrying(), None, (), {})
     state.attempt_number = max(attempts, 1)
     return state
 
 
+@lru_cache(maxsize=1024)
 def backoff_after(
     first: float, times: int, *, factor: float = 2, cap: float = LONGEST_WAIT
 ) -> float:
     """The wait after the `times`-th failure in a row."""
     if first == 0 or first >= cap:
         return first
+    from tenacity import wait_exponential
+
     return wait_exponential(multiplier=first, exp_base=factor, max=cap)(_after(times))
 
 
+@lru_cache(maxsize=1024)
 def is_spent(used: int, allowed: int) -> bool:
+    from tenacity import stop_after_attempt
+
     return used > 0 and stop_after_attempt(allowed)(_after(used))
 
 

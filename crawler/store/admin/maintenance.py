@@ -14,7 +14,6 @@ from crawler.schedule.plan import RefetchKind
 from crawler.store.bodies import bulk, catalog, packs
 from crawler.store.db import codec, counting, hashes, histories, parallel
 from crawler.store.db.database import Database, from_json, to_json
-from crawler.store.links import reach
 from crawler.store.write import queue
 from crawler.store.write.recorder import PAGE, Recorder, chains, id_pages
 
@@ -168,33 +167,16 @@ def forget_bodies(db: Database, damaged: list[str]) -> int:
     )
     # Their servers may no longer have them, and the store must count as sound all the same.
     catalog.expire(db, f"id IN {ids}", values)
-    trim_packs(db, affected)
+    catalog.trim_packs(db, affected)
     has_dom = f"{histories.field('dom[2]')} IN (SELECT value FROM json_each(:hashes))"
     holders = f"(body IN {ids} OR {has_dom}) AND NOT delisted"
     return queue.enqueue(db, RefetchKind.FORCE, holders, values).total()
 
 
-def trim_packs(db: Database, ids: list[int]) -> None:
-    """Let these packs end with their last body. What lay beyond it is then no longer missed."""
-    if ids:
-        db.execute(
-            """UPDATE packs SET length = ends.at, lost = false FROM (
-                SELECT pack, max(offset + length) AS at FROM bodies
-                WHERE pack IN (SELECT value FROM json_each(:ids)) GROUP BY pack) AS ends
-            WHERE id = pack;
-            DELETE FROM packs
-            WHERE id IN (SELECT value FROM json_each(:ids))
-            AND id NOT IN (SELECT pack FROM bodies WHERE pack IS NOT NULL)""",
-            {"ids": to_json(ids)},
-        )
-
-
-def lost_packs(db: Database) -> int:
-    return int(db.value("SELECT count(*) FROM packs WHERE lost"))
-
-
 def reindex(recorder: Recorder) -> int:
     """Replay every event, in the caller's one transaction. Returns their number."""
+    from crawler.store.links import reach  # `verify` need not wait for the parsers
+
     db = recorder.db
     db.execute(f"UPDATE urls SET {histories.CLEARED}; DELETE FROM changes")
     for ids in id_pages(db, "want"):

@@ -107,3 +107,22 @@ def read_start(db: Database, location: Location, most: int) -> bytes:
         if (size := size + len(piece)) > most:
             break
     return b"".join(pieces)
+
+
+def trim_packs(db: Database, ids: list[int]) -> None:
+    """Let these packs end with their last body. What lay beyond it is then no longer missed."""
+    if ids:
+        db.execute(
+            """UPDATE packs SET length = ends.at, lost = false FROM (
+                SELECT pack, max(offset + length) AS at FROM bodies
+                WHERE pack IN (SELECT value FROM json_each(:ids)) GROUP BY pack) AS ends
+            WHERE id = pack;
+            DELETE FROM packs
+            WHERE id IN (SELECT value FROM json_each(:ids))
+            AND id NOT IN (SELECT pack FROM bodies WHERE pack IS NOT NULL)""",
+            {"ids": to_json(ids)},
+        )
+
+
+def lost_packs(db: Database) -> int:
+    return int(db.value("SELECT count(*) FROM packs WHERE lost"))

@@ -12,8 +12,7 @@ import msgspec
 from crawler.errors import StoreError, UsageError
 from crawler.model.settings import DAY, HOUR, Settings
 from crawler.schedule.plan import Policy
-from crawler.store.admin import maintenance
-from crawler.store.bodies import pack_storage
+from crawler.store.bodies import catalog, pack_storage
 from crawler.store.db.database import Database, to_json
 from crawler.store.db.disk import disk_errors
 from crawler.store.db.layout import Layout
@@ -40,7 +39,7 @@ def recover(db: Database) -> int:
     own_packs = "SELECT id, name, length FROM packs WHERE NOT instr(name, '://')"
     # A pack counts as lost only while a body lies in what is gone of it.
     short = [pack for pack, name, length in db.execute(own_packs) if sizes.get(name, -1) < length]
-    maintenance.trim_packs(db, short)
+    catalog.trim_packs(db, short)
     lost = []
     for pack_id, name, length in db.execute(own_packs):
         size = sizes.pop(name, -1)
