@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from os import PathLike
 from typing import TYPE_CHECKING, Self
 
@@ -20,10 +20,10 @@ from crawler.model.settings import Settings, Source, check_handler
 from crawler.model.summary import Progress, Summary
 from crawler.read_api import EVERYTHING, ReadingApi, load_settings
 from crawler.schedule.plan import Policy, RefetchKind
-from crawler.store.admin import garbage, maintenance
+from crawler.store.admin import garbage
 from crawler.store.bodies import catalog
-from crawler.store.db import policies
 from crawler.store.db.database import Database
+from crawler.store.db.lock import write_lock
 from crawler.store.query.selector import Selector
 from crawler.store.write import commands, session, sources
 from crawler.store.write.config_sources import ConfigFile
@@ -217,7 +217,7 @@ class Crawler(ReadingApi):
         if self.is_running():
             return commands.send(self._layout, command, self.is_running)
         name = "gc" if isinstance(command, commands.Collect) else str(command.__struct_config__.tag)
-        with self._changing(name) as recorder:
+        with self._locked(), self._changing(name) as recorder:
             if isinstance(command, commands.Collect):
                 reclaimed = garbage.collect(recorder.db, command.retention_rule)
                 return commands.Reply(reclaimed.bodies, reclaimed.bytes)
@@ -225,21 +225,29 @@ class Crawler(ReadingApi):
                 return commands.carry_out(recorder, command, time.time())
 
     def reindex(self) -> int:
-        with self._changing("reindex") as recorder, recorder.db.transaction():
-            return maintenance.reindex(recorder)
+        from crawler.store.admin import reindexing
+
+        with self._locked():
+            with self.reading() as db:
+                stale = reindexing.find_stale(db, self._planned_policy(db))
+            with self._changing("reindex") as recorder, recorder.db.transaction():
+                return reindexing.reindex(recorder, stale)
+
+    def _locked(self) -> AbstractContextManager[None]:
+        Database.read(self._layout).close()  # a store is not made just to be changed
+        self._layout.create()
+        return write_lock(self._layout.lock)
 
     @contextmanager
     def _changing(self, command: str) -> Iterator[Recorder]:
-        Database.read(self._layout).close()  # a store is not made just to be changed
-        with session.writing(self._layout) as db:
+        """The caller holds the lock."""
+        with closing(Database.write(self._layout)) as db:
             with db.transaction():
                 session.recover(db)
                 run = session.begin_run(db, command, time.time())
             result = "aborted"
             try:
-                yield Recorder(
-                    db, run, policies.stored_policy(db) or session.current_policy(db, self.settings)
-                )
+                yield Recorder(db, run, self._planned_policy(db))
                 result = "finished"
             finally:
                 session.end_run(db, run, result, {})

@@ -90,12 +90,15 @@ class ReadingApi:
     def _policy(self, db: Database) -> Policy:
         return session.current_policy(db, self.settings)
 
+    def _planned_policy(self, db: Database) -> Policy:
+        return policies.stored_policy(db) or self._policy(db)
+
     def status(self, *, as_planned: bool = False) -> "Status":
         """`as_planned` goes by the settings of the latest crawl, in place of these."""
         from crawler.store.query import status
 
         with self.reading() as db:
-            policy = (as_planned and policies.stored_policy(db)) or self._policy(db)
+            policy = self._planned_policy(db) if as_planned else self._policy(db)
             return status.status(db, policy, time.time())
 
     def urls(self, selector: Selector = EVERYTHING) -> Iterator[UrlRow]:

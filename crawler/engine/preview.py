@@ -25,7 +25,7 @@ from crawler.store.links.discovery import Discovery
 from crawler.store.query import totals, views
 from crawler.store.query.totals import Group
 from crawler.store.write import config_sources, queue, session, sources
-from crawler.store.write.recorder import Recorder
+from crawler.store.write.recorder import HAS_LINKS, Recorder
 from crawler.store.write.sources import STDIN, StoredSource
 
 
@@ -129,14 +129,15 @@ def _reading_rules(db: Database, job: Job) -> unread.ReadingRules:
 def _changes_sources(db: Database, job: Job) -> bool:
     stored = {known.options for known in sources.remembered(db)}
     is_new = not stored.issuperset(map(sources.as_stored, job.sources))
+    has_links = db.value(f"SELECT {HAS_LINKS}")
     return bool(
         is_new
         or job.pipes
         or job.reread
-        or _reading_rules(db, job) != unread.ReadingRules.stored_in(db)
+        or (has_links and _reading_rules(db, job) != unread.ReadingRules.stored_in(db))
         or _deleted(db, job)
         or any(_unread_lists(db))
-        or reach.is_untidy(db)
+        or (has_links and reach.is_untidy(db))
         or unread.any_is_new(db)
     )
 

@@ -182,7 +182,7 @@ class FileWriter:
 
     def _remove(self, file: File) -> None:
         if self._tree.is_ours(file):
-            self._tree.move(None, file.path, file.stamp)
+            self._tree.remove(file)
             self.result.removed += 1
         else:
             self.result.edited += 1
@@ -192,11 +192,10 @@ class FileWriter:
     def _write(self, write: Write, pieces: Iterator[bytes]) -> None:
         tree, (stored, arrival, _, rows, _) = self._tree, write
         start = next(pieces, b"")
-        staged, stamp = tree.stage(chain([start], pieces))
+        staged = tree.stage(chain([start], pieces))
         file = self._place(write, start)
-        tree.move(staged, file.path, file.stamp)
         about = _manifest_lines(stored, arrival, file.path, rows)
-        tree.save(replace(file, sha256=arrival.sha256, stamp=stamp, about=about))
+        tree.put(staged, replace(file, sha256=arrival.sha256, about=about))
         self.result.written += 1
 
     def _reserve(self, stored: StoredUrl, old: File | None) -> None:

@@ -5,7 +5,7 @@ import re
 import tarfile
 import zlib
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import cache, lru_cache, partial
 from itertools import chain, count, islice
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
@@ -31,6 +31,7 @@ _IMAGES = (".jpg", ".png", ".gif", ".webp", ".avif", ".bmp", ".tif", ".tiff")
 _BLANK = tarfile.TarInfo().tobuf(tarfile.GNU_FORMAT)
 _REST = _BLANK[156:]  # what follows the checksum, which itself counts as eight blanks
 _SUM_OF_REST = sum(b" " * 8 + _REST)
+_BLOCK, _PADDING = tarfile.BLOCKSIZE, bytes(tarfile.BLOCKSIZE)
 _OCTAL_END = 8**11
 _PLAIN = re.compile(rb"[\t-\r -~]*")  # the same in any charset
 _TEXT_IN_MEMORY = 16 << 20
@@ -66,7 +67,7 @@ def export(scan: Scan, folder: Path, options: Options) -> Exported:
             with output.create(_SHARD.format(number)) as file:
                 for index, sample in enumerate(chain([first], islice(samples, shard_size - 1))):
                     _write(file, f"{number:05d}{index:0{digits}d}", sample, caption)
-                file.write(bytes(2 * tarfile.BLOCKSIZE))
+                file.write(2 * _PADDING)
             with output.create(f"{number:05d}_stats.json") as file:
                 file.write(msgspec.json.encode({"count": index + 1, "successes": index + 1}))
             result.written += index + 1
@@ -87,7 +88,7 @@ def _caption_column(scan: Scan, asked: str | None) -> str | None:
 
 
 def _bodies(scan: Scan, result: Exported) -> Iterator[tuple[_Row, Iterator[bytes]]]:
-    for held, arrival, pieces in scan.new_bodies(each_row=True):
+    for held, arrival, pieces in scan.new_bodies(each_row=True, may_fork=True):
         if pieces is None:
             result.missing += 1
         else:
@@ -156,28 +157,36 @@ def _write(file: BinaryIO, key: str, sample: _Sample, caption: str | None) -> No
     for name, value in data.items():
         while about.setdefault(name, value) != value:
             name = f"data_{name}"
-    members = {".json": msgspec.json.encode(about)}
-    if caption is not None:
-        members[".txt"] = about["caption"].encode()
-    _add(file, key + sample.ending, arrival.at, sample.size, sample.pieces)
-    for ending, content in members.items():
-        _add(file, key + ending, arrival.at, len(content), [content])
+    at, size = int(arrival.at), sample.size
+    file.write(tar_header(key + sample.ending, size, at))
+    file.writelines(sample.pieces)
+    rest = _PADDING[: -size % _BLOCK] + _member(f"{key}.json", msgspec.json.encode(about), at)
+    file.write(
+        rest if caption is None else rest + _member(f"{key}.txt", about["caption"].encode(), at)
+    )
 
 
-def _add(file: BinaryIO, name: str, at: float, size: int, pieces: Iterable[bytes]) -> None:
+def _member(name: str, content: bytes, at: int) -> bytes:
     """TarFile wants a file to copy from, and remembers every member."""
-    file.write(tar_header(name, size, int(at)))
-    file.writelines(pieces)
-    file.write(bytes(-size % tarfile.BLOCKSIZE))
+    return tar_header(name, len(content), at) + content + _PADDING[: -len(content) % _BLOCK]
 
 
 def tar_header(name: str, size: int, time: int) -> bytes:
     """`TarInfo.tobuf` takes half of an export's time, so its header of an empty file is filled in."""
-    if not (size < _OCTAL_END and 0 <= time < _OCTAL_END and len(name.encode()) <= 100):
+    if not (size < _OCTAL_END and 0 <= time < _OCTAL_END and len(encoded := name.encode()) <= 100):
         member = tarfile.TarInfo(name)
         member.size, member.mtime = size, time
         return member.tobuf(tarfile.GNU_FORMAT)
-    start = b"%b%b%011o\0%011o\0" % (name.encode().ljust(100, b"\0"), _BLANK[100:124], size, time)
+    start = encoded.ljust(100, b"\0") + _owner_size_and_time(size, time)
     # The low half of Adler-32 is one more than the sum of so few bytes.
-    checksum = (zlib.adler32(start) & 0xFFFF) - 1 + _SUM_OF_REST
-    return b"%b%06o\0 %b" % (start, checksum, _REST)
+    return start + _ending(zlib.adler32(start) & 0xFFFF)
+
+
+@lru_cache(maxsize=4096)
+def _owner_size_and_time(size: int, time: int) -> bytes:
+    return b"%b%011o\0%011o\0" % (_BLANK[100:124], size, time)
+
+
+@cache
+def _ending(adler: int) -> bytes:
+    return b"%06o\0 %b" % (adler - 1 + _SUM_OF_REST, _REST)

@@ -14,6 +14,7 @@ import struct
 import warnings
 from contextlib import suppress
 from itertools import pairwise
+from typing import Any
 
 LENGTH = struct.Struct("<Q")
 _FATAL = {signal.SIGALRM, signal.SIGIO}
@@ -30,6 +31,20 @@ def request(function: object, arguments: tuple[object, ...], time_limit: float) 
     marked = [pickle.PickleBuffer(each) if type(each) is bytes else each for each in arguments]
     call = pickle.dumps((function, marked, time_limit), 5, buffer_callback=lambda _: False)
     return [frame((call, list(map(len, bodies)))), *bodies]
+
+
+def reply(connection: socket.socket) -> tuple[Any, str | None]:
+    """Wait for the next call's result and error. Raises OSError if the child is gone."""
+    (length,) = LENGTH.unpack(_read(connection, LENGTH.size))
+    result, error = pickle.loads(_read(connection, length))
+    return result, error
+
+
+def _read(connection: socket.socket, size: int) -> bytes:
+    data = connection.recv(size, socket.MSG_WAITALL)
+    if not data:
+        raise ConnectionResetError
+    return data if len(data) == size else data + _read(connection, size - len(data))
 
 
 def described(error: BaseException) -> str:
@@ -95,8 +110,8 @@ def _answer(connection: socket.socket) -> None:
         try:
             function, arguments, time_limit = pickle.loads(call, buffers=bodies)
             signal.setitimer(signal.ITIMER_REAL, time_limit)
-            reply = frame((function(*arguments), None))
+            answer = frame((function(*arguments), None))
         except BaseException as error:
-            reply = frame((None, described(error)))
+            answer = frame((None, described(error)))
         signal.setitimer(signal.ITIMER_REAL, 0)
-        connection.sendall(reply)
+        connection.sendall(answer)

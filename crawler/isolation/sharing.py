@@ -1,6 +1,5 @@
 """Sharing a long job among forked children, which have all that their parent had."""
 
-import pickle
 import selectors
 import socket
 from collections import deque
@@ -66,16 +65,8 @@ def _receive(
 ) -> None:
     assert isinstance(key.fileobj, socket.socket)
     try:
-        (length,) = forked.LENGTH.unpack(_read(key.fileobj, forked.LENGTH.size))
-        reply = _read(key.fileobj, length)
+        reply = forked.reply(key.fileobj)
     except OSError:
         selector.unregister(key.fileobj)
     else:
-        replies[key.data.popleft()] = pickle.loads(reply)
-
-
-def _read(connection: socket.socket, size: int) -> bytes:
-    data = connection.recv(size, socket.MSG_WAITALL)
-    if not data:
-        raise ConnectionResetError
-    return data if len(data) == size else data + _read(connection, size - len(data))
+        replies[key.data.popleft()] = reply

@@ -126,12 +126,16 @@ def looks_back(event: Event) -> bool:
 
 def replay(events: Sequence[tuple[int, int, Event]]) -> History:
     """Fold all of one URL's (seq, run, event), each read in the light of later corrections."""
-    verdicts = {e.sha256: e.reason for _, _, e in events if isinstance(e, Corrected)}
-    outages = [(seq, e.since) for seq, _, e in events if isinstance(e, Discounted)]
+    verdicts, outages = {}, []
+    for seq, _, event in events:
+        if type(event) is Corrected:
+            verdicts[event.sha256] = event.reason
+        elif type(event) is Discounted:
+            outages.append((seq, event.since))
     history = History(verdicts=verdicts or None)
     discounted = False
     for seq, run, event in events:
-        if isinstance(event, Observation):
+        if (verdicts or outages) and isinstance(event, Observation):
             # A quarantine stands or falls with the failure before it.
             if event.reason != "budget_spent":
                 discounted = event.reason in NETWORK_REASONS and any(

@@ -8,6 +8,7 @@ from math import floor
 from crawler.model.settings import DAY, HOUR, MINUTE
 
 _LAST_MOMENT = 253402300799.0  # the end of the year 9999
+_SECONDS = [f"{number:02}" for number in range(60)]
 _MILLISECONDS = [f".{number:03}Z" for number in range(1000)]
 # Control characters, and those that reorder the text around them.
 _UNPRINTABLE = re.compile(
@@ -15,9 +16,9 @@ _UNPRINTABLE = re.compile(
 )
 
 
-@lru_cache(maxsize=1024)
-def _second(moment: int) -> str:
-    return datetime.fromtimestamp(moment, UTC).isoformat()[:19]
+@lru_cache(maxsize=4096)
+def _minute(number: int) -> str:
+    return datetime.fromtimestamp(number * 60, UTC).isoformat()[:17]
 
 
 def timestamp(moment: float) -> str:
@@ -25,8 +26,10 @@ def timestamp(moment: float) -> str:
     if moment > _LAST_MOMENT:
         moment = _LAST_MOMENT
     whole = floor(moment)
-    microseconds = round((moment - whole) * 1e6)
-    return _second(whole + microseconds // 1_000_000) + _MILLISECONDS[microseconds // 1000 % 1000]
+    milliseconds = floor((moment - whole) * 1000 + 0.0005)  # `datetime` rounds to microseconds
+    if milliseconds == 1000:
+        whole, milliseconds = whole + 1, 0
+    return f"{_minute(whole // 60)}{_SECONDS[whole % 60]}{_MILLISECONDS[milliseconds]}"
 
 
 def optional_timestamp(moment: float | None) -> str | None:

@@ -62,7 +62,7 @@ def test_sync_takes_stdin_once_and_counts_each_line(job, serve):
 def test_the_summary_says_why_and_until_when_and_its_command_works(job, site):
     text = job.cli("sync").text
     assert "0 fetched, 0 unchanged, 0 unavailable, 0 failed, 3 skipped" in text
-    assert re.search(r"1  unavailable \(gone\) +until 2\d+-.* UTC \(in 2\dh\)", text)
+    assert re.search(r"1  unavailable \(gone\) +asked again on 2\d+-.* UTC \(in 2\dh\)", text)
     site.routes["/gone"] = "back"
     command = shlex.split(re.search(r"crawler (retry.*)", text)[1])
     assert subprocess.run(job.command()[:3] + command, capture_output=True).returncode == 0
@@ -132,7 +132,7 @@ def test_selectors_combine_with_and(run, site, command):
 def test_explain_and_status_tell_the_story(run, site):
     text = run("explain", site.url("/broken[1]")).text
     assert "failed (server_error)" in text
-    assert "retry.cooldown, after 1 of 5 failed rounds" in text
+    assert "retry.cooldown; that has happened 1 of the 5 times" in text
     assert re.search(rf"2 of 3 bad +{site.origin}", run("status").text)
 
 

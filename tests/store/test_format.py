@@ -14,8 +14,8 @@ from tests.conftest import Job
 from tests.support.paths import FIXTURES
 from tests.support.site import Reply, Site, html, redirect, tagged
 
-# These depend on the day, or on settings.
-PASSING = ("next_due",)
+# The first depends on the day. The others follow from the events, and 0.1.0 did not show them.
+PASSING = ("next_due", "size", "content_type", "path")
 
 
 def contents(crawler):

@@ -95,7 +95,8 @@ def test_referrers_delisting_and_counts_agree_with_the_site_as_it_changes(job, s
 
 def link_counts(job, site, paths):
     with closing(Database.read(Layout(job.store))) as db:
-        outlinks.count_links_to(db, f"SELECT id FROM urls WHERE url IN {tuple(site.urls(paths))}")
+        chosen = f"SELECT id FROM urls WHERE url IN {tuple(site.urls(paths))}"
+        outlinks.count_links_to(db, chosen, [])
         counts = db.execute("SELECT url, links FROM link_counts JOIN urls ON id = page")
     return {url.removeprefix(site.origin): count for url, count in counts}
 

@@ -128,14 +128,20 @@ def test_no_validator_is_sent_for_a_body_that_is_lost(job, site, lose):
         "UPDATE urls SET seen = NULL, last_event = NULL",
         "UPDATE urls SET history = 'junk'",
         "DELETE FROM totals",
+        "DELETE FROM changes",
+        "UPDATE changes SET before = body",
+        "UPDATE urls SET last_event = 1",
+        "UPDATE urls SET last_event = (SELECT previous FROM events WHERE seq = last_event) WHERE id = 2",
+        "UPDATE urls SET etag = 'x', checks = 7 WHERE id = 1",
     ],
 )
 def test_reindex_gives_the_same_rows_whatever_became_of_the_index(job, site, damage):
     job.sync(refresh=True)
-    rows = list(job.crawler.urls())
+    rows, changes = list(job.crawler.urls()), list(job.crawler.changes())
     alter(job, damage)
-    assert bool(job.crawler.verify().problems) == (damage != "SELECT 1")
+    assert bool(job.crawler.verify().problems) == (damage != "SELECT 1") or " changes" in damage
     job.crawler.reindex()
+    assert list(job.crawler.changes()) == changes
     assert (list(job.crawler.urls()), job.crawler.verify().problems) == (rows, [])
     assert job.sync().skipped == 3
 

@@ -12,8 +12,8 @@ import hashlib
 import os
 import stat
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from crawler.export import names
+from crawler.export.folders.staging import Move, Staging
 from crawler.export.output import folder_layout, not_ours
 from crawler.store.db.database import OPEN_OR_CREATE, Database, to_json
 from crawler.store.db.disk import disk_errors
@@ -30,6 +31,7 @@ MANIFEST = "manifest.jsonl"
 # Later entries go to one of 256 folders inside, each of which has the same limit.
 FOLDER_ENTRIES = 2000
 _MANIFEST_PAGE = 1000
+_MOST_REMEMBERED = 20_000  # folders
 
 _TABLES = f"""
 PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -16000;
@@ -61,10 +63,6 @@ class _Folder(Struct):
 _EMPTY = f"{stat.S_IFREG >> 12} 0 "
 
 
-def _stamp(status: os.stat_result) -> str:
-    return f"{status.st_mode >> 12} {status.st_size} {status.st_mtime_ns}"
-
-
 @contextmanager
 def opened(root: Path) -> Iterator["Tree"]:
     """Raises StoreBusyError while another export writes this folder."""
@@ -76,23 +74,29 @@ def opened(root: Path) -> Iterator["Tree"]:
             closing(Database(layout, str(layout.database), OPEN_OR_CREATE)) as db,
         ):
             db.execute(_TABLES)
-            tree = Tree(root, db)
-            if db.meta("has_manifest") is None and tree.stamp(MANIFEST) is not None:
-                raise not_ours(root / MANIFEST)
-            yield tree
+            with closing(Staging(f"{layout.spool}/", f"{root}/")) as staging:
+                tree = Tree(root, db, staging)
+                if db.meta("has_manifest") is None and tree.stamp(MANIFEST) is not None:
+                    raise not_ours(root / MANIFEST)
+                yield tree
+                tree.finish_moves()
 
 
 class Tree:
-    def __init__(self, root: Path, index: Database) -> None:
+    def __init__(self, root: Path, index: Database, staging: Staging) -> None:
         self.root, self.index = root, index
-        # Paths are strings here, because pathlib would take a third of an export's time.
-        self._prefix, self._staging = f"{root}/", f"{index.layout.spool}/"
-        self._numbers = count()
+        self.stamp = staging.stamp
+        self._prefix, self._staging = f"{root}/", staging
         self._folders: dict[str, _Folder | None] = {}
+        self._changed_folders: dict[str, _Folder] = {}
         self._is_real: dict[str, bool] = {"": True}
+        self._made: set[str] = set()  # the folders that we made just now, which hold nothing else
         self._saved: list[File] = []
-        self._moves: list[tuple[str | None, str, str | None]] = []
-        self._apply_moves(index.execute("SELECT * FROM moves"))
+        self._staged: dict[str, File] = {}  # those of the saved that are yet to get their stamps
+        self._moves: list[Move] = []
+        self._has_moves = False
+        self._start_moves(index.execute("SELECT * FROM moves"))
+        self.finish_moves()
         for leftover in index.layout.spool.iterdir():
             leftover.unlink()
 
@@ -100,31 +104,37 @@ class Tree:
     def batch(self) -> Iterator[None]:
         self.index.execute("BEGIN")
         yield
+        stamps = self._staging.take_stamps()
+        for name, file in self._staged.items():
+            file.stamp = stamps[name]
+        self.finish_moves()
         self.index.write_rows(
             """INSERT INTO files {rows} ON CONFLICT DO UPDATE SET (wanted, path, sha256, stamp, about)
             = (excluded.wanted, excluded.path, excluded.sha256, excluded.stamp, excluded.about)""",
             list(map(astuple, self._saved)),
         )
-        self.index.write_rows(
-            "REPLACE INTO names {rows}", [astuple(f) for f in self._folders.values() if f]
-        )
+        folders = list(map(astuple, self._changed_folders.values()))
+        self.index.write_rows("REPLACE INTO names {rows}", folders)
         self.index.write_rows("INSERT INTO moves {rows}", self._moves)
         if self._saved:
             self.index.set_meta("manifest_is_stale", True)
         self.index.execute("COMMIT")
-        self._apply_moves(self._moves)
-        self._saved, self._moves, self._folders, self._is_real = [], [], {}, {"": True}
+        self._start_moves(self._moves)
+        self._saved, self._staged, self._moves, self._changed_folders = [], {}, [], {}
+        self._is_real = {"": True}
+        if len(self._folders) + len(self._made) > _MOST_REMEMBERED:
+            self._folders, self._made = {}, set()
 
-    def _apply_moves(self, moves: list[tuple[str | None, str, str | None]]) -> None:
-        for staged, path, replaces in moves:
-            if self._make_parents(path) and self.stamp(path) in (None, replaces):
-                with suppress(FileNotFoundError):  # it was done before a kill
-                    if staged is None:
-                        os.unlink(self._prefix + path)  # noqa: PTH108
-                    else:
-                        os.rename(self._staging + staged, self._prefix + path)  # noqa: PTH104
+    def _start_moves(self, moves: list[Move]) -> None:
         if moves:
+            self._has_moves = True
+            self._staging.move([move for move in moves if self._make_parents(move[1])])
+
+    def finish_moves(self) -> None:
+        if self._has_moves:
+            self._staging.wait()
             self.index.execute("DELETE FROM moves")
+            self._has_moves = False
 
     def write_manifest(self) -> int:
         """Returns how many files it went through, which is none if the manifest was current."""
@@ -136,13 +146,14 @@ class Tree:
         firsts = range(1, last + 1, _MANIFEST_PAGE)
         pages = (index.value(sql, (first, first + _MANIFEST_PAGE - 1)) for first in firsts)
         with self.batch():
-            self.move(self.stage(filter(None, pages))[0], MANIFEST, before)
+            self._moves.append((self._staging.add(filter(None, pages)), MANIFEST, before))
             index.set_meta("manifest_is_stale", False)
             index.set_meta("has_manifest", True)
         return last
 
     def flush(self) -> None:
         """Wait until every file is on the disk. One call costs far less than an fsync for each."""
+        self.finish_moves()
         if sys.platform != "linux":
             os.sync()
             return
@@ -163,12 +174,6 @@ class Tree:
         """As they will be after this batch, in a folder without a template."""
         found = {url: variants[""] for url, variants in self.files_of(urls).items()}
         return found | {file.url: file for file in self._saved}
-
-    def stamp(self, path: str) -> str | None:
-        try:
-            return _stamp(os.lstat(self._prefix + path))
-        except (FileNotFoundError, NotADirectoryError):
-            return None
 
     def stamp_unless_emptied(self, file: File) -> str | None:
         """Its stamp. A file that a power cut has emptied is removed, to be written again."""
@@ -195,21 +200,18 @@ class Tree:
         self.save(file)
         return True
 
-    def stage(self, pieces: Iterable[bytes]) -> tuple[str, str]:
-        """Write a file under a private name. Returns that name and the file's stamp."""
-        name = str(next(self._numbers))
-        descriptor = os.open(self._staging + name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
-        try:
-            for piece in pieces:
-                while piece:
-                    piece = piece[os.write(descriptor, piece) :]
-            return name, _stamp(os.fstat(descriptor))
-        finally:
-            os.close(descriptor)
+    def stage(self, pieces: Iterator[bytes]) -> str:
+        """Write a file under a private name, which is returned."""
+        return self._staging.add(pieces)
 
-    def move(self, staged: str | None, path: str, replaces: str | None) -> None:
-        """At the end of the batch, put a staged file at `path`, or with None remove that."""
-        self._moves.append((staged, path, replaces))
+    def put(self, staged: str, file: File) -> None:
+        """At the end of the batch, let a staged file take the place that `file` has."""
+        self._moves.append((staged, file.path, file.stamp))
+        self._saved.append(file)
+        self._staged[staged] = file
+
+    def remove(self, file: File) -> None:
+        self._moves.append((None, file.path, file.stamp))
 
     def save(self, file: File) -> None:
         self._saved.append(file)
@@ -225,7 +227,8 @@ class Tree:
             folder = self._overflow(folder, name)
         for attempt in count():
             choice = names.tagged(name, names.tag(f"{attempt}{owner}")) if attempt else name
-            if self.stamp(folder.path + choice) is None and self._reserve(folder, choice):
+            is_free = folder.path in self._made or self.stamp(folder.path + choice) is None
+            if is_free and self._reserve(folder, choice):
                 break
         return folder.path + choice
 
@@ -233,6 +236,7 @@ class Tree:
         key = folder.key + names.fold(name)
         is_free = self.index.changed("INSERT OR IGNORE INTO names(key) VALUES (?)", (key,))
         folder.entries += is_free
+        self._changed_folders[folder.key] = folder
         return bool(is_free)
 
     def _folder(self, key: str) -> _Folder | None:
@@ -254,7 +258,7 @@ class Tree:
             if folder is None and parent.entries >= FOLDER_ENTRIES and not is_overflow:
                 return self._enter(self._overflow(parent, name), name)
             if folder is None and self._reserve(parent, choice):
-                folder = self._folders[key] = _Folder(key, path, 0)
+                folder = self._folders[key] = self._changed_folders[key] = _Folder(key, path, 0)
             if folder is not None and self._make_parents(folder.path):
                 return folder
             attempt += 1
@@ -262,6 +266,8 @@ class Tree:
     def _make_parents(self, path: str) -> bool:
         """False if a file or a link stands where one of them should be."""
         folder = path.rpartition("/")[0]
+        if f"{folder}/" in self._made:
+            return True
         if folder not in self._is_real:
             is_real = self._make_parents(folder)
             if is_real:
@@ -269,5 +275,6 @@ class Tree:
                     is_real = stat.S_ISDIR(os.lstat(self._prefix + folder).st_mode)
                 except FileNotFoundError:
                     os.mkdir(self._prefix + folder)  # noqa: PTH102
+                    self._made.add(f"{folder}/")
             self._is_real[folder] = is_real
         return self._is_real[folder]

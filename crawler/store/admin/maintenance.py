@@ -1,4 +1,4 @@
-"""Checking a store against its events, and rebuilding the index from them."""
+"""Checking a store against its events and its hashes, and forgetting what is damaged."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -12,10 +12,10 @@ from crawler.model.text import counted
 from crawler.model.visit import Location
 from crawler.schedule.plan import RefetchKind
 from crawler.store.bodies import bulk, catalog, packs
-from crawler.store.db import codec, counting, hashes, histories, parallel
+from crawler.store.db import counting, hashes, histories, parallel
 from crawler.store.db.database import Database, from_json, to_json
 from crawler.store.write import queue
-from crawler.store.write.recorder import PAGE, Recorder, chains, id_pages
+from crawler.store.write.recorder import PAGE, chains
 
 _MOST_LISTED = 100
 _EVENTS_AT_ONCE = 10_000
@@ -171,30 +171,3 @@ def forget_bodies(db: Database, damaged: list[str]) -> int:
     has_dom = f"{histories.field('dom[2]')} IN (SELECT value FROM json_each(:hashes))"
     holders = f"(body IN {ids} OR {has_dom}) AND NOT delisted"
     return queue.enqueue(db, RefetchKind.FORCE, holders, values).total()
-
-
-def reindex(recorder: Recorder) -> int:
-    """Replay every event, in the caller's one transaction. Returns their number."""
-    from crawler.store.links import reach  # `verify` need not wait for the parsers
-
-    db = recorder.db
-    db.execute(f"UPDATE urls SET {histories.CLEARED}; DELETE FROM changes")
-    for ids in id_pages(db, "want"):
-        recorder.reschedule(ids)
-    after = count = 0
-    rest = f"FROM events WHERE seq > ? ORDER BY seq LIMIT {PAGE}"
-    while page := codec.read(
-        db, tuple[int, int, int, int | None], "seq, url, run, body", rest, (after,)
-    ):
-        db.forget_changes()  # all is counted anew at the end
-        db.hashes.ids |= {getattr(event, "sha256", None): body for (*_, body), event in page}
-        entries = recorder.entries({url_id for (_, url_id, _, _), _ in page})
-        for (seq, url_id, run, _), event in page:
-            if url_id not in entries.by_id:
-                raise StoreError(f"the store is damaged: event {seq} names a URL that is not there")
-            entries.apply(entries.by_id[url_id], seq, run, event)
-        entries.save()
-        after, count = page[-1][0][0], count + len(page)
-    counting.recount(db)
-    reach.review_all(db)
-    return count

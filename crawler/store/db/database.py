@@ -269,8 +269,11 @@ class Database:
                 self.execute("RELEASE snapshot")
 
     def execute(self, sql: str, parameters: Parameters = ()) -> list[tuple[Any, ...]]:
-        with self.errors():
+        try:
             return self._connection.execute(sql, parameters or None).fetchall()
+        except apsw.Error:
+            with self.errors():  # entering it for each statement would double a short one's time
+                raise
 
     def pages(self, sql: str, parameters: Parameters = ()) -> Iterator[list[tuple[Any, ...]]]:
         """The rows of a long query. It holds up a writer's checkpoints until it ends."""
@@ -332,6 +335,10 @@ class _Unshared(Database):
         super().__init__(layout, uri, apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI, "unix-none")
         self._connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
         self.execute("PRAGMA locking_mode = EXCLUSIVE")
+
+    def execute(self, sql: str, parameters: Parameters = ()) -> list[tuple[Any, ...]]:
+        with self.errors():
+            return super().execute(sql, parameters)
 
     @contextmanager
     def errors(self) -> Iterator[None]:

@@ -9,9 +9,10 @@ from msgspec.structs import replace
 
 from crawler.model.events import DOM_TYPE, Event, Observation
 from crawler.model.history import GoodBody, History
+from crawler.model.visit import Location
 from crawler.store.bodies import bulk, catalog
 from crawler.store.db import codec, histories, parallel
-from crawler.store.db.database import Database, to_json
+from crawler.store.db.database import Database, from_json, to_json
 from crawler.store.query import url_rows, views
 from crawler.store.query.selector import Selector
 from crawler.store.write.recorder import PAGE
@@ -165,17 +166,24 @@ class Scan:
             yield [stored.as_rendered() for stored in page] if rendered else page
 
     def new_bodies(
-        self, *, each_row: bool = False, rendered: bool = False
+        self, *, each_row: bool = False, may_fork: bool = False
     ) -> Iterator[tuple[StoredUrl, BodyEvent, Iterator[bytes] | None]]:
         """Of listed URLs. A check that found no change makes no body new.
 
         With `each_row`, a URL comes once for each of its list rows, with that row alone.
         """
-        for page in self.with_new_bodies(rendered=rendered):
-            if each_row:
-                page = [replace(held, rows=[row]) for held in page for row in held.rows or [{}]]
+
+        def located(scan: Scan) -> Iterator[str]:
+            for page in scan.with_new_bodies():
+                if each_row:
+                    page = [replace(held, rows=[row]) for held in page for row in held.rows or [{}]]
+                hashes = {held.arrival.sha256 for held in page if held.arrival}
+                yield to_json((page, catalog.locate(self.db, list(hashes))))  # pickles are slower
+
+        for text in self.shared(located) if may_fork else located(self):
+            page, found = from_json(text, tuple[list[StoredUrl], dict[str, Location]])
             arrivals = [held.arrival for held in page if held.arrival]
-            contents = self.read([arrival.sha256 for arrival in arrivals])
+            contents = self._read([arrival.sha256 for arrival in arrivals], found)
             yield from zip(page, arrivals, contents, strict=True)
 
     def events(self) -> Iterator[list[views.EventRow]]:
@@ -190,7 +198,11 @@ class Scan:
 
     def read(self, hashes: Sequence[str]) -> Iterator[Iterator[bytes] | None]:
         """Each of these bodies in pieces, or None if retention or a repair has removed it."""
-        found = catalog.locate(self.db, list(set(hashes)))
+        yield from self._read(hashes, catalog.locate(self.db, list(set(hashes))))
+
+    def _read(
+        self, hashes: Sequence[str], found: dict[str, Location]
+    ) -> Iterator[Iterator[bytes] | None]:
         contents = bulk.read_many(self.db, [found[sha256] for sha256 in hashes if sha256 in found])
         for sha256 in hashes:
             yield next(contents) if sha256 in found else None

@@ -20,7 +20,7 @@ from crawler.store.query.url_rows import UrlRow, UrlRows
 from crawler.store.write.recorder import PAGE, UrlRecord, chain, entry_sql
 
 _SCAN = 20_000
-_HEADER = re.compile(r"([^:]*): (.*)\r\n")
+_HEADER = re.compile(r"([^:]*+): (.*)\r\n")
 _LOGIN = re.compile(r"(?<=//)[^/\s?#]*@")
 
 
@@ -79,12 +79,12 @@ class EventRow(Struct, array_like=True, gc=False):
     def as_dict(self, *, headers: bool = True) -> dict[str, Any]:
         """The event's JSON form. What does not apply is absent."""
         event = self.event
-        row: dict[str, Any] = {"seq": self.seq, "url": self.url, "run": self.run}
-        row |= msgspec.to_builtins(event)
+        fields = msgspec.to_builtins(event)
+        row: dict[str, Any] = {"seq": self.seq, "url": self.url, "run": self.run, **fields}
         row["at"] = text.timestamp(event.at)
-        if isinstance(event, Discounted):
-            row["since"] = text.timestamp(event.since)
         if not isinstance(event, Observation):
+            if isinstance(event, Discounted):
+                row["since"] = text.timestamp(event.since)
             return row
         if event.retry_at is not None:
             row["retry_at"] = text.timestamp(event.retry_at)

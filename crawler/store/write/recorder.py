@@ -161,7 +161,7 @@ class UrlUpdates:
         self._db = db = recorder.db
         self._seq: int = db.value("SELECT coalesce(max(seq), 0) FROM events")
         self._events: list[codec.Logged] = []
-        self._changes: list[tuple[int, str | None, str | None, str | None, str | None]] = []
+        self.changes: list[tuple[int, str | None, str | None, str | None, str | None]] = []
         db.hashes.ids |= {
             e.history.body.sha256: e.body_id for e in by_id.values() if e.history.body
         }
@@ -195,7 +195,7 @@ class UrlUpdates:
             fold(entry.history, seq, run, event)
         after, dom = entry.history.current, entry.history.current_dom if entry.history.dom else None
         if after != before or dom != dom_before:
-            self._changes.append((seq, after, before, dom, dom_before))
+            self.changes.append((seq, after, before, dom, dom_before))
 
     def _write_events(self) -> None:
         codec.write(self._db, self._events)
@@ -205,13 +205,11 @@ class UrlUpdates:
         self._write_events()
         db, entries = self._db, self.by_id.values()
         bodies = [entry.history.body.sha256 if entry.history.body else None for entry in entries]
-        db.hashes.include(
-            bodies + [sha256 for row in self._changes for sha256 in row[1:] if sha256]
-        )
+        db.hashes.include(bodies + [sha256 for row in self.changes for sha256 in row[1:] if sha256])
         ids, holders, rows = db.hashes.ids, db.deltas.holders, []
         db.write_rows(
             "INSERT OR FAIL INTO changes {rows}",
-            [(seq, ids[a], ids[b], ids[c], ids[d]) for seq, a, b, c, d in self._changes],
+            [(seq, ids[a], ids[b], ids[c], ids[d]) for seq, a, b, c, d in self.changes],
         )
         for entry, sha256 in zip(entries, bodies, strict=True):
             entry.position, body_id = self._recorder.position(entry), ids[sha256]
