@@ -70,6 +70,7 @@ class _StoredRow(Struct, array_like=True, gc=False):
     arrival: codec.Packed | None
 
 
+_Located = tuple[list[StoredUrl], dict[str, Location]]
 _HOLDING = f"""SELECT format('[%d,%s,%s,%s,%s]', urls.id, json_quote(urls.url),
     {histories.WITHOUT_VALIDATORS}, coalesce({url_rows.ROWS}, 'null'),
     coalesce((SELECT {codec.PACKED} FROM events WHERE seq = urls.body_seq), 'null')) AS item
@@ -126,6 +127,11 @@ class Scan:
             yield from results
         next(spans, None)
 
+    def shared_as(self, kind: Any, work: Callable[["Scan"], Iterable[T]]) -> Iterator[T]:
+        """For results of many small objects, which travel far faster as JSON than as pickles."""
+        texts = self.shared(lambda part: map(to_json, work(part)))
+        return (from_json(text, kind) for text in texts)
+
     def conditions(self, condition: str = "true") -> Iterator[tuple[str, dict[str, Any]]]:
         """For each page, what follows WHERE in a query on `urls`, and its values."""
         where, values = self.selector.for_urls()
@@ -166,22 +172,21 @@ class Scan:
             yield [stored.as_rendered() for stored in page] if rendered else page
 
     def new_bodies(
-        self, *, each_row: bool = False, may_fork: bool = False
+        self, *, each_row: bool = False, rendered: bool = False, may_fork: bool = False
     ) -> Iterator[tuple[StoredUrl, BodyEvent, Iterator[bytes] | None]]:
         """Of listed URLs. A check that found no change makes no body new.
 
         With `each_row`, a URL comes once for each of its list rows, with that row alone.
         """
 
-        def located(scan: Scan) -> Iterator[str]:
-            for page in scan.with_new_bodies():
+        def located(scan: Scan) -> Iterator[_Located]:
+            for page in scan.with_new_bodies(rendered=rendered):
                 if each_row:
                     page = [replace(held, rows=[row]) for held in page for row in held.rows or [{}]]
                 hashes = {held.arrival.sha256 for held in page if held.arrival}
-                yield to_json((page, catalog.locate(self.db, list(hashes))))  # pickles are slower
+                yield page, catalog.locate(self.db, list(hashes))
 
-        for text in self.shared(located) if may_fork else located(self):
-            page, found = from_json(text, tuple[list[StoredUrl], dict[str, Location]])
+        for page, found in self.shared_as(_Located, located) if may_fork else located(self):
             arrivals = [held.arrival for held in page if held.arrival]
             contents = self._read([arrival.sha256 for arrival in arrivals], found)
             yield from zip(page, arrivals, contents, strict=True)
