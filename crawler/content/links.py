@@ -1,7 +1,6 @@
 """What an HTML page or a style sheet links to: as lists for a crawl, or with each link's place."""
 
-from collections.abc import Iterable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
 
 import msgspec
@@ -99,8 +98,8 @@ def extract(body: bytes, content_type: str | None, url: str, agent: str = PRODUC
         return Links([], [])
     if language == "css":
         codec, text = decode_css(body, content_type)
-        references = (reference for reference, _ in css.references(text))
-        return Links([], _resolved(references, LinkResolver(url, codec), None))
+        references = [reference for reference, _ in css.references(text)]
+        return Links([], LinkResolver(url, codec).resolve_all(references))
     codec, text = decode(body, content_type)
     has_routes = "#/" in text or "#!" in text
     page = markup.read(text, content_type, within_page=has_routes)
@@ -113,14 +112,15 @@ def extract(body: bytes, content_type: str | None, url: str, agent: str = PRODUC
         written |= {"asset": [], "nofollow": [], "source": [], "form": []}
         for kind, reference, _, _, _ in found.references:
             written[kind].append(reference)
-        links.pages += _resolved(pages, resolver, inner)
+        links.pages += resolver.resolve_all(pages, inner)
         if has_routes and found is page:
             links.routes = routes.among(pages, resolver, page.document, url)
-        links.assets += _resolved(written["asset"], resolver, inner)
-        links.nofollow += _resolved(written["nofollow"], resolver, inner)
+        links.assets += resolver.resolve_all(written["asset"], inner)
+        links.nofollow += resolver.resolve_all(written["nofollow"], inner)
     if page.frames:
         links.pages, links.assets = [*dict.fromkeys(links.pages)], [*dict.fromkeys(links.assets)]
-    links.pages = [target for target in links.pages if target != url]
+    if url in links.pages:
+        links.pages.remove(url)
     if links.nofollow:
         followed = {url, *links.pages}
         links.nofollow = [each for each in dict.fromkeys(links.nofollow) if each not in followed]
@@ -187,13 +187,6 @@ def _frames(
         yield found, inner, frame
         for nested, its_base, _ in _frames(found, inner, in_full=in_full, room=room - 1):
             yield nested, its_base, frame
-
-
-def _resolved(references: Iterable[str], resolver: LinkResolver, base: str | None) -> list[str]:
-    # The `#` stays, because blanks before it are part of the URL and blanks at the end are not.
-    distinct = dict.fromkeys([text[: text.find("#") + 1] or text for text in references])
-    resolve = resolver.resolve if base is None else partial(resolver.resolve, base=base)
-    return list(dict.fromkeys(filter(None, map(resolve, distinct))))
 
 
 class Lines:

@@ -10,7 +10,8 @@ from crawler.model import urls
 MAX_URLS = 500_000
 MAX_URL_TEXT = 64 << 20
 
-_LONGEST_CACHED = 400
+_LONGEST_CACHED, _MOST_CACHED = 400, 8192
+_ROOTED = ("/", "http://", "https://")
 _NAMES_A_PATH = re.compile(r"https?://|[\w./][^:]*\Z")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 _UNENCODABLE = re.compile(rb"&#(\d+);")
@@ -27,26 +28,53 @@ class LinkResolver:
         self._codec = None if codec.startswith(("utf-", "replacement")) else codec
         self._count = self._length = 0
 
+    def resolve_all(self, references: list[str], base: str | None = None) -> list[str]:
+        """The http(s) URLs that these refer to, each once and in order."""
+        known = _site_wide(self._root) if base is None and self._codec is None else {}
+        # A menu is the same on every page, and is looked up here without a call for each link.
+        found = list(map(known.get, references))
+        resolved: dict[str, str | None] = {}
+        unknown = [n for n, url in enumerate(found) if url is None]
+        self._spend(len(found) - len(unknown), 0)
+        for position in unknown:
+            text = references[position]
+            # The `#` stays, because blanks before it are part of the URL and blanks at the end are not.
+            if (key := text[: text.find("#") + 1] or text) not in resolved:
+                url = resolved[key] = self.resolve(key, base)
+                if url and len(url) + len(text) <= _LONGEST_CACHED and text.startswith(_ROOTED):
+                    known[text] = url
+            found[position] = resolved[key]
+        if len(known) > _MOST_CACHED:
+            known.clear()
+        return list(filter(None, dict.fromkeys(found)))
+
     def resolve(self, reference: str, base: str | None = None) -> str | None:
         """The http(s) URL that this refers to, if any. `base` overrides the document's."""
-        self._count += 1
+        url, length = None, len(base or self._base) + len(reference)
+        if len(reference) <= urls.MAX_URL_LENGTH:
+            if self._codec and not reference.isascii():
+                reference = _with_encoded_query(reference, self._codec)
+            if base is None and length <= _LONGEST_CACHED and _NAMES_A_PATH.match(reference):
+                # The pages of one folder repeat each other's links, and those of one site its menu.
+                is_rooted = reference.startswith(_ROOTED)
+                url = _cached_url(self._root if is_rooted else self._folder, reference)
+            else:
+                url = _url(base or self._base, reference)
+        self._spend(1, len(url) if url else min(length, urls.MAX_URL_LENGTH))
+        return url
+
+    def _spend(self, count: int, length: int) -> None:
+        self._count, self._length = self._count + count, self._length + length
         if self._count > MAX_URLS:
             raise ParseError(f"it has more than {MAX_URLS:,} links")
-        if len(reference) > urls.MAX_URL_LENGTH:
-            return None
-        if self._codec and not reference.isascii():
-            reference = _with_encoded_query(reference, self._codec)
-        length = len(base or self._base) + len(reference)
-        if base is None and length <= _LONGEST_CACHED and _NAMES_A_PATH.match(reference):
-            # The pages of one folder repeat each other's links, and those of one site its menu.
-            is_rooted = reference.startswith(("/", "http://", "https://"))
-            url = _cached_url(self._root if is_rooted else self._folder, reference)
-        else:
-            url = _url(base or self._base, reference)
-        self._length += len(url) if url else length
         if self._length > MAX_URL_TEXT:
             raise ParseError(f"its links add up to more than {MAX_URL_TEXT >> 20} MiB")
-        return url
+
+
+@lru_cache(maxsize=2)
+def _site_wide(root: str) -> dict[str, str]:
+    """The URLs of references that mean the same on each page of a site."""
+    return {}
 
 
 def _url(base: str, reference: str) -> str | None:
@@ -56,7 +84,7 @@ def _url(base: str, reference: str) -> str | None:
         return None
 
 
-_cached_url = lru_cache(maxsize=16384)(_url)
+_cached_url = lru_cache(maxsize=_MOST_CACHED)(_url)
 
 
 def _with_encoded_query(reference: str, codec: str) -> str:

@@ -72,7 +72,7 @@ class Fetcher:
         # Packs on their way out lie among the spool files, so that the next start clears them.
         self._packs = PackWriter(spool if config.storage else packs)
         self._uploads = Uploads(config.storage, spool, self._packs) if config.storage else None
-        self._outbox = Outbox(self._packs, self._known)
+        self._outbox = Outbox(self._packs, self._known, is_far=bool(config.storage))
         self._last_visit = 0.0
         self._downloads = Downloads(spool, settings.fetch)
         self._attempts = Attempts(settings, self._connections, self._downloads, self._outbox)

@@ -22,7 +22,9 @@ KnownBodies = Callable[[list[str]], set[str]]
 
 
 class Outbox:
-    def __init__(self, packs: PackWriter, known: KnownBodies) -> None:
+    def __init__(self, packs: PackWriter, known: KnownBodies, *, is_far: bool) -> None:
+        """`is_far` if the packs go to other storage, from which reading a page back is slow."""
+        self._is_far = is_far
         self._packs = packs
         self._known = known
         self._outcomes: list[tuple[int, Outcome]] = []
@@ -74,8 +76,9 @@ class Outbox:
     def add_document(self, task: Task, role: int, outcome: Outcome, content: bytes) -> None:
         # A start page or a sitemap that has changed may be a stand-in, which its links can show.
         is_read_first = outcome.sha256 is None or (role >= Role.START and task.body is not None)
-        self._documents[task.url_id] = Document(task.url, role, content, is_read_first)
-        self._bytes += reading.memory_for(role, len(content)) if is_read_first else len(content)
+        if is_read_first or self._is_far:
+            self._documents[task.url_id] = Document(task.url, role, content, is_read_first)
+            self._bytes += reading.memory_for(role, len(content)) if is_read_first else len(content)
 
     async def take_batch(self) -> OutcomeBatch:
         """Everything so far, made durable. The caller commits one batch before the next."""

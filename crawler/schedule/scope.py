@@ -1,13 +1,15 @@
 """Which of a document's links a source follows, and as what."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from enum import IntEnum
 from fnmatch import translate
 from functools import lru_cache
+from itertools import filterfalse
 from typing import NamedTuple
 
 from crawler.model import urls
+from crawler.model.memo import Memo
 from crawler.model.settings import Source
 from crawler.model.visit import DocumentLinks
 
@@ -93,6 +95,14 @@ def matcher(patterns: tuple[str, ...]) -> re.Pattern[str] | None:
     return re.compile("|".join(parts)) if parts else None
 
 
+class Links(NamedTuple):
+    """Links of one document that a source takes in the same way."""
+
+    role: Role
+    depth: int
+    urls: list[str]
+
+
 class _Folder(NamedTuple):
     """How the URLs in a folder begin, and those anywhere on its site."""
 
@@ -119,27 +129,28 @@ class Scope:
         names = names or "(?!)"
         self._dropped = re.compile(f"(?:{names})(?:=|$)", re.IGNORECASE)
         self._dropped_from_path = re.compile(f";(?:{names})=[^/;]*", re.IGNORECASE)
+        self._wanted_as = Memo(self._if_wanted)
+        self._pages_in = lru_cache(maxsize=4)(self._page_memo)
 
     def children(
         self, found: DocumentLinks, role: int, depth: int, root: str, url: str
-    ) -> Iterator[tuple[str, Role, int]]:
-        """(URL, role, depth) for each link that is in scope. `url` is where the document lay."""
-        folder = self._folder(root)
+    ) -> list[Links]:
+        """The links that are in scope. `url` is where the document lay."""
+        folder, groups = self._folder(root), []
         if role >= Role.SITEMAP:
-            yield from self._entries(found, role, depth, folder)
-            return
+            return self._entries(found, role, depth, folder)
         if found.yielded and role >= Role.PAGE and not self._is_deepest(depth):
-            yield from ((link, Role.PAGE, depth + 1) for link in self.yielded(found))
+            groups.append(Links(Role.PAGE, depth + 1, self.yielded(found)))
         if self.source.handler and not self.source.follow:
-            return
+            return groups
         if found.kind == "style" and role >= Role.ASSET:
-            yield from self._assets(found, depth, folder)
+            groups += self._assets(found, depth, folder)
         elif found.kind == "page" and role >= Role.PAGE and self._is_ours(url, folder):
             links = found.pages + found.nofollow if self.source.ignore_nofollow else found.pages
             if self.source.renders:
                 links = links + found.routes
-            yield from self._pages(links, depth, folder)
-            yield from self._assets(found, depth, folder)
+            groups += self._pages(links, depth, folder) + self._assets(found, depth, folder)
+        return groups
 
     def yielded(self, found: DocumentLinks) -> list[str]:
         """What the source's handler asks for, wherever that lies."""
@@ -156,7 +167,7 @@ class Scope:
             return []
         folder = self._folder(root)
         links = found.nofollow if self._is_ours(url, folder) else []
-        return [link for link, _, _ in self._pages(links, depth, folder)]
+        return [link for group in self._pages(links, depth, folder) for link in group.urls]
 
     def _folder(self, root: str) -> _Folder:
         return _folder(root, with_twin=not self.is_literal)
@@ -165,51 +176,55 @@ class Scope:
         """A page that redirected off the site is not."""
         return url.startswith(folder.sites) or self._is_page(url, folder)
 
-    def _pages(self, links: list[str], depth: int, folder: _Folder) -> list[tuple[str, Role, int]]:
-        """Nearly every link passes through here, so the usual case makes no call for each."""
+    def _pages(self, links: list[str], depth: int, folder: _Folder) -> list[Links]:
+        """Nearly every link passes through here, and most have done so before."""
         if self._is_deepest(depth):
             return []
-        links, page, further = self._wanted(links), Role.PAGE, depth + 1
+        pages = list(filter(None, map(self._pages_in(folder).__getitem__, links)))
+        groups = [Links(Role.PAGE, depth + 1, pages)]
         if self.source.external == "check":
-            return [(n, page if self._is_page(n, folder) else Role.CHECK, further) for n in links]
-        if self._include is None:
-            return [(link, page, further) for link in links if link.startswith(folder.pages)]
-        return [(link, page, further) for link in links if self._is_page(link, folder)]
+            others = filterfalse(set(pages).__contains__, self._wanted(links))
+            groups.append(Links(Role.CHECK, depth + 1, list(others)))
+        return groups
 
-    def _assets(
-        self, found: DocumentLinks, depth: int, folder: _Folder
-    ) -> Iterator[tuple[str, Role, int]]:
-        external = self.source.external
-        for link in self._wanted(found.assets):
-            if link.startswith(folder.sites) or external == "assets":
-                yield link, Role.ASSET, depth
-            elif external == "check":
-                yield link, Role.CHECK, depth
+    def _page_memo(self, folder: _Folder) -> Memo[str | None]:
+        def if_page(link: str) -> str | None:
+            wanted = self._if_wanted(link)
+            return wanted if wanted and self._is_page(wanted, folder) else None
 
-    def _entries(
-        self, found: DocumentLinks, role: int, depth: int, folder: _Folder
-    ) -> Iterator[tuple[str, Role, int]]:
+        return Memo(if_page)
+
+    def _assets(self, found: DocumentLinks, depth: int, folder: _Folder) -> list[Links]:
+        links, external = self._wanted(found.assets), self.source.external
+        if external == "assets":
+            return [Links(Role.ASSET, depth, links)]
+        groups = [Links(Role.ASSET, depth, [n for n in links if n.startswith(folder.sites)])]
+        if external == "check":
+            others = [link for link in links if not link.startswith(folder.sites)]
+            groups.append(Links(Role.CHECK, depth, others))
+        return groups
+
+    def _entries(self, found: DocumentLinks, role: int, depth: int, folder: _Folder) -> list[Links]:
         source = self.source
-        if depth < SITEMAP_NESTING:
-            for link in found.sitemaps:
-                yield link, Role.SITEMAP, depth + 1
+        groups = [Links(Role.SITEMAP, depth + 1, found.sitemaps)] if depth < SITEMAP_NESTING else []
+        links = list(filter(None, map(self._if_wanted, found.pages)))
         # A sitemap that we found ourselves lists the whole site, and only part of that was asked for.
-        was_named = bool(source.sitemap or source.feed)
-        for link in self._wanted(found.pages):
-            if not was_named:
-                if self._is_page(link, folder):
-                    yield link, Role.PAGE, 1
-            elif self._include is None or self._include.match(link):
-                yield link, Role.PAGE if source.reads_pages else Role.ASSET, 0
-
-    def cleaned(self, links: list[str]) -> list[str]:
-        return [self.without_tracking(n) if "?" in n or ";" in n else n for n in links]
+        if not (source.sitemap or source.feed):
+            return [*groups, Links(Role.PAGE, 1, [n for n in links if self._is_page(n, folder)])]
+        if self._include is not None:
+            links = list(filter(self._include.match, links))
+        return [*groups, Links(Role.PAGE if source.reads_pages else Role.ASSET, 0, links)]
 
     def _wanted(self, links: list[str]) -> list[str]:
-        links = self.cleaned(links)
-        return [n for n in links if not self._exclude.match(n)] if self._exclude else links
+        return list(filter(None, map(self._wanted_as.__getitem__, links)))
+
+    def _if_wanted(self, link: str) -> str | None:
+        link = self.without_tracking(link)
+        return None if self._exclude and self._exclude.match(link) else link
 
     def without_tracking(self, link: str) -> str:
+        if "?" not in link and ";" not in link:
+            return link
         address, mark, query = link.partition("?")
         if ";" in address:  # Java servers put the session there
             origin = urls.origin_of(address)

@@ -137,3 +137,14 @@ def test_a_body_that_can_not_be_had_is_read_by_a_later_run(job, site):
     pack.write_bytes(whole)
     job.sync()
     assert listed(job, site) == {*OTHERS, "/beyond"}
+
+
+@pytest.mark.parametrize("how", ["raise", "crash", "hang"])
+def test_a_page_that_fails_among_many_costs_the_others_nothing(job, serve, monkeypatch, how):
+    names = [*map(str, range(100)), "bad", *map(str, range(100, 200))]
+    routes = {f"/{name}": page(f"beyond-{name}") for name in names}
+    site = serve({"/": page(*names)} | routes, default=lambda request: request.target)
+    monkeypatch.setattr(links, "extract", faulty_parser(how, job.folder))
+    monkeypatch.setattr(parsing, "TIME_LIMIT", 2)
+    assert follow(job, site.url("/")).fetched == 1 + 201 + 200
+    assert [row.url for row in job.crawler.events() if row.event.note] == [site.url("/bad")]

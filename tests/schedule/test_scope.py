@@ -13,7 +13,7 @@ def followed(links, **options):
     children = scope.children(
         DocumentLinks("page", links), Role.PAGE, 0, "a.test/docs/", "https://a.test/docs/"
     )
-    return [url for url, _, _ in children]
+    return [url for group in children for url in group.urls]
 
 
 @pytest.mark.parametrize(

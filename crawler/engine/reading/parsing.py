@@ -7,6 +7,7 @@ while other outcomes are committed.
 
 import asyncio
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -15,11 +16,13 @@ from crawler.content import reading
 from crawler.isolation.cores import cores
 from crawler.isolation.process_pool import CallFailedError, ProcessPool
 from crawler.model.events import Outcome
-from crawler.model.visit import DocumentLinks, OutcomeBatch
+from crawler.model.visit import DocumentLinks, Location, OutcomeBatch
+from crawler.store.bodies import packs
 
 T = TypeVar("T")
 
 TIME_LIMIT = 30.0  # and a second for each MiB
+_BATCH_TIME_LIMIT = 0.4  # after that its pages are read one by one, so a slow one holds up no other
 MOST_PROCESSES = 8  # the one writer can't take the links of more
 _MOST_KEPT = 32 << 20
 _MOST_WAITING = 96 << 20
@@ -30,6 +33,15 @@ class _Waiting(NamedTuple):
     outcome: Outcome
     sample: bytes | None
     memory: int
+
+
+def _read_stored(
+    folder: Path, pages: list[tuple[reading.Context, Location]]
+) -> list[DocumentLinks]:
+    return [
+        reading.read(context, b"".join(packs.read_body(folder, body)), body.sha256)
+        for context, body in pages
+    ]
 
 
 class Parsers:
@@ -50,6 +62,20 @@ class Parsers:
         except CallFailedError as error:
             return reading.unparsed(context, sha256, str(error))
 
+    async def read_stored(
+        self, folder: Path, pages: list[tuple[reading.Context, Location]]
+    ) -> list[DocumentLinks] | None:
+        """Small pages, which a child takes from their packs by itself. None if anything goes wrong.
+
+        That is the usual way, since each call costs this process more than a small page's links.
+        """
+        try:
+            return await self._pool.submit(
+                _read_stored, folder, pages, time_limit=_BATCH_TIME_LIMIT
+            )
+        except CallFailedError:
+            return None
+
     async def call(self, function: Callable[..., T], content: bytes, *more: object) -> T:
         """Raises CallFailedError."""
         limit = TIME_LIMIT + (len(content) >> 20)
@@ -59,7 +85,7 @@ class Parsers:
         return self._bodies.get(sha256)
 
     def take_body(self, sha256: str) -> bytes | None:
-        """A body that was fetched just now, which spares reading it from its pack."""
+        """A body that was fetched just now, which spares reading it back from far storage."""
         content = self._bodies.pop(sha256, None)
         self._kept -= len(content or b"")
         return content

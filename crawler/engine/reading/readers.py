@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -18,7 +18,7 @@ from crawler.engine.reading.parsing import Parsers
 from crawler.errors import StoreError
 from crawler.model.settings import Settings
 from crawler.model.visit import DocumentLinks, HandlerFailure
-from crawler.store.bodies import catalog
+from crawler.store.bodies import catalog, pack_storage
 from crawler.store.db.database import Database
 from crawler.store.links import reach
 from crawler.store.links.discovery import Discovery
@@ -33,6 +33,9 @@ Transact = Callable[[Callable[[Recorder], list[UnreadPage]]], Awaitable[list[Unr
 
 _MOST_PAGES = 400
 _MOST_BYTES = 96 << 20
+_BATCH_PAGES, _BATCH_BYTES, _BATCHES_AT_LEAST = 32, 512 << 10, 8
+_LARGEST_PLAIN = 4 << 20
+_MOST_LOADS = 8  # threads; more would only fight over the GIL
 _GATHER_FOR = 0.03  # so that one transaction takes many pages' links
 
 
@@ -58,6 +61,7 @@ class Readers:
         self._waiting: deque[UnreadPage] = deque()
         self._started: dict[int, int] = {}  # the memory that each may need
         self._results: dict[int, DocumentLinks | StoreError] = {}
+        self._loaders = anyio.CapacityLimiter(_MOST_LOADS)
         self._is_committing = False
         self._all_done = asyncio.Event()  # each page that was started has a result
         self._committed = asyncio.Event()
@@ -86,10 +90,21 @@ class Readers:
                 await self._commit()
                 room = _MOST_BYTES - sum(self._started.values())
                 while self._waiting and room > 0:
-                    page = self._waiting.popleft()
-                    self._started[page.id] = reading.memory_for(page.context.role, page.size)
-                    room -= self._started[page.id]
-                    group.start_soon(self._read, page)
+                    for page in (batch := self._next_batch()):
+                        self._started[page.id] = reading.memory_for(page.context.role, page.size)
+                        room -= self._started[page.id]
+                    group.start_soon(self._read_batch, batch)
+
+    def _next_batch(self) -> list[UnreadPage]:
+        """Several pages only while so many wait that every core has its share."""
+        waiting, most = self._waiting, min(_BATCH_PAGES, len(self._taken) // _BATCHES_AT_LEAST)
+        batch = [waiting.popleft()]
+        size = batch[0].size
+        while waiting and len(batch) < most and _is_plain(batch[0]) and _is_plain(waiting[0]):
+            if (size := size + waiting[0].size) > _BATCH_BYTES:
+                break
+            batch.append(waiting.popleft())
+        return batch
 
     async def render(self) -> None:
         if self._rendering is not None:
@@ -131,6 +146,18 @@ class Readers:
             reach.delist_unreached(recorder, discovery, now)
         return pages
 
+    async def _read_batch(self, batch: list[UnreadPage]) -> None:
+        found = None
+        if _is_plain(batch[0]):
+            pages = [(page.context, page.body) for page in batch]
+            found = await self._parsers.read_stored(self._db.layout.packs, pages)
+        if found is not None:
+            self._finish({page.id: links for page, links in zip(batch, found, strict=True)})
+            return
+        async with anyio.create_task_group() as group:
+            for page in batch:
+                group.start_soon(self._read, page)
+
     async def _read(self, page: UnreadPage) -> None:
         sha256 = page.body.sha256
         result: DocumentLinks | StoreError
@@ -138,7 +165,9 @@ class Readers:
             content = self._parsers.take_body(sha256)
             if content is None:
                 load = partial(catalog.read_start, self._db, page.body, MAX_BYTES)
-                content = await to_thread.run_sync(load, abandon_on_cancel=True)
+                content = await to_thread.run_sync(
+                    load, abandon_on_cancel=True, limiter=self._loaders
+                )
         except StoreError as error:
             result = error
         else:
@@ -146,10 +175,23 @@ class Readers:
                 result = await self._handling.read(page.context, page.facts, content)
             else:
                 result = await self._parsers.read(page.context, content, sha256)
-        self._results[page.id] = result
+        self._finish({page.id: result})
+
+    def _finish(self, results: Mapping[int, DocumentLinks | StoreError]) -> None:
+        self._results |= results
         self._parsers.has_work.set()
         if len(self._results) == len(self._started):
             self._all_done.set()
+
+
+def _is_plain(page: UnreadPage) -> bool:
+    is_near = not pack_storage.is_outside(page.body.pack)
+    return (
+        is_near
+        and page.facts is None
+        and page.size <= _LARGEST_PLAIN
+        and page.context.kind != "index"
+    )
 
 
 def handling_for(

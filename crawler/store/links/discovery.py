@@ -7,15 +7,16 @@ each URL whose reach that improves.
 
 from collections import defaultdict
 from collections.abc import Container, Mapping
+from itertools import filterfalse
 
 from crawler.content import reading
 from crawler.model import urls
 from crawler.model.events import Relisted
 from crawler.model.visit import DocumentLinks
-from crawler.schedule.scope import Role, Scope
+from crawler.schedule.scope import Links, Role, Scope
 from crawler.store.db.database import Database, to_json
 from crawler.store.links import graph, outlinks, scopes
-from crawler.store.links.graph import Child, LinkingPage, PageChildren, Reach, Target
+from crawler.store.links.graph import LinkingPage, PageChildren, Reach, Target
 from crawler.store.links.link_limits import LinkLimits
 from crawler.store.links.renders import Renders
 from crawler.store.links.unread import Unread
@@ -31,6 +32,7 @@ CHECKS_LINKS = "checks_links"  # in `meta`: whether the latest crawl is a link c
 _EVENTS_AT_ONCE = 10_000
 
 
+Child = tuple[str, Role, int]  # a link, with its role and depth
 _ReachUpdates = dict[tuple[str, int], Reach]  # by URL and source
 
 
@@ -112,9 +114,8 @@ class Discovery:
     ) -> list[tuple[int, bool]]:
         """Returns the observed URLs whose reach improved, and whether more links may be wanted there."""
         offers = [(d, reach, self._children(d, reach)) for d in expanded for reach in d.reaches]
-        targets = graph.look_up(
-            self._db, {url for _, _, children in offers for url, _, _ in children}
-        )
+        linked = set[str]().union(*(group.urls for _, _, groups in offers for group in groups))
+        targets = graph.look_up(self._db, linked)
         grants = self._grant(offers, targets)
         new = dict.fromkeys(url for url, _ in grants if url not in targets)
         targets |= graph.add(self._db, list(new))
@@ -143,15 +144,21 @@ class Discovery:
         """The reaches that these links improve. The links that are stopped leave their offers."""
         listed = {url for url, target in targets.items() if not target.delisted}
         grants: _ReachUpdates = {}
-        admitted = defaultdict[int, set[Child]](set)  # by source, so that a menu is judged once
-        for document, reach, children in offers:
-            known = admitted[reach.source]
-            fresh = [child for child in children if child not in known]
+        admitted = defaultdict[tuple[int, int, int], set[str]](set)  # so that a menu is judged once
+        for document, reach, groups in offers:
+            fresh = [
+                (url, role, depth)
+                for role, depth, links in groups
+                for url in filterfalse(admitted[reach.source, role, depth].__contains__, links)
+            ]
             if refused := self._refuse(document, reach, fresh, targets, listed, grants):
                 fresh = [child for child in fresh if child[0] not in refused]
-                children[:] = [child for child in children if child[0] not in refused]
+                groups[:] = [
+                    g._replace(urls=[n for n in g.urls if n not in refused]) for g in groups
+                ]
             _improve(grants, targets, reach, fresh)
-            known.update(fresh)
+            for url, role, depth in fresh:
+                admitted[reach.source, role, depth].add(url)
         self.limits.let_in(grants)
         return grants
 
@@ -162,7 +169,7 @@ class Discovery:
         most = self._scope(reach.source).source.max_depth
         return most is not None and reach.depth < most <= before.depth
 
-    def _children(self, document: LinkingPage, reach: Reach) -> list[Child]:
+    def _children(self, document: LinkingPage, reach: Reach) -> list[Links]:
         history = document.entry.history
         if history.good_at is None:
             return []
@@ -173,7 +180,7 @@ class Discovery:
         if reach.role == Role.START and scope.source.follow:
             self._follow_start(document, reach, found)
             if scope.source.max_depth is None:
-                children = [(at, Role.SITEMAP, 0) for at in self._sitemaps(document, reach, url)]
+                children = [Links(Role.SITEMAP, 0, self._sitemaps(document, reach, url))]
         children += scope.children(found, reach.role, reach.depth, reach.root, url)
         if found.nofollow and scope.source.follow:
             links = scope.unfollowed(found, reach.role, reach.depth, reach.root, url)
@@ -181,7 +188,7 @@ class Discovery:
                 # What a link check took on stays, or checks and plain syncs would undo each other.
                 held = set(self._linked_as(Role.CHECK, document, reach))
                 links = [link for link in links if link in held]
-            children += [(link, Role.CHECK, reach.depth + 1) for link in links]
+            children.append(Links(Role.CHECK, reach.depth + 1, links))
         return children
 
     def _sitemaps(self, start: LinkingPage, reach: Reach, url: str) -> list[str]:

@@ -1,6 +1,6 @@
 """Loading and storing what an expansion works on: documents, and the URLs that they link to."""
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Set
 from itertools import chain, groupby
 from operator import itemgetter
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from crawler.model import urls
 from crawler.model.visit import DocumentLinks
-from crawler.schedule.scope import Role, Scope
+from crawler.schedule.scope import Links, Role, Scope
 from crawler.store.db.database import Database, to_json
 from crawler.store.links import outlinks, referrers
 from crawler.store.links.unread import Unread
@@ -56,8 +56,7 @@ _NOTE_LOSS = """UPDATE sources SET lost_links = true
 
 _LARGEST_WHOLE_ROW = 1000  # bytes
 
-Child = tuple[str, Role, int]
-PageChildren = tuple[LinkingPage, Reach, list[Child]]
+PageChildren = tuple[LinkingPage, Reach, list[Links]]
 
 
 def load_pages(
@@ -99,16 +98,17 @@ def save(
     just_read: Container[int],
 ) -> None:
     """Store each document's targets, each in the highest role that a source takes it in."""
-    rows, added, lost = [], {}, {}
+    rows, added, lost = [], dict[int, Set[int]](), {}
     for page, grouped in groupby(offers, lambda offer: offer[0].entry.id):
         own = list(grouped)
-        document, children = own[0][0], [child for _, _, some in own for child in some]
-        children.sort(key=itemgetter(1))
-        linked = {url: ids[url] for url, _, _ in children}
-        targets: outlinks.Targets = {ids[url]: role for url, role, _ in children}
+        document, linked, targets = own[0][0], dict[str, int](), outlinks.Targets()
+        for group in sorted((group for _, _, some in own for group in some), key=itemgetter(0)):
+            numbers = list(map(ids.__getitem__, group.urls))
+            linked.update(zip(group.urls, numbers, strict=True))
+            targets.update(dict.fromkeys(numbers, group.role))
         for _, reach, some in own:
             if reach.role == Role.FEED:
-                _list_items(db, reach.source, [ids[url] for url, _, _ in some])
+                _list_items(db, reach.source, [ids[url] for group in some for url in group.urls])
         if document.entry.login is not None:
             _share_login(db, document.entry, list(targets))
         linked.pop(document.entry.url, None)
@@ -116,8 +116,9 @@ def save(
         before = document.targets
         if page in just_read or targets != before:
             rows.append(_pack(scope_of, document, linked, targets))
-            added[page] = targets.keys() - before.keys()
-            lost[page] = before.keys() - targets.keys()
+            added[page] = targets.keys() - before.keys() if before else targets.keys()
+            if before:
+                lost[page] = before.keys() - targets.keys()
             if weakened := [n for n, role in before.items() if targets.get(n, 0) < role]:
                 db.execute(_NOTE_LOSS, (to_json(weakened),))
     outlinks.save(db, rows)
@@ -138,10 +139,10 @@ def _pack(
         return row
     if found.note or others or reach.role >= Role.START:
         return row
-    clean, groups = scope_of(reach.source).cleaned, outlinks.groups_of(found)
+    clean, groups = scope_of(reach.source).without_tracking, outlinks.groups_of(found)
     if linked.keys() >= set(chain(*groups)):
         return row
-    kept = [[link for link in clean(group) if link in linked] for group in groups]
+    kept = [[link for link in map(clean, group) if link in linked] for group in groups]
     abridged = outlinks.with_links(found, kept)
     abridged.is_abridged = True
     return outlinks.pack(page, abridged, linked, targets)

@@ -6,7 +6,7 @@ the role that it was taken in. Other links are stored as text, so that a new sco
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice, repeat
 from typing import NamedTuple
 
 import msgspec
@@ -69,13 +69,15 @@ def pack(
 ) -> PageLinksRow:
     """`ids` has the id of each of the page's targets, and of no other URL."""
     groups = groups_of(found) if found else []
-    numbers = [ids.get(link, 0) for link in chain(*groups)]
+    numbers = list(map(ids.get, chain(*groups), repeat(0)))
+    is_all_linked = 0 not in numbers
     numbers += sorted(targets.keys() - numbers)
-    roles = bytes([targets.get(number, 0) for number in numbers])
+    roles = bytes(map(targets.get, numbers, repeat(0)))
     packed = _compress(_Ids(numbers, roles, list(map(len, groups))))
     if found is None:
         return PageLinksRow(page, packed, None, None, None, hides_referer=False)
-    rest = with_links(found, ([link for link in group if link not in ids] for group in groups))
+    as_text = [[] if is_all_linked else [*filterfalse(ids.__contains__, group)] for group in groups]
+    rest = with_links(found, as_text)
     rest.sha256 = rest.rules = None
     sha256 = bytes.fromhex(found.sha256) if found.sha256 else None
     return PageLinksRow(page, packed, _compress(rest), sha256, found.rules, found.hides_referer)

@@ -4,7 +4,7 @@ A row for every link would be most of the index. When a page leaves a full sampl
 belong in its place: the sample is marked short until `outlinks.refill_referrers` has looked.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 
 from crawler.store.db.database import Database, to_json
 
@@ -17,16 +17,19 @@ def _samples(db: Database, targets: Iterable[int]) -> dict[int, list[int]]:
     return dict(db.decoded(tuple[int, list[int]], sql, (to_json(list(targets)),)))
 
 
-def add(db: Database, new_targets: Mapping[int, set[int]]) -> None:
+def add(db: Database, new_targets: Mapping[int, Set[int]]) -> None:
     """Note that each of these pages now links to its targets. The lowest page ids are kept."""
     wanting = set[int]().union(*new_targets.values())
     samples = _samples(db, wanting)
     changed = {}
     for page in sorted(new_targets):
-        for target in new_targets[page] & wanting:
+        for target in wanting.intersection(new_targets[page]):
             pages = samples.get(target, [])
             if len(pages) == MOST and page >= pages[-1]:
                 wanting.remove(target)  # no later page can get in either
+            elif not pages or page > pages[-1]:
+                pages.append(page)
+                samples[target] = changed[target] = pages
             else:
                 samples[target] = changed[target] = sorted({*pages, page})[:MOST]
     db.write_rows(

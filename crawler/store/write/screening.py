@@ -213,7 +213,8 @@ def _links_to_try(db: Database, entry: UrlRecord, found: DocumentLinks) -> tuple
     links = [
         link
         for source, root in db.execute("SELECT source, root FROM reach WHERE url = ?", (entry.id,))
-        for link, role, _ in known[source].children(found, Role.START, 0, root, entry.url)
+        for role, _, group in known[source].children(found, Role.START, 0, root, entry.url)
+        for link in group
         if role == Role.PAGE and link.startswith(site)
     ]
     return tuple(links[:_LINKS_TRIED])
