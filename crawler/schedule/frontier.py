@@ -151,6 +151,9 @@ class Frontier:
     def review(self, now: float) -> None:
         for host in list(self.to_review):
             self._review(host, now)
+        if self.in_flight * 2 < self._concurrency:  # a host that hangs may now have a second try
+            for host in self._busy:
+                self._schedule(host, now)
 
     def _review(self, host: Host, now: float) -> None:
         host.review(now, expects_more=self._expects_more(host))

@@ -22,6 +22,7 @@ from crawler.schedule.spells.held import HeldAnswers
 
 _SLOW_REQUEST = 5.0
 _LATEST_WEIGHT = 0.2
+_SECOND_TRY_AFTER = 0.25  # of the timeout
 # A hop that has waited this long may have expired. A signed one may start again this often.
 _LONG_WAIT, _MOST_RESTARTS = 1.0, 8
 _HOLD_FOR_MORE_HOPS = 10.0
@@ -54,6 +55,7 @@ class Host:
         self._context = context
         self._robots_blocked: list[Task] = []  # by robots.txt rules that are in doubt
         self._asking_witness = False
+        self._second_try: Visit | None = None
 
     def load(self, stored: StoredHost, now: float) -> None:
         record, self.loaded = stored.record or HostRecord(), True
@@ -158,7 +160,7 @@ class Host:
         if state in (State.REFUSED, State.GIVEN_UP):
             return now
         if self.in_flight and (outage is not None or self.robots.is_due(now)):
-            return None
+            return self._second_try_at()
         if outage is None:
             target = self.signed_link_target
             is_ahead = target is not None and len(target.priority_queue) >= target.pace.slots
@@ -170,6 +172,14 @@ class Host:
             if self._asking_witness or answers.is_probing or answers.wants_witnesses:
                 return None
         return self.pace.opens_at(outage.probe_at)
+
+    def _second_try_at(self) -> float | None:
+        """A host that has never answered gets its second try while the first still hangs."""
+        health = self.health
+        if self.in_flight > 1 or health.record.outage or health.has_worked or self.robots.file:
+            return None
+        patience = self._context.settings.fetch.timeout * _SECOND_TRY_AFTER
+        return self.awaited_since and self.pace.opens_at(self.awaited_since + patience)
 
     def _wake_for_failures(self) -> float | None:
         failures = self.health.failures
@@ -204,7 +214,9 @@ class Host:
         if not waiting:
             return None
         if self.robots.is_due(now):
-            return self._visit("robots", [self._own_request(f"{self.origin}/robots.txt")], now)
+            visit = self._visit("robots", [self._own_request(f"{self.origin}/robots.txt")], now)
+            self._second_try = visit if self.in_flight > 1 else None
+            return visit
         if waiting[0].witness_for == self.origin and self._is_listed_elsewhere(waiting[0]):
             return self._visit("witness", [waiting.popleft()], now)
         if health.record.outage is not None:
@@ -319,6 +331,10 @@ class Host:
     def finish(self, visit: Visit, report: Report, now: float) -> None:
         self.leave(report, now)
         trouble, health, network = report.trouble, self.health, self._context.network
+        if visit.purpose == "robots" and self.robots.file and self.robots.file.at > visit.started:
+            trouble = None  # the other of two tries has been answered
+        if visit is self._second_try and (trouble is None or trouble.outcome.reason == "timeout"):
+            health.count_as_probe(visit)
         if report.answered and visit.purpose == "pages":
             each = (now - visit.started) / report.answered
             self.latency += (each - self.latency) * (_LATEST_WEIGHT if self.latency else 1)

@@ -3,7 +3,7 @@
 Invariants:
 - `state` changes only by the table in host_state.py.
 - The record has an outage while the host is paused, in a spell or given up.
-- A request that left before the host was paused is no probe, and says nothing about its recovery.
+- A request that left before the host was paused is no probe, but for a second try.
 """
 
 from bisect import bisect
@@ -134,6 +134,12 @@ class HostHealth:
             if leaves and not task.login and task.id is not None:
                 return task.url
         return None
+
+    def count_as_probe(self, visit: Visit) -> None:
+        """It left before the pause, but only because the request that caused that was hanging."""
+        if (outage := self.record.outage) is not None:
+            outage.waiting_since = min(outage.waiting_since, visit.started)
+            visit.started = max(visit.started, self._paused_at)
 
     def _is_probe(self, visit: Visit) -> bool:
         return self.record.outage is not None and visit.started >= self._paused_at
