@@ -1,9 +1,6 @@
 """The status server."""
 
 import asyncio
-import html
-import os
-import re
 import shutil
 import socket
 import subprocess
@@ -22,6 +19,7 @@ from crawler.observe.logs import Log
 from crawler.observe.server import is_our_host, serving
 from crawler.observe.timeline import timeline
 from tests.conftest import Job, wait_for
+from tests.support.browser import tab  # noqa: F401
 from tests.support.running import get, start_serving, stop
 from tests.support.site import Reply, Site
 
@@ -101,7 +99,10 @@ def test_which_hosts_are_ours(name, listening_on, ours):
 
 def test_a_search_shows_the_history_without_secrets_or_says_why_not(live):
     found = get(live.port, search(f" {live.site.url('/a?token=hunter2')} "))
-    assert (found.status, "token=***" in found.text, "hunter2" in found.text) == (200, True, False)
+    assert (found.status, "token=***" in found.text, found.text.count("hunter2")) == (200, True, 1)
+    assert f'value=" {live.site.url("/a?token=hunter2")} "' in found.text
+    for query in ("/urls?state=x", "/urls?after=-1", "/url?id=x", "/url?url=%ff"):
+        assert get(live.port, query).status == 400
     assert "default-src 'none'" in found.headers["Content-Security-Policy"]
     assert get(live.port, search(live.site.url("/unknown" + "/x" * 3000))).status == 404
     for text in ("", MARKUP, "http://[", "\x00"):
@@ -118,41 +119,18 @@ def test_a_malformed_request_leaves_the_log_as_json(live):
     assert [line for line in live.logs() if line["level"] == "error"] == []
 
 
-def in_chromium(live, path, profile):
-    """The page's DOM, and what the browser's console said."""
-    command = [
-        "chromium",
-        *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-        *("--disable-background-networking", "--disable-component-update", "--no-proxy-server"),
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-        *(["--no-sandbox"] if os.geteuid() == 0 else []),
-        *(f"--user-data-dir={profile}", "--enable-logging=stderr", "--dump-dom"),
-        f"http://127.0.0.1:{live.port}{path}",
-    ]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    console = [line for line in done.stderr.splitlines() if "CONSOLE" in line]
-    return done.stdout, console
-
-
-def section(page, name):
-    return page.partition(f'<section id="{name}">')[2].partition("</section>")[0]
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_the_pages_in_a_browser(live, tmp_path):
-    page, console = in_chromium(live, "/", tmp_path)
-    assert console == []  # a style or script that the policy blocked would be reported there
-    assert '<dd id="urls">4</dd>' in page
-    assert live.down.origin in section(page, "paused")
-    assert live.site.origin in section(page, "worst")
-    assert html.escape(MARKUP) in section(page, "sources")
-    assert re.search(r'<figure.*<rect class="fetched"', page)
-    assert not re.search(r'<img|<[^>]* (src="|href="[^"]*//)', page)
-    action, field = re.search(r'<form action="(\w+)".*?<input name="(\w+)"', page, re.S).groups()
-    path = f"/{action}?{field}={quote(live.site.url('/a?token=hunter2'))}"
-    page, console = in_chromium(live, path, tmp_path)
-    assert "fetched" in section(page, "history")
-    assert (console, "<img" in page) == ([], False)
+def test_the_pages_in_a_browser(live, tab):  # noqa: F811
+    tab.open(f"http://127.0.0.1:{live.port}/")
+    assert tab.text("#urls") == "4"
+    assert live.down.origin in tab.text("#paused")
+    assert live.site.origin in tab.text("#worst")
+    assert MARKUP in tab.text("#sources")
+    assert tab.value("document.querySelectorAll('figure rect.fetched').length") > 0
+    assert tab.value("document.querySelectorAll('[src], [href*=\"//\"]').length") == 0
+    tab.value(f"document.forms[0].url.value = '{live.site.url('/a?token=hunter2')}'")
+    tab.click("button")
+    assert ("fetched" in tab.text("#history"), tab.value("document.images.length")) == (True, 0)
+    assert tab.console == []  # a style or script that the policy blocked would be reported there
 
 
 def test_a_port_in_use_exits_so_that_systemd_tries_again(job, serve):
