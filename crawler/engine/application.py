@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
+import tenacity  # noqa: F401 (its first use may come when no file can be opened)
 from anyio import to_thread
 from msgspec.structs import replace
 

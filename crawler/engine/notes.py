@@ -70,6 +70,8 @@ class RenderNotes:
         self.rendered = self.errors = 0
         self.done = 0  # with the pages that were passed over
         self._failures: list[str] = []
+        self._doubts = Counter[str]()
+        self._doubted: dict[str, str] = {}  # the first page with each doubt
         self._kept_out: str | None = None
         self._log = log
 
@@ -80,6 +82,9 @@ class RenderNotes:
         event = events[-1]
         if event.reason is None:
             self.rendered += 1
+            if event.detail is not None:
+                self._doubts[event.detail] += 1
+                self._doubted.setdefault(event.detail, url)
             self._log.debug("render.finished", url=url, elapsed_ms=event.elapsed_ms)
             if before and before.sha256 != event.sha256 and self._log.admits("url.changed"):
                 self._log.info("url.changed", url=url, size=event.size, sha256=event.sha256)
@@ -104,6 +109,11 @@ class RenderNotes:
         if self.errors > len(self._failures):
             more = self.errors - len(self._failures)
             notes.append(f"... and {more:,} more. See all:  crawler events | grep 'rendered ('")
+        notes += [
+            f"{text.counted(count, 'rendered page')} may lack content, such as {self._doubted[why]}: "
+            f"{why}. Look at it in a browser, or set render.wait_for."
+            for why, count in self._doubts.items()
+        ]
         if empty_pages and not is_rendering:
             notes.append(
                 f"{text.counted(empty_pages, 'page looks', 'pages look')} empty without JavaScript. "

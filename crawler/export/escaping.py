@@ -4,12 +4,9 @@ import codecs
 import io
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, BinaryIO
+from typing import Any, BinaryIO
 
 import msgspec
-
-if TYPE_CHECKING:
-    from _typeshed import ReadableBuffer
 
 _C1_CONTROL = re.compile(rb"\xc2([\x80-\x9f])")
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
@@ -30,7 +27,7 @@ class _Terminal(io.RawIOBase):
     def writable(self) -> bool:
         return True
 
-    def write(self, data: "ReadableBuffer") -> int:
+    def write(self, data: Any) -> int:
         data = bytes(data)
         shown = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], self._decode(data))
         self._stream.write(shown.encode())

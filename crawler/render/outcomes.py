@@ -42,6 +42,8 @@ async def attempt(browser: Browser, traffic: Traffic, url: str) -> Attempt:
             reason, detail = DATA_FAILED, about_failures(traffic.failed)
         elif shown.is_awaited:
             detail = "render.wait_for matched nothing"
+        elif shells.is_blank(dom):
+            detail = "its scripts gave it no text"
     event = Rendered(
         at=time.time(),
         reason=reason,

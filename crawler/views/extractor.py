@@ -56,7 +56,10 @@ class Extractor:
                 result.append(Rules(None, None, ()))
                 continue
             content, drop = page.text_selectors(self._host_rules, version.address)
-            result.append(Rules(frames.get(urls.origin_of(version.url)), content, drop))
+            # What all routes of an app repeat may be all that its own page has to say.
+            is_app = version.is_dom and versions.has_routes(self.db, version.url)
+            frame = None if is_app else frames.get(urls.origin_of(version.url))
+            result.append(Rules(frame, content, drop))
         return result
 
     def documents(self, wanted: Sequence[Version]) -> Iterator[Parsed | Unreadable]:

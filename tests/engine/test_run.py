@@ -126,7 +126,7 @@ def test_an_order_that_cannot_be_read_is_refused_and_stops_nothing(job, serve):
     (job.folder / "draft").write_text('{"type": "from_a_later_version"}')
     (job.folder / "draft").rename(job.store / "inbox" / "1.order")
     wait_for((job.store / "inbox" / "1.reply").exists)
-    assert "can't read this order" in (job.store / "inbox" / "1.reply").read_text()
+    assert "can't read this command" in (job.store / "inbox" / "1.reply").read_text()
     stop(process)
 
 

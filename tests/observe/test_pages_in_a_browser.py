@@ -93,7 +93,9 @@ def test_hosts_and_reasons_lead_to_urls_and_all_fits_a_phone(job, serve, browser
     assert f"{LONG}café?token=***" in browser.text("#facts h2")
     assert f"Found on\n{site.url('/')}" in browser.text("#facts")
     browser.click("#facts a[href^=urls]")
-    browser.click("#list td a")
+    assert browser.text("#list").count(f"{site.origin}/") == 3
+    browser.value(f"document.forms[0].url.value = '{site.url('/listed')}'")
+    browser.click("button")
     assert "label a cat" in browser.text("#facts")
     assert browser.console == []
 

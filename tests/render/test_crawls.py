@@ -274,3 +274,20 @@ def test_a_check_finds_the_broken_links_of_an_app(job, serve):
         (site.url("/gone"), "not_found"),
         (site.url("/p0#no"), "missing_anchor"),
     }
+
+
+def test_an_apps_own_page_keeps_what_its_routes_repeat(job, serve):
+    names = [f"thing-{letter}" for letter in "abcdefghijkl"]
+    items = "".join(
+        f"<div><button aria-expanded=false><a href='#/{name}'>/{name}</a>"
+        f"<div>Finds every {name} by its status</div></button><button>Copy this path</button></div>"
+        for name in names
+    )
+    about = "<div class=info><h1>Pet API</h1><p>A sample server, <a href=/terms>as is</a>.</div>"
+    script = f"app.innerHTML = `{about}<div class=list>{items}</div>`; show(location.hash)"
+    site = serve({"/": html(shell(script)), "/broken": html(shell("throw 1"))})
+    follow(job, site)
+    shown = text(job, site.url("/"))
+    assert [part for part in ("A sample server", "Finds every thing-l") if part not in shown] == []
+    assert "Copy this path" not in shown
+    assert "its scripts gave it no text" in " ".join(render(job, site.url("/broken")).notes)

@@ -19,6 +19,7 @@ _CONTROLS = (
 _NAVIGATION = "nav, [role=navigation], [role=search], [role=banner], [role=contentinfo]"
 _COMMENTS = "#comments, .comments, .comments-area, .comment-list, .commentlist"
 _SHORTEST_ARTICLE = 300
+_TITLE_WORDS = 3  # fewer are a label, such as "Show more"
 
 
 def parse(body: bytes, content_type: str | None) -> "Document":
@@ -36,9 +37,17 @@ def remove_controls(root: "Element") -> None:
     for node in root.select(f"{_CONTROLS}, {_HIDDEN}"):
         # Tabs and folded sections are content, and so is MathML that a picture stands in for.
         folded = node.attr("role") == "tabpanel" or node.attr("hidden") == "until-found"
-        titles = node.tag == "button" and node.closest("h1, h2, h3, h4, h5, h6, dt, th")
-        if not (folded or titles or node.select_one(":scope > math")):
+        if not (folded or _is_title(node) or node.select_one(":scope > math")):
             node.extract()
+
+
+def _is_title(node: "Element") -> bool:
+    """A button that folds a section open names it, as with a question or an API's operation."""
+    if node.tag != "button":
+        return False
+    folds = node.matches(f"[aria-expanded]:not([aria-haspopup], {_HIDDEN})")
+    has_words = folds and len(" ".join(node.stripped_strings).split()) >= _TITLE_WORDS
+    return has_words or node.closest("h1, h2, h3, h4, h5, h6, dt, th, td:first-child") is not None
 
 
 def main_content(body: "Element") -> "Element":

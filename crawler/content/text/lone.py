@@ -80,6 +80,10 @@ def _structure(blocks: list[Block], kept: set[int]) -> set[int]:
     return added.union(titles[-1:])
 
 
+def prose_length(blocks: list[Block]) -> int:
+    return sum(len(block.text) for block in blocks if not _is_mostly_links(block))
+
+
 def _is_mostly_links(block: Block) -> bool:
     return 2 * sum(map(len, _LINK_TEXTS(block.markdown))) >= len(block.text)
 

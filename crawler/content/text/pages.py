@@ -19,6 +19,7 @@ from crawler.content.text.writer import Writer
 
 # trafilatura's time grows faster than a page does, so larger pages go by their own landmarks.
 _MAX_LONE_TAGS = 30_000
+_SHORTEST_ARTICLE = 500
 _MAX_URL_LENGTH = 8000
 _RELATIVE_PATH = re.compile(r"[\w./][^:]*\Z")
 _PLAIN_FRAGMENT = re.compile(r"[\w.-]*", re.ASCII)
@@ -76,11 +77,18 @@ def _lone_blocks(body: Element, markup: str, write: Callable[..., list[Block]]) 
     central = cleaning.main_content(copy.deepcopy(body))
     central.remove("aside, footer, form:not(:has(h1))")
     text = lone.chosen_text(markup)
-    blocks = write([body], lone.matching(everything, text, write([central])))
-    if 2 * sum(len(block.text) for block in blocks) < len(text):
+    marked = write([central])
+    blocks = write([body], lone.matching(everything, text, marked))
+    if _length(blocks) < _SHORTEST_ARTICLE and lone.prose_length(marked) > 2 * _length(blocks):
+        return marked  # no article, but a page of short items, such as an API's operations
+    if 2 * _length(blocks) < len(text):
         # It found text that the page does not show, as in JSON-LD or a `noscript`.
         return plain.paragraphs(text.replace("\n", "\n\n"))
     return blocks if _has_text(blocks) else everything
+
+
+def _length(blocks: list[Block]) -> int:
+    return sum(len(block.text) for block in blocks)
 
 
 def _has_text(blocks: list[Block]) -> bool:

@@ -141,6 +141,11 @@ def page_sources(db: Database, urls: list[str]) -> dict[str, set[int]]:
     return dict(db.decoded(tuple[str, set[int]], sql, (to_json(urls),)))
 
 
+def has_routes(db: Database, url: str) -> bool:
+    sql = "SELECT 1 FROM urls WHERE url > :url || '#' AND url < :url || '$' LIMIT 1"
+    return "#" not in url and bool(db.value(sql, {"url": url}))
+
+
 def body_count(db: Database, origin: str) -> int:
     return int(db.value("SELECT good FROM hosts WHERE origin = ?", (origin,)) or 0)
 
