@@ -16,8 +16,7 @@ from crawler.content import links, markup
 from crawler.content.documents import MAX_BYTES, ParseError
 from crawler.content.links import Link
 from crawler.model import urls
-from crawler.model.settings import Source
-from crawler.schedule.scope import Scope
+from crawler.schedule.scope import matcher
 
 MARKDOWN = "text/markdown"
 
@@ -37,7 +36,7 @@ _OTHER_SCHEME = re.compile(r"[\x00- ]*(?!https?:)[a-z][a-z0-9+.-]*:", re.IGNOREC
 
 @lru_cache(maxsize=8)
 def _patterns(exclude: tuple[str, ...]) -> re.Pattern[str] | None:
-    return Scope(Source(exclude=exclude))._exclude
+    return matcher(exclude)
 
 
 class Document(NamedTuple):
@@ -207,7 +206,8 @@ def _is_for_readers(link: Link, root: Root | None) -> bool:
     if element is None or element.tag not in ("link", "form"):
         return True
     if element.tag == "link":
-        return link.kind == "asset" or _ENDPOINTS.isdisjoint(markup.words(element, "rel"))
+        relations = markup.words(element, "rel")  # DocBook gives its author's address with none
+        return link.kind == "asset" or (bool(relations) and _ENDPOINTS.isdisjoint(relations))
     # A server may refuse a form that is sent without its fields. A file is there or not.
     is_local = root and link.url and root.locate(link.url, from_markdown=False)
     return bool(is_local) and markup.words(element, "method") in ([], ["get"])

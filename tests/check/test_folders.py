@@ -16,7 +16,8 @@ def test_a_folder_is_read_as_a_static_host_serves_it(write):
     bad = ["/About.html", "/about/", "/empty/", "/dangling.html", "/..%2Fsecret.txt", "http://["]
     write(
         {
-            "site/index.html": "<link rel=canonical href=/old><link rel=preconnect href=/none>",
+            "site/index.html": "<link rel=canonical href=/old><link rel=preconnect href=/none>"
+            "<link rev=made href=docs@lists.test>",
             "site/guide/index.html": links_to(*good, *bad),
             "site/style.css": "\na{b:url(font.woff)}",
             "elsewhere.html": "<p id=here>",
