@@ -12,10 +12,11 @@ from crawler.model.settings import NEVER
 _LARGEST = 16 << 20
 # Tabs often become blanks when the text is pasted, and an editor strips the one before no value.
 _LINE = re.compile(
-    r"(\S+)\s+(TRUE|FALSE)\s+(.*?)\s*(TRUE|FALSE)(?:\s+(-?[0-9]+(?:\.[0-9]+)?))?"
+    r"(\S+)\s+(TRUE|FALSE)\s+(.*?)\s*(TRUE|FALSE)(?:\s+(-?[0-9]+(?:\.[0-9]+)?)|\t(?=\t))"
     r"(?:\t\t(.*)|\s+([^\s]+)(?:\s+(.*))?)",
     re.IGNORECASE | re.ASCII,
 )
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 def read(file: str, now: float) -> list[Cookie]:
@@ -25,7 +26,7 @@ def read(file: str, now: float) -> list[Cookie]:
         line = line.strip(" \t").removeprefix("#HttpOnly_")
         if not line or line.startswith("#"):
             continue
-        if (found := _LINE.fullmatch(line)) is None:
+        if (found := _LINE.fullmatch(line)) is None or _CONTROL.search(line):
             what = "JSON" if line[0] in "[{" else "not a cookie"
             raise UsageError(
                 f"{file}: line {number} is {what}. Export the cookies in the Netscape format, whose "

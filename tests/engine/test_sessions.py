@@ -148,16 +148,27 @@ def test_a_cookie_file_is_read_however_it_was_saved(tmp_path, encoding, gap, end
         "",
         ".A.test|TRUE|/|FALSE|0|n|x é",
         "b.test|FALSE|/p|TRUE|9999999999.5|e|",
+        "c.test\tFALSE\t/\tFALSE\t\tno-expiry\t1",
     ]
     (tmp_path / "c").write_bytes("".join(r.replace("|", gap) + end for r in rows).encode(encoding))
     found = cookie_files.read(str(tmp_path / "c"), 1.0)
     assert [(c.domain, c.with_subdomains, c.path, c.is_secure, c.name, c.value) for c in found] == [
         ("a.test", True, "/", False, "n", "x \xc3\xa9"),
         ("b.test", False, "/p", True, "e", ""),
+        ("c.test", False, "/", False, "no-expiry", "1"),
     ]
 
 
-@pytest.mark.parametrize("text", ['[{"value": "secret"}]', "sid=secret", ""])
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[{"value": "secret"}]',
+        "sid=secret",
+        "",
+        "a.test\tTRUE\t/\tFALSE\t4.1E+09\tsid\tsecret",  # as a spreadsheet leaves it
+        "a.test\tTRUE\t/\tFALSE\t0\tb\t1\na.test\tTRUE\t/\tFALSE\t0\tsid\tsecret\0",
+    ],
+)
 def test_another_file_is_refused_without_being_quoted(tmp_path, text):
     (tmp_path / "c").write_text(text)
     with pytest.raises(UsageError) as caught:
