@@ -37,11 +37,14 @@ class S3:
         return f"s3://{bucket}/crawls"
 
 
+# Ray's processes keep the environment that they were started with.
+os.environ["AWS_ENDPOINT_URL"] = S3.endpoint
+
+
 @pytest.fixture(scope="session")
 def s3():
     command = [sys.executable, "-m", "moto.server", "-H", BRIDGE, "-p", str(S3.port)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         wait_for(lambda: is_listening(BRIDGE, S3.port), 60)
-        os.environ["AWS_ENDPOINT_URL"] = S3.endpoint
         yield S3()
         server.kill()

@@ -4,12 +4,16 @@ import time
 
 import pytest
 
+from crawler import Source
 from crawler.fetch.remote.ray_actors import RayCluster, RayFetcher
 from crawler.fetch.remote.transport import FetcherLostError
 from crawler.model.visit import Visit
 from tests.cluster import nodes
 from tests.conftest import wait_for
 from tests.fetch import test_transports
+from tests.render.conftest import program  # noqa: F401
+from tests.render.test_crawls import app
+from tests.support.members import Members
 from tests.support.site import Reply
 
 
@@ -36,6 +40,24 @@ class TestLocalRay(test_transports.TransportContract):
         job.settings |= {"cluster.address": "local", "cluster.fetchers": 1}
         assert job.sync(site.urls(f"/{n}" for n in range(50))).fetched == 50
         assert job.crawler.body(site.url("/7")) == b"/7"
+
+    def test_fetchers_share_one_session(self, job, serve):
+        members = Members(serve, pages=300)
+        job.settings |= {
+            "cluster.address": "local",
+            "cluster.fetchers": 2,
+            "host": [members.rule()],
+        }
+        assert job.crawler.sync(Source(url=members.url("/"), follow=True)).fetched == 301
+        assert members.attempts == 1
+
+    def test_a_page_is_rendered_here_from_what_the_fetchers_bring(self, job, serve, s3, program):  # noqa: F811
+        site = app(serve)
+        job.settings |= {"cluster.address": "local", "cluster.packs": s3.new_place()}
+        job.settings["cluster.fetchers"] = 1
+        summary = job.crawler.sync(Source(url=site.url("/"), follow=True, render="auto"))
+        assert (summary.rendered, summary.render_errors) == (7, 0)
+        assert b"Text of page 3." in job.crawler.body(site.url("/p3"), view="text")
 
 
 @pytest.fixture
