@@ -7,7 +7,7 @@ SANDBOX := unshare --net --mount --pid --fork --mount-proc --kill-child sh tests
 # Without cached bytecode, every start of the command compiles it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-cluster lint bench bench-text bench-scale bench-cluster faults soak clean
+.PHONY: run test test-cluster lint bench bench-text bench-reading bench-scale bench-cluster faults soak clean
 
 # With ARGS, a real job. Without, a demonstration on a small flaky site on loopback.
 run: $(VENV)/installed
@@ -35,6 +35,9 @@ bench: $(VENV)/installed-test
 
 bench-text: $(VENV)/installed-test
 	$(BIN)/python -m benchmarks.text_quality $(ARGS)
+
+bench-reading: $(VENV)/installed-test
+	$(BIN)/python -m benchmarks.reading $(ARGS)
 
 bench-scale: $(VENV)/installed-test
 	$(BIN)/python -m benchmarks.scale $(ARGS)

@@ -37,6 +37,8 @@ def measure(command: Command, folder: Path, log: Path) -> Usage:
     direct = {key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy")}
     direct.pop("PYTHONDONTWRITEBYTECODE", None)
     direct.pop("PYTHONPATH", None)  # it would make the released client run today's code
+    # A system's own choice of curves would fall only on the clients that use its OpenSSL.
+    direct["OPENSSL_CONF"] = os.devnull
     os.sync()  # An earlier client's unwritten pages would slow this one's syncs.
     with log.open("wb") as output:
         started, clock = time.time(), time.perf_counter()

@@ -59,7 +59,8 @@ def heading(*cells: str) -> None:
 
 
 def growth(largest: int) -> None:
-    heading("URLs", "Hosts", "Wall", "CPU", "Memory", "First answer", "Idle `sync`", "Store")
+    idle_columns = "Idle `sync`", "With `--out`"
+    heading("URLs", "Hosts", "Wall", "CPU", "Memory", "First answer", *idle_columns)
     sizes = [(count, hosts) for count in (largest // 10, largest) for hosts in (1, count // 20)]
     for count, hosts in [(100, 1), *sorted(sizes, key=lambda size: size[1] > 1)]:
         with echoing(count, hosts) as job:
@@ -68,10 +69,12 @@ def growth(largest: int) -> None:
             crawler = require_fetched(job, count)
             first = next(iter(crawler.events())).event.at - usage.started
             idle = min(timed(job, command).wall for _ in range(3))
+            with_out = [*command, "--out", "files"]
+            idle_out = min(timed(job, with_out).wall for _ in range(3)) if hosts == 1 else None
             row(
                 *(f"{count:,}", f"{hosts:,}", f"{usage.wall:.1f} s", f"{usage.cpu:.1f} s"),
                 *(f"{usage.peak_bytes / 1e6:.0f} MB", f"{first:.2f} s", f"{idle:.2f} s"),
-                f"{crawler.status().bytes / 1e6:,.0f} MB",
+                f"{idle_out:.2f} s" if idle_out else "",
             )
 
 
@@ -111,7 +114,7 @@ def until_read(job: Job, command: Command) -> tuple[float, int]:
 
 def intake(largest: int) -> None:
     heading("URLs", "Plain loop", "Intake", "Ratio", "Memory", "`plan`, new list", "`plan`, stored")
-    for count in (largest // 10, largest, largest * 10):
+    for count in (largest // 10, largest):
         # At this rate, next to nothing is fetched meanwhile.
         with echoing(200, 200, "politeness.rate=0.001") as job:
             command, origins = clients.crawler(job), list(map(urls.origin_of, job.urls()))
