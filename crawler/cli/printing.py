@@ -84,7 +84,7 @@ def _reason_lines(reasons: list[Reason], *, with_times: bool = True) -> list[str
         elif reason.host_down:
             when = "their host is down; they are fetched as soon as it works again"
         elif reason.until and _ahead(reason.until) >= 1:
-            when = f"asked again {'from' if reason.urls > 1 else 'on'} {_moment(reason.until)}"
+            when = f"asked again after {_moment(reason.until)}"
         elif reason.until:
             when = "the next sync asks again"
         elif reason.reason == "private_address":

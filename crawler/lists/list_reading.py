@@ -1,4 +1,4 @@
-"""Read lists of URLs from files and pipes, in batches. docs/lists.md describes the formats."""
+"""Read lists of URLs from files and pipes, in batches. docs/reference/lists.md describes the formats."""
 
 from collections.abc import Generator, Iterator
 from contextlib import closing

@@ -62,7 +62,7 @@ def test_sync_takes_stdin_once_and_counts_each_line(job, serve):
 def test_the_summary_says_why_and_until_when_and_its_command_works(job, site):
     text = job.cli("sync").text
     assert "0 fetched, 0 unchanged, 0 unavailable, 0 failed, 3 skipped" in text
-    assert re.search(r"1  unavailable \(gone\) +asked again on 2\d+-.* UTC \(in 2\dh\)", text)
+    assert re.search(r"1  unavailable \(gone\) +asked again after 2\d+-.* UTC \(in 2\dh\)", text)
     site.routes["/gone"] = "back"
     command = shlex.split(re.search(r"crawler (retry.*)", text)[1])
     assert subprocess.run(job.command()[:3] + command, capture_output=True).returncode == 0

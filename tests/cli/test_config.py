@@ -133,14 +133,16 @@ def test_set_changes_one_key_and_keeps_the_rest(load):
         load("", "retry.attempts")
 
 
-def test_the_template_shows_the_defaults(load, tmp_path):
+def test_the_template_shows_the_defaults(load, tmp_path, monkeypatch):
+    monkeypatch.setenv("PASSWORD", "secret")
+    (tmp_path / "cookies.txt").write_text("# Netscape HTTP Cookie File\n")
     defaults = replace(Settings(), store=str(tmp_path / "crawl-store"))
     assert load(TEMPLATE) == defaults
     uncommented = load(re.sub(r"(?m)^# (\w+ = |\[\[)", r"\1", TEMPLATE))
     # These have no default, so the template shows an example.
-    examples = {
-        name: getattr(uncommented, name) for name in ("out", "view", "source", "host", "serve")
-    }
+    names = ("out", "view", "source", "host", "items", "serve")
+    examples = {name: getattr(uncommented, name) for name in names}
+    examples["render"] = replace(defaults.render, browser="chromium", wait_for="main h1")
     examples["fetch"] = replace(defaults.fetch, user_agent=uncommented.fetch.user_agent)
     examples["cluster"] = replace(defaults.cluster, address="auto", packs="s3://bucket/prefix")
     assert uncommented == replace(defaults, **examples)

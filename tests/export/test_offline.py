@@ -143,8 +143,8 @@ def test_a_mkdocs_material_site(job, tmp_path):
     with Nginx(tmp_path / "site", tmp_path) as site:
         copy = mirror(job, site.url("/"), external="ignore")
     result = check(copy, offline=True)
-    assert result.pages == len(list(tmp_path.glob("docs/*.md")))
+    assert result.pages == len(list(tmp_path.glob("docs/**/*.md")))
     assert {f.reason for f in result.findings} <= {"missing_anchor"}
-    assert "../store/index.html" in hrefs(copy / "sites/index.html")
+    assert "../lists/index.html" in hrefs(copy / "reference/sites/index.html")
     code = "getComputedStyle(document.querySelector('.md-header')).backgroundColor"
-    assert in_chromium(copy / "sites/index.html", code, tmp_path) == "rgb(64, 81, 181)"
+    assert in_chromium(copy / "reference/sites/index.html", code, tmp_path) == "rgb(64, 81, 181)"

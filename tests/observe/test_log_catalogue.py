@@ -30,7 +30,7 @@ def names_in_source():
 
 
 def test_the_catalogue_lists_exactly_the_events_that_the_source_writes():
-    catalogue = (ROOT / "docs" / "logs.md").read_text()
+    catalogue = (ROOT / "docs/reference/logs.md").read_text()
     documented = re.findall(rf"^\| `({EVENT_NAME.pattern})` \|", catalogue, re.MULTILINE)
     assert sorted(documented) == sorted({*names_in_source(), *(f"url.{kind}" for kind in KINDS)})
 

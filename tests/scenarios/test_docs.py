@@ -8,7 +8,7 @@ from crawler.cli import arguments, help_text
 from crawler.model.settings import HostRule, Section, Settings, Source
 from tests.support.paths import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 CONFIGS = sorted(ROOT.glob("config/*.toml"))
 
 
@@ -32,7 +32,8 @@ def test_each_command_parses():
 
 
 def test_each_config_example_loads(tmp_path, monkeypatch):
-    monkeypatch.setenv("TOKEN", "secret")
+    for name in ("TOKEN", "SHOP_PASSWORD"):
+        monkeypatch.setenv(name, "secret")
     examples = [block for page in PAGES for block in blocks(page, "toml")]
     assert len(examples) > 5
     for number, example in enumerate(examples):
@@ -42,7 +43,9 @@ def test_each_config_example_loads(tmp_path, monkeypatch):
 
 
 def test_the_reference_names_every_command_and_setting():
-    reference = (ROOT / "docs/reference.md").read_text()
+    reference = "".join(
+        (ROOT / f"docs/reference/{n}.md").read_text() for n in ("commands", "settings")
+    )
     names = list(help_text.COMMANDS)
     for name in Settings.__struct_fields__:
         section = getattr(Settings(), name)

@@ -98,7 +98,7 @@ class Rendering:
 
     def _exchange(self, results: list[Result], now: float, recorder: Recorder) -> list[DuePage]:
         discovery = self._writer.discovery
-        self._renders.save(results)
+        self._writer.totals.bytes_stored += self._renders.save(results)
         pages, others = self._renders.next_pages(self._room, self._in_hand, now)
         discovery.unread.compare(others + [result.page.entry.id for result in results], {})
         discovery.catch_up(now)

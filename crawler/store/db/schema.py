@@ -1,4 +1,4 @@
-"""The store's tables. docs/store.md says which columns are primary and which are derived."""
+"""The store's tables. docs/reference/store.md says which columns are primary and which are derived."""
 
 from crawler.schedule.plan import Queue
 from crawler.store.links import schema as link_schema

@@ -178,16 +178,18 @@ class Renders:
         db.execute(f"DELETE FROM renders WHERE page {_NAMED}", (to_json(others),))
         return pages, others
 
-    def save(self, results: list[Result]) -> None:
-        """A page that has answered again meanwhile stays due. If it has changed, its DOM is of no use."""
+    def save(self, results: list[Result]) -> int:
+        """Returns the bytes stored.
+
+        A page that has answered again meanwhile stays due. If it has changed, its DOM is of no use.
+        """
         db, now = self._db, load(self._db, [result.page.entry.id for result in results])
         results = [r for r in results if now[r.page.entry.id].history.current == r.page.body.sha256]
         doms = {r.events[-1].sha256 or "": r.dom for r in results if r.dom is not None}
         known = catalog.known(db, list(doms))
-        if new := [
-            NewBody(sha256, dom, True) for sha256, dom in doms.items() if sha256 not in known
-        ]:
-            catalog.add_new(db, self._packs.write(new))
+        new = [NewBody(sha256, dom, True) for sha256, dom in doms.items() if sha256 not in known]
+        locations = self._packs.write(new) if new else []
+        catalog.add_new(db, locations)
         self._recorder.append([(r.page.entry.id, event) for r in results for event in r.events])
         for page, events, _, kind, may_heal in results:
             values = {"page": page.entry.id, "run": self._recorder.run, "kind": kind and kind.name}
@@ -212,6 +214,7 @@ class Renders:
             if kind.has_gained:
                 db.execute("UPDATE renders SET is_due = true, kind = NULL WHERE kind = ?", row[:1])
         self.has_pages = True
+        return sum(location.length for location in locations)
 
 
 def _is_good(history: History) -> bool:
