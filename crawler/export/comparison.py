@@ -7,6 +7,7 @@ from crawler.content.ignoring import Ignoring
 from crawler.errors import UsageError
 from crawler.model.classify import is_text
 from crawler.model.settings import Changes
+from crawler.store.bodies.packs import start_of
 from crawler.store.query.changes import Change
 from crawler.store.query.scan import Scan
 from crawler.views.diff import diff_lines
@@ -52,9 +53,5 @@ class Comparison:
 def _whole(pieces: Iterable[bytes] | None) -> bytes | None:
     if pieces is None:
         return None
-    content = bytearray()
-    for piece in pieces:
-        content += piece
-        if len(content) > _LARGEST:
-            return None
-    return bytes(content)
+    body = start_of(pieces, _LARGEST + 1)
+    return body if len(body) <= _LARGEST else None

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 from crawler.isolation.blocking_pool import BlockingPool
 from crawler.isolation.cores import cores
 from crawler.isolation.process_pool import CallFailedError
-from crawler.store.bodies.packs import DamagedBodyError
+from crawler.store.bodies.packs import DamagedBodyError, start_of
 from crawler.store.db.database import Database
 from crawler.store.query.scan import Scan
 from crawler.store.query.selector import Selector
@@ -39,15 +39,11 @@ def read_bodies(
 
 
 def _whole(pieces: Iterable[bytes], largest: int) -> bytes | Unreadable:
-    kept, size = [], 0
     try:
-        for piece in pieces:
-            kept.append(piece)
-            if (size := size + len(piece)) > largest:
-                return _TOO_LARGE
+        body = start_of(pieces, largest + 1)
     except DamagedBodyError:
         return DAMAGED
-    return b"".join(kept)
+    return body if len(body) <= largest else _TOO_LARGE
 
 
 def in_order(

@@ -11,7 +11,7 @@ import os
 import secrets
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -235,3 +235,13 @@ def _decompressed(chunks: Iterator[bytes]) -> Iterator[bytes]:
         yield decompressor.decompress(chunk, _CHUNK)
         while not decompressor.needs_input and not decompressor.eof:
             yield decompressor.decompress(b"", _CHUNK)
+
+
+def start_of(pieces: Iterable[bytes], size: int) -> bytes:
+    """A body's first `size` bytes. The rest is not read."""
+    kept = []
+    for piece in pieces:
+        kept.append(piece[:size])
+        if (size := size - len(piece)) <= 0:
+            break
+    return b"".join(kept)

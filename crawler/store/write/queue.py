@@ -35,6 +35,8 @@ class DueHost(Struct, array_like=True, gc=False):
 
 
 class HostToFill(Struct, array_like=True, gc=False):
+    """The query reads these fields by their position."""
+
     origin: str
     with_parked: bool
 

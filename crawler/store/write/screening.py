@@ -25,7 +25,7 @@ from crawler.schedule.spells import answers, groups
 from crawler.schedule.spells.answers import Answer, Content
 from crawler.schedule.spells.groups import HeldAnswer, Screened, Witness
 from crawler.schedule.spells.held import MOST_WITNESSES
-from crawler.store.bodies import catalog
+from crawler.store.bodies import catalog, packs
 from crawler.store.db.database import Database
 from crawler.store.links import outlinks, scopes
 from crawler.store.write.recorder import UrlRecord, event_at, load
@@ -232,13 +232,9 @@ def content_of(db: Database, url: str, outcome: Outcome, start: bytes | None = N
 
 
 def _start_of(db: Database, sha256: str) -> bytes | None:
-    start = b""
     with suppress(StoreError):  # a body that can't be read is compared by its hash alone
         for location in catalog.locate(db, [sha256]).values():
-            for piece in catalog.read(db, location):
-                if len(start := start + piece) >= answers.COMPARED_BYTES:
-                    break
-            return start[: answers.COMPARED_BYTES]
+            return packs.start_of(catalog.read(db, location), answers.COMPARED_BYTES)
     return None
 
 
