@@ -101,8 +101,7 @@ def extract(body: bytes, content_type: str | None, url: str, agent: str = PRODUC
         references = [reference for reference, _ in css.references(text)]
         return Links([], LinkResolver(url, codec).resolve_all(references))
     codec, text = decode(body, content_type)
-    has_routes = "#/" in text or "#!" in text
-    page = markup.read(text, content_type, within_page=has_routes)
+    page = markup.read(text, content_type)
     base = base_of(url, page.base)
     resolver = LinkResolver(base, codec)
     links = Links([], [], [], page.closed_to.isdisjoint(("robots", agent)))
@@ -113,7 +112,7 @@ def extract(body: bytes, content_type: str | None, url: str, agent: str = PRODUC
         for kind, reference, _, _, _ in found.references:
             written[kind].append(reference)
         links.pages += resolver.resolve_all(pages, inner)
-        if has_routes and found is page:
+        if found is page:
             links.routes = routes.among(pages, resolver, page.document, url)
         links.assets += resolver.resolve_all(written["asset"], inner)
         links.nofollow += resolver.resolve_all(written["nofollow"], inner)

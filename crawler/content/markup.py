@@ -46,7 +46,8 @@ _OTHERS = (
     r"[xlink\:href],[src],[background],[style],"
     "link,meta,img,style,base,template,source,video,audio,iframe,object"
 )
-_LEAVING = '[href]:not([href^="#"])'  # a third of the links in a manual lead within the page
+# A third of the links in a manual only scroll the page. Hash routes do more.
+_LEAVING = '[href]:not([href^="#"]:not([href^="#/"],[href^="#!"]))'
 _INERT = "template:not([shadowrootmode])"
 
 _BLANKS = " \t\n\f\r"

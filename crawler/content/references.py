@@ -31,19 +31,17 @@ class LinkResolver:
     def resolve_all(self, references: list[str], base: str | None = None) -> list[str]:
         """The http(s) URLs that these refer to, each once and in order."""
         known = _site_wide(self._root) if base is None and self._codec is None else {}
+        # The `#` stays, because blanks before it are part of the URL and blanks at the end are not.
+        texts = [*{(t[: t.find("#") + 1] if "#" in t else t): None for t in references}]
         # A menu is the same on every page, and is looked up here without a call for each link.
-        found = list(map(known.get, references))
-        resolved: dict[str, str | None] = {}
+        found = list(map(known.get, texts))
         unknown = [n for n, url in enumerate(found) if url is None]
         self._spend(len(found) - len(unknown), 0)
         for position in unknown:
-            text = references[position]
-            # The `#` stays, because blanks before it are part of the URL and blanks at the end are not.
-            if (key := text[: text.find("#") + 1] or text) not in resolved:
-                url = resolved[key] = self.resolve(key, base)
-                if url and len(url) + len(text) <= _LONGEST_CACHED and text.startswith(_ROOTED):
-                    known[text] = url
-            found[position] = resolved[key]
+            text = texts[position]
+            url = found[position] = self.resolve(text, base)
+            if url and len(url) + len(text) <= _LONGEST_CACHED and text.startswith(_ROOTED):
+                known[text] = url
         if len(known) > _MOST_CACHED:
             known.clear()
         return list(filter(None, dict.fromkeys(found)))

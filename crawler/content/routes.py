@@ -10,12 +10,15 @@ from crawler.model import urls
 if TYPE_CHECKING:
     from turbohtml import Document
 
+_ROUTE_BEGINS = re.compile("#[/!]")
 # docsify's way to name a heading. Other apps mean a record by it.
 _SECTION = re.compile(r"\?id=([^&]*)\Z")
 
 
 def among(references: list[str], resolver: LinkResolver, page: "Document", url: str) -> list[str]:
     """Each once, and without what would only scroll the page."""
+    if not _ROUTE_BEGINS.search(" ".join(references)):
+        return []
     ids = {element.attr("id") for element in page.select("[id]")}
     is_docsify = any("$docsify" in script.text for script in page.select("script"))
     found = []

@@ -112,9 +112,10 @@ class Writer:
     def nudge(self) -> None:
         """There may be something to commit soon. With no request in flight, waiting gains nothing."""
         self._has_work.set()
-        frontier = self._frontier
-        if not frontier.in_flight and frontier.next_timer is None:
-            self._hurry.set()
+        if not self._frontier.in_flight:
+            timer = self._frontier.next_timer
+            if timer is None or timer > self._clock.now() + _COMMIT_EVERY:
+                self._hurry.set()
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
