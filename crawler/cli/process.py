@@ -16,6 +16,7 @@ from crawler.cli import exits, printing
 from crawler.engine.application import Application
 from crawler.engine.job import Job
 from crawler.errors import CrawlerError, PortBusyError, StoreBusyError, UsageError
+from crawler.fetch.remote.process import spare
 from crawler.lists.stamps import absolute
 from crawler.model.settings import Settings
 from crawler.model.summary import Summary
@@ -31,6 +32,8 @@ def crawl(crawler: Crawler, job: Job, reopen: Callable[[], Crawler]) -> tuple[Su
     settings = crawler.settings
     on_terminal, as_json = sys.stderr.isatty(), printing.logs_as_json(settings.log)
     with ExitStack() as stack:
+        if job.command != "run" and settings.fetch.processes != 1:
+            stack.enter_context(spare())
         show = None
         if on_terminal and not as_json:
             from crawler.observe.progress import ProgressDisplay

@@ -12,6 +12,7 @@ import signal
 import socket
 import struct
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any
@@ -52,7 +53,8 @@ def described(error: BaseException) -> str:
 
 
 class Child:
-    def __init__(self) -> None:
+    def __init__(self, serve: Callable[[socket.socket], None] | None = None) -> None:
+        """With `serve`, the child runs that on its socket, and answers no calls."""
         self._exit_code: int | None = None
         self.socket, theirs = socket.socketpair()
         # Nothing is ever written to this pair. The child only hears of its closing.
@@ -66,7 +68,7 @@ class Child:
                 if self._pid == 0:
                     try:
                         _leave_parent(theirs.fileno(), watched.fileno())
-                        _answer(theirs)
+                        (serve or _answer)(theirs)
                     finally:
                         os._exit(1)
         finally:

@@ -100,6 +100,13 @@ def test_a_character_outside_the_charset_is_sent_as_a_reference():
     assert found("<a href=?&#1103;>", "text/html;charset=latin1")[0] == "page.html?%26%231103%3B"
 
 
+def test_hash_routes_are_found_and_links_that_only_scroll_are_not():
+    hrefs = ["#top", "#/a", "&#35;!/b", " #/c", "app#/d", "#/a"]
+    body = "".join(f'<a href="{href}">x</a>' for href in hrefs).encode()
+    routes = links.extract(body, "text/html", "http://a.test/").routes
+    assert routes == [f"http://a.test/{end}" for end in ("#/a", "#!/b", "#/c", "app#/d")]
+
+
 def test_xhtml_closes_its_own_tags():
     assert found('<title/><script src="a"/><a href="b"/>', "application/xhtml+xml") == ("b", "a")
 

@@ -273,7 +273,8 @@ def test_a_url_that_crashes_its_host_does_not_keep_the_rest_from_being_fetched(j
     assert (summary.result, summary.fetched, summary.failed) == ("finished", 60, 2)
 
 
-@pytest.mark.parametrize(("backoff", "requests"), [("10ms", 2), ("300ms", 4)])
+# One more is made if the healthy host has not yet shown that the network works.
+@pytest.mark.parametrize(("backoff", "requests"), [("10ms", (2, 3)), ("300ms", (4, 5))])
 def test_a_probe_that_hangs_stands_for_those_that_would_have_followed(
     job, serve, backoff, requests
 ):
@@ -283,7 +284,7 @@ def test_a_probe_that_hangs_stands_for_those_that_would_have_followed(
     summary = job.sync(pages(hanging, 3) + pages(healthy, 3))
 
     assert (summary.fetched, summary.failed) == (3, 3)
-    assert len(hanging.log) == requests
+    assert len(hanging.log) in requests
 
 
 def test_hosts_that_hang_leave_workers_for_the_healthy(job, serve):

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import select
 import signal
 import socket
 import sys
@@ -21,9 +22,14 @@ async def _serve(connection: socket.socket) -> None:
     await asyncio.Event().wait()
 
 
+def serve(connection: socket.socket) -> None:
+    select.select([connection], [], [])  # a spare may never be needed
+    tune_interpreter()
+    uvloop.run(_serve(connection))
+
+
 def main() -> None:
     # A signal to the whole group is the crawler's to act on: it still needs our last batch.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    tune_interpreter()
-    uvloop.run(_serve(socket.socket(fileno=int(sys.argv[1]))))
+    serve(socket.socket(fileno=int(sys.argv[1])))

@@ -3,14 +3,17 @@
 import socket
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Self
 
 from anyio import to_thread
 
 from crawler.fetch.fetcher import Fetcher, FetcherConfig
-from crawler.fetch.remote import wire
+from crawler.fetch.remote import child, wire
 from crawler.fetch.remote.client import Remote
 from crawler.fetch.remote.transport import FetcherLostError
+from crawler.isolation import forked
 
 _LONGEST_SILENCE = 30.0
 # The child must import the very code that we did, whatever put it on our path.
@@ -22,13 +25,27 @@ with importing_quickly():
 main()"""
 
 
-class ProcessFetcher(Remote):
-    node = Fetcher.node
+_spares: list[forked.Child] = []
 
+
+@contextmanager
+def spare() -> Iterator[None]:
+    """Fork the first fetcher process ahead of need, which spares it a quarter second of imports.
+
+    That is safe only while this process has no other thread and no event loop.
+    """
+    with suppress(OSError):
+        _spares.append(forked.Child(child.serve))
+    try:
+        yield
+    finally:
+        while _spares:
+            _spares.pop().end()
+
+
+class _NewInterpreter:
     def __init__(self) -> None:
-        super().__init__(_LONGEST_SILENCE)
-        self._channel = wire.Channel(wire.Reply, self._receive, lambda: self._lose("it exited"))
-        self._socket, theirs = socket.socketpair()
+        self.socket, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), *sys.path],
@@ -39,6 +56,19 @@ class ProcessFetcher(Remote):
                 start_new_session=True,
             )
 
+    def end(self) -> int:
+        self._process.kill()
+        return self._process.wait()
+
+
+class ProcessFetcher(Remote):
+    node = Fetcher.node
+
+    def __init__(self) -> None:
+        super().__init__(_LONGEST_SILENCE)
+        self._channel = wire.Channel(wire.Reply, self._receive, lambda: self._lose("it exited"))
+        self._process = _spares.pop() if _spares else _NewInterpreter()
+
     @classmethod
     async def start(cls, config: FetcherConfig) -> Self:
         try:
@@ -46,11 +76,11 @@ class ProcessFetcher(Remote):
         except OSError as error:
             raise FetcherLostError(f"it could not be started: {error}") from error
         try:
-            await fetcher._loop.connect_accepted_socket(lambda: fetcher._channel, fetcher._socket)
+            ours = fetcher._process.socket
+            await fetcher._loop.connect_accepted_socket(lambda: fetcher._channel, ours)
             await fetcher._call(wire.Start(next(fetcher._ids), config))
         except BaseException:
-            fetcher._process.kill()
-            fetcher._process.wait()
+            fetcher._process.end()
             raise
         return fetcher
 
@@ -59,6 +89,5 @@ class ProcessFetcher(Remote):
 
     async def close(self) -> None:
         self._lose("it was closed")
-        self._process.kill()
         self._channel.close()
-        await to_thread.run_sync(self._process.wait)
+        await to_thread.run_sync(self._process.end)

@@ -10,10 +10,10 @@ from crawler.isolation.cores import cores
 ENOUGH_OTHERS = 3
 _MEASURED_OVER = 0.1
 _BUSY = 0.75
-# A process takes about half a second of one core to start.
-_WORTH_STARTING = 2.0
+# A process takes up to a quarter second of one core to start.
+_WORTH_STARTING = 1.0
 _FEWEST_URLS, _LONG_JOB = 200, 3000
-_VISITS_EACH = 16
+_VISITS_EACH, _MANY_WAITING = 8, 32
 _LEAST_RATE = 100
 
 
@@ -55,7 +55,7 @@ class Scaler:
         self._since, self._outcomes = now, 0
         self._cpu = {member: member.cpu for member in members}
         # Intake keeps a core busy too, also in a job that politeness holds to a trickle.
-        is_flowing = rate >= _LEAST_RATE or sum(m.visits for m in members) >= 2 * _VISITS_EACH
+        is_flowing = rate >= _LEAST_RATE or sum(m.visits for m in members) >= _MANY_WAITING
         if not is_flowing or starting or sum(fetching) < _BUSY * span * len(fetching):
             return 0
         is_long = self._backlog() >= max(_FEWEST_URLS, _WORTH_STARTING * rate)
