@@ -1,15 +1,24 @@
 """A ProcessPool for code that is not async. Its event loop runs in a thread, from the first call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from crawler.isolation.process_pool import ProcessPool
+from crawler.isolation.signals import stops_held_back
 
 T = TypeVar("T")
+
+
+@contextmanager
+def loop_in_thread() -> Iterator[BlockingPortal]:
+    with ExitStack() as stack:
+        with stops_held_back():  # interrupted while it starts, anyio waits for the thread for ever
+            portal = stack.enter_context(start_blocking_portal())
+        yield portal
 
 
 class BlockingPool:
@@ -25,7 +34,7 @@ class BlockingPool:
             return await self._pool.submit(function, *arguments, time_limit=time_limit)
 
         if self._portal is None:
-            self._portal = self._stack.enter_context(start_blocking_portal())
+            self._portal = self._stack.enter_context(loop_in_thread())
         return self._portal.start_task_soon(call)
 
     def close(self) -> None:

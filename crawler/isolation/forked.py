@@ -17,6 +17,8 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
+from crawler.isolation.signals import stops_held_back
+
 LENGTH = struct.Struct("<Q")
 _FATAL = {signal.SIGALRM, signal.SIGIO}
 
@@ -59,20 +61,15 @@ class Child:
         self.socket, theirs = socket.socketpair()
         # Nothing is ever written to this pair. The child only hears of its closing.
         self._ours, watched = socket.socketpair()
-        # The child leaves these blocked: a signal to stop is the crawler's to act on.
-        stops = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, stops)
-        try:
-            with theirs, watched, warnings.catch_warnings(action="ignore"):  # about threads
-                self._pid = os.fork()
-                if self._pid == 0:
-                    try:
-                        _leave_parent(theirs.fileno(), watched.fileno())
-                        (serve or _answer)(theirs)
-                    finally:
-                        os._exit(1)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        # A signal to stop is the crawler's to act on. The warnings are about threads.
+        with stops_held_back(), theirs, watched, warnings.catch_warnings(action="ignore"):
+            self._pid = os.fork()
+            if self._pid == 0:
+                try:
+                    _leave_parent(theirs.fileno(), watched.fileno())
+                    (serve or _answer)(theirs)
+                finally:
+                    os._exit(1)
 
     def end(self) -> int:
         """Returns its exit code, or the negated number of the signal that ended it."""

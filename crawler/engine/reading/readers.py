@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import anyio
 from anyio import to_thread
-from anyio.from_thread import start_blocking_portal
 
 from crawler.content import reading
 from crawler.content.documents import MAX_BYTES
@@ -16,6 +15,7 @@ from crawler.engine.clock import Clock, wait
 from crawler.engine.job import Job
 from crawler.engine.reading.parsing import Parsers
 from crawler.errors import StoreError
+from crawler.isolation.blocking_pool import loop_in_thread
 from crawler.model.settings import Settings
 from crawler.model.visit import DocumentLinks, HandlerFailure
 from crawler.store.bodies import catalog, pack_storage
@@ -231,5 +231,5 @@ def read_all(recorder: Recorder, discovery: Discovery, job: Job, settings: Setti
                     await handling.close()
 
     if discovery.unread.has_pages:
-        with start_blocking_portal() as portal:  # the caller's thread may have a loop of its own
+        with loop_in_thread() as portal:  # the caller's thread may have a loop of its own
             portal.call(read)
