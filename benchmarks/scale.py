@@ -256,7 +256,7 @@ PARTS = {part.__name__: part for part in (growth, intake, index, ceiling, polite
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
-    parser.add_argument("--urls", type=int, default=1_000_000, help="intake goes to ten times this")
+    parser.add_argument("--urls", type=int, default=1_000_000, help="the size of the largest job")
     arguments = parser.parse_args()
     known = PARTS | {"ray": ray}
     if unknown := set(arguments.parts) - set(known):

@@ -137,7 +137,7 @@ def add_urls(db: Database) -> None:
     last = db.value("SELECT coalesce(max(id), 0) FROM urls")
     db.execute(
         """INSERT OR IGNORE INTO urls(url, host)
-        SELECT url, hosts.id FROM incoming CROSS JOIN hosts USING (origin)"""
+        SELECT url, hosts.id FROM incoming CROSS JOIN hosts USING (origin) ORDER BY incoming.rowid"""
     )
     added = db.decoded(int, "SELECT host AS item FROM urls WHERE id > ?", (last,))
     for host, count in Counter(added).items():
@@ -158,14 +158,18 @@ def add_rows(
     db.write_rows("INSERT INTO incoming {rows}", list(map(msgspec.structs.astuple, rows)))
     last = db.value("SELECT coalesce(max(id), 0) FROM urls")
     add_urls(db)
+    # New URLs have got their ids in order. Looking them up is dear once the index is large.
+    all_are_new = db.value("SELECT max(id) FROM urls") == last + len(rows)
+    url_id = (
+        f"{last:d} + rowid" if all_are_new else "(SELECT id FROM urls WHERE url = incoming.url)"
+    )
     db.execute(
-        """INSERT OR IGNORE INTO listings SELECT id, ?, ?, ? + incoming.rowid, data, checksum
-        FROM incoming CROSS JOIN urls USING (url)""",
+        f"INSERT OR IGNORE INTO listings SELECT {url_id}, ?, ?, ? + rowid, data, checksum FROM incoming",
         (source_id, generation, position),
     )
     if any(row.login for row in rows):
         logins.claim(db, source_id, generation)
-    if db.value("SELECT max(id) FROM urls") != last + len(rows):
+    if not all_are_new:
         _review_known(recorder, source_id, now)
     db.execute("DELETE FROM incoming")
 
