@@ -49,7 +49,7 @@ EXIT_CODES = """exit codes:
   2    bad usage or settings, a named source that can't be read, or a refused login
   3    check found a broken link; or --fail-on matched, or could not check a source
   75   try later: another process has the store or the status port, or our network stayed down
-  130, 143   interrupted; everything that was fetched is saved"""
+  130, 143   interrupted; everything that was fetched is saved (`run` ends this way, and exits 0)"""
 
 
 def overview() -> str:

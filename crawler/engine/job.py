@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from crawler.engine import needs
+from crawler.engine import requirements
 from crawler.errors import UsageError
 from crawler.lists import list_files, list_reading, stamps
 from crawler.model import urls
@@ -34,7 +34,7 @@ class Job(Struct, frozen=True):
     out: str | Literal[False] | None = None  # a folder for the store to remember; False forgets it
     handlers: tuple[Any, ...] = ()  # for the remembered sources that name them
     loaded: "dict[str, Handler]" = {}  # every handler that is needed, by name; set by `resolve`
-    cookies: needs.CookieFiles = {}  # of the files that the settings name; set by `resolve`
+    cookies: requirements.CookieFiles = {}  # of the files that the settings name; set by `resolve`
     reread: bool = False  # the stored pages are read again, whatever their rules
     renders: bool = False  # whether any source does; set by `resolve`
     logged_out: bool = False  # the store forgets which credentials were needed
@@ -49,12 +49,12 @@ def resolve(
         checked_location(source)
     pipes = tuple(source for source in named if _is_pipe(source))
     kept: dict[tuple[str, str], Source] = {}
-    cookies = (job.cookies or needs.cookie_files(settings)) if fetches else {}
+    cookies = (job.cookies or requirements.cookie_files(settings)) if fetches else {}
     with closing(Database.read(layout, missing_ok=job.command != "retry")) as db:
         known = sources.remembered(db)
         deleted = config_sources.deleted(db, job.config, (*named, *job.cli_sources))
         missing = (
-            list(needs.of_credentials(db, settings, cookies, deleted))
+            list(requirements.of_credentials(db, settings, cookies, deleted))
             if fetches and not job.logged_out
             else []
         )
@@ -101,7 +101,7 @@ def resolve(
 
 
 def _check_rendering(settings: Settings) -> None:
-    from crawler.render.finding import find_browser
+    from crawler.render.browser_search import find_browser
 
     if not settings.fetch.bodies:
         raise UsageError("rendering runs stored pages, so it needs fetch.bodies = true")
@@ -116,7 +116,11 @@ def _check_rendering(settings: Settings) -> None:
 
 
 def _handlers(
-    job: Job, settings: Settings, crawled: list[Source], missing: list[needs.Need], at_start: bool
+    job: Job,
+    settings: Settings,
+    crawled: list[Source],
+    missing: list[requirements.Need],
+    at_start: bool,
 ) -> "dict[str, Handler]":
     """Load what the sources need, if all of it was named now. Refuses what is `missing` too."""
     named = [source.handler for source in (*settings.source, *job.sources, *job.cli_sources)]
@@ -128,8 +132,10 @@ def _handlers(
     # Under `run`, the source may have been dropped since the start.
     for name in set(map(handler_name, job.handlers)) - wanted.keys() if at_start else ():
         raise UsageError(f"no source of the store has the handler {name}; name the one it is for")
-    lacking = [needs.of_handler(at, name) for name, at in wanted.items() if name not in given]
-    needs.refuse(lacking + missing)
+    lacking = [
+        requirements.of_handler(at, name) for name, at in wanted.items() if name not in given
+    ]
+    requirements.refuse(lacking + missing)
     if wanted and not settings.fetch.bodies:
         raise UsageError("a handler reads stored bodies, so it needs fetch.bodies = true")
     if not (wanted or settings.items):

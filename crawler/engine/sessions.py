@@ -18,7 +18,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from crawler.engine import needs
+from crawler.engine import requirements
 from crawler.engine.logins import LoginError, NoAnswerError, Requester
 from crawler.fetch import logged_out
 from crawler.fetch.remote.pool import Pool
@@ -83,7 +83,7 @@ class Sessions:
     async def _state_of(self, origin: str) -> _State | None:
         if origin in self._by_origin:
             return self._by_origin[origin]
-        rules = needs.credential_rules(self._settings, self._files, origin)
+        rules = requirements.credential_rules(self._settings, self._files, origin)
         if not rules:
             return None
         await self._transact(partial(credentials.remember, origin=origin, rules=rules))

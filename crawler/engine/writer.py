@@ -23,7 +23,7 @@ from crawler.schedule.spells.groups import MANY, HeldAnswer
 from crawler.store.admin import garbage
 from crawler.store.links import reach
 from crawler.store.links.discovery import Discovery
-from crawler.store.write import recording
+from crawler.store.write import commit
 from crawler.store.write.recorder import Recorder
 from crawler.store.write.screening import ScreeningContext
 
@@ -184,9 +184,7 @@ class Writer:
             return
         watch = self._watch(batch, now)
         recorded, changed, listed, screened = await self.transact(
-            lambda recorder: recording.record(
-                recorder, self.discovery, batch, decisions, watch, now
-            )
+            lambda recorder: commit.record(recorder, self.discovery, batch, decisions, watch, now)
         )
         held = {
             a.task.id for items in screened.values() for a in items if isinstance(a, HeldAnswer)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from crawler.errors import SourceError
-from crawler.lists.items import CHECKSUM_DIGITS, excerpt, is_url, trim
+from crawler.lists.entries import CHECKSUM_DIGITS, excerpt, is_url, trim
 
 Cells: TypeAlias = Sequence[object]
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from crawler.lists.columns import find_header, has_url, is_url_name, usual_width
-from crawler.lists.items import Item, bad_line, is_url
+from crawler.lists.entries import Item, bad_line, is_url
 from crawler.lists.open_list import MAX_LINE_LENGTH, SPREADSHEET, Line, OpenList
 from crawler.lists.rows import BadLine
 from crawler.lists.table import Table

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from crawler.errors import SourceError
 from crawler.lists import delimited, json_lists, parquet, plain, xlsx
-from crawler.lists.items import Item
+from crawler.lists.entries import Item
 from crawler.lists.open_list import URL_START, OpenList
 
 _UNSUPPORTED = {

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import msgspec
 
 from crawler.errors import SourceError
-from crawler.lists import items
+from crawler.lists import entries
 from crawler.lists.columns import checksum_columns, find_url_column
-from crawler.lists.items import BadRowError, Item, bad_line, excerpt, trim
+from crawler.lists.entries import BadRowError, Item, bad_line, excerpt, trim
 from crawler.lists.open_list import MAX_LINE_LENGTH, NOT_TEXT, SAMPLE_ROWS, UNDECODED, OpenList
 from crawler.lists.rows import Row
 
@@ -47,7 +47,7 @@ def read_lines(file: OpenList) -> Iterator[Item]:
 
 
 def read_array(file: OpenList) -> Iterator[Item]:
-    sample, elements = items.peek(_elements(file.text()), SAMPLE_ROWS)
+    sample, elements = entries.peek(_elements(file.text()), SAMPLE_ROWS)
     key = _url_key([element.value for element in sample], file.column)
     number = 0
     for element in elements:
@@ -119,17 +119,17 @@ def _load(line: str) -> object:
 
 def _row(value: object, key: str) -> Row:
     if isinstance(value, str):
-        return Row(*items.parse_url(value))
+        return Row(*entries.parse_url(value))
     if not isinstance(value, dict):
         raise BadRowError("it is not a JSON object")
     if key not in value:
         raise BadRowError(f'it has no key "{excerpt(key)}"')
-    url, origin, login = items.parse_url(value.pop(key))
+    url, origin, login = entries.parse_url(value.pop(key))
     names = tuple(value)
     checksum = None
     if found := _checksum_keys(names):
-        checksum = items.parse_checksum((algorithm, value[names[at]]) for algorithm, at in found)
-    return Row(url, origin, login, items.to_json(value), checksum)
+        checksum = entries.parse_checksum((algorithm, value[names[at]]) for algorithm, at in found)
+    return Row(url, origin, login, entries.to_json(value), checksum)
 
 
 def _values(sample: Sequence[str]) -> list[object]:

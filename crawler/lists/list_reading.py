@@ -5,8 +5,8 @@ from contextlib import closing
 from pathlib import Path
 
 from crawler.errors import SourceError
+from crawler.lists.entries import Item
 from crawler.lists.failures import source_errors
-from crawler.lists.items import Item
 from crawler.lists.rows import Batch, Row
 from crawler.lists.stamps import is_pipe
 from crawler.model.urls import without_route

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 from crawler.compat import zstd
-from crawler.lists.items import bad_line, trim
+from crawler.lists.entries import bad_line, trim
 from crawler.lists.rows import BadLine
 
 CHUNK_BYTES = 128 << 10

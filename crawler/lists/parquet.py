@@ -7,7 +7,7 @@ from typing import Any
 from crawler.errors import SourceError
 from crawler.extras import require
 from crawler.lists.columns import Cells
-from crawler.lists.items import Item, bad_line
+from crawler.lists.entries import Item, bad_line
 from crawler.lists.open_list import SAMPLE_ROWS, OpenList
 from crawler.lists.table import Table
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from crawler.lists.columns import is_url_name
-from crawler.lists.items import BadRowError, Item, bad_line, parse_url, trim
+from crawler.lists.entries import BadRowError, Item, bad_line, parse_url, trim
 from crawler.lists.open_list import OpenList
 from crawler.lists.rows import Row
 from crawler.model.urls import InvalidUrlError, looks_like_url, parse

@@ -11,7 +11,7 @@ from crawler.lists.columns import (
     unique_names,
     usual_width,
 )
-from crawler.lists.items import (
+from crawler.lists.entries import (
     BadRowError,
     Item,
     bad_line,

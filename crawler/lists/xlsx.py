@@ -9,7 +9,7 @@ from typing import IO, Any
 from crawler.errors import SourceError
 from crawler.extras import require
 from crawler.lists.columns import Cells, NoUrlColumnError
-from crawler.lists.items import Item, excerpt, peek
+from crawler.lists.entries import Item, excerpt, peek
 from crawler.lists.open_list import SAMPLE_ROWS, OpenList
 from crawler.lists.table import Table
 

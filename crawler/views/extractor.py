@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from itertools import starmap
 
 from crawler.content import text
-from crawler.content.text import Frame, lone
+from crawler.content.text import Frame, lone_page
 from crawler.errors import UsageError
 from crawler.isolation.blocking_pool import BlockingPool
 from crawler.isolation.cores import cores
@@ -73,7 +73,7 @@ class Extractor:
         known = self.cache.digests(keys) if digests_suffice else {}
         unknown = [pair for pair, key in zip(wanted, keys, strict=True) if key not in known]
         if any(is_html(v.content_type) and not (r.frame or r.content) for v, r in unknown):
-            lone.load()  # once here, and not in each child
+            lone_page.load()  # once here, and not in each child
         bodies = read_bodies(self.db, [version.sha256 or "" for version, _ in unknown])
         calls = (
             ((body, v.content_type, v.address, rules, self._whole), len(body))

@@ -255,7 +255,7 @@ def test_a_file_is_named_as_its_server_suggests_but_safely(job, serve):
         "/get?id=6": ("attachment; filename=run.exe", "run.exe.pdf"),
         "/d/7": ("inline; FILENAME=CON.pdf", "d/_CON.pdf"),
         "/d/8": ('attachment; filename=".."', "d/8.pdf"),
-        "/d/9": ("attachment; filename*=a; filename*0=b", "d/9.pdf"),
+        "/d/9": ("attachment; filename*=utf-8''; filename*0=", "d/9.pdf"),
         "/d/10": ("attachment", "d/10.pdf"),
         "/own.pdf": ("attachment; filename=other.pdf", "own.pdf"),
     }

@@ -14,8 +14,8 @@ from crawler.errors import UsageError
 from crawler.model.page_requests import PageResponse
 from crawler.model.settings import Render
 from crawler.render.browser import Browser
+from crawler.render.browser_search import find_browser
 from crawler.render.exchange import Exchange
-from crawler.render.finding import find_browser
 from crawler.render.sharing import SharedAnswers
 from crawler.render.traffic import StoredPage, Traffic
 

@@ -12,7 +12,7 @@ import pytest
 
 from crawler.errors import UsageError
 from crawler.render import process
-from crawler.render.finding import find_browser
+from crawler.render.browser_search import find_browser
 from crawler.render.tab import RenderError
 from tests.render.conftest import Slow, answer, browser_processes, shell
 

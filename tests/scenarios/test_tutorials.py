@@ -48,10 +48,7 @@ def type_in(page, shop, folder):
 
 
 def test_the_readme(shop, tmp_path):
-    paths = ("products/1", "products/2", "products/3", "care")
-    (tmp_path / "urls.txt").write_text("".join(f"http://{shop}/{path}\n" for path in paths))
-    (tmp_path / "crawler.toml").write_text('network.allow_private = "127.0.0.1"')
-    assert type_in("README.md", shop, tmp_path) == 7
+    assert type_in("README.md", shop, tmp_path) == 8
 
 
 @pytest.mark.parametrize(("page", "steps"), [("scraping", 8), ("logins", 2)])

@@ -12,7 +12,7 @@ import turbohtml
 from turbohtml import Element
 
 from crawler.content.documents import decode, parse_html, reading_allowance
-from crawler.content.text import cleaning, lone, plain, syntax
+from crawler.content.text import cleaning, lone_page, plain, syntax
 from crawler.content.text.document import Block, Document, own_address
 from crawler.content.text.frame import Frame
 from crawler.content.text.writer import Writer
@@ -76,10 +76,10 @@ def _lone_blocks(body: Element, markup: str, write: Callable[..., list[Block]]) 
     everything = write([body])
     central = cleaning.main_content(copy.deepcopy(body))
     central.remove("aside, footer, form:not(:has(h1))")
-    text = lone.chosen_text(markup)
+    text = lone_page.chosen_text(markup)
     marked = write([central])
-    blocks = write([body], lone.matching(everything, text, marked))
-    if _length(blocks) < _SHORTEST_ARTICLE and lone.prose_length(marked) > 2 * _length(blocks):
+    blocks = write([body], lone_page.matching(everything, text, marked))
+    if _length(blocks) < _SHORTEST_ARTICLE and lone_page.prose_length(marked) > 2 * _length(blocks):
         return marked  # no article, but a page of short items, such as an API's operations
     if 2 * _length(blocks) < len(text):
         # It found text that the page does not show, as in JSON-LD or a `noscript`.

@@ -18,8 +18,8 @@ from crawler.isolation.process_pool import CallFailedError
 from crawler.model.events import Rendered
 from crawler.model.settings import Settings
 from crawler.render.browser import Browser
+from crawler.render.browser_search import find_browser
 from crawler.render.exchange import Send
-from crawler.render.finding import find_browser
 from crawler.render.pages import PageRenderer
 from crawler.store.bodies import catalog
 from crawler.store.db.database import Database

@@ -15,8 +15,8 @@ from msgspec import Struct
 from crawler.model import events as model
 from crawler.model.events import Event, Hop, Observation
 from crawler.store.db import dates, hashes
+from crawler.store.db.header_templates import HeaderTemplate
 from crawler.store.db.json_text import damaged, to_json
-from crawler.store.db.templates import HeaderTemplate
 
 if TYPE_CHECKING:
     from crawler.store.db.database import Database

@@ -19,11 +19,11 @@ from crawler.store.db import histories, schema
 from crawler.store.db.counting import CounterDeltas
 from crawler.store.db.disk import disk_errors, has_scratch_space
 from crawler.store.db.hashes import Hashes
+from crawler.store.db.header_templates import Templates
 from crawler.store.db.json_text import from_json as from_json
 from crawler.store.db.json_text import to_json as to_json
 from crawler.store.db.layout import Layout
 from crawler.store.db.lock import is_locked, migration_lock, write_lock
-from crawler.store.db.templates import Templates
 
 T = TypeVar("T")
 Parameters = Sequence[Any] | Mapping[str, Any]
