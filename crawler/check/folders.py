@@ -3,8 +3,6 @@
 The caches here belong to the child processes, which last for one check.
 """
 
-# ruff: noqa: PTH  # pathlib would double the time that a link takes
-
 # pathlib would double the time that a link takes.
 # ruff: noqa: PTH112, PTH113, PTH118, PTH120, PTH208
 
