@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 _ALWAYS_COUNTED = ("fetched", "unchanged", "skipped", "unavailable", "failed")
 _HEADLINES = {"finished": "Finished in", "interrupted": "Interrupted after"}
 _MATCHES_SHOWN, _PAGES_SHOWN = 20, 3
+_SKIPPED = "Skipped, because an earlier run has their answer:"
 
 
 class OwnOptions(NamedTuple):
@@ -127,7 +128,7 @@ def summary(result: Summary, command: str, own: OwnOptions) -> list[str]:
     if troubles := [reason for reason in result.reasons if reason.state not in SUCCESSES]:
         lines += ["Not fetched:", *_reason_lines(troubles)]
     if skipped:
-        lines += ["Skipped, because an earlier run has their answer:", *_reason_lines(skipped)]
+        lines += [_SKIPPED, *_reason_lines(skipped)]
     lines += map(mask_secrets, result.notes)
     lines += [
         f"Could not read a source: {mask_secrets(error)}" for error in result.source_errors.values()
@@ -160,10 +161,7 @@ def preview(result: "Preview", own: OwnOptions) -> list[str]:
     if result.due_reasons:
         lines += ["Due, by their state now:", *_reason_lines(result.due_reasons, with_times=False)]
     if result.skipped_reasons:
-        lines += [
-            "Skipped, because an earlier run has their answer:",
-            *_reason_lines(result.skipped_reasons),
-        ]
+        lines += [_SKIPPED, *_reason_lines(result.skipped_reasons)]
     if result.invalid:
         lines.append(f"{counted(result.invalid, 'line holds', 'lines hold')} no valid URL.")
     lines += [f"Could not read a source: {error}" for error in result.source_errors.values()]

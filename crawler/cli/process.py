@@ -32,7 +32,8 @@ def crawl(crawler: Crawler, job: Job, reopen: Callable[[], Crawler]) -> tuple[Su
     settings = crawler.settings
     on_terminal, as_json = sys.stderr.isatty(), printing.logs_as_json(settings.log)
     with ExitStack() as stack:
-        if job.command != "run" and settings.fetch.processes != 1:
+        may_add_processes = settings.fetch.processes != 1 and settings.cluster.address is None
+        if may_add_processes and job.command != "run":  # a service would keep it idle for ever
             stack.enter_context(spare())
         show = None
         if on_terminal and not as_json:

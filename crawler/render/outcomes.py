@@ -17,7 +17,8 @@ from crawler.render.traffic import Traffic
 
 DATA_FAILED = "data_failed"
 _TIMES_AND_RANDOM_NUMBERS = re.compile(r"\d{10,}|0\.\d{5,}")
-_MAY_PASS = (*NETWORK_REASONS, "throttled", "robots_unreachable", "not_ready", "401", "403", "419")
+REFUSALS = ("401", "403", "419")
+_MAY_PASS = (*NETWORK_REASONS, "throttled", "robots_unreachable", "not_ready", *REFUSALS)
 
 
 class Attempt(NamedTuple):

@@ -35,6 +35,10 @@ class _Waiting(NamedTuple):
     memory: int
 
 
+def _time_limit(content: bytes) -> float:
+    return TIME_LIMIT + (len(content) >> 20)
+
+
 def _read_stored(
     folder: Path, pages: list[tuple[reading.Context, Location]]
 ) -> list[DocumentLinks]:
@@ -56,7 +60,7 @@ class Parsers:
     async def read(
         self, context: reading.Context, content: bytes, sha256: str | None
     ) -> DocumentLinks:
-        limit = TIME_LIMIT + (len(content) >> 20)
+        limit = _time_limit(content)
         try:
             return await self._pool.submit(reading.read, context, content, sha256, time_limit=limit)
         except CallFailedError as error:
@@ -78,8 +82,7 @@ class Parsers:
 
     async def call(self, function: Callable[..., T], content: bytes, *more: object) -> T:
         """Raises CallFailedError."""
-        limit = TIME_LIMIT + (len(content) >> 20)
-        return await self._pool.submit(function, content, *more, time_limit=limit)
+        return await self._pool.submit(function, content, *more, time_limit=_time_limit(content))
 
     def body(self, sha256: str) -> bytes | None:
         return self._bodies.get(sha256)

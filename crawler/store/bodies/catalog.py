@@ -101,12 +101,7 @@ def read(db: Database, location: Location) -> Iterator[bytes]:
 
 def read_start(db: Database, location: Location, most: int) -> bytes:
     """Of a body that is larger than `most`, just enough to show that."""
-    pieces, size = [], 0
-    for piece in read(db, location):
-        pieces.append(piece)
-        if (size := size + len(piece)) > most:
-            break
-    return b"".join(pieces)
+    return packs.start_of(read(db, location), most + 1)
 
 
 def trim_packs(db: Database, ids: list[int]) -> None:
