@@ -119,6 +119,8 @@ class _Reader:
         }
 
     def _path(self, value: object) -> str:
+        if value == "-":
+            raise ValueError("- stands for standard input or output; name a file or a folder")
         return os.path.normpath(self._folder / os.path.expanduser(_text(value)))  # noqa: PTH111
 
     def _handler(self, value: object) -> str:

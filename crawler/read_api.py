@@ -4,6 +4,7 @@ What only one call needs is imported in that call, so that each command starts q
 """
 
 import time
+import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
@@ -16,13 +17,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from crawler import config
-from crawler.errors import HandlerError, NotFoundError, UsageError
+from crawler.errors import HandlerError, NotFoundError, StoreError, UsageError
 from crawler.export import formats
 from crawler.export.folders.paths import FilePaths
 from crawler.export.images import Images
 from crawler.export.output import Exported, Options
 from crawler.export.url_pages import UrlPages
-from crawler.lists.stamps import absolute, given_path
+from crawler.lists.stamps import folder_path, given_path
 from crawler.model import text
 from crawler.model.events import SUCCESSES
 from crawler.model.settings import Changes, Items, Settings, TextView, View
@@ -70,7 +71,16 @@ def load_settings(
     overrides: Iterable[tuple[str, object]],
 ) -> Settings:
     loaded = config.load(None if config_file is None else Path(config_file), overrides)
-    return loaded if store is None else replace(loaded, store=absolute(str(store)))
+    return loaded if store is None else replace(loaded, store=folder_path(store))
+
+
+def _warn_unreadable(url: str, why: str) -> None:
+    warnings.warn(f"can't read {url}: {why}", stacklevel=1)
+
+
+def _warn_unmatched(names: list[str]) -> None:
+    if names:
+        warnings.warn(f"matched on no page: {', '.join(names)}", stacklevel=1)
 
 
 class ReadingApi:
@@ -155,10 +165,10 @@ class ReadingApi:
         diff: bool = False,
         view: View = "raw",
         chunk: int | None = None,
-        on_unreadable: Callable[[str, str], None] = lambda url, why: None,
+        on_unreadable: Callable[[str, str], None] = _warn_unreadable,
         items: Items | bool = False,
         on_failure: Callable[[HandlerFailure], None] | None = None,
-        on_unmatched: Callable[[list[str]], None] = lambda names: None,
+        on_unmatched: Callable[[list[str]], None] = _warn_unmatched,
     ) -> Generator[Change, None, None]:
         """What was added, changed or removed. The first arguments are those of `events`."""
         _check_view(view, chunk)
@@ -177,7 +187,7 @@ class ReadingApi:
                     closing(ItemReader(db, self.settings, asked, report)) as reader,
                 ):
                     for scan in _scans(db, selector, after, position, follow):
-                        for seq, rows in item_changes.since(scan, reader):
+                        for seq, rows in item_changes.since(scan, reader, on_unreadable):
                             yield from rows
                             position.advance(seq)
                     on_unmatched(reader.unmatched())
@@ -200,17 +210,17 @@ class ReadingApi:
                         yield from source.since(scan)
 
             return documents()
-        pages = self.change_pages(diff=diff, rendered=view == "dom")
+        pages = self.change_pages(on_unreadable, diff=diff, rendered=view == "dom")
         return self._consume(pages, selector, after, cursor, follow)
 
     def change_pages(
-        self, *, diff: bool, rendered: bool = False
+        self, on_unreadable: Callable[[str, str], None], *, diff: bool, rendered: bool = False
     ) -> Callable[[Scan], Iterator[Iterable[Change]]]:
         if not diff and self.settings.changes == Changes():
             return partial(changes.pages, rendered=rendered)
         from crawler.export.comparison import Comparison
 
-        comparison = Comparison(self.settings.changes, diff=diff)
+        comparison = Comparison(self.settings.changes, on_unreadable, diff=diff)
         return lambda scan: (
             comparison.real_changes(scan, page) for page in changes.pages(scan, rendered=rendered)
         )
@@ -265,6 +275,11 @@ class ReadingApi:
         with self.reading() as db:
             scan, result = Scan(db, selector, after or None), Exported(last_seq=0)
             yield from ItemRows(scan, self.settings, items or Items(), result).rows()
+        for url, why in result.unreadable_urls.items():
+            _warn_unreadable(url, why)
+        _warn_unmatched(result.unmatched)
+        if result.damaged:
+            raise StoreError(result.notes()["damaged"])
         if result.handler_failures:
             raise HandlerError(str(result.handler_failures[0]))
 
@@ -348,7 +363,7 @@ class ReadingApi:
         from crawler.store.admin import backup
 
         with self.reading() as db:
-            return backup.backup(db, Path(absolute(str(dest))))
+            return backup.backup(db, Path(folder_path(dest)))
 
     def verify(self) -> "Findings":
         from crawler.store.admin import maintenance

@@ -16,7 +16,7 @@ from crawler.content.reading import LATE_IMPORTS
 from crawler.errors import UsageError
 from crawler.isolation.blocking_pool import BlockingPool
 from crawler.isolation.cores import cores
-from crawler.lists.stamps import absolute
+from crawler.lists.stamps import folder_path
 from crawler.model import urls
 from crawler.model.findings import CheckResult, Finding
 from crawler.model.settings import RenderMode, Settings, Source
@@ -60,7 +60,7 @@ def check(
 
         def open_store() -> Fetching:
             folder = store or stack.enter_context(TemporaryDirectory(prefix="crawler-check-"))
-            return Fetching(replace(settings, store=absolute(str(folder))), sites)
+            return Fetching(replace(settings, store=folder_path(folder)), sites)
 
         pool = stack.enter_context(closing(BlockingPool(min(cores(), _MOST_PROCESSES), preload)))
         checker = Checker(rules, pool, stack.enter_context(closing(Index())), open_store, notes)

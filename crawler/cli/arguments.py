@@ -86,7 +86,7 @@ def _selectors(parser: argparse.ArgumentParser, purpose: str) -> None:
     add("--status", type=_statuses, help="HTTP statuses, such as 403,5xx", **many)
     each: dict[str, Any] = {"action": "append", "default": []}
     add("--host", metavar="GLOB", help="such as '*.example.com'", **each)
-    add("--url", metavar="GLOB", help="such as '*/images/*.png'", **each)
+    add("--url", metavar="PATTERN", help="a URL, or such as '/images/*.png'", **each)
     add("--since", type=_moment, metavar="2h|DATE", help="seen since then; dates are UTC")
     add("--sha256", metavar="HEX", help="with this body", **each)
     add("--dead", action="store_true", help="confirmed dead: gone at several checks over days")

@@ -25,16 +25,6 @@ if TYPE_CHECKING:
     from crawler.observe.logs import Log
 
 _LOG_EVERY = 5.0
-_NOTES = {
-    "unchanged": "were there already",
-    "removed": "were removed",
-    "edited": "had been edited, and were left alone",
-    "undecodable": "bodies are no whole images, and were left out",
-    "unreadable": "documents could not be read",
-    "handler_errors": "pages made the handler fail, and have no rows",
-    "missing": "bodies are no longer in the store",
-    "damaged": "bodies are damaged: `crawler verify --repair` has them fetched again",
-}
 
 
 @contextmanager
@@ -124,16 +114,17 @@ def export(crawler: ReadingApi, args: Namespace) -> int:
         )
     warn(*result.handler_failures)
     _show(args, result, _summary(args, result))
-    warn(*unmatched(result.unmatched if is_stream(Path(args.dest)) else []))
-    for url, why in result.unreadable_urls.items() if is_stream(Path(args.dest)) else ():
-        log_unreadable(crawler, url, why)
+    if is_stream(Path(args.dest)):
+        for url, why in result.unreadable_urls.items():
+            log_unreadable(crawler, url, why)
+        warn(*result.notes().values(), *unmatched(result.unmatched))
     return exits.ABORTED if result.damaged or result.handler_errors else exits.FINISHED
 
 
 def _summary(args: Namespace, result: Exported) -> list[str]:
     return [
         f"Wrote {counted(result.written, FORMATS[args.format].unit)} to {args.dest}.",
-        *(f"{n:>9,}  {note}" for name, note in _NOTES.items() if (n := getattr(result, name))),
+        *(f"  {note}" for note in result.notes().values()),
         *(f"No text from {url}: {why}" for url, why in result.unreadable_urls.items()),
         f"To export only what comes later, add:  --after {result.last_seq}",
         *unmatched(result.unmatched),

@@ -13,7 +13,7 @@ from crawler.cli.opening import advising, open_crawler, own_options
 from crawler.cli.printing import write_result
 from crawler.engine.job import Job
 from crawler.errors import UsageError
-from crawler.lists.stamps import absolute
+from crawler.lists.stamps import folder_path
 from crawler.model.settings import Source
 from crawler.model.summary import Summary
 from crawler.model.text import counted
@@ -71,7 +71,7 @@ def _crawl(crawler: Crawler, job: Job, args: Namespace) -> int:
     with importing_quickly():
         from crawler.cli.process import crawl  # only here: aiohttp takes long to import
 
-    job = replace(job, out=absolute(args.out) if isinstance(args.out, str) else args.out)
+    job = replace(job, out=folder_path(args.out) if isinstance(args.out, str) else args.out)
     with advising(args, args.command):
         summary, code = crawl(crawler, _supplied(job, args), lambda: open_crawler(args))
     matches = []

@@ -48,6 +48,7 @@ def events(crawler: ReadingApi, args: Namespace) -> int:
 def changes(crawler: ReadingApi, args: Namespace) -> int:
     code, items = exits.FINISHED, items_asked_for(args)
     view: View = args.view or "raw"
+    on_unreadable = partial(log_unreadable, crawler)
 
     def encode(rows: Iterable[Change]) -> bytes:
         if args.json:
@@ -60,7 +61,7 @@ def changes(crawler: ReadingApi, args: Namespace) -> int:
         warn(failure)
 
     if view == "raw" and not (args.cursor or args.follow or args.chunk or items):
-        _write_pages(crawler, crawler.change_pages(diff=args.diff), encode, args)
+        _write_pages(crawler, crawler.change_pages(on_unreadable, diff=args.diff), encode, args)
         return code
     rows = crawler.changes(
         selector(args),
@@ -70,7 +71,7 @@ def changes(crawler: ReadingApi, args: Namespace) -> int:
         diff=args.diff,
         view=view,
         chunk=args.chunk,
-        on_unreadable=partial(log_unreadable, crawler),
+        on_unreadable=on_unreadable,
         items=items,
         on_failure=note_failure,
         on_unmatched=lambda names: warn(*unmatched(names)),

@@ -15,6 +15,15 @@ if TYPE_CHECKING:
 MAX_BYTES = 50 << 20  # the sitemap protocol's limit
 MAX_HTML_TAGS = 1_000_000
 REPEATS_TOO_MUCH = "its unclosed tags repeat their attributes too often"
+# The elements that part the text around them, and those whose content is no text for a reader.
+BLOCK_TAGS = frozenset(
+    {"address", "article", "aside", "blockquote", "body", "br", "caption", "center", "dd", "dl"}
+    | {"dt", "details", "dialog", "div", "fieldset", "figcaption", "figure", "footer", "form", "h1"}
+    | {"h2", "h3", "h4", "h5", "h6", "hr", "head", "header", "hgroup", "legend", "li", "main"}
+    | {"menu", "nav", "ol", "ul", "option", "p", "pre", "section", "summary", "table", "textarea"}
+    | {"title", "td", "th", "tr"}
+)
+UNREAD_TAGS = frozenset({"script", "style", "template", "iframe", "noembed", "noframes"})
 
 _CHARSET_RULE = re.compile(rb'@charset "([\x00-\x21\x23-\x7f]*)";')
 _SELF_CLOSED = re.compile(r"<(script|style|title|textarea|iframe|template)(\s[^<>]*)?/>")

@@ -1,12 +1,14 @@
-"""Items from HTML, by CSS selectors: `--each`, `--field` and `[[items]]`."""
+"""Items from HTML or XML, by CSS selectors: `--each`, `--field` and `[[items]]`."""
 
 import re
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ada_url
 
+from crawler.content.documents import BLOCK_TAGS, UNREAD_TAGS
 from crawler.content.links import base_of
 from crawler.content.text import check_selector
 
@@ -20,6 +22,13 @@ _URL_ATTRIBUTE = re.compile(
     r"(?:data-(?:[\w-]+-)?)?(?:href|src|url)|action|formaction|poster|cite|data|xlink:href"
 )
 _PSEUDO_ELEMENT = re.compile(r"::(?:text|attr)")
+_BLOCKS = ",".join(sorted(BLOCK_TAGS))
+_UNSEEN = ",".join(sorted(UNREAD_TAGS)) + (
+    ", noscript, title, svg desc, datalist, rp, dialog:not([open]), [hidden]:not([hidden=until-found])"
+    ', [style*="display:none" i], [style*="display: none" i]'
+)
+_KEEPS_BLANKS = "pre, textarea, script, style"
+_NOT_IN_A_SENTENCE = ".//*[not(../text()[normalize-space()])]"
 
 
 class Field(NamedTuple):
@@ -47,7 +56,7 @@ class Fields(NamedTuple):
             raise ValueError(f"the field {twice[0]} is given twice")
         return cls(each, fields)
 
-    def items(self, tree: "Document", url: str) -> Iterator[dict[str, Value]]:
+    def items(self, tree: "Document", url: str, *, is_xml: bool) -> Iterator[dict[str, Value]]:
         @cache
         def base() -> str:
             element = tree.select_one("base[href]")
@@ -55,7 +64,7 @@ class Fields(NamedTuple):
 
         def value(field: Field, element: "Element") -> str | None:
             if field.attribute is None:
-                return element.text.strip()
+                return _xml_text(element) if is_xml else _visible_text(element)
             text = element.attr(field.attribute)
             if text is None:
                 return None
@@ -68,6 +77,36 @@ class Fields(NamedTuple):
                 values = (each for each in found if each is not None)
                 item[field.name] = (list(values) or None) if field.takes_all else next(values, None)
             yield item
+
+
+def _visible_text(element: "Element") -> str:
+    """What a selector names is read even if it is hidden, as a script's data is."""
+    keeps_blanks = element.closest(_KEEPS_BLANKS) is not None
+    if element.select_one("*") is not None:
+        element = deepcopy(element)  # other fields read the same tree
+        element.remove(_UNSEEN)
+        if keeps_blanks:
+            for line_break in element.select("br"):
+                line_break.set_text("\n")
+        else:
+            _set_apart(element.select(_BLOCKS))
+    return element.text.strip() if keeps_blanks else " ".join(element.text.split())
+
+
+def _xml_text(element: "Element") -> str:
+    if element.select_one("*") is not None:
+        element = deepcopy(element)
+        _set_apart(element.xpath(_NOT_IN_A_SENTENCE))
+        _set_apart(element.select(_BLOCKS))
+    return " ".join(element.text.split())
+
+
+def _set_apart(blocks: Any) -> None:
+    from turbohtml import Text
+
+    for block in blocks:
+        block.insert_before(Text(" "))
+        block.insert_after(Text(" "))
 
 
 def _matches(root: "Document | Element", field: Field) -> "list[Element]":

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from crawler.content.documents import (
+    BLOCK_TAGS,
     REPEATS_TOO_MUCH,
+    UNREAD_TAGS,
     ParseError,
     decode,
     parse_html,
@@ -17,12 +19,6 @@ from crawler.model.classify import is_html, is_text
 if TYPE_CHECKING:
     from turbohtml import Node
 
-_BLOCK = re.compile(
-    r"address|article|aside|blockquote|body|br|caption|center|d[dlt]|details|dialog|div|fieldset"
-    r"|figcaption|figure|footer|form|h[1-6r]|head|header|hgroup|legend|li|main|menu|nav|[ou]l"
-    r"|option|p|pre|section|summary|table|textarea|title|t[dhr]"
-)
-_UNREAD = frozenset({"script", "style", "template", "iframe", "noembed", "noframes"})
 _PREFORMATTED = frozenset({"pre", "textarea"})
 
 
@@ -119,11 +115,11 @@ def _split(document: "Node", allowance: int) -> Iterator[list[_Piece]]:
                 block = [_Piece(line, is_readable, is_preformatted)]
         elif isinstance(node, str):
             block.append(_Piece(f"</{node}>"))
-            if _BLOCK.fullmatch(node):
+            if node in BLOCK_TAGS:
                 yield block
                 block = []
         elif isinstance(node, Element):
-            if _BLOCK.fullmatch(node.tag):
+            if node.tag in BLOCK_TAGS:
                 yield block
                 block = []
             block.append(_Piece(f"<{node.tag}"))
@@ -133,7 +129,7 @@ def _split(document: "Node", allowance: int) -> Iterator[list[_Piece]]:
                 raise ParseError(REPEATS_TOO_MUCH)
             block += map(_Piece, attributes)
             waiting.append((node.tag, is_readable, is_preformatted))
-            is_readable &= node.tag not in _UNREAD
+            is_readable &= node.tag not in UNREAD_TAGS
             is_preformatted |= node.tag in _PREFORMATTED
             waiting += [(child, is_readable, is_preformatted) for child in node.children[::-1]]
         elif node.children:

@@ -1,14 +1,22 @@
-"""Read the XML of sitemaps and feeds, with the faults that real ones have."""
+"""Read XML, such as that of sitemaps and feeds, with the faults that real ones have."""
 
 import re
 import zlib
+from collections.abc import Callable
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from html import escape
 from html.entities import html5
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from crawler.content.documents import MAX_BYTES, ParseError, check_size, check_tags, decode
+from crawler.model import urls
+from crawler.model.classify import is_html, media_type
+
+if TYPE_CHECKING:
+    from turbohtml import Document
 
 MAX_DEPTH = 256
 MAX_TAGS = 4_000_000
@@ -22,6 +30,9 @@ _TO_MEND = re.compile(
     re.DOTALL,
 )
 _HTML_START = re.compile(r"<(?:!doctype\s+html|html)\b", re.IGNORECASE)
+_DECLARATION = re.compile(rb"(?:\xef\xbb\xbf)?\s*<\?xml\s+version")
+_HTML_TAG = re.compile(rb"<(?:!doctype\s+html|html|body)[\s>]", re.IGNORECASE)
+_SUFFIXES = (".xml", ".xml.gz", ".rss", ".atom")
 _YEAR_OR_MONTH = re.compile(r"\d{4}(?:-\d\d)?")
 
 
@@ -42,9 +53,24 @@ class Element(msgspec.Struct, gc=False):
         return [child for child in self.children if child.name in names]
 
 
-def read_text(body: bytes) -> str:
+def is_named_xml(content_type: str | None, url: str) -> bool:
+    """By its type or its URL. XHTML is read as HTML, and SVG is a picture."""
+    kind = media_type(content_type)
+    if is_html(kind) or kind.startswith("image/") or kind.endswith("json"):
+        return False
+    return kind.endswith(("/xml", "+xml")) or urls.path_of(url).lower().endswith(_SUFFIXES)
+
+
+def is_xml(body: bytes, content_type: str | None, url: str) -> bool:
+    """Servers call XML a page, and a page XML, so its start counts too."""
+    start = body[:1024]
+    is_claimed = is_named_xml(content_type, url) or _DECLARATION.match(start) is not None
+    return is_claimed and not _HTML_TAG.search(start)
+
+
+def read_text(body: bytes, content_type: str | None = None) -> str:
     """The text of a file that may be gzipped, without what comes before its first character."""
-    from w3lib.encoding import html_body_declared_encoding
+    from w3lib.encoding import html_body_declared_encoding, http_content_type_encoding
 
     check_size(body)
     for _ in range(2):  # servers do compress a .gz file again
@@ -52,7 +78,8 @@ def read_text(body: bytes) -> str:
             body = _gunzip(body)
     body = body.lstrip()
     # Only the XML declaration counts, not a <meta> in the HTML that a feed quotes.
-    codec = html_body_declared_encoding(body[: body.find(b">") + 1]) or "utf-8"
+    declared = html_body_declared_encoding(body[: body.find(b">") + 1])
+    codec = http_content_type_encoding(content_type) or declared or "utf-8"
     return decode(body, f"text/xml; charset={codec}")[1].lstrip("\ufeff \t\r\n")
 
 
@@ -77,11 +104,8 @@ def _gunzip(body: bytes) -> bytes:
 
 def parse(text: str) -> tuple[Element, str | None]:
     """The root with its children that are whole, and the fault that ended the reading, if any."""
-    from xml.parsers import expat
-
     if _HTML_START.match(text):
         raise ParseError("it is an HTML page")
-    check_tags(text, MAX_TAGS)
     document = Element("", "", {})
     open_elements = [document]
 
@@ -95,27 +119,69 @@ def parse(text: str) -> tuple[Element, str | None]:
         element = open_elements.pop()
         open_elements[-1].children.append(element)
 
-    def doctype(_name: str, _system: str | None, _public: str | None, has_subset: int) -> None:
-        if has_subset:
-            raise ParseError("its DOCTYPE has declarations, such as entities, which are refused")
-
-    parser = expat.ParserCreate()
-    parser.buffer_text = True
-    parser.StartElementHandler = start
-    parser.EndElementHandler = end
-    parser.CharacterDataHandler = lambda piece: open_elements[-1].pieces.append(piece)
-    parser.StartDoctypeDeclHandler = doctype
-    fault = None
-    try:
-        parser.Parse(_TO_MEND.sub(_mend, _CONTROL.sub("", text)), True)
-    except expat.ExpatError as error:
-        fault = f"its XML is broken or cut short ({expat.ErrorString(error.code)})"
+    fault = _read(text, start, end, lambda piece: open_elements[-1].pieces.append(piece))
     roots = document.children or open_elements[1:]
     if not roots:
         raise ParseError("it is not XML" if text else "it is empty")
     if roots[0].name == "html":
         raise ParseError("it is an HTML page")
     return roots[0], fault
+
+
+def for_selectors(text: str) -> "Document":
+    """The whole document, with its names as they are written. Each prefix is its own namespace.
+
+    turbohtml refuses the faults that real XML has, leaves CDATA out of an element's text, and finds
+    no name of a default namespace by XPath. So it is given what expat has read, written anew.
+    """
+    import turbohtml
+
+    pieces: list[str] = []
+    names: set[str] = set()
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        kept = [name for name in attributes if name.partition(":")[0] != "xmlns"]
+        names.update(kept, [tag])
+        pieces.extend([f"<{tag}", *(f' {name}="{escape(attributes[name])}"' for name in kept), ">"])
+
+    def end(tag: str) -> None:
+        pieces.append(f"</{tag}>")
+
+    if fault := _read(text, start, end, lambda piece: pieces.append(escape(piece, quote=False))):
+        raise ParseError(fault)
+    prefixes = {name.partition(":")[0] for name in names if ":" in name} - {"xml"}
+    pieces[0] += "".join(f' xmlns:{prefix}="{prefix}"' for prefix in sorted(prefixes))
+    try:
+        return turbohtml.parse_xml("".join(pieces))
+    except turbohtml.HTMLParseError as error:
+        raise ParseError(f"its XML is broken ({error})") from None
+
+
+def _read(
+    text: str,
+    start: Callable[[str, dict[str, str]], None],
+    end: Callable[[str], None],
+    characters: Callable[[str], None],
+) -> str | None:
+    """Returns the fault that ended the reading, if any."""
+    from xml.parsers import expat
+
+    def doctype(_name: str, _system: str | None, _public: str | None, has_subset: int) -> None:
+        if has_subset:
+            raise ParseError("its DOCTYPE has declarations, such as entities, which are refused")
+
+    check_tags(text, MAX_TAGS)
+    parser = expat.ParserCreate()
+    parser.buffer_text = True
+    parser.StartElementHandler = start
+    parser.EndElementHandler = end
+    parser.CharacterDataHandler = characters
+    parser.StartDoctypeDeclHandler = doctype
+    try:
+        parser.Parse(_TO_MEND.sub(_mend, _CONTROL.sub("", text)), True)
+    except expat.ExpatError as error:
+        return f"its XML is broken or cut short ({expat.ErrorString(error.code)})"
+    return None
 
 
 def _mend(found: re.Match[str]) -> str:

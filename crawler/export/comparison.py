@@ -1,6 +1,6 @@
 """Comparing the two bodies of a change, without the parts that `[changes]` says to ignore."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from crawler.content.documents import ParseError
 from crawler.content.ignoring import Ignoring
@@ -13,10 +13,14 @@ from crawler.store.query.scan import Scan
 from crawler.views.diff import diff_lines
 
 _LARGEST = 16 << 20
+_NOT_COMPARED = "it counts as changed without being compared"
 
 
 class Comparison:
-    def __init__(self, settings: Changes, *, diff: bool) -> None:
+    def __init__(
+        self, settings: Changes, on_unreadable: Callable[[str, str], None], *, diff: bool
+    ) -> None:
+        self._on_unreadable = on_unreadable
         try:
             self._ignoring = Ignoring(settings.ignore_selectors, settings.ignore_patterns)
         except ValueError as error:
@@ -37,6 +41,8 @@ class Comparison:
 
     def _differ(self, change: Change, old: bytes | None, new: bytes | None) -> bool:
         if old is None or new is None:
+            why = f"a version is over {_LARGEST >> 20} MiB, or is no longer in the store"
+            self._on_unreadable(change.url, f"{_NOT_COMPARED}: {why}")
             return True
         ignoring, kind = self._ignoring, change.content_type
         try:
@@ -45,8 +51,8 @@ class Comparison:
             if self._diff:
                 lines = diff_lines(ignoring.lines(old, kind), ignoring.lines(new, kind))
                 change.diff = "".join(f"{line}\n" for line in lines)
-        except ParseError:
-            pass
+        except ParseError as error:
+            self._on_unreadable(change.url, f"{_NOT_COMPARED}: {error}")
         return True
 
 

@@ -23,6 +23,16 @@ from crawler.store.write import sources
 
 PRIVATE = ".crawler"  # in an exported folder: our lock, index and unfinished files
 _STDOUT = ("-", "/dev/stdout")
+_NOTES = {
+    "unchanged": "were there already",
+    "removed": "were removed",
+    "edited": "had been edited, and were left alone",
+    "undecodable": "bodies are no whole images, and were left out",
+    "unreadable": "documents could not be read",
+    "handler_errors": "pages made the handler fail, and have no rows",
+    "missing": "bodies are no longer in the store",
+    "damaged": "bodies are damaged: `crawler verify --repair` has them fetched again",
+}
 
 
 class Options(NamedTuple):
@@ -58,6 +68,12 @@ class Exported(Struct, kw_only=True):
     handler_errors: int = 0  # pages, whose items are left out
     handler_failures: list[HandlerFailure] = []  # the first of those
     unmatched: list[str] = []  # the fields, and the `each` selectors, that matched on no page
+
+    def notes(self) -> dict[str, str]:
+        """A line for each count that is not zero, besides `written`."""
+        return {
+            name: f"{n:,} {note}" for name, note in _NOTES.items() if (n := getattr(self, name))
+        }
 
 
 def folder_layout(folder: Path) -> Layout:

@@ -64,6 +64,12 @@ def given_path(name: str | os.PathLike[str]) -> str:
     return os.path.expanduser(name)  # noqa: PTH111 (Path's raises for an unknown user)
 
 
+def folder_path(name: str | os.PathLike[str]) -> str:
+    if os.fspath(name) == "-":
+        raise UsageError("- stands for standard output, which can't hold a folder; name a folder")
+    return absolute(os.fspath(name))
+
+
 def absolute(location: str) -> str:
     path = os.path.abspath(given_path(location))  # noqa: PTH100 (keep links)
     try:

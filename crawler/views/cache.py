@@ -1,17 +1,21 @@
 """`text.sqlite`: each site's frame, and digests of the documents that were read.
 
-Readers write it, so it is no part of the index. All of it can be worked out again, so a store that
-can't be written does without.
+Readers write it, so it is no part of the index. All of it can be worked out again, so a damaged file
+is begun anew, and where it can't be written a reader goes on with a temporary copy.
 """
 
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import closing
+from copy import copy
 
+import apsw
 import msgspec
 from msgspec import Struct
 
 from crawler.content.text import Frame
 from crawler.errors import StoreError
 from crawler.store.db.database import OPEN_OR_CREATE, Database, to_json
+from crawler.store.db.disk import disk_errors
 from crawler.store.query import versions, views
 
 _TABLES = """
@@ -41,30 +45,45 @@ class Digests(Struct, array_like=True, gc=False):
 class Cache:
     def __init__(self, store: Database) -> None:
         self._store = store
+        self._layout = copy(store.layout)
+        self._layout.database = store.layout.text  # so that an error names this file
         try:
-            self._db = Database(store.layout, str(store.layout.text), OPEN_OR_CREATE)
-            with self._db.closed_on_error():
-                self._db.execute(_TABLES)
-        except StoreError:
-            self._db = store.temporary()
+            self._db = self._opened()
+        except StoreError as error:
+            is_damaged = isinstance(error.__cause__, apsw.CorruptError | apsw.NotADBError)
+            if is_damaged:
+                with disk_errors("remove a damaged cache"):
+                    store.layout.text.unlink(missing_ok=True)
+            self._db = self._opened() if is_damaged else store.temporary()
             self._db.execute(_TABLES)
+
+    def _opened(self) -> Database:
+        db = Database(self._layout, str(self._layout.database), OPEN_OR_CREATE)
+        with db.closed_on_error():
+            db.execute(_TABLES)
+        return db
+
+    def _write(self, sql: str, rows: Sequence[Sequence[object]]) -> None:
+        try:
+            self._db.write_rows(sql, rows)
+        except StoreError:
+            with closing(self._db) as unwritable:
+                self._db = self._store.temporary()
+                unwritable.copy_to(self._db)
+            self._db.write_rows(sql, rows)
 
     def close(self) -> None:
         self._db.close()
 
     def count_changes(self) -> None:
         """Add the store's new changes to their sites' counts."""
-        db, last = self._db, views.last_seq(self._store)
-        after = db.meta("seq")
+        after, last = self._db.meta("seq"), views.last_seq(self._store)
         if after == last:
             return
         counts = [] if after is None else versions.changed_by_origin(self._store, after, last)
-        with suppress(StoreError):
-            db.write_rows(
-                "UPDATE frames SET changed = changed + column2 FROM ({rows}) WHERE origin = column1",
-                counts,
-            )
-            db.set_meta("seq", last)
+        sql = "UPDATE frames SET changed = changed + column2 FROM ({rows}) WHERE origin = column1"
+        self._write(sql, counts)
+        self._write("REPLACE INTO meta {rows}", [("seq", last)])
 
     def frames(self, origins: set[str]) -> dict[str, StoredFrame]:
         sql = "SELECT * FROM frames WHERE origin IN (SELECT value FROM json_each(?))"
@@ -75,8 +94,7 @@ class Cache:
 
     def save_frames(self, frames: dict[str, StoredFrame]) -> None:
         rows = [(o, to_json(f.frame), f.learned, f.bodies, f.changed) for o, f in frames.items()]
-        with suppress(StoreError):
-            self._db.write_rows("REPLACE INTO frames {rows}", rows)
+        self._write("REPLACE INTO frames {rows}", rows)
 
     def learned_since(self, time: float) -> list[tuple[str, float]]:
         return self._db.execute("SELECT origin, learned FROM frames WHERE learned > ?", (time,))
@@ -87,7 +105,4 @@ class Cache:
         return {key: msgspec.json.decode(found, type=Digests) for key, found in rows}
 
     def save_digests(self, found: dict[str, Digests]) -> None:
-        with suppress(StoreError):
-            self._db.write_rows(
-                "REPLACE INTO digests {rows}", [(key, to_json(d)) for key, d in found.items()]
-            )
+        self._write("REPLACE INTO digests {rows}", [(key, to_json(d)) for key, d in found.items()])

@@ -84,6 +84,7 @@ class DocumentIndex:
     ) -> None:
         self.db, self.extractor, self.view = db, extractor, view
         self._on_unreadable, self._should_stop = on_unreadable, should_stop
+        extractor.on_unreadable = on_unreadable
         db.execute(_TABLES)
 
     @contextmanager

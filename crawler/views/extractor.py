@@ -5,7 +5,8 @@ doubled. When a tenth of the site has changed, it is checked, and kept if it sti
 """
 
 import time
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from itertools import starmap
 
 from crawler.content import text
@@ -28,6 +29,7 @@ from crawler.views.parsing import Parsed, Rules
 TIME_LIMIT = 30.0  # and a second for each MiB
 _LARGEST_IN_A_SAMPLE = 2 << 20
 _FEWEST_PAGES = 3
+_TOO_FEW = Unreadable("too few pages")
 
 
 class Extractor:
@@ -35,6 +37,9 @@ class Extractor:
         """A caller that needs no chunks, and only one view, names that as `whole`."""
         self.db = db
         self._whole = whole
+        self.on_unreadable: Callable[[str, Unreadable], None] = lambda url, cause: warnings.warn(
+            f"{url}: {cause.why}", stacklevel=1
+        )
         self._host_rules = page.text_rules(settings)
         self.fingerprint = parsing.digest(
             [(rule.match, Rules(None, rule.content, rule.drop)) for rule in self._host_rules],
@@ -109,6 +114,9 @@ class Extractor:
         )
         for origin, found in zip(due, found_frames, strict=True):
             old = stored.get(origin)
+            if isinstance(found, Unreadable) and found != _TOO_FEW:
+                why = f"its pages may keep their menus, as its frame was not learned: {found.why}"
+                self.on_unreadable(origin, Unreadable(why))
             frame = found if isinstance(found, Frame) else old.frame if old else Frame()
             learned = old.learned if old and old.frame == frame else time.time()
             stored[origin] = StoredFrame(frame, learned, due[origin])
@@ -121,7 +129,7 @@ class Extractor:
         pairs = zip(bodies, pages, strict=True)
         sample = [(body, kind) for body, (_, kind) in pairs if isinstance(body, bytes)]
         if len(sample) < _FEWEST_PAGES:
-            return Unreadable("too few pages")
+            return _TOO_FEW
         has_grown = old is not None and count > old.bodies
         return (sample, old and old.frame, has_grown), sum(len(body) for body, _ in sample)
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from crawler.errors import HandlerError
 from crawler.model.visit import HandlerFailure
+from crawler.store.bodies import catalog
 from crawler.store.query import changes, versions
 from crawler.store.query.changes import Change
 from crawler.store.query.scan import Scan
@@ -15,6 +16,9 @@ from crawler.views.calls import MISSING
 from crawler.views.items import Item, ItemReader, Problem
 
 _AT_ONCE = 200  # changes of bodies, whose items are all in memory
+_NOT_COMPARED = (
+    "its earlier body is no longer in the store, so no item counts as changed or removed"
+)
 
 
 def report(
@@ -32,16 +36,22 @@ def report(
         on_failure(problem)
 
 
-def since(scan: Scan, reader: ItemReader) -> Iterator[tuple[int, list[Change]]]:
+def since(
+    scan: Scan, reader: ItemReader, on_unreadable: Callable[[str, str], None]
+) -> Iterator[tuple[int, list[Change]]]:
     """Each change of a body by its seq, with the changes of items that it makes."""
     for page in changes.pages(scan, rendered=True):
         for start in range(0, len(page), _AT_ONCE):
             some = page[start : start + _AT_ONCE]
             new = _items(scan, reader, [(c, c.sha256) for c in some], quietly=False)
             old = _items(scan, reader, [(c, c.previous_sha256) for c in some], quietly=True)
+            earlier = [change.previous_sha256 for change in some if change.previous_sha256]
+            lost = set(earlier).difference(catalog.known(scan.db, earlier))
             for change in some:
                 after = new.get(change.seq) if change.sha256 else []
                 before = old.get(change.seq) or []
+                if after is not None and change.previous_sha256 in lost:
+                    on_unreadable(change.url, _NOT_COMPARED)
                 yield change.seq, [] if after is None else _compare(change, before, after)
 
 

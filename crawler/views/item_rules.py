@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from crawler.content import links
+from crawler.content import links, xml_tree
 from crawler.content.fields import Fields
 from crawler.errors import NotGivenError, UsageError
 from crawler.lists.stamps import absolute
@@ -77,8 +77,9 @@ class ItemRules:
                 yield None
                 continue
             is_html = links.language_of(page.content_type, page.address) == "html"
+            is_markup = is_html or xml_tree.is_named_xml(page.content_type, page.address)
             rules = PageRules(
-                tuple(f for m, f in self._fields if is_html and (m is None or m.match(page.url))),
+                tuple(f for m, f in self._fields if is_markup and (m is None or m.match(page.url))),
                 tuple(h for h, ids in self._handlers if ids is None or not held or ids & held),
             )
             yield rules if any(rules) else None

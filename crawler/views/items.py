@@ -132,7 +132,7 @@ def _read_page(read: page.Page, rules: PageRules) -> _Found:
     matched: set[str] = set()
     for rule in rules.fields:
         try:
-            found = list(rule.items(read.tree, read.final_url))
+            found = list(rule.items(read.tree, read.final_url, is_xml=read.is_xml))
         except ParseError as error:
             return _Found([], Unreadable(str(error)), matched)
         items += found

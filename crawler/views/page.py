@@ -1,6 +1,7 @@
 """A stored body, for a program to read: as text, by selectors, or as JSON."""
 
 import json
+import warnings
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from crawler.content import links
+from crawler.content import json_ld, links, xml_tree
 from crawler.content.documents import decode, parse_html
 from crawler.content.text import Document, can_be_document, extract
 from crawler.model import urls
@@ -49,8 +50,14 @@ class Page:
         return self._extract(self._version) if is_document else Document()
 
     @cached_property
+    def is_xml(self) -> bool:
+        return xml_tree.is_xml(self.content, self._version.content_type, self.final_url)
+
+    @cached_property
     def tree(self) -> "turbohtml.Document":
         content_type = self._version.content_type
+        if self.is_xml:
+            return xml_tree.for_selectors(xml_tree.read_text(self.content, content_type))
         return parse_html(decode(self.content, content_type)[1], content_type)
 
     @property
@@ -77,16 +84,22 @@ class Page:
 
     def xpath(self, path: str) -> Any:
         """A list of elements or strings; or the number, string or truth that a function gives."""
-        return self.tree.xpath(path)
+        declared = root.attrs if self.is_xml and (root := self.tree.root) is not None else {}
+        prefixes = [name[6:] for name in declared if name.startswith("xmlns:")]
+        return self.tree.xpath(path, namespaces={prefix: prefix for prefix in prefixes})
 
     def json(self) -> Any:
         return json.loads(decode(self.content, self._version.content_type)[1])
 
     @cached_property
     def structured(self) -> dict[str, Any]:
+        def warn(why: str) -> None:
+            warnings.warn(f"{self.url}: a block of JSON-LD is left out: {why}", stacklevel=1)
+
+        blocks = json_ld.blocks(self.tree, warn)
         found = self.tree.structured_data(base_url=self.final_url)
         microdata = [asdict(item) for item in found.microdata]
-        return {"json_ld": found.json_ld, "opengraph": found.opengraph, "microdata": microdata}
+        return {"json_ld": blocks, "opengraph": found.opengraph, "microdata": microdata}
 
 
 def text_rules(settings: Settings) -> tuple[HostRule, ...]:

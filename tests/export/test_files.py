@@ -1,3 +1,4 @@
+import fcntl
 import hashlib
 import json
 import os
@@ -9,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crawler import Selector, UsageError
+from crawler import Items, Selector, StoreError, UsageError
 from crawler.export import names
 from crawler.export.folders import tree
 from crawler.export.folders.out_folder import URLS_WORTH_A_FLUSH, OutFolder
@@ -343,3 +344,40 @@ def test_edited_list_columns_reach_the_manifest_and_the_names(job, serve, out):
         job.sync()
         assert [(line["path"], line["data"]) for line in manifest(out)] == [(path, data)]
         assert [file.name for file in out.glob("*.txt")] == [path]
+
+
+def test_a_folder_that_is_locked_to_the_end_fails_the_sync(job, serve, out):
+    site = serve({"/a.txt": "a"})
+    (out / ".crawler").mkdir(parents=True)
+    with (out / ".crawler/lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        done = job.cli("sync", job.list(site.urls()), "--out", out)
+    assert (done.code, "another process" in done.text) == (1, True)
+    assert job.cli("sync").code == 0
+    assert paths(out, site) == {"/a.txt": "a.txt"}
+
+
+def test_a_sync_and_an_export_to_stdout_say_what_they_left_out(job, serve, out):
+    site = serve({"/a": html("first body"), "/b": html("other body")})
+    job.sync(site.urls())
+    for pack in (job.store / "packs").iterdir():
+        pack.write_bytes(pack.read_bytes().replace(b"first", b"fir5t"))
+    done = job.cli("sync", "--out", out)
+    assert (done.code, "1 bodies are damaged" in done.text) == (1, True)
+    done = job.cli("export", "jsonl", "-", "--as", "text")
+    assert (done.code, "1 bodies are damaged" in done.stderr) == (1, True)
+    with pytest.raises(StoreError, match="damaged"):
+        list(job.crawler.items(Items({"all": "body"})))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        *("sync --out -", "run --out -", "sync --set out=-", "sync --store -", "backup -"),
+        *("export files -", "export warc -", "export webdataset -"),
+    ],
+)
+def test_a_dash_is_no_folder(job, serve, words):
+    job.sync(serve({"/a.txt": "a"}).urls())
+    assert job.cli(*words.split(), timeout=60).code == 2
+    assert not (job.folder / "-").exists()

@@ -166,3 +166,104 @@ def test_follow_takes_a_link_header_also_a_new_one_with_the_old_body(job, serve)
     assert job.crawler.sync(Source(url=site.url("/a"), follow=True)).fetched == 2
     assert job.sync(refresh=True).fetched == 1
     assert site.targets[-1] == "/a?p=3"
+
+
+@pytest.mark.parametrize(
+    ("markup", "text"),
+    [
+        ("1 Main St<br>Chicago", "1 Main St Chicago"),
+        ("<p>One.</p><p>Two.</p><style>p{}</style><script>x()</script>", "One. Two."),
+        ("a<ol><li>b<li>c</ol><table><tr><td>d<td>e</table>f", "a b c d e f"),
+        (" H<sub>2</sub>O \n\t is&nbsp; <b>w</b>et ", "H2O is wet"),
+        ("a<i hidden>b</i><i style='display: none'>c</i><template>d</template>", "a"),
+        ("<svg><title>icon</title></svg>Buy<noscript>Turn on scripts</noscript>", "Buy"),
+        ("<pre class=own>if a:<br>  <b>b</b>\n  c</pre>", "if a:\n  b\n  c"),
+        ('<script class=own>{"a":  1}</script>', '{"a":  1}'),
+        ("<p class=own hidden>a<br>b", "a b"),
+    ],
+)
+def test_a_field_is_the_visible_text(job, serve, markup, text):
+    job.sync(serve({"/": html(f"<div>{markup}</div>")}).urls())
+    selector = ".own" if "class=own" in markup else "div"
+    items = Items({"first": selector, "again[]": selector})
+    assert values(job.crawler.items(items)) == [{"first": text, "again": [text]}]
+
+
+STORES = """
+<?xml version="1.0" encoding="ISO-8859-1"?><Stores xmlns="urn:shops" xmlns:geo="urn:geo">
+<Store ID="7"><Name><![CDATA[Café <&> Bar]]></Name><link>http://a.test/?a=1&b=2</link><Open/>
+<Address><Street>1 Main St</Street><City>Chicago</City></Address><title>H<sub>2</sub>O</title>
+<geo:lat>41.9</geo:lat><dc:creator>Ann&nbsp;Lee</dc:creator></Store></Stores>"""
+
+
+@pytest.mark.parametrize(
+    ("path", "kind"),
+    [
+        ("/a", "text/xml"),
+        ("/a", "application/rss+xml"),
+        ("/a.xml", "text/plain"),
+        ("/a", "text/html"),
+    ],
+)
+def test_xml_is_read_as_xml_by_fields_and_handlers(job, serve, path, kind):
+    job.sync(serve({path: Reply(STORES.encode("latin-1"), headers={"Content-Type": kind})}).urls())
+    cases = {
+        "@ID": "7",
+        "Name": "Café <&> Bar",
+        "link": "http://a.test/?a=1&b=2",
+        "Open": "",
+        "Address": "1 Main St Chicago",
+        "title": "H2O",
+        r"geo\:lat": "41.9",
+        r"dc\:creator": "Ann Lee",
+    }
+    fields = Items({selector: selector for selector in cases}, each="Store")
+    assert values(job.crawler.items(fields)) == [cases]
+
+    def parse(page):
+        return {"css": page.css("Name")[0].text, "xpath": page.xpath("//Store/geo:lat/text()")}
+
+    found = values(job.crawler.items(Items(handler=parse)))
+    assert found == [{"css": "Café <&> Bar", "xpath": ["41.9"]}]
+
+
+def test_broken_xml_is_named_and_a_page_that_is_called_xml_is_read(job, serve):
+    bodies = {"/cut": "<a><b>1</b><b>", "/page": "<!doctype html><b>2</b><br>"}
+    site = serve({p: Reply(b, headers={"Content-Type": "text/xml"}) for p, b in bodies.items()})
+    job.sync(site.urls())
+    with pytest.warns(UserWarning, match="/cut: its XML is broken"):
+        assert values(job.crawler.items(Items({"b": "b"}))) == [{"b": "2"}]
+
+
+def test_json_ld_with_a_template_s_faults_is_read_or_else_reported(job, serve):
+    blocks = [
+        '{"text": "two\nlines, ]", "url": "http://a.test/"}',
+        '[{"tags": ["a", "b",],\n},]',
+        '//<![CDATA[\n{"a": 1 /* one */};\n//]]>',
+        '{"name": "a "b" c"}',
+        " ",
+    ]
+    scripts = "".join(f'<script type="application/ld+json">{block}</script>' for block in blocks)
+    site = serve({"/": html(scripts)})
+    job.sync(site.urls())
+    with pytest.warns(UserWarning, match=f"{site.url('/')}: a block of JSON-LD") as warned:
+        found = job.crawler.page(site.url("/")).structured["json_ld"]
+    assert len(warned) == 1
+    assert found == [
+        {"text": "two\nlines, ]", "url": "http://a.test/"},
+        [{"tags": ["a", "b"]}],
+        {"a": 1},
+    ]
+
+
+def test_a_change_that_can_not_be_compared_is_named(job, serve):
+    site = serve({"/": [html("<b>1</b>"), html("<b>2</b>")]})
+    job.settings["retention.versions"] = 1
+    job.sync(site.urls())
+    job.sync(refresh=True)
+    job.crawler.gc()
+    for options in (["--field=b=b"], ["--diff"]):
+        done = job.cli("changes", "--after", 1, *options)
+        assert [(line["event"], line["url"]) for line in done.logs] == [
+            ("text.unreadable", site.url("/"))
+        ]

@@ -16,7 +16,7 @@ from typing import get_args
 from crawler.errors import StoreBusyError, StoreError, UsageError
 from crawler.export.files import choose_view, writer_for
 from crawler.export.folders.tree import Tree, opened
-from crawler.export.output import make_folder
+from crawler.export.output import Exported, make_folder
 from crawler.model.settings import Settings, TextView
 from crawler.store.db.database import Database, to_json
 from crawler.store.db.layout import Layout
@@ -36,7 +36,7 @@ _NAMED = 20
 
 
 class OutFolder:
-    """Keeps `settings.out` current. While an export writes that folder, calls do nothing."""
+    """Keeps `settings.out` current. Calls raise StoreBusyError while an export writes it."""
 
     def __init__(self, settings: Settings) -> None:
         assert settings.out is not None
@@ -44,12 +44,12 @@ class OutFolder:
         self._manifest_due, self._flush_due = 0.0, time.monotonic() + _FLUSH_EVERY
         self._settings = settings
         self.first_update_after = 0.0
-        self.unreadable = 0
-        self.unreadable_urls: dict[str, str] = {}
+        self._result = Exported(last_seq=0)
         self._has_started = False
         self._urls_seen = self._written = 0
         make_folder(self._layout, self._folder)
         try:
+            # An export may well be done before the crawl is. If not, the updates say so.
             with suppress(StoreBusyError), opened(self._folder) as tree:
                 view = choose_view(tree, settings.view)
                 if view in get_args(TextView):
@@ -64,7 +64,7 @@ class OutFolder:
     def update(self, should_stop: Callable[[], bool] = lambda: False) -> int:
         """Follow the events since the last update. Returns the number of files written."""
         before = self._written
-        with suppress(StoreBusyError), self._opened() as (db, tree):
+        with self._opened() as (db, tree):
             if self._follow_events(db, tree, should_stop):
                 if time.monotonic() >= self._manifest_due and (files := tree.write_manifest()):
                     self._manifest_due = time.monotonic() + files * _MANIFEST_SECONDS_A_FILE
@@ -75,7 +75,7 @@ class OutFolder:
     def finish(self, should_stop: Callable[[], bool] = lambda: False) -> int:
         """The last update of a crawl, which also follows edited lists and writes the manifest."""
         before = self._written
-        with suppress(StoreBusyError), self._opened() as (db, tree):
+        with self._opened() as (db, tree):
             stored = sources.remembered(db)
             lists = to_json([(s.id, s.generation) for s in stored if s.kind == "list"])
             is_current = self._follow_events(db, tree, should_stop)
@@ -86,6 +86,8 @@ class OutFolder:
             tree.write_manifest()
             if is_current and (self._urls_seen >= URLS_WORTH_A_FLUSH or not self._written):
                 self._flush(tree, lists)
+        if self._result.damaged:
+            raise StoreError(self._result.notes()["damaged"])
         return self._written - before
 
     @contextmanager
@@ -123,15 +125,17 @@ class OutFolder:
         finally:
             writer.close()
             self._written += writer.result.written
-            self.unreadable += writer.result.unreadable
-            if len(self.unreadable_urls) < _NAMED:
-                self.unreadable_urls |= writer.result.unreadable_urls
+            for name in ("unreadable", "edited", "missing", "damaged"):
+                total = getattr(self._result, name) + getattr(writer.result, name)
+                setattr(self._result, name, total)
+            if len(self._result.unreadable_urls) < _NAMED:
+                self._result.unreadable_urls |= writer.result.unreadable_urls
 
     def notes(self) -> list[str]:
-        notes = [f"No text from {url}: {why}" for url, why in self.unreadable_urls.items()]
-        if (more := self.unreadable - len(notes)) > 0 and len(notes) >= _NAMED:
-            notes.append(f"No text from {more:,} more; `crawler export files` counts them again.")
-        return notes
+        result = self._result
+        notes = [f"No text from {url}: {why}" for url, why in result.unreadable_urls.items()]
+        counts = (note for name, note in result.notes().items() if name != "damaged")
+        return notes + [f"In {self._folder}, {note}." for note in counts]
 
     def _flush(self, tree: Tree, lists: str | None) -> None:
         if self._urls_seen:

@@ -23,6 +23,7 @@ ALL_REASONS = tuple(reason for reasons in REASONS.values() for reason in reasons
 _AUTHORITY = "substr(origin, instr(origin, '://') + 3)"
 _HOSTNAME = f"""iif({_AUTHORITY} GLOB '*:*[0-9]', rtrim(rtrim({_AUTHORITY}, '0123456789'), ':'),
     {_AUTHORITY})"""
+_PATH = "substr(urls.url, instr(substr(urls.url, 9), '/') + 8)"  # with the query
 
 
 class Selector(Struct, frozen=True, omit_defaults=True):
@@ -55,6 +56,8 @@ class Selector(Struct, frozen=True, omit_defaults=True):
         for value in self.sha256:
             if not re.fullmatch("[0-9a-f]{64}", value):
                 raise UsageError(f"{value!r} is not a whole SHA-256 of 64 hexadecimal digits")
+        if "" in self.url:
+            raise UsageError("a pattern for URLs is empty; for all of them, write *")
         if not all(isinstance(status, int) for status in self.status):
             raise UsageError("a status is a number, such as 404")
         if not isinstance(self.since, int | float | None):
@@ -106,8 +109,11 @@ class Selector(Struct, frozen=True, omit_defaults=True):
             )
             values["host"] = to_json([_glob(host_pattern(host)) for host in self.host])
         if self.url:
-            terms.append("EXISTS (SELECT 1 FROM json_each(:url) WHERE urls.url GLOB value)")
-            values["url"] = to_json([_glob(each) for url in self.url for each in _spellings(url)])
+            terms.append(
+                f"""EXISTS (SELECT 1 FROM json_each(:url)
+                WHERE iif(value GLOB '/*', {_PATH}, urls.url) GLOB value)"""
+            )
+            values["url"] = to_json([glob for url in self.url for glob in _url_globs(url)])
         if self.dead:
             terms.append(histories.IS_DEAD)
         if self.opted_out is not None:
@@ -116,12 +122,17 @@ class Selector(Struct, frozen=True, omit_defaults=True):
         return " AND ".join(terms), values
 
 
-def _spellings(pattern: str) -> set[str]:
-    """The pattern with its spaces and letters escaped, and as a list's line would be stored."""
+def _url_globs(pattern: str) -> set[str]:
+    """As a crawl's `include` reads a pattern, except that a whole URL is no prefix of others."""
+    # With its spaces and letters escaped, and as a list's line would be stored.
     spellings = {quote(pattern, safe=string.punctuation, errors="surrogateescape")}
-    with suppress(urls.InvalidUrlError):
-        spellings.add(urls.parse(pattern)[0] + urls.route_of(pattern))
-    return spellings
+    is_whole = "://" in pattern and not pattern.startswith("/")
+    if is_whole:
+        with suppress(urls.InvalidUrlError):  # such as one with a wildcard for its scheme
+            spellings.add(urls.parse(pattern)[0] + urls.route_of(pattern))
+    start = "" if is_whole or pattern.startswith("/") else "*"
+    end = "" if is_whole or "*" in pattern else "*"
+    return {start + _glob(each).replace("?", "[?]") + end for each in spellings}
 
 
 def _glob(pattern: str) -> str:
