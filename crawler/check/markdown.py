@@ -6,43 +6,34 @@ The file becomes HTML in which each link stands on its line of the source, and t
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Iterator
 from html import escape
+from typing import Any
 
-from markdown_it import MarkdownIt, rules_inline
-from markdown_it.rules_inline import StateInline
-from markdown_it.token import Token
-
-from crawler.content import css, links, markup
+from crawler.content import commonmark, css, links, markup
 from crawler.content.documents import decode
+from crawler.content.references import LinkResolver
 
-_Rule = Callable[[StateInline, bool], bool]
-
-_FRONT_MATTER = re.compile(r"(---|\+\+\+) *\n[\w-]+ *[:=].*?\n\1 *\n", re.DOTALL)
-# GitHub shows these as text. Left open, each would swallow the rest of the file.
-_FILTERED_TAG = re.compile(
-    r"</?(?:title|textarea|style|xmp|iframe|noembed|noframes|script|plaintext|template)\b", re.I
-)
 _LINK_OR_CODE = re.compile(r"<(/?)(?:a|code|pre)[\s>]", re.IGNORECASE)
-_SCHEME = re.compile(r"(?<![a-z])https?\Z", re.IGNORECASE)
-_BARE_REST = re.compile(r"""\w(?:[^\s<>"`\[\]]|\[\w*\])*""")
-_WWW = re.compile(r"""(?<![^\s(])(www\.[\w-]+\.[^\s<>"]+)""")
+_BARE_START = re.compile(rb"(?<![a-z])https?://|(?<![^\s(*_~])www\.(?=[\w-]+\.)", re.IGNORECASE)
+_BARE_REST = re.compile(rb"""[\w\x80-\xff](?:[^\s<>"`\[\]]|\[\w*\])*""")
 _CUSTOM_ID = re.compile(r"\{:? *#([^\s}]+)[^{}]*\}\s*\Z")
+_TEXT_BLOCKS = ("Paragraph", "Item", "TableCell")
 
 
 def outline(body: bytes, url: str) -> links.Outline:
     source = css.with_plain_newlines(decode(body, "text/markdown; charset=utf-8")[1])
-    if found := _FRONT_MATTER.match(source):
+    if found := commonmark.FRONT_MATTER.match(source):
         source = "\n" * found[0].count("\n") + source[found.end() :]
-    # CommonMark has no footnotes, and would take the first word of one for a link's target.
-    tokens = _parser().parse(source.replace("[^", "&#91;^"))
-    pieces, reached = [], 0
-    for line, piece in _as_html(tokens):
-        pieces += ["\n" * (line - reached), piece]
-        reached = max(line, reached) + piece.count("\n")
-    page = markup.read("".join(pieces), "text/html", in_full=True, within_page=True)
+    html = commonmark.contained(_Writer(commonmark.prepared(source)).html())
+    page = markup.read(html, "text/html", in_full=True, within_page=True)
     result = links.outline_of(page, url)
+    resolver = LinkResolver(links.base_of(url, page.base))
+    for link in result.links:
+        if "\\" in link.reference:  # GitHub encodes it, so a browser does not take it for `/`
+            link.url = resolver.resolve(link.reference.replace("\\", "%5C"))
+    for element in page.document.select('a[href=""],img[src=""]'):
+        result.links.append(links.Link("page", "", None, element))
     headings = [heading.text for heading in page.document.select("h1,h2,h3,h4,h5,h6")]
     result.anchors.update(heading_anchors(headings))
     result.anchors.update(own[1] for text in headings if (own := _CUSTOM_ID.search(text)))
@@ -67,37 +58,99 @@ def _stays(char: str) -> bool:
     return char in " -" or category[0] in "LM" or category in ("Nd", "Nl", "Pc")
 
 
-class _Parser(MarkdownIt):
-    """Leaves each target as it is written."""
+class _Writer:
+    """Writes only the elements that bear on links and anchors. Positions count bytes."""
 
-    def normalizeLink(self, url: str) -> str:  # noqa: N802
-        return url
+    def __init__(self, source: str) -> None:
+        self._source = source.encode()
+        self._events: Iterator[tuple[Any, Any]] = commonmark.PARSER.events_with_range(
+            source, merge_text=True
+        )
+        self._pieces: list[str] = []
+        self._position = 0
+        self._lines_behind = -1  # the prepared source has one more line
+        self._is_plain = True  # and neither in a link nor in code
+        self._block_end = self._bare_end = 0
 
-    def validateLink(self, url: str) -> bool:  # noqa: N802
-        return True
+    def html(self) -> str:
+        for event, place in self._events:
+            if isinstance(event, str):  # a break, which gives a heading's anchor no `-`
+                self._pieces.append("&#10;")
+            elif "Text" in event:
+                text = event["Text"]
+                if self._is_plain and ("://" in text or "www." in text):
+                    self._bare_urls(place["start"], place["end"])
+                self._pieces.append(_text(text))
+            elif "Start" in event:
+                self._start(event["Start"], place["start"], place["end"])
+            elif "End" in event:
+                self._end(event["End"])
+            elif "Code" in event:
+                self._pieces.append(_text(event["Code"]))
+            elif "Html" in event:
+                self._write(place["start"], event["Html"])
+            elif "InlineHtml" in event:
+                if tag := _LINK_OR_CODE.match(event["InlineHtml"]):
+                    self._is_plain = bool(tag[1])
+                self._write(place["start"], commonmark.contained(event["InlineHtml"]))
+        return "".join(self._pieces)
 
+    def _write(self, position: int, html: str) -> None:
+        """On the line that this position has in the source."""
+        behind = self._lines_behind + self._source.count(b"\n", self._position, position)
+        self._pieces.append("\n" * behind + html)
+        self._position, self._lines_behind = position, min(behind, 0) - html.count("\n")
 
-@cache
-def _parser() -> MarkdownIt:
-    parser = _Parser("commonmark").enable(["table", "strikethrough"])
-    for name in ("link", "image", "autolink", "html_inline", "newline"):
-        parser.inline.ruler.at(name, _noting_lines(getattr(rules_inline, name)))
-    parser.inline.ruler.after("text", "bare_url", _noting_lines(_bare_url))
-    return parser
+    def _start(self, tag: Any, start: int, end: int) -> None:
+        if isinstance(tag, str):
+            if tag in _TEXT_BLOCKS:
+                self._is_plain, self._block_end = True, end
+                self._write(start, "<p>")
+        elif "Heading" in tag:
+            self._is_plain, self._block_end = True, end
+            self._write(start, "<h1>")
+        elif "Link" in tag:
+            self._is_plain = False
+            scheme = "mailto:" if tag["Link"]["link_type"] == "Email" else ""
+            self._write(start, f'<a href="{scheme}{_text(tag["Link"]["dest_url"])}">')
+        elif "Image" in tag:
+            source, text = _text(tag["Image"]["dest_url"]), _text(self._content())
+            self._write(start, f'<img src="{source}" alt="{text}">')
+        elif "CodeBlock" in tag:
+            self._content()
 
+    def _end(self, tag: Any) -> None:
+        if tag == "Link":
+            self._is_plain = True
+            self._pieces.append("</a>")
+        elif isinstance(tag, dict) and "Heading" in tag:
+            self._pieces.append("</h1>")
 
-def _bare_url(state: StateInline, silent: bool) -> bool:
-    """It is taken at its colon, before a `_` or a `*` in it can be read as emphasis."""
-    if silent or state.linkLevel or not state.src.startswith("://", state.pos):
-        return False
-    scheme = _SCHEME.search(state.pending[-6:])
-    found = scheme and _BARE_REST.match(state.src, state.pos + 3, state.posMax)
-    if not scheme or not found or not (rest := _without_punctuation(found[0])):
-        return False
-    state.pending = state.pending[: -len(scheme[0])]
-    state.push("bare_url", "", 0).content = f"{scheme[0]}://{rest}"
-    state.pos += 3 + len(rest)
-    return True
+    def _content(self) -> str:
+        """Takes the events up to the end of the element that has just begun, and gives their text."""
+        depth, texts = 1, []
+        while depth:
+            event = next(self._events)[0]
+            if isinstance(event, str):
+                texts.append(" ")
+            else:
+                depth += ("Start" in event) - ("End" in event)
+                texts.append(event.get("Text") or event.get("Code", ""))
+        return "".join(texts)
+
+    def _bare_urls(self, start: int, end: int) -> None:
+        """They are taken from the source, since a `_` or a `*` in one may have passed for emphasis."""
+        for begun in _BARE_START.finditer(self._source[start:end]):
+            position = start + begun.start()
+            if position < self._bare_end:
+                continue
+            if found := _BARE_REST.match(self._source, start + begun.end(), self._block_end):
+                self._bare_end = found.end()
+                written = self._source[position : found.end()].decode().split()[0]
+                text = _text(_without_punctuation(written))
+                scheme = "" if begun[0].endswith(b"/") else "http://"
+                # The text itself follows, so the link shows it by its title.
+                self._write(position, f'<a href="{scheme}{text}" title="{text}"></a>')
 
 
 def _without_punctuation(url: str) -> str:
@@ -109,64 +162,5 @@ def _without_punctuation(url: str) -> str:
     return url[:end]
 
 
-def _noting_lines(rule: _Rule) -> _Rule:
-    """The library gives lines only for blocks. This notes where a rule's first token begins."""
-
-    def noting(state: StateInline, silent: bool) -> bool:
-        start, known = state.pos, len(state.tokens)
-        if not rule(state, silent):
-            return False
-        if token := next((each for each in state.tokens[known:] if each.type != "text"), None):
-            token.meta["offset"] = state.pos if token.type.endswith("break") else start
-        return True
-
-    return noting
-
-
-def _as_html(blocks: list[Token]) -> Iterator[tuple[int, str]]:
-    """Pieces of HTML, each with the line that it can't stand before."""
-    line = 0
-    for block in blocks:
-        line = block.map[0] if block.map else line
-        if block.type == "html_block":
-            yield line, block.content.rstrip("\n")
-        elif block.type == "inline":
-            yield from _inline(block, links.Lines(block.content, line), line)
-        elif block.type in ("heading_open", "paragraph_open"):
-            yield line, f"<{block.tag}>"
-        elif block.type in ("heading_close", "paragraph_close"):
-            yield line, f"</{block.tag}>"
-
-
-def _inline(block: Token, lines: links.Lines, line: int) -> Iterator[tuple[int, str]]:
-    is_plain = True  # and neither in a link nor in code
-    for token in block.children or []:
-        line = lines.at(token.meta["offset"]) if "offset" in token.meta else line
-        if token.type == "html_inline" and (tag := _LINK_OR_CODE.match(token.content)):
-            is_plain = bool(tag[1])
-        if token.type == "link_open":
-            is_plain = False
-            yield line, f'<a href="{_text(token.attrs["href"])}">'
-        elif token.type == "link_close":
-            is_plain = True
-            yield line, "</a>"
-        elif token.type == "bare_url" and is_plain:
-            yield line, _link(token.content, token.content)
-        elif token.type == "text" and is_plain:
-            for number, part in enumerate(_WWW.split(token.content)):
-                name = _without_punctuation(part) if number % 2 else ""
-                yield line, (name and _link(f"http://{name}", name)) + _text(part[len(name) :])
-        elif token.type == "image":
-            yield line, f'<img src="{_text(token.attrs["src"])}" alt="{_text(token.content)}">'
-        elif token.type == "html_inline" and not _FILTERED_TAG.match(token.content):
-            yield line, token.content
-        else:
-            yield line, _text(token.content)
-
-
-def _link(url: str, text: str) -> str:
-    return f'<a href="{_text(url)}">{_text(text)}</a>'
-
-
-def _text(value: object) -> str:
-    return escape(str(value)).replace("\n", " ")
+def _text(text: str) -> str:
+    return escape(text).replace("\n", " ")

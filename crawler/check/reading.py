@@ -19,6 +19,7 @@ from crawler.model import urls
 from crawler.schedule.scope import matcher
 
 MARKDOWN = "text/markdown"
+EMPTY = "()"  # stands for the target of `[text]()`
 
 _TYPES = {
     **dict.fromkeys(("html", "htm", "shtml"), "text/html"),
@@ -31,7 +32,8 @@ _ENDPOINTS = frozenset(
     {"canonical", "pingback", "webmention", "micropub", "hub", "edituri", "openid.server"}
     | {"openid2.provider", "authorization_endpoint", "token_endpoint"}
 )
-_OTHER_SCHEME = re.compile(r"[\x00- ]*(?!https?:)[a-z][a-z0-9+.-]*:", re.IGNORECASE)
+# One letter is a drive, as in `C:\shot.png`.
+_OTHER_SCHEME = re.compile(r"[\x00- ]*(?!https?:)[a-z][a-z0-9+.-]+:", re.IGNORECASE)
 
 
 @lru_cache(maxsize=8)
@@ -147,7 +149,7 @@ def digest(document: Document, body: bytes | None, rules: Rules) -> Digest | str
             is_found = target == document.name and fragment in outline.anchors
             if fragment and not is_found and anchors.names_one(fragment):
                 fragments.append(fragment)
-        elif fate in ("not_found", "invalid_host"):
+        elif fate in ("not_found", "invalid_host", "empty_link"):
             faults[target] = fate
     return Digest(outline.anchors if document.is_page else None, refresh, targets, faults, counts)
 
@@ -188,7 +190,9 @@ def _fates(
         if _is_for_readers(link, root):
             alike.setdefault((link.url, link.reference), []).append(link)
     for (url, reference), same in alike.items():
-        if url is None:
+        if url is None and not reference:
+            fate, target = "empty_link", EMPTY
+        elif url is None:
             is_other = _OTHER_SCHEME.match(reference)
             fate, target = (
                 "other_scheme" if is_other else "invalid_host",

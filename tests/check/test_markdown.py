@@ -1,8 +1,13 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from markdown_it import MarkdownIt
 
 from crawler.check import markdown
+from crawler.content import links
+from crawler.content.documents import ParseError
+from crawler.content.text import extract
+from tests.check.conftest import checked
 
 SOURCE = """\
 ---
@@ -66,6 +71,8 @@ def test_links_and_their_lines(body):
         ("# 🎉 New", "-new"),
         ("# A\n# A\n# A-1\nA\n=", "a a-1 a-1-1 a-2"),
         ("<h2>Raw one</h2>\n\n<a name=Own></a>\n```\n# Code\n```", "raw-one Own"),
+        ("# The <title></title> of `<PRE></PRE>`\n# `[^a]`", "the-titletitle-of-prepre a"),
+        ("# See https://a.test/_b_ ![c](d)[^1]\n\n[^1]: e", "see-httpsatestb-"),
         ("# Title {#own}", "title-own own"),
     ],
 )
@@ -74,6 +81,7 @@ def test_heading_anchors(source, anchors):
 
 
 _PARTS = ["\n", "\n\n", "- ", "\n> ", "`a\nb` ", "*c* ", "\n# ", "[d\ne](f\n'g') ", "<b\nid=h>i "]
+_PARTS += ["é中 ", "![j\nk](l) ", "https://m.test/_n_ ", "\n|o|\n|-|\n", "\n\n<div>\n\n", "&#10;"]
 
 
 @given(st.lists(st.sampled_from(_PARTS), max_size=10))
@@ -81,3 +89,100 @@ def test_a_link_is_found_on_its_own_line(parts):
     before = "".join(parts)
     found = markdown.outline(f"{before}z [x](last)".encode(), "http://a/").links[-1]
     assert (found.reference, found.line) == ("last", before.count("\n") + 1)
+
+
+@given(st.lists(st.sampled_from([p for p in _PARTS if "://" not in p] + ["[r] "]), max_size=12))
+def test_another_parser_finds_the_same_links(parts):
+    source = "".join(parts) + "\n\n[r]: s"
+    html = MarkdownIt("commonmark").enable("table").render(source)
+    expected = links.outline(html.encode(), "text/html; charset=utf-8", "http://a/").links
+    assert references(source) == [link.reference for link in expected]
+
+
+def references(source):
+    return [link.reference for link in markdown.outline(source.encode(), "http://a/").links]
+
+
+_NAMES = "textarea title script style pre xmp iframe noembed noframes noscript plaintext template"
+_NAMES += " select frameset svg math table object TEXTAREA"
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "".join(f"{'  ' * depth}- a\n" for depth in range(40)),
+        ">" * 200 + " a",
+        *(form.format(name) for name in _NAMES.split() for form in ("<{}>", "<div><{} />")),
+        *("<!-- a", "<div><!-- a", "<?php", "<![CDATA[", "<!A", '<div class="a>', "<div a='"),
+        *("<PRE>\na\n</PRE>", "<script>\n</style>", "<title>\n\na </title>", "a <script>"),
+        "---\na: b\n...",
+    ],
+    ids=lambda before: before[:20],
+)
+def test_nothing_hides_the_rest_of_a_file(before):
+    source = f"{before}\n\n# End\n\n[a][r]\n\n---\n\n[r]: last\n".encode()
+    found = markdown.outline(source, "http://a/")
+    assert [(x.line, x.reference) for x in found.links] == [(before.count("\n") + 5, "last")]
+    assert "end" in found.anchors
+
+
+@pytest.mark.parametrize("before", ["- " * 30, "<textarea>", "<title>", "<iframe src=x />", "<!--"])
+def test_nor_the_rest_of_a_document(before):
+    source = f"{before} a\n\n[b](c)".encode()
+    assert extract(source, "text/markdown", "http://a/").markdown.endswith("[b](http://a/c)\n")
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ('<iframe src="x" />\n\n[a](b)\n\n<iframe src="y"></iframe>', "x b y"),
+        ("<template>\n\n[a](b)\n\n</template>\n\nc <script> [d](e) </script>", "b e"),
+        ("<script src=a>\n'<a href=no>'\n</script>\n<style>b{c:url(d)}</style>", "a d"),
+        ("<div>\n<!--\n\n[a](no)\n\n<hr>-->\n<a title='<b>' href=c>", "c"),
+        ("<title>\n\n[a](b)\n\n</title>", "b"),
+        ("<PRE>\n\n[a](no)\n</PRE>\n\n[b](c)\n\n<pre></pre>", "c"),
+        ("a[^1] <b@c.test>\n\n[^1]: d\n\n    [e](f)", "mailto:b@c.test f"),
+        (
+            "|a|b|\n|-|-|\n|www.a.test|https://b.test/_c_/|",
+            "http://www.a.test https://b.test/_c_/",
+        ),
+        ("https://a.test/*b*/https://c.test\u00a0d", "https://a.test/*b*/https://c.test"),
+    ],
+)
+def test_what_is_a_link(source, expected):
+    assert references(source) == expected.split()
+
+
+def test_code_keeps_its_tags():
+    source = "```\n<textarea>\n<!-- a\n</PRE>\n```\n"
+    assert extract(source.encode(), "text/markdown", "http://a/").markdown == source
+
+
+def test_references_may_yield_more_than_the_file_holds():
+    assert references(f"{'[r] ' * 3000}[q]\n\n[r]: {'é' * 200}\n[q]: last")[-1] == "last"
+
+
+def test_references_that_yield_too_much_are_refused(write):
+    source = f"[r]: /{'a' * 50_000}\n\n{'[r] ' * 30_000}"
+    write({"a.md": source, "b.md": source.replace("[r] ", "[s] ")})
+    assert [(f.page, f.cause) for f in checked(".").failures()] == [
+        ("a.md", "unreadable: its links add up to more than 16 MiB")
+    ]
+    with pytest.raises(ParseError, match="16 MiB"):
+        extract(source.encode(), "text/markdown", "http://a/")
+
+
+def test_backslashes_and_empty_targets_are_broken(write):
+    lines = [r"![](img\shot.png)", r'<img src="img\shot.png">', r"![](C:\img\shot.png)"]
+    lines += ["[text]()", "![](<>)", '<a href="">a</a>', "[r]", r"[a](img/sho\t.png)"]
+    lines += [r"[good](img/shot\.png) [good](#) <a name=b></a>", "", "[r]: <>"]
+    write({"a.md": "\n".join(lines), "b.html": r'<a href=""><img src="img\shot.png">'})
+    write({"img/shot.png": ""})
+    assert sorted((f.line, f.target, f.reason) for f in checked(".").failures()) == [
+        (1, r"img\shot.png", "not_found"),
+        (2, r"img\shot.png", "not_found"),
+        (3, r"C:\img\shot.png", "invalid_host"),
+        *((line, "()", "empty_link") for line in range(4, 8)),
+        (8, r"img/sho\t.png", "not_found"),
+    ]
+    assert checked(".", exclude="*()").skipped.excluded == 4

@@ -227,4 +227,4 @@ def test_unreadable_pdfs(body, cause):
 def test_importing_loads_no_parser():
     code = "import sys, crawler.content.text; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"trafilatura", "pypdfium2", "markdown_it", "turbohtml"} & set(loaded)
+    assert not {"trafilatura", "pypdfium2", "pyromark", "turbohtml"} & set(loaded)

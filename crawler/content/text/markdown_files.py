@@ -2,22 +2,20 @@
 
 import re
 
-from markdown_it import MarkdownIt
-
+from crawler.content import commonmark
 from crawler.content.text.document import Document
 from crawler.content.text.pages import read_page
 from crawler.content.text.plain import normalise
 
-_FRONT_MATTER = re.compile(r"---\n(\w[\w-]*:.*?\n)(?:---|\.\.\.)\n", re.DOTALL)
-_FIELD = re.compile(r"^(\w+): *[\"']?(.*?)[\"']?$", re.MULTILINE)
+_FIELD = re.compile(r"^(\w+) *[:=] *[\"']?(.*?)[\"']?$", re.MULTILINE)
 
 
 def read_markdown(source: str, url: str) -> Document:
     """Markdown is rendered and written again, which makes its links absolute."""
     source, fields = normalise(source), {}
-    if found := _FRONT_MATTER.match(source):
-        source, fields = source[found.end() :], dict(_FIELD.findall(found[1]))
-    html = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(source)
+    if found := commonmark.FRONT_MATTER.match(source):
+        source, fields = source[found.end() :], dict(_FIELD.findall(found["fields"]))
+    html = commonmark.contained(commonmark.PARSER.html(commonmark.prepared(source)))
     page = read_page(f"<body>{html}".encode(), "text/html; charset=utf-8", url, None, "body", ())
     return Document(
         page.blocks,
