@@ -14,8 +14,8 @@ from crawler.check.fetching import Fetching
 from crawler.check.index import Index
 from crawler.content.reading import LATE_IMPORTS
 from crawler.errors import UsageError
-from crawler.isolation.blocking_pool import BlockingPool
 from crawler.isolation.cores import cores
+from crawler.isolation.pool import Pool
 from crawler.lists.stamps import folder_path
 from crawler.model import urls
 from crawler.model.findings import CheckResult, Finding
@@ -62,7 +62,7 @@ def check(
             folder = store or stack.enter_context(TemporaryDirectory(prefix="crawler-check-"))
             return Fetching(replace(settings, store=folder_path(folder)), sites)
 
-        pool = stack.enter_context(closing(BlockingPool(min(cores(), _MOST_PROCESSES), preload)))
+        pool = stack.enter_context(closing(Pool(min(cores(), _MOST_PROCESSES), preload)))
         checker = Checker(rules, pool, stack.enter_context(closing(Index())), open_store, notes)
         return checker.run(documents, has_sites=bool(sites), keeps_store=store is not None)
 

@@ -19,8 +19,7 @@ from crawler.check.index import Index
 from crawler.check.reading import MARKDOWN, Digest, Document, Rules, is_file, shown, type_of_file
 from crawler.content import links
 from crawler.errors import UsageError
-from crawler.isolation.batches import Call, in_order
-from crawler.isolation.blocking_pool import BlockingPool
+from crawler.isolation.pool import Call, Pool
 from crawler.model import urls
 from crawler.model.findings import VERDICTS, CheckResult, Finding, Problem, Skipped, Verdict
 
@@ -34,7 +33,7 @@ class Checker:
     def __init__(
         self,
         rules: Rules,
-        pool: BlockingPool,
+        pool: Pool,
         index: Index,
         open_store: Callable[[], Fetching],
         notes: list[str],
@@ -92,7 +91,7 @@ class Checker:
             ((key, document), Call((document, body, self._rules, *more), size))
             for (key, *more), document, body, size in self._with_bodies(wanted)
         )
-        for (key, document), result in in_order(self._pool, function, calls):
+        for (key, document), result in self._pool.map(function, calls):
             if isinstance(result, str | Exception):
                 # To pass a page that was not looked at would hide its faults.
                 verdict: Verdict = "broken" if self._rules.is_own(document.name) else "unsure"

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from crawler.api import Crawler
 from crawler.cli import exits
 from crawler.cli.printing import write_result
+from crawler.isolation import forkserver
 
 
 def check(crawler: Crawler, args: Namespace) -> int:
@@ -17,6 +18,7 @@ def check(crawler: Crawler, args: Namespace) -> int:
     from crawler.check.output import FORMATS
 
     with _cleaning_up_on_sigterm():
+        forkserver.start_early()
         result = links.check(
             *args.targets,
             offline=args.offline,

@@ -16,7 +16,7 @@ from crawler.cli import exits, printing
 from crawler.engine.application import Application
 from crawler.engine.job import Job
 from crawler.errors import CrawlerError, PortBusyError, StoreBusyError, UsageError
-from crawler.fetch.remote.process import spare
+from crawler.isolation import forkserver
 from crawler.lists.stamps import absolute
 from crawler.model.settings import Settings
 from crawler.model.summary import Summary
@@ -28,13 +28,11 @@ from crawler.store.write.sources import identify
 
 def crawl(crawler: Crawler, job: Job, reopen: Callable[[], Crawler]) -> tuple[Summary, int]:
     """Returns the summary and the exit code."""
+    forkserver.start_early()
     tune_interpreter()
     settings = crawler.settings
     on_terminal, as_json = sys.stderr.isatty(), printing.logs_as_json(settings.log)
     with ExitStack() as stack:
-        may_add_processes = settings.fetch.processes != 1 and settings.cluster.address is None
-        if may_add_processes and job.command != "run":  # a service would keep it idle for ever
-            stack.enter_context(spare())
         show = None
         if on_terminal and not as_json:
             from crawler.observe.progress import ProgressDisplay

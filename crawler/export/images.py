@@ -1,21 +1,17 @@
 """The image step of `export webdataset`: decode, resize and encode with Pillow, on all cores."""
 
 import io
-import os
-import signal
-import threading
 import warnings
-from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import closing
+from functools import partial
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar, get_args
 
 from msgspec import Struct
 
-from crawler.errors import CrawlerError, UsageError
+from crawler.errors import UsageError
 
 if TYPE_CHECKING:
-    from concurrent.futures import Future
-
     from PIL.Image import Image
 
 T = TypeVar("T")
@@ -24,7 +20,7 @@ Format = Literal["jpg", "png", "webp"]
 
 LARGEST_FILE = 128 << 20
 _MOST_PIXELS = 80_000_000
-_BATCH_IMAGES, _BATCH_BYTES = 32, 2 << 20
+_MEMORY_LIMIT = 2 << 30  # for a few copies of that many pixels
 # Pillow knows many more, and for some of them it starts other programs.
 _DECODERS = (".jpg", ".png", ".webp", ".gif", ".bmp", ".tif", ".avif")
 _ENCODERS = {"jpg": "JPEG", "png": "PNG", "webp": "WEBP"}
@@ -58,65 +54,14 @@ class Picture(NamedTuple):
 def process(
     step: Images, items: Iterable[tuple[T, bytes]]
 ) -> Iterator[tuple[T, bytes, Picture | None]]:
-    """In order, with a bounded number in flight. None is for a body that is no whole image."""
-    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
-    from multiprocessing import get_context
+    """In order. None is for a body that is no whole image, or whose decoder fails in any other way."""
+    from crawler.isolation.pool import Call, Pool
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    pool = ProcessPoolExecutor(cores, get_context("spawn"), _start_worker)
-    waiting: deque[tuple[list[tuple[T, bytes]], Future[list[Picture | None]]]] = deque()
-
-    def finished(leaving: int) -> Iterator[tuple[T, bytes, Picture | None]]:
-        while len(waiting) > leaving:
-            batch, future = waiting.popleft()
-            for (item, content), picture in zip(batch, future.result(), strict=True):
-                yield item, content, picture
-
-    try:
-        for batch in _batches(items):
-            waiting.append((batch, pool.submit(_convert_all, step, [body for _, body in batch])))
-            yield from finished(2 * (cores or 1))
-        yield from finished(0)
-    except BrokenProcessPool as error:
-        raise CrawlerError("a process that decodes images died; is memory short?") from error
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _batches(items: Iterable[tuple[T, bytes]]) -> Iterator[list[tuple[T, bytes]]]:
-    batch, size = [], 0
-    for item in items:
-        batch.append(item)
-        size += len(item[1])
-        if len(batch) == _BATCH_IMAGES or size >= _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
-
-
-def _start_worker() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    warnings.simplefilter("ignore")
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-
-
-def _end_with_parent() -> None:
-    from multiprocessing import parent_process
-
-    if parent := parent_process():
-        parent.join()
-        os._exit(1)
-
-
-def _convert_all(step: Images, bodies: list[bytes]) -> list[Picture | None]:
-    pictures: list[Picture | None] = []
-    for body in bodies:
-        try:
-            pictures.append(_convert(step, body))
-        except Exception:  # Pillow's decoders raise errors of every kind for a broken file
-            pictures.append(None)
-    return pictures
+    calls = (((item, body), Call((step, body), len(body))) for item, body in items)
+    quiet = partial(warnings.simplefilter, "ignore")  # Pillow warns of each odd file
+    with closing(Pool(preload=["PIL.ImageOps"], prepare=[quiet], memory=_MEMORY_LIMIT)) as pool:
+        for (item, body), picture in pool.map(_convert, calls):
+            yield item, body, picture if isinstance(picture, Picture) else None
 
 
 def _convert(step: Images, body: bytes) -> Picture:

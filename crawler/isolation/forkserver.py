@@ -121,26 +121,32 @@ class Child:
                 _ = self.pid  # macOS may lose a socket that is closed before it has arrived
 
     @cached_property
-    def pid(self) -> int:
+    def pid(self) -> int | None:
         return self._number()
 
+    def _number(self) -> int | None:
+        """None if the server was killed."""
+        with suppress(OSError):
+            if data := self._life.recv(4):
+                return int.from_bytes(data, signed=True)
+        return None
+
     def send_signal(self, number: int) -> None:
-        if self.pid:  # 0 if the server was killed
+        if self.pid is not None:
             with suppress(OSError):
                 os.kill(self.pid, number)
-
-    def _number(self) -> int:
-        with suppress(OSError):
-            return int.from_bytes(self._life.recv(4, socket.MSG_WAITALL), signed=True)
-        return 0
 
     def end(self) -> int:
         """Returns its exit code, or the negated number of the signal that ended it."""
         if self._exit_code is None:
+            self._exit_code = -signal.SIGKILL
             with self._life:
                 with suppress(OSError):
                     self._life.shutdown(socket.SHUT_WR)
-                self._exit_code = self.pid and self._number()
+                if self.pid is not None and (code := self._number()) is not None:
+                    self._exit_code = code
+                else:
+                    self.send_signal(signal.SIGKILL)
         return self._exit_code
 
 

@@ -46,7 +46,7 @@ class CallFailedError(Exception):
 
 
 class Call(NamedTuple):
-    arguments: tuple[object, ...]
+    arguments: tuple[Any, ...]
     size: int = 0  # of the document that it works on
 
 

@@ -2,7 +2,11 @@
 
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from anyio.from_thread import BlockingPortal
 
 
 @contextmanager
@@ -15,3 +19,13 @@ def stops_held_back() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextmanager
+def loop_in_thread() -> Iterator["BlockingPortal"]:
+    from anyio.from_thread import start_blocking_portal
+
+    with ExitStack() as stack:
+        with stops_held_back():  # interrupted while it starts, anyio waits for the thread for ever
+            portal = stack.enter_context(start_blocking_portal())
+        yield portal

@@ -12,8 +12,7 @@ from itertools import starmap
 from crawler.content import text
 from crawler.content.text import Frame, lone_page
 from crawler.errors import UsageError
-from crawler.isolation.blocking_pool import BlockingPool
-from crawler.isolation.cores import cores
+from crawler.isolation.pool import Call, Pool
 from crawler.model import urls
 from crawler.model.classify import is_html
 from crawler.model.settings import Settings, TextView
@@ -22,11 +21,10 @@ from crawler.store.query import versions
 from crawler.store.query.versions import Version
 from crawler.views import page, parsing
 from crawler.views.cache import Cache, Digests, StoredFrame
-from crawler.views.calls import Call, in_order, read_bodies
 from crawler.views.calls import Unreadable as Unreadable
+from crawler.views.calls import in_order, read_bodies
 from crawler.views.parsing import Parsed, Rules
 
-TIME_LIMIT = 30.0  # and a second for each MiB
 _LARGEST_IN_A_SAMPLE = 2 << 20
 _FEWEST_PAGES = 3
 _TOO_FEW = Unreadable("too few pages")
@@ -47,7 +45,7 @@ class Extractor:
         )
         check_selectors(settings)
         self.cache = Cache(db)
-        self._pool = BlockingPool(cores(), parsing.LATE_IMPORTS)
+        self._pool = Pool(preload=parsing.LATE_IMPORTS)
 
     def close(self) -> None:
         self._pool.close()
@@ -78,15 +76,15 @@ class Extractor:
         known = self.cache.digests(keys) if digests_suffice else {}
         unknown = [pair for pair, key in zip(wanted, keys, strict=True) if key not in known]
         if any(is_html(v.content_type) and not (r.frame or r.content) for v, r in unknown):
-            lone_page.load()  # once here, and not in each child
+            self._pool.warm_up(lone_page.LATE_IMPORT)
         bodies = read_bodies(self.db, [version.sha256 or "" for version, _ in unknown])
         calls = (
-            ((body, v.content_type, v.address, rules, self._whole), len(body))
+            Call((body, v.content_type, v.address, rules, self._whole), len(body))
             if isinstance(body, bytes)
             else body
             for (v, rules), body in zip(unknown, bodies, strict=True)
         )
-        results = in_order(self._pool, parsing.parse, calls, TIME_LIMIT)
+        results = in_order(self._pool, parsing.parse, calls)
         new: dict[str, Digests] = {}
         for number, key in enumerate(keys, 1):
             result = Parsed(known[key]) if key in known else next(results)
@@ -109,9 +107,7 @@ class Extractor:
             elif old and bodies >= _FEWEST_PAGES and 10 * old.changed >= bodies:
                 due[origin] = old.bodies
         calls = [(origin, stored.get(origin), bodies) for origin, bodies in due.items()]
-        found_frames = in_order(
-            self._pool, parsing.frame_for, starmap(self._learning, calls), TIME_LIMIT
-        )
+        found_frames = in_order(self._pool, parsing.frame_for, starmap(self._learning, calls))
         for origin, found in zip(due, found_frames, strict=True):
             old = stored.get(origin)
             if isinstance(found, Unreadable) and found != _TOO_FEW:
@@ -123,7 +119,7 @@ class Extractor:
         self.cache.save_frames({origin: stored[origin] for origin in due})
         return {origin: each.frame for origin, each in stored.items() if each.frame != Frame()}
 
-    def _learning(self, origin: str, old: StoredFrame | None, count: int) -> Call:
+    def _learning(self, origin: str, old: StoredFrame | None, count: int) -> Call | Unreadable:
         pages = versions.sample(self.db, origin, text.SAMPLE_SIZE)
         bodies = read_bodies(self.db, [sha256 for sha256, _ in pages], _LARGEST_IN_A_SAMPLE)
         pairs = zip(bodies, pages, strict=True)
@@ -131,7 +127,7 @@ class Extractor:
         if len(sample) < _FEWEST_PAGES:
             return _TOO_FEW
         has_grown = old is not None and count > old.bodies
-        return (sample, old and old.frame, has_grown), sum(len(body) for body, _ in sample)
+        return Call((sample, old and old.frame, has_grown), sum(len(body) for body, _ in sample))
 
 
 def check_selectors(settings: Settings) -> None:

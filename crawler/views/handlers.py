@@ -1,15 +1,16 @@
 """A user's function of a `Page`: loading it, calling it, and checking what it yields.
 
-A file is loaded only when a command or a config names it, never because a store does. That happens
-in the crawler's process, so the children that are forked from it have the very same code.
+A file is loaded only when a command or a config names it, never because a store does. The crawler
+loads it once to check it, and each worker loads it again, so that each has its own files and databases.
 """
 
+import atexit
 import hashlib
 import inspect
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from functools import partial
 from pathlib import Path, PurePath
 from types import ModuleType
@@ -37,13 +38,20 @@ class Result(NamedTuple):
 
 
 class _InFile(msgspec.Struct, frozen=True):
-    """A function of a loaded file, in a form that can be sent to a child."""
+    """A function of a loaded file, in a form that can be sent to a worker."""
 
+    file: str
+    code: bytes  # as it was checked, whatever has become of the file
     module: str
     name: str
 
+    def load_in_worker(self) -> None:
+        # A worker ends without Python's own cleanup, which would close the module's files.
+        atexit.register(lambda: vars(sys.modules[self.module]).clear())
+        _module(self.file, self.code, self.module)
+
     def __call__(self, page: Page) -> Any:
-        return getattr(sys.modules[self.module], self.name)(page)
+        return getattr(_module(self.file, self.code, self.module), self.name)(page)
 
 
 class Handler(NamedTuple):
@@ -53,7 +61,7 @@ class Handler(NamedTuple):
 
     @property
     def is_from_file(self) -> bool:
-        """If so it runs in child processes, and otherwise in a thread."""
+        """If so it runs in the pool, and otherwise in a thread."""
         return isinstance(self.function, _InFile)
 
     def call(self, page: Page) -> Result:
@@ -72,6 +80,8 @@ class Handler(NamedTuple):
                         f"a handler yields dicts (items) and strings (URLs), not {kind}"
                     )
         except (Exception, SystemExit) as error:
+            if isinstance(error, MemoryError) and self.is_from_file:
+                raise  # for the pool, which names the limit and replaces the worker
             return Result(items, links, _failure(page.url, error))
         return Result(items, links, None)
 
@@ -123,7 +133,12 @@ def load(handler: str | Function) -> Handler:
         ]
         raise UsageError(f"{file} has no function {function}; it has: {', '.join(own) or 'none'}")
     _checked(name, getattr(module, function))
-    return Handler(name, version, _InFile(module.__name__, function))
+    return Handler(name, version, _InFile(file, code, module.__name__, function))
+
+
+def loaders(handlers: Iterable[Handler]) -> list[Callable[[], None]]:
+    """For a pool's `prepare`, so that loading counts against no page's limits."""
+    return [h.function.load_in_worker for h in handlers if isinstance(h.function, _InFile)]
 
 
 def _module(file: str, code: bytes, name: str) -> ModuleType:
@@ -134,7 +149,8 @@ def _module(file: str, code: bytes, name: str) -> ModuleType:
     if (folder := str(Path(file).parent)) not in sys.path:
         sys.path.append(folder)  # last, so that no file there hides a module of ours
     try:
-        exec(compile(code, file, "exec", dont_inherit=True), vars(module))
+        with redirect_stdout(sys.stderr):  # our stdout may be an export
+            exec(compile(code, file, "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:
         del sys.modules[name]
         lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == file]

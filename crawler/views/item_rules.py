@@ -67,8 +67,8 @@ class ItemRules:
         return bool(self._handlers)
 
     @property
-    def can_fork(self) -> bool:
-        return all(handler.is_from_file for handler, _ in self._handlers)
+    def handlers(self) -> list[Handler]:
+        return [handler for handler, _ in self._handlers]
 
     def of(self, pages: list[Version]) -> Iterable[PageRules | None]:
         holders = versions.page_sources(self._db, [page.url for page in pages])

@@ -1,32 +1,21 @@
-"""From stored bodies to items. Pages go to the child processes in batches, which costs far less."""
+"""From stored bodies to items."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from crawler.content.documents import ParseError
-from crawler.isolation.blocking_pool import BlockingPool
-from crawler.isolation.cores import cores
+from crawler.isolation.pool import Call, CallFailedError, Pool
 from crawler.model.settings import HostRule, Items, Settings
 from crawler.model.visit import HandlerFailure
 from crawler.store.db.database import Database
 from crawler.store.query.versions import PageFacts
-from crawler.views import calls, page
+from crawler.views import calls, handlers, page
 from crawler.views.calls import Unreadable
 from crawler.views.item_rules import ItemRules, PageRules
 
 Item = dict[str, Any]
 Problem = Unreadable | HandlerFailure
 OnProblem = Callable[[str, Problem], None]
-
-TIME_LIMIT = 30.0  # for a page
-_BATCH_PAGES, _BATCH_BYTES = 48, 1 << 20
-
-
-class _Work(NamedTuple):
-    facts: PageFacts
-    rules: PageRules
-    body: bytes
 
 
 class _Found(NamedTuple):
@@ -45,7 +34,7 @@ class ItemReader:
         self._on_problem = on_problem
         self._matched: set[str] = set()
         self._has_read = False
-        self._pool = BlockingPool(cores(), page.LATE_IMPORTS)
+        self._pool = Pool(preload=page.LATE_IMPORTS, prepare=handlers.loaders(self.rules.handlers))
 
     def close(self) -> None:
         self._pool.close()
@@ -62,15 +51,24 @@ class ItemReader:
         self, lists: Iterable[list[PageFacts]], *, quietly: bool = False
     ) -> Iterator[tuple[PageFacts, list[Item] | None]]:
         """The pages that a rule is for, in order. Their items are None if they can't all be had."""
-        for facts, found in self._results(self._batches(lists, quietly)):
+        wanted = self._calls(lists, quietly)
+        results: Iterable[tuple[tuple[PageFacts, PageRules], _Found | CallFailedError]]
+        if all(handler.is_from_file for handler in self.rules.handlers):
+            results = self._pool.map(_read_page, wanted)
+        else:
+            results = ((key, _read_page(*call.arguments)) for key, call in wanted)
+        for (facts, rules), found in results:
+            if isinstance(found, CallFailedError):
+                failure = HandlerFailure(facts.version.url, str(found), "")
+                found = _Found([], failure if rules.handlers else Unreadable(str(found)), set())
             self._matched |= found.matched
             if found.problem is not None and not quietly:
                 self._on_problem(facts.version.url, found.problem)
             yield facts, None if found.problem else found.items
 
-    def _batches(self, lists: Iterable[list[PageFacts]], quietly: bool) -> Iterator[list[_Work]]:
-        batch: list[_Work] = []
-        size = count = 0
+    def _calls(
+        self, lists: Iterable[list[PageFacts]], quietly: bool
+    ) -> Iterator[tuple[tuple[PageFacts, PageRules], Call]]:
         for pages in lists:
             self._has_read |= bool(pages)
             chosen = self.rules.of([facts.version for facts in pages])
@@ -79,55 +77,16 @@ class ItemReader:
                 self._db, [facts.version.sha256 or "" for facts, _ in wanted]
             )
             for (facts, rules), body in zip(wanted, bodies, strict=True):
-                if isinstance(body, Unreadable):
-                    if not quietly:
-                        self._on_problem(facts.version.url, body)
-                    continue
-                batch.append(_Work(facts, rules, body))
-                size, count = size + len(body), count + 1
-                # The first batches are small, so that a few slow pages still use every core.
-                if len(batch) >= min(_BATCH_PAGES, count // 8) or size >= _BATCH_BYTES:
-                    yield batch
-                    batch, size = [], 0
-        if batch:
-            yield batch
-
-    def _results(self, batches: Iterable[list[_Work]]) -> Iterator[tuple[PageFacts, _Found]]:
-        sent: deque[list[_Work]] = deque()
-
-        def as_calls() -> Iterator[tuple[tuple[Any, ...], int]]:
-            for batch in batches:
-                sent.append(batch)
-                pages, bodies = [work[:2] for work in batch], [work.body for work in batch]
-                yield (self._text_rules, pages, *bodies), sum(map(len, bodies))
-
-        results: Iterator[list[_Found] | Unreadable]
-        if self.rules.can_fork:
-            results = calls.in_order(self._pool, _read_batch, as_calls(), TIME_LIMIT)
-        else:
-            results = (_read_batch(*arguments) for arguments, _ in as_calls())
-        for result in results:
-            batch = sent.popleft()
-            if not isinstance(result, Unreadable):
-                yield from zip((work.facts for work in batch), result, strict=True)
-            elif len(batch) > 1:  # only the page that hangs or crashes is to be lost
-                yield from self._results([work] for work in batch)
-            else:
-                facts, rules, _ = batch[0]
-                failure = HandlerFailure(facts.version.url, result.why, "")
-                yield facts, _Found([], failure if rules.handlers else result, set())
+                if not isinstance(body, Unreadable):
+                    yield (facts, rules), Call((facts, body, self._text_rules, rules), len(body))
+                elif not quietly:
+                    self._on_problem(facts.version.url, body)
 
 
-def _read_batch(
-    text_rules: tuple[HostRule, ...], pages: list[tuple[PageFacts, PageRules]], *bodies: bytes
-) -> list[_Found]:
-    return [
-        _read_page(page.standing_alone(facts, body, text_rules), rules)
-        for (facts, rules), body in zip(pages, bodies, strict=True)
-    ]
-
-
-def _read_page(read: page.Page, rules: PageRules) -> _Found:
+def _read_page(
+    facts: PageFacts, body: bytes, text_rules: tuple[HostRule, ...], rules: PageRules
+) -> _Found:
+    read = page.standing_alone(facts, body, text_rules)
     items: list[Item] = []
     matched: set[str] = set()
     for rule in rules.fields:

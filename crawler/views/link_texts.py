@@ -5,8 +5,7 @@ from contextlib import closing
 
 from crawler.content import links, reading
 from crawler.content.documents import MAX_BYTES
-from crawler.isolation.blocking_pool import BlockingPool
-from crawler.isolation.cores import cores
+from crawler.isolation.pool import Call, Pool
 from crawler.store.db.database import Database
 from crawler.store.query import versions
 from crawler.store.query.scan import Scan
@@ -14,8 +13,6 @@ from crawler.store.query.selector import Selector
 from crawler.store.query.versions import Version
 from crawler.views import calls
 from crawler.views.calls import Unreadable
-
-_TIME_LIMIT = 10.0
 
 
 def find(db: Database, wanted: Mapping[str, set[str]]) -> dict[tuple[str, str], str]:
@@ -26,11 +23,11 @@ def find(db: Database, wanted: Mapping[str, set[str]]) -> dict[tuple[str, str], 
         return {}
     bodies = calls.read_bodies(db, [page.sha256 or "" for page in pages], MAX_BYTES)
     work = (
-        body if isinstance(body, Unreadable) else ((page, wanted[page.url], body), len(body))
+        body if isinstance(body, Unreadable) else Call((page, wanted[page.url], body), len(body))
         for page, body in zip(pages, bodies, strict=True)
     )
-    with closing(BlockingPool(cores(), reading.LATE_IMPORTS)) as pool:
-        results = calls.in_order(pool, _texts, work, _TIME_LIMIT)
+    with closing(Pool(preload=reading.LATE_IMPORTS)) as pool:
+        results = calls.in_order(pool, _texts, work)
         return {
             (page.url, target): text
             for page, texts in zip(pages, results, strict=True)

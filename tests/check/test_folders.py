@@ -8,6 +8,7 @@ from crawler import UsageError
 from crawler.content import documents
 from tests.check.conftest import checked, links_to, verdicts
 from tests.support.nginx import PYTHON_DOCS
+from tests.support.processes import patch_workers
 
 
 def test_a_folder_is_read_as_a_static_host_serves_it(write):
@@ -107,7 +108,7 @@ def test_markdown_and_single_files_link_beyond_their_folder(write):
 
 
 def test_a_page_that_cannot_be_read_does_not_pass(write, monkeypatch):
-    monkeypatch.setattr(documents, "MAX_HTML_TAGS", 3)
+    patch_workers(monkeypatch, documents, "MAX_HTML_TAGS", 3)
     write({"a.html": "<a href=b.html#x>", "b.html": "<p>" * 9, "\udcff.html": "<a href=none>"})
     assert [(f.page, f.reason) for f in checked(".").findings] == [
         ("b.html", "unreadable"),

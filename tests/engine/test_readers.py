@@ -1,19 +1,17 @@
 """A parser that raises, is slow, hangs or crashes harms only its own page."""
 
-import os
 import signal
 import sys
-import time
 
 import pytest
 
 from crawler import Source
-from crawler.content import links
-from crawler.engine.reading import parsing
+from crawler.isolation import pool
 from tests.conftest import Job, wait_for
 from tests.scenarios.test_sites import follow, listed, page
+from tests.support.faulty import break_parser
 from tests.support.paths import ROOT
-from tests.support.processes import has_ended, hold_the_gil
+from tests.support.processes import has_ended, in_workers
 
 OTHERS = {"/", "/bad", "/0", "/1", "/2", "/3"}
 
@@ -22,27 +20,6 @@ OTHERS = {"/", "/bad", "/0", "/1", "/2", "/3"}
 def site(serve):
     chain = {f"/{n}": page(n + 1) for n in range(3)} | {"/3": page()}
     return serve({"/": page("bad", "0"), "/bad": page("beyond"), "/beyond": "end"} | chain)
-
-
-def faulty_parser(how, folder):
-    """It misbehaves on `/bad`, and notes each process that it does so in."""
-    extract = links.extract
-
-    def parse(body, content_type, url, agent):
-        if url.endswith("/bad"):
-            with (folder / "tries").open("a") as tries:
-                print(os.getpid(), file=tries)
-            if how == "raise":
-                raise RecursionError
-            if how == "crash":
-                os.kill(os.getpid(), signal.SIGKILL)
-            if how == "hang":
-                hold_the_gil()
-            while how == "slow" and not (folder / "go on").exists():
-                time.sleep(0.01)
-        return extract(body, content_type, url, agent)
-
-    return parse
 
 
 def tries(job):
@@ -55,8 +32,8 @@ def start_with_faulty_parser(job, site, how, monkeypatch):
     program = f"""from pathlib import Path
 import runpy, sys
 sys.path.append({str(ROOT)!r})
-from tests.engine.test_readers import faulty_parser, links
-links.extract = faulty_parser({how!r}, Path({str(job.folder)!r}))
+from tests.support.faulty import break_parser
+break_parser("links", {how!r}, Path({str(job.folder)!r}))
 runpy.run_module("crawler", run_name="__main__")"""
     monkeypatch.setattr(
         job, "command", lambda *args: [sys.executable, "-c", program, *Job.command(job, *args)[3:]]
@@ -72,13 +49,13 @@ runpy.run_module("crawler", run_name="__main__")"""
 @pytest.mark.parametrize("bodies", [True, False])
 @pytest.mark.parametrize(
     ("how", "why"),
-    [("raise", "RecursionError"), ("crash", "it crashed"), ("hang", "it took more than 1 s")],
+    [("raise", "IndexError"), ("crash", "it crashed"), ("hang", "it took more than 1 s")],
 )
 def test_a_parser_that_fails_leaves_a_note_and_is_not_tried_again(
     job, site, monkeypatch, how, why, bodies
 ):
-    monkeypatch.setattr(links, "extract", faulty_parser(how, job.folder))
-    monkeypatch.setattr(parsing, "TIME_LIMIT", 1)
+    in_workers(monkeypatch, break_parser, "links", how, job.folder)
+    monkeypatch.setattr(pool, "TIME_LIMIT", 1)
     job.settings["fetch.bodies"] = bodies
 
     summary = follow(job, site.url("/"))
@@ -117,8 +94,8 @@ def test_a_signal_ends_a_stuck_parser_too_and_its_page_stays_due(
 
     process.send_signal(number)
 
-    process.wait(parsing.TIME_LIMIT / 2)
-    wait_for(lambda: all(map(has_ended, tries(job))), parsing.TIME_LIMIT / 2)
+    process.wait(pool.TIME_LIMIT / 2)
+    wait_for(lambda: all(map(has_ended, tries(job))), pool.TIME_LIMIT / 2)
     site.log.clear()
     assert job.cli("plan", "--json").json["due"] == 2  # the start, and `/beyond` or `/bad`
     job.sync()
@@ -144,7 +121,7 @@ def test_a_page_that_fails_among_many_costs_the_others_nothing(job, serve, monke
     names = [*map(str, range(100)), "bad", *map(str, range(100, 200))]
     routes = {f"/{name}": page(f"beyond-{name}") for name in names}
     site = serve({"/": page(*names)} | routes, default=lambda request: request.target)
-    monkeypatch.setattr(links, "extract", faulty_parser(how, job.folder))
-    monkeypatch.setattr(parsing, "TIME_LIMIT", 2)
+    in_workers(monkeypatch, break_parser, "links", how, job.folder)
+    monkeypatch.setattr(pool, "TIME_LIMIT", 2)
     assert follow(job, site.url("/")).fetched == 1 + 201 + 200
     assert [row.url for row in job.crawler.events() if row.event.note] == [site.url("/bad")]

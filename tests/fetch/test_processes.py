@@ -20,6 +20,11 @@ def children(pid):
     return [int(word) for path in lists for word in path.read_text().split()]
 
 
+def fetchers(process):
+    """They are children of the fork server."""
+    return [pid for server in children(process.pid) for pid in children(server)]
+
+
 def is_running(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
@@ -76,7 +81,7 @@ def test_a_fetcher_that_dies_loses_no_url_and_is_replaced(job, serve):
     site, trickle, process = start_job(job, serve, 2)
     for round_ in (1, 2):
         wait_for_fetchers(job, site, round_)
-        os.kill(children(process.pid)[0], signal.SIGKILL)
+        os.kill(fetchers(process)[0], signal.SIGKILL)
     wait_for(lambda: len(job.logs("fetcher.started")) == 3)
     trickle.delay = 0
     assert process.wait(60) == 0
@@ -88,7 +93,7 @@ def test_fetchers_that_keep_dying_abort_the_run_and_blame_no_url(job, serve):
     _, _, process = start_job(job, serve, 2)
 
     def kill_fetchers():
-        for pid in children(process.pid) if process.poll() is None else ():
+        for pid in fetchers(process) if process.poll() is None else ():
             os.kill(pid, signal.SIGKILL)
         return process.poll() is not None
 
@@ -102,7 +107,7 @@ def test_fetchers_that_keep_dying_abort_the_run_and_blame_no_url(job, serve):
 def test_no_fetcher_outlives_its_parent(job, serve, number):
     site, trickle, process = start_job(job, serve, 3, count=600)
     wait_for(lambda: len(job.logs("fetcher.started")) == 2)
-    pids = children(process.pid)
+    pids = children(process.pid) + fetchers(process)
     process.send_signal(number)
     process.wait()
     wait_for(lambda: not any(map(is_running, pids)))

@@ -6,7 +6,7 @@ import sys
 PROGRAM = """
 import os, signal, time
 import anyio.from_thread
-from crawler.isolation.blocking_pool import loop_in_thread
+from crawler.isolation.signals import loop_in_thread
 
 run = anyio.from_thread.run_eventloop
 

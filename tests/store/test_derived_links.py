@@ -4,13 +4,15 @@ import pytest
 from msgspec.structs import replace
 
 from crawler import Selector
-from crawler.content import links, reading
+from crawler.content import reading
 from crawler.fetch.outbox import Outbox
 from crawler.model.events import with_verdict
 from crawler.store.links import reach
 from tests.conftest import wait_for
 from tests.scenarios.test_sites import follow, listed, page
+from tests.support.faulty import break_parser
 from tests.support.format_1 import as_format_1
+from tests.support.processes import in_workers, patch_workers
 from tests.support.site import Reply, html, redirect, tagged
 
 WHOLE = {"/", "/a/", "/a/1", "/a/2"}
@@ -116,17 +118,11 @@ def test_the_links_of_a_rejected_body_are_not_taken(job, site, monkeypatch):
 
 
 def test_a_parsers_fault_is_a_note_and_new_rules_read_the_page_again(job, site, monkeypatch):
-    extract = links.extract
-
-    def faulty(body, content_type, url, agent):
-        if url.endswith("/a/"):
-            raise IndexError("\ud800")
-        return extract(body, content_type, url, agent)
-
-    monkeypatch.setattr(links, "extract", faulty)
+    in_workers(monkeypatch, break_parser, "links", "raise", job.folder, "/a/")
     assert follow(job, site.url("/")).fetched == 2
     assert job.events(site.url("/a/"))[0].note.startswith("not parsed: IndexError")
     monkeypatch.setattr(reading, "VERSION", -1)
+    patch_workers(monkeypatch, reading, "VERSION", -1)
     assert f"{site.url('/a/')} is not parsed" in job.sync().notes[0]
 
     monkeypatch.undo()
@@ -161,10 +157,9 @@ def test_a_format_1_store_that_lost_its_links_heals_at_the_first_sync(job, site)
 
 def test_an_idle_sync_reads_no_page(job, site, monkeypatch):
     follow(job, site.url("/"))
-    read = []
-    monkeypatch.setattr(links, "extract", lambda *args: read.append(args))
+    in_workers(monkeypatch, break_parser, "links", "raise", job.folder, "")
     assert job.sync().unchanged == 1
-    assert read == []
+    assert not (job.folder / "tries").exists()
 
 
 def test_a_stand_in_for_robots_txt_delists_no_sitemap(job, serve):

@@ -2,6 +2,10 @@
 
 import ctypes
 import subprocess
+from functools import partial
+from importlib import import_module
+
+from crawler.isolation.pool import Pool
 
 
 def hold_the_gil():
@@ -15,3 +19,21 @@ def hold_the_gil():
 def has_ended(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
     return state.stdout.strip()[:1] in ("", "Z")
+
+
+def in_workers(monkeypatch, function, *arguments):
+    """Have each worker of a later pool call this first. Our own patches don't reach a worker."""
+    init = Pool.__init__
+
+    def patched(self, size=None, preload=(), prepare=(), **options):
+        init(self, size, preload, [*prepare, partial(function, *arguments)], **options)
+
+    monkeypatch.setattr(Pool, "__init__", patched)
+
+
+def patch_workers(monkeypatch, module, name, value):
+    in_workers(monkeypatch, _set, module.__name__, name, value)
+
+
+def _set(module, name, value):
+    setattr(import_module(module), name, value)

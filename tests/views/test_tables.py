@@ -1,16 +1,15 @@
 import csv
 import json
-import os
-import signal
 import time
 
 import pyarrow.parquet
 import pytest
 
 from crawler import Selector, Source, UsageError
-from crawler.content import text
-from crawler.views import extractor
+from crawler.isolation import pool
+from tests.support.faulty import break_parser
 from tests.support.manual import prose
+from tests.support.processes import in_workers
 from tests.support.site import Reply, html, redirect
 
 
@@ -80,17 +79,12 @@ def test_a_feed_has_no_row_whatever_its_type(job, serve):
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause"),
-    [
-        (lambda: os.kill(os.getpid(), signal.SIGKILL), "crashed"),
-        (lambda: time.sleep(100), "took more than"),
-        (lambda: 1 / 0, "ZeroDivisionError"),
-    ],
+    ("fault", "cause"), [("crash", "crashed"), ("hang", "took more than"), ("raise", "IndexError")]
 )
 def test_a_parsers_fault_costs_one_document(job, synced, monkeypatch, fault, cause):
-    real, bad = text.extract, synced.url("/p5.html")
-    monkeypatch.setattr(text, "extract", lambda *args: fault() if args[2] == bad else real(*args))
-    monkeypatch.setattr(extractor, "TIME_LIMIT", 3.0)
+    bad = synced.url("/p5.html")
+    in_workers(monkeypatch, break_parser, "text", fault, job.folder, bad)
+    monkeypatch.setattr(pool, "TIME_LIMIT", 1.0)
     found, result = rows(job, view="text")
     assert (len(found), list(result.unreadable_urls)) == (12, [bad])
     assert cause in result.unreadable_urls[bad]

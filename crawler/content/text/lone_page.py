@@ -7,9 +7,10 @@ import re
 import warnings
 from collections import Counter
 from importlib import import_module
-from types import ModuleType
 
 from crawler.content.text.document import Block
+
+LATE_IMPORT = "trafilatura"
 
 _WORDS = re.compile(r"[^\W_]+").findall
 _LINK_TEXTS = re.compile(r"(?<!!)\[([^\[\]]*)\]\(").findall
@@ -17,13 +18,10 @@ _RUN = 24  # letters in a row that show where a text came from
 _MAX_GAP = 3
 
 
-def load() -> ModuleType:
-    with warnings.catch_warnings(action="ignore"):  # about its own HTTP client, which we don't use
-        return import_module("trafilatura")
-
-
 def chosen_text(markup: str) -> str:
-    return load().extract(markup, include_comments=False, favor_recall=True) or ""
+    with warnings.catch_warnings(action="ignore"):  # about its own HTTP client, which we don't use
+        trafilatura = import_module(LATE_IMPORT)
+    return trafilatura.extract(markup, include_comments=False, favor_recall=True) or ""
 
 
 def matching(blocks: list[Block], chosen: str, central: list[Block]) -> set[int]:

@@ -11,12 +11,12 @@ from anyio import CapacityLimiter, to_thread
 from crawler.content import reading
 from crawler.engine.reading import parsing
 from crawler.isolation.cores import cores
-from crawler.isolation.process_pool import CallFailedError, ProcessPool
+from crawler.isolation.pool import CallFailedError, Pool
 from crawler.model.settings import HostRule, Settings
 from crawler.model.visit import DocumentLinks, HandlerFailure
 from crawler.store.query.versions import PageFacts
 from crawler.views import page
-from crawler.views.handlers import Handler
+from crawler.views.handlers import Handler, loaders
 
 
 class Handling:
@@ -29,7 +29,9 @@ class Handling:
         self._handlers = handlers
         self._text_rules = page.text_rules(settings)
         self._on_failure = on_failure
-        self._pool = ProcessPool(min(cores(), parsing.MOST_PROCESSES), page.LATE_IMPORTS)
+        self._pool = Pool(
+            min(cores(), parsing.MOST_PROCESSES), page.LATE_IMPORTS, loaders(handlers.values())
+        )
         self._one_thread = CapacityLimiter(1)  # so that a callable need not be thread-safe
 
     async def read(self, context: reading.Context, facts: PageFacts, body: bytes) -> DocumentLinks:
@@ -38,10 +40,9 @@ class Handling:
         in_files = [handler for handler in handlers if handler.is_from_file]
         found, failures = reading.blank(context, facts.version.sha256), list[HandlerFailure]()
         if in_files or context.has_links:
-            limit = parsing.TIME_LIMIT + (len(body) >> 20)
             arguments = (context, in_files, facts, body, self._text_rules)
             try:
-                found, failures = await self._pool.submit(_read, *arguments, time_limit=limit)
+                found, failures = await self._pool.submit(_read, *arguments, size=len(body))
             except CallFailedError as error:
                 found = reading.unparsed(context, facts.version.sha256, str(error))
                 failures = [HandlerFailure(context.url, str(error), "")] if in_files else []
@@ -56,7 +57,7 @@ class Handling:
         return found
 
     async def close(self) -> None:
-        await self._pool.close()
+        self._pool.close()
 
 
 def _read(

@@ -14,14 +14,13 @@ from msgspec.structs import replace
 
 from crawler.content import reading
 from crawler.isolation.cores import cores
-from crawler.isolation.process_pool import CallFailedError, ProcessPool
+from crawler.isolation.pool import CallFailedError, Pool
 from crawler.model.events import Outcome
 from crawler.model.visit import DocumentLinks, Location, OutcomeBatch
 from crawler.store.bodies import packs
 
 T = TypeVar("T")
 
-TIME_LIMIT = 30.0  # and a second for each MiB
 _BATCH_TIME_LIMIT = 0.4  # after that its pages are read one by one, so a slow one holds up no other
 MOST_PROCESSES = 8  # the one writer can't take the links of more
 _MOST_KEPT = 32 << 20
@@ -33,10 +32,6 @@ class _Waiting(NamedTuple):
     outcome: Outcome
     sample: bytes | None
     memory: int
-
-
-def _time_limit(content: bytes) -> float:
-    return TIME_LIMIT + (len(content) >> 20)
 
 
 def _read_stored(
@@ -52,7 +47,7 @@ class Parsers:
     def __init__(self, agent: str, *, avoids_logouts: bool = False) -> None:
         self.has_work = asyncio.Event()  # for the readers
         self._agent, self._avoids_logouts = agent, avoids_logouts
-        self._pool = ProcessPool(min(cores(), MOST_PROCESSES), preload=reading.LATE_IMPORTS)
+        self._pool = Pool(min(cores(), MOST_PROCESSES), preload=reading.LATE_IMPORTS)
         self._bodies: dict[str, bytes] = {}
         self._kept = 0
         self._waiting: dict[asyncio.Task[DocumentLinks], _Waiting] = {}
@@ -60,9 +55,10 @@ class Parsers:
     async def read(
         self, context: reading.Context, content: bytes, sha256: str | None
     ) -> DocumentLinks:
-        limit = _time_limit(content)
         try:
-            return await self._pool.submit(reading.read, context, content, sha256, time_limit=limit)
+            return await self._pool.submit(
+                reading.read, context, content, sha256, size=len(content)
+            )
         except CallFailedError as error:
             return reading.unparsed(context, sha256, str(error))
 
@@ -74,15 +70,14 @@ class Parsers:
         That is the usual way, since each call costs this process more than a small page's links.
         """
         try:
-            return await self._pool.submit(
-                _read_stored, folder, pages, time_limit=_BATCH_TIME_LIMIT
-            )
-        except CallFailedError:
+            async with asyncio.timeout(_BATCH_TIME_LIMIT):
+                return await self._pool.submit(_read_stored, folder, pages)
+        except (CallFailedError, TimeoutError):
             return None
 
     async def call(self, function: Callable[..., T], content: bytes, *more: object) -> T:
         """Raises CallFailedError."""
-        return await self._pool.submit(function, content, *more, time_limit=_time_limit(content))
+        return await self._pool.submit(function, content, *more, size=len(content))
 
     def body(self, sha256: str) -> bytes | None:
         return self._bodies.get(sha256)
@@ -153,4 +148,4 @@ class Parsers:
         """The URLs of outcomes that still wait stay due."""
         for task in self._waiting:
             task.cancel()
-        await self._pool.close()
+        self._pool.close()

@@ -15,7 +15,7 @@ from crawler.engine.clock import Clock, wait
 from crawler.engine.job import Job
 from crawler.engine.reading.parsing import Parsers
 from crawler.errors import StoreError
-from crawler.isolation.blocking_pool import loop_in_thread
+from crawler.isolation.signals import loop_in_thread
 from crawler.model.settings import Settings
 from crawler.model.visit import DocumentLinks, HandlerFailure
 from crawler.store.bodies import catalog, pack_storage

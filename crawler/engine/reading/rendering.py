@@ -14,7 +14,7 @@ from crawler.engine.notes import RenderNotes
 from crawler.engine.reading.parsing import Parsers
 from crawler.engine.writer import Writer
 from crawler.errors import StoreError
-from crawler.isolation.process_pool import CallFailedError
+from crawler.isolation.pool import CallFailedError
 from crawler.model.events import Rendered
 from crawler.model.settings import Settings
 from crawler.render.browser import Browser

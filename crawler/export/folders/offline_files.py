@@ -20,9 +20,7 @@ from crawler.errors import UsageError
 from crawler.export.documents import count_unreadable
 from crawler.export.files import FileWriter, Write
 from crawler.export.folders.tree import File, Tree
-from crawler.isolation.batches import Call, in_order
-from crawler.isolation.blocking_pool import BlockingPool
-from crawler.isolation.cores import cores
+from crawler.isolation.pool import Call, Pool
 from crawler.model.classify import is_html
 from crawler.model.settings import Source
 from crawler.schedule.plan import fingerprint
@@ -68,7 +66,7 @@ class OfflineWriter(FileWriter):
             raise UsageError("an offline copy names its files by their URLs; leave out --name")
         super().__init__(scan, tree, None, should_stop)
         tree.index.execute(_TABLES)
-        self._pool = BlockingPool(cores(), LATE_IMPORTS)
+        self._pool = Pool(preload=LATE_IMPORTS)
         self._without_tracking = Scope(Source()).without_tracking
         self._look_up = lru_cache(maxsize=1 << 16)(self._looked_up)
         self._made: dict[str, bytes] = {}
@@ -112,7 +110,7 @@ class OfflineWriter(FileWriter):
         made: list[StoredUrl] = []
         rows: list[tuple[int, int | None]] = []
         size, left = 0, dict(copies)
-        for (stored, body), found in in_order(self._pool, _template, self._calls(pages)):
+        for (stored, body), found in self._pool.map(_template, self._calls(pages)):
             copy = left.pop(stored.url)
             if isinstance(found, relinking.Template):
                 body = self._filled(found, copy, rows)

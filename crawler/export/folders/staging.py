@@ -5,18 +5,21 @@ Paths are strings here, because pathlib would take as long again.
 """
 
 import os
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain, count
 
 from crawler.isolation.cores import cores
-from crawler.isolation.helper import Helper
+from crawler.isolation.pool import Pool, Task
 
 # The staged name, or None to remove a file; its path; and the stamp of the file that it may replace.
 Move = tuple[str | None, str, str | None]
 
 _HELPED_AFTER = 500  # files
 _FILES_AT_ONCE, _BYTES_AT_ONCE = 100, 64 << 10
+_MOST_UNANSWERED = 8
 
 
 def _stamp(status: os.stat_result) -> str:
@@ -60,7 +63,8 @@ class Staging:
     def __init__(self, spool: str, root: str) -> None:
         """Both paths end with a slash."""
         self._spool, self._root = spool, root
-        self._helper = Helper()
+        self._pool: Pool | None = None
+        self._calls: deque[tuple[Callable[[], dict[str, str]], Task]] = deque()
         self._numbers = count()
         self._waiting: dict[str, bytes] = {}
         self._bytes = 0
@@ -76,15 +80,31 @@ class Staging:
         self._waiting[name] = first
         self._bytes += len(first)
         if len(self._waiting) >= _FILES_AT_ONCE or self._bytes >= _BYTES_AT_ONCE:
-            if int(name) >= _HELPED_AFTER and cores() > 1:
-                self._helper.start()
+            if self._pool is None and int(name) >= _HELPED_AFTER and cores() > 1:
+                os.umask(umask := os.umask(0o077))  # there is no other way to read it
+                # Its one worker makes the calls in their order.
+                self._pool = Pool(1, [__name__], [partial(os.umask, umask)], memory=None)
             self._write_waiting()
         return name
 
     def _write_waiting(self) -> None:
         waiting, self._waiting, self._bytes = self._waiting, {}, 0
         if waiting:
-            self._helper.call(_write_all, self._spool, waiting)
+            self._call(partial(_write_all, self._spool, waiting))
+
+    def _call(self, call: Callable[[], dict[str, str]]) -> None:
+        if self._pool is None:
+            self._stamps |= call()
+        else:
+            self._calls.append((call, self._pool.start(call)))
+            self._finish_calls(_MOST_UNANSWERED)
+
+    def _finish_calls(self, most_left: int) -> None:
+        while self._pool is not None and len(self._calls) > most_left:
+            call, task = self._calls.popleft()
+            stamps = self._pool.result(task)
+            # One that has failed there is made again here, which raises its error as it is.
+            self._stamps |= stamps if isinstance(stamps, dict) else call()
 
     def take_stamps(self) -> dict[str, str]:
         """Wait until all is written and moved. Returns the stamps of the new files, by name."""
@@ -95,7 +115,7 @@ class Staging:
 
     def move(self, moves: list[Move]) -> None:
         self._moving.update(path for _, path, _ in moves)
-        self._helper.call(_move_all, self._spool, self._root, moves)
+        self._call(partial(_move_all, self._spool, self._root, moves))
 
     def stamp(self, path: str) -> str | None:
         if path in self._moving:
@@ -103,9 +123,9 @@ class Staging:
         return stamp_of(self._root + path)
 
     def wait(self) -> None:
-        for stamps in self._helper.results():
-            self._stamps |= stamps
+        self._finish_calls(0)
         self._moving.clear()
 
     def close(self) -> None:
-        self._helper.close()
+        if self._pool is not None:
+            self._pool.close()

@@ -2,10 +2,7 @@
 
 import asyncio
 import os
-import select
-import signal
 import socket
-import sys
 
 import uvloop
 
@@ -23,13 +20,5 @@ async def _serve(connection: socket.socket) -> None:
 
 
 def serve(connection: socket.socket) -> None:
-    select.select([connection], [], [])  # a spare may never be needed
     tune_interpreter()
     uvloop.run(_serve(connection))
-
-
-def main() -> None:
-    # A signal to the whole group is the crawler's to act on: it still needs our last batch.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.SIG_IGN)
-    serve(socket.socket(fileno=int(sys.argv[1])))

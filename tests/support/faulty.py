@@ -1,0 +1,35 @@
+"""Parsers that misbehave on one page. Workers import this, so it imports little."""
+
+import os
+import signal
+import time
+from importlib import import_module
+
+from tests.support.processes import hold_the_gil
+
+
+def misbehave(how, folder):
+    """It notes each process that it does so in."""
+    with (folder / "tries").open("a") as tries:
+        print(os.getpid(), file=tries)
+    if how == "raise":
+        raise IndexError("\ud800")
+    if how == "crash":
+        os.kill(os.getpid(), signal.SIGKILL)
+    if how == "hang":
+        hold_the_gil()
+    while how == "slow" and not (folder / "go on").exists():
+        time.sleep(0.01)
+
+
+def break_parser(module, how, folder, ending="/bad"):
+    """The `extract` of `crawler.content.links` or of `crawler.content.text`, on URLs that end so."""
+    parser = import_module(f"crawler.content.{module}")
+    extract = parser.extract
+
+    def parse(body, content_type, url, *more):
+        if url.endswith(ending):
+            misbehave(how, folder)
+        return extract(body, content_type, url, *more)
+
+    parser.extract = parse
