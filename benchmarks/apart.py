@@ -20,8 +20,9 @@ from crawler.model.events import Fetched
 from crawler.model.visit import Location, OutcomeBatch, Report, RobotsFile, Task, Visit
 from crawler.schedule.pace import LONGEST_VISIT
 from crawler.startup import tune_interpreter
+from crawler.store import opening
 from crawler.store.db.layout import Layout
-from crawler.store.write import session
+from crawler.store.db.lock import StoreLock
 
 HEADERS = (
     "Server: nginx\r\nDate: Fri, 01 Jan 2027 10:00:00 GMT\r\nContent-Type: image/jpeg\r\n"
@@ -95,7 +96,7 @@ async def fetcher_alone(crawler: Crawler, source: str) -> float:
                 report = await fetcher.visit(Visit(origin, "pages", tasks[:LONGEST_VISIT], 0))
                 tasks = report.unreached + tasks[LONGEST_VISIT:]
 
-    with session.writing(Layout(Path(settings.store))):
+    with StoreLock(Layout(Path(settings.store))) as lock, opening.writing(lock):
         fetcher = Fetcher(FetcherConfig(settings, frozenset(), 2 * settings.fetch.concurrency))
         began = time.perf_counter()
         workers = asyncio.gather(*(work() for _ in range(settings.fetch.concurrency)))

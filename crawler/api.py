@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import contextmanager
 from os import PathLike
 from typing import TYPE_CHECKING, Self
 
 import msgspec
 from msgspec.structs import asdict, replace
 
+from crawler.engine import commands
 from crawler.engine.job import Job, checked_location, resolve
 from crawler.engine.preview import Preview, preview
 from crawler.errors import StoreError, UsageError
@@ -20,12 +21,13 @@ from crawler.model.settings import Settings, Source, check_handler
 from crawler.model.summary import Progress, Summary
 from crawler.read_api import EVERYTHING, ReadingApi, load_settings
 from crawler.schedule.plan import Policy, RefetchKind
+from crawler.store import opening
 from crawler.store.admin import garbage
 from crawler.store.bodies import catalog
-from crawler.store.db.database import Database
-from crawler.store.db.lock import write_lock
+from crawler.store.db.lock import StoreLock
+from crawler.store.query import last_run, stored_sources
 from crawler.store.query.selector import Selector
-from crawler.store.write import commands, session, sources
+from crawler.store.write import runs
 from crawler.store.write.config_sources import ConfigFile
 from crawler.store.write.queue import RefetchRequest
 from crawler.store.write.recorder import Recorder
@@ -172,10 +174,10 @@ class Crawler(ReadingApi):
         request = RefetchRequest(RefetchKind.RETRY, selector)
         return self._run(Job("retry", request=request, handlers=tuple(map(as_handler, handlers))))
 
-    def _run(self, job: Job) -> Summary:
+    def _run(self, job: Job, lock: StoreLock | None = None) -> Summary:
         import anyio
 
-        summary = anyio.run(self.application(job).run, backend_options={"use_uvloop": True})
+        summary = anyio.run(self.application(job).run, lock, backend_options={"use_uvloop": True})
         return _with_folder_written(summary)
 
     def plan(self, job: Job, each_due: Callable[[str], None] | None = None) -> Preview:
@@ -183,7 +185,7 @@ class Crawler(ReadingApi):
             replace(job, config=self.config_file), self.settings, self._layout, fetches=False
         )
         with self.reading(missing_ok=True) as db:
-            trusted = sources.trusted_origins(db, job.sources)
+            trusted = stored_sources.trusted_origins(db, job.sources)
             policy = Policy.of(self.settings, trusted, daemon=False)
             return preview(db, job, policy, time.time(), each_due, self.settings)
 
@@ -191,7 +193,7 @@ class Crawler(ReadingApi):
 
     def is_running(self) -> bool:
         with self.reading() as db:
-            return session.is_daemon_running(db)
+            return last_run.is_daemon_running(db)
 
     def mark(self, selector: Selector, reason: str | None) -> int:
         """Say that the URLs' latest bodies are stand-ins, for `reason`, or real, with None."""
@@ -217,7 +219,7 @@ class Crawler(ReadingApi):
         if self.is_running():
             return commands.send(self._layout, command, self.is_running)
         name = "gc" if isinstance(command, commands.Collect) else str(command.__struct_config__.tag)
-        with self._locked(), self._changing(name) as recorder:
+        with self._locked() as lock, self.changing(lock, name) as recorder:
             if isinstance(command, commands.Collect):
                 reclaimed = garbage.collect(recorder.db, command.retention_rule)
                 return commands.Reply(reclaimed.bodies, reclaimed.bytes)
@@ -227,30 +229,28 @@ class Crawler(ReadingApi):
     def reindex(self) -> int:
         from crawler.store.admin import reindexing
 
-        with self._locked():
+        with self._locked() as lock:
             with self.reading() as db:
                 stale = reindexing.find_stale(db, self._planned_policy(db))
-            with self._changing("reindex") as recorder, recorder.db.transaction():
+            with self.changing(lock, "reindex") as recorder, recorder.db.transaction():
                 return reindexing.reindex(recorder, stale)
 
-    def _locked(self) -> AbstractContextManager[None]:
-        Database.read(self._layout).close()  # a store is not made just to be changed
-        self._layout.create()
-        return write_lock(self._layout.lock)
+    def _locked(self) -> StoreLock:
+        opening.read(self._layout, to_write=True).close()  # a store is not made just to be changed
+        return StoreLock(self._layout)
 
     @contextmanager
-    def _changing(self, command: str) -> Iterator[Recorder]:
-        """The caller holds the lock."""
-        with closing(Database.write(self._layout)) as db:
+    def changing(self, lock: StoreLock, command: str) -> Iterator[Recorder]:
+        with opening.writing(lock) as db:
             with db.transaction():
-                session.recover(db)
-                run = session.begin_run(db, command, time.time())
+                runs.recover(db)
+                run = runs.begin_run(db, command, time.time())
             result = "aborted"
             try:
                 yield Recorder(db, run, self._planned_policy(db))
                 result = "finished"
             finally:
-                session.end_run(db, run, result, {})
+                runs.end_run(db, run, result, {})
 
 
 def _with_folder_written(summary: Summary) -> Summary:
@@ -262,4 +262,4 @@ def _with_folder_written(summary: Summary) -> Summary:
 def _location(source: Source) -> str:
     if source.list is None:
         return checked_location(source)
-    return source.list if source.list == sources.STDIN else absolute(source.list)
+    return source.list if source.list == stored_sources.STDIN else absolute(source.list)

@@ -29,17 +29,16 @@ from crawler.model.events import SUCCESSES
 from crawler.model.settings import Changes, Items, Settings, TextView, View
 from crawler.model.visit import HandlerFailure
 from crawler.schedule.plan import Policy
+from crawler.store import opening
 from crawler.store.bodies import catalog
-from crawler.store.db import policies
 from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
-from crawler.store.query import changes, cursors, versions, views
+from crawler.store.query import changes, cursors, last_run, versions, views
 from crawler.store.query.changes import Change
 from crawler.store.query.scan import OnProgress, Scan
 from crawler.store.query.selector import Selector
 from crawler.store.query.url_rows import UrlRow
 from crawler.store.query.views import EventRow, Explanation
-from crawler.store.write import session
 
 if TYPE_CHECKING:
     from crawler.store.admin.backup import Backup
@@ -90,7 +89,7 @@ class ReadingApi:
 
     @contextmanager
     def reading(self, *, missing_ok: bool = False) -> Iterator[Database]:
-        with closing(Database.read(self._layout, missing_ok=missing_ok)) as db:
+        with closing(opening.read(self._layout, missing_ok=missing_ok)) as db:
             yield db
 
     def _has_store(self) -> bool:
@@ -98,10 +97,10 @@ class ReadingApi:
             return bool(db.value("SELECT 1 FROM runs"))
 
     def _policy(self, db: Database) -> Policy:
-        return session.current_policy(db, self.settings)
+        return last_run.current_policy(db, self.settings)
 
     def _planned_policy(self, db: Database) -> Policy:
-        return policies.stored_policy(db) or self._policy(db)
+        return last_run.stored_policy(db) or self._policy(db)
 
     def status(self, *, as_planned: bool = False) -> "Status":
         """`as_planned` goes by the settings of the latest crawl, in place of these."""

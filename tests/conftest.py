@@ -3,8 +3,10 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import closing
 from dataclasses import dataclass
 
+import apsw
 import pytest
 from hypothesis import settings
 
@@ -102,6 +104,11 @@ class Job:
     def sync(self, urls=None, **options):
         """Write `urls` as the list, if given, and sync."""
         return self.crawler.sync(*([] if urls is None else [self.list(urls)]), **options)
+
+    def tamper(self, sql, values=None):
+        """Change the index behind the crawler's back."""
+        with closing(apsw.Connection(str(self.store / "store.sqlite"))) as db:
+            db.execute(sql, values).fetchall()
 
     def row(self, url):
         return self.crawler.explain(url).row

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
 from os import PathLike
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
@@ -20,6 +21,8 @@ from crawler.lists.stamps import folder_path
 from crawler.model import urls
 from crawler.model.findings import CheckResult, Finding
 from crawler.model.settings import RenderMode, Settings, Source
+from crawler.store.db.layout import Layout
+from crawler.store.db.lock import StoreLock
 
 __all__ = ["CheckResult", "Finding", "check"]
 
@@ -60,7 +63,8 @@ def check(
 
         def open_store() -> Fetching:
             folder = store or stack.enter_context(TemporaryDirectory(prefix="crawler-check-"))
-            return Fetching(replace(settings, store=folder_path(folder)), sites)
+            own = replace(settings, store=folder_path(folder))
+            return Fetching(own, stack.enter_context(StoreLock(Layout(Path(own.store)))), sites)
 
         pool = stack.enter_context(closing(Pool(min(cores(), _MOST_PROCESSES), preload)))
         checker = Checker(rules, pool, stack.enter_context(closing(Index())), open_store, notes)

@@ -21,15 +21,15 @@ from crawler.model.findings import CheckResult
 from crawler.model.settings import Cluster, HostRule, Network, Retry, Serve, Settings, Source
 from crawler.model.text import counted
 from crawler.schedule.plan import RefetchKind
+from crawler.store.db.lock import StoreLock
 from crawler.store.query import link_checks
 from crawler.store.query.link_checks import Answer
+from crawler.store.query.records import PAGE
 from crawler.store.query.scan import Scan
 from crawler.store.query.selector import Selector
 from crawler.store.query.versions import Version, last_good
 from crawler.store.write import link_checks as sources
-from crawler.store.write import session
 from crawler.store.write.queue import RefetchRequest
-from crawler.store.write.recorder import PAGE
 
 T = TypeVar("T")
 
@@ -38,20 +38,20 @@ _PATIENCE = 20.0
 
 
 class Fetching(Crawler):
-    def __init__(self, settings: Settings, sites: list[Source]) -> None:
+    def __init__(self, settings: Settings, lock: StoreLock, sites: list[Source]) -> None:
+        """The lock is held for the whole check, as another would change its list of links."""
+        self._lock = lock
         self._sites, self.starts = sites, [checked_location(site) for site in sites]
         self._began = time.time()
         self.notes: list[str] = []
         super().__init__(_for_checking(settings, self.starts))
-        with session.writing(self._layout):
-            pass  # which makes the store
-        with self._changing("check") as recorder, recorder.db.transaction():
+        with self.changing(self._lock, "check") as recorder, recorder.db.transaction():
             sources.begin(recorder, self.starts, self._began)
 
     def crawl_sites(self, rules: Rules) -> Rules:
         """Returns the rules, with the sites that the starts have led to."""
         rules = rules._replace(sites=self._landed())
-        with self._changing("check") as recorder, recorder.db.transaction():
+        with self.changing(self._lock, "check") as recorder, recorder.db.transaction():
             # The links of the last check are asked for meanwhile, unless they are unwanted now.
             before = sources.listed(recorder.db)
             kept = {url: body for url, body in before.items() if rules.allows(url)}
@@ -74,7 +74,7 @@ class Fetching(Crawler):
 
     def ask(self, links: Mapping[str, bool], rules: Rules) -> None:
         """Each link says whether its body is wanted. Those that the crawl holds are not asked again."""
-        with self._changing("check") as recorder, recorder.db.transaction():
+        with self.changing(self._lock, "check") as recorder, recorder.db.transaction():
             links = {url: links[url] for url in sources.beyond_sites(recorder.db, list(links))}
             sources.replace_list(recorder, links, time.time())
             sources.ask_again(recorder.db, self._began, list(filter(rules.is_own, links)))
@@ -82,7 +82,7 @@ class Fetching(Crawler):
             self._pass(Job("sync"))
 
     def _pass(self, job: Job) -> None:
-        summary = self._run(job)
+        summary = self._run(job, self._lock)
         if summary.session_errors:
             raise UsageError(
                 "; ".join(f"{at}: {why}" for at, why in summary.session_errors.items())
@@ -128,7 +128,7 @@ class Fetching(Crawler):
                         yield key, document, b"".join(pieces)
 
     def save(self, result: CheckResult) -> None:
-        with self._changing("check") as recorder, recorder.db.transaction():
+        with self.changing(self._lock, "check") as recorder, recorder.db.transaction():
             sources.save(recorder.db, result, time.time())
 
 

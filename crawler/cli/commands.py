@@ -7,7 +7,7 @@ from importlib import import_module
 from crawler.cli import opening
 from crawler.errors import UsageError
 from crawler.model.settings import Settings
-from crawler.store.db.progress import progress_log
+from crawler.store.migrations.progress import progress_log
 
 # A command is the function of its name in its module. It returns the exit code.
 _READING = {

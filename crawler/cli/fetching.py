@@ -11,6 +11,7 @@ from crawler.cli import exits, printing
 from crawler.cli.arguments import selector
 from crawler.cli.opening import advising, open_crawler, own_options
 from crawler.cli.printing import write_result
+from crawler.engine import commands
 from crawler.engine.job import Job
 from crawler.errors import UsageError
 from crawler.lists.stamps import folder_path
@@ -19,8 +20,8 @@ from crawler.model.summary import Summary
 from crawler.model.text import counted
 from crawler.schedule.plan import RefetchKind
 from crawler.startup import importing_quickly
+from crawler.store.query import stored_sources
 from crawler.store.query.selector import Selector
-from crawler.store.write import commands, sources
 from crawler.store.write.queue import RefetchRequest
 
 
@@ -39,9 +40,13 @@ def _sources(crawler: Crawler, args: Namespace) -> list[Source]:
     if not named and (scope != Source() or args.column or args.no_handler):
         raise UsageError("name the source that these options are for")
     if not named and args.render:  # it is then for all sources
-        known = {sources.identify(source): source for source in crawler.settings.source}
+        known = {stored_sources.identify(source): source for source in crawler.settings.source}
         with crawler.reading(missing_ok=True) as db:
-            stored = [each for each in sources.remembered(db) if each.location != sources.STDIN]
+            stored = [
+                each
+                for each in stored_sources.remembered(db)
+                if each.location != stored_sources.STDIN
+            ]
         keys = dict.fromkeys([*known, *((each.kind, each.location) for each in stored)])
         return [replace(Source(render=args.render), **{kind: at}) for kind, at in keys]
     options = {"render": args.render} | {name: getattr(scope, name) for name in Source.SCOPE}

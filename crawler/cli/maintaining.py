@@ -8,10 +8,10 @@ from crawler.api import Crawler
 from crawler.cli import exits, printing
 from crawler.cli.arguments import selector
 from crawler.cli.printing import write_result
+from crawler.engine import commands
 from crawler.errors import UsageError
 from crawler.model import text
 from crawler.model.text import counted
-from crawler.store.write import commands
 
 
 def verify(crawler: Crawler, args: Namespace) -> int:

@@ -22,8 +22,8 @@ from crawler.model.settings import Settings
 from crawler.model.summary import Summary
 from crawler.observe.logs import BackgroundSink, Log
 from crawler.startup import tune_interpreter
+from crawler.store.query.stored_sources import identify
 from crawler.store.write.config_sources import ConfigFile
-from crawler.store.write.sources import identify
 
 
 def crawl(crawler: Crawler, job: Job, reopen: Callable[[], Crawler]) -> tuple[Summary, int]:

@@ -5,7 +5,7 @@ import resource
 import ssl
 import time
 from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, nullcontext, suppress
 from pathlib import Path
 
 import tenacity  # noqa: F401 (its first use may come when no file can be opened)
@@ -24,10 +24,14 @@ from crawler.net.proxies import Proxies
 from crawler.net.tls import trust
 from crawler.observe.logs import Log
 from crawler.schedule import plan
+from crawler.store import opening
 from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
+from crawler.store.db.lock import StoreLock
+from crawler.store.db.writing import WritingDatabase
 from crawler.store.links import reach
-from crawler.store.write import credentials, queue, session, sources
+from crawler.store.query import last_run, stored_sources
+from crawler.store.write import credentials, queue, runs, sources
 from crawler.store.write.config_sources import ConfigFile
 from crawler.store.write.recorder import Recorder
 
@@ -56,11 +60,15 @@ class Application:
         self._server = AsyncExitStack()
         self._listening_on: str | None = None
 
-    async def run(self) -> Summary:
+    async def run(self, lock: StoreLock | None = None) -> Summary:
+        """With `lock`, under that, which the caller holds for longer."""
         self._job = await to_thread.run_sync(resolve, self._job, self._settings, self._layout)
         self._given = self._job
         await to_thread.run_sync(_check, self._settings, self._job)
-        with session.writing(self._layout) as db:
+        with (
+            nullcontext(lock) if lock else StoreLock(self._layout) as held,
+            opening.writing(held) as db,
+        ):
             async with self._server:
                 await self._listen()
                 recorder = await to_thread.run_sync(
@@ -82,7 +90,7 @@ class Application:
             counts, result = summary.counts, summary.result
             return summary
         finally:
-            session.end_run(recorder.db, recorder.run, result, counts)
+            runs.end_run(recorder.db, recorder.run, result, counts)
             self._log.report_suppressed()
 
     async def _run_crawl(self, recorder: Recorder) -> Summary:
@@ -102,7 +110,7 @@ class Application:
 
     def _with_usable_out(self, settings: Settings, db: Database) -> Settings:
         """A folder that can't be used stops a job at its start, but not at a restart of its crawl."""
-        chosen = _with_out(settings, self._job, session.remembered_out(db))
+        chosen = _with_out(settings, self._job, last_run.remembered_out(db))
         if chosen.view and chosen.out is None and self._job.out is None and self._crawl is None:
             raise UsageError(f"--as {chosen.view} says what a folder holds; add --out DIR")
         try:
@@ -200,13 +208,13 @@ def _check(settings: Settings, job: Job) -> None:
         load_ray()
 
 
-def _begin(db: Database, settings: Settings, job: Job, log: Log) -> Recorder:
+def _begin(db: WritingDatabase, settings: Settings, job: Job, log: Log) -> Recorder:
     with db.transaction():
-        lost = session.recover(db)
-        run = session.begin_run(db, job.command, time.time())
+        lost = runs.recover(db)
+        run = runs.begin_run(db, job.command, time.time())
         log.set_run(run)
         if job.out is not None:
-            session.remember_out(db, job.out or None)
+            runs.remember_out(db, job.out or None)
         recorder = Recorder(db, run, _policy(db, settings, job))
         _apply_settings(recorder, settings, job, log)
     if lost:
@@ -215,19 +223,19 @@ def _begin(db: Database, settings: Settings, job: Job, log: Log) -> Recorder:
 
 
 def _policy(db: Database, settings: Settings, job: Job) -> plan.Policy:
-    daemon = session.was_daemon(db) if job.command == "retry" else job.command == "run"
-    return plan.Policy.of(settings, sources.trusted_origins(db, job.sources), daemon=daemon)
+    daemon = last_run.was_daemon(db) if job.command == "retry" else job.command == "run"
+    return plan.Policy.of(settings, stored_sources.trusted_origins(db, job.sources), daemon=daemon)
 
 
 def _apply_settings(recorder: Recorder, settings: Settings, job: Job, log: Log) -> None:
     now = time.time()
     recorder.policy, recorder.pass_started_at = _policy(recorder.db, settings, job), 0.0
-    if session.adopt_policy(recorder, now):
+    if runs.adopt_policy(recorder, now):
         log.info("plan.changed")
-    session.correct_for_clock(recorder, now)
+    runs.correct_for_clock(recorder, now)
     queue.probe_spells(recorder.db, now)
-    session.adopt_part(recorder.db, settings.cluster.part)
-    session.adopt_storage(recorder.db, settings.cluster.packs)
+    runs.adopt_part(recorder.db, settings.cluster.part)
+    runs.adopt_storage(recorder.db, settings.cluster.packs)
     sources.give_another_chance(recorder.db)
     reach.adopt_checking(recorder.db, checks_links=job.checks_links)
     rules = reading_rules(job, avoids_logouts=any(rule.has_credentials for rule in settings.host))

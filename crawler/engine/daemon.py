@@ -10,6 +10,7 @@ from pathlib import Path
 import anyio
 from anyio import to_thread
 
+from crawler.engine import commands
 from crawler.engine.clock import Clock
 from crawler.engine.intake import Intake
 from crawler.engine.writer import Writer
@@ -20,8 +21,8 @@ from crawler.observe.logs import Log
 from crawler.schedule import retry
 from crawler.schedule.frontier import Frontier
 from crawler.store.admin import garbage
-from crawler.store.write import commands, session
-from crawler.store.write.sources import StoredSource
+from crawler.store.query.stored_sources import StoredSource
+from crawler.store.write import runs
 
 _POLL = 0.5
 # A list is read once it has stood still this long, or at the latest after _LONGEST_WAIT.
@@ -141,7 +142,7 @@ class Daemon:
     async def apply_retention(self) -> None:
         versions, writer = self._settings.retention.kept, self._writer
         while True:
-            await writer.transact(lambda recorder: session.note_size(recorder.db, time.time()))
+            await writer.transact(lambda recorder: runs.note_size(recorder.db, time.time()))
             next_hour = self._clock.now() + HOUR
             if versions is None:
                 await asyncio.sleep(HOUR)

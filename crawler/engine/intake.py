@@ -17,8 +17,9 @@ from crawler.lists import list_reading, stamps
 from crawler.lists.rows import BadLine, Batch, Row
 from crawler.model.settings import Source
 from crawler.observe.logs import Log
+from crawler.store.query import stored_sources
+from crawler.store.query.stored_sources import STDIN, StoredSource
 from crawler.store.write import config_sources, logins, sources
-from crawler.store.write.sources import STDIN, StoredSource
 
 _BAD_LINES_KEPT = 5
 
@@ -37,7 +38,9 @@ class Intake:
 
     async def lists(self) -> list[StoredSource]:
         """The remembered sources that can be read again."""
-        stored = await self._writer.transact(lambda recorder: sources.remembered(recorder.db))
+        stored = await self._writer.transact(
+            lambda recorder: stored_sources.remembered(recorder.db)
+        )
         return [source for source in stored if source.kind == "list" and source.location != STDIN]
 
     @staticmethod

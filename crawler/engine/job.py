@@ -12,10 +12,11 @@ from crawler.lists import list_files, list_reading, stamps
 from crawler.model import urls
 from crawler.model.secrets import mask_secrets
 from crawler.model.settings import Settings, Source, handler_name
-from crawler.store.db.database import Database
+from crawler.store import opening
 from crawler.store.db.layout import Layout
 from crawler.store.links.unread import ReadingRules
-from crawler.store.write import config_sources, sources
+from crawler.store.query import stored_sources
+from crawler.store.write import config_sources
 from crawler.store.write.config_sources import ConfigFile
 from crawler.store.write.queue import RefetchRequest
 
@@ -50,8 +51,8 @@ def resolve(
     pipes = tuple(source for source in named if _is_pipe(source))
     kept: dict[tuple[str, str], Source] = {}
     cookies = (job.cookies or requirements.cookie_files(settings)) if fetches else {}
-    with closing(Database.read(layout, missing_ok=job.command != "retry")) as db:
-        known = sources.remembered(db)
+    with closing(opening.read(layout, missing_ok=job.command != "retry", to_write=fetches)) as db:
+        known = stored_sources.remembered(db)
         deleted = config_sources.deleted(db, job.config, (*named, *job.cli_sources))
         missing = (
             list(requirements.of_credentials(db, settings, cookies, deleted))
@@ -66,7 +67,7 @@ def resolve(
             source = replace(source, list=stamps.absolute(source.list))
         if settings.view == "offline" and source.follow and source.external is None:
             source = replace(source, external="assets")  # a copy needs other sites' styles too
-        key = sources.identify(source)
+        key = stored_sources.identify(source)
         # The settings say all about a source. A command line keeps the options that it does not set.
         earlier = kept.get(key, stored.get(key)) if index >= len(settings.source) else None
         kept[key] = source.laid_over(earlier) if earlier else source
@@ -77,7 +78,7 @@ def resolve(
     for source in (*kept.values(), *pipes):
         _check_scope(source)
     staying = {(s.kind, s.location): s.options for s in known if s not in deleted} | kept
-    staying |= {("list", sources.STDIN): pipes[-1]} if pipes else {}
+    staying |= {("list", stored_sources.STDIN): pipes[-1]} if pipes else {}
     loaded = _handlers(job, settings, [*staying.values(), *pipes], missing, at_start)
     if renders := fetches and any(source.renders for source in (*staying.values(), *pipes)):
         _check_rendering(settings)
@@ -153,7 +154,7 @@ def reading_rules(job: Job, *, avoids_logouts: bool) -> ReadingRules:
 
 def checked_location(source: Source) -> str:
     try:
-        return sources.identify(source)[1]
+        return stored_sources.identify(source)[1]
     except urls.InvalidUrlError as error:
         shown = mask_secrets(source.location)[:200]
         raise UsageError(f"{shown} is not a URL that can be fetched: {error}") from None
@@ -169,4 +170,6 @@ def _check_scope(source: Source) -> None:
 
 
 def _is_pipe(source: Source) -> bool:
-    return source.list is not None and (source.list == sources.STDIN or stamps.is_pipe(source.list))
+    return source.list is not None and (
+        source.list == stored_sources.STDIN or stamps.is_pipe(source.list)
+    )

@@ -23,7 +23,6 @@ from crawler.store.db.database import Database
 from crawler.store.links import link_limits, reach, scopes
 from crawler.store.query import totals
 from crawler.store.query.totals import Group, Totals
-from crawler.store.write import corrections
 from crawler.store.write.recorder import RunState
 
 _TICK, _TICK_ON_SCREEN = 1.0, 0.25
@@ -92,7 +91,7 @@ class Monitor:
                 f"such as {stop['example'][:200]}"
             )
         if summary.fetched:
-            for body in await to_thread.run_sync(corrections.shared_bodies, db, 3):
+            for body in await to_thread.run_sync(totals.shared_bodies, db, 3):
                 notes.append(
                     f"{body['urls']} URLs have the same body as {body['example']}. If that is a "
                     "placeholder, and not the real file:  "

@@ -18,15 +18,16 @@ from crawler.lists.rows import Batch
 from crawler.model.settings import Settings
 from crawler.model.summary import Reason
 from crawler.schedule.plan import Policy, Position
-from crawler.store.db import policies
 from crawler.store.db.database import Database
+from crawler.store.db.writing import WritingDatabase
 from crawler.store.links import reach, unread
 from crawler.store.links.discovery import Discovery
-from crawler.store.query import totals, views
+from crawler.store.query import last_run, stored_sources, totals, views
+from crawler.store.query.records import HAS_LINKS
+from crawler.store.query.stored_sources import STDIN, StoredSource
 from crawler.store.query.totals import Group
-from crawler.store.write import config_sources, queue, session, sources
-from crawler.store.write.recorder import HAS_LINKS, Recorder
-from crawler.store.write.sources import STDIN, StoredSource
+from crawler.store.write import config_sources, queue, runs, sources
+from crawler.store.write.recorder import Recorder
 
 
 class Preview(Struct, kw_only=True):
@@ -50,11 +51,11 @@ def preview(
     result = Preview()
     if not _changes_sources(db, job):
         return _count(db, job, policy, now, each_due, result)
-    with closing(db.temporary_copy()) as copy:
+    with closing(WritingDatabase.temporary_copy(db)) as copy:
         with copy.transaction():
-            recorder = Recorder(copy, session.begin_run(copy, "plan", now), policy)
-            session.adopt_policy(recorder, now)
-            session.adopt_part(copy, settings.cluster.part)
+            recorder = Recorder(copy, runs.begin_run(copy, "plan", now), policy)
+            runs.adopt_policy(recorder, now)
+            runs.adopt_part(copy, settings.cluster.part)
             _take_in(recorder, job, settings, now, result)
         return _count(copy, job, policy, now, each_due, result)
 
@@ -97,7 +98,7 @@ def _count(
 
 def _is_as_planned(db: Database, policy: Policy) -> bool:
     """Whether the stored due times stand: no setting has changed, and no host waits for a probe."""
-    return policies.stored_policy(db) == policy and totals.next_probe(db) is None
+    return last_run.stored_policy(db) == policy and totals.next_probe(db) is None
 
 
 def _counted(
@@ -114,7 +115,7 @@ def _deleted(db: Database, job: Job) -> list[StoredSource]:
 
 
 def _unread_lists(db: Database) -> Iterator[tuple[StoredSource, stamps.Stamp]]:
-    for source in sources.remembered(db):
+    for source in stored_sources.remembered(db):
         if source.kind == "list" and source.location != STDIN:
             stamp = stamps.stamp(source.location, source.options.column)
             if not source.complete or stamp.signature != source.signature:
@@ -127,7 +128,7 @@ def _reading_rules(db: Database, job: Job) -> unread.ReadingRules:
 
 
 def _changes_sources(db: Database, job: Job) -> bool:
-    stored = {known.options for known in sources.remembered(db)}
+    stored = {known.options for known in stored_sources.remembered(db)}
     is_new = not stored.issuperset(map(sources.as_stored, job.sources))
     has_links = db.value(f"SELECT {HAS_LINKS}")
     return bool(

@@ -14,7 +14,8 @@ from crawler.schedule.host_state import State
 from crawler.schedule.plan import Position, Queue
 from crawler.store.db.database import Database
 from crawler.store.links import reach
-from crawler.store.write import corrections, queue, screening
+from crawler.store.query import due
+from crawler.store.write import corrections, screening
 
 _LOOK_AGAIN = 0.5
 _MADE_UP_URLS_EVERY = 5.0
@@ -46,7 +47,7 @@ class Producer:
         self._clock = clock
         self._cutoff = cutoff
         self._started = clock.now()
-        self._cursor = queue.START
+        self._cursor = due.START
         self._wakeup = wakeup
         self._next_made_up_urls = self._looked_at_all = 0.0
         self._tidied_at = self._started
@@ -101,10 +102,10 @@ class Producer:
         return True
 
     async def _sleep(self, now: float) -> None:
-        due = None if self._cutoff else await to_thread.run_sync(queue.next_due, self._db, now)
+        at = None if self._cutoff else await to_thread.run_sync(due.next_due, self._db, now)
         await wait(
             self._wakeup.event,
-            min(due - self._clock.now(), _LONGEST_SLEEP) if due else _LONGEST_SLEEP,
+            min(at - self._clock.now(), _LONGEST_SLEEP) if at else _LONGEST_SLEEP,
         )
 
     async def _admit_hosts(self, cutoff: Position) -> None:
@@ -114,14 +115,14 @@ class Producer:
             # A pass waits for a Crawl-delay, within the bounds of retry.max_wait.
             max_wait = frontier.context.settings.retry.max_wait
             horizon = max(now, self._started + max_wait, frontier.latest_wake)
-        due = await to_thread.run_sync(
-            queue.due_hosts, self._db, cutoff, horizon, self._cursor, frontier.most_hosts + 1
+        hosts = await to_thread.run_sync(
+            due.due_hosts, self._db, cutoff, horizon, self._cursor, frontier.most_hosts + 1
         )
         had_waiting_hosts, frontier.has_waiting_hosts = frontier.has_waiting_hosts, False
         # A host is due until its last URL is committed, and looking past those that it holds is dear.
         looks_at_all = now >= self._looked_at_all + _LOOK_AGAIN
         self._looked_at_all = now if looks_at_all else self._looked_at_all
-        for found in due:
+        for found in hosts:
             if found.origin in frontier.stopped:
                 continue
             if host := frontier.hosts.get(found.origin):
@@ -147,7 +148,7 @@ class Producer:
 
     async def _load_hosts(self) -> None:
         if origins := [origin for origin, host in self._frontier.hosts.items() if not host.loaded]:
-            for stored in await to_thread.run_sync(queue.stored_hosts, self._db, origins):
+            for stored in await to_thread.run_sync(due.stored_hosts, self._db, origins):
                 self._frontier.load(stored, self._clock.now())
 
     async def _load_witnesses(self) -> None:
@@ -171,14 +172,14 @@ class Producer:
         # Copied before the read: a URL that is committed during it must not be loaded again.
         held = [url_id for host in hosts for url_id in host.loaded_ids]
         demands = [
-            queue.HostToFill(
+            due.HostToFill(
                 h.origin, h.health.state is not State.GIVEN_UP and cutoff.queue != Queue.RETRY
             )
             for h in hosts
         ]
         policy = self._writer.recorder.policy
         loaded = await to_thread.run_sync(
-            queue.due_tasks, self._db, demands, held, frontier.share, cutoff, policy
+            due.due_tasks, self._db, demands, held, frontier.share, cutoff, policy
         )
         now = self._clock.now()
         for host, (tasks, more) in zip(hosts, loaded, strict=True):

@@ -11,8 +11,8 @@ from crawler.errors import NotGivenError
 from crawler.model.cookies import Cookie
 from crawler.model.settings import HostRule, Settings
 from crawler.store.db.database import Database
+from crawler.store.query.stored_sources import StoredSource
 from crawler.store.write import credentials
-from crawler.store.write.sources import StoredSource
 
 CookieFiles = dict[str, list[Cookie]]
 

@@ -34,7 +34,7 @@ from crawler.schedule.network import NetworkWatch
 from crawler.schedule.plan import Position, Queue
 from crawler.store.db.database import Database
 from crawler.store.links.unread import ReadingRules
-from crawler.store.write import queue, sources
+from crawler.store.query import due, stored_sources
 from crawler.store.write.recorder import Recorder
 
 if TYPE_CHECKING:
@@ -60,8 +60,8 @@ async def wire(
     clock = Clock()
     recorder.pass_started_at = now = clock.now()
     cutoff = {"sync": Position.at(now), "retry": Position(Queue.RETRY)}.get(job.command)
-    network = NetworkWatch(settings, queue.witnesses(recorder.db), now)
-    trusted = sources.trusted_origins(recorder.db)
+    network = NetworkWatch(settings, due.witnesses(recorder.db), now)
+    trusted = stored_sources.trusted_origins(recorder.db)
     context = RunContext(
         settings, recorder.run, recorder.policy.access, network, job.command == "run", trusted
     )

@@ -8,6 +8,7 @@ from typing import TypeVar
 import anyio
 from anyio import to_thread
 
+from crawler.engine import commit
 from crawler.engine.clock import Clock, wait
 from crawler.engine.notes import OddPages
 from crawler.engine.reading.parsing import Parsers
@@ -23,7 +24,6 @@ from crawler.schedule.spells.groups import MANY, HeldAnswer
 from crawler.store.admin import garbage
 from crawler.store.links import reach
 from crawler.store.links.discovery import Discovery
-from crawler.store.write import commit
 from crawler.store.write.recorder import Recorder
 from crawler.store.write.screening import ScreeningContext
 

@@ -19,7 +19,7 @@ from crawler.schedule.plan import Policy
 from crawler.store.db.database import Database
 from crawler.store.db.disk import disk_errors
 from crawler.store.db.layout import Layout
-from crawler.store.write import sources
+from crawler.store.query import stored_sources
 
 PRIVATE = ".crawler"  # in an exported folder: our lock, index and unfinished files
 _STDOUT = ("-", "/dev/stdout")
@@ -123,8 +123,10 @@ def single_file(db: Database, path: Path) -> Iterator[BinaryIO]:
         with stream:
             yield guarded(stream)
         return
-    for location in (source.location for source in sources.remembered(db) if source.kind == "list"):
-        if location != sources.STDIN and would_hold(location, path):
+    for location in (
+        source.location for source in stored_sources.remembered(db) if source.kind == "list"
+    ):
+        if location != stored_sources.STDIN and would_hold(location, path):
             raise UsageError(
                 f"can't export to {path}: it would be read as one of the store's lists ({location})"
             )

@@ -22,11 +22,11 @@ from crawler.model.summary import Vitals
 from crawler.observe import metrics, pages, status_pages
 from crawler.observe.logs import Log
 from crawler.schedule.plan import Policy
-from crawler.store.db import policies
+from crawler.store import opening
 from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
+from crawler.store.query import last_run
 from crawler.store.query.status import Status, status
-from crawler.store.write import session
 
 T = TypeVar("T")
 
@@ -157,14 +157,14 @@ class _Site:
 
     def _policy(self, db: Database) -> Policy:
         """The running engine's own, which a reload may have changed."""
-        return policies.stored_policy(db) or session.current_policy(db, self._settings)
+        return last_run.stored_policy(db) or last_run.current_policy(db, self._settings)
 
     def _status(self, db: Database) -> Status:
         return status(db, self._policy(db), time.time())
 
     async def _read(self, use: Callable[[Database], T]) -> T:
         def read() -> T:
-            with closing(Database.read(Layout(Path(self._settings.store)))) as db:
+            with closing(opening.read(Layout(Path(self._settings.store)))) as db:
                 return use(db)
 
         return await to_thread.run_sync(read, limiter=self._readers)

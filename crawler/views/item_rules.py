@@ -10,9 +10,8 @@ from crawler.lists.stamps import absolute
 from crawler.model.settings import ItemRule, Items, Settings, handler_name
 from crawler.schedule.scope import matcher
 from crawler.store.db.database import Database
-from crawler.store.query import versions
+from crawler.store.query import stored_sources, versions
 from crawler.store.query.versions import Version
-from crawler.store.write import sources
 from crawler.views import handlers
 from crawler.views.handlers import Handler
 
@@ -34,7 +33,7 @@ class ItemRules:
 
     def __init__(self, db: Database, settings: Settings, asked: Items) -> None:
         self._db = db
-        stored = sources.remembered(db)
+        stored = stored_sources.remembered(db)
         # Each handler, with the sources whose pages it is for, or None for all pages.
         self._handlers: list[tuple[Handler, set[int] | None]] = []
         self._fields = [(matcher(rule.match), parsed(rule)) for rule in settings.items]
@@ -52,10 +51,12 @@ class ItemRules:
         if not (self._fields or self._handlers):
             raise _nothing_given(stored)
 
-    def _add_configured(self, settings: Settings, stored: list[sources.StoredSource]) -> None:
+    def _add_configured(
+        self, settings: Settings, stored: list[stored_sources.StoredSource]
+    ) -> None:
         ids = {(known.kind, known.location): known.id for known in stored}
         for name in dict.fromkeys(source.handler for source in settings.source if source.handler):
-            keys = [sources.identify(s) for s in settings.source if s.handler == name]
+            keys = [stored_sources.identify(s) for s in settings.source if s.handler == name]
             self._handlers.append((handlers.load(name), {ids[key] for key in keys if key in ids}))
 
     @property
@@ -85,7 +86,7 @@ class ItemRules:
             yield rules if any(rules) else None
 
 
-def _nothing_given(stored: list[sources.StoredSource]) -> UsageError:
+def _nothing_given(stored: list[stored_sources.StoredSource]) -> UsageError:
     for known in stored:
         if known.options.handler and known.options.handler.startswith("/"):
             return NotGivenError(

@@ -8,7 +8,7 @@ from crawler.content.documents import ParseError
 from crawler.content.text import Document
 from crawler.errors import NotFoundError, StoreError
 from crawler.model.settings import Settings
-from crawler.store.db.database import Database
+from crawler.store import opening
 from crawler.store.db.layout import Layout
 from crawler.store.query.scan import Scan
 from crawler.store.query.versions import Version, facts_of
@@ -35,7 +35,7 @@ class Pages:
     def document(self, version: Version) -> Document:
         if self._extractor is not None:
             return _document(self._extractor, version)
-        db = Database.read(Layout(Path(self._settings.store)))
+        db = opening.read(Layout(Path(self._settings.store)))
         with closing(db), closing(Extractor(db, self._settings)) as extractor:
             return _document(extractor, version)
 

@@ -6,6 +6,8 @@ from crawler import Crawler, UsageError
 from crawler.check import fetching
 from crawler.model.events import Failed, Fetched
 from crawler.model.settings import DAY
+from crawler.store.db.layout import Layout
+from crawler.store.db.lock import StoreLock
 from tests.check.conftest import checked, links_to, verdicts
 from tests.support.dns import NO_SUCH_NAME, SERVER_FAILURE, NameServer
 from tests.support.site import Reply, html, redirect
@@ -161,7 +163,11 @@ def test_a_link_that_is_confirmed_dead_is_broken(serve, job, write):
     other = serve({"/bad": 500, "/good": "Good"})
     write({"a.html": links_to(*other.urls())})
     assert [f.verdict for f in checked("a.html", store=job.store).findings] == ["unsure"]
-    with job.crawler._changing("test") as recorder, recorder.db.transaction():
+    with (
+        StoreLock(Layout(job.store)) as lock,
+        job.crawler.changing(lock, "test") as recorder,
+        recorder.db.transaction(),
+    ):
         url_id = recorder.db.value("SELECT id FROM urls WHERE url LIKE '%/bad'")
         failures = [Failed(at=time.time() - days * DAY, reason="timeout") for days in (4, 2)]
         for event in (Fetched(at=time.time() - 5 * DAY), *failures):

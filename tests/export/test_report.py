@@ -3,10 +3,12 @@ import time
 from crawler import Selector, Source
 from crawler.model.events import Discounted, Failed, Fetched, Unavailable
 from crawler.model.settings import DAY
+from crawler.store import opening
 from crawler.store.db.layout import Layout
-from crawler.store.query import health
+from crawler.store.db.lock import StoreLock
+from crawler.store.query import health, last_run
 from crawler.store.query.scan import Scan
-from crawler.store.write import session, sources
+from crawler.store.write import runs, sources
 from crawler.store.write.recorder import Recorder
 from tests.support.site import html
 
@@ -22,9 +24,9 @@ ANSWERS = {
 
 def record(job, stories):
     """Each story is a URL's answers, one a day."""
-    with session.writing(Layout(job.store)) as db, db.transaction():
-        policy = session.current_policy(db, job.crawler.settings)
-        recorder = Recorder(db, session.begin_run(db, "sync", START), policy)
+    with StoreLock(Layout(job.store)) as lock, opening.writing(lock) as db, db.transaction():
+        policy = last_run.current_policy(db, job.crawler.settings)
+        recorder = Recorder(db, runs.begin_run(db, "sync", START), policy)
         for number in range(len(stories)):
             sources.take_on(recorder, Source(url=f"http://host{number % 2}.test/{number}"), START)
         for day, answers in enumerate(zip(*stories, strict=True)):

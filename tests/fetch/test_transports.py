@@ -13,9 +13,10 @@ from crawler.fetch.remote.process import ProcessFetcher
 from crawler.model.history import GoodBody
 from crawler.model.visit import Task, Visit
 from crawler.schedule.scope import Role
+from crawler.store import opening
 from crawler.store.bodies import packs
 from crawler.store.db.layout import Layout
-from crawler.store.write import session
+from crawler.store.db.lock import StoreLock
 from tests.support.site import Reply, html, redirect
 
 
@@ -29,7 +30,7 @@ class TransportContract:
 
     @pytest.fixture
     async def fetcher(self, job, start):
-        with session.writing(Layout(job.store)):
+        with StoreLock(Layout(job.store)) as lock, opening.writing(lock):
             transport = await start(FetcherConfig(job.crawler.settings, frozenset(), most_idle=8))
             yield transport
             await transport.close()

@@ -11,7 +11,7 @@ import pytest
 
 from crawler import Selector, Source, UsageError
 from crawler.schedule import traps
-from crawler.store.db.database import Database
+from crawler.store import opening
 from crawler.store.db.layout import Layout
 from crawler.store.links.link_limits import LinkLimits
 from tests.conftest import wait_for
@@ -424,7 +424,7 @@ def finite(size, children=10, related=10):
 
 def pages_let_in(links, folder):
     """How many pages `/p/N.html` the trap rules let a crawl reach, without a server."""
-    with closing(Database.read(Layout(folder / "none"), missing_ok=True)) as db:
+    with closing(opening.read(Layout(folder / "none"), missing_ok=True)) as db:
         limits, site, pages = LinkLimits(db, 1), "https://a.test", ["https://a.test/p/0.html"]
         depths = dict.fromkeys(pages, 0)
         for url in islice(pages, 60_000):

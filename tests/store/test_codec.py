@@ -5,7 +5,6 @@ from contextlib import closing
 from email.utils import formatdate
 from pathlib import Path
 
-import apsw
 import msgspec
 import pytest
 from hypothesis import example, given, settings
@@ -18,8 +17,9 @@ from crawler.model.history import replay
 from crawler.model.settings import Settings
 from crawler.schedule.plan import Policy
 from crawler.store.db import codec, counting, dates, schema
-from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
+from crawler.store.db.writing import WritingDatabase
+from crawler.store.query import records
 from crawler.store.write import recorder, sources
 from tests.support import nginx
 from tests.support.site import Reply
@@ -103,7 +103,7 @@ EVENTS = st.one_of(
 
 
 def in_memory():
-    db = Database(Layout(Path("unused")), ":memory:", apsw.SQLITE_OPEN_READWRITE)
+    db = WritingDatabase(Layout(Path("unused")), ":memory:")
     db.execute(schema.TABLES + schema.WRITER_TABLES)
     return closing(db)
 
@@ -150,7 +150,7 @@ def test_a_urls_row_gives_back_its_history_and_the_totals_agree(events):
                     added = [event]
                 entries.save()
             story += [(seq, 1, e) for seq, e in enumerate(added, len(story) + 1)]
-            assert recorder.load(db, [1])[1].history == replay(story)
+            assert records.load(db, [1])[1].history == replay(story)
         kept = (
             [row[:5] for row in db.execute("SELECT * FROM totals")],
             db.execute("SELECT * FROM hosts"),

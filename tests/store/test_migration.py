@@ -61,7 +61,7 @@ def test_a_cursor_that_the_last_release_wrote_goes_on(job, old):
 KILLS = """
 import itertools, os, resource, shutil, signal, sys
 from crawler import Crawler
-from crawler.store.db.database import Database
+from crawler.store.db.connection import Connection as Database
 
 execute, copy_to = Database.execute, Database.copy_to
 
@@ -158,7 +158,7 @@ def test_the_space_is_given_back_and_the_progress_is_logged(job, serve):
     job.sync(site.urls(f"/{n}" for n in range(3000)))
     as_format_1(job.store)
     before = (job.store / "store.sqlite").stat().st_size
-    script = "import sys; from crawler.cli.main import main; from crawler.store.db import progress;"
+    script = "import sys; from crawler.cli.main import main; from crawler.store.migrations import progress;"
     script += "progress.REPORT_EVERY = 0; sys.exit(main(sys.argv[1:]))"
     command = [sys.executable, "-c", script, *job.command("status")[3:]]
     logs = [

@@ -12,14 +12,15 @@ import time
 import pytest
 
 from crawler import Crawler
+from crawler.engine.commands import RetryUrls
 from crawler.errors import NotFoundError, StoreError, UsageError
 from crawler.model.settings import DAY
 from crawler.schedule.plan import RefetchKind
+from crawler.store import opening
 from crawler.store.admin import backup as backups
 from crawler.store.db.layout import Layout
+from crawler.store.db.lock import StoreLock
 from crawler.store.query.selector import Selector
-from crawler.store.write import session
-from crawler.store.write.commands import RetryUrls
 from crawler.store.write.queue import RefetchRequest
 from tests.conftest import wait_for
 from tests.support.running import start_running, stop
@@ -114,7 +115,7 @@ def test_gc_never_drops_a_last_good_body(job, serve):
 def test_a_body_under_suspicion_does_not_push_out_the_one_before(job, serve):
     site = serve({"/a": [version(1), version(2)]})
     sync_times(job, site.urls(), 2)
-    with session.writing(Layout(job.store)) as db:
+    with StoreLock(Layout(job.store)) as lock, opening.writing(lock) as db:
         db.execute(
             "INSERT INTO suspicions(sha256, scope, reason) SELECT sha256, '', 'placeholder' "
             "FROM urls JOIN bodies ON bodies.id = body"

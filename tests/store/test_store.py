@@ -9,8 +9,8 @@ import apsw
 import pytest
 
 from crawler import StoreBusyError, StoreError
+from crawler.engine import commands
 from crawler.store.db import lock
-from crawler.store.write import commands
 from tests.support.site import Reply, html, tagged
 
 

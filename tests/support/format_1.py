@@ -12,7 +12,7 @@ from crawler.store.db import codec
 from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
 from crawler.store.links import outlinks
-from crawler.store.write.recorder import id_pages, load
+from crawler.store.query.records import id_pages, load
 from tests.support.paths import FIXTURES
 
 SAME_TABLES = ("meta", "runs", "sizes", "sources", "hosts", "listings", "packs")

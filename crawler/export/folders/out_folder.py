@@ -18,12 +18,12 @@ from crawler.export.files import choose_view, writer_for
 from crawler.export.folders.tree import Tree, opened
 from crawler.export.output import Exported, make_folder
 from crawler.model.settings import Settings, TextView
+from crawler.store import opening
 from crawler.store.db.database import Database, to_json
 from crawler.store.db.layout import Layout
-from crawler.store.query import views
+from crawler.store.query import stored_sources, views
 from crawler.store.query.scan import Scan
 from crawler.store.query.selector import Selector
-from crawler.store.write import sources
 
 # Between updates, the manifest is rewritten when this long has passed for each file in it.
 _MANIFEST_SECONDS_A_FILE = 0.001
@@ -76,7 +76,7 @@ class OutFolder:
         """The last update of a crawl, which also follows edited lists and writes the manifest."""
         before = self._written
         with self._opened() as (db, tree):
-            stored = sources.remembered(db)
+            stored = stored_sources.remembered(db)
             lists = to_json([(s.id, s.generation) for s in stored if s.kind == "list"])
             is_current = self._follow_events(db, tree, should_stop)
             if is_current and tree.index.meta("lists") != lists:
@@ -92,7 +92,7 @@ class OutFolder:
 
     @contextmanager
     def _opened(self) -> Iterator[tuple[Database, Tree]]:
-        db = Database.read(self._layout, missing_ok=True)
+        db = opening.read(self._layout, missing_ok=True)
         with closing(db), opened(self._folder) as tree:
             yield db, tree
 

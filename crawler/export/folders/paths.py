@@ -11,8 +11,8 @@ from msgspec import Struct
 from crawler.export.output import folder_layout
 from crawler.model.settings import Settings
 from crawler.store.db.database import Database, from_json, to_json
+from crawler.store.query import last_run
 from crawler.store.query.url_rows import UrlRow
-from crawler.store.write import session
 
 
 class ManifestLine(Struct, gc=False):
@@ -27,7 +27,7 @@ class FilePaths:
 
     @classmethod
     def of(cls, db: Database, settings: Settings) -> Self | None:
-        folder = settings.out or session.remembered_out(db)
+        folder = settings.out or last_run.remembered_out(db)
         paths = cls(Path(folder)) if folder else None
         return paths if paths and paths._layout.database.exists() else None
 

@@ -10,7 +10,6 @@ import shutil
 from contextlib import closing, suppress
 from pathlib import Path
 
-import apsw
 from msgspec import Struct
 
 from crawler.errors import StoreError, UsageError
@@ -20,7 +19,8 @@ from crawler.store.bodies import pack_storage
 from crawler.store.db.database import Database
 from crawler.store.db.disk import disk_errors, sync_folder
 from crawler.store.db.layout import Layout
-from crawler.store.write import session
+from crawler.store.db.writing import WritingDatabase
+from crawler.store.write import runs
 
 _PROBLEMS_NAMED = 3
 _PACKS = "SELECT name, length FROM packs WHERE NOT lost"
@@ -54,7 +54,7 @@ def backup(db: Database, destination: Path) -> Backup:
 def _copy_snapshot(db: Database, copy: Layout) -> int:
     path = copy.database.with_suffix(".draft")
     path.touch(db.layout.database.stat().st_mode & 0o777 | 0o600)  # it may hold passwords
-    with closing(Database(copy, str(path), apsw.SQLITE_OPEN_READWRITE)) as draft:
+    with closing(WritingDatabase(copy, str(path))) as draft:
         _copy_all(db, draft)
         findings = maintenance.verify(draft)
     if findings.problem_count:
@@ -67,7 +67,7 @@ def _copy_snapshot(db: Database, copy: Layout) -> int:
     return findings.events
 
 
-def _copy_all(db: Database, draft: Database) -> None:
+def _copy_all(db: Database, draft: WritingDatabase) -> None:
     copy, gone = draft.layout, set[str]()
     while True:
         with db.snapshot():
@@ -109,11 +109,11 @@ def _copy_packs(store: Layout, copy: Layout, lengths: dict[str, int]) -> set[str
     return gone
 
 
-def _copy_database(db: Database, draft: Database) -> None:
+def _copy_database(db: Database, draft: WritingDatabase) -> None:
     db.copy_to(draft)
     draft.execute("BEGIN")
     for (name,) in draft.execute("SELECT name FROM packs WHERE instr(name, '://')"):
         draft.execute("UPDATE packs SET name = ? WHERE name = ?", (_own_name(name), name))
-    session.forget_original(draft)
+    runs.forget_original(draft)
     # The draft is renamed without its log, so a full disk must show here.
     draft.execute("COMMIT; PRAGMA wal_checkpoint(TRUNCATE)")

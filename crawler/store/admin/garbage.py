@@ -17,6 +17,7 @@ from crawler.store.bodies.packs import OWN_PACK_FROM, DamagedBodyError, PackWrit
 from crawler.store.db import codec, hashes
 from crawler.store.db.database import Database, to_json
 from crawler.store.db.disk import disk_errors
+from crawler.store.db.writing import WritingDatabase
 from crawler.store.write import sources
 
 _EVENTS_AT_ONCE = _BODIES_AT_ONCE = 20_000
@@ -49,7 +50,7 @@ class Reclaimed(Struct):
 class GarbageCollection:
     """Run each step of `drop_expired`, then of `compact`, in a transaction of its own."""
 
-    def __init__(self, db: Database, retention_rule: RetentionRule) -> None:
+    def __init__(self, db: WritingDatabase, retention_rule: RetentionRule) -> None:
         self.reclaimed = Reclaimed()
         self._db = db
         self._retention_rule = retention_rule
@@ -187,7 +188,7 @@ def _upload(db: Database, storage: str, copies: list[Location]) -> None:
         location.pack = f"{storage}/{staged.name}"
 
 
-def collect(db: Database, retention_rule: RetentionRule) -> Reclaimed:
+def collect(db: WritingDatabase, retention_rule: RetentionRule) -> Reclaimed:
     """All of it at once, for a store that nothing else writes."""
     work = GarbageCollection(db, retention_rule)
     for steps in (work.drop_expired(), work.compact(newest_pack(db), least_waste=0)):

@@ -14,8 +14,9 @@ from crawler.schedule.plan import RefetchKind
 from crawler.store.bodies import bulk, catalog, packs
 from crawler.store.db import counting, hashes, histories, parallel
 from crawler.store.db.database import Database, from_json, to_json
+from crawler.store.db.writing import WritingDatabase
+from crawler.store.query.records import PAGE, chains
 from crawler.store.write import queue
-from crawler.store.write.recorder import PAGE, chains
 
 _MOST_LISTED = 100
 _EVENTS_AT_ONCE = 10_000
@@ -156,7 +157,7 @@ def _verify_bodies(db: Database, share: int, shares: int) -> Findings:
     return findings
 
 
-def forget_bodies(db: Database, damaged: list[str]) -> int:
+def forget_bodies(db: WritingDatabase, damaged: list[str]) -> int:
     """Drop damaged bodies, and make the URLs that they stood for due. Returns how many those are."""
     ids, values = hashes.ids_in(":hashes"), {"hashes": to_json(damaged)}
     affected = db.decoded(

@@ -12,7 +12,8 @@ from crawler.schedule.plan import Policy
 from crawler.store.db import codec, counting, hashes, histories, parallel
 from crawler.store.db.database import Database, to_json
 from crawler.store.links import reach
-from crawler.store.write.recorder import PAGE, Recorder, UrlUpdates, chains, id_pages, load
+from crawler.store.query.records import PAGE, chains, id_pages, load
+from crawler.store.write.recorder import Recorder
 
 _EVENTS_AT_ONCE = 10_000
 _MOST_STALE = 100_000
@@ -21,7 +22,7 @@ _CHANGES = f"SELECT seq, {_HASHES} FROM json_each(?) CROSS JOIN changes ON seq =
 
 
 def find_stale(db: Database, policy: Policy) -> list[int] | None:
-    """The ids of the URLs to replay, or None for all. The caller holds the store's lock."""
+    """The ids of the URLs to replay, or None for all. Nothing may write the store meanwhile."""
     firsts = range(1, db.value("SELECT coalesce(max(id), 0) FROM urls") + 1, PAGE)
     stale, reached = [], 0
     try:
@@ -50,15 +51,16 @@ def _stale_among(db: Database, policy: Policy, ids: range) -> tuple[list[int], i
     if db.value(sql, (to_json(last_events),)) != len(last_events):
         raise StoreError("a URL has another's events")
     fresh = {n: replace(entry, history=History(), last_event=0) for n, entry in stored.items()}
-    updates = UrlUpdates(recorder := Recorder(db, 0, policy), {})
-    for last, story in stories.items():
-        entry = fresh[last_events[last]]
-        for seq, run, event in story:
-            updates.apply(entry, seq, run, event)
+    replayed = [
+        change
+        for last, story in stories.items()
+        for logged in story
+        if (change := fresh[last_events[last]].take(db, *logged))
+    ]
     for entry in fresh.values():
-        entry.position = recorder.position(entry)
+        entry.position = entry.due(policy).position
     changes = set(db.execute(_CHANGES, (to_json(list(seqs)),)))
-    stale = {seqs[row[0]] for row in changes.symmetric_difference(updates.changes)}
+    stale = {seqs[row[0]] for row in changes.symmetric_difference(replayed)}
     return [n for n, entry in stored.items() if n in stale or entry != fresh[n]], len(seqs)
 
 
@@ -76,6 +78,7 @@ def reindex(recorder: Recorder, stale: list[int] | None) -> int:
         for ids in id_pages(db, "want AND last_event IS NULL"):
             recorder.reschedule(ids)
         _replay(recorder, "true" if stale is None else f"+url {chosen}")
+    db.forget_changes()
     counting.recount(db)
     reach.review_all(db)
     return int(db.value("SELECT count(*) FROM events"))

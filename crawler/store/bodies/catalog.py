@@ -6,6 +6,7 @@ from crawler.model.visit import Location
 from crawler.store.bodies import packs
 from crawler.store.db import hashes
 from crawler.store.db.database import Database, to_json
+from crawler.store.db.writing import WritingDatabase
 
 _USABLE = "bodies JOIN packs ON packs.id = bodies.pack AND NOT packs.lost"
 
@@ -21,7 +22,7 @@ def known(db: Database, wanted: list[str]) -> set[str]:
     return set(db.decoded(str, sql, (to_json(wanted),)))
 
 
-def add_new(db: Database, locations: list[Location]) -> list[str]:
+def add_new(db: WritingDatabase, locations: list[Location]) -> list[str]:
     """Returns the hashes of those that the store lacked.
 
     Two fetchers may each have stored one body. The second copy is left for `gc`.
@@ -36,16 +37,16 @@ def add_new(db: Database, locations: list[Location]) -> list[str]:
     return new
 
 
-def move(db: Database, locations: list[Location]) -> None:
+def move(db: WritingDatabase, locations: list[Location]) -> None:
     _place(db, _places(db, locations))
 
 
-def _places(db: Database, locations: list[Location]) -> dict[str, hashes.Place]:
+def _places(db: WritingDatabase, locations: list[Location]) -> dict[str, hashes.Place]:
     ids = _pack_ids(db, locations)
     return {at.sha256: (ids[at.pack], at.offset, at.length) for at in locations}
 
 
-def _place(db: Database, places: Mapping[str, hashes.Place]) -> None:
+def _place(db: WritingDatabase, places: Mapping[str, hashes.Place]) -> None:
     db.hashes.include(places)
     db.write_rows(
         """UPDATE bodies SET (pack, offset, length, expired) = (column2, column3, column4, false)
@@ -54,7 +55,7 @@ def _place(db: Database, places: Mapping[str, hashes.Place]) -> None:
     )
 
 
-def expire(db: Database, condition: str, values: Mapping[str, object]) -> int:
+def expire(db: WritingDatabase, condition: str, values: Mapping[str, object]) -> int:
     """Let go of some bodies. Their hashes stay, as events name them."""
     return db.changed(
         f"""UPDATE bodies SET (pack, offset, length, expired) = (NULL, NULL, NULL, true)
@@ -63,7 +64,7 @@ def expire(db: Database, condition: str, values: Mapping[str, object]) -> int:
     )
 
 
-def _pack_ids(db: Database, locations: list[Location]) -> dict[str, int]:
+def _pack_ids(db: WritingDatabase, locations: list[Location]) -> dict[str, int]:
     # A pack is only appended to, so its last location ends it.
     ends = {at.pack: at.offset + at.length for at in locations}
     return {
@@ -104,7 +105,7 @@ def read_start(db: Database, location: Location, most: int) -> bytes:
     return packs.start_of(read(db, location), most + 1)
 
 
-def trim_packs(db: Database, ids: list[int]) -> None:
+def trim_packs(db: WritingDatabase, ids: list[int]) -> None:
     """Let these packs end with their last body. What lay beyond it is then no longer missed."""
     if ids:
         db.execute(

@@ -7,7 +7,7 @@ of an event is stored by its name with no change here. A new kind is added at th
 
 from collections.abc import Iterable, Sequence
 from operator import attrgetter, itemgetter
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import msgspec
 from msgspec import Struct
@@ -15,11 +15,10 @@ from msgspec import Struct
 from crawler.model import events as model
 from crawler.model.events import Event, Hop, Observation
 from crawler.store.db import dates, hashes
+from crawler.store.db.database import Database
 from crawler.store.db.header_templates import HeaderTemplate
 from crawler.store.db.json_text import damaged, to_json
-
-if TYPE_CHECKING:
-    from crawler.store.db.database import Database
+from crawler.store.db.writing import WritingDatabase
 
 # A kind is stored as its index here.
 _KINDS: tuple[type[Event], ...] = (
@@ -89,7 +88,7 @@ def names_field(name: str) -> str:
     return f"instr(events.details, x'{_pack(name).hex()}') > 0"
 
 
-def write(db: "Database", logged: Sequence[Logged]) -> None:
+def write(db: WritingDatabase, logged: Sequence[Logged]) -> None:
     _recall_hosts(db, logged)
     named = [getattr(item.event, "sha256", None) for item in logged]
     db.hashes.include(named)
@@ -115,7 +114,7 @@ def write(db: "Database", logged: Sequence[Logged]) -> None:
     db.write_rows("INSERT OR FAIL INTO events {rows}", rows)
 
 
-def _recall_hosts(db: "Database", logged: Sequence[Logged]) -> None:
+def _recall_hosts(db: Database, logged: Sequence[Logged]) -> None:
     knows = db.templates.knows
     earlier = {item.host: item.previous for item in logged if item.previous}
     earlier = {host: seq for host, seq in earlier.items() if not knows(host)}
@@ -125,7 +124,7 @@ def _recall_hosts(db: "Database", logged: Sequence[Logged]) -> None:
             db.templates.recall(host, headers)
 
 
-def _split(db: "Database", event: Event, host: int) -> tuple[HeaderTemplate | None, list[Any]]:
+def _split(db: WritingDatabase, event: Event, host: int) -> tuple[HeaderTemplate | None, list[Any]]:
     if not isinstance(event, Observation):
         own_fields = msgspec.structs.asdict(event).items()
         return None, [None, None, {k: v for k, v in own_fields if k not in _IN_COLUMNS}, None, None]
@@ -150,13 +149,13 @@ def _rare_fields(event: Observation) -> dict[str, Any]:
     return {name: value for name in rare if (value := getattr(event, name)) != rare[name]}
 
 
-def _split_hop(db: "Database", hop: Hop) -> list[Any]:
+def _split_hop(db: WritingDatabase, hop: Hop) -> list[Any]:
     host = "".join(hop.url.split("/", 3)[2:3])
     template, values = db.templates.split(host, hop.headers, None, _NO_OWN_VALUES)
     return [hop.url, hop.status, template, *map(dates.pack, values)]
 
 
-def decode(db: "Database", rows: Sequence[Packed]) -> list[Event]:
+def decode(db: Database, rows: Sequence[Packed]) -> list[Event]:
     templates = db.templates.load({row.template for row in rows if row.template})
     try:
         return [_join(db, row, templates[row.template] if row.template else None) for row in rows]
@@ -164,7 +163,7 @@ def decode(db: "Database", rows: Sequence[Packed]) -> list[Event]:
         raise damaged(error) from error
 
 
-def _join(db: "Database", row: Packed, template: tuple[str | None, str] | None) -> Event:
+def _join(db: Database, row: Packed, template: tuple[str | None, str] | None) -> Event:
     elapsed_ms, size, rare, etag, modified, *values = _unpack(bytes.fromhex(row.details))
     kind: Any = _KINDS[row.kind]
     if kind not in _USUAL:
@@ -196,13 +195,13 @@ def _join(db: "Database", row: Packed, template: tuple[str | None, str] | None) 
     return msgspec.structs.replace(event, **rare)
 
 
-def _join_hop(db: "Database", url: str, status: int, template: int, *values: dates.Packed) -> Hop:
+def _join_hop(db: Database, url: str, status: int, template: int, *values: dates.Packed) -> Hop:
     text = db.templates.load({template})[template][1]
     return Hop(url, status, text.format(*_NO_OWN_VALUES, *map(dates.unpack, values)))
 
 
 def sizes_and_types(
-    db: "Database", rows: Sequence[tuple[Any, ...]]
+    db: Database, rows: Sequence[tuple[Any, ...]]
 ) -> list[tuple[int | None, str | None]]:
     """From events' `template` and `details`, or NULLs. It takes a fraction of what `decode` does."""
     templates = db.templates.load({template for template, _ in rows if template})
@@ -218,7 +217,7 @@ def sizes_and_types(
 
 
 def read(
-    db: "Database", head: Any, columns: str, rest: str, values: Any = ()
+    db: Database, head: Any, columns: str, rest: str, values: Any = ()
 ) -> list[tuple[Any, Event]]:
     """Run `SELECT columns, the event rest`. The columns come as a JSON array of the type `head`."""
     sql = f"SELECT json_array(json_array({columns}), {PACKED}) AS item {rest}"
@@ -227,6 +226,6 @@ def read(
     return list(zip(map(itemgetter(0), rows), events, strict=True))
 
 
-def at(db: "Database", seqs: Iterable[int]) -> dict[int, Event]:
+def at(db: Database, seqs: Iterable[int]) -> dict[int, Event]:
     rest = "FROM json_each(?) CROSS JOIN events ON seq = value"
     return {seq: e for (seq,), e in read(db, tuple[int], "seq", rest, (to_json(list(seqs)),))}

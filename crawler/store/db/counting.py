@@ -6,14 +6,11 @@ as the transaction ends.
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from crawler.model.events import STATES, SUCCESSES
 from crawler.schedule.plan import Position, Queue
+from crawler.store.db.connection import Connection
 from crawler.store.db.json_text import to_json
-
-if TYPE_CHECKING:
-    from crawler.store.db.database import Database
 
 PERIOD = 300
 SHARED_FROM = 10  # URLs with one body
@@ -36,7 +33,7 @@ _PLACE_HOSTS = f"""UPDATE hosts SET (queue, due) = (
 
 
 class CounterDeltas:
-    def __init__(self, db: "Database") -> None:
+    def __init__(self, db: Connection) -> None:
         self.holders: defaultdict[int, int] = defaultdict(int)  # URLs gained, by body id
         self._db = db
         self._urls: dict[tuple[str, str, int, float], list[float]] = {}  # count and earliest
@@ -66,7 +63,8 @@ class CounterDeltas:
         for host in ids:
             self._hosts.setdefault(host, [0, 0])
 
-    def save(self) -> None:
+    def save(self, first_new: float) -> None:
+        """The bodies from the id `first_new` on had no URL before."""
         db = self._db
         if self._urls:
             db.write_rows(
@@ -81,7 +79,6 @@ class CounterDeltas:
                 FROM json_each(?) WHERE hosts.id = CAST(key AS INT)""",
                 (to_json(self._hosts),),
             )
-        first_new = db.hashes.first_new
         if holders := [
             (body, gained)
             for body, gained in self.holders.items()
@@ -96,9 +93,8 @@ class CounterDeltas:
             db.execute(f"DELETE FROM shared WHERE urls < {SHARED_FROM}")
 
 
-def recount(db: "Database") -> None:
-    """Work all totals out from the URLs' rows, in place of this transaction's changes."""
-    db.forget_changes()
+def recount(db: Connection) -> None:
+    """Work all totals out from the URLs' rows. The caller forgets this transaction's deltas."""
     db.execute(
         f"""DELETE FROM totals; INSERT INTO totals {TRUE_TOTALS};
         DELETE FROM shared; INSERT INTO shared SELECT body, count(*) FROM urls

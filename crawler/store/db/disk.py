@@ -27,16 +27,27 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
-def require_space(folder: Path, needed: int, purpose: str | None = None) -> None:
+def require_space(folder: Path, needed: int) -> None:
     """Keep some of the disk free, so that the last events can be committed and the store read."""
+    free, total = _space(folder)
+    if total and free - needed < min(_RESERVE, total // 20):
+        raise StoreError(f"no space left on the disk of {folder}: {free >> 20} MiB are free")
+
+
+def require_space_to_migrate(folder: Path, needed: int) -> None:
+    """No reserve is kept, since a migration gives its space back."""
+    free, total = _space(folder)
+    if total and free < needed:
+        raise StoreError(
+            f"no space left on the disk of {folder}: {free >> 20} MiB are free, "
+            f"and it takes {(needed >> 20) + 1} MiB to migrate the store"
+        )
+
+
+def _space(folder: Path) -> tuple[int, int]:
+    """The free and the total bytes. A file system that does not know has a total of 0."""
     disk = os.statvfs(folder)
-    free, total = disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize
-    reserve = min(_RESERVE, total // 20)
-    if total and free - needed < reserve:
-        lacking = f"no space left on the disk of {folder}: {free >> 20} MiB are free"
-        if purpose is not None:
-            lacking += f", and it takes {(needed + reserve >> 20) + 1} MiB to {purpose}"
-        raise StoreError(lacking)
+    return disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize
 
 
 def has_scratch_space() -> bool:

@@ -3,12 +3,9 @@
 import math
 from collections.abc import Iterable, Mapping
 from itertools import count
-from typing import TYPE_CHECKING
 
+from crawler.store.db.connection import Connection
 from crawler.store.db.json_text import to_json
-
-if TYPE_CHECKING:
-    from crawler.store.db.database import Database
 
 Place = tuple[int, int, int]  # pack, offset and length
 _NOWHERE = (None, None, None)
@@ -38,7 +35,7 @@ def hex_of(body_id: str) -> str:
 class Hashes:
     """The ids that one transaction has met."""
 
-    def __init__(self, db: "Database") -> None:
+    def __init__(self, db: Connection) -> None:
         self.ids: dict[str | None, int | None] = {None: None}
         self.first_new = math.inf  # the bodies from this id on were unknown before
         self._db = db

@@ -10,13 +10,10 @@ import re
 from collections.abc import Iterable
 from itertools import takewhile
 from operator import eq
-from typing import TYPE_CHECKING
 
 from crawler.errors import StoreError
+from crawler.store.db.connection import Connection
 from crawler.store.db.json_text import from_json, to_json
-
-if TYPE_CHECKING:
-    from crawler.store.db.database import Database
 
 # These differ between a host's responses, so nothing has to be learned about them.
 _VARYING = frozenset(("date", "content-length", "etag", "last-modified", "expires", "age"))
@@ -111,7 +108,7 @@ def _escaped(text: str) -> str:
 class Templates:
     """One connection's view of the table. It holds no longer once a transaction is rolled back."""
 
-    def __init__(self, db: "Database") -> None:
+    def __init__(self, db: Connection) -> None:
         self._db = db
         self._hosts: dict[int | str, _Host] = {}
         self._unsaved: list[HeaderTemplate] = []

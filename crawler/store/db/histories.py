@@ -6,7 +6,7 @@ differ from what those imply, so it is NULL for a URL that simply works.
 
 from collections.abc import Iterable
 from operator import attrgetter, itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -15,10 +15,8 @@ from crawler.model.history import GoodBody, History
 from crawler.schedule import plan
 from crawler.schedule.plan import Position, Queue
 from crawler.store.db import dates, hashes
+from crawler.store.db.connection import Connection
 from crawler.store.db.json_text import from_json, to_json
-
-if TYPE_CHECKING:
-    from crawler.store.db.database import Database
 
 _COLUMNS = (
     *("want", "queue", "due", "last_event", "state", "reason", "delisted", "status", "seen", "run"),
@@ -129,7 +127,7 @@ def _as_object(history: History, last_event: int) -> str:
     return to_json(differing)
 
 
-def save(db: "Database", rows: Iterable[tuple[Any, ...]]) -> None:
+def save(db: Connection, rows: Iterable[tuple[Any, ...]]) -> None:
     """Each row is a URL's id, and then its `columns`."""
     values = ", ".join(f"column{number}" for number in range(2, len(_COLUMNS) + 2))
     sql = f"UPDATE OR FAIL urls SET ({', '.join(_COLUMNS)}) = ({values}) FROM ({{rows}}) WHERE id = column1"

@@ -4,11 +4,13 @@ import fcntl
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import Self
 
 from crawler.errors import StoreBusyError
 from crawler.store.db.disk import disk_errors
+from crawler.store.db.layout import Layout
 
 # `is_locked` holds the lock for an instant, which must not turn a writer away.
 _TRIES, _PAUSE = 10, 0.02
@@ -31,6 +33,30 @@ def write_lock(path: Path) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+class StoreLock:
+    """A store's write lock, within a `with` block. Nothing else opens its index for writing."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self._lock: AbstractContextManager[None] | None = None
+
+    def __enter__(self) -> Self:
+        self.layout.create()
+        (lock := write_lock(self.layout.lock)).__enter__()
+        self._lock = lock
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        lock, self._lock = self._lock, None
+        assert lock is not None
+        lock.__exit__(None, None, None)
+
+    def held(self) -> Layout:
+        if self._lock is None:
+            raise RuntimeError(f"{self.layout.root} was to be written without its lock")
+        return self.layout
 
 
 def _acquire(descriptor: int) -> bool:

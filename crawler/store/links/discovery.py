@@ -21,8 +21,9 @@ from crawler.store.links.link_limits import LinkLimits
 from crawler.store.links.renders import Renders
 from crawler.store.links.unread import Unread
 from crawler.store.query import documents, views
+from crawler.store.query.records import load
 from crawler.store.write import queue
-from crawler.store.write.recorder import Recorder, load
+from crawler.store.write.recorder import Recorder
 
 _ROLES = f"""SELECT json_array(url, role) AS item FROM json_each(?) CROSS JOIN reach ON url = value
     WHERE role > {Role.CHECK}"""

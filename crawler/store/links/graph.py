@@ -11,11 +11,12 @@ from crawler.model import urls
 from crawler.model.visit import DocumentLinks
 from crawler.schedule.scope import Links, Role, Scope
 from crawler.store.db.database import Database, to_json
+from crawler.store.db.writing import WritingDatabase
 from crawler.store.links import outlinks, referrers
 from crawler.store.links.unread import Unread
 from crawler.store.query import documents
+from crawler.store.query.records import UrlRecord, load
 from crawler.store.write import sources
-from crawler.store.write.recorder import UrlRecord, load
 
 
 class Reach(Struct, array_like=True, gc=False):
@@ -78,7 +79,7 @@ def look_up(db: Database, wanted: Iterable[str]) -> dict[str, Target]:
     return {t.url: t for t in db.decoded(Target, _TARGETS, (to_json(list(wanted)),))}
 
 
-def add(db: Database, new: list[str]) -> dict[str, Target]:
+def add(db: WritingDatabase, new: list[str]) -> dict[str, Target]:
     if not new:
         return {}
     db.write_rows(
@@ -91,7 +92,7 @@ def add(db: Database, new: list[str]) -> dict[str, Target]:
 
 
 def save(
-    db: Database,
+    db: WritingDatabase,
     scope_of: Callable[[int], Scope],
     offers: list[PageChildren],
     ids: dict[str, int],
@@ -148,7 +149,7 @@ def _pack(
     return outlinks.pack(page, abridged, linked, targets)
 
 
-def _list_items(db: Database, source: int, ids: list[int]) -> None:
+def _list_items(db: WritingDatabase, source: int, ids: list[int]) -> None:
     """An item that scrolls off its feed stays listed."""
     db.write_rows(
         "INSERT OR IGNORE INTO listings SELECT *, 0, 0, NULL, NULL FROM ({rows})",
@@ -156,7 +157,7 @@ def _list_items(db: Database, source: int, ids: list[int]) -> None:
     )
 
 
-def _share_login(db: Database, page: UrlRecord, ids: list[int]) -> None:
+def _share_login(db: WritingDatabase, page: UrlRecord, ids: list[int]) -> None:
     db.execute(
         """UPDATE urls SET login = ? WHERE id IN (SELECT value FROM json_each(?))
         AND host = (SELECT host FROM urls WHERE id = ?)""",

@@ -8,6 +8,7 @@ from typing import TypedDict
 from crawler.schedule import traps
 from crawler.schedule.scope import Role
 from crawler.store.db.database import Database
+from crawler.store.db.writing import WritingDatabase
 
 Family = tuple[str, str]  # a rule, and the name of the URLs that share a budget under it
 
@@ -19,7 +20,7 @@ class Stop(TypedDict):
 
 
 class LinkLimits:
-    def __init__(self, db: Database, run: int) -> None:
+    def __init__(self, db: WritingDatabase, run: int) -> None:
         self.news: list[tuple[str, str]] = []  # (rule, URL), for the log
         self._db = db
         self._run = run

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from crawler.compat import zstd
 from crawler.model.visit import DocumentLinks
 from crawler.store.db.database import Database, to_json
+from crawler.store.db.writing import WritingDatabase
 from crawler.store.links import referrers
 
 PAGES_AT_ONCE = 200
@@ -83,7 +84,7 @@ def pack(
     return PageLinksRow(page, packed, _compress(rest), sha256, found.rules, found.hides_referer)
 
 
-def save(db: Database, rows: list[PageLinksRow]) -> None:
+def save(db: WritingDatabase, rows: list[PageLinksRow]) -> None:
     names = PageLinksRow._fields
     db.write_rows(
         f"""INSERT INTO page_links({", ".join(names)}) {{rows}} ON CONFLICT DO UPDATE
@@ -157,14 +158,14 @@ def all_pages(db: Database) -> Iterator[list[int]]:
         after = pages[-1]
 
 
-def forget_reading(db: Database, page: int) -> None:
+def forget_reading(db: WritingDatabase, page: int) -> None:
     """Its targets stay until it is expanded again."""
     db.execute(
         "UPDATE page_links SET found = NULL, sha256 = NULL, rules = NULL WHERE page = ?", (page,)
     )
 
 
-def unlink(db: Database, pages: list[int]) -> None:
+def unlink(db: WritingDatabase, pages: list[int]) -> None:
     """The links of a page that no source holds do not count. They are kept for its return."""
     sql = """SELECT page AS item FROM json_each(?) CROSS JOIN page_links ON page = value
         WHERE is_linked AND NOT EXISTS (SELECT 1 FROM reach WHERE url = page)"""
@@ -187,7 +188,7 @@ def by_url_id(db: Database, sql: str, parameters: tuple[int, ...] = ()) -> bytea
     return values
 
 
-def refill_referrers(db: Database) -> None:
+def refill_referrers(db: WritingDatabase) -> None:
     """Fill the short samples anew, in one pass over all pages' targets."""
     if not referrers.any_is_short(db):
         return

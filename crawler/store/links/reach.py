@@ -8,13 +8,15 @@ from crawler.model.settings import Source
 from crawler.schedule.plan import fingerprint
 from crawler.schedule.scope import Role, role_of_seed, root_of
 from crawler.store.db.database import Database, from_json, to_json
+from crawler.store.db.writing import WritingDatabase
 from crawler.store.links import outlinks, referrers
 from crawler.store.links.discovery import CHECKS_LINKS, Discovery, is_behind
 from crawler.store.links.unread import ReadingRules
-from crawler.store.query import documents
+from crawler.store.query import documents, stored_sources
+from crawler.store.query.records import PAGE
+from crawler.store.query.stored_sources import StoredSource
 from crawler.store.write import sources
-from crawler.store.write.recorder import PAGE, Recorder
-from crawler.store.write.sources import StoredSource
+from crawler.store.write.recorder import Recorder
 
 _SEEDS = "SELECT DISTINCT url FROM listings WHERE source = :source"
 
@@ -39,19 +41,19 @@ def is_untidy(db: Database) -> bool:
     )
 
 
-def review_all(db: Database) -> None:
+def review_all(db: WritingDatabase) -> None:
     """Have the next crawl begin by holding every document's links against its last good body."""
     db.set_meta(_REVIEWED, 0)
 
 
-def adopt_checking(db: Database, *, checks_links: bool) -> None:
+def adopt_checking(db: WritingDatabase, *, checks_links: bool) -> None:
     """A link check also asks for `nofollow` links, which the crawls before it have passed over."""
     if checks_links and not db.meta(CHECKS_LINKS):
         review_all(db)
     db.set_meta(CHECKS_LINKS, checks_links)
 
 
-def adopt_reading(db: Database, rules: ReadingRules, *, reread: bool) -> None:
+def adopt_reading(db: WritingDatabase, rules: ReadingRules, *, reread: bool) -> None:
     """Pages that were read under other rules are read again; with `reread`, all that are stored."""
     if reread:
         db.execute("UPDATE page_links SET rules = NULL")
@@ -67,7 +69,7 @@ def rescope(recorder: Recorder, discovery: Discovery, now: float) -> bool:
     """
     db = recorder.db
     discovery.renders.review()
-    for source in sources.remembered(db):
+    for source in stored_sources.remembered(db):
         _apply_scope(recorder, discovery, source, now)
     if _review_some(recorder, discovery, now):
         return True
@@ -128,7 +130,7 @@ def _review_some(recorder: Recorder, discovery: Discovery, now: float) -> bool:
 def closed_starts(db: Database) -> list[tuple[str, str]]:
     """The start pages that forbid following any link, each with the header or tag that does."""
     closed = []
-    for source in sources.remembered(db):
+    for source in stored_sources.remembered(db):
         if role_of_seed(source.options) == Role.START and not source.options.ignore_nofollow:
             sql = f"SELECT url AS item FROM reach WHERE source = ? AND role = {Role.START}"
             for some in outlinks.in_portions(db, db.decoded(int, sql, (source.id,))):
@@ -158,7 +160,7 @@ def _rebuild(
     delist_unreached(recorder, discovery, now)
 
 
-def _add_seeds(db: Database, source: StoredSource, role: Role) -> list[int]:
+def _add_seeds(db: WritingDatabase, source: StoredSource, role: Role) -> list[int]:
     """Give the URLs that a source itself names their reach. Returns those that were observed."""
     observed, after = [], 0
     item_role = Role.PAGE if source.options.reads_pages else Role.ASSET
@@ -181,7 +183,7 @@ def _add_seeds(db: Database, source: StoredSource, role: Role) -> list[int]:
 def prune(recorder: Recorder, discovery: Discovery, now: float) -> None:
     """Let go of the URLs that no chain of links leads to any longer."""
     db, due = recorder.db, _to_prune(recorder.db)
-    for source in sources.remembered(db) if due else ():
+    for source in stored_sources.remembered(db) if due else ():
         if source.id not in due:
             continue
         held = outlinks.by_url_id(

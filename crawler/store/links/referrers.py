@@ -7,6 +7,7 @@ belong in its place: the sample is marked short until `outlinks.refill_referrers
 from collections.abc import Iterable, Mapping, Set
 
 from crawler.store.db.database import Database, to_json
+from crawler.store.db.writing import WritingDatabase
 
 MOST = 20
 
@@ -17,7 +18,7 @@ def _samples(db: Database, targets: Iterable[int]) -> dict[int, list[int]]:
     return dict(db.decoded(tuple[int, list[int]], sql, (to_json(list(targets)),)))
 
 
-def add(db: Database, new_targets: Mapping[int, Set[int]]) -> None:
+def add(db: WritingDatabase, new_targets: Mapping[int, Set[int]]) -> None:
     """Note that each of these pages now links to its targets. The lowest page ids are kept."""
     wanting = set[int]().union(*new_targets.values())
     samples = _samples(db, wanting)
@@ -38,7 +39,7 @@ def add(db: Database, new_targets: Mapping[int, Set[int]]) -> None:
     )
 
 
-def remove(db: Database, lost_targets: Mapping[int, set[int]]) -> None:
+def remove(db: WritingDatabase, lost_targets: Mapping[int, set[int]]) -> None:
     rows = []
     for target, pages in _samples(db, set[int]().union(*lost_targets.values())).items():
         left = [page for page in pages if target not in lost_targets.get(page, ())]

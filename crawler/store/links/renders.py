@@ -20,7 +20,8 @@ from crawler.store.bodies.packs import NewBody, PackWriter
 from crawler.store.db import codec, histories
 from crawler.store.db.database import Database, to_json
 from crawler.store.query import documents, versions
-from crawler.store.write.recorder import Recorder, UrlRecord, load
+from crawler.store.query.records import UrlRecord, load
+from crawler.store.write.recorder import Recorder
 
 _RUNS = 3  # that try a page, before it waits for its next revisit
 _SOURCES = """SELECT id, options ->> 'render', generation, complete FROM sources

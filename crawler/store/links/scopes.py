@@ -4,16 +4,19 @@ from crawler.model import urls
 from crawler.model.visit import DocumentLinks
 from crawler.schedule.scope import Scope, folder_by_address, folder_by_links, root_of
 from crawler.store.db.database import Database
-from crawler.store.write import recorder, sources
+from crawler.store.db.writing import WritingDatabase
+from crawler.store.query import records, stored_sources
 
 
 def load(db: Database) -> dict[int, Scope]:
     literal = set(db.decoded(int, "SELECT id AS item FROM sources WHERE has_literal_scope"))
-    return {s.id: Scope(s.options, is_literal=s.id in literal) for s in sources.remembered(db)}
+    return {
+        s.id: Scope(s.options, is_literal=s.id in literal) for s in stored_sources.remembered(db)
+    }
 
 
 def folder_of_start(
-    db: Database, source: int, scope: Scope, start: str, found: DocumentLinks
+    db: WritingDatabase, source: int, scope: Scope, start: str, found: DocumentLinks
 ) -> str:
     """What a start page's links once decided stands, however they change."""
     landed = found.final_url or start
@@ -33,7 +36,7 @@ def folder_of_start(
 def described(db: Database) -> list[str]:
     """A sentence for each source that follows links."""
     lines = []
-    for source in sources.remembered(db):
+    for source in stored_sources.remembered(db):
         options = source.options
         if not options.follow:
             continue
@@ -49,13 +52,13 @@ def described(db: Database) -> list[str]:
     return lines
 
 
-def _folder(db: Database, source: sources.StoredSource) -> str:
+def _folder(db: Database, source: stored_sources.StoredSource) -> str:
     if source.kind == "list":
         return "the folder of each listed URL"
     landed, root = source.location, root_of(source.location)
     sql = "SELECT id, root FROM urls CROSS JOIN reach ON reach.url = id WHERE urls.url = ? AND source = ?"
     if rows := db.execute(sql, (source.location, source.id)):
         url_id, root = rows[0]
-        body = recorder.load(db, [url_id])[url_id].history.body
+        body = records.load(db, [url_id])[url_id].history.body
         landed = (body and body.final_url) or landed
     return f"{landed.partition(':')[0]}://{root}"

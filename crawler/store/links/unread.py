@@ -19,13 +19,15 @@ from crawler.schedule.plan import RefetchKind
 from crawler.schedule.scope import Role
 from crawler.store.bodies import catalog
 from crawler.store.db.database import Database, from_json, to_json
+from crawler.store.db.writing import WritingDatabase
 from crawler.store.links import outlinks
 from crawler.store.links.renders import Renders
 from crawler.store.query import documents, versions
+from crawler.store.query.records import load
 from crawler.store.query.scan import Scan
 from crawler.store.query.selector import Selector
 from crawler.store.write import queue
-from crawler.store.write.recorder import Recorder, load
+from crawler.store.write.recorder import Recorder
 
 _PAGES = f"""SELECT json_array(value, role, found IS NOT NULL, lower(hex(sha256)), rules) AS item
     FROM (SELECT value, (SELECT max(role) FROM reach WHERE url = value) AS role FROM json_each(?))
@@ -47,7 +49,7 @@ class ReadingRules(Struct, frozen=True):
         rules: ReadingRules = from_json(db.meta("reading_rules") or "{}", ReadingRules)
         return rules
 
-    def save(self, db: Database) -> None:
+    def save(self, db: WritingDatabase) -> None:
         db.set_meta("reading_rules", to_json(self))
 
 

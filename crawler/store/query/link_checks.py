@@ -9,10 +9,10 @@ from crawler.model.findings import CheckResult
 from crawler.schedule.scope import Role
 from crawler.store.db import codec, histories
 from crawler.store.db.database import Database, from_json, to_json
+from crawler.store.query.records import PAGE
 from crawler.store.query.scan import Scan
 from crawler.store.query.selector import Selector
 from crawler.store.query.versions import Version, last_good
-from crawler.store.write.recorder import PAGE
 
 LATEST = "check_result"  # in `meta`
 

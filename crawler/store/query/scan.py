@@ -14,8 +14,8 @@ from crawler.store.bodies import bulk, catalog
 from crawler.store.db import codec, histories, parallel
 from crawler.store.db.database import Database, from_json, to_json
 from crawler.store.query import url_rows, views
+from crawler.store.query.records import PAGE
 from crawler.store.query.selector import Selector
-from crawler.store.write.recorder import PAGE
 
 T = TypeVar("T")
 # Told how much of how much is done.

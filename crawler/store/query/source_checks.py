@@ -4,8 +4,8 @@ from crawler.model.events import SUCCESSES
 from crawler.schedule.scope import Role
 from crawler.store.db.database import Database
 from crawler.store.links import outlinks, reach
-from crawler.store.write import recorder, sources
-from crawler.store.write.sources import StoredSource
+from crawler.store.query import records, stored_sources
+from crawler.store.query.stored_sources import StoredSource
 
 _STARTS_NAMED = 5
 _OBEY_ROBOTS = "If the site is yours, set politeness.robots = false."
@@ -22,7 +22,7 @@ def unread_indexes(db: Database) -> dict[str, str]:
     """Why each sitemap or feed that is a source could not be read, by its location."""
     troubles = {
         source.location: _index_trouble(db, source)
-        for source in sources.remembered(db)
+        for source in stored_sources.remembered(db)
         if source.kind in ("sitemap", "feed")
     }
     return {location: trouble for location, trouble in troubles.items() if trouble}
@@ -47,7 +47,7 @@ def _index_trouble(db: Database, source: StoredSource) -> str | None:
 
 
 def _reading_trouble(db: Database, url_id: int) -> str | None:
-    entry = recorder.load(db, [url_id])[url_id]
+    entry = records.load(db, [url_id])[url_id]
     history = entry.history
     if history.state not in ("new", *SUCCESSES):
         advice = _CLOSED.get(history.reason or "", "Check the URL.")
@@ -58,7 +58,7 @@ def _reading_trouble(db: Database, url_id: int) -> str | None:
 
 def unchecked(db: Database) -> list[str]:
     """Why a check of every URL's state would pass without having looked."""
-    causes = (_cause(db, source) for source in sources.remembered(db))
+    causes = (_cause(db, source) for source in stored_sources.remembered(db))
     return [cause for cause in causes if cause] + [
         f"what lies beyond the links of {url}: its {closed_by} says nofollow. If the site is yours, "
         "add --ignore-nofollow, or ignore_nofollow = true."

@@ -11,15 +11,13 @@ from crawler.model.settings import DAY, HOUR
 from crawler.model.summary import Reason
 from crawler.schedule.host_state import Recovery
 from crawler.schedule.plan import Policy, Position
-from crawler.store.db import policies
 from crawler.store.db.database import Database, from_json
 from crawler.store.db.lock import is_locked
 from crawler.store.db.schema import HAS_RECOVERED, RECOVERED_AT
 from crawler.store.links import link_limits
-from crawler.store.query import totals, views
+from crawler.store.query import last_run, stored_sources, totals, views
+from crawler.store.query.records import id_pages, load
 from crawler.store.query.totals import Totals
-from crawler.store.write import corrections, session, sources
-from crawler.store.write.recorder import id_pages, load
 
 _LISTED = 10
 _SOURCES_LISTED = 50
@@ -51,7 +49,7 @@ def status(db: Database, policy: Policy, now: float) -> Status:
     states = dict.fromkeys(STATES, 0)
     for (state, _), count in counted.known.items():
         states[state] += count
-    size = session.size(db)
+    size = last_run.size(db)
     return Status(
         urls=counted.known.total(),
         delisted=counted.delisted,
@@ -63,7 +61,7 @@ def status(db: Database, policy: Policy, now: float) -> Status:
         worst_hosts=worst_hosts(db),
         paused_hosts=paused_hosts(db),
         recovered_hosts=_recovered_hosts(db, now),
-        shared_bodies=corrections.shared_bodies(db, _LISTED),
+        shared_bodies=totals.shared_bodies(db, _LISTED),
         stopped_links=link_limits.stopped(db, None, _LISTED),
         sources=_sources(db),
         runs=_runs(db),
@@ -74,7 +72,7 @@ def status(db: Database, policy: Policy, now: float) -> Status:
 
 def _totals_under(db: Database, policy: Policy, now: float) -> Totals:
     cutoff = Position.at(now)
-    counted, condition = totals.totals(db, cutoff), policies.outdated(db, policy)
+    counted, condition = totals.totals(db, cutoff), last_run.outdated(db, policy)
     affected = [group for group in counted.known if condition == "true" or group[0] == "disallowed"]
     if condition is None or not affected:
         return counted
@@ -126,7 +124,7 @@ def _recovered_hosts(db: Database, now: float) -> list[dict[str, Any]]:
 
 
 def _sources(db: Database) -> list[dict[str, Any]]:
-    troubled_first = sorted(sources.remembered(db), key=lambda source: not source.failures)
+    troubled_first = sorted(stored_sources.remembered(db), key=lambda source: not source.failures)
     return [
         {
             "kind": source.kind,

@@ -9,7 +9,7 @@ from crawler.model.events import SUCCESSES
 from crawler.model.summary import Reason
 from crawler.schedule.host_state import Outage
 from crawler.schedule.plan import Position, Queue
-from crawler.store.db import histories
+from crawler.store.db import hashes, histories
 from crawler.store.db.counting import PERIOD
 from crawler.store.db.database import Database, to_json
 from crawler.store.db.schema import LOOKS_EMPTY
@@ -125,3 +125,16 @@ def empty_pages(db: Database) -> int:
     sql = f"""SELECT count(*) FROM urls WHERE {LOOKS_EMPTY} AND state IN {SUCCESSES} AND NOT delisted
         AND {histories.field("dom")} IS NULL"""
     return int(db.value(sql))
+
+
+def shared_bodies(db: Database, most: int) -> list[dict[str, object]]:
+    """Bodies that suspiciously many URLs have as their good one. An app's shell is not among them."""
+    rows = db.execute(
+        f"""SELECT {hashes.hex_of("shared.body")}, shared.urls,
+            (SELECT url FROM urls WHERE body = shared.body LIMIT 1)
+        FROM shared WHERE (SELECT coalesce({histories.field("looks_empty")}, {histories.field("dom")})
+            FROM urls WHERE body = shared.body LIMIT 1) IS NULL
+        ORDER BY shared.urls DESC LIMIT ?""",
+        (most,),
+    )
+    return [{"sha256": sha256, "urls": count, "example": url} for sha256, count, url in rows]

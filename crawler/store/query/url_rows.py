@@ -10,10 +10,11 @@ from crawler.model.history import History
 from crawler.model.text import optional_timestamp
 from crawler.schedule import plan
 from crawler.schedule.plan import Policy
-from crawler.store.db import codec, histories, policies
+from crawler.store.db import codec, histories
 from crawler.store.db.database import Database, from_json
 from crawler.store.links import referrers
-from crawler.store.write.recorder import load
+from crawler.store.query import last_run
+from crawler.store.query.records import load
 
 # SQL for the row `urls`: of each source, the rows of its latest read that held the URL.
 ROWS = """(SELECT '[' || group_concat(data) || ']' FROM listings AS row
@@ -62,7 +63,7 @@ class UrlRows:
     def __init__(self, db: Database, policy: Policy, now: float) -> None:
         self._db, self._policy, self._now = db, policy, now
         # The queue holds each URL's due time, unless the settings or an open round say otherwise.
-        is_outdated = f"{policies.outdated(db, policy) or 'false'} OR {histories.IS_IN_ROUND}"
+        is_outdated = f"{last_run.outdated(db, policy) or 'false'} OR {histories.IS_IN_ROUND}"
         self._select = _SELECT.replace("{is_outdated}", is_outdated)
 
     def where(self, condition: str, values: Mapping[str, Any]) -> list[UrlRow]:

@@ -11,9 +11,9 @@ from crawler.model.events import DOM_TYPE, Event, Fetched, Observation, Rendered
 from crawler.schedule.scope import Role
 from crawler.store.db import codec, hashes, histories
 from crawler.store.db.database import Database, to_json
+from crawler.store.query.records import chain
 from crawler.store.query.scan import RENDERED, Scan, StoredUrl
 from crawler.store.query.selector import Selector
-from crawler.store.write.recorder import chain
 
 _CANDIDATES = 1000
 

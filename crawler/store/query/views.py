@@ -16,8 +16,8 @@ from crawler.model.secrets import mask_secrets
 from crawler.schedule.plan import Policy
 from crawler.store.db import codec, hashes, histories
 from crawler.store.db.database import Database, to_json
+from crawler.store.query.records import PAGE, UrlRecord, chain, entry_sql
 from crawler.store.query.url_rows import UrlRow, UrlRows
-from crawler.store.write.recorder import PAGE, UrlRecord, chain, entry_sql
 
 _SCAN = 20_000
 _HEADER = re.compile(r"([^:]*+): (.*)\r\n")

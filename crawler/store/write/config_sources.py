@@ -6,8 +6,9 @@ from msgspec import Struct
 
 from crawler.model.settings import Source
 from crawler.store.db.database import Database, from_json, to_json
-from crawler.store.write import sources
-from crawler.store.write.sources import StoredSource
+from crawler.store.db.writing import WritingDatabase
+from crawler.store.query import stored_sources
+from crawler.store.query.stored_sources import StoredSource
 
 _KEY = "config_sources"
 
@@ -23,8 +24,10 @@ def _held(db: Database) -> dict[str, list[int]]:
 
 
 def _stored(db: Database, named: Iterable[Source]) -> list[int]:
-    keys = set(map(sources.identify, named))
-    return [known.id for known in sources.remembered(db) if (known.kind, known.location) in keys]
+    keys = set(map(stored_sources.identify, named))
+    return [
+        known.id for known in stored_sources.remembered(db) if (known.kind, known.location) in keys
+    ]
 
 
 def deleted(db: Database, file: ConfigFile | None, named: Iterable[Source]) -> list[StoredSource]:
@@ -33,9 +36,9 @@ def deleted(db: Database, file: ConfigFile | None, named: Iterable[Source]) -> l
         return []
     held = _held(db)
     gone = set(held.pop(file.path, ())).difference(_stored(db, named), *held.values())
-    return [known for known in sources.remembered(db) if known.id in gone]
+    return [known for known in stored_sources.remembered(db) if known.id in gone]
 
 
-def remember(db: Database, file: ConfigFile | None) -> None:
+def remember(db: WritingDatabase, file: ConfigFile | None) -> None:
     if file is not None:
         db.set_meta(_KEY, to_json(_held(db) | {file.path: _stored(db, file.sources)}))

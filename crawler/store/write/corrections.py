@@ -14,9 +14,10 @@ from crawler.model.events import MARKABLE, Corrected, Fetched, Outcome, with_ver
 from crawler.schedule import false_pages
 from crawler.store.db import hashes, histories
 from crawler.store.db.database import Database, to_json
+from crawler.store.query.records import PAGE, UrlRecord, event_at, load
 from crawler.store.query.selector import Selector
 from crawler.store.write import queue
-from crawler.store.write.recorder import PAGE, Recorder, UrlRecord, event_at, load
+from crawler.store.write.recorder import Recorder
 
 _SAMPLE = 200
 _HOLDERS = f"SELECT id AS item FROM urls WHERE body = {hashes.id_of('unhex(:sha256)')}"
@@ -176,16 +177,3 @@ def _body_in_question(db: Database, entry: UrlRecord, selector: Selector) -> str
     if (history.reason in MARKABLE or history.spell is not None) and not selector.sha256:
         return getattr(event_at(db, history.seq), "sha256", None)
     return history.body.sha256 if history.body else None
-
-
-def shared_bodies(db: Database, most: int) -> list[dict[str, object]]:
-    """Bodies that suspiciously many URLs have as their good one. An app's shell is not among them."""
-    rows = db.execute(
-        f"""SELECT {hashes.hex_of("shared.body")}, shared.urls,
-            (SELECT url FROM urls WHERE body = shared.body LIMIT 1)
-        FROM shared WHERE (SELECT coalesce({histories.field("looks_empty")}, {histories.field("dom")})
-            FROM urls WHERE body = shared.body LIMIT 1) IS NULL
-        ORDER BY shared.urls DESC LIMIT ?""",
-        (most,),
-    )
-    return [{"sha256": sha256, "urls": count, "example": url} for sha256, count, url in rows]

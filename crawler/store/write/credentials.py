@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from crawler.model.settings import HIDDEN_VALUE, HostRule
 from crawler.store.db.database import Database, from_json, to_json
+from crawler.store.db.writing import WritingDatabase
 from crawler.store.write.recorder import Recorder
 
 _PREFIX = "credentials "
@@ -25,7 +26,7 @@ def remembered(db: Database) -> Iterator[tuple[str, list[str]]]:
         yield key.removeprefix(_PREFIX), from_json(options, list[str])
 
 
-def forget(db: Database) -> None:
+def forget(db: WritingDatabase) -> None:
     db.execute(f"DELETE FROM meta WHERE {_ALL}")
 
 

@@ -13,14 +13,17 @@ from crawler.schedule.plan import RefetchKind
 from crawler.schedule.retry import JITTER
 from crawler.schedule.scope import Role
 from crawler.store.db.database import Database, from_json, to_json
+from crawler.store.db.writing import WritingDatabase
+from crawler.store.query import stored_sources
 from crawler.store.query.link_checks import LATEST
+from crawler.store.query.records import PAGE
 from crawler.store.write import queue, sources
-from crawler.store.write.recorder import PAGE, Recorder
+from crawler.store.write.recorder import Recorder
 
 _OWN_SOURCES = "check_sources"  # in `meta`
 # Like standard input, it is no file that could be read again. Jitter can't cut the day short.
-_LIST = Source(list=sources.STDIN, revisit=DAY / (1 - JITTER))
-_LIST_ID = f"(SELECT id FROM sources WHERE location = '{sources.STDIN}')"
+_LIST = Source(list=stored_sources.STDIN, revisit=DAY / (1 - JITTER))
+_LIST_ID = f"(SELECT id FROM sources WHERE location = '{stored_sources.STDIN}')"
 _WITH_BODY = f"EXISTS (SELECT 1 FROM listings WHERE url = urls.id AND source = {_LIST_ID})"
 _IN_LIST = f"""({_WITH_BODY}
     OR EXISTS (SELECT 1 FROM reach WHERE url = urls.id AND source = {_LIST_ID}))"""
@@ -29,9 +32,9 @@ _NAMED = "SELECT urls.id FROM json_each(:urls) CROSS JOIN urls ON url = value"
 
 def begin(recorder: Recorder, sites: list[str], now: float) -> None:
     """Forget the sites of earlier checks. A crawl's store is refused, as that would undo its work."""
-    db, wanted = recorder.db, [*sites, sources.STDIN]
+    db, wanted = recorder.db, [*sites, stored_sources.STDIN]
     own = from_json(db.meta(_OWN_SOURCES) or "[]", list[str])
-    for source in sources.remembered(db):
+    for source in stored_sources.remembered(db):
         if source.location not in own:
             raise UsageError(
                 f"{db.layout.root} is the store of a crawl of {source.location}; "
@@ -78,12 +81,12 @@ def replace_list(recorder: Recorder, links: Mapping[str, bool], now: float) -> N
     recorder.replan(_IN_LIST)
 
 
-def ask_again(db: Database, since: float, own_urls: list[str]) -> None:
+def ask_again(db: WritingDatabase, since: float, own_urls: list[str]) -> None:
     """Make due the links not seen `since` then, but for other sites' good ones."""
     where = f"""NOT delisted AND state != 'new' AND seen < :since AND {_IN_LIST}
         AND (state NOT IN {SUCCESSES} OR url IN (SELECT value FROM json_each(:own)))"""
     queue.enqueue(db, RefetchKind.FORCE, where, {"since": since, "own": to_json(own_urls)})
 
 
-def save(db: Database, result: CheckResult, now: float) -> None:
+def save(db: WritingDatabase, result: CheckResult, now: float) -> None:
     db.set_meta(LATEST, to_json((now, result)))

@@ -4,13 +4,13 @@ A claim is a row of `logins`. It names the listing that the login came with, and
 listing does. A URL that links lead to has no claim: it inherits the login of its start URL.
 """
 
-from crawler.store.db.database import Database
+from crawler.store.db.writing import WritingDatabase
 
 _IS_UNLISTED = """NOT EXISTS (SELECT 1 FROM listings
     WHERE (url, source, generation) = (logins.url, logins.source, logins.generation))"""
 
 
-def claim(db: Database, source_id: int, generation: int) -> None:
+def claim(db: WritingDatabase, source_id: int, generation: int) -> None:
     """Take in the logins of the rows in `incoming`."""
     db.make_private()
     db.execute(
@@ -22,7 +22,7 @@ def claim(db: Database, source_id: int, generation: int) -> None:
     )
 
 
-def retire_other(db: Database, source_id: int, url: str, login: str | None) -> bool:
+def retire_other(db: WritingDatabase, source_id: int, url: str, login: str | None) -> bool:
     """A source that is a URL has only generation 0, so a claim that it gives up moves before that."""
     return bool(
         db.changed(
@@ -33,7 +33,7 @@ def retire_other(db: Database, source_id: int, url: str, login: str | None) -> b
     )
 
 
-def withdraw_unlisted(db: Database) -> None:
+def withdraw_unlisted(db: WritingDatabase) -> None:
     """Remove the claims whose listings are gone, and the logins that came with them."""
     if not db.value(f"SELECT 1 FROM logins WHERE {_IS_UNLISTED} LIMIT 1"):
         return
@@ -50,7 +50,7 @@ def withdraw_unlisted(db: Database) -> None:
     db.execute("DROP TABLE withdrawn")
 
 
-def _replace_withdrawn(db: Database) -> None:
+def _replace_withdrawn(db: WritingDatabase) -> None:
     """A URL that had such a login gets that of its newest claim, or of its start URL, or none."""
     db.execute(
         """CREATE TEMP TABLE starts(host, source, root, login, PRIMARY KEY(host, source, root));

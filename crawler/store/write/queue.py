@@ -1,198 +1,25 @@
-"""The index as a queue: which hosts are due, and the next few URLs of each."""
+"""Changes to the queue that no event makes: hosts' states, and requests to fetch URLs again."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
 from crawler.model.events import SPELL_BODY_REASONS, SPELL_STATUS_REASONS
-from crawler.model.history import History
 from crawler.model.settings import DAY, NEVER
-from crawler.model.visit import Task
 from crawler.schedule import plan
 from crawler.schedule.decisions import StoredHost
-from crawler.schedule.network import WITNESSES_KEPT
-from crawler.schedule.plan import Listing, Policy, Position, Queue, RefetchKind
-from crawler.store.bodies import catalog
-from crawler.store.db import codec, counting, histories, schema
+from crawler.schedule.plan import Position, RefetchKind
+from crawler.store.db import counting, schema
 from crawler.store.db.database import Database, to_json
-from crawler.store.query import totals
+from crawler.store.db.writing import WritingDatabase
 from crawler.store.query.selector import Selector
-from crawler.store.write.recorder import HAS_LINKS, LISTING, Recorder
-
-# Where the last choice of hosts stopped. Going on from there gives every host its turn.
-Cursor = tuple[Position, int]
-START: Cursor = (Position(Queue.RETRY), 0)
+from crawler.store.write.recorder import Recorder
 
 _RESUMABLE_FOR = 7 * DAY
 
 
-class DueHost(Struct, array_like=True, gc=False):
-    position: Position
-    id: int
-    origin: str
-
-
-class HostToFill(Struct, array_like=True, gc=False):
-    """The query reads these fields by their position."""
-
-    origin: str
-    with_parked: bool
-
-
-class _DueUrl(Struct, array_like=True, gc=False):
-    demand: int
-    is_urgent: int
-    id: int
-    url: str
-    login: str | None
-    want: int
-    has_body: int
-    history: History | None
-    listing: Listing
-    distrusted_at: float | None
-    referer: tuple[str, int, int] | None
-    is_for_handler: int
-
-
-def due_hosts(
-    db: Database, cutoff: Position, horizon: float, after: Cursor, most: int
-) -> list[DueHost]:
-    sql = """SELECT json_array(json_array(queue, due), id, origin) AS item FROM hosts
-        WHERE due IS NOT NULL AND (queue, due) <= (?, ?) AND (queue, due, id) {} (?, ?, ?)
-        AND not_before <= ? ORDER BY queue, due, id LIMIT ?"""
-    values = (cutoff.queue, cutoff.time, after[0].queue, after[0].time, after[1], horizon)
-    found = db.decoded(DueHost, sql.format(">"), (*values, most))
-    if len(found) < most and after != START:
-        found += db.decoded(DueHost, sql.format("<="), (*values, most - len(found)))
-    return found
-
-
-def next_due(db: Database, now: float) -> float | None:
-    """The next moment after `now` at which some host has work."""
-    moment: float | None = db.value(
-        f"""SELECT min(at) FROM (
-            SELECT min(due) AS at FROM hosts WHERE queue = {Queue.TIMED:d} AND due > :now
-            UNION ALL SELECT min(not_before) FROM hosts
-            WHERE {totals.HOST_IS_DUE} AND not_before > :now)""",
-        {"now": now},
-    )
-    return moment
-
-
-def stored_hosts(db: Database, origins: list[str]) -> list[StoredHost]:
-    return db.decoded(
-        StoredHost,
-        """SELECT json_array(value, json(record), json(robots), coalesce(not_before, 0)) AS item
-        FROM json_each(?) LEFT JOIN hosts ON origin = value""",
-        (to_json(origins),),
-    )
-
-
-def witnesses(db: Database) -> dict[str, str]:
-    """Some hosts that worked the last time they were asked, each with a URL of its own."""
-    return dict(
-        db.execute(
-            f"""SELECT origin, iif(robots IS NULL, record ->> 'good_url', origin || '/robots.txt')
-            FROM (SELECT * FROM hosts ORDER BY id LIMIT 1000)
-            WHERE probe_at IS NULL AND record ->> 'good_url' IS NOT NULL LIMIT {WITNESSES_KEPT}"""
-        )
-    )
-
-
-def _range(condition: str) -> str:
-    return f"""SELECT id FROM (SELECT id FROM urls WHERE host = hosts.id AND {condition}
-        AND due IS NOT NULL AND id NOT IN held ORDER BY queue, due LIMIT :each)"""
-
-
-# A page that links to the URL, whether its markup hides it as a referer, and its last answer.
-_REFERER = """coalesce((SELECT json_array(coalesce(page.final_url, page.url),
-        (SELECT hides_referer FROM page_links WHERE page_links.page = page.id) IS true,
-        coalesce(page.body_seq, page.last_event, 0))
-    FROM found_on CROSS JOIN urls AS page ON page.id = found_on.page WHERE target = urls.id LIMIT 1),
-    'null')"""
-_ONLY_HANDLING = (
-    "SELECT id FROM sources WHERE options ->> 'handler' NOT NULL AND NOT options ->> 'follow'"
-)
-_IS_FOR_HANDLER = f"""iif(EXISTS ({_ONLY_HANDLING}), NOT EXISTS (
-    SELECT 1 FROM reach WHERE reach.url = urls.id AND source NOT IN ({_ONLY_HANDLING})), false)"""
-_HIDING_POLICY = re.compile(r"referrer-policy: .*(no-referrer(?!-)|same-origin)", re.IGNORECASE)
-
-_DUE_URLS = f"""
-WITH held AS MATERIALIZED (SELECT value FROM json_each(:held))
-SELECT format('[%d,%d,%d,%s,%s,%d,%d,%s,%s,%s,%s,%d]', demand.key, urls.queue < {Queue.TIMED:d},
-    urls.id, json_quote(url), json_quote(login), want,
-    urls.body NOT NULL AND {catalog.is_held("urls.body")},
-    iif(last_event IS NULL, 'null', {histories.HISTORY}), {LISTING},
-    json_quote(iif(urls.body, (SELECT good_at FROM distrusted WHERE distrusted.url = urls.id))),
-    iif({HAS_LINKS}, {_REFERER}, 'null'), {_IS_FOR_HANDLER}) AS item
-FROM json_each(:demands) AS demand
-CROSS JOIN hosts ON origin = demand.value ->> 0
-CROSS JOIN urls ON urls.id IN (
-    {_range(f"queue <= min(:queue, {Queue.AT_ONCE:d})")}
-    UNION ALL {_range(f"queue = {Queue.TIMED:d} AND due <= :time")}
-    UNION ALL {_range(f"queue = {Queue.PARKED:d} AND demand.value ->> 1")}
-) ORDER BY demand.key, urls.queue, urls.due, urls.id"""
-
-
-def due_tasks(
-    db: Database,
-    demands: list[HostToFill],
-    held: list[int],
-    each: int,
-    cutoff: Position,
-    policy: Policy,
-) -> list[tuple[list[Task], bool]]:
-    """For each demand, up to `each` tasks, and whether there may be more."""
-    parameters = {
-        "held": to_json(held),
-        "demands": to_json(demands),
-        "each": each,
-        "queue": cutoff.queue,
-        "time": cutoff.time,
-    }
-    groups: list[tuple[list[Task], list[Task]]] = [([], []) for _ in demands]
-    rows = db.decoded(_DueUrl, _DUE_URLS, parameters)
-    hiding = _with_hiding_policy(db, {row.referer[2] for row in rows if row.referer})
-    for row in rows:
-        listing = row.listing
-        task = Task(
-            row.id, row.url, row.url, login=row.login, checksum=listing.checksum, role=listing.role
-        )
-        task.is_for_handler = bool(row.is_for_handler)
-        if row.referer is not None:
-            task.referer, hides, seq = row.referer
-            task.hides_referer = bool(hides) or seq in hiding
-        if (history := row.history) is not None:
-            task.body = history.body if row.has_body else None
-            is_distrusted = row.distrusted_at is not None and (
-                (history.good_at or 0) <= row.distrusted_at
-            )
-            task.conditional = not is_distrusted and plan.may_send_validators(
-                history, listing, row.want
-            )
-            task.unproven = history.unproven
-            if history.attempt:
-                task.retrying = True
-                task.not_before = plan.due(history, listing, row.want, policy).not_before
-        groups[row.demand][row.is_urgent].append(task)
-    return [_mix(urgent, revisits, each) for revisits, urgent in groups]
-
-
-def _with_hiding_policy(db: Database, seqs: set[int]) -> set[int]:
-    """Those of these answers whose headers forbid telling other origins of their page."""
-    answers = codec.at(db, seqs).items() if seqs else ()
-    return {seq for seq, e in answers if _HIDING_POLICY.search(getattr(e, "headers", None) or "")}
-
-
-def _mix(urgent: list[Task], revisits: list[Task], each: int) -> tuple[list[Task], bool]:
-    """URLs never tried go first, but leave a quarter of the places to the rest."""
-    tasks = urgent[: each - min(len(revisits), each // 4)]
-    return tasks + revisits[: each - len(tasks)], len(urgent) + len(revisits) >= each
-
-
-def save_hosts(db: Database, hosts: Iterable[StoredHost]) -> None:
+def save_hosts(db: WritingDatabase, hosts: Iterable[StoredHost]) -> None:
     rows = []
     for host in hosts:
         outage = host.record.outage if host.record else None
@@ -210,7 +37,9 @@ def save_hosts(db: Database, hosts: Iterable[StoredHost]) -> None:
         db.deltas.place_hosts(db.decoded(int, sql, (to_json([row[0] for row in rows]),)))
 
 
-def update_hosts(db: Database, assignments: str, where: str, values: Mapping[str, object]) -> None:
+def update_hosts(
+    db: WritingDatabase, assignments: str, where: str, values: Mapping[str, object]
+) -> None:
     """Make a change that may move their probes."""
     changed = db.execute(f"UPDATE hosts SET {assignments} WHERE {where} RETURNING id", values)
     db.deltas.place_hosts(host for (host,) in changed)
@@ -242,7 +71,7 @@ def resumes_from(db: Database, request: RefetchRequest, now: float) -> float:
     return began if began is not None and 0 <= now - began < _RESUMABLE_FOR else NEVER
 
 
-def begin_request(db: Database, request: RefetchRequest, now: float) -> int:
+def begin_request(db: WritingDatabase, request: RefetchRequest, now: float) -> int:
     """Make the selected URLs due, and return their number."""
     began = resumes_from(db, request, now)
     if request.want != RefetchKind.RETRY and began == NEVER:
@@ -260,7 +89,7 @@ def begin_request(db: Database, request: RefetchRequest, now: float) -> int:
 
 
 def enqueue(
-    db: Database, want: RefetchKind, where: str, values: Mapping[str, object]
+    db: WritingDatabase, want: RefetchKind, where: str, values: Mapping[str, object]
 ) -> Counter[int]:
     """Give some listed URLs a standing request. Returns how many those are, by host."""
     position, by_host, count = plan.requested(want), Counter[int](), db.deltas.count
@@ -281,7 +110,7 @@ def enqueue(
 _IN_SPELL = f"record ->> '$.outage.fault.reason' IN {SPELL_BODY_REASONS + SPELL_STATUS_REASONS}"
 
 
-def accept_spells(db: Database, url_ids: list[int], now: float) -> None:
+def accept_spells(db: WritingDatabase, url_ids: list[int], now: float) -> None:
     """Take what the hosts of these URLs now answer for real, and stop pausing them."""
     chosen = f"""{_IN_SPELL} AND id IN (
         SELECT host FROM urls WHERE id IN (SELECT value FROM json_each(:ids)))"""
@@ -290,17 +119,17 @@ def accept_spells(db: Database, url_ids: list[int], now: float) -> None:
     update_hosts(db, accepted, chosen, {"ids": to_json(url_ids), "now": now})
 
 
-def probe_spells(db: Database, now: float) -> None:
+def probe_spells(db: WritingDatabase, now: float) -> None:
     """Have each host that is in a bad spell probed now. Waiting would leave it unhealed for a pass."""
     probed_now = "probe_at = :now, record = json_set(record, '$.outage.probe_at', :now)"
     update_hosts(db, probed_now, f"probe_at > :now AND {_IN_SPELL}", {"now": now})
 
 
-def end_request(db: Database) -> None:
+def end_request(db: WritingDatabase) -> None:
     db.execute("DELETE FROM meta WHERE key IN ('refresh', 'refresh_began')")
 
 
-def ask_for(db: Database, ids: list[int], want: RefetchKind) -> None:
+def ask_for(db: WritingDatabase, ids: list[int], want: RefetchKind) -> None:
     chosen = "id IN (SELECT value FROM json_each(:ids)) AND NOT delisted AND NOT want"
     enqueue(db, want, chosen, {"ids": to_json(ids)})
 

@@ -5,108 +5,34 @@ changes either goes through `UrlUpdates`, inside the caller's transaction.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-
-from msgspec import Struct
+from collections.abc import Iterable, Sequence
 
 from crawler.model.events import Event, Observation, Outcome
-from crawler.model.history import History, fold, looks_back, replay
+from crawler.model.history import looks_back
 from crawler.model.settings import NEVER
 from crawler.schedule import plan
-from crawler.schedule.plan import Due, Listing, Policy, Position, Queue
+from crawler.schedule.plan import Policy, Position, Queue
 from crawler.schedule.retry import events_for_attempt
-from crawler.schedule.scope import Role
 from crawler.store.db import codec, histories
-from crawler.store.db.database import Database, to_json
+from crawler.store.db.writing import WritingDatabase
+from crawler.store.query.records import (
+    BodyChange,
+    UrlRecord,
+    id_pages,
+    load,
+)
 
-PAGE = 2000
 _PARKED = Queue.PARKED  # looking a member up is slow
-HAS_LINKS = "EXISTS (SELECT 1 FROM reach)"
 
-# What the sources say about the URL `urls.id`. Of a list being re-read, the newer rows count.
-# SQLite answers the tests of whole tables once for each statement.
-LISTING = f"""json_array(
-    iif(EXISTS (SELECT 1 FROM sources WHERE revisit IS NOT NULL), (SELECT min(revisit) FROM sources
-        WHERE id IN (SELECT source FROM listings WHERE url = urls.id
-            UNION ALL SELECT source FROM reach WHERE url = urls.id))),
-    (SELECT checksum FROM listings WHERE url = urls.id AND checksum IS NOT NULL
-        ORDER BY source DESC, generation DESC LIMIT 1),
-    iif({HAS_LINKS}, (SELECT max(role) FROM reach WHERE url = urls.id
-        AND (role >= {Role.PAGE} OR NOT EXISTS (SELECT 1 FROM listings WHERE url = urls.id)))),
-    iif({HAS_LINKS}, (SELECT min(options ->> 'every') FROM reach JOIN sources ON id = source
-        WHERE url = urls.id AND role >= {Role.SITEMAP})))"""
-
-
-def entry_sql(history: str) -> str:
-    """SQL for the row `urls` as the JSON of a `UrlRecord`."""
-    return f"""format('[%d,%s,%d,%d,%d,%d,%s,%s,%s,%s]', urls.id, json_quote(urls.url), urls.host,
-        want, last_event, urls.body, {histories.POSITION}, {history}, {LISTING}, json_quote(login))"""
-
-
-_LOAD = f"""SELECT {entry_sql(histories.HISTORY)} AS item
-    FROM json_each(?) CROSS JOIN urls ON urls.id = value"""
 
 # How a URL stands in this run: its state, its reason, and whether it is still due.
 RunState = tuple[str, str | None, bool]
-EventChain = list[tuple[int, int, Event]]  # one URL's (seq, run, event), oldest first
-
-
-class UrlRecord(Struct, array_like=True, gc=False):
-    id: int
-    url: str
-    host: int
-    want: int
-    last_event: int  # 0 without one
-    body_id: int  # likewise
-    position: Position  # as it is stored
-    history: History
-    listing: Listing
-    login: str | None
-
-    def due(self, policy: Policy) -> Due:
-        return plan.due(self.history, self.listing, self.want, policy)
-
-
-def chains(db: Database, last_events: list[int], most: int = -1) -> dict[int, EventChain]:
-    """The events that lead up to each of these, `most` in all. Each names the one before it."""
-    rest = """FROM (WITH RECURSIVE chain(last, link) AS (
-            SELECT value, value FROM json_each(?)
-            UNION ALL SELECT last, previous FROM chain CROSS JOIN events ON seq = link
-            WHERE previous < link LIMIT ?
-        ) SELECT * FROM chain) CROSS JOIN events ON seq = link ORDER BY seq"""
-    stories: dict[int, EventChain] = {last: [] for last in last_events}
-    values = to_json(last_events), most
-    for (last, seq, run), event in codec.read(
-        db, tuple[int, int, int], "last, seq, run", rest, values
-    ):
-        stories[last].append((seq, run, event))
-    return stories
-
-
-def chain(db: Database, last_event: int) -> EventChain:
-    return chains(db, [last_event])[last_event]
-
-
-def event_at(db: Database, seq: int) -> Event:
-    return codec.at(db, [seq])[seq]
-
-
-def load(db: Database, ids: Iterable[int]) -> dict[int, UrlRecord]:
-    return {entry.id: entry for entry in db.decoded(UrlRecord, _LOAD, (to_json(sorted(set(ids))),))}
-
-
-def id_pages(db: Database, condition: str = "true") -> Iterator[list[int]]:
-    after = 0
-    sql = f"SELECT id AS item FROM urls WHERE id > ? AND ({condition}) ORDER BY id LIMIT {PAGE}"
-    while ids := db.decoded(int, sql, (after,)):
-        yield ids
-        after = max(ids)
 
 
 class Recorder:
     """The writing connection, with the run and the policy that it writes under."""
 
-    def __init__(self, db: Database, run: int, policy: Policy) -> None:
+    def __init__(self, db: WritingDatabase, run: int, policy: Policy) -> None:
         self.db = db
         self.run = run
         self.policy = policy
@@ -161,7 +87,7 @@ class UrlUpdates:
         self._db = db = recorder.db
         self._seq: int = db.value("SELECT coalesce(max(seq), 0) FROM events")
         self._events: list[codec.Logged] = []
-        self.changes: list[tuple[int, str | None, str | None, str | None, str | None]] = []
+        self.changes: list[BodyChange] = []
         db.hashes.ids |= {
             e.history.body.sha256: e.body_id for e in by_id.values() if e.history.body
         }
@@ -186,16 +112,10 @@ class UrlUpdates:
 
     def apply(self, entry: UrlRecord, seq: int, run: int, event: Event) -> None:
         """Bring a row up to date with an event. `reindex` replays the log through this."""
-        before, entry.last_event = entry.history.current, seq
-        dom_before = entry.history.current_dom if entry.history.dom else None
         if looks_back(event):
             self._write_events()
-            entry.history = replay(chain(self._db, seq))
-        else:
-            fold(entry.history, seq, run, event)
-        after, dom = entry.history.current, entry.history.current_dom if entry.history.dom else None
-        if after != before or dom != dom_before:
-            self.changes.append((seq, after, before, dom, dom_before))
+        if change := entry.take(self._db, seq, run, event):
+            self.changes.append(change)
 
     def _write_events(self) -> None:
         codec.write(self._db, self._events)

@@ -28,7 +28,7 @@ from crawler.schedule.spells.held import MOST_WITNESSES
 from crawler.store.bodies import catalog, packs
 from crawler.store.db.database import Database
 from crawler.store.links import outlinks, scopes
-from crawler.store.write.recorder import UrlRecord, event_at, load
+from crawler.store.query.records import UrlRecord, event_at, load
 
 _SUDDEN_LOSS = 0.05
 _SMALL_PAGE = 16 << 10

@@ -6,10 +6,9 @@ so a list that is cut short, or caught half-written, delists nothing.
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import msgspec
-from msgspec import Struct
 
 from crawler.errors import SourceError, UsageError
 from crawler.lists.rows import Row
@@ -19,55 +18,17 @@ from crawler.model.settings import Source, handler_name
 from crawler.schedule import parts
 from crawler.schedule.plan import Position, Queue
 from crawler.store.db.database import Database, from_json, to_json
+from crawler.store.db.writing import WritingDatabase
 from crawler.store.links import outlinks
+from crawler.store.query.stored_sources import (
+    StoredSource,
+    identify,
+)
 from crawler.store.write import logins
 from crawler.store.write.recorder import Recorder
 
-STDIN = "-"
 _URLS_AT_ONCE = 50_000
 _LONGEST_REVISIT = 1e18  # JSON has no infinity
-
-
-class StoredSource(Struct):
-    id: int
-    kind: str
-    location: str
-    options: Source
-    generation: int
-    signature: str | None
-    complete: bool
-    failures: int
-    quarantined: bool
-    error: str | None
-    scope: str | None  # a fingerprint of what its reach was worked out from
-
-
-def identify(source: Source) -> tuple[str, str]:
-    """A source's kind and location, which is free of credentials."""
-    kind, location = source.kind, source.location
-    if kind == "list":
-        return kind, location
-    url = urls.parse(location)[0] + (urls.route_of(location) if source.renders else "")
-    return (
-        kind,
-        f"{url}robots.txt" if kind == "sitemap" and url == f"{urls.origin_of(url)}/" else url,
-    )
-
-
-def remembered(db: Database) -> list[StoredSource]:
-    columns = ", ".join(StoredSource.__struct_fields__)
-    return [
-        StoredSource(source_id, kind, location, from_json(options, Source), *rest)
-        for source_id, kind, location, options, *rest in db.execute(
-            f"SELECT {columns} FROM sources ORDER BY id"
-        )
-    ]
-
-
-def trusted_origins(db: Database, named: Iterable[Source] = ()) -> frozenset[str]:
-    """The origins of the URLs that the user typed, earlier or now."""
-    every = db.execute("SELECT kind, location FROM sources") + [identify(s) for s in named]
-    return frozenset(urls.origin_of(location) for kind, location in every if kind != "list")
 
 
 def take_on(recorder: Recorder, source: Source, now: float) -> None:
@@ -82,7 +43,7 @@ def take_on(recorder: Recorder, source: Source, now: float) -> None:
             logins.withdraw_unlisted(recorder.db)
 
 
-def give_another_chance(db: Database) -> None:
+def give_another_chance(db: WritingDatabase) -> None:
     """Have each source that failed read once more, as if its file had changed."""
     db.execute("UPDATE sources SET signature = NULL WHERE failures")
 
@@ -122,7 +83,7 @@ def remember(recorder: Recorder, source: Source) -> int:
     return source_id
 
 
-def begin_read(db: Database, source_id: int, signature: str | None) -> int:
+def begin_read(db: WritingDatabase, source_id: int, signature: str | None) -> int:
     generation: int = db.value(
         """UPDATE sources SET generation = generation + 1, signature = ?, complete = false
         WHERE id = ? RETURNING generation""",
@@ -131,7 +92,7 @@ def begin_read(db: Database, source_id: int, signature: str | None) -> int:
     return generation
 
 
-def add_urls(db: Database) -> None:
+def add_urls(db: WritingDatabase) -> None:
     """Give every URL in `incoming` a row."""
     db.execute("INSERT OR IGNORE INTO hosts(origin) SELECT DISTINCT origin FROM incoming")
     last = db.value("SELECT coalesce(max(id), 0) FROM urls")
@@ -279,7 +240,7 @@ def _files_key(source_id: int) -> str:
     return f"files_with_urls {source_id}"
 
 
-def require_urls(db: Database, source: StoredSource, has_urls: dict[str, bool]) -> None:
+def require_urls(db: WritingDatabase, source: StoredSource, has_urls: dict[str, bool]) -> None:
     """A file that has lost all its URLs is a failed export or an error page, and delists nothing.
 
     `has_urls` has each file of the list that was just read.
@@ -301,7 +262,7 @@ def require_urls(db: Database, source: StoredSource, has_urls: dict[str, bool]) 
     db.set_meta(key, to_json([file for file in has_urls if has_urls[file]]))
 
 
-def note_success(db: Database, source_id: int, *, complete: bool) -> None:
+def note_success(db: WritingDatabase, source_id: int, *, complete: bool) -> None:
     db.execute(
         "UPDATE sources SET complete = ?, failures = 0, quarantined = false, error = NULL WHERE id = ?",
         (complete, source_id),
@@ -309,7 +270,7 @@ def note_success(db: Database, source_id: int, *, complete: bool) -> None:
 
 
 def note_failure(
-    db: Database, source_id: int, signature: str, error: str, quarantine_after: int
+    db: WritingDatabase, source_id: int, signature: str, error: str, quarantine_after: int
 ) -> bool:
     """Count a failed read, and say whether the source is now quarantined."""
     return bool(

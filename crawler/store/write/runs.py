@@ -1,37 +1,31 @@
-"""Opening a store for writing: lock it, clear what a crash left, and bring the plan up to date."""
+"""The beginning and end of a run: clear what a crash left, and bring the plan up to date."""
 
 import os
 import secrets
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from crawler.errors import StoreError, UsageError
-from crawler.model.settings import DAY, HOUR, Settings
-from crawler.schedule.plan import Policy
+from crawler.model.settings import DAY, HOUR
 from crawler.store.bodies import catalog, pack_storage
-from crawler.store.db.database import Database, to_json
+from crawler.store.db.database import to_json
 from crawler.store.db.disk import disk_errors
-from crawler.store.db.layout import Layout
-from crawler.store.db.lock import is_locked, write_lock
-from crawler.store.db.policies import outdated, stored_policy
-from crawler.store.write import queue, sources
+from crawler.store.db.writing import WritingDatabase
+from crawler.store.query.last_run import (
+    outdated,
+    size,
+    stored_policy,
+)
+from crawler.store.write import queue
 from crawler.store.write.recorder import Recorder
 
 _RESUMABLE_FOR = 7 * DAY
 
 
-@contextmanager
-def writing(layout: Layout) -> Iterator[Database]:
-    layout.create()
-    with write_lock(layout.lock), closing(Database.write(layout)) as db:
-        yield db
-
-
-def recover(db: Database) -> int:
+def recover(db: WritingDatabase) -> int:
     """Remove all that no commit names. Returns how many packs are missing or cut short."""
     with disk_errors("read the store"):
         sizes = {entry.name: entry.stat().st_size for entry in os.scandir(db.layout.packs)}
@@ -61,7 +55,7 @@ def recover(db: Database) -> int:
     return len(lost)
 
 
-def _notice_copy(db: Database) -> None:
+def _notice_copy(db: WritingDatabase) -> None:
     """A copy of a store gives up the original's id, or each would collect the other's packs."""
     inode = str(db.layout.database.stat().st_ino)
     if db.meta("inode") != inode:
@@ -69,20 +63,14 @@ def _notice_copy(db: Database) -> None:
         db.set_meta("inode", inode)
 
 
-def forget_original(db: Database) -> None:
+def forget_original(db: WritingDatabase) -> None:
     """Give up all that two stores can't share."""
     db.execute("DELETE FROM meta WHERE key IN ('id', 'pack_storage', 'out', 'out_for')")
 
 
-def remember_out(db: Database, folder: str | None) -> None:
+def remember_out(db: WritingDatabase, folder: str | None) -> None:
     db.set_meta("out", folder)
     db.set_meta("out_for", os.fsencode(db.layout.root.resolve()))
-
-
-def remembered_out(db: Database) -> str | None:
-    """It holds only where the store lay then, since a copy in a snapshot has the same inode."""
-    is_in_place = db.meta("out_for") == os.fsencode(db.layout.root.resolve())
-    return db.meta("out") if is_in_place else None
 
 
 def _is_resumable(path: Path) -> bool:
@@ -107,20 +95,14 @@ def correct_for_clock(recorder: Recorder, now: float) -> None:
         )
 
 
-def is_daemon_running(db: Database) -> bool:
-    """Whether `run` has the store, as far as one can tell without taking its lock."""
-    last = db.execute("SELECT command, result FROM runs ORDER BY id DESC LIMIT 1")
-    return last == [("run", None)] and is_locked(db.layout.lock)
-
-
-def begin_run(db: Database, command: str, now: float) -> int:
+def begin_run(db: WritingDatabase, command: str, now: float) -> int:
     run: int = db.value(
         "INSERT INTO runs(command, started) VALUES (?, ?) RETURNING id", (command, now)
     )
     return run
 
 
-def end_run(db: Database, run: int, result: str, counts: dict[str, int]) -> None:
+def end_run(db: WritingDatabase, run: int, result: str, counts: dict[str, int]) -> None:
     now = time.time()
     # The run's outcome stands even if this fails. The next start then calls the run killed.
     with suppress(StoreError), db.transaction():
@@ -131,16 +113,11 @@ def end_run(db: Database, run: int, result: str, counts: dict[str, int]) -> None
         note_size(db, now)
 
 
-def note_size(db: Database, now: float) -> None:
+def note_size(db: WritingDatabase, now: float) -> None:
     db.execute("REPLACE INTO sizes VALUES (?, ?)", (int(now // HOUR), size(db)))
 
 
-def size(db: Database) -> int:
-    pages = db.value("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
-    return int(pages + db.value("SELECT total(length) FROM packs"))
-
-
-def adopt_part(db: Database, part: str | None) -> None:
+def adopt_part(db: WritingDatabase, part: str | None) -> None:
     stored = db.meta("part")
     if part in (None, stored):
         return
@@ -150,24 +127,13 @@ def adopt_part(db: Database, part: str | None) -> None:
     db.set_meta("part", part)
 
 
-def adopt_storage(db: Database, place: str | None) -> None:
+def adopt_storage(db: WritingDatabase, place: str | None) -> None:
     """Packs go under the store's own id, so stores that share a place never touch each other's."""
     if place is not None and db.meta("id") is None:
         db.set_meta("id", secrets.token_hex(8))
     db.set_meta(
         "pack_storage", place and pack_storage.prepare(place, db.meta("id"), db.layout.lock)
     )
-
-
-def was_daemon(db: Database) -> bool:
-    """Whether the URLs were last planned by `run`."""
-    policy = stored_policy(db)
-    return policy is not None and policy.daemon
-
-
-def current_policy(db: Database, settings: Settings) -> Policy:
-    """What the next pass with these settings would plan under."""
-    return Policy.of(settings, sources.trusted_origins(db), daemon=was_daemon(db))
 
 
 def adopt_policy(recorder: Recorder, now: float) -> bool:

@@ -9,8 +9,9 @@ from crawler.schedule.spells.groups import Screened
 from crawler.store.bodies import catalog
 from crawler.store.db.database import to_json
 from crawler.store.links.discovery import Discovery
+from crawler.store.query.records import load
 from crawler.store.write import corrections, queue, screening
-from crawler.store.write.recorder import Recorder, UrlUpdates, load
+from crawler.store.write.recorder import Recorder, UrlUpdates
 
 # An outage is noticed within a few seconds, or one timeout, so its failures are among these.
 _RECENT_EVENTS = 50_000

@@ -7,7 +7,7 @@ import msgspec
 from crawler.compat import zstd
 from crawler.model.visit import DocumentLinks
 from crawler.schedule.scope import Role
-from crawler.store.db.database import Database
+from crawler.store.db.writing import WritingDatabase
 from crawler.store.links import outlinks, referrers, schema
 
 _PAGES_AT_ONCE, _LINKS_AT_ONCE = 200, 50_000
@@ -40,7 +40,7 @@ _TARGETS = f"""SELECT json_array(url, id,
     FROM links CROSS JOIN urls ON id = target WHERE page = ?"""
 
 
-def from_format_1(db: Database) -> Iterator[None]:
+def from_format_1(db: WritingDatabase) -> Iterator[None]:
     """Runs in the caller's transaction, and yields now and then for progress to be shown."""
     db.execute(schema.SINCE_FORMAT_2 + _READ_AGAIN + _KEEP_SCOPES)
     after = 0
@@ -59,7 +59,7 @@ def from_format_1(db: Database) -> Iterator[None]:
     )
 
 
-def _convert(db: Database, page: int) -> set[int]:
+def _convert(db: WritingDatabase, page: int) -> set[int]:
     """Returns the page's targets."""
     blob = db.value("SELECT found FROM outlinks WHERE page = ?", (page,))
     found = msgspec.msgpack.decode(zstd.decompress(blob), type=DocumentLinks) if blob else None

@@ -15,7 +15,8 @@ from crawler.schedule.plan import Position, Queue, RefetchKind
 from crawler.store.db import codec, counting, histories, schema
 from crawler.store.db.database import Database
 from crawler.store.db.json_text import from_json
-from crawler.store.links import migration as link_migration
+from crawler.store.db.writing import WritingDatabase
+from crawler.store.migrations import format_1_links as link_migration
 
 _CONVERTED = ("hosts", "urls", "events", "changes", "bodies", "expired")
 _DERIVED = ("tally", "copies", "shared")
@@ -58,7 +59,7 @@ def _last(old: Database, table: str) -> int:
     return int(old.value(f"SELECT coalesce(max(rowid), 0) FROM {table}"))
 
 
-def convert(old: Database, new: Database) -> Iterator[float]:
+def convert(old: Database, new: WritingDatabase) -> Iterator[float]:
     new.execute(f"{schema.URL_TABLES} BEGIN")
     total, done = 2 * _last(old, "events") + 2 * _last(old, "urls") + 1, 0
     for rows in chain(_copy(old, new), _bodies(old, new), _events(old, new), _urls(old, new)):
@@ -75,7 +76,7 @@ def convert(old: Database, new: Database) -> Iterator[float]:
         new.execute("VACUUM")
 
 
-def _copy(old: Database, new: Database) -> Iterator[int]:
+def _copy(old: Database, new: WritingDatabase) -> Iterator[int]:
     """The tables that stay as they are, or that the links' own step changes."""
     kept = old.execute(
         f"""SELECT type, name, sql FROM sqlite_schema WHERE sql IS NOT NULL
@@ -100,7 +101,7 @@ def _copy(old: Database, new: Database) -> Iterator[int]:
         yield 0
 
 
-def _bodies(old: Database, new: Database) -> Iterator[int]:
+def _bodies(old: Database, new: WritingDatabase) -> Iterator[int]:
     """In the order of the packs, so that their ids lie near those of their events."""
     held = "SELECT sha256, pack, offset, length, false FROM bodies ORDER BY pack, offset"
     expired = """SELECT sha256, NULL, NULL, NULL, true FROM expired
@@ -110,7 +111,7 @@ def _bodies(old: Database, new: Database) -> Iterator[int]:
         yield len(rows) // 4
 
 
-def _events(old: Database, new: Database) -> Iterator[int]:
+def _events(old: Database, new: WritingDatabase) -> Iterator[int]:
     sql = """SELECT seq, url, previous, run, data, (SELECT host FROM urls WHERE id = events.url)
         FROM events ORDER BY seq"""
     for rows in old.pages(sql):
@@ -133,7 +134,7 @@ def _events(old: Database, new: Database) -> Iterator[int]:
         yield 2 * len(rows)
 
 
-def _urls(old: Database, new: Database) -> Iterator[int]:
+def _urls(old: Database, new: WritingDatabase) -> Iterator[int]:
     sql = f"""SELECT id, url, host, login, modified, want, due, last_event, history, {_MAY_BE_SHORT}
         FROM urls ORDER BY id"""
     for rows in old.pages(sql):

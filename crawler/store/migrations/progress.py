@@ -21,8 +21,8 @@ progress_log: ContextVar[Callable[..., None]] = ContextVar("progress_log", defau
 class MigrationProgress:
     """A migration that is over in a moment is not mentioned."""
 
-    def __init__(self, store: str, version: int) -> None:
-        self._fields = {"store": store, "format": version}
+    def __init__(self, store: str, version: int, **more: str) -> None:
+        self._fields = {"store": store, "format": version, **more}
         self._next = time.monotonic() + REPORT_EVERY / 2
         self._has_spoken = False
 
