@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from os import PathLike
 from typing import TYPE_CHECKING, Self
 
@@ -245,12 +245,13 @@ class Crawler(ReadingApi):
             with db.transaction():
                 runs.recover(db)
                 run = runs.begin_run(db, command, time.time())
-            result = "aborted"
             try:
                 yield Recorder(db, run, self._planned_policy(db))
-                result = "finished"
-            finally:
-                runs.end_run(db, run, result, {})
+            except BaseException:
+                with suppress(StoreError):  # the first error is the one to tell
+                    runs.end_run(db, run, "aborted", {})
+                raise
+            runs.end_run(db, run, "finished", {})
 
 
 def _with_folder_written(summary: Summary) -> Summary:

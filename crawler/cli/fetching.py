@@ -2,7 +2,6 @@
 
 import sys
 from argparse import Namespace
-from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -91,9 +90,12 @@ def _crawl(crawler: Crawler, job: Job, args: Namespace) -> int:
     if summary.out_error is not None and job.command != "run":
         code = code or exits.ABORTED
     lines = printing.summary(summary, job.command, own_options(args)) + matches
-    with suppress(OSError):  # a closed pipe changes no outcome
+    try:
         write_result(summary, lines, as_json=args.json)
         sys.stdout.flush()
+    except OSError as error:
+        if not (code or isinstance(error, BrokenPipeError)):  # neither hides the pass's outcome
+            raise
     return code
 
 

@@ -16,7 +16,7 @@ from crawler.engine import wiring
 from crawler.engine.crawl import Crawl
 from crawler.engine.job import Job, reading_rules, resolve
 from crawler.engine.totals import RunTotals
-from crawler.errors import PortBusyError, UsageError
+from crawler.errors import PortBusyError, StoreError, UsageError
 from crawler.fetch.remote.ray_actors import load_ray
 from crawler.model.settings import Settings
 from crawler.model.summary import Progress, Summary, Vitals
@@ -90,7 +90,10 @@ class Application:
             counts, result = summary.counts, summary.result
             return summary
         finally:
-            runs.end_run(recorder.db, recorder.run, result, counts)
+            try:
+                runs.end_run(recorder.db, recorder.run, result, counts)
+            except StoreError as error:  # the run's outcome stands
+                self._log.error("cleanup.failed", error=repr(error))
             self._log.report_suppressed()
 
     async def _run_crawl(self, recorder: Recorder) -> Summary:

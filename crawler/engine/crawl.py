@@ -72,8 +72,19 @@ class Crawl:
         if self._error is not None:
             raise self._error
         out_error = await self._finish_out_folder(stop) if self.result != "restarting" else None
-        summary = await self.monitor.summary()
-        summary.result, summary.out_error = self.result, out_error
+        summary = Summary(result=self.result, out_error=out_error)
+        try:
+            summary = await self.monitor.summary()
+            summary.result, summary.out_error = self.result, out_error
+            await self._add_details(summary)
+        except Exception as error:
+            if self.result == "finished":  # whose exit code rests on the summary
+                raise
+            self.log.error("cleanup.failed", error=repr(error))
+            summary.notes.append(f"This summary is incomplete: {error}")
+        return summary
+
+    async def _add_details(self, summary: Summary) -> None:
         summary.notes = self._notes() + await self.monitor.notes(summary)
         summary.notes += self.totals.handler_failures.notes()
         summary.needs_render = await self.monitor.empty_pages()
@@ -87,7 +98,6 @@ class Crawl:
             summary.source_errors |= await self.writer.transact(
                 lambda recorder: source_checks.unread_indexes(recorder.db)
             )
-        return summary
 
     async def _finish_out_folder(self, stop: asyncio.Event) -> str | None:
         if self.out_folder is None:

@@ -97,6 +97,11 @@ class Monitor:
                     "placeholder, and not the real file:  "
                     f"crawler mark placeholder --sha256 {body['sha256']}"
                 )
+        if await to_thread.run_sync(db.meta, "must_erase"):
+            notes.append(
+                "A password that no source gives any longer may still be readable in the store's "
+                "files, since a reader or a full disk was in the way. The next sync erases it."
+            )
         if summary.pending:
             for origin, wakes in await to_thread.run_sync(totals.slow_hosts, db, now, _HOSTS_NAMED):
                 notes.append(

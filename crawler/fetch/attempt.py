@@ -112,7 +112,7 @@ class Attempts:
             first = response.as_first_sent(head, resumed.resumable.headers)
         is_kept = self._limits.bodies and role != Role.CHECK
         is_read = role and reading.is_readable(
-            role, first.headers.get("content-type"), task.target, reading.next_page(first.text)
+            role, first.content_type, task.target, reading.next_page(first.text)
         )
         if not (is_kept or is_read):
             return None
@@ -288,7 +288,7 @@ class Attempts:
             "status": head.code,
             "elapsed_ms": int((now - started) * 1000),
             "headers": response.header_text(head),
-            "content_type": head.headers.get("content-type"),
+            "content_type": head.content_type,
         }
         if task.hops:
             facts |= {"final_url": task.target, "redirects": task.hops}

@@ -136,17 +136,17 @@ class Parser:
 
     def _frame(self, head: Head) -> None:
         """Find out how the body ends (RFC 9112, 6.3)."""
-        length = self._stated_length(head.headers)
         if "transfer-encoding" in head.headers:
             names = _items(head.headers, "transfer-encoding")
             if "compress" in names or "x-compress" in names:
                 raise _malformed("the transfer coding compress is not supported")
             self.is_chunked = "chunked" in names
             head.transfer_codings = ",".join(name for name in names if name in CODINGS)
-            if length is not None or names[-1] != "chunked" or names.count("chunked") > 1:
+            has_length = "content-length" in head.headers
+            if has_length or names[-1] != "chunked" or names.count("chunked") > 1:
                 self.keeps_alive = False
-            if self.is_chunked or head.transfer_codings:
-                length = None
+        is_coded = self.is_chunked or head.transfer_codings
+        length = None if is_coded else self._stated_length(head.headers)
         if head.code in (101, 204, 304):
             # A 304 may describe the body that it stands for. The others should announce none.
             if head.code == 101 or (head.code == 204 and (length or self.is_chunked)):

@@ -25,6 +25,14 @@ class Head(Struct, gc=False):
     length: int | None = None  # of the body as it is sent, if that is known beforehand
     transfer_codings: str = ""  # those besides chunked, in the order in which they were applied
 
+    @property
+    def content_type(self) -> str | None:
+        """Of several, the last that names a type, as in the Fetch Standard."""
+        values = self.headers.getall("content-type", [None])
+        if len(values) > 1:
+            values = [v for v in values if v and "/" in v and not v.startswith("*/*")] or values
+        return values[-1]
+
 
 def header_text(head: Head) -> str:
     """All headers but cookies, which are credentials."""

@@ -1,14 +1,18 @@
 """Signals, kills and closed pipes, on real processes."""
 
+import asyncio
 import os
 import random
 import signal
 import subprocess
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
-from crawler import Selector
+from crawler import Selector, StoreError
+from crawler.api import sync_job
+from crawler.store.query import totals
 from tests.conftest import wait_for
 from tests.support.site import Reply, hang
 
@@ -94,3 +98,29 @@ def test_closed_output_changes_no_outcome(job, serve, how):
     os.close(writer)
     assert (done.returncode, job.crawler.count(FETCHED)) == (3, 1)
     assert job.crawler.verify().problems == []
+
+
+async def test_a_summary_that_fails_does_not_replace_an_interruption(job, serve, monkeypatch):
+    def broken(*args):
+        raise StoreError("disk I/O error")
+
+    site = serve(default=lambda request: Reply(request.target, delay=0.05))
+    application = job.crawler.application(
+        sync_job([job.list(site.urls(f"/{n}" for n in range(900)))], refresh=False, force=False)
+    )
+    running = asyncio.create_task(application.run())
+    await asyncio.to_thread(wait_for, lambda: site.requests)
+    monkeypatch.setattr(totals, "down_hosts", broken)
+    application.stop.set()
+
+    summary = await running
+
+    assert summary.result == "interrupted"
+    assert summary.notes == ["This summary is incomplete: disk I/O error"]
+
+
+def test_a_summary_that_can_not_be_written_is_an_error(job, serve):
+    with Path("/dev/full").open("wb") as full:
+        process = job.start("sync", serve({"/": "x"}).url("/"), "--json", stdout=full)
+        assert process.wait() == 1
+    assert "No space left" in (job.folder / "log").read_text()

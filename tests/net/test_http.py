@@ -478,3 +478,11 @@ def test_a_page_that_hides_its_address_is_named_to_no_other_origin(job, serve, m
     job.crawler.sync(Source(url=site.url("/"), follow=True, external="assets"))
     assert [request.headers.get("referer") for request in other.requests] == [None, None]
     assert {request.headers["referer"] for request in site.requests[1:]} == {site.url("/")}
+
+
+def test_chunks_count_beside_lengths_that_differ_and_the_last_content_type_counts(job, serve):
+    head = b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 9\r\nTransfer-Encoding: chunked\r\n"
+    types = b"Content-Type: text/plain\r\nContent-Type: text/html\r\nContent-Type: */*\r\n"
+    site = serve({"/": raw(head + types + b"\r\n2\r\nhi\r\n0\r\n\r\n")})
+    job.sync([url := site.url("/")])
+    assert (job.crawler.body(url), job.row(url).content_type) == (b"hi", "text/html")

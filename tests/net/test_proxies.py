@@ -154,6 +154,8 @@ def test_an_unusable_proxy_is_refused_without_its_password(job, serve, monkeypat
 class Socks(Proxy):
     """Speaks SOCKS 5 with a password (RFC 1928, 1929), and SOCKS 4 and 4a. Every name is 127.0.0.1."""
 
+    password = PASSWORD
+
     async def _serve(self, reader, writer):
         read, write = reader.readexactly, writer.write
         with suppress(OSError, asyncio.IncompleteReadError):
@@ -166,16 +168,16 @@ class Socks(Proxy):
                 await read((await read(1))[0])
                 write(b"\5\2")
                 await read((await read(2))[1])
-                if await read((await read(1))[0]) != PASSWORD.encode():
+                if await read((await read(1))[0]) != self.password.encode():
                     write(b"\1\1")
                     raise ConnectionAbortedError
                 write(b"\1\0")
                 is_name = (await read(4))[3] == 3
                 address = await read((await read(1))[0] if is_name else 4)
                 name, port = address if is_name else None, await read(2)
-                reply = bytes([5, self.refusal or 0, 0, 1]) + bytes(6)
+                reply = bytes([5, 5 if self.refusal else 0, 0, 1]) + bytes(6)
             self.lines.append(name.decode() if name else socket.inet_ntoa(address))
-            write(reply)
+            write(b"" if self.refusal == "silent" else reply)
             if not self.refusal:
                 answers, requests = await asyncio.open_connection("127.0.0.1", int.from_bytes(port))
                 await asyncio.gather(_pump(reader, requests), _pump(answers, writer))
@@ -226,3 +228,19 @@ def test_a_socks_proxy_that_turns_us_away_blames_no_url(job, serve, socks, monke
     socks.refusal = 5
     assert job.sync().result == "finished"
     assert (tally(job), blamed(job)) == ({("failed", "connection"): 3}, set())
+
+
+@pytest.mark.parametrize("scheme", ["socks4", "socks5"])
+def test_a_socks_proxy_that_closes_with_no_reply_blames_the_host(
+    job, serve, socks, monkeypatch, scheme
+):
+    socks.use(monkeypatch, scheme)
+    socks.refusal, job.settings["network.patience"] = "silent", "100ms"
+    assert job.sync(pages(site := serve(default=echo), 3)).result == "finished"
+    assert [host["host"] for host in job.crawler.status().paused_hosts] == [site.origin]
+
+
+def test_a_socks_password_need_not_be_ascii(job, serve, socks, monkeypatch):
+    socks.password = "pässwört"
+    monkeypatch.setenv("ALL_PROXY", f"socks5://me:pässwört@{socks.url.rpartition('@')[2]}")
+    assert job.sync(pages(serve(default=echo), 1)).fetched == 1

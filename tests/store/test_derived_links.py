@@ -133,10 +133,9 @@ def test_a_parsers_fault_is_a_note_and_new_rules_read_the_page_again(job, site, 
 
 def test_reindex_mends_links_that_came_from_another_body(job, site):
     follow(job, site.url("/"))
-    with job.crawler.reading() as db:
-        db.execute(
-            "DELETE FROM page_links; DELETE FROM referrers; UPDATE sources SET lost_links = true"
-        )
+    job.tamper(
+        "DELETE FROM page_links; DELETE FROM referrers; UPDATE sources SET lost_links = true"
+    )
     job.crawler.reindex()
     job.sync()
     assert listed(job, site) == WHOLE

@@ -13,6 +13,7 @@ import pytest
 from crawler import StoreBusyError, StoreError
 from crawler.store.db import schema
 from crawler.store.db.lock import write_lock
+from crawler.store.migrations import progress
 from tests.store.test_format import contents
 from tests.support.format_1 import as_format_1
 from tests.support.paths import FIXTURES
@@ -130,19 +131,36 @@ def test_commands_that_start_together_all_succeed(job, old):
 
 
 def test_without_room_the_store_is_only_read_and_a_writer_says_what_it_takes(job, old, monkeypatch):
-    statvfs = os.statvfs
-
-    def nearly_full(folder):
-        disk = list(statvfs(folder))
-        if folder == job.store:
-            disk[4] = 1  # blocks that are free
-        return os.statvfs_result(disk)
-
-    monkeypatch.setattr(os, "statvfs", nearly_full)
+    with_free_space(job, monkeypatch, 0.01)
     assert job.crawler.status().events == len(EXPECTED["events"])
     with pytest.raises(StoreError, match=r"it takes \d+ MiB to migrate the store"):
         job.crawler.reindex()
     assert format_of(job.store) == 1
+
+
+def with_free_space(job, monkeypatch, mebibytes):
+    statvfs = os.statvfs
+
+    def limited(folder):
+        disk = list(statvfs(folder))
+        disk[4] = int(mebibytes * 2**20) // disk[1] if folder == job.store else disk[4]
+        return os.statvfs_result(disk)
+
+    monkeypatch.setattr(os, "statvfs", limited)
+
+
+def test_a_migration_needs_no_more_room_than_it_uses(job, old, monkeypatch):
+    with_free_space(job, monkeypatch, 12)
+    job.crawler.status()
+    assert format_of(job.store) == schema.FORMAT
+
+
+def test_a_refusal_comes_before_any_progress(job, old, monkeypatch, caplog):
+    with_free_space(job, monkeypatch, 0.01)
+    monkeypatch.setattr(progress, "REPORT_EVERY", 0)
+    with caplog.at_level("INFO"), pytest.raises(StoreError, match="to migrate the store"):
+        job.sync()
+    assert "store.migrating" not in caplog.text
 
 
 def test_a_damaged_history_is_no_obstacle_and_reindex_mends_it(job, old):

@@ -147,7 +147,7 @@ class GarbageCollection:
                     continue
                 db.execute("DELETE FROM packs WHERE id = ?", (pack_id,))
                 yield
-                with suppress(OSError):
+                with disk_errors("remove a pack"), suppress(FileNotFoundError):
                     place, file = pack_storage.find(db.layout.packs, name)
                     place.delete(file)
                 self.reclaimed.bytes += length - int(used)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from crawler.errors import StoreError, UsageError
+from crawler.errors import UsageError
 from crawler.model.settings import DAY, HOUR
 from crawler.store.bodies import catalog, pack_storage
 from crawler.store.db.database import to_json
@@ -103,9 +103,9 @@ def begin_run(db: WritingDatabase, command: str, now: float) -> int:
 
 
 def end_run(db: WritingDatabase, run: int, result: str, counts: dict[str, int]) -> None:
+    """If this fails, the next start calls the run killed."""
     now = time.time()
-    # The run's outcome stands even if this fails. The next start then calls the run killed.
-    with suppress(StoreError), db.transaction():
+    with db.transaction():
         db.execute(
             "UPDATE runs SET ended = ?, result = ?, counts = ? WHERE id = ?",
             (now, result, to_json(counts), run),
