@@ -16,7 +16,7 @@ from crawler.content import links, markup
 from crawler.content.documents import MAX_BYTES, ParseError
 from crawler.content.links import Link
 from crawler.model import urls
-from crawler.schedule.scope import matcher
+from crawler.model.urls import matcher
 
 MARKDOWN = "text/markdown"
 EMPTY = "()"  # stands for the target of `[text]()`

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from crawler.content import feeds, links, logouts, sitemaps
 from crawler.content.documents import Item, ParseError
 from crawler.model import classify, urls
+from crawler.model.links import Role
 from crawler.model.visit import DocumentLinks
 from crawler.schedule import robots
 from crawler.schedule.plan import fingerprint
-from crawler.schedule.scope import Role
 
 # Raise this with any change to what is found in a body. Stored pages are then read again.
 VERSION = 3

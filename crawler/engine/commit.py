@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
+from crawler.blame.spells.groups import Screened
 from crawler.model.events import NETWORK_REASONS, Discounted, Outcome
 from crawler.model.visit import OutcomeBatch
 from crawler.schedule.decisions import Decisions
-from crawler.schedule.spells.groups import Screened
 from crawler.store.bodies import catalog
 from crawler.store.db.database import to_json
 from crawler.store.links.discovery import Discovery

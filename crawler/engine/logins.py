@@ -11,10 +11,10 @@ from crawler.fetch.remote.pool import Pool
 from crawler.model import urls
 from crawler.model.cookies import Jar
 from crawler.model.events import Outcome
+from crawler.model.links import Role
 from crawler.model.settings import HostRule
 from crawler.model.visit import LoginPage, Request, Session, Task, UnblamedFailure, Visit
 from crawler.schedule.frontier import Frontier
-from crawler.schedule.scope import Role
 
 _LARGEST_PAGE = 4 << 20
 

@@ -3,13 +3,13 @@
 import shlex
 from collections import Counter
 
+from crawler.blame.host_state import Outage
 from crawler.model import classify, text, urls
 from crawler.model.events import NOT_NEEDED, SPELL_BODY_REASONS, Outcome, Rendered
 from crawler.model.history import Dom
 from crawler.model.summary import Summary
 from crawler.model.visit import HandlerFailure
 from crawler.observe.logs import Log
-from crawler.schedule.host_state import Outage
 
 _NAMED = 5
 _FEWEST_FILES, _MOST_PAGES = 20, 0.05

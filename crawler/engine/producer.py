@@ -4,13 +4,13 @@ import asyncio
 
 from anyio import to_thread
 
+from crawler.blame.host_state import State
 from crawler.engine.clock import Clock, wait
 from crawler.engine.reading.readers import Readers
 from crawler.engine.wakeup import Wakeup
 from crawler.engine.workers import Workers
 from crawler.engine.writer import Writer
 from crawler.schedule.frontier import Frontier
-from crawler.schedule.host_state import State
 from crawler.schedule.plan import Position, Queue
 from crawler.store.db.database import Database
 from crawler.store.links import reach

@@ -25,10 +25,10 @@ from crawler.fetch.remote.pool import Pool
 from crawler.model import urls
 from crawler.model.cookies import Cookie, Jar
 from crawler.model.events import Disallowed, Rejected
+from crawler.model.links import Role
 from crawler.model.settings import HostRule, Settings
 from crawler.model.visit import LOGGED_OUT, LoginPage, Report, Session, Task, UnblamedFailure, Visit
 from crawler.observe.logs import Log
-from crawler.schedule.scope import Role
 from crawler.store.write import credentials
 from crawler.store.write.recorder import Recorder
 

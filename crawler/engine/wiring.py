@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import anyio
 
+from crawler.blame.network import NetworkWatch
 from crawler.engine.clock import Clock
 from crawler.engine.crawl import Crawl
 from crawler.engine.daemon import Daemon
@@ -30,7 +31,6 @@ from crawler.model.settings import NEVER, Settings
 from crawler.observe.logs import Log
 from crawler.schedule.decisions import RunContext
 from crawler.schedule.frontier import Frontier
-from crawler.schedule.network import NetworkWatch
 from crawler.schedule.plan import Position, Queue
 from crawler.store.db.database import Database
 from crawler.store.links.unread import ReadingRules

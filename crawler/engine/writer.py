@@ -8,6 +8,7 @@ from typing import TypeVar
 import anyio
 from anyio import to_thread
 
+from crawler.blame.spells.groups import MANY, HeldAnswer
 from crawler.engine import commit
 from crawler.engine.clock import Clock, wait
 from crawler.engine.notes import OddPages
@@ -20,7 +21,6 @@ from crawler.model.summary import Download
 from crawler.model.visit import OutcomeBatch
 from crawler.observe.logs import Log
 from crawler.schedule.frontier import Frontier
-from crawler.schedule.spells.groups import MANY, HeldAnswer
 from crawler.store.admin import garbage
 from crawler.store.links import reach
 from crawler.store.links.discovery import Discovery

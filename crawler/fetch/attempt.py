@@ -9,6 +9,7 @@ from typing import Any
 import aiofiles
 from msgspec.structs import replace
 
+from crawler.blame.network import RESOLVER
 from crawler.content import reading, shells
 from crawler.content.documents import MAX_BYTES
 from crawler.fetch import logged_out, redirects
@@ -16,6 +17,7 @@ from crawler.fetch.download import Downloads, Received, continues
 from crawler.fetch.outbox import Outbox, discard
 from crawler.model import classify
 from crawler.model.events import Failed, Fetched, Outcome, Rejected, Unchanged
+from crawler.model.links import Role
 from crawler.model.settings import Settings
 from crawler.model.visit import Session, Task
 from crawler.net import body as bodies
@@ -33,8 +35,6 @@ from crawler.net.errors import (
 from crawler.net.request import Requests, has_validators
 from crawler.net.response import Head
 from crawler.schedule import robots
-from crawler.schedule.network import RESOLVER
-from crawler.schedule.scope import Role
 from crawler.store.bodies.packs import HEADER, NewBody
 from crawler.store.bodies.spool import Digests, Spool
 from crawler.store.db.disk import disk_errors

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from msgspec import Struct
 from msgspec.structs import replace
 
+from crawler.blame.spells import answers
 from crawler.fetch import logged_out
 from crawler.fetch.attempt import Attempts, UnreachableError
 from crawler.fetch.download import Downloads
@@ -31,7 +32,6 @@ from crawler.model.visit import (
 )
 from crawler.net.connection_pool import ConnectionPool
 from crawler.schedule import robots
-from crawler.schedule.spells import answers
 from crawler.store.bodies import catalog
 from crawler.store.bodies.packs import PackWriter
 from crawler.store.db.database import Database

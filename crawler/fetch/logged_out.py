@@ -2,11 +2,11 @@
 
 import re
 
+from crawler.blame.spells import answers
 from crawler.content import forms
 from crawler.model import classify, urls
 from crawler.model.events import Outcome
 from crawler.model.visit import LoginPage, Task
-from crawler.schedule.spells import answers
 
 _PASSWORD = re.compile(rb"""type\s*=\s*["']?password""", re.IGNORECASE)
 

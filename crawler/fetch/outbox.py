@@ -6,12 +6,12 @@ from pathlib import Path
 
 from anyio import to_thread
 
+from crawler.blame.spells import answers
 from crawler.content import reading
 from crawler.model import classify
 from crawler.model.events import Outcome
+from crawler.model.links import Role
 from crawler.model.visit import Document, Location, OutcomeBatch, Task
-from crawler.schedule.scope import Role
-from crawler.schedule.spells import answers
 from crawler.store.bodies.packs import NewBody, PackWriter
 from crawler.store.db.disk import disk_errors
 

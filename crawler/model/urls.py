@@ -4,6 +4,7 @@ It has no fragment either, unless that is a hash route of a source that renders.
 """
 
 import re
+from fnmatch import translate
 from functools import lru_cache
 from urllib.parse import unquote
 
@@ -146,3 +147,16 @@ def readable(url: str) -> str:
 
     url = _PUNYCODE_HOST.sub(lambda found: found[1] + ada_url.idna_to_unicode(found[2]), url)
     return _ESCAPED_TEXT.sub(letters, url)
+
+
+def matcher(patterns: tuple[str, ...]) -> re.Pattern[str] | None:
+    """`*` is the only wildcard. A pattern fits the start of a URL or of its path, or any part."""
+    parts = []
+    for pattern in patterns:
+        text = translate(re.sub(r"([?\[])", r"[\1]", pattern if "*" in pattern else f"{pattern}*"))
+        if pattern.startswith("/"):
+            text = f"https?://[^/]*{text}"
+        elif "://" not in pattern:
+            text = f".*{text}"
+        parts.append(text)
+    return re.compile("|".join(parts)) if parts else None

@@ -10,6 +10,7 @@ import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
+from crawler.blame.network import RESOLVER
 from crawler.model import urls
 from crawler.model.addresses import AddressGuard
 from crawler.model.settings import NEVER, Settings
@@ -19,7 +20,6 @@ from crawler.net.connector import Connector, TunnelConnector
 from crawler.net.errors import NETWORK_ERRORS, FetchError, PrivateAddressError
 from crawler.net.proxies import Proxies, Proxy
 from crawler.net.resolver import Resolver
-from crawler.schedule.network import RESOLVER
 
 _IDLE_LIFE = 15.0
 

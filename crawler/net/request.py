@@ -5,11 +5,11 @@ import time
 
 from crawler.model import urls
 from crawler.model.cookies import Cookie, Jar
+from crawler.model.links import Role
 from crawler.model.settings import PRODUCT_TOKEN, Settings
 from crawler.model.visit import Session, Task
 from crawler.net.connection import Connection
 from crawler.net.proxies import basic_authorization
-from crawler.schedule.scope import Role
 from crawler.version import __version__
 
 # Some servers label a stored .gz as an encoding. Asking for none tells the two cases apart.

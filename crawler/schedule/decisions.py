@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from crawler.blame.host_state import HostRecord
+from crawler.blame.network import NetworkWatch
 from crawler.model.events import Outcome
 from crawler.model.settings import Settings
 from crawler.model.summary import Notice
 from crawler.model.visit import DocumentLinks, RobotsFile, Task
-from crawler.schedule.host_state import HostRecord
-from crawler.schedule.network import NetworkWatch
 
 
 class RunContext(NamedTuple):

@@ -13,6 +13,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from crawler.blame.spells.groups import Screened
 from crawler.model import urls
 from crawler.model.events import Deferred, Disallowed, Outcome
 from crawler.model.summary import Notice
@@ -21,7 +22,6 @@ from crawler.schedule.decisions import Decisions, RunContext, StoredHost
 from crawler.schedule.host import Host
 from crawler.schedule.pace import Pace
 from crawler.schedule.ready_hosts import ReadyHosts
-from crawler.schedule.spells.groups import Screened
 
 _WINDOW = 8192
 _LARGEST_SHARE = 4096

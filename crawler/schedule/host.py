@@ -4,21 +4,21 @@ from collections import deque
 
 from msgspec.structs import replace
 
+from crawler.blame.held_failures import LONGEST_HOLD
+from crawler.blame.host_health import HostHealth
+from crawler.blame.host_state import HostRecord, Outage, State
+from crawler.blame.spells import groups
+from crawler.blame.spells.answers import names_login
+from crawler.blame.spells.groups import HeldAnswer
+from crawler.blame.spells.held import HeldAnswers
 from crawler.model import urls
 from crawler.model.events import Disallowed, Outcome, Quarantined, Rejected
 from crawler.model.settings import DAY
 from crawler.model.visit import Purpose, Report, Task, Visit, WitnessAnswer
 from crawler.schedule.decisions import Effects, RunContext, StoredHost
-from crawler.schedule.held_failures import LONGEST_HOLD
-from crawler.schedule.host_health import HostHealth
-from crawler.schedule.host_state import HostRecord, Outage, State
 from crawler.schedule.pace import Pace
 from crawler.schedule.retry import jitter
 from crawler.schedule.robots_cache import SHORTEST_LIFETIME, RobotsCache
-from crawler.schedule.spells import groups
-from crawler.schedule.spells.answers import names_login
-from crawler.schedule.spells.groups import HeldAnswer
-from crawler.schedule.spells.held import HeldAnswers
 
 _SLOW_REQUEST = 5.0
 _LATEST_WEIGHT = 0.2

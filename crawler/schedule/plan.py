@@ -10,13 +10,13 @@ from enum import IntEnum
 import msgspec
 from msgspec import Struct
 
+from crawler.blame.spells.groups import ACCEPTED_AFTER
 from crawler.model.events import SUCCESSES
 from crawler.model.history import History
+from crawler.model.links import Role
 from crawler.model.settings import DAY, HOUR, NEVER, Retry, Revisit, Settings
 from crawler.schedule import retry as retry_rules
 from crawler.schedule.robots import product_token
-from crawler.schedule.scope import Role
-from crawler.schedule.spells.groups import ACCEPTED_AFTER
 
 LIST_REVISIT = 7 * DAY
 PAGE_REVISIT = 12 * HOUR

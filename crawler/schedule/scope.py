@@ -2,31 +2,20 @@
 
 import re
 from collections.abc import Iterable
-from enum import IntEnum
-from fnmatch import translate
 from functools import lru_cache
 from itertools import filterfalse
 from typing import NamedTuple
 
 from crawler.model import urls
+from crawler.model.links import Role
 from crawler.model.memo import Memo
 from crawler.model.settings import Source
+from crawler.model.urls import matcher
 from crawler.model.visit import DocumentLinks
 
 SITEMAP_NESTING = 5
 
 _FILE_NAME = re.compile(r"\.[a-z]+\d?\Z", re.IGNORECASE)  # `a.html` is one, and `v1.2` is not
-
-
-class Role(IntEnum):
-    """Why a source holds a URL that no list names. Where there are several, the highest counts."""
-
-    CHECK = 1  # only asked whether it answers
-    ASSET = 2  # stored, and read only if it is a style sheet
-    PAGE = 3
-    START = 4
-    SITEMAP = 5
-    FEED = 6
 
 
 def role_of_seed(source: Source) -> Role | None:
@@ -80,19 +69,6 @@ def folder_by_links(url: str, links: Iterable[str]) -> str | None:
     if not near:
         return None
     return f"{place}/" if 2 * below >= near else parent
-
-
-def matcher(patterns: tuple[str, ...]) -> re.Pattern[str] | None:
-    """`*` is the only wildcard. A pattern fits the start of a URL or of its path, or any part."""
-    parts = []
-    for pattern in patterns:
-        text = translate(re.sub(r"([?\[])", r"[\1]", pattern if "*" in pattern else f"{pattern}*"))
-        if pattern.startswith("/"):
-            text = f"https?://[^/]*{text}"
-        elif "://" not in pattern:
-            text = f".*{text}"
-        parts.append(text)
-    return re.compile("|".join(parts)) if parts else None
 
 
 class Links(NamedTuple):

@@ -8,7 +8,7 @@ from crawler.content.fields import Fields
 from crawler.errors import NotGivenError, UsageError
 from crawler.lists.stamps import absolute
 from crawler.model.settings import ItemRule, Items, Settings, handler_name
-from crawler.schedule.scope import matcher
+from crawler.model.urls import matcher
 from crawler.store.db.database import Database
 from crawler.store.query import stored_sources, versions
 from crawler.store.query.versions import Version

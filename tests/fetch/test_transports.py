@@ -11,8 +11,8 @@ from crawler import StoreError
 from crawler.fetch.fetcher import Fetcher, FetcherConfig
 from crawler.fetch.remote.process import ProcessFetcher
 from crawler.model.history import GoodBody
+from crawler.model.links import Role
 from crawler.model.visit import Task, Visit
-from crawler.schedule.scope import Role
 from crawler.store import opening
 from crawler.store.bodies import packs
 from crawler.store.db.layout import Layout

@@ -4,10 +4,10 @@ import pytest
 
 from crawler.model.events import Deferred, Delisted, Disallowed, Failed, Fetched, Unavailable
 from crawler.model.history import replay
+from crawler.model.links import Role
 from crawler.model.settings import DAY, Settings
 from crawler.schedule import plan
 from crawler.schedule.plan import Listing, Policy, Queue, RefetchKind
-from crawler.schedule.scope import Role
 from tests.support.site import html
 
 POLICY = Policy.of(Settings(), frozenset(), daemon=False)

@@ -8,6 +8,8 @@ from itertools import count, pairwise
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from crawler.blame.host_state import TRANSITIONS, State
+from crawler.blame.network import NetworkWatch
 from crawler.model.events import Deferred, Failed, Fetched, Unavailable
 from crawler.model.history import History, fold, replay
 from crawler.model.settings import DAY, Fetch, Politeness, Retry, Settings
@@ -15,8 +17,6 @@ from crawler.model.visit import Report, RobotsFile, Task, UnblamedFailure
 from crawler.schedule import plan, retry
 from crawler.schedule.decisions import RunContext, StoredHost
 from crawler.schedule.frontier import Frontier
-from crawler.schedule.host_state import TRANSITIONS, State
-from crawler.schedule.network import NetworkWatch
 
 START = 1.8e9
 HABITS = ("fine", "fine", "slow", "flaky", "forbidding", "throttling", "dead")

@@ -12,8 +12,9 @@ from itertools import filterfalse
 from crawler.content import reading
 from crawler.model import urls
 from crawler.model.events import Relisted
+from crawler.model.links import Role
 from crawler.model.visit import DocumentLinks
-from crawler.schedule.scope import Links, Role, Scope
+from crawler.schedule.scope import Links, Scope
 from crawler.store.db.database import Database, to_json
 from crawler.store.links import graph, outlinks, scopes
 from crawler.store.links.graph import LinkingPage, PageChildren, Reach, Target

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from crawler.model import urls
+from crawler.model.links import Role
 from crawler.model.visit import DocumentLinks
-from crawler.schedule.scope import Links, Role, Scope
+from crawler.schedule.scope import Links, Scope
 from crawler.store.db.database import Database, to_json
 from crawler.store.db.writing import WritingDatabase
 from crawler.store.links import outlinks, referrers

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import TypedDict
 
+from crawler.model.links import Role
 from crawler.schedule import traps
-from crawler.schedule.scope import Role
 from crawler.store.db.database import Database
 from crawler.store.db.writing import WritingDatabase
 

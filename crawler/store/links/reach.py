@@ -4,9 +4,10 @@ from array import array
 from itertools import islice
 
 from crawler.content import reading
+from crawler.model.links import Role
 from crawler.model.settings import Source
 from crawler.schedule.plan import fingerprint
-from crawler.schedule.scope import Role, role_of_seed, root_of
+from crawler.schedule.scope import role_of_seed, root_of
 from crawler.store.db.database import Database, from_json, to_json
 from crawler.store.db.writing import WritingDatabase
 from crawler.store.links import outlinks, referrers

@@ -14,9 +14,9 @@ from crawler.content import reading
 from crawler.errors import StoreError
 from crawler.model.events import DOM_TYPE, SUCCESSES
 from crawler.model.history import History
+from crawler.model.links import Role
 from crawler.model.visit import DocumentLinks, Location
 from crawler.schedule.plan import RefetchKind
-from crawler.schedule.scope import Role
 from crawler.store.bodies import catalog
 from crawler.store.db.database import Database, from_json, to_json
 from crawler.store.db.writing import WritingDatabase

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import msgspec
 
 from crawler.compat import zstd
+from crawler.model.links import Role
 from crawler.model.visit import DocumentLinks
-from crawler.schedule.scope import Role
 from crawler.store.db.writing import WritingDatabase
 from crawler.store.links import outlinks, referrers, schema
 

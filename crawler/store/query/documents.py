@@ -1,9 +1,9 @@
 """What `store/links` needs to know about URLs' answers. It reads no history or event by itself."""
 
+from crawler.blame.spells.groups import ACCEPTED_AFTER
 from crawler.model.events import Observation
+from crawler.model.links import Role
 from crawler.model.settings import HOUR
-from crawler.schedule.scope import Role
-from crawler.schedule.spells.groups import ACCEPTED_AFTER
 from crawler.store.db import codec, histories, schema
 from crawler.store.db.database import Database
 

@@ -4,11 +4,11 @@ import re
 
 from msgspec import Struct
 
+from crawler.blame.network import WITNESSES_KEPT
 from crawler.model.history import History
 from crawler.model.visit import Task
 from crawler.schedule import plan
 from crawler.schedule.decisions import StoredHost
-from crawler.schedule.network import WITNESSES_KEPT
 from crawler.schedule.plan import Listing, Policy, Position, Queue
 from crawler.store.bodies import catalog
 from crawler.store.db import codec, histories

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from crawler.model.events import SUCCESSES, Observation
 from crawler.model.findings import CheckResult
-from crawler.schedule.scope import Role
+from crawler.model.links import Role
 from crawler.store.db import codec, histories
 from crawler.store.db.database import Database, from_json, to_json
 from crawler.store.query.records import PAGE

@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from crawler.model.events import Event
 from crawler.model.history import History, fold, looks_back, replay
+from crawler.model.links import Role
 from crawler.schedule import plan
 from crawler.schedule.plan import Due, Listing, Policy, Position
-from crawler.schedule.scope import Role
 from crawler.store.db import codec, histories
 from crawler.store.db.database import Database, to_json
 

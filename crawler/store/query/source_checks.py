@@ -1,7 +1,7 @@
 """The sources that a pass could not do its job for, each with the cause."""
 
 from crawler.model.events import SUCCESSES
-from crawler.schedule.scope import Role
+from crawler.model.links import Role
 from crawler.store.db.database import Database
 from crawler.store.links import outlinks, reach
 from crawler.store.query import records, stored_sources

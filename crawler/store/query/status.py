@@ -5,11 +5,11 @@ from typing import Any
 
 from msgspec import Struct
 
+from crawler.blame.host_state import Recovery
 from crawler.model import text
 from crawler.model.events import STATES
 from crawler.model.settings import DAY, HOUR
 from crawler.model.summary import Reason
-from crawler.schedule.host_state import Recovery
 from crawler.schedule.plan import Policy, Position
 from crawler.store.db.database import Database, from_json
 from crawler.store.db.lock import is_locked

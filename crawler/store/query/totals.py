@@ -4,10 +4,10 @@ from collections import Counter
 
 from msgspec import Struct
 
+from crawler.blame.host_state import Outage
 from crawler.model import text
 from crawler.model.events import SUCCESSES
 from crawler.model.summary import Reason
-from crawler.schedule.host_state import Outage
 from crawler.schedule.plan import Position, Queue
 from crawler.store.db import hashes, histories
 from crawler.store.db.counting import PERIOD

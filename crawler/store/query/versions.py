@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from crawler.model.classify import is_html
 from crawler.model.events import DOM_TYPE, Event, Fetched, Observation, Rendered
-from crawler.schedule.scope import Role
+from crawler.model.links import Role
 from crawler.store.db import codec, hashes, histories
 from crawler.store.db.database import Database, to_json
 from crawler.store.query.records import chain

@@ -9,9 +9,9 @@ from collections import defaultdict
 
 from msgspec import Struct
 
+from crawler.blame import false_pages
 from crawler.model import classify
 from crawler.model.events import MARKABLE, Corrected, Fetched, Outcome, with_verdict
-from crawler.schedule import false_pages
 from crawler.store.db import hashes, histories
 from crawler.store.db.database import Database, to_json
 from crawler.store.query.records import PAGE, UrlRecord, event_at, load

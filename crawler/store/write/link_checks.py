@@ -8,10 +8,10 @@ from crawler.lists.rows import Row
 from crawler.model import urls
 from crawler.model.events import SUCCESSES
 from crawler.model.findings import CheckResult
+from crawler.model.links import Role
 from crawler.model.settings import DAY, Source
 from crawler.schedule.plan import RefetchKind
 from crawler.schedule.retry import JITTER
-from crawler.schedule.scope import Role
 from crawler.store.db.database import Database, from_json, to_json
 from crawler.store.db.writing import WritingDatabase
 from crawler.store.query import stored_sources

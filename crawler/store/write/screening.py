@@ -9,6 +9,10 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from crawler.blame.spells import answers, groups
+from crawler.blame.spells.answers import Answer, Content
+from crawler.blame.spells.groups import HeldAnswer, Screened, Witness
+from crawler.blame.spells.held import MOST_WITNESSES
 from crawler.errors import StoreError
 from crawler.model import classify, urls
 from crawler.model.events import (
@@ -19,12 +23,8 @@ from crawler.model.events import (
     recast,
 )
 from crawler.model.history import History
+from crawler.model.links import Role
 from crawler.model.visit import DocumentLinks, OutcomeBatch, Task
-from crawler.schedule.scope import Role
-from crawler.schedule.spells import answers, groups
-from crawler.schedule.spells.answers import Answer, Content
-from crawler.schedule.spells.groups import HeldAnswer, Screened, Witness
-from crawler.schedule.spells.held import MOST_WITNESSES
 from crawler.store.bodies import catalog, packs
 from crawler.store.db.database import Database
 from crawler.store.links import outlinks, scopes

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from msgspec import Struct
 from msgspec.structs import replace
 
-from crawler.model.events import SUCCESSES, Outcome
-from crawler.model.visit import Task
-from crawler.schedule.spells import answers
-from crawler.schedule.spells.answers import Answer, Content
-from crawler.schedule.spells.groups import (
+from crawler.blame.spells import answers
+from crawler.blame.spells.answers import Answer, Content
+from crawler.blame.spells.groups import (
     MANY,
     Group,
     HeldAnswer,
@@ -19,6 +17,8 @@ from crawler.schedule.spells.groups import (
     has_moved,
     is_well,
 )
+from crawler.model.events import SUCCESSES, Outcome
+from crawler.model.visit import Task
 
 MOST_WITNESSES = 6
 _MOST_FAILED_WITNESSES = 2

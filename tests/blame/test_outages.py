@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
+from crawler.blame.network import NetworkWatch
 from crawler.model.events import Failed
 from crawler.model.settings import Settings
 from crawler.model.visit import Task, UnblamedFailure
-from crawler.schedule.network import NetworkWatch
 from tests.conftest import wait_for
 from tests.support.dns import NO_SUCH_NAME, SERVER_FAILURE, SILENCE, name_server  # noqa: F401
 from tests.support.site import Reply, redirect, reset

@@ -3,9 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crawler import Source
+from crawler.model.links import Role
 from crawler.model.visit import DocumentLinks
 from crawler.schedule import traps
-from crawler.schedule.scope import Role, Scope, folder_by_address, folder_by_links
+from crawler.schedule.scope import Scope, folder_by_address, folder_by_links
 
 
 def followed(links, **options):

@@ -11,16 +11,16 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
+from crawler.blame.held_failures import HeldFailures
+from crawler.blame.host_state import TRANSITIONS, HostRecord, Outage, Recovery, Signal, State
+from crawler.blame.spells.groups import ACCEPTED_AFTER
 from crawler.model import text, urls
 from crawler.model.events import Deferred, Failed, Outcome, Unavailable
 from crawler.model.summary import Notice
 from crawler.model.visit import Report, Task, UnblamedFailure, Visit
 from crawler.schedule import retry as rounds
 from crawler.schedule.decisions import Effects, RunContext
-from crawler.schedule.held_failures import HeldFailures
-from crawler.schedule.host_state import TRANSITIONS, HostRecord, Outage, Recovery, Signal, State
 from crawler.schedule.pace import Pace
-from crawler.schedule.spells.groups import ACCEPTED_AFTER
 
 # While the outage may be our own, probes stay this close together so that its end is noticed.
 _GAP_WHILE_UNSURE = 5.0

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
+from crawler.blame.false_pages import SOFT_404_FROM
+from crawler.blame.spells import answers
+from crawler.blame.spells.answers import Answer, Content
 from crawler.model.events import SUCCESSES, Outcome, Rejected, recast
 from crawler.model.settings import DAY
 from crawler.model.visit import DocumentLinks, Task
-from crawler.schedule.false_pages import SOFT_404_FROM
-from crawler.schedule.spells import answers
-from crawler.schedule.spells.answers import Answer, Content
 
 MANY = 5
 ACCEPTED_AFTER = 3 * DAY

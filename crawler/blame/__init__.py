@@ -1,0 +1,1 @@
+"""Whose fault an answer is: its URL's, its host's or ours. It does no I/O."""

@@ -1,0 +1,1 @@
+"""Which URLs a source holds by following links: its scope, the graph, and the sweep."""
