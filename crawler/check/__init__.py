@@ -9,9 +9,10 @@ from tempfile import TemporaryDirectory
 from msgspec.structs import replace
 
 from crawler.api import Crawler, as_source
-from crawler.check import files, reading
+from crawler.check import reading
 from crawler.check.checker import Checker
 from crawler.check.fetching import Fetching
+from crawler.check.files import Files
 from crawler.check.index import Index
 from crawler.content.reading import LATE_IMPORTS
 from crawler.errors import UsageError
@@ -55,9 +56,9 @@ def check(
     if base_url is not None and not paths:
         raise UsageError("--base-url says where a folder will be served; name that folder")
     notes: list[str] = []
-    documents = files.documents(paths, _folder_url(base_url), notes)
+    files = Files(paths, _folder_url(base_url), notes)
     preload: tuple[str, ...] = LATE_IMPORTS
-    if any(document.content_type == reading.MARKDOWN for document in documents):
+    if any(document.content_type == reading.MARKDOWN for document in files.documents):
         preload += ("crawler.check.markdown",)
     with ExitStack() as stack:
 
@@ -68,7 +69,7 @@ def check(
 
         pool = stack.enter_context(closing(Pool(min(cores(), _MOST_PROCESSES), preload)))
         checker = Checker(rules, pool, stack.enter_context(closing(Index())), open_store, notes)
-        return checker.run(documents, has_sites=bool(sites), keeps_store=store is not None)
+        return checker.run(files, has_sites=bool(sites), keeps_store=store is not None)
 
 
 def _site(source: Source, rules: reading.Rules, render: RenderMode) -> Source:

@@ -14,6 +14,7 @@ from urllib.parse import unquote
 
 from crawler.check import anchors, reading, suggestions, verdicts
 from crawler.check.fetching import Fetching
+from crawler.check.files import Files
 from crawler.check.folders import Root
 from crawler.check.index import Index
 from crawler.check.reading import MARKDOWN, Digest, Document, Rules, is_file, shown, type_of_file
@@ -56,10 +57,10 @@ class Checker:
         """A folder that needs no request is checked without one."""
         return self._open_store()
 
-    def run(self, files: list[Document], *, has_sites: bool, keeps_store: bool) -> CheckResult:
+    def run(self, files: Files, *, has_sites: bool, keeps_store: bool) -> CheckResult:
         if keeps_store:
             self._store  # noqa: B018  # so that a store that can't be used is refused first
-        self._read((file.name, file) for file in files if not self._is_excluded(file))
+        self._read((file.name, file) for file in files.documents if not self._is_excluded(file))
         if has_sites:
             self._read_sites()
         if not self._pages:
@@ -70,7 +71,7 @@ class Checker:
         if asked or keeps_store:
             self._ask(asked)
         self._read_anchors()
-        self._locate_problems()
+        self._locate_problems(files)
         if asked or has_sites:
             self._notes += dict.fromkeys(self._store.notes)
         result = self._result()
@@ -93,13 +94,16 @@ class Checker:
         )
         for (key, document), result in self._pool.map(function, calls):
             if isinstance(result, str | Exception):
-                # To pass a page that was not looked at would hide its faults.
-                verdict: Verdict = "broken" if self._rules.is_own(document.name) else "unsure"
-                name, problem = shown(document.name), Problem(verdict, "unreadable", str(result))
-                self._findings.append(_finding(name, 0, "", name, problem))
-                self._unreadable.add(document.name)
+                self._note_unreadable(document.name, str(result))
             else:
                 yield key, document, result
+
+    def _note_unreadable(self, page: str, why: str) -> None:
+        """To pass a page that was not looked at would hide its faults."""
+        verdict: Verdict = "broken" if self._rules.is_own(page) else "unsure"
+        name, problem = shown(page), Problem(verdict, "unreadable", why)
+        self._findings.append(_finding(name, 0, "", name, problem))
+        self._unreadable.add(page)
 
     def _with_bodies(
         self, wanted: Iterable[tuple[K, Document]]
@@ -110,8 +114,12 @@ class Checker:
                 stored.append((key, document))
             else:
                 yield key, document, None, reading.size_of(document)
+        missing = {document.name for _, document in stored}
         for key, document, body in self._store.contents(stored) if stored else ():
+            missing.discard(document.name)
             yield key, document, body, len(body)
+        for name in missing:
+            self._note_unreadable(name, "its body is no longer in the store")
 
     def _digests(self, wanted: Iterable[tuple[str, Document]]) -> Iterator[tuple[Document, Digest]]:
         """Their anchors go into the index."""
@@ -154,12 +162,19 @@ class Checker:
         self._read(documents)
 
     def _read_anchors(self) -> None:
-        """Of the targets that were not read for their own links."""
+        """Of the targets that were not read for their own links, and of where they refresh to."""
+        tried: set[str] = set()
+        targets = [target for target, has_fragment in self._targets.items() if has_fragment]
+        while targets:
+            self._read_anchors_of(targets)
+            tried.update(targets)
+            targets = sorted({each for t in targets if (each := self._index.refresh(t))} - tried)
+
+    def _read_anchors_of(self, targets: list[str]) -> None:
         wanted = [
             target
-            for target, has_fragment in self._targets.items()
-            if has_fragment
-            and target not in self._problems
+            for target in targets
+            if target not in self._problems
             and target not in self._unreadable
             and not self._index.has_anchors(target)
         ]
@@ -168,7 +183,7 @@ class Checker:
             for path in filter(is_file, wanted)
             if (kind := type_of_file(path)) and Path(path).is_file()
         ]
-        if remote := [target for target in wanted if not is_file(target)]:
+        if remote := [url for url in wanted if not is_file(url) and url in self._targets]:
             documents += [
                 (url, document)
                 for url, document in self._store.stored(remote)
@@ -184,20 +199,31 @@ class Checker:
         for answer in self._store.answers(asked):
             if problem := verdicts.judge(answer, self._rules):
                 self._problems[answer.url] = problem
+            elif answer.reason == "too_large" and _may_be_a_page(answer.url):
+                self._note_too_large(answer.url, answer.detail or "too large")
+
+    def _note_too_large(self, url: str, why: str) -> None:
+        """Its type is not recorded, so only its name can tell a page from a download."""
+        if (path := urls.path_of(url)).endswith("/") or type_of_file(path):
+            self._note_unreadable(url, why)
+        else:
+            self._notes.append(f"If {url} is a page, it was not read: {why}.")
 
     def _judge_anchor(self, target: str, fragment: str) -> Problem | None:
         is_own = self._rules.is_own(target) and target not in self._leaving
         as_on_github = type_of_file(target) == MARKDOWN if is_file(target) else not is_own
-        pages = self._index.anchors(target)
-        if pages is None or any(
-            anchors.is_among(fragment, names, as_on_github=as_on_github) for names in pages
-        ):
+        pages, unread = self._index.anchors(target)
+        if any(anchors.is_among(fragment, names, as_on_github=as_on_github) for names in pages):
             return None
+        if unread is not None:
+            if unread == target or not _may_be_a_page(unread):
+                return None  # it has no anchors, or has a finding of its own
+            return Problem("unchecked", "missing_anchor", f"it refreshes to {shown(unread)}")
         if is_own:
             return Problem("broken", "missing_anchor")
         return Problem("unsure", "missing_anchor", "unless a script adds it")
 
-    def _bad_links(self) -> Iterator[tuple[tuple[dict[str, Problem], ...], Document]]:
+    def _bad_links(self, files: Files) -> Iterator[tuple[tuple[dict[str, Problem], ...], Document]]:
         """The problems of each document that has any: by target, or by target and fragment."""
         for document, targets, faults in self._index.links():
             bad = {target: Problem("broken", reason) for target, reason in faults.items()}
@@ -205,14 +231,17 @@ class Checker:
                 if target in self._problems:
                     bad[target] = self._problems[target]
                     continue
+                if is_file(target) and files.is_left_behind(target, by=document.name):
+                    bad[target] = Problem("broken", "not_found", "git ignores it")
+                    continue
                 for fragment in fragments:
                     if problem := self._anchor_problem(target, fragment):
                         bad[f"{target}#{fragment}"] = problem
             if bad:
                 yield (bad, bad), document
 
-    def _locate_problems(self) -> None:
-        for bad, document, places in self._each(reading.places, self._bad_links()):
+    def _locate_problems(self, files: Files) -> None:
+        for bad, document, places in self._each(reading.places, self._bad_links(files)):
             page = shown(document.name)
             for line, text, target, fragment in places:
                 problem = bad.get(target) or bad[f"{target}#{fragment}"]
@@ -226,7 +255,7 @@ class Checker:
 
     def _suggest(self, target: str, fragment: str, reason: str) -> str | None:
         if reason == "missing_anchor":
-            names = set().union(*self._index.anchors(target) or ())
+            names = set().union(*self._index.anchors(target)[0])
             anchor = suggestions.nearest(unquote(fragment), names)
             return anchor and f"{shown(target)}#{anchor}"
         if reason != "not_found" or not self._rules.is_own(target):
@@ -257,7 +286,8 @@ def _finding(
     return Finding(page, line, text, target, problem.verdict, problem.reason, problem.detail, meant)
 
 
-def _may_be_a_page(url: str) -> bool:
+def _may_be_a_page(target: str) -> bool:
     """A fragment is no reason to download a film or a PDF."""
-    kind = mimetypes.types_map.get(f".{urls.path_of(url).rpartition('.')[2].lower()}", "text/")
+    path = target if is_file(target) else urls.path_of(target)
+    kind = mimetypes.types_map.get(f".{path.rpartition('.')[2].lower()}", "text/")
     return kind.startswith("text/") or kind == "application/xhtml+xml"

@@ -1,83 +1,146 @@
 """The files that a folder or some named files stand for."""
 
 import os
-import subprocess
-from collections.abc import Iterator
+import stat
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from crawler.check.folders import Root
-from crawler.check.reading import Document, type_of_file
+from crawler.check.git import Repository
+from crawler.check.reading import MARKDOWN, Document, shown, type_of_file
 from crawler.errors import UsageError
 from crawler.export.output import PRIVATE
 from crawler.lists.stamps import given_path
 
-# A hook is run with these set, relative to the folder that it starts in.
-_GIT_LOCATIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+_MOST_NAMED = 5  # in a note
+_IGNORED, _LINKED, _NESTED = "ignored by git", "symbolic links", "other repositories"
 
 
-def documents(names: list[str], base_url: str | None, notes: list[str]) -> list[Document]:
-    """Each file once, under the first target that holds it."""
-    found: dict[str, Document] = {}
-    for name in names:
+class Files:
+    def __init__(self, names: list[str], base_url: str | None, notes: list[str]) -> None:
+        self._base_url, self._notes = base_url, notes
+        self._repositories: dict[Path, Repository | None] = {}
+        self._found: dict[str, Document] = {}  # each under the first target that holds it
+        self._pushed: dict[str, Repository] = {}  # the files whose readers lack the ignored
+        self._skipped: dict[str, str] = {}  # why, for each path
+        paths = {self._add(name) for name in names}
+        self.documents = list(self._found.values())
+        if base_url and len({each.root.folder for each in self.documents if each.root}) > 1:
+            raise UsageError(
+                "--base-url says where one folder will be served; name only that folder"
+            )
+        for why in _IGNORED, _NESTED, _LINKED:
+            skipped = {path for path, cause in self._skipped.items() if cause == why}
+            self._note(why, skipped - paths - self._found.keys())
+
+    def is_left_behind(self, target: str, *, by: str) -> bool:
+        """Whether a push would take the file `by`, and not the target that it links to."""
+        return by in self._pushed and self._pushed[by].ignores(target)
+
+    def _add(self, name: str) -> str:
         path = Path(os.path.abspath(given_path(name)))  # noqa: PTH100  # links stay unresolved
         if not path.exists():
             raise UsageError(
                 f"{name} is no file or folder. A site's URL starts with http:// or https://"
             )
-        repository = next((up for up in (path, *path.parents) if (up / ".git").exists()), None)
+        top = next((up for up in (path, *path.parents) if (up / ".git").exists()), None)
+        git = self._repository(top) if top else None
         if path.is_dir():
-            folder = path
-            files = (repository and _not_ignored(path, notes)) or sorted(_walk(path, notes))
+            folder, files = path, self._in_folder(str(path), git, is_top=path == top)
         elif path.is_file() and type_of_file(path.name):
             here = Path.cwd() if path.is_relative_to(Path.cwd()) else path.parent
-            folder, files = repository or here, [str(path)]
+            folder, files = top or here, [str(path)]
         else:
             raise UsageError(
                 f"{name} is no HTML or Markdown file. For a list of URLs, use "
                 "`crawler sync LIST --fail-on unavailable,failed`"
             )
-        root = Root(str(folder), base_url, str(repository) if repository else None, path.is_dir())
+        root = Root(str(folder), self._base_url, str(top) if top else None, path.is_dir())
         for file in files:
-            found.setdefault(file, Document(file, type_of_file(file), root=root))
-    if base_url and len({each.root.folder for each in found.values() if each.root}) > 1:
-        raise UsageError("--base-url says where one folder will be served; name only that folder")
-    return list(found.values())
+            self._found.setdefault(file, Document(file, type_of_file(file), root=root))
+        if git:
+            self._pushed |= dict.fromkeys(_pushed(files, git), git)
+        return str(path)
+
+    def _repository(self, top: Path) -> Repository | None:
+        if top not in self._repositories:
+            try:
+                self._repositories[top] = Repository(str(top))
+            except OSError as error:
+                self._repositories[top] = None
+                self._notes.append(
+                    f"What git ignores in {top} was taken like other files, "
+                    f"as git failed: {error.strerror}"
+                )
+        return self._repositories[top]
+
+    def _in_folder(self, folder: str, git: Repository | None, *, is_top: bool) -> list[str]:
+        """A folder that is named below the top may be a build's output, which git ignores."""
+        if git and git.ignores_whatever_is_in(folder):
+            git = None
+        skipped: dict[str, str] = {}
+
+        def why_not(path: str, is_folder: bool) -> str | None:
+            if is_folder and Path(path).is_symlink():
+                return _LINKED
+            if git is None:
+                return None
+            if is_folder and os.path.lexists(f"{path}/.git"):
+                return _NESTED
+            if is_folder:
+                return _IGNORED if git.ignores_by_name(path) else None
+            can_be_built = not is_top and type_of_file(path) != MARKDOWN
+            return _IGNORED if not can_be_built and git.ignores(path) else None
+
+        def is_wanted(path: str, is_folder: bool) -> bool:
+            if why := why_not(path, is_folder):
+                skipped[path] = why
+            return why is None
+
+        files = sorted(_walk(folder, is_wanted))
+        if git and not files:  # so the ignored ones are meant
+            return self._in_folder(folder, None, is_top=is_top)
+        self._skipped |= skipped
+        return files
+
+    def _note(self, why: str, skipped: set[str]) -> None:
+        names = [shown(path) for path in sorted(skipped) if _holds_a_document(path)]
+        if names:
+            more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+            listed = ", ".join(names[:_MOST_NAMED]) + more
+            self._notes.append(f"Not read ({why}): {listed}. To check one, name it.")
 
 
-def _walk(folder: Path, notes: list[str]) -> Iterator[str]:
-    def note(error: OSError) -> None:
-        notes.append(f"{error.filename} was not read: {error.strerror}")
+def _pushed(files: list[str], git: Repository) -> list[str]:
+    """Markdown is read on a code host. Pages among built ones are served with what was built."""
+    ignored = set(filter(git.ignores, files))
+    is_built = any(type_of_file(file) != MARKDOWN for file in ignored)
+    return [
+        file
+        for file in files
+        if file not in ignored
+        and (type_of_file(file) == MARKDOWN or (not is_built and git.tracks(file)))
+    ]
 
-    for parent, folders, names in os.walk(folder, onerror=note):
-        folders[:] = [name for name in folders if name not in (".git", PRIVATE)]
-        yield from filter(_is_document, (f"{parent.rstrip('/')}/{name}" for name in names))
+
+def _walk(folder: str, is_wanted: Callable[[str, bool], bool]) -> Iterator[str]:
+    """Its documents, and the folders that can't be listed, which will be reported as unreadable."""
+    errors: list[OSError] = []
+    for parent, folders, names in os.walk(folder, onerror=errors.append):
+        at = f"{parent.rstrip('/')}/"
+        folders[:] = [n for n in folders if n not in (".git", PRIVATE) and is_wanted(at + n, True)]
+        paths = (at + name for name in names if type_of_file(name))
+        yield from (path for path in paths if _can_be_a_file(path) and is_wanted(path, False))
+    yield from (error.filename for error in errors)
 
 
-def _is_document(path: str) -> bool:
-    return type_of_file(path) is not None and Path(path).is_file()
+def _holds_a_document(path: str) -> bool:
+    return not Path(path).is_dir() or any(_walk(path, lambda _path, _is_folder: True))
 
 
-def _not_ignored(folder: Path, notes: list[str]) -> list[str]:
-    """Nothing if git ignores the folder itself: a build's output that was named is read whole."""
+def _can_be_a_file(path: str) -> bool:
+    """Reading a pipe would never end, and a dangling link has nothing to check."""
     try:
-        is_top = (folder / ".git").exists()
-        if (
-            not is_top
-            and _git(folder, "check-ignore", "--quiet", "--no-index", ".").returncode == 0
-        ):
-            return []
-        listed = _git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-        if listed.returncode:
-            raise OSError(0, os.fsdecode(listed.stderr).partition("\n")[0])
+        return stat.S_ISREG(Path(path).stat().st_mode)
     except OSError as error:
-        notes.append(f"What git ignores in {folder} was read too, as git failed: {error.strerror}")
-        return []
-    paths = {str(folder / os.fsdecode(name)) for name in listed.stdout.split(b"\0")}
-    return sorted(filter(_is_document, paths))
-
-
-def _git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
-    environment = {key: value for key, value in os.environ.items() if key not in _GIT_LOCATIONS}
-    # A repository's settings could otherwise name a program for git to run.
-    command = ["git", "-c", "core.fsmonitor=false", *arguments]
-    return subprocess.run(command, cwd=folder, env=environment, capture_output=True)
+        return not isinstance(error, FileNotFoundError)

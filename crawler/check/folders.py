@@ -51,23 +51,26 @@ class Root(NamedTuple):
             rest, depth = rest[len(_ABOVE) :], depth + 1
         for _ in range(self._levels - depth if depth else 0):
             folder = dirname(folder)
-        found = _served(folder, rest, from_markdown)
-        if from_markdown and self.repository and not (found[1] or depth or self.base_url):
-            on_github = _served(self.repository, rest, from_markdown)
+        # A code host shows a folder's README, and never its index page.
+        is_on_host = from_markdown and self.repository and not self.base_url
+        indexes = ("README.md",) if is_on_host else ("index.html", "README.md")[: 1 + from_markdown]
+        found = _served(folder, rest, indexes)
+        if is_on_host and self.repository and not (found[1] or depth):
+            on_github = _served(self.repository, rest, indexes)
             return on_github if on_github[1] else found
         return found
 
 
-def _served(folder: str, url_path: str, from_markdown: bool) -> tuple[str, bool]:
+def _served(folder: str, url_path: str, indexes: tuple[str, ...]) -> tuple[str, bool]:
     names = [unquote(name, errors="surrogateescape") for name in url_path.split("/") if name]
     path, is_folder = join(folder, "/".join(names).lstrip("/")), url_path[-1:] in ("", "/")
     choices = [] if is_folder else [names, [*names[:-1], f"{names[-1]}.html"]]
-    choices += [[*names, "index.html"], [*names, "README.md"]][: 1 + from_markdown]
+    choices += [[*names, index] for index in indexes]
     for choice in choices:
         if _is_spelled_so(folder, choice) and isfile(file := join(folder, *choice)):
             return file, True
     # A code host lists a folder that has no index.
-    is_listed = from_markdown and _is_spelled_so(folder, names) and isdir(path)
+    is_listed = "README.md" in indexes and _is_spelled_so(folder, names) and isdir(path)
     return join(path, "") if is_folder else path, is_listed
 
 

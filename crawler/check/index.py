@@ -36,17 +36,21 @@ class Index:
         sql = "SELECT 1 FROM anchors WHERE name = ?"
         return bool(self._db.execute(sql, (_key(target),)).fetchall())
 
-    def anchors(self, target: str) -> list[set[str]] | None:
-        """Those of a page, and of the pages that it sends its reader on to. None if any is unknown."""
-        found = []
+    def anchors(self, target: str) -> tuple[list[set[str]], str | None]:
+        """Those of a page and of the pages that it refreshes to, and the first that was not read."""
+        found: list[set[str]] = []
         for _ in range(_HOPS):
             if (loaded := self._load(target)) is None:
-                return None
+                return found, target
             found.append(loaded[0])
             if loaded[1] is None:
                 break
             target = loaded[1]
-        return found
+        return found, None
+
+    def refresh(self, target: str) -> str | None:
+        loaded = self._loaded(target)
+        return loaded[1] if loaded else None
 
     def _loaded(self, target: str) -> tuple[set[str], str | None] | None:
         rows = self._db.execute("SELECT data FROM anchors WHERE name = ?", (_key(target),))

@@ -142,7 +142,7 @@ def digest(document: Document, body: bytes | None, rules: Rules) -> Digest | str
     faults, counts, refresh = {}, Counter[str](), None
     for (link, *others), fate, target in _fates(document, outline, rules):
         counts[fate] += 1 + len(others)
-        if link.attribute == "content":
+        if link.attribute == "content" and link.url:
             refresh = target
         if fate == "checked":
             fragments, fragment = targets.setdefault(target, []), link.fragment

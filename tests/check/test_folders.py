@@ -88,19 +88,116 @@ def test_base_url_and_exclude(write):
     assert (skipped.excluded, skipped.offline, skipped.other_scheme) == (4, 1, 1)
 
 
+def git(*arguments):
+    subprocess.run(["git", *arguments], check=True, capture_output=True)
+
+
 def test_what_git_ignores_is_skipped_unless_it_is_named(write):
     names = ["a.md", "docs/b.md", "node_modules/c.md", "build/d.html"]
     write(dict.fromkeys(names, "<a href=none>") | {".gitignore": "node_modules\n/build/\n"})
-    subprocess.run(["git", "init", "-q"], check=True)
+    git("init")
     for target, pages in (".", names[:2]), ("docs", names[1:2]), ("build", names[3:]):
         assert sorted(f.page for f in checked(target).findings) == pages
+
+
+@pytest.mark.parametrize(
+    ("name", "rules"),
+    [
+        (".gitignore", "*.html"),
+        (".gitignore", "site/"),
+        (".gitignore", "site/*\n!site/README.md"),
+        (".gitignore", "/site/**/*.html"),
+        ("site/.gitignore", "*"),
+    ],
+)
+def test_a_named_folders_built_pages_are_read(write, name, rules):
+    built = ["site/guide/deep/a.html", "site/index.html"]
+    write(dict.fromkeys(built, links_to("none", "/")) | {name: rules, "README.md": ""})
+    write({"site/README.md": "", "site/404.html": links_to("/")})
+    git("init")
+    git("add", "-f", "site/README.md", "site/404.html")
+    result = checked("site")
+    assert (sorted(f.page for f in result.findings), result.notes) == (built, [])
+    from_the_top = checked(".")
+    assert not {f.page for f in from_the_top.findings} & set(built)
+    assert "Not read (ignored by git): site" in from_the_top.notes[0]
+
+
+def test_what_is_passed_over_is_named(write):
+    names = ["a.html", "node_modules/b.html", "own.md", "module/c.md", "cache/d.bin"]
+    write({f"site/{name}": links_to("none") for name in names} | {"other/e.md": ""})
+    write({".gitignore": "*.html\nnode_modules\nown.md\ncache/"})
+    Path("site/linked").symlink_to("../other")
+    git("init")
+    git("init", "site/module")
+    result = checked("site")
+    assert [f.page for f in result.findings] == ["site/a.html"]
+    assert result.notes == [
+        "Not read (ignored by git): site/node_modules, site/own.md. To check one, name it.",
+        "Not read (other repositories): site/module. To check one, name it.",
+        "Not read (symbolic links): site/linked. To check one, name it.",
+    ]
+    named = checked("site", "site/node_modules", "site/own.md", "site/module", "site/linked")
+    assert (named.pages, named.notes) == (5, [])
+
+
+def test_a_link_to_what_git_ignores_is_broken(write):
+    bad = ["a.log", "build/", "build/b.md#x", "logs", "docs/index.html"]
+    good = ["forced.log", "new.txt", "docs/", "logs/../page.html"]
+    write({"README.md": links_to(*bad, *good), "page.html": links_to("a.log")})
+    write({"untracked.html": links_to("a.log"), "build/b.md": links_to("../a.log")})
+    write(dict.fromkeys(["a.log", "forced.log", "new.txt", "logs/c.log", "docs/index.html"], ""))
+    write({".gitignore": "*.log\nbuild/\nindex.html", "docs/d.txt": ""})
+    git("init")
+    git("add", "-f", "README.md", "page.html", "forced.log")
+    for targets in (".", "build"), ("README.md", "page.html"):
+        findings = checked(*targets).findings
+        assert {f.cause for f in findings} == {"not_found: git ignores it"}
+        assert {(f.page, f.target) for f in findings} == {
+            *(("README.md", target) for target in bad),
+            ("page.html", "a.log"),
+        }
+
+
+def test_without_git_everything_is_read_and_a_note_says_so(write, monkeypatch):
+    write({"a.md": "", "b.md": "", ".gitignore": "b.md"})
+    git("init")
+    monkeypatch.setenv("PATH", "")
+    result = checked(".")
+    assert result.pages == 2
+    assert "git failed" in result.notes[0]
+
+
+def test_a_folder_that_cannot_be_listed_does_not_pass(write, monkeypatch):
+    write({"a.md": "", "closed/b.md": ""})
+    scandir = os.scandir
+
+    def refusing(path):  # permissions don't stop root
+        if str(path).endswith("/closed"):
+            raise PermissionError(13, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", refusing)
+    assert verdicts(checked(".")) == {"closed": "broken unreadable"}
+
+
+def test_an_anchor_is_sought_where_a_refresh_leads(write):
+    moves = {"b": "c.html", "c": "d.html", "away": "https://a.test/", "mail": "mailto:a"}
+    write({f"{a}.html": f"<meta http-equiv=refresh content='0;url={b}'>" for a, b in moves.items()})
+    write({"a.html": links_to("b.html#x", "b.html#no", "away.html#x", "mail.html#x")})
+    write({"d.html": "<p id=x>"})
+    assert verdicts(checked("a.html", offline=True)) == {
+        "b.html#no": "broken missing_anchor",
+        "away.html#x": "unchecked missing_anchor",
+        "mail.html#x": "broken missing_anchor",
+    }
 
 
 def test_markdown_and_single_files_link_beyond_their_folder(write):
     text = "[a](../README.md#Intro) [b](/README.md) [c](../src/) [d](../#intro) [e](../README.md#x)"
     write({"docs/a.md": text, "README.md": "# Intro\n[not read](none)", "src/x.py": ""})
     write({"docs/b.html": links_to("../src/x.py", "/README.md")})
-    subprocess.run(["git", "init", "-q"], check=True)
+    git("init")
     expected = {"README.md#x": "broken missing_anchor"}
     assert verdicts(checked("docs/a.md", "docs/b.html")) == expected
     for pattern in ("b.html", "/b.html", "docs/b.html"):

@@ -181,3 +181,24 @@ def test_the_store_of_a_crawl_is_left_alone(serve, job):
     with pytest.raises(UsageError, match="a folder of its own"):
         checked(site.url("/"), store=job.store)
     assert job.states() == {site.url("/"): ("fetched", None)}
+
+
+def test_a_page_too_large_to_read_does_not_pass(serve):
+    routes = dict.fromkeys(["/a.html", "/b"], html("x" * 5000)) | {"/c.pdf": Reply(bytes(5000))}
+    site = serve(routes | {"/": html(links_to(*routes))})
+    result = checked(site.url("/"), settings={"fetch.max_size": 1000})
+    assert verdicts(result, site.origin) == {"/a.html": "broken unreadable"}
+    assert result.notes == [
+        f"If {site.url('/b')} is a page, it was not read: larger than fetch.max_size, 1000 bytes."
+    ]
+
+
+def test_nor_does_one_whose_body_has_left_the_store(serve, monkeypatch):
+    site = serve({"/": html(links_to("a")), "/a": html(links_to("none"))})
+    contents = fetching.Fetching.contents
+    monkeypatch.setattr(
+        fetching.Fetching,
+        "contents",
+        lambda store, wanted: contents(store, [w for w in wanted if w[1].name != site.url("/a")]),
+    )
+    assert verdicts(checked(site.url("/")), site.origin) == {"/a": "broken unreadable"}
