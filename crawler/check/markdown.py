@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from html import escape
 from typing import Any
 
-from crawler.content import commonmark, css, links, markup
+from crawler.content import commonmark, links, markup
 from crawler.content.documents import decode
 from crawler.content.references import LinkResolver
 
@@ -22,7 +22,7 @@ _TEXT_BLOCKS = ("Paragraph", "Item", "TableCell")
 
 
 def outline(body: bytes, url: str) -> links.Outline:
-    source = css.with_plain_newlines(decode(body, "text/markdown; charset=utf-8")[1])
+    source = re.sub("\r\n?", "\n", decode(body, "text/markdown; charset=utf-8")[1])
     if found := commonmark.FRONT_MATTER.match(source):
         source = "\n" * found[0].count("\n") + source[found.end() :]
     html = commonmark.contained(_Writer(commonmark.prepared(source)).html())

@@ -34,7 +34,7 @@ _OPAQUE = (*_CODE, "title", "textarea", "xmp", "iframe", "noembed", "noframes", 
 _OPAQUE_NAME = rf"(?:{'|'.join(_OPAQUE)}|plaintext|frameset)(?![^\s/>])"
 # A quote that is still open where a line begins with a tag was left open by mistake.
 _TAG_REST = (
-    r"""(?:[^>=]++|=\s*+(?:"(?:[^"\n]++|\n(?!<))*+"|'(?:[^'\n]++|\n(?!<))*+'|(?!["'])))*+>"""
+    r"""(?:[^<>=]++|=\s*+(?:"(?:[^"\n]++|\n(?!<))*+"|'(?:[^'\n]++|\n(?!<))*+'|(?!["'])))*+>"""
 )
 _CLOSED = (
     r"[^<]++|<!(?=--).*?-->|<[!?](?!--)[^<>]*+>",
@@ -73,7 +73,9 @@ def contained(html: str) -> str:
         closed, loading, name, left_open = found.groups()
         return closed + (f"{loading}</{name}>" if loading else "&lt;" if left_open else "")
 
-    return _UP_TO_OPEN.sub(mended, _MARKED.sub("", html))
+    # Each comment after the last `-->` would be searched to the end, in quadratic time.
+    head, end, tail = _MARKED.sub("", html).rpartition("-->")
+    return _UP_TO_OPEN.sub(mended, head + end + tail.replace("<!--", "&lt;!--"))
 
 
 def _marked_if_endless(indent: re.Match[str]) -> str:
