@@ -87,6 +87,7 @@ class Fetching(Crawler):
             raise UsageError(
                 "; ".join(f"{at}: {why}" for at, why in summary.session_errors.items())
             )
+        self.notes += summary.withheld
         if summary.render_errors:
             self.notes.append(
                 f"{counted(summary.render_errors, 'page')} could not be rendered whole."

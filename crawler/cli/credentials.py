@@ -10,7 +10,7 @@ from crawler import config
 from crawler.errors import UsageError
 from crawler.lists import stamps
 from crawler.model import urls
-from crawler.model.settings import HIDDEN_VALUE, HostRule, Settings
+from crawler.model.settings import COOKIES_OPTION, HIDDEN_VALUE, HostRule, Settings
 
 if TYPE_CHECKING:
     from crawler.api import Crawler
@@ -20,18 +20,17 @@ def add_options(parser: argparse.ArgumentParser) -> Any:
     """Returns their group."""
     group = parser.add_argument_group("sessions", "The store keeps none of these values.")
     many: dict[str, Any] = {"action": "append", "default": []}
-    group.add_argument(
-        "--cookies", metavar="FILE", help="a cookies.txt from a browser or curl", **many
-    )
+    about = "a cookies.txt from a browser or curl, for the sites that you name"
+    group.add_argument("--cookies", metavar="FILE", help=about, **many)
     about = "for the origins of the URLs named here; repeatable"
     group.add_argument("--header", metavar="'NAME: VALUE'", help=about, **many)
     return group
 
 
 def with_credentials(settings: Settings, args: argparse.Namespace, origins: list[str]) -> Settings:
-    """The settings, with the cookies for whichever hosts they name and the headers for `origins`."""
+    """The settings, with the cookies for the named sites and the headers for `origins`."""
     headers = _headers(args.header)
-    rules = [HostRule("*", cookies=stamps.absolute(file)) for file in args.cookies]
+    rules = [HostRule(COOKIES_OPTION, cookies=stamps.absolute(file)) for file in args.cookies]
     rules += [HostRule(origin, headers=headers) for origin in origins if headers]
     return replace(settings, host=(*settings.host, *rules))
 

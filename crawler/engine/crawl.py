@@ -93,6 +93,7 @@ class Crawl:
         )
         if self.sessions is not None:
             summary.session_errors = self.sessions.errors
+            summary.withheld = self.sessions.grants.withheld()
             summary.notes += self.sessions.notes()
         if self.result == "finished" and self.job.command == "sync":
             summary.source_errors |= await self.writer.transact(

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from crawler.errors import NotGivenError
+from crawler.model import urls
 from crawler.model.cookies import Cookie
 from crawler.model.settings import HostRule, Settings
 from crawler.store.db.database import Database
@@ -43,6 +44,7 @@ def cookie_files(settings: Settings) -> CookieFiles:
 
 
 def credential_rules(settings: Settings, files: CookieFiles, origin: str) -> list[HostRule]:
+    host = urls.hostname_of(origin)
     return [
         rule
         for rule in settings.host
@@ -50,7 +52,10 @@ def credential_rules(settings: Settings, files: CookieFiles, origin: str) -> lis
         and (
             rule.login
             or rule.secret_headers
-            or any(c.is_for(origin) for c in files.get(rule.cookies or "", ()))
+            or any(
+                host.endswith(c.domain) and c.is_for(origin)
+                for c in files.get(rule.cookies or "", ())
+            )
         )
     ]
 

@@ -13,26 +13,20 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Literal
 
 from msgspec.structs import replace
 
-from crawler.engine import requirements
-from crawler.engine.logins import LoginError, NoAnswerError, Requester
+from crawler.engine.form_login import LoginError, NoAnswerError, Requester
+from crawler.engine.grants import Grants
 from crawler.fetch import logged_out
-from crawler.fetch.remote.pool import Pool
 from crawler.model import urls
-from crawler.model.cookies import Cookie, Jar
+from crawler.model.cookies import Jar
 from crawler.model.events import Disallowed, Rejected
 from crawler.model.links import Role
-from crawler.model.settings import HostRule, Settings
+from crawler.model.settings import HostRule, Login
 from crawler.model.visit import LOGGED_OUT, LoginPage, Report, Session, Task, UnblamedFailure, Visit
 from crawler.observe.logs import Log
-from crawler.store.write import credentials
-from crawler.store.write.recorder import Recorder
-
-Transact = Callable[[Callable[[Recorder], None]], Awaitable[None]]
 
 _MOST_ATTEMPTS = 2
 _MOST_RESTARTS = 3
@@ -40,7 +34,7 @@ _NEW_COOKIES = "Log in with the browser, export the cookies again, and sync agai
 
 
 @dataclass
-class _State:
+class _SessionState:
     jar: Jar
     rule: HostRule | None  # the one with the login
     page: LoginPage = field(default_factory=LoginPage)
@@ -54,58 +48,40 @@ class _State:
 
 
 class Sessions:
-    def __init__(
-        self,
-        settings: Settings,
-        files: dict[str, list[Cookie]],
-        fetchers: Pool,
-        requester: Requester,
-        transact: Transact,
-        log: Log,
-    ) -> None:
+    def __init__(self, grants: Grants, requester: Requester, log: Log) -> None:
         self.errors: dict[str, str] = {}  # why each stopped origin has no session
-        self._settings, self._files = settings, files
-        self._fetchers, self._requester = fetchers, requester
-        self._transact, self._log = transact, log
-        self._by_origin: dict[str, _State | None] = {}  # of those that have credentials
-        self._by_login: dict[HostRule, _State] = {}
+        self.grants, self._requester, self._log = grants, requester, log
+        self._by_origin: dict[str, _SessionState] = {}
+        self._by_login: dict[Login, _SessionState] = {}
         self._jars: dict[tuple[str, ...], Jar] = {}  # by their files
-        self._has_visited = False
 
     def notes(self) -> list[str]:
-        used = {file for files in self._jars for file in files}
-        return [f"Stopped {origin}: {why}." for origin, why in self.errors.items()] + [
-            f"No cookie in {file} is for a host that was asked, so none was sent."
-            for file in self._files.keys() - used
-            if self._has_visited
-        ]
+        stopped = [f"Stopped {origin}: {why}." for origin, why in self.errors.items()]
+        return stopped + self.grants.notes()
 
-    async def _state_of(self, origin: str) -> _State | None:
+    def _state_of(self, origin: str, rules: list[HostRule]) -> _SessionState | None:
         if origin in self._by_origin:
             return self._by_origin[origin]
-        rules = requirements.credential_rules(self._settings, self._files, origin)
-        if not rules:
-            return None
-        await self._transact(partial(credentials.remember, origin=origin, rules=rules))
         files = tuple(rule.cookies for rule in rules if rule.cookies)
-        cookies = [cookie for file in files for cookie in self._files[file]]
-        jar, state = self._jars.setdefault(files, Jar(cookies)), None
-        if login := next((rule for rule in reversed(rules) if rule.login), None):
-            assert login.login is not None
-            page = LoginPage(
-                urls.place_of(urls.parse(login.login.url)[0]), tuple(dict(login.login.fields))
-            )
-            state = self._by_login.setdefault(login, _State(Jar(cookies), login, page))
+        if (rule := next((each for each in reversed(rules) if each.login), None)) and rule.login:
+            place, fields = urls.place_of(urls.parse(rule.login.url)[0]), dict(rule.login.fields)
+            new = _SessionState(Jar(), rule, LoginPage(place, tuple(fields)))
+            state = self._by_login.setdefault(rule.login, new)
         elif files:
-            state = _State(jar, None)
-        return self._by_origin.setdefault(origin, state)
+            state = _SessionState(self._jars.setdefault(files, Jar()), None)
+        else:
+            return None
+        # A jar holds no other site's cookies, since a redirect could take them there.
+        state.jar.update(c for file in files for c in self.grants.files[file] if c.is_for(origin))
+        self._by_origin[origin] = state
+        return state
 
     async def visit(self, visit: Visit) -> Report:
-        self._has_visited = True
-        state = await self._state_of(visit.origin)
-        if state is None or visit.tasks[0].anonymous:
-            return await self._fetchers.visit(visit)
-        is_first = state.rule is not None and not state.logins and not state.jar.all()
+        rules = await self.grants.rules_for(visit)
+        if not rules or (state := self._state_of(visit.origin, rules)) is None:
+            return await self.grants.visit(visit)
+        # Cookies are no sign of a session: a load balancer gives them to everyone.
+        is_first = state.rule is not None and not state.logins
         if visit.purpose == "pages" and (is_first or state.error or state.lock.locked()):
             report = Report(unreached=visit.tasks[1:])
             async with state.lock:  # the frontier hands these out again, at the host's pace
@@ -120,13 +96,13 @@ class Sessions:
             step = self._judge if logins == state.logins else None
             return await self._guarded(state, visit, report, report.doubted.task, step)
 
-    async def _send(self, state: _State, visit: Visit) -> Report:
+    async def _send(self, state: _SessionState, visit: Visit) -> Report:
         logins, origin = state.logins, visit.origin
         cookies, request = state.jar.for_origin(origin), visit.tasks[0].request
         if request is not None and request.page is not None:
             cookies = [cookie for cookie in cookies if cookie.is_for(request.page)]
         visit.session = Session(origin, cookies, state.page)
-        report = await self._fetchers.visit(visit)
+        report = await self.grants.visit(visit)
         if logins == state.logins:
             state.jar.update(report.cookies)
             if report.good_url and report.good_url not in state.good_urls:
@@ -135,11 +111,11 @@ class Sessions:
 
     async def _guarded(
         self,
-        state: _State,
+        state: _SessionState,
         visit: Visit,
         report: Report,
         task: Task,
-        step: Callable[[_State, Visit, Report], Awaitable[bool]] | None,
+        step: Callable[[_SessionState, Visit, Report], Awaitable[bool]] | None,
     ) -> Report:
         """`step` returns whether it has put `task` in the report. If not, that is asked for again."""
         try:
@@ -166,11 +142,11 @@ class Sessions:
             report.unreached.insert(0, task)
         return report
 
-    async def _start(self, state: _State, visit: Visit, report: Report) -> bool:
+    async def _start(self, state: _SessionState, visit: Visit, report: Report) -> bool:
         await self._log_in(state)
         return False
 
-    async def _log_in(self, state: _State) -> None:
+    async def _log_in(self, state: _SessionState) -> None:
         assert state.rule is not None
         refusal = "it did not open the pages"
         while state.unproven < _MOST_ATTEMPTS:
@@ -191,7 +167,7 @@ class Sessions:
             "is not locked. Check login.fields, and sync again"
         )
 
-    async def _judge(self, state: _State, visit: Visit, report: Report) -> bool:
+    async def _judge(self, state: _SessionState, visit: Visit, report: Report) -> bool:
         doubted = report.doubted
         assert doubted is not None
         verdict = await self._check(state)
@@ -224,7 +200,7 @@ class Sessions:
             return await self._ask_again(state, visit, report, is_proof=False)  # they were stale
         return _accept(report, state.page)
 
-    async def _check(self, state: _State) -> Literal["alive", "ended", "unknown"]:
+    async def _check(self, state: _SessionState) -> Literal["alive", "ended", "unknown"]:
         if state.private_url is not None:
             if await self._opens(state, state.private_url, state.jar):
                 state.unproven = 0
@@ -240,7 +216,7 @@ class Sessions:
             state.good_urls.pop()  # it is public, and tells nothing
         return "unknown" if state.private_url is None else "ended"
 
-    async def _opens(self, state: _State, url: str, jar: Jar) -> bool:
+    async def _opens(self, state: _SessionState, url: str, jar: Jar) -> bool:
         landed, outcome, body = await self._requester.get(url, jar)
         page = state.page
         return not (
@@ -250,7 +226,7 @@ class Sessions:
         )
 
     async def _ask_again(
-        self, state: _State, visit: Visit, report: Report, *, is_proof: bool
+        self, state: _SessionState, visit: Visit, report: Report, *, is_proof: bool
     ) -> bool:
         assert report.doubted is not None
         task = first = report.doubted.task

@@ -85,11 +85,12 @@ async def wire(
         stack.push_async_callback(_close, handling.close, log)
     sessions = None
     if any(rule.has_credentials for rule in settings.host):
-        from crawler.engine.logins import Requester
+        from crawler.engine.form_login import Requester
+        from crawler.engine.grants import Grants
         from crawler.engine.sessions import Sessions
 
-        requester = Requester(frontier, fetchers, clock)
-        sessions = Sessions(settings, job.cookies, fetchers, requester, writer.transact, log)
+        grants = Grants(context, job.cookies, fetchers, reader(), writer.transact, log)
+        sessions = Sessions(grants, Requester(frontier, grants, clock), log)
     answers, rendering = PageAnswers(), None
     make_visit = (sessions or fetchers).visit
     workers = Workers(frontier, fetchers, make_visit, answers, writer, wakeup, clock, log)

@@ -185,8 +185,9 @@ class Attempts:
             time.time(),
             classify.by_head(head.code, head.headers) or (Fetched, None),
         )
-        # The cookies of a session stay out of the page, whose DOM is stored.
-        headers = response.header_text(head) if session and not task.anonymous else head.text
+        # The cookies of a session stay out of the page, whose DOM is stored. So is a throttling answer.
+        hides_cookies = (session and not task.anonymous) or reason == "throttled"
+        headers = response.header_text(head) if hides_cookies else head.text
         retry_at = classify.retry_at(head.headers.get("retry-after"), now, head.headers.get("date"))
         outcome = kind(at=now, reason=reason, status=head.code, headers=headers, retry_at=retry_at)
         return outcome, bytes(content)
@@ -257,8 +258,10 @@ class Attempts:
                 raise FetchError("connection", "the proxy answered 407", "us")
             if session is not None and session.origin == origin and not task.anonymous:
                 session.renewed += redirects.cookies_set_by(task.target, head)
-            if session is not None or self._requests.has_secrets:
-                head.text = self._requests.without_secrets(head.text, session)
+            # A rendered page needs its headers whole. They are stored only to show a host's trouble.
+            is_stored = task.request is None or head.code >= 400
+            if is_stored and (session or task.login or self._requests.has_secrets):
+                head.text = self._requests.without_secrets(head.text, task, session)
             return connection, head
 
     async def _connect(self, origin: str, *, is_guarded: bool) -> Connection:

@@ -3,7 +3,7 @@
 import re
 
 from crawler.blame.spells import answers
-from crawler.content import forms
+from crawler.content import login_forms
 from crawler.model import classify, urls
 from crawler.model.events import Outcome
 from crawler.model.visit import LoginPage, Task
@@ -30,15 +30,25 @@ def is_sign(page: LoginPage, task: Task, result: Outcome | Task) -> bool:
     return result.reason in ("unauthorized", "forbidden", "login_page")
 
 
+def _may_ask(page: LoginPage, start: bytes) -> bool:
+    """A quick test, which spares most pages a parse."""
+    if (b"assword" in start or b"ASSWORD" in start) and _PASSWORD.search(start):
+        return True
+    return any(
+        re.search(rb"""=\s*["']?%s["'\s/>]""" % re.escape(name.encode()), start)
+        for name in page.name_form[1:2]
+    )
+
+
 def is_form(page: LoginPage, url: str, outcome: Outcome, body: bytes) -> bool:
     """Whether the login form has come in place of another page. A box beside its content has not."""
     start = body[: answers.COMPARED_BYTES]
     if not classify.is_html(outcome.content_type) or urls.place_of(url) == page.place:
         return False
-    if (b"assword" not in start and b"ASSWORD" not in start) or not _PASSWORD.search(start):
+    if not _may_ask(page, start):
         return False
     if page.fields:
-        title = forms.asks_for(start, outcome.content_type, page.fields)
+        title = login_forms.title_if_asking(page, start, outcome.content_type, url)
         if title is None or answers.is_login_itself(url):
             return False
         if title == page.title or urls.place_of(outcome.final_url or url) == page.place:

@@ -7,6 +7,8 @@ from itertools import islice
 from msgspec import Struct
 
 from crawler.model import classify, urls
+from crawler.model.addresses import is_loopback
+from crawler.model.domains import registrable
 from crawler.model.settings import NEVER
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -34,9 +36,10 @@ class Cookie(Struct, frozen=True, array_like=True, gc=False):
     def is_for(self, origin: str) -> bool:
         host = urls.hostname_of(origin)
         is_below = self.with_subdomains and host.endswith(f".{self.domain}")
-        return (host == self.domain or (is_below and not urls.is_address(host))) and (
-            not self.is_secure or origin.startswith("https:")
-        )
+        # One for a public suffix, such as `co.uk` or `github.io`, would go to strangers.
+        if host != self.domain and not (is_below and registrable(host) == registrable(self.domain)):
+            return False
+        return not self.is_secure or origin.startswith("https:") or is_loopback(host)
 
 
 def parse(url: str, header: str, now: float) -> Cookie | None:

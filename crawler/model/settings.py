@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from msgspec import Meta, Struct, structs
 
 from crawler.errors import UsageError
-from crawler.model import urls
+from crawler.model import domains, urls
 from crawler.model.addresses import is_loopback
 
 MINUTE = 60.0
@@ -18,6 +18,7 @@ NEVER = float("inf")
 USUAL_RATE = 20.0
 PRODUCT_TOKEN = "ledger-crawler"
 HIDDEN_VALUE = "..."  # in place of a secret, in a command that is printed
+COOKIES_OPTION = "**"  # the `match` of the rule that `--cookies` makes
 # Any other header may be a key, so it counts as a credential.
 _PLAIN_HEADER = re.compile(
     r"accept.*|user-agent|referer|origin|from|dnt|cache-control|pragma|sec-.*|x-requested-with"
@@ -43,6 +44,10 @@ Rate = Annotated[float, Meta(ge=0, le=1e9)]
 TextView = Literal["markdown", "text"]
 View = Literal["raw", "markdown", "text", "dom", "offline"]
 RenderMode = Literal["never", "auto", "always"]
+
+
+def is_secret_header(name: str) -> bool:
+    return not _PLAIN_HEADER.fullmatch(name)
 
 
 def handler_name(handler: str | Callable[..., object]) -> str:
@@ -188,7 +193,7 @@ class HostRule(Section, frozen=True):
     @property
     def secret_headers(self) -> list[str]:
         """Their values."""
-        return [value for name, value in self.headers if not _PLAIN_HEADER.fullmatch(name)]
+        return [value for name, value in self.headers if is_secret_header(name)]
 
     @property
     def has_credentials(self) -> bool:
@@ -198,6 +203,10 @@ class HostRule(Section, frozen=True):
     def is_for_one_origin(self) -> bool:
         """Only `--header` makes such a rule."""
         return "://" in self.match
+
+    @property
+    def spans_sites(self) -> bool:
+        return not self.is_for_one_origin and domains.spans_sites(self.match)
 
     def matches(self, origin: str) -> bool:
         if self.is_for_one_origin:

@@ -44,6 +44,7 @@ class LoginPage(Struct, frozen=True, array_like=True, gc=False):
     place: str | None = None
     fields: tuple[str, ...] = ()
     title: str | None = None
+    name_form: tuple[str, ...] = ()  # its action and fields, if it asks for the name first
 
 
 class Session(Struct, array_like=True, gc=False):
@@ -79,6 +80,8 @@ class Task(Struct, array_like=True, gc=False):
     restarts: int = 0
     request: Request | None = None
     is_for_handler: bool = False  # only a handler reads it, so it need not be HTML
+    # An origin, and the `match` of each [[host]] whose secret headers it gets.
+    grant: tuple[str, tuple[str, ...]] = ("", ())
 
     @property
     def url_id(self) -> int:

@@ -6,7 +6,8 @@ import time
 from crawler.model import urls
 from crawler.model.cookies import Cookie, Jar
 from crawler.model.links import Role
-from crawler.model.settings import PRODUCT_TOKEN, Settings
+from crawler.model.secrets import MASK
+from crawler.model.settings import PRODUCT_TOKEN, Settings, is_secret_header
 from crawler.model.visit import Session, Task
 from crawler.net.connection import Connection
 from crawler.net.proxies import basic_authorization
@@ -23,6 +24,12 @@ _ALL_TYPES = "Accept: */*\r\n"
 _LINKED_ROLES = (Role.CHECK, Role.ASSET, Role.PAGE)
 _LONGEST_REFERER = 4096
 _SHORTEST_SECRET = 10  # a shorter value, such as `en` or `true`, is also part of ordinary headers
+# These say what the body is, where more is to be had, or what may be done with it. They are read
+# again from the store, so they stay as they came, as URLs do.
+_MEANINGFUL = re.compile(
+    r"link|location|refresh|content-.*|etag|last-modified|date|x-robots-tag|referrer-policy",
+    re.IGNORECASE,
+)
 _STRICTER_POLICY = re.compile(
     r"^referrer-policy:.*(?<![\w-])(?:no-referrer|same-origin)\r$", re.IGNORECASE | re.MULTILINE
 )
@@ -72,7 +79,10 @@ class Requests:
         self._agent = _line("User-Agent", agent)
         self._rules = [rule for rule in settings.host if rule.headers]
         values = [_as_sent(value) for rule in self._rules for value in rule.secret_headers]
-        self._secrets = {*values, *(value.rpartition(" ")[2] for value in values)}
+        self._secrets = {
+            *values,
+            *(part for value in values for part in re.split("[ ;]|=(?!=|$)", value)),
+        }
         self.has_secrets = bool(values)
 
     def build(
@@ -117,30 +127,47 @@ class Requests:
             f"{method} {target} HTTP/1.1\r\nHost: {host}\r\n{headers}\r\n".encode("latin-1") + body
         )
 
-    def without_secrets(self, text: str, session: Session | None) -> str:
-        """A response's header text, which may repeat a key or a cookie."""
+    def without_secrets(self, text: str, task: Task, session: Session | None) -> str:
+        """A response's header text for the store. It may repeat a key or a cookie."""
         cookies = (*session.cookies, *session.renewed) if session else ()
-        for secret in (*self._secrets, *(cookie.value for cookie in cookies)):
-            if len(secret) >= _SHORTEST_SECRET and secret in text:
-                text = text.replace(secret, "***")
-        return text
+        basic = [basic_authorization(task.login).partition(" ")[2]] if task.login else []
+        # What the URL holds is stored with it anyway.
+        found = [
+            secret
+            for secret in (*self._secrets, *basic, *(cookie.value for cookie in cookies))
+            if len(secret) >= _SHORTEST_SECRET and secret in text and secret not in task.target
+        ]
+        if not found:
+            return text
+        lines = []
+        for line in text.split("\r\n"):
+            name, colon, value = line.partition(":")
+            for secret in () if _MEANINGFUL.fullmatch(name) else sorted(found, key=len)[::-1]:
+                value = value.replace(secret, MASK)
+            lines.append(name + colon + value)
+        return "\r\n".join(lines)
 
     def _personal(
         self, task: Task, origin: str, lines: dict[str, str], session: Session | None
     ) -> str:
         first = urls.origin_of(task.url)
         at_home = urls.is_at_home(origin, first)
-        for name, value in task.request.headers if task.request and at_home else ():
-            lines[name.lower()] = _line(name.title(), value)
+        for name, value in task.request.headers if task.request else ():
+            if at_home or name.lower() == "content-type":  # which goes wherever the body does
+                lines[name.lower()] = _line(name.title(), value)
         if task.anonymous:
             return "".join(lines.values())
         if task.login and at_home:
             lines["authorization"] = _line("Authorization", basic_authorization(task.login))
         cookies = [lines["cookie"].partition(": ")[2].rstrip()] if "cookie" in lines else []
+        granted_to, matches = task.grant
         for rule in self._rules:
             # What was meant for the first origin never follows a redirect away from it.
             if rule.matches(origin) and (at_home or not rule.matches(first)):
+                is_granted = urls.is_at_home(origin, granted_to) and rule.match in matches
                 for name, value in rule.headers:
+                    if not is_granted and is_secret_header(name):
+                        continue
                     if name.lower() == "cookie":
                         cookies.append(_as_sent(value))
                     else:

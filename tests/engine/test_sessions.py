@@ -1,27 +1,19 @@
 import shlex
 import subprocess
 import sys
+from urllib.parse import parse_qsl
 
 import pytest
 
 from crawler import Selector, Source, UsageError
 from crawler.lists import cookie_files
-from tests.support.members import PASSWORD, Members
+from tests.support.members import PASSWORD, Members, cookie_file, stored_bytes
 from tests.support.site import Reply, html, redirect
 
 
 def crawl(job, members, **rule):
     job.settings["host"] = [members.rule(**rule)]
     return job.crawler.sync(Source(url=members.url("/"), follow=True))
-
-
-def stored_bytes(job):
-    return b"".join(path.read_bytes() for path in job.store.rglob("*") if path.is_file())
-
-
-def cookie_file(job, *lines):
-    (job.folder / "cookies.txt").write_text("".join("\t".join(line) + "\n" for line in lines))
-    return job.folder / "cookies.txt"
 
 
 @pytest.mark.parametrize("ending", ["redirect", "form", 401, 403])
@@ -85,6 +77,121 @@ def test_a_misspelt_field_costs_no_attempt(job, serve):
     assert members.attempts == 0
 
 
+@pytest.mark.parametrize("has_file", [False, True])
+def test_a_cookie_that_everyone_gets_does_not_pass_for_a_session(job, serve, has_file):
+    members = Members(serve, pages=3, ending="form")
+    members.site.routes["/robots.txt"] = Reply(status=404, headers={"Set-Cookie": "node=7"})
+    page = members.site.default
+    members.site.default = lambda r: page(r) if "sid=" in r.headers["cookie"] else html("Teaser")
+    file = cookie_file(job, ("127.0.0.1", "FALSE", "/", "FALSE", "0", "consent", "1"))
+    job.settings["host"] = [members.rule() | ({"cookies": str(file)} if has_file else {})]
+    job.sync(members.site.urls(members.paths))
+    assert job.crawler.body(members.url("/p0")) == b"<h1>Private /p0</h1>"
+    assert members.attempts == 1
+
+
+INPUTS = "<input name=user><input type=password name=pass>"
+SENT = b"user=me&pass=hunter2%26secret+%C3%A9"
+LOGIN_FORMS = {
+    "table": (f"<table><form method=post action=/in><tr><td>{INPUTS}</tr></form></table>", SENT),
+    "form=": (f"<form id=f method=post action=/in></form>{INPUTS.replace('>', ' form=f>')}", SENT),
+    "formaction": (f"<form method=post action=/no>{INPUTS}<button formaction=/in>", SENT),
+    "image": (f"<form method=post action=/in>{INPUTS}<input type=image>", SENT + b"&x=0&y=0"),
+    "accept-charset": (
+        f"<form method=post action=/in accept-charset=latin1>{INPUTS}",
+        b"user=me&pass=hunter2%26secret+%E9",
+    ),
+    "multipart": (
+        f"<form method=post action=/in enctype=multipart/form-data>{INPUTS}",
+        f'name="pass"\r\n\r\n{PASSWORD}\r\n--'.encode(),
+    ),
+    "no method": (f"<form action=/in>{INPUTS}", SENT),
+}
+
+
+@pytest.mark.parametrize("kind", LOGIN_FORMS)
+def test_a_login_form_is_sent_as_a_browser_sends_it(job, serve, kind):
+    members, (markup, body) = Members(serve, pages=1), LOGIN_FORMS[kind]
+    welcome = redirect("/welcome", **{"Set-Cookie": f"sid={members.new_session()}"})
+    members.site.routes |= {"/enter": html(markup), "/in": welcome}
+    assert crawl(job, members).fetched == 2
+    (sent,) = [request for request in members.site.log if request.method == "POST"]
+    assert body in sent.body
+    assert (kind == "multipart") == sent.headers["content-type"].startswith(
+        "multipart/form-data; b"
+    )
+
+
+def in_two_steps(members):
+    """Its first page asks for the name, and its second for the password."""
+    first = html("<title>Who?</title><form method=post action=/name><input name=user></form>")
+    second = """<title>Password</title><form method=post><input type=hidden name=user value=ME>
+        <input type=password name=pass></form>"""
+
+    def password(request):
+        if request.method == "GET":
+            return html(second) if "step=2" in request.headers["cookie"] else 400
+        members.attempts += 1
+        if dict(parse_qsl(request.body.decode())) != {"user": "ME", "pass": PASSWORD}:
+            return members.refusal
+        return redirect("/welcome", **{"Set-Cookie": f"sid={members.new_session()}"})
+
+    onwards = redirect("/secret", **{"Set-Cookie": "step=2"})
+    members.site.routes["/name"] = lambda r: onwards if r.body == b"user=me" else first
+    members.site.routes |= {"/enter": first, "/secret": password}
+    members.form = lambda request: first
+    return members
+
+
+@pytest.mark.parametrize("ending", ["redirect", "form"])
+def test_the_name_and_the_password_may_be_asked_for_on_two_pages(job, serve, ending):
+    members = in_two_steps(Members(serve, pages=10, ending=ending, lasts=7))
+    assert crawl(job, members).fetched == 11
+    for path in members.paths:
+        assert job.crawler.body(members.url(path)) == f"<h1>Private {path}</h1>".encode()
+    assert members.attempts == 2
+
+
+@pytest.mark.parametrize("back_to", ["/enter", "/secret"])
+def test_a_refusal_in_either_step_stops_the_host(job, serve, back_to):
+    members = in_two_steps(Members(serve))
+    members.refusal = redirect(back_to)
+    errors = crawl(job, members, password="wrong").session_errors
+    assert "the form came back" in errors[members.site.origin]
+    job.settings["host"][0]["login"]["fields"]["user"] = "nobody"
+    assert "does not ask for pass" in job.sync().session_errors[members.site.origin]
+    assert members.attempts == 2
+
+
+@pytest.mark.parametrize("match", ["*", "127.0.0.*"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        f"<form method=post action=THERE>{INPUTS}",
+        f"<form method=get action=THERE>{INPUTS}",
+        f"<form method=post>{INPUTS}<button formaction=THERE>",
+        f"<base href=THERE><form method=post action=in>{INPUTS}",
+        "<form method=post action=THERE><input name=user>",
+    ],
+)
+def test_a_wide_pattern_lets_no_form_go_to_another_site(job, serve, match, form):
+    members, other = Members(serve), serve(default="x", address="127.0.0.2")
+    members.site.routes["/enter"] = html(form.replace("THERE", other.url("/")))
+    job.settings["host"] = [members.rule() | {"match": match}]
+    assert other.origin in job.sync([members.url("/p1")]).session_errors[members.site.origin]
+    assert other.log == []
+
+
+def test_a_form_that_is_sent_on_to_the_sites_login_service_keeps_its_type(job, serve):
+    members, service = Members(serve, pages=1), serve()
+    cookie = {"Set-Cookie": f"sid={members.new_session()}"}
+    service.routes["/in"] = redirect(members.url("/welcome"), **cookie)
+    members.action, members.site.routes["/on"] = "/on", redirect(service.url("/in"), 307)
+    job.settings["host"] = [members.rule() | {"match": "127.0.0.1"}]
+    assert job.sync([members.url("/p0")]).fetched == 1
+    assert service.log[0].headers["content-type"] == "application/x-www-form-urlencoded"
+
+
 def test_cookies_go_where_they_belong_and_are_renewed(job, serve):
     site = serve({"/a/1": Reply("1", headers={"Set-Cookie": "s=new; Path=/"})}, default="x")
     other = serve(default="x", address="127.0.0.2")
@@ -92,12 +199,11 @@ def test_cookies_go_where_they_belong_and_are_renewed(job, serve):
         job,
         ("#HttpOnly_127.0.0.1", "FALSE", "/", "FALSE", "0", "s", "old"),
         ("127.0.0.1", "FALSE", "/a", "FALSE", "0", "a", "1"),
-        ("127.0.0.1", "FALSE", "/", "TRUE", "0", "secure", "1"),
         ("127.0.0.1", "FALSE", "/", "FALSE", "5", "expired", "1"),
     )
     job.settings["politeness.per_host"] = 1
-    urls = job.list([*site.urls(["/a/1", "/ab"]), other.url("/")])
-    assert job.cli("sync", urls, "--cookies", file).code == 0
+    urls = job.list(site.urls(["/a/1", "/ab"]))
+    assert job.cli("sync", urls, other.url("/"), "--cookies", file).code == 0
     assert [request.headers["cookie"] for request in site.requests] == ["a=1; s=old", "s=new"]
     assert not any("cookie" in request.headers for request in other.log)
     bare = job.cli("sync", "--refresh")

@@ -259,7 +259,7 @@ def test_cookies_live_for_one_chain_and_are_not_stored(job, serve):
 def test_cookies_go_back_as_they_came_and_only_where_they_belong(job, serve):
     pairs = ['a="x y"', 'b="x\\073"', 'c={"k":1,"l":[2]}', "d[0]=caf\xe9", "path=1", "e="]
     lines = [f"{pair}; Priority=High; Path=/; SameSite=Lax" for pair in pairs]
-    lines += ["f=1; Foo; Path=/other", "g=1; Secure", "h=1", "h=; Max-Age=0", "i=1; Domain=a.test"]
+    lines += ["f=1; Foo; Path=/other", "h=1", "h=; Max-Age=0", "i=1; Domain=a.test"]
     site = serve(
         {"/a": redirect("/b", **{"Set-Cookie": "\r\nSet-Cookie: ".join(lines)}), "/b": "b"}
     )

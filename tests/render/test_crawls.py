@@ -214,6 +214,24 @@ def test_an_app_whose_data_needs_a_session_logs_in_again(job, serve):
     assert "Private /p7" in text(job, urls[7])
 
 
+def test_a_pages_requests_are_steered_by_whole_headers(job, serve):
+    moved = Reply("/acme-industries/data", headers={"X-Next": "/acme-industries/data"})
+    script = "fetch('/first').then((r) => get(r.headers.get('X-Next'))).then(show)"
+    site = serve({"/": html(shell(script)), "/first": moved, "/acme-industries/data": "the data"})
+    job.settings["host"] = [{"match": "127.0.0.1", "headers": {"X-Org": "acme-industries"}}]
+    render(job, site.url("/"))
+    assert "the data" in text(job, site.url("/"))
+
+
+def test_a_page_borrows_no_credential_of_another_site_under_a_wide_pattern(job, serve):
+    other = serve(default="x", address="127.0.0.2")
+    site = serve({"/": html(shell(f"get('{other.url('/private')}').finally(() => show('done'))"))})
+    job.settings["host"] = [{"match": "*", "headers": {"X-Key": "k"}}]
+    job.crawler.sync(Source(url=site.url("/"), render="auto"), other.url("/named"))
+    keys = {request.target: request.headers.get("x-key") for request in other.requests}
+    assert keys == {"/named": "k", "/private": None}
+
+
 def test_data_that_needs_the_pages_own_cookie_gets_it(job, serve):
     page = html(shell("get('/data').then(show)"), headers={"Set-Cookie": "visitor=1"})
     site = serve(

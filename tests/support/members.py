@@ -18,7 +18,7 @@ class Members:
         self.paths = [f"/p{n}" for n in range(pages)]
         self.ending, self.lasts, self.action = ending, lasts, "/enter"
         self.sessions, self.attempts, self._numbers = {}, 0, count()
-        self.refusal = self._form
+        self.refusal = self.form
         self.site = serve({"/enter": self._enter}, default=self._page, **options)
         self.url = self.site.url
 
@@ -30,13 +30,13 @@ class Members:
         self.sessions[token := f"session-token-{next(self._numbers)}"] = self.lasts
         return token
 
-    def _form(self, request):
+    def form(self, request):
         n = next(self._numbers)
         return html(FORM.format(n=n, action=self.action), headers={"Set-Cookie": f"csrf=c{n}"})
 
     def _enter(self, request):
         if request.method == "GET":
-            return self._form(request)
+            return self.form(request)
         self.attempts += 1
         right = {"user": "me", "pass": PASSWORD, "go": "1", "csrf": _cookies(request).get("csrf")}
         if dict(parse_qsl(request.body.decode())) != right:
@@ -50,7 +50,7 @@ class Members:
         if path == "/welcome":
             return html("Welcome")
         if self.sessions.get(token, 0) <= 0:
-            answers = {"redirect": redirect(f"/enter?next={path}"), "form": self._form}
+            answers = {"redirect": redirect(f"/enter?next={path}"), "form": self.form}
             return answers.get(self.ending) or Reply(status=self.ending)
         self.sessions[token] -= 1
         if path == "/":
@@ -64,3 +64,12 @@ class Members:
 def _cookies(request):
     pairs = request.headers.get("cookie", "").split("; ")
     return dict(pair.partition("=")[::2] for pair in pairs)
+
+
+def stored_bytes(job):
+    return b"".join(path.read_bytes() for path in job.store.rglob("*") if path.is_file())
+
+
+def cookie_file(job, *lines):
+    (job.folder / "cookies.txt").write_text("".join("\t".join(line) + "\n" for line in lines))
+    return job.folder / "cookies.txt"

@@ -10,6 +10,7 @@ from itertools import count
 from crawler.content.documents import MAX_BYTES
 from crawler.engine.clock import Clock
 from crawler.model import urls
+from crawler.model.domains import site_of
 from crawler.model.page_requests import PageRequest, PageResponse
 from crawler.model.visit import Request, Task, WitnessAnswer
 from crawler.render.exchange import Exchange
@@ -70,7 +71,10 @@ class PageRequests:
         origin, page = urls.origin_of(request.url), request.page and urls.origin_of(request.page)
         is_at_home = page is not None and urls.is_at_home(origin, page)
         rules = [r for r in self._settings.host if r.has_credentials and r.matches(origin)]
-        is_granted = page is not None and all(rule.matches(page) for rule in rules)
+        is_granted = page is not None and all(
+            rule.matches(page) and (not rule.spans_sites or site_of(page) == site_of(origin))
+            for rule in rules
+        )
         has_credentials = request.has_credentials and (is_at_home or is_granted)
         number, exchange = self._answers.expect()
         asked = Request(

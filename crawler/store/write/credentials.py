@@ -5,10 +5,14 @@ from collections.abc import Iterator
 from crawler.model.settings import HIDDEN_VALUE, HostRule
 from crawler.store.db.database import Database, from_json, to_json
 from crawler.store.db.writing import WritingDatabase
+from crawler.store.write.link_checks import OWN_SOURCES
 from crawler.store.write.recorder import Recorder
 
 _PREFIX = "credentials "
 _ALL = f"key GLOB '{_PREFIX}*'"
+# The list in a link check's store is not the user's: it holds the links that were found.
+_USERS_LISTS = f"""SELECT id FROM sources WHERE kind = 'list'
+    AND NOT EXISTS (SELECT 1 FROM meta WHERE key = '{OWN_SOURCES}')"""
 
 
 def remember(recorder: Recorder, origin: str, rules: list[HostRule]) -> None:
@@ -24,6 +28,32 @@ def remembered(db: Database) -> Iterator[tuple[str, list[str]]]:
     """Each origin, with the options that gave it credentials. There are none for a config's."""
     for key, options in db.execute(f"SELECT key, value FROM meta WHERE {_ALL}"):
         yield key.removeprefix(_PREFIX), from_json(options, list[str])
+
+
+def were_given(db: Database, origin: str) -> bool:
+    return db.meta(_PREFIX + origin) is not None
+
+
+def is_listed(db: Database, origin: str) -> bool:
+    return bool(
+        db.value(
+            f"""SELECT 1 FROM urls CROSS JOIN listings ON listings.url = urls.id
+            WHERE urls.url >= :at || '/' AND urls.url < :at || '0' AND +source IN ({_USERS_LISTS})
+            LIMIT 1""",
+            {"at": origin},
+        )
+    )
+
+
+def sole_origins_of_lists(db: Database) -> Iterator[str]:
+    for (source,) in db.execute(_USERS_LISTS):
+        found = db.execute(
+            """SELECT origin FROM hosts WHERE id IN (SELECT DISTINCT host
+            FROM listings CROSS JOIN urls ON urls.id = listings.url WHERE source = ? LIMIT 2)""",
+            (source,),
+        )
+        if len(found) == 1:
+            yield found[0][0]
 
 
 def forget(db: WritingDatabase) -> None:

@@ -20,7 +20,7 @@ from crawler.store.query.records import PAGE
 from crawler.store.write import queue, sources
 from crawler.store.write.recorder import Recorder
 
-_OWN_SOURCES = "check_sources"  # in `meta`
+OWN_SOURCES = "check_sources"  # in `meta`
 # Like standard input, it is no file that could be read again. Jitter can't cut the day short.
 _LIST = Source(list=stored_sources.STDIN, revisit=DAY / (1 - JITTER))
 _LIST_ID = f"(SELECT id FROM sources WHERE location = '{stored_sources.STDIN}')"
@@ -33,7 +33,7 @@ _NAMED = "SELECT urls.id FROM json_each(:urls) CROSS JOIN urls ON url = value"
 def begin(recorder: Recorder, sites: list[str], now: float) -> None:
     """Forget the sites of earlier checks. A crawl's store is refused, as that would undo its work."""
     db, wanted = recorder.db, [*sites, stored_sources.STDIN]
-    own = from_json(db.meta(_OWN_SOURCES) or "[]", list[str])
+    own = from_json(db.meta(OWN_SOURCES) or "[]", list[str])
     for source in stored_sources.remembered(db):
         if source.location not in own:
             raise UsageError(
@@ -42,7 +42,7 @@ def begin(recorder: Recorder, sites: list[str], now: float) -> None:
             )
         if source.location not in wanted:
             sources.forget(recorder, source.id, now)
-    db.set_meta(_OWN_SOURCES, to_json(wanted))
+    db.set_meta(OWN_SOURCES, to_json(wanted))
     queue.end_request(db)  # what an interrupted check has seen may have changed since
 
 
