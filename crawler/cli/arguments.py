@@ -12,7 +12,7 @@ from typing import Any, get_args
 import msgspec
 
 from crawler import config
-from crawler.cli import check_options, credentials, help_text
+from crawler.cli import check_options, credential_options, help_text
 from crawler.export import images
 from crawler.export.formats import FORMATS
 from crawler.model.events import MARKABLE, STATES
@@ -181,7 +181,7 @@ def _supplies(parser: argparse.ArgumentParser) -> None:
     )
     add("--no-handler", action="store_true", help="forget the handler of the named sources")
     add("--reread", action="store_true", help="read the stored pages again, for links and handlers")
-    credentials.add_options(parser).add_argument(
+    credential_options.add_options(parser).add_argument(
         "--logged-out", action="store_true", help="forget that the sources needed credentials"
     )
 

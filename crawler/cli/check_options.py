@@ -2,7 +2,7 @@
 
 import argparse
 
-from crawler.cli import credentials
+from crawler.cli import credential_options
 
 
 def add(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +29,7 @@ def add(parser: argparse.ArgumentParser) -> None:
     )
     option("--format", choices=("text", "github", "junit"), default="text", help="default: text")
     add_rendering(parser, can_stop=False)
-    credentials.add_options(parser)
+    credential_options.add_options(parser)
     parser.epilog = "A store is kept only with --store. It spares good outside links for a day."
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crawler import config
-from crawler.cli import credentials, printing
+from crawler.cli import credential_options, printing
 from crawler.errors import NotGivenError, UsageError
 from crawler.model.secrets import mask_secrets
 from crawler.read_api import ReadingApi, load_settings
@@ -41,9 +41,10 @@ def open_crawler(args: Namespace) -> "Crawler":
         settings.append(("view", args.view))
     crawler = Crawler.open(args.store, config_file=config_file(args), settings=settings)
     if args.command in (*_CRAWLING, "check") and (args.header or args.cookies):
-        origins = credentials.origins_for_headers(crawler, args) if args.header else []
+        origins = credential_options.origins_for_headers(crawler, args) if args.header else []
         return Crawler(
-            credentials.with_credentials(crawler.settings, args, origins), crawler.config_file
+            credential_options.with_credentials(crawler.settings, args, origins),
+            crawler.config_file,
         )
     return crawler
 
@@ -72,5 +73,5 @@ def own_options(args: Namespace) -> printing.OwnOptions:
             words += ["--set", override]
     if args.command in _CRAWLING:
         words += [word for handler in args.handler for word in ("--handler", handler)]
-        words += credentials.shown(args)
+        words += credential_options.shown(args)
     return printing.OwnOptions(*(f" {shlex.join(each)}".rstrip() for each in (reading, words)))

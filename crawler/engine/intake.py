@@ -19,7 +19,7 @@ from crawler.model.settings import Source
 from crawler.observe.logs import Log
 from crawler.store.query import stored_sources
 from crawler.store.query.stored_sources import STDIN, StoredSource
-from crawler.store.write import config_sources, logins, sources
+from crawler.store.write import config_sources, sources, url_logins
 
 _BAD_LINES_KEPT = 5
 
@@ -181,7 +181,7 @@ class Intake:
                     drop=drop,
                 )
             )
-        await self._writer.transact(lambda recorder: logins.withdraw_unlisted(recorder.db))
+        await self._writer.transact(lambda recorder: url_logins.withdraw_unlisted(recorder.db))
         return delisted
 
     async def _count_failure(

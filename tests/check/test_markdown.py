@@ -81,7 +81,14 @@ def test_heading_anchors(source, anchors):
 
 
 _PARTS = ["\n", "\n\n", "- ", "\n> ", "`a\nb` ", "*c* ", "\n# ", "[d\ne](f\n'g') ", "<b\nid=h>i "]
-_PARTS += ["é中\fx ", "![j\nk](l) ", "https://m.test/_n_ ", "\n|o|\n|-|\n", "\n\n<div>\n\n", "&#10;"]
+_PARTS += [
+    "é中\fx ",
+    "![j\nk](l) ",
+    "https://m.test/_n_ ",
+    "\n|o|\n|-|\n",
+    "\n\n<div>\n\n",
+    "&#10;",
+]
 
 
 @given(st.lists(st.sampled_from(_PARTS), max_size=10))

@@ -24,7 +24,7 @@ from crawler.store.query.stored_sources import (
     StoredSource,
     identify,
 )
-from crawler.store.write import logins
+from crawler.store.write import url_logins
 from crawler.store.write.recorder import Recorder
 
 _URLS_AT_ONCE = 50_000
@@ -37,10 +37,10 @@ def take_on(recorder: Recorder, source: Source, now: float) -> None:
     if source.list is None:
         _, origin, login = urls.parse(source.location)
         url = identify(source)[1]
-        is_replaced = logins.retire_other(recorder.db, source_id, url, login)
+        is_replaced = url_logins.retire_other(recorder.db, source_id, url, login)
         add_rows(recorder, source_id, 0, 0, [Row(url, origin, login)], now)
         if is_replaced:
-            logins.withdraw_unlisted(recorder.db)
+            url_logins.withdraw_unlisted(recorder.db)
 
 
 def give_another_chance(db: WritingDatabase) -> None:
@@ -129,7 +129,7 @@ def add_rows(
         (source_id, generation, position),
     )
     if any(row.login for row in rows):
-        logins.claim(db, source_id, generation)
+        url_logins.claim(db, source_id, generation)
     if not all_are_new:
         _review_known(recorder, source_id, now)
     db.execute("DELETE FROM incoming")
@@ -231,7 +231,7 @@ def forget(recorder: Recorder, source_id: int, now: float) -> int:
         delisted += retire(recorder, source_id, 1 << 62, span, now, drop=True)
         delisted += review_listed(recorder, [url_id for (url_id,) in reached], now)
     outlinks.refill_referrers(db)
-    logins.withdraw_unlisted(db)
+    url_logins.withdraw_unlisted(db)
     recorder.replan("NOT delisted")  # the source may have had an interval of its own
     return delisted
 

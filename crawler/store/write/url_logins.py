@@ -1,4 +1,4 @@
-"""Which source gave each URL's login, so that a login leaves the store with its last source.
+"""Which source gave each URL its `user:password`, so that this login leaves with its last source.
 
 A claim is a row of `logins`. It names the listing that the login came with, and holds while that
 listing does. A URL that links lead to has no claim: it inherits the login of its start URL.
