@@ -87,7 +87,7 @@ def _crawl(crawler: Crawler, job: Job, args: Namespace) -> int:
             code = exits.BAD_USAGE
         elif matches or unchecked:
             code = exits.FAIL_ON
-    if summary.out_error is not None and job.command != "run":
+    if (summary.out_error is not None or summary.failed_handlers) and job.command != "run":
         code = code or exits.ABORTED
     lines = printing.summary(summary, job.command, own_options(args)) + matches
     try:

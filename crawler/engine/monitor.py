@@ -71,6 +71,7 @@ class Monitor:
         summary.elapsed_s = round(self._totals.elapsed, 3)
         summary.bytes_stored = self._totals.bytes_stored
         summary.handler_errors = self._totals.handler_failures.count
+        summary.failed_handlers = self._totals.handler_failures.never_worked
         summary.rendered = self._totals.renders.rendered
         summary.render_errors = self._totals.renders.errors
         summary.source_errors = dict(self._intake.errors)

@@ -45,9 +45,17 @@ class HandlerFailures:
     def __init__(self, log: Log) -> None:
         self.count = 0
         self._first: HandlerFailure | None = None
+        self._has_worked: dict[str, bool] = {}
         self._log = log
 
-    def add(self, failure: HandlerFailure) -> None:
+    @property
+    def never_worked(self) -> list[str]:
+        return [handler for handler, has_worked in self._has_worked.items() if not has_worked]
+
+    def add(self, handler: str, failure: HandlerFailure | None) -> None:
+        self._has_worked[handler] = self._has_worked.get(handler) or failure is None
+        if failure is None:
+            return
         self.count += 1
         self._first = self._first or failure
         if self._log.admits("handler.failed"):

@@ -52,6 +52,7 @@ class Summary(Struct, kw_only=True):
     source_errors: dict[str, str] = {}
     session_errors: dict[str, str] = {}  # why each of these origins was stopped
     withheld: list[str] = []  # those of the notes that say who did not get a credential
+    failed_handlers: list[str] = []  # those that failed on every page that they were given
     out_error: str | None = None  # why the `out` folder is not up to date
 
     @property

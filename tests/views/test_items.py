@@ -79,7 +79,7 @@ def test_an_edited_handler_goes_on_from_the_store_and_a_bare_sync_runs_no_code(j
     site = api(serve)
     name = handler(job, API.replace('data["next"]', 'data["nxt"]'))
     first = job.cli("sync", job.list([site.url("/api/0")]), "--handler", name, "--json")
-    assert (first.code, first.json["fetched"], first.json["handler_errors"]) == (0, 1, 1)
+    assert (first.code, first.json["fetched"], first.json["handler_errors"]) == (1, 1, 1)
     (logged,) = [line for line in first.logs if line["event"] == "handler.failed"]
     assert (logged["url"], 'data["nxt"]' in logged["traceback"]) == (site.url("/api/0"), True)
     failed = job.cli("export", "jsonl", "-", "--items", "--handler", name)

@@ -18,17 +18,21 @@ from crawler.store.query.versions import PageFacts
 from crawler.views import page
 from crawler.views.handlers import Handler, loaders
 
+# For each page, a handler's name and its failure, if any.
+OnResult = Callable[[str, HandlerFailure | None], None]
+Failures = dict[str, HandlerFailure]
+
 
 class Handling:
     def __init__(
         self,
         handlers: Mapping[str, Handler],
         settings: Settings,
-        on_failure: Callable[[HandlerFailure], None],
+        on_result: OnResult,
     ) -> None:
         self._handlers = handlers
         self._text_rules = page.text_rules(settings)
-        self._on_failure = on_failure
+        self._on_result = on_result
         self._pool = Pool(
             min(cores(), parsing.MOST_PROCESSES), page.LATE_IMPORTS, loaders(handlers.values())
         )
@@ -38,22 +42,22 @@ class Handling:
         """The page's links, if they are wanted, and what its handlers yield."""
         handlers = [self._handlers[name] for name, _ in context.handlers]
         in_files = [handler for handler in handlers if handler.is_from_file]
-        found, failures = reading.blank(context, facts.version.sha256), list[HandlerFailure]()
+        found, failures = reading.blank(context, facts.version.sha256), Failures()
         if in_files or context.has_links:
             arguments = (context, in_files, facts, body, self._text_rules)
             try:
                 found, failures = await self._pool.submit(_read, *arguments, size=len(body))
             except CallFailedError as error:
                 found = reading.unparsed(context, facts.version.sha256, str(error))
-                failures = [HandlerFailure(context.url, str(error), "")] if in_files else []
+                failures = {h.name: HandlerFailure(context.url, str(error), "") for h in in_files}
         if callables := [handler for handler in handlers if not handler.is_from_file]:
-            failures += await to_thread.run_sync(
+            failures |= await to_thread.run_sync(
                 partial(_add_yielded, found, context, callables, facts, body, self._text_rules),
                 abandon_on_cancel=True,
                 limiter=self._one_thread,
             )
-        for failure in failures:
-            self._on_failure(failure)
+        for handler in handlers:
+            self._on_result(handler.name, failures.get(handler.name))
         return found
 
     async def close(self) -> None:
@@ -66,7 +70,7 @@ def _read(
     facts: PageFacts,
     body: bytes,
     text_rules: tuple[HostRule, ...],
-) -> tuple[DocumentLinks, list[HandlerFailure]]:
+) -> tuple[DocumentLinks, Failures]:
     found = reading.read(context, body, facts.version.sha256)
     return found, _add_yielded(found, context, handlers, facts, body, text_rules)
 
@@ -78,13 +82,13 @@ def _add_yielded(
     facts: PageFacts,
     body: bytes,
     text_rules: tuple[HostRule, ...],
-) -> list[HandlerFailure]:
-    failures = []
+) -> Failures:
+    failures = {}
     for handler in handlers:
         result = handler.call(page.standing_alone(facts, body, text_rules))
         if result.urls:
             found.yielded[handler.name] = reading.without_logouts(context, body, result.urls)
         if result.failure is not None:
             found.has_failed_handler = True
-            failures.append(result.failure)
+            failures[handler.name] = result.failure
     return failures

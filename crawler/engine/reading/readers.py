@@ -17,7 +17,7 @@ from crawler.engine.reading.parsing import Parsers
 from crawler.errors import StoreError
 from crawler.isolation.signals import loop_in_thread
 from crawler.model.settings import Settings
-from crawler.model.visit import DocumentLinks, HandlerFailure
+from crawler.model.visit import DocumentLinks
 from crawler.store.bodies import catalog, pack_storage
 from crawler.store.db.database import Database
 from crawler.store.links import reach
@@ -26,7 +26,7 @@ from crawler.store.links.unread import UnreadPage
 from crawler.store.write.recorder import Recorder
 
 if TYPE_CHECKING:
-    from crawler.engine.reading.handling import Handling
+    from crawler.engine.reading.handling import Handling, OnResult
     from crawler.engine.reading.rendering import Rendering
 
 Transact = Callable[[Callable[[Recorder], list[UnreadPage]]], Awaitable[list[UnreadPage]]]
@@ -194,14 +194,12 @@ def _is_plain(page: UnreadPage) -> bool:
     )
 
 
-def handling_for(
-    job: Job, settings: Settings, on_failure: Callable[[HandlerFailure], None]
-) -> "Handling | None":
+def handling_for(job: Job, settings: Settings, on_result: "OnResult") -> "Handling | None":
     if not job.loaded:
         return None
     from crawler.engine.reading.handling import Handling
 
-    return Handling(job.loaded, settings, on_failure)
+    return Handling(job.loaded, settings, on_result)
 
 
 def read_all(recorder: Recorder, discovery: Discovery, job: Job, settings: Settings) -> None:
@@ -212,7 +210,7 @@ def read_all(recorder: Recorder, discovery: Discovery, job: Job, settings: Setti
 
     async def read() -> None:
         parsers = Parsers(recorder.policy.agent)
-        handling = handling_for(job, settings, lambda failure: None)
+        handling = handling_for(job, settings, lambda *_: None)
         readers = Readers(recorder.db, transact, discovery, parsers, handling, Clock())
         try:
             async with anyio.create_task_group() as group:
