@@ -20,6 +20,8 @@ _CHANGING = {
     "checking": ("check",),
     "maintaining": ("verify", "mark", "drop", "reindex", "gc", "init"),
 }
+# These may use the pool. A crawl and a link check start its server themselves, after their imports.
+_WITH_POOL = ("urls", "events", "changes", "export", "verify", "reindex")
 
 
 def execute(args: Namespace) -> int:
@@ -27,6 +29,10 @@ def execute(args: Namespace) -> int:
     module = import_module(f"crawler.cli.{name}")
     if args.command == "init":  # the config that it is to write can't be read yet
         return int(module.init(args))
+    if args.command in _WITH_POOL:
+        from crawler.isolation import forkserver
+
+        forkserver.start_early()
     try:
         crawler = opening.open_reader(args) if name in _READING else opening.open_crawler(args)
     except UsageError as error:

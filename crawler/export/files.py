@@ -32,7 +32,6 @@ def export(scan: Scan, folder: Path, options: Options) -> Exported:
         _check_fields(scan, names.Template(options.name))
     make_folder(scan.db.layout, folder)
     pages = scan.shared_as(list[StoredUrl], Scan.stored_urls)
-    first = next(pages, [])  # the readers are forked now, while no other database is open
     with opened(folder) as tree:
         with closing(
             writer_for(scan, tree, options.settings, options.view, options.name)
@@ -41,7 +40,7 @@ def export(scan: Scan, folder: Path, options: Options) -> Exported:
             # The next `sync --out` checks that the new files have reached the disk.
             flushed = tree.index.meta("flushed_seq")
             tree.index.set_meta("flushed_seq", 0)
-            for page in chain([first], pages):
+            for page in pages:
                 writer.take(page)
             writer.finish()
             if not result.written:

@@ -88,7 +88,7 @@ def _caption_column(scan: Scan, asked: str | None) -> str | None:
 
 
 def _bodies(scan: Scan, result: Exported) -> Iterator[tuple[_Row, Iterator[bytes]]]:
-    for held, arrival, pieces in scan.new_bodies(each_row=True, may_fork=True):
+    for held, arrival, pieces in scan.new_bodies(each_row=True, on_all_cores=True):
         if pieces is None:
             result.missing += 1
         else:

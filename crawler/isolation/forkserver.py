@@ -112,7 +112,8 @@ class Child:
         folder = "/"
         with suppress(OSError):  # it may have been removed
             folder = str(Path.cwd())
-        request = ([*preload, module], FORKS_AFTER_IMPORTS, sys.path, dict(os.environ), folder)
+        surroundings = sys.path, dict(os.environ), folder, getattr(sys.stdout, "encoding", None)
+        request = ([*preload, module], FORKS_AFTER_IMPORTS, *surroundings)
         with theirs, watched, Path(os.devnull).open("wb") as null:
             output = null.fileno() if is_quiet or sys.__stderr__ is None else 2
             _server.send([watched.fileno(), theirs.fileno(), output])
@@ -196,7 +197,7 @@ def _kill(life: socket.socket, pid: int) -> None:
 def _fork(life: socket.socket, connection: int, output: int, others: list[socket.socket]) -> int:
     life.setblocking(True)
     with life.makefile("rb") as request:
-        modules, imports_first, sys.path[:], environment, folder = pickle.load(request)
+        modules, imports_first, sys.path[:], environment, folder, encoding = pickle.load(request)
     if environment != os.environ:
         os.environ.clear()
         os.environ.update(environment)
@@ -215,7 +216,7 @@ def _fork(life: socket.socket, connection: int, output: int, others: list[socket
         os.set_inheritable(connection, False)
         os.dup2(output, 1)
         os.dup2(output, 2)
-        sys.stdout = sys.stderr = os.fdopen(output, "w", 1, errors="backslashreplace")
+        sys.stdout = sys.stderr = os.fdopen(output, "w", 1, encoding, "backslashreplace")
         _import(modules)
         sys.modules[modules[-1]].serve(socket.socket(fileno=connection))
     except BaseException as error:

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from crawler.export import csv as our_csv
 from crawler.export.tables import ExportTable
 from crawler.store.query import scan
+from tests.support.processes import patch_workers
 from tests.support.site import Reply
 
 
@@ -66,6 +67,7 @@ def test_a_long_table_is_the_same_on_several_cores(job, serve, monkeypatch):
 
     whole = everything(job.folder / "one")
     monkeypatch.setattr(scan, "PAGE", 64)
+    patch_workers(monkeypatch, scan, "PAGE", 64)
     assert everything(job.folder / "many") == whole
     assert len(whole) == 630 + 6
 

@@ -6,7 +6,7 @@ back. So bulk reads come as one JSON value, and bulk writes go as a few many-row
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache, cached_property, reduce
+from functools import cache, reduce
 from itertools import islice
 from operator import iadd
 from typing import Any, TypeVar
@@ -39,18 +39,13 @@ def _with_rows(sql: str, width: int, count: int) -> str:
 class Connection:
     def __init__(self, layout: Layout, path: str, flags: int, vfs: str | None = None) -> None:
         self.layout = layout
-        self._arguments = path, flags, vfs
-        _ = self._connection
-
-    @cached_property
-    def _connection(self) -> apsw.Connection:
         with self.errors():
-            connection = apsw.Connection(*self._arguments, statementcachesize=200)
-            connection.set_busy_timeout(10_000)
-            self._set_up(connection)
-        return connection
+            self._connection = apsw.Connection(path, flags, vfs, statementcachesize=200)
+            self._connection.set_busy_timeout(10_000)
+            self._set_up(self._connection)
 
     def _set_up(self, connection: apsw.Connection) -> None:
+        connection.execute("PRAGMA fullfsync = ON")  # see `disk.sync_file`
         if not has_scratch_space():
             connection.execute("PRAGMA temp_store = MEMORY")
 
@@ -145,5 +140,4 @@ class Connection:
 
     def close(self) -> None:
         with suppress(apsw.Error):  # all that was committed is safe
-            if "_connection" in vars(self):
-                self._connection.close()
+            self._connection.close()

@@ -20,6 +20,8 @@ from crawler.store.db.lock import is_locked
 
 
 class Database(Connection):
+    is_shared = False  # whether another process can read the same
+
     def __init__(self, layout: Layout, path: str, flags: int, vfs: str | None = None) -> None:
         self.templates = Templates(self)
         super().__init__(layout, path, flags, vfs)
@@ -27,9 +29,6 @@ class Database(Connection):
     def _set_up(self, connection: apsw.Connection) -> None:
         super()._set_up(connection)
         connection.create_scalar_function("is_dead", histories.is_dead, deterministic=True)
-
-    def disconnect(self) -> bool:
-        return False
 
     @staticmethod
     def read(layout: Layout) -> "Database":
@@ -72,21 +71,16 @@ def temporary_path() -> str:
 class _Shared(Database):
     """It is open for writing only so that SQLite can recover and remove the log."""
 
+    is_shared = True
+
     def _set_up(self, connection: apsw.Connection) -> None:
         super()._set_up(connection)
         # A true result undoes the commit. Temporary tables may be written.
         connection.set_commit_hook(lambda: connection.txn_state("main") == apsw.SQLITE_TXN_WRITE)
 
-    def disconnect(self) -> bool:
-        """Leave this process with no connection until the next statement, if that can be done.
-
-        SQLite allows no open connection across a fork. Temporary tables are lost.
-        """
-        is_alone = apsw.connections() == [self._connection] and not self._connection.in_transaction
-        if is_alone:
-            self.close()
-            del self._connection
-        return is_alone
+    def __reduce__(self) -> tuple[object, ...]:
+        """A worker opens a connection of its own, which has none of our temporary tables."""
+        return Database.read, (self.layout,)
 
 
 class _Unshared(Database):

@@ -172,7 +172,7 @@ class Scan:
             yield [stored.as_rendered() for stored in page] if rendered else page
 
     def new_bodies(
-        self, *, each_row: bool = False, rendered: bool = False, may_fork: bool = False
+        self, *, each_row: bool = False, rendered: bool = False, on_all_cores: bool = False
     ) -> Iterator[tuple[StoredUrl, BodyEvent, Iterator[bytes] | None]]:
         """Of listed URLs. A check that found no change makes no body new.
 
@@ -186,7 +186,7 @@ class Scan:
                 hashes = {held.arrival.sha256 for held in page if held.arrival}
                 yield page, catalog.locate(self.db, list(hashes))
 
-        for page, found in self.shared_as(_Located, located) if may_fork else located(self):
+        for page, found in self.shared_as(_Located, located) if on_all_cores else located(self):
             arrivals = [held.arrival for held in page if held.arrival]
             contents = self._read([arrival.sha256 for arrival in arrivals], found)
             yield from zip(page, arrivals, contents, strict=True)
