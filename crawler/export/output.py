@@ -17,7 +17,7 @@ from crawler.model.settings import Items, Settings, TextView, View
 from crawler.model.visit import HandlerFailure
 from crawler.schedule.plan import Policy
 from crawler.store.db.database import Database
-from crawler.store.db.disk import disk_errors
+from crawler.store.db.disk import disk_errors, sync_file
 from crawler.store.db.layout import Layout
 from crawler.store.query import stored_sources
 
@@ -153,7 +153,7 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
             with partial.open("xb", buffering=1 << 20) as file:
                 yield file
                 file.flush()
-                os.fsync(file.fileno())
+                sync_file(file.fileno())
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

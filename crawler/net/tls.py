@@ -1,6 +1,8 @@
 """Which servers we agree to talk TLS with, and how such a connection ended."""
 
+import os
 import ssl
+from pathlib import Path
 
 from crawler.errors import UsageError
 
@@ -14,6 +16,10 @@ _CIPHERS = (
 def client_context(ca_file: str | None) -> ssl.SSLContext:
     """It trusts the system's authorities, and those in `ca_file` besides."""
     context = ssl.create_default_context()
+    if _has_no_authorities():
+        import certifi
+
+        context.load_verify_locations(certifi.where())
     # These are curl's flags. Python's differ by version: from 3.13 on they refuse certificates
     # that lack an extension, and before it they refuse a trusted authority that is no root.
     context.verify_flags = ssl.VERIFY_X509_TRUSTED_FIRST | ssl.VERIFY_X509_PARTIAL_CHAIN
@@ -22,6 +28,14 @@ def client_context(ca_file: str | None) -> ssl.SSLContext:
     if ca_file is not None:
         trust(context, ca_file)
     return context
+
+
+def _has_no_authorities() -> bool:
+    """As python.org's Python for macOS. A user who names their place has chosen, also if it is empty."""
+    paths = ssl.get_default_verify_paths()
+    if paths.cafile or os.environ.keys() & {paths.openssl_cafile_env, paths.openssl_capath_env}:
+        return False
+    return not (paths.capath and any(Path(paths.capath).glob("*")))
 
 
 def trust(context: ssl.SSLContext, ca_file: str) -> None:

@@ -24,7 +24,7 @@ from crawler.export import names
 from crawler.export.folders.staging import Move, Staging
 from crawler.export.output import folder_layout, not_ours
 from crawler.store.db.database import OPEN_OR_CREATE, Database, to_json
-from crawler.store.db.disk import disk_errors
+from crawler.store.db.disk import disk_errors, sync_folder
 from crawler.store.db.lock import write_lock
 
 MANIFEST = "manifest.jsonl"
@@ -156,6 +156,7 @@ class Tree:
         self.finish_moves()
         if sys.platform != "linux":
             os.sync()
+            sync_folder(self.root)  # which empties the drive's cache
             return
         descriptor = os.open(self.root, os.O_RDONLY)
         failed = ctypes.CDLL(None, use_errno=True).syncfs(descriptor)

@@ -5,7 +5,6 @@ and the database. If `gc` removes a pack of that snapshot first, a newer snapsho
 copy is verified before it counts as a store, so damage is never passed on as a good backup.
 """
 
-import os
 import shutil
 from contextlib import closing, suppress
 from pathlib import Path
@@ -17,7 +16,7 @@ from crawler.model.text import counted
 from crawler.store.admin import maintenance
 from crawler.store.bodies import pack_storage
 from crawler.store.db.database import Database
-from crawler.store.db.disk import disk_errors, sync_folder
+from crawler.store.db.disk import disk_errors, sync_file, sync_folder
 from crawler.store.db.layout import Layout
 from crawler.store.db.writing import WritingDatabase
 from crawler.store.write import runs
@@ -103,7 +102,7 @@ def _copy_packs(store: Layout, copy: Layout, lengths: dict[str, int]) -> set[str
             for chunk in pack_storage.read(store.packs, name, done, length - done):
                 done += file.write(chunk)
             file.flush()
-            os.fsync(file.fileno())
+            sync_file(file.fileno())
         if done < length:
             gone.add(name)
     return gone

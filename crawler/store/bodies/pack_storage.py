@@ -14,7 +14,7 @@ from typing import NamedTuple, Protocol
 
 from crawler import extras
 from crawler.errors import StorageDownError, UsageError
-from crawler.store.db.disk import sync_folder
+from crawler.store.db.disk import sync_file, sync_folder
 
 _CHUNK = 1 << 20
 _RANGE = 16 << 20
@@ -62,7 +62,7 @@ class Folder:
         with self._errors():
             shutil.copyfile(file, self._path / name)
             with (self._path / name).open("rb") as copy:
-                os.fsync(copy.fileno())
+                sync_file(copy.fileno())
             sync_folder(self._path)
 
     def read(self, name: str, offset: int, length: int) -> Iterator[bytes]:

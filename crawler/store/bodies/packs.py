@@ -21,7 +21,7 @@ from crawler.compat import zstd
 from crawler.errors import StoreError
 from crawler.model.visit import Location
 from crawler.store.bodies import pack_storage
-from crawler.store.db.disk import disk_errors, require_space, sync_folder
+from crawler.store.db.disk import disk_errors, require_space, sync_file, sync_folder
 
 # Magic, codec, SHA-256 of the body, its size, and the size of what follows.
 HEADER = struct.Struct("<4sB32sQQ")
@@ -65,7 +65,7 @@ class PackWriter:
         with disk_errors("write a pack"):
             yield
             if self._descriptor is not None:
-                os.fsync(self._descriptor)
+                sync_file(self._descriptor)
             if self._length >= _PACK_SIZE:
                 self.close()
         self._failed = False
@@ -125,7 +125,7 @@ class PackWriter:
         else:
             spool.rename(path)
         with path.open("rb") as file:
-            os.fsync(file.fileno())
+            sync_file(file.fileno())
         sync_folder(self._folder)
         return Location(body.sha256, path.name, 0, path.stat().st_size)
 

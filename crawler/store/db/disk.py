@@ -1,5 +1,7 @@
 """File operations that the store's durability rests on."""
 
+import errno
+import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,10 +21,22 @@ def disk_errors(doing: str) -> Iterator[None]:
         raise StoreError(f"can't {doing}: {error.strerror}{where}") from error
 
 
+def sync_file(descriptor: int) -> None:
+    """On macOS, fsync leaves the data in the drive's cache."""
+    if (full_sync := getattr(fcntl, "F_FULLFSYNC", None)) is not None:
+        try:
+            fcntl.fcntl(descriptor, full_sync)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):  # as on a share
+                raise
+    os.fsync(descriptor)
+
+
 def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        sync_file(descriptor)
     finally:
         os.close(descriptor)
 

@@ -1,6 +1,5 @@
 """Named positions in the log. Each is a small file, so a consumer never waits for the writer."""
 
-import os
 import re
 import time
 from collections.abc import Iterator
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from crawler.errors import StoreError, UsageError
 from crawler.store.db.database import Database
-from crawler.store.db.disk import disk_errors
+from crawler.store.db.disk import disk_errors, sync_file
 from crawler.store.db.lock import write_lock
 from crawler.store.query import views
 
@@ -52,7 +51,7 @@ class Cursor:
             with partial.open("w") as file:
                 file.write(f"{self.seq} {views.fingerprint(self._db, self.seq)}\n")
                 file.flush()
-                os.fsync(file.fileno())
+                sync_file(file.fileno())
             partial.replace(self._file)
         self._saved, self._saved_at = self.seq, time.monotonic()
 
