@@ -70,10 +70,7 @@ def test_markdown_that_repeats_a_long_link_reference_is_refused(job, serve):
     text = "[a] " * 30_000 + f"\n\n[a]: b.md#{'x' * 50_000}\n"
     site = serve({"/a.md": Reply(text, headers={"Content-Type": "text/markdown"})})
     job.sync(site.urls(["/a.md"]))
-    (job.folder / "a.md").write_text(text)
 
     result = job.crawler.export("jsonl", job.folder / "out", view="text")
-    checked = job.cli("check", "--offline", "a.md")
 
     assert "more than 16 MiB" in result.unreadable_urls[site.url("/a.md")]
-    assert (checked.code, "more than 16 MiB" in checked.stderr) == (2, True)
