@@ -97,19 +97,19 @@ class Requester:
             step = _filled_in(last, fields, step)
         return FilledForm(_at(page, first), _at(page, last), _task(step.submission, last.url), jar)
 
-    async def send(self, form: FilledForm, rule: HostRule) -> str | None:
-        """Returns how the login was refused, if that shows."""
-        landing = await self.ask(replace(form.task), form.jar, rule)
-        outcome, found = landing.outcome, _at(form.page, landing)
-        is_redirected = outcome.final_url is not None
-        if outcome.kind != "fetched" and (not is_redirected or outcome.status == 401):
-            return f"it answered {outcome.status}"
-        is_same_page = any(
-            found.place == page.place or found.title == page.title
-            for page in (form.page, form.last_page)
-        )
-        is_back = found.title is not None and (is_same_page or not is_redirected)
-        return "the form came back" if is_back else None
+
+def refusal_in(landing: Landing, form: FilledForm) -> str | None:
+    """How the login was refused, if the answer to its form shows that."""
+    outcome, found = landing.outcome, _at(form.page, landing)
+    is_redirected = outcome.final_url is not None
+    if outcome.kind != "fetched" and (not is_redirected or outcome.status == 401):
+        return f"it answered {outcome.status}"
+    is_same_page = any(
+        found.place == page.place or found.title == page.title
+        for page in (form.page, form.last_page)
+    )
+    is_back = found.title is not None and (is_same_page or not is_redirected)
+    return "the form came back" if is_back else None
 
 
 def _filled_in(

@@ -2,6 +2,7 @@
 
 A 401, a 403 or the login page may be the end of the session, or one URL's own answer. A URL that
 worked before tells which. Without one, a new login does, and the URL is the first to be asked.
+So may a teaser be, which offers to log in. A page that offered to log out tells which.
 
 Invariants:
 - An answer that a session's end has caused leaves no event: its URL goes back to the queue.
@@ -17,7 +18,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from crawler.engine.form_login import LoginError, NoAnswerError, Requester
+from crawler.engine.form_login import Landing, LoginError, NoAnswerError, Requester, refusal_in
 from crawler.engine.grants import Grants
 from crawler.fetch import logged_out
 from crawler.model import urls
@@ -25,12 +26,23 @@ from crawler.model.cookies import Jar
 from crawler.model.events import Disallowed, Rejected
 from crawler.model.links import Role
 from crawler.model.settings import HostRule, Login
-from crawler.model.visit import LOGGED_OUT, LoginPage, Report, Session, Task, UnblamedFailure, Visit
+from crawler.model.visit import (
+    LOGGED_OUT,
+    Doubted,
+    LoginPage,
+    Report,
+    Session,
+    Task,
+    UnblamedFailure,
+    Visit,
+)
 from crawler.observe.logs import Log
 
 _MOST_ATTEMPTS = 2
 _MOST_RESTARTS = 3
+_MOST_FALSE_TEASERS = 20  # each costs two more requests
 _NEW_COOKIES = "Log in with the browser, export the cookies again, and sync again"
+_COOKIES_ENDED = f"the session of the cookies has ended. {_NEW_COOKIES}"
 
 
 @dataclass
@@ -43,6 +55,9 @@ class _SessionState:
     got_cookie: bool = False  # by the latest login
     good_urls: deque[str] = field(default_factory=lambda: deque(maxlen=3))  # since that login
     private_url: str | None = None  # one that is good only within a session
+    member_url: str | None = None  # one that offered to log out
+    member_login: int = 0  # after which login it did
+    false_teasers: int = 0
     error: str | None = None
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
@@ -101,10 +116,18 @@ class Sessions:
         cookies, request = state.jar.for_origin(origin), visit.tasks[0].request
         if request is not None and request.page is not None:
             cookies = [cookie for cookie in cookies if cookie.is_for(request.page)]
-        visit.session = Session(origin, cookies, state.page)
+        visit.session = Session(
+            origin,
+            cookies,
+            state.page,
+            doubts_teasers=state.false_teasers < _MOST_FALSE_TEASERS,
+            has_member_url=state.member_url is not None,
+        )
         report = await self.grants.visit(visit)
         if logins == state.logins:
             state.jar.update(report.cookies)
+            if report.member_url:
+                state.member_url, state.member_login = report.member_url, logins
             if report.good_url and report.good_url not in state.good_urls:
                 state.good_urls.append(report.good_url)
         return report
@@ -153,13 +176,18 @@ class Sessions:
             form = await self._requester.fill_in_form(state.rule)
             before = {(cookie.name, cookie.value) for cookie in form.jar.all()}
             state.unproven += 1
-            if (refusal := await self._requester.send(form, state.rule) or "") == "":
+            landing = await self._requester.ask(replace(form.task), form.jar, state.rule)
+            if (refusal := refusal_in(landing, form) or "") == "":
                 state.got_cookie = any((c.name, c.value) not in before for c in form.jar.all())
                 state.logins, state.page = state.logins + 1, form.page
                 state.jar = Jar(
                     [*(replace(c, set_at=0.0) for c in state.jar.all()), *form.jar.all()]
                 )
                 state.good_urls.clear()
+                if landing.outcome.final_url and logged_out.offers_logout(
+                    landing.outcome, landing.body
+                ):
+                    state.member_url, state.member_login = landing.url, state.logins
                 self._log.info("session.started", match=state.rule.match)
                 return
         raise LoginError(
@@ -170,11 +198,13 @@ class Sessions:
     async def _judge(self, state: _SessionState, visit: Visit, report: Report) -> bool:
         doubted = report.doubted
         assert doubted is not None
+        if _is_teaser(doubted):
+            return await self._judge_teaser(state, doubted.task)
         verdict = await self._check(state)
         is_forbidden = doubted.outcome is not None and doubted.outcome.reason == "forbidden"
         if state.rule is None:
             if verdict == "ended":
-                raise LoginError(f"the session of the cookies has ended. {_NEW_COOKIES}")
+                raise LoginError(_COOKIES_ENDED)
             if verdict == "unknown" and doubted.task.role == Role.START and not is_forbidden:
                 raise LoginError(f"the cookies do not log in. {_NEW_COOKIES}")
         elif verdict != "alive":
@@ -200,6 +230,23 @@ class Sessions:
             return await self._ask_again(state, visit, report, is_proof=False)  # they were stale
         return _accept(report, state.page)
 
+    async def _judge_teaser(self, state: _SessionState, task: Task) -> bool:
+        """Either way the URL is asked for again, since its body was not kept."""
+        assert state.member_url is not None
+        landing = await self._requester.get(state.member_url, state.jar)
+        is_teaser = logged_out.is_teaser(landing.outcome, landing.body)
+        if _is_open(state.page, state.member_url, landing) and not is_teaser:
+            task.may_be_teaser, state.false_teasers = True, state.false_teasers + 1
+            return False
+        if state.rule is None:
+            raise LoginError(_COOKIES_ENDED)
+        if state.member_login == state.logins:
+            state.unproven = 0
+        await self._log_in(state)
+        task.restarts += 1  # this URL may be one that ends the session itself
+        task.may_be_teaser = task.restarts > _MOST_RESTARTS
+        return False
+
     async def _check(self, state: _SessionState) -> Literal["alive", "ended", "unknown"]:
         if state.private_url is not None:
             if await self._opens(state, state.private_url, state.jar):
@@ -217,13 +264,7 @@ class Sessions:
         return "unknown" if state.private_url is None else "ended"
 
     async def _opens(self, state: _SessionState, url: str, jar: Jar) -> bool:
-        landed, outcome, body = await self._requester.get(url, jar)
-        page = state.page
-        return not (
-            outcome.reason in ("unauthorized", "forbidden")
-            or logged_out.leads_to_login(page, url, landed)
-            or logged_out.is_form(page, url, outcome, body)
-        )
+        return _is_open(state.page, url, await self._requester.get(url, jar))
 
     async def _ask_again(
         self, state: _SessionState, visit: Visit, report: Report, *, is_proof: bool
@@ -246,11 +287,25 @@ class Sessions:
         report.trouble, report.doubted = again.trouble, again.doubted
         if report.doubted is None:
             return True
+        if _is_teaser(report.doubted):
+            return await self._judge_teaser(state, first)
         # The session may have ended once more. But this URL may be one that ends it.
         if first.restarts < _MOST_RESTARTS and await self._check(state) != "alive":
             first.restarts += 1
             return False
         return _accept(report, state.page)
+
+
+def _is_open(page: LoginPage, url: str, landing: Landing) -> bool:
+    return not (
+        landing.outcome.reason in ("unauthorized", "forbidden")
+        or logged_out.leads_to_login(page, url, landing.url)
+        or logged_out.is_form(page, url, landing.outcome, landing.body)
+    )
+
+
+def _is_teaser(doubted: Doubted) -> bool:
+    return doubted.outcome is not None and doubted.outcome.detail == logged_out.TEASER
 
 
 def _accept(report: Report, page: LoginPage) -> bool:

@@ -127,9 +127,9 @@ class Attempts:
         if (
             session
             and isinstance(body := received.content, bytes)
-            and logged_out.is_form(session.login_page, task.url, Fetched(**facts), body)
+            and (sign := logged_out.sign_in_body(session, task, Fetched(**facts), body))
         ):
-            return Rejected(reason="login_page", detail="the login form", **facts)
+            return Rejected(reason="login_page", detail=sign, **facts)
         if resumed is not None:
             facts["detail"] = "resumed"
         if is_kept:

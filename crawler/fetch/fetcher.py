@@ -89,7 +89,8 @@ class Fetcher:
         self._connections.resolver.share_with(visit.fetchers)
         try:
             report = await self._make(visit)
-            report.cookies = visit.session.renewed if visit.session else []
+            if visit.session is not None:
+                report.cookies, report.member_url = visit.session.renewed, visit.session.member_url
             return report
         finally:
             self._last_visit = time.monotonic()

@@ -6,9 +6,15 @@ from crawler.blame.spells import answers
 from crawler.content import login_forms
 from crawler.model import classify, urls
 from crawler.model.events import Outcome
-from crawler.model.visit import LoginPage, Task
+from crawler.model.visit import LoginPage, Session, Task
+
+TEASER = "a link to log in"
 
 _PASSWORD = re.compile(rb"""type\s*=\s*["']?password""", re.IGNORECASE)
+_LOGOUT_WORDS = [
+    verb + gap + b"out" for verb in (b"log", b"sign") for gap in (b"", b" ", b"-", b"_")
+]
+_LOGIN_LINK = re.compile(rb"""href\s*=\s*["']?[^"'\s>]{0,300}(?:log|sign)[_-]?in(?![a-z])""")
 
 
 def _is_login_url(page: LoginPage, url: str) -> bool:
@@ -28,6 +34,29 @@ def is_sign(page: LoginPage, task: Task, result: Outcome | Task) -> bool:
     if isinstance(result, Task):
         return leads_to_login(page, task.url, result.target)
     return result.reason in ("unauthorized", "forbidden", "login_page")
+
+
+def sign_in_body(session: Session, task: Task, outcome: Outcome, body: bytes) -> str | None:
+    """What in this body may show that the session has ended. Notes a page that shows it has not."""
+    if is_form(session.login_page, task.url, outcome, body):
+        return "the login form"
+    if offers_logout(outcome, body):
+        session.member_url = task.target
+        return None
+    can_be_judged = session.doubts_teasers and (session.has_member_url or session.member_url)
+    was_judged = task.may_be_teaser or leads_to_login(session.login_page, task.url, task.target)
+    return TEASER if can_be_judged and not was_judged and is_teaser(outcome, body) else None
+
+
+def offers_logout(outcome: Outcome, body: bytes) -> bool:
+    text = body.lower() if classify.is_html(outcome.content_type) else b""
+    return any(word in text for word in _LOGOUT_WORDS)
+
+
+def is_teaser(outcome: Outcome, body: bytes) -> bool:
+    """Whether it looks like a page for visitors: it offers to log in, and not to log out."""
+    is_page = classify.is_html(outcome.content_type)
+    return is_page and not offers_logout(outcome, body) and bool(_LOGIN_LINK.search(body.lower()))
 
 
 def _may_ask(page: LoginPage, start: bytes) -> bool:

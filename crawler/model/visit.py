@@ -54,6 +54,9 @@ class Session(Struct, array_like=True, gc=False):
     cookies: list[Cookie]
     login_page: LoginPage = LoginPage()
     renewed: list[Cookie] = []  # by the answers of this visit
+    doubts_teasers: bool = False  # once any page has offered to log out
+    has_member_url: bool = False  # from an earlier visit
+    member_url: str | None = None  # a page of this visit that offered to log out
 
 
 class Task(Struct, array_like=True, gc=False):
@@ -80,6 +83,7 @@ class Task(Struct, array_like=True, gc=False):
     restarts: int = 0
     request: Request | None = None
     is_for_handler: bool = False  # only a handler reads it, so it need not be HTML
+    may_be_teaser: bool = False  # it offers to log in although the session is alive
     # An origin, and the `match` of each [[host]] whose secret headers it gets.
     grant: tuple[str, tuple[str, ...]] = ("", ())
 
@@ -156,6 +160,7 @@ class Report(Struct, array_like=True, gc=False):
     good_via: str | None = None  # a listed URL that led to a good answer here by a signed link
     witness_answers: list[WitnessAnswer] = []
     cookies: list[Cookie] = []  # that the answers have set, if the visit had a session
+    member_url: str | None = None  # as in its session
     doubted: Doubted | None = None  # it ends the visit
     settled: list[tuple[Task, Outcome]] = []  # doubted, and found to be the URL's own
 

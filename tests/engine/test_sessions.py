@@ -90,6 +90,46 @@ def test_a_cookie_that_everyone_gets_does_not_pass_for_a_session(job, serve, has
     assert members.attempts == 1
 
 
+def with_teasers(serve, **options):
+    members = Members(serve, pages=10, ending="form", **options)
+    form = members.form
+    teaser = html("Members only. <a href='/index.php?title=Special:UserLogin&amp;a=1'>Log in</a>")
+    members.form = lambda request: form(request) if request.target == "/enter" else teaser
+    members.menu = "<a href=/leave>Sign out</a>"
+    return members
+
+
+def test_a_teaser_shows_that_the_session_has_ended(job, serve):
+    members = with_teasers(serve, lasts=4)
+    assert crawl(job, members).fetched == 11
+    assert [row.event.kind for row in job.crawler.events()] == ["fetched"] * 11
+    assert all(b"Private" in job.crawler.body(url) for url in members.site.urls(members.paths))
+
+
+def test_a_teaser_stops_a_host_whose_cookies_have_run_out(job, serve):
+    members = with_teasers(serve, lasts=4)
+    file = cookie_file(job, ("127.0.0.1", "FALSE", "/", "FALSE", "0", "sid", members.new_session()))
+    job.settings |= {"host": [{"match": "*", "cookies": str(file)}], "politeness.per_host": 1}
+    summary = job.sync(members.site.urls(members.paths))
+    assert (summary.fetched, summary.pending) == (4, 6)
+    assert "has ended" in summary.session_errors[members.site.origin]
+
+
+def test_a_page_that_offers_everyone_to_log_in_is_taken(job, serve):
+    members, page = with_teasers(serve), html("Help. <a href=/login>Log in</a>")
+    members.site.routes |= {"/login": 404, "/p3": page, "/p4": redirect("/p3")}
+    assert (crawl(job, members).fetched, members.attempts) == (11, 1)
+    assert job.crawler.body(members.url("/p4")) == page.body.encode()
+
+
+def test_a_page_that_ends_the_session_itself_is_taken_at_last(job, serve):
+    members = with_teasers(serve)
+    members.site.routes["/p3"] = lambda request: members.sessions.clear() or members.form(request)
+    job.settings["politeness.per_host"] = 1
+    assert crawl(job, members).fetched == 11
+    assert b"Private" in job.crawler.body(members.url("/p9"))
+
+
 INPUTS = "<input name=user><input type=password name=pass>"
 SENT = b"user=me&pass=hunter2%26secret+%C3%A9"
 LOGIN_FORMS = {

@@ -18,7 +18,7 @@ class Members:
         self.paths = [f"/p{n}" for n in range(pages)]
         self.ending, self.lasts, self.action = ending, lasts, "/enter"
         self.sessions, self.attempts, self._numbers = {}, 0, count()
-        self.refusal = self.form
+        self.refusal, self.menu = self.form, ""
         self.site = serve({"/enter": self._enter}, default=self._page, **options)
         self.url = self.site.url
 
@@ -47,18 +47,20 @@ class Members:
         token, path = _cookies(request).get("sid"), request.target
         if path.startswith("/enter?"):
             return self._enter(request)
-        if path == "/welcome":
+        if path == "/welcome" and not self.menu:
             return html("Welcome")
         if self.sessions.get(token, 0) <= 0:
             answers = {"redirect": redirect(f"/enter?next={path}"), "form": self.form}
             return answers.get(self.ending) or Reply(status=self.ending)
         self.sessions[token] -= 1
+        if path == "/welcome":
+            return html(f"Welcome{self.menu}")
         if path == "/":
             links = "".join(f"<a href={each}>{each}</a>" for each in self.paths)
             return html(f"{links}<a href=/leave>Sign out</a><a href=/doLogout?x=1><img></a>")
         if path not in self.paths:
             return 403
-        return html(f"<h1>Private {path}</h1>", headers={"X-Session": token})
+        return html(f"<h1>Private {path}</h1>{self.menu}", headers={"X-Session": token})
 
 
 def _cookies(request):
