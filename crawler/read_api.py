@@ -31,9 +31,10 @@ from crawler.model.visit import HandlerFailure
 from crawler.schedule.plan import Policy
 from crawler.store import opening
 from crawler.store.bodies import catalog
+from crawler.store.consumers import cursors
 from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
-from crawler.store.query import changes, cursors, last_run, versions, views
+from crawler.store.query import changes, last_run, versions, views
 from crawler.store.query.changes import Change
 from crawler.store.query.scan import OnProgress, Scan
 from crawler.store.query.selector import Selector
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from crawler.store.admin.backup import Backup
     from crawler.store.admin.maintenance import Findings
     from crawler.store.query.status import Status
+    from crawler.views.calls import Unreadable
     from crawler.views.page import Page
 
 Numbered = TypeVar("Numbered", EventRow, Change)
@@ -171,6 +173,7 @@ class ReadingApi:
     ) -> Generator[Change, None, None]:
         """What was added, changed or removed. The first arguments are those of `events`."""
         _check_view(view, chunk)
+        report = partial(_report, on_unreadable, on_failure)
         if (asked := _as_items(items)) is not None:
             if diff or view != "raw":
                 raise UsageError(
@@ -180,7 +183,6 @@ class ReadingApi:
             from crawler.views.items import ItemReader
 
             def of_items() -> Generator[Change, None, None]:
-                report = partial(item_changes.report, on_unreadable, on_failure)
                 with (
                     self._consuming(cursor, follow) as (db, position),
                     closing(ItemReader(db, self.settings, asked, report)) as reader,
@@ -195,16 +197,24 @@ class ReadingApi:
         if view == "markdown" or view == "text":
             if diff and chunk:
                 raise UsageError("a chunk is replaced whole; use --diff or --chunk, not both")
-            from crawler.views import changes as of_documents
+            from crawler.views.changes import DocumentChanges
+            from crawler.views.document_index import DocumentIndex
 
             def documents() -> Generator[Change, None, None]:
                 with (
-                    self._consuming(cursor, follow) as (db, position),
-                    of_documents.opened(
-                        db, self.settings, position.folder, view, chunk, on_unreadable
+                    self._consuming(cursor, follow, is_raw=False) as (db, position),
+                    closing(
+                        DocumentIndex(
+                            position.consumer,
+                            db,
+                            self.settings,
+                            view,
+                            report,
+                            in_chunks=bool(chunk),
+                        )
                     ) as index,
                 ):
-                    source = of_documents.DocumentChanges(index, chunk, diff=diff)
+                    source = DocumentChanges(position, index, chunk, diff=diff)
                     for scan in _scans(db, selector, after, position, follow):
                         yield from source.since(scan)
 
@@ -240,13 +250,15 @@ class ReadingApi:
 
     @contextmanager
     def _consuming(
-        self, name: str | None, follow: bool
+        self, name: str | None, follow: bool, *, is_raw: bool = True
     ) -> Iterator[tuple[Database, cursors.Cursor]]:
         # A follower is often started together with the crawl that makes the store.
         until = time.monotonic() + (_WAIT_FOR_STORE if follow else 0)
         while time.monotonic() < until and not self._has_store():
             time.sleep(_FOLLOW_EVERY)
         with self.reading() as db, cursors.opened(db, name) as cursor:
+            if is_raw:
+                cursor.use_for(None)
             yield db, cursor
 
     def pages(self, selector: Selector = EVERYTHING) -> Iterator["Page"]:
@@ -369,6 +381,23 @@ class ReadingApi:
 
         with self.reading() as db:
             return maintenance.verify(db)
+
+
+def _report(
+    on_unreadable: Callable[[str, str], None],
+    on_failure: Callable[[HandlerFailure], None] | None,
+    url: str,
+    problem: "Unreadable | HandlerFailure",
+) -> None:
+    from crawler.views.calls import MISSING
+
+    if not isinstance(problem, HandlerFailure):
+        if problem != MISSING:  # retention removes only versions that a later one has replaced
+            on_unreadable(url, problem.why)
+    elif on_failure is None:
+        raise HandlerError(str(problem))
+    else:
+        on_failure(problem)
 
 
 def _as_items(items: Items | bool) -> Items | None:

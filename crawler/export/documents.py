@@ -2,78 +2,82 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from typing import Any, NamedTuple, cast
+from functools import partial
+from typing import Any, cast
 
 from crawler.content import text
+from crawler.export import problems
 from crawler.export.output import Exported, Options
 from crawler.model.settings import TextView
 from crawler.model.text import timestamp
+from crawler.store.consumers import cursors
 from crawler.store.query import versions
 from crawler.store.query.scan import Scan
-from crawler.views.calls import DAMAGED, MISSING, Unreadable
-from crawler.views.document_index import DocumentIndex, Pending
-from crawler.views.extractor import Extractor
+from crawler.store.query.versions import Version
+from crawler.views.calls import Unreadable
+from crawler.views.document_index import DocumentIndex
 
-_NAMED = 20
-
-
-class DocumentRow(NamedTuple):
-    values: dict[str, Any]
-    rows: list[dict[str, Any]]  # of the lists
+_PAGE_CHARACTERS = 4 << 20
+# The values of the table's own columns, in their order, and the first list row.
+Row = tuple[tuple[Any, ...], dict[str, Any]]
 
 
-def count_unreadable(result: Exported, url: str, cause: Unreadable) -> None:
-    if cause == MISSING:
-        result.missing += 1
-    elif cause == DAMAGED:
-        result.damaged += 1
-    else:
-        result.unreadable += 1
-        if len(result.unreadable_urls) < _NAMED:
-            result.unreadable_urls[url] = cause.why
-
-
-def pages(scan: Scan, options: Options, result: Exported) -> Iterator[list[DocumentRow]]:
+def pages(scan: Scan, options: Options, result: Exported) -> Iterator[list[Row]]:
     """With `after`, the documents that are new or have changed since."""
-    view = cast(TextView, options.view)
+    view, count = cast(TextView, options.view), partial(problems.count, result)
     with (
-        closing(scan.db.temporary()) as own,
-        closing(Extractor(scan.db, options.settings, None if options.chunk else view)) as extractor,
+        cursors.opened(scan.db, None) as cursor,
+        closing(
+            DocumentIndex(
+                cursor.consumer,
+                scan.db,
+                options.settings,
+                view,
+                count,
+                in_chunks=bool(options.chunk),
+            )
+        ) as index,
     ):
-        index = DocumentIndex(own, extractor, view, lambda *both: count_unreadable(result, *both))
         if scan.after:
             index.start_from(Scan(scan.db, scan.selector, 0), scan.after)
         for stored in scan.stored_urls():
             index.take([versions.current(each) for each in stored])
-        for page in index.pending(scan.last):
-            new = [each for each in page if each.digest and each.has_changed]
-            listed = {each.url: each.rows for each in scan.named([p.version.url for p in new])}
-            yield [
-                DocumentRow(values, listed[each.version.url] or [])
-                for each, document in zip(new, index.documents(new), strict=True)
-                if document is not None and each.version.url in listed
-                for values in _rows(each, document, index, options.chunk)
-            ]
+        for page in index.changed(scan.last):
+            listed = {
+                each.url: each.rows or [{}] for each in scan.named([p.version.url for _, p in page])
+            }
+            new = [each.version for _, each in page if each.digest and each.version.url in listed]
+            rows: list[Row] = []
+            size = 0
+            for version, document in zip(new, index.documents(new), strict=True):
+                if isinstance(document, Unreadable):
+                    count(version.url, document)
+                    continue
+                for values in _values(version, document, view, options.chunk):
+                    rows.append((values, listed[version.url][0]))
+                    size += len(values[2])
+                if size >= _PAGE_CHARACTERS:
+                    yield rows
+                    rows, size = [], 0
+            yield rows
 
 
-def _rows(
-    each: Pending, document: text.Document, index: DocumentIndex, size: int | None
-) -> list[dict[str, Any]]:
-    version = each.version
-    row = {
-        "url": version.url,
-        "title": document.title,
-        "content": None if size else getattr(document, index.view),
-        "language": document.language,
-        "description": document.description,
-        "published": document.published,
-        "canonical": document.canonical,
-        "sha256": version.sha256,
-        "fetched_at": timestamp(version.at),
-    }
+def _values(
+    version: Version, document: text.Document, view: TextView, size: int | None
+) -> list[tuple[Any, ...]]:
+    about = document.language, document.description, document.published, document.canonical
+    rest = *about, version.sha256, timestamp(version.at)
     if not size:
-        return [row]
+        return [(version.url, document.title, getattr(document, view), *rest)]
     return [
-        row | {"content": c.content, "id": c.id, "headings": c.headings, "anchor_url": c.anchor_url}
-        for c in text.chunks(document, version.url, size, index.view)
+        (
+            version.url,
+            document.title,
+            chunk.content,
+            *rest,
+            chunk.id,
+            chunk.headings,
+            chunk.anchor_url,
+        )
+        for chunk in text.chunks(document, version.url, size, view)
     ]

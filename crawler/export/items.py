@@ -8,30 +8,19 @@ from itertools import islice
 from tempfile import TemporaryFile
 from typing import Any
 
-from crawler.export.documents import count_unreadable
+from crawler.export import problems
 from crawler.export.output import Exported
 from crawler.export.tables import ExportTable, Kind, free_name, kind_of
 from crawler.model.settings import Items, Settings
 from crawler.model.text import timestamp
-from crawler.model.visit import HandlerFailure
 from crawler.store.db.disk import disk_errors
 from crawler.store.query import versions
 from crawler.store.query.scan import Scan
-from crawler.views.items import Item, ItemReader, Problem
+from crawler.views.items import Item, ItemReader
 
 _OWN_COLUMNS: dict[str, Kind] = {"url": "text", "fetched_at": "time"}
 _ROWS_AT_ONCE = 1000
-_TRACEBACKS = 5
 _TYPES = {bool: "boolean", float: "real"}
-
-
-def count_problem(result: Exported, url: str, problem: Problem) -> None:
-    if not isinstance(problem, HandlerFailure):
-        count_unreadable(result, url, problem)
-        return
-    result.handler_errors += 1
-    if len(result.handler_failures) < _TRACEBACKS:
-        result.handler_failures.append(problem)
 
 
 class ItemRows:
@@ -39,7 +28,7 @@ class ItemRows:
 
     def __init__(self, scan: Scan, settings: Settings, asked: Items, result: Exported) -> None:
         self._scan, self._result = scan, result
-        self._reader = ItemReader(scan.db, settings, asked, partial(count_problem, result))
+        self._reader = ItemReader(scan.db, settings, asked, partial(problems.count, result))
 
     def rows(self) -> Iterator[Item]:
         lists = (

@@ -158,7 +158,7 @@ def suggested_path(
     return wanted_path([*parts[:-1], offer.name], ending, None)
 
 
-class Template:
+class NameTemplate:
     """Such as `{label}/{id}`. A value never adds a folder; the extension is added if absent."""
 
     def __init__(self, text: str) -> None:

@@ -76,13 +76,6 @@ class Exported(Struct, kw_only=True):
         }
 
 
-def folder_layout(folder: Path) -> Layout:
-    """Of an exported folder's own files."""
-    layout = Layout(folder / PRIVATE)
-    layout.database = layout.root / "index.sqlite"
-    return layout
-
-
 def _require_outside(layout: Layout, path: Path) -> None:
     real = path.resolve()
     own = [part.resolve() for part in vars(layout).values() if isinstance(part, Path)]

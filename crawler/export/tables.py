@@ -125,10 +125,7 @@ def table_of(scan: Scan, options: Options, result: Exported) -> ExportTable:
 
         listed = _ListColumns(scan, _DOCUMENT_COLUMNS | (_CHUNK_COLUMNS if options.chunk else {}))
         pages = (
-            [
-                (*row.values.values(), *listed.values(row.rows[0] if row.rows else {}))
-                for row in page
-            ]
+            [(*own, *listed.values(data)) for own, data in page]
             for page in documents.pages(scan, options, result)
         )
         return ExportTable(listed.columns, pages)

@@ -18,6 +18,7 @@ class Unreadable(NamedTuple):
     why: str
 
 
+OnUnreadable = Callable[[str, Unreadable], None]  # told the URL
 MISSING = Unreadable("its body was removed by retention or a repair")
 DAMAGED = Unreadable("its body is damaged")
 _TOO_LARGE = Unreadable(f"it is larger than {LARGEST_BODY >> 20} MiB")

@@ -3,126 +3,96 @@
 A named cursor keeps what it has delivered. Without one, that is worked out from the history.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator
 from itertools import groupby
-from pathlib import Path
 
 from crawler.content import text
-from crawler.errors import UsageError
-from crawler.model.settings import Settings, TextView
 from crawler.model.text import timestamp
-from crawler.store.db.database import OPEN_OR_CREATE, Database
+from crawler.store.consumers.consumer import Delivered
+from crawler.store.consumers.cursors import Cursor
+from crawler.store.db.database import from_json, to_json
 from crawler.store.query import versions
 from crawler.store.query.changes import Change
 from crawler.store.query.scan import Scan
 from crawler.store.query.selector import Selector
 from crawler.store.query.versions import Version
 from crawler.views import parsing
-from crawler.views.calls import MISSING, Unreadable
+from crawler.views.calls import Unreadable
 from crawler.views.diff import diff_lines
-from crawler.views.document_index import Delivered, DocumentIndex, Pending
-from crawler.views.extractor import Extractor
-from crawler.views.parsing import Parsed
-
-
-@contextmanager
-def opened(
-    db: Database,
-    settings: Settings,
-    cursor_folder: Path | None,
-    view: TextView,
-    chunk: int | None,
-    on_unreadable: Callable[[str, str], None],
-) -> Iterator[DocumentIndex]:
-    def note(url: str, cause: Unreadable) -> None:
-        if cause != MISSING:  # retention removes only versions that a later one has replaced
-            on_unreadable(url, cause.why)
-
-    if cursor_folder is None:
-        own = db.temporary()
-    else:
-        own = Database(db.layout, str(cursor_folder / "documents.sqlite"), OPEN_OR_CREATE)
-    with closing(own), closing(Extractor(db, settings, None if chunk else view)) as extractor:
-        own.execute("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
-        yield DocumentIndex(own, extractor, view, note)
+from crawler.views.document_index import DocumentIndex, Standing
 
 
 class DocumentChanges:
-    def __init__(self, index: DocumentIndex, chunk: int | None, *, diff: bool) -> None:
-        self._index, self._chunk, self._diff = index, chunk, diff
-        options = f"--as {index.view}" + (f" --chunk {chunk}" if chunk else "")
-        earlier = index.db.meta("options")
-        if earlier not in (None, options):
-            raise UsageError(f"this cursor is for {earlier}; use another name for {options}")
-        index.db.set_meta("options", options)
+    """What is saved as a document's output is a digest of each of its chunks, by their ids."""
+
+    def __init__(
+        self, cursor: Cursor, index: DocumentIndex, chunk: int | None, *, diff: bool
+    ) -> None:
+        self._cursor, self._index = cursor, index
+        self._chunk, self._diff = chunk, diff
 
     def since(self, scan: Scan) -> Iterator[Change]:
-        index, after = self._index, scan.after or 0
-        taken = index.db.meta("seq") or 0
-        if taken < after:
+        cursor, index, run = self._cursor, self._index, None
+        # A cursor that has had only raw changes is taken to have the documents of its position.
+        taken = cursor.seq if cursor.options else 0
+        cursor.use_for(f"--as {index.view}" + (f" --chunk {self._chunk}" if self._chunk else ""))
+        if taken < (after := min(scan.after or 0, scan.last)):
             index.start_from(Scan(scan.db, scan.selector, taken), after)
-            index.db.set_meta("seq", after)
-        taken = max(taken, after)
-        yield from self._deliver(scan, taken)  # what a consumer that broke off has not had
-        run = None
-        for page in versions.history(Scan(scan.db, scan.selector, taken), scan.last):
+            cursor.advance(after)
+        yield from self._deliver(scan, cursor.seq)  # what a consumer that broke off has not had
+        for page in versions.history(scan, scan.last):
             for its_run, group in _groups(page):
                 # A DOM takes the place of the shell that came just before it.
                 fetched = [version.url for version in group if not version.is_dom]
                 # The URLs of one page are often fetched in one run, and are best judged together.
-                if its_run != run or index.is_pending(fetched):
-                    yield from self._deliver(scan, taken)
+                if its_run != run or cursor.consumer.is_due(fetched):
+                    yield from self._deliver(scan, cursor.seq)
                 index.take(group)
-                run, taken = its_run, group[-1].seq
-                index.db.set_meta("seq", taken)
+                run = its_run
+                cursor.advance(group[-1].seq)
+                cursor.save()  # or a kill would bring back versions that are out of date
         index.take_new_rules(scan.last)
         yield from self._deliver(scan, scan.last)
 
-    def _deliver(self, scan: Scan, seq: int) -> Iterator[Change]:
+    def _deliver(self, scan: Scan, last: int) -> Iterator[Change]:
         index, selector = self._index, scan.selector
         is_by_event = selector != Selector(host=selector.host, url=selector.url)
-        for page in index.pending(seq):
-            changed = [each for each in page if each.has_changed]
-            documents = index.documents([each for each in changed if each.digest])
-            earlier = index.extractor.documents(
-                [
-                    each.delivered.version
-                    for each in changed
-                    if each.delivered and self._needs_old(each)
-                ]
-            )
-            with index.transaction():
-                for each in page:
-                    delivered = each.delivered
-                    if each.has_changed:
-                        new = next(documents) if each.digest else None
-                        found = next(earlier) if self._needs_old(each) else None
-                        old = found.decoded() if isinstance(found, Parsed) else None
-                        if new is not None or each.digest is None:
-                            rows, delivered = self._compare(each, old, new)
-                            if not is_by_event or versions.is_selected(scan.db, selector, each.seq):
-                                yield from rows
-                    index.deliver(each.version.url, delivered)
+        for page in index.changed(last):
+            current = index.documents([each.version for _, each in page if each.digest])
+            earlier = index.documents([v for _, each in page if (v := self._needed_old(each))])
+            delivered: list[Delivered] = []
+            try:
+                for seq, each in page:
+                    new = next(current) if each.digest else None
+                    old = next(earlier) if self._needed_old(each) else None
+                    if isinstance(new, Unreadable):
+                        index.on_unreadable(each.version.url, new)
+                        continue
+                    rows, output = self._compare(
+                        seq, each, None if isinstance(old, Unreadable) else old, new
+                    )
+                    if not is_by_event or versions.is_selected(scan.db, selector, seq):
+                        yield from rows
+                    delivered.append(each.as_delivered(output))
+            finally:  # also if the consumer fails, or breaks off
+                self._cursor.consumer.save(delivered)
 
-    def _needs_old(self, each: Pending) -> bool:
-        if each.delivered is None:
-            return False
-        return each.delivered.chunks is None if self._chunk else self._diff and bool(each.digest)
+    def _needed_old(self, each: Standing) -> Version | None:
+        is_needed = each.had and not each.had.output if self._chunk else self._diff and each.digest
+        return each.old_version if is_needed else None
 
     def _compare(
-        self, each: Pending, old: text.Document | None, new: text.Document | None
-    ) -> tuple[list[Change], Delivered | None]:
-        view, version, had = self._index.view, each.version, each.delivered
-        delivered = Delivered(version, each.digest) if each.digest else None
+        self, seq: int, each: Standing, old: text.Document | None, new: text.Document | None
+    ) -> tuple[list[Change], str | None]:
+        view, version, previous = self._index.view, each.version, each.old_version
 
         def row(*, is_old: bool, content: str | None) -> Change:
             return Change(
-                seq=each.seq,
+                seq=seq,
                 url=version.url,
                 change="removed" if content is None else "changed" if is_old else "added",
                 sha256=None if content is None else version.sha256,
-                previous_sha256=had.version.sha256 if had else None,
+                previous_sha256=previous.sha256 if previous else None,
                 content_type=version.content_type if new else None,
                 at=timestamp(version.at),
                 title=new.title if new and content is not None else None,
@@ -130,12 +100,13 @@ class DocumentChanges:
             )
 
         if not self._chunk:
-            change = row(is_old=had is not None, content=getattr(new, view) if new else None)
+            change = row(is_old=previous is not None, content=getattr(new, view) if new else None)
             if old and change.content is not None:
                 lines = diff_lines(getattr(old, view).splitlines(), change.content.splitlines())
                 change.diff = "".join(f"{line}\n" for line in lines)
-            return [change], delivered
-        before = had.chunks if had and had.chunks is not None else self._chunks(old, version)[1]
+            return [change], None
+        had = each.had and each.had.output
+        before = from_json(had, dict[str, str]) if had else self._chunks(old, version)[1]
         chunks, digests = self._chunks(new, version)
         rows = []
         for chunk_id in [chunk_id for chunk_id in before if chunk_id not in digests]:
@@ -146,9 +117,7 @@ class DocumentChanges:
                 rows.append(change := row(is_old=chunk.id in before, content=chunk.content))
                 change.id, change.headings = chunk.id, chunk.headings
                 change.anchor_url = chunk.anchor_url
-        if delivered is not None:
-            delivered.chunks = digests
-        return rows, delivered
+        return rows, to_json(digests) if new else None
 
     def _chunks(
         self, document: text.Document | None, version: Version

@@ -5,8 +5,7 @@ doubled. When a tenth of the site has changed, it is checked, and kept if it sti
 """
 
 import time
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import starmap
 
 from crawler.content import text
@@ -21,8 +20,7 @@ from crawler.store.query import versions
 from crawler.store.query.versions import Version
 from crawler.views import page, parsing
 from crawler.views.cache import Cache, Digests, StoredFrame
-from crawler.views.calls import Unreadable as Unreadable
-from crawler.views.calls import in_order, read_bodies
+from crawler.views.calls import OnUnreadable, Unreadable, in_order, read_bodies
 from crawler.views.parsing import Parsed, Rules
 
 _LARGEST_IN_A_SAMPLE = 2 << 20
@@ -31,13 +29,16 @@ _TOO_FEW = Unreadable("too few pages")
 
 
 class Extractor:
-    def __init__(self, db: Database, settings: Settings, whole: TextView | None = None) -> None:
+    def __init__(
+        self,
+        db: Database,
+        settings: Settings,
+        on_unreadable: OnUnreadable,
+        whole: TextView | None = None,
+    ) -> None:
         """A caller that needs no chunks, and only one view, names that as `whole`."""
         self.db = db
-        self._whole = whole
-        self.on_unreadable: Callable[[str, Unreadable], None] = lambda url, cause: warnings.warn(
-            f"{url}: {cause.why}", stacklevel=1
-        )
+        self._on_unreadable, self._whole = on_unreadable, whole
         self._host_rules = page.text_rules(settings)
         self.fingerprint = parsing.digest(
             [(rule.match, Rules(None, rule.content, rule.drop)) for rule in self._host_rules],
@@ -65,8 +66,9 @@ class Extractor:
             result.append(Rules(frame, content, drop))
         return result
 
-    def documents(self, wanted: Sequence[Version]) -> Iterator[Parsed | Unreadable]:
-        return self.parse(list(zip(wanted, self.rules(wanted), strict=True)))
+    def documents(self, wanted: Sequence[Version]) -> Iterator[text.Document | Unreadable]:
+        results = self.parse(list(zip(wanted, self.rules(wanted), strict=True)))
+        return (text.unpack(r.document) if isinstance(r, Parsed) else r for r in results)
 
     def parse(
         self, wanted: Sequence[tuple[Version, Rules]], *, digests_suffice: bool = False
@@ -112,7 +114,7 @@ class Extractor:
             old = stored.get(origin)
             if isinstance(found, Unreadable) and found != _TOO_FEW:
                 why = f"its pages may keep their menus, as its frame was not learned: {found.why}"
-                self.on_unreadable(origin, Unreadable(why))
+                self._on_unreadable(origin, Unreadable(why))
             frame = found if isinstance(found, Frame) else old.frame if old else Frame()
             learned = old.learned if old and old.frame == frame else time.time()
             stored[origin] = StoredFrame(frame, learned, due[origin])

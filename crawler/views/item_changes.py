@@ -6,34 +6,16 @@ from collections.abc import Callable, Iterator
 import msgspec
 from msgspec.structs import replace
 
-from crawler.errors import HandlerError
-from crawler.model.visit import HandlerFailure
 from crawler.store.bodies import catalog
 from crawler.store.query import changes, versions
 from crawler.store.query.changes import Change
 from crawler.store.query.scan import Scan
-from crawler.views.calls import MISSING
-from crawler.views.items import Item, ItemReader, Problem
+from crawler.views.items import Item, ItemReader
 
 _AT_ONCE = 200  # changes of bodies, whose items are all in memory
 _NOT_COMPARED = (
     "its earlier body is no longer in the store, so no item counts as changed or removed"
 )
-
-
-def report(
-    on_unreadable: Callable[[str, str], None],
-    on_failure: Callable[[HandlerFailure], None] | None,
-    url: str,
-    problem: Problem,
-) -> None:
-    if not isinstance(problem, HandlerFailure):
-        if problem != MISSING:  # retention removes only versions that a later one has replaced
-            on_unreadable(url, problem.why)
-    elif on_failure is None:
-        raise HandlerError(str(problem))
-    else:
-        on_failure(problem)
 
 
 def since(

@@ -1,5 +1,6 @@
 """Reading single documents and `Page`s, for as long as a store is open and after that."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -23,7 +24,7 @@ class Pages:
         self._extractor: Extractor | None = None
 
     def of(self, scan: Scan) -> Iterator[Page]:
-        extractor = self._extractor = Extractor(scan.db, self._settings)
+        extractor = self._extractor = Extractor(scan.db, self._settings, _warn)
         try:
             for stored, _, pieces in scan.new_bodies(rendered=True):
                 if pieces is not None:
@@ -36,8 +37,12 @@ class Pages:
         if self._extractor is not None:
             return _document(self._extractor, version)
         db = opening.read(Layout(Path(self._settings.store)))
-        with closing(db), closing(Extractor(db, self._settings)) as extractor:
+        with closing(db), closing(Extractor(db, self._settings, _warn)) as extractor:
             return _document(extractor, version)
+
+
+def _warn(url: str, cause: Unreadable) -> None:
+    warnings.warn(f"{url}: {cause.why}", stacklevel=1)
 
 
 def _document(extractor: Extractor, version: Version) -> Document:
@@ -45,4 +50,4 @@ def _document(extractor: Extractor, version: Version) -> Document:
     if isinstance(result, Unreadable):
         error = {MISSING: NotFoundError, DAMAGED: StoreError}.get(result, ParseError)
         raise error(f"can't read the text of {version.url}: {result.why}")
-    return result.decoded()
+    return result

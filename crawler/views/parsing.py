@@ -33,11 +33,7 @@ class Rules(msgspec.Struct, frozen=True):
 
 class Parsed(NamedTuple):
     digests: Digests
-    document: bytes | None = None  # in MessagePack
-
-    def decoded(self) -> text.Document:
-        assert self.document is not None
-        return text.unpack(self.document)
+    document: bytes = b""  # in MessagePack
 
 
 def digest(*values: object) -> str:

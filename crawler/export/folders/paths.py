@@ -8,8 +8,9 @@ from typing import Any, Self
 import apsw
 from msgspec import Struct
 
-from crawler.export.output import folder_layout
+from crawler.export.output import PRIVATE
 from crawler.model.settings import Settings
+from crawler.store.consumers.consumer import layout_at
 from crawler.store.db.database import Database, from_json, to_json
 from crawler.store.query import last_run
 from crawler.store.query.url_rows import UrlRow
@@ -23,7 +24,7 @@ class ManifestLine(Struct, gc=False):
 
 class FilePaths:
     def __init__(self, folder: Path) -> None:
-        self._layout = folder_layout(folder)
+        self._layout = layout_at(folder / PRIVATE)
 
     @classmethod
     def of(cls, db: Database, settings: Settings) -> Self | None:

@@ -16,16 +16,19 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import count
 from pathlib import Path
+from typing import ClassVar
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from crawler.errors import UsageError
 from crawler.export import names
 from crawler.export.folders.staging import Move, Staging
-from crawler.export.output import folder_layout, not_ours
-from crawler.store.db.database import OPEN_OR_CREATE, Database, to_json
+from crawler.export.output import PRIVATE, not_ours
+from crawler.model.settings import View
+from crawler.store.consumers import consumer, migration
+from crawler.store.consumers.consumer import Consumer, Delivered
 from crawler.store.db.disk import disk_errors, sync_folder
-from crawler.store.db.lock import write_lock
 
 MANIFEST = "manifest.jsonl"
 # Later entries go to one of 256 folders inside, each of which has the same limit.
@@ -34,24 +37,22 @@ _MANIFEST_PAGE = 1000
 _MOST_REMEMBERED = 20_000  # folders
 
 _TABLES = f"""
-PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -16000;
-CREATE TABLE IF NOT EXISTS meta(key TEXT PRIMARY KEY, value) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS names(key TEXT PRIMARY KEY, folder TEXT, entries INT) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS files(url, variant, wanted, path, sha256, stamp, about,
-    UNIQUE(url, variant));
 CREATE TABLE IF NOT EXISTS moves(staged, path, replaces);
 INSERT OR IGNORE INTO names VALUES ('', '', 0), ('{MANIFEST}', NULL, NULL);
 """
 
 
-class File(Struct, array_like=True, gc=False):
-    url: str
-    variant: str  # tells apart the files that a template makes of one URL
-    wanted: str  # a digest of the path it asked for
-    path: str
-    sha256: str | None  # None once it is removed. Its name stays reserved
-    stamp: str
-    about: str  # its lines of the manifest
+class File(Delivered, gc=False):
+    """Its output is the SHA-256 of its bytes. Once it is removed, its name stays reserved."""
+
+    table: ClassVar[str] = "files"
+
+    wanted: str = ""  # a digest of the path it asked for
+    is_index: int = False  # whether that lay in a folder to which its URL redirected
+    path: str = ""
+    stamp: str = ""
+    about: str = ""  # its lines of the manifest
 
 
 class _Folder(Struct):
@@ -64,27 +65,47 @@ _EMPTY = f"{stat.S_IFREG >> 12} 0 "
 
 
 @contextmanager
-def opened(root: Path) -> Iterator["Tree"]:
+def opened(root: Path, view: View | None, template: str | None = None) -> Iterator["Tree"]:
     """Raises StoreBusyError while another export writes this folder."""
-    layout = folder_layout(root)
+    layout = consumer.layout_at(root / PRIVATE)
     with disk_errors(f"export to {root}"):
         layout.spool.mkdir(parents=True, exist_ok=True)
         with (
-            write_lock(layout.lock),
-            closing(Database(layout, str(layout.database), OPEN_OR_CREATE)) as db,
+            consumer.opened(layout) as db,
+            closing(Staging(f"{layout.spool}/", f"{root}/")) as staging,
         ):
-            db.execute(_TABLES)
-            with closing(Staging(f"{layout.spool}/", f"{root}/")) as staging:
-                tree = Tree(root, db, staging)
-                if db.meta("has_manifest") is None and tree.stamp(MANIFEST) is not None:
-                    raise not_ours(root / MANIFEST)
-                yield tree
-                tree.finish_moves()
+            tree = Tree(root, Consumer(db, File, migration.folder), staging, view, template)
+            if db.meta("has_manifest") is None and tree.stamp(MANIFEST) is not None:
+                raise not_ours(root / MANIFEST)
+            yield tree
+            tree.finish_moves()
 
 
 class Tree:
-    def __init__(self, root: Path, index: Database, staging: Staging) -> None:
-        self.root, self.index = root, index
+    def __init__(
+        self,
+        root: Path,
+        record: Consumer[File],
+        staging: Staging,
+        view: View | None,
+        template: str | None,
+    ) -> None:
+        """A folder remembers its view and its template. Once it has files, they can't change."""
+        self.root, self.consumer, self.index = root, record, (index := record.db)
+        index.execute(_TABLES)
+        self.view: View = index.meta("view") or "raw"
+        self.template: str | None = index.meta("name")
+        if (view or self.view) == "offline" and (template or self.template):
+            raise UsageError("an offline copy names its files by their URLs; leave out --name")
+        if view not in (None, self.view) or template not in (None, self.template):
+            if not record.is_empty():
+                raise UsageError(
+                    f"{root} holds the {self.view} view, in files that are named by "
+                    f"{self.template or 'their URLs'}; use another folder"
+                )
+            self.view, self.template = view or self.view, template or self.template
+            rows = [("view", self.view), ("name", self.template), ("flushed_seq", 0)]
+            index.write_rows("REPLACE INTO meta {rows}", rows)
         self.stamp = staging.stamp
         self._prefix, self._staging = f"{root}/", staging
         self._folders: dict[str, _Folder | None] = {}
@@ -108,11 +129,7 @@ class Tree:
         for name, file in self._staged.items():
             file.stamp = stamps[name]
         self.finish_moves()
-        self.index.write_rows(
-            """INSERT INTO files {rows} ON CONFLICT DO UPDATE SET (wanted, path, sha256, stamp, about)
-            = (excluded.wanted, excluded.path, excluded.sha256, excluded.stamp, excluded.about)""",
-            list(map(astuple, self._saved)),
-        )
+        self.consumer.save(self._saved)
         folders = list(map(astuple, self._changed_folders.values()))
         self.index.write_rows("REPLACE INTO names {rows}", folders)
         self.index.write_rows("INSERT INTO moves {rows}", self._moves)
@@ -164,18 +181,6 @@ class Tree:
         if failed:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
-    def files_of(self, urls: list[str]) -> dict[str, dict[str, File]]:
-        found: dict[str, dict[str, File]] = {}
-        sql = "SELECT * FROM files WHERE url IN (SELECT value FROM json_each(?))"
-        for row in self.index.execute(sql, (to_json(urls),)):
-            found.setdefault(row[0], {})[row[1]] = File(*row)
-        return found
-
-    def files_in_hand(self, urls: list[str]) -> dict[str, File]:
-        """As they will be after this batch, in a folder without a template."""
-        found = {url: variants[""] for url, variants in self.files_of(urls).items()}
-        return found | {file.url: file for file in self._saved}
-
     def stamp_unless_emptied(self, file: File) -> str | None:
         """Its stamp. A file that a power cut has emptied is removed, to be written again."""
         found = self.stamp(file.path)
@@ -190,12 +195,12 @@ class Tree:
         if not self._make_parents(file.path):
             return False
         found = self.stamp(file.path)
-        if found is None or (file.sha256 and found == file.stamp):
+        if found is None or (file.output and found == file.stamp):
             return True
         if found.split()[:2] != file.stamp.split()[:2]:
             return False
         with (self.root / file.path).open("rb") as content:
-            if hashlib.file_digest(content, "sha256").hexdigest() != file.sha256:
+            if hashlib.file_digest(content, "sha256").hexdigest() != file.output:
                 return False
         file.stamp = found
         self.save(file)
@@ -211,8 +216,13 @@ class Tree:
         self._saved.append(file)
         self._staged[staged] = file
 
-    def remove(self, file: File) -> None:
-        self._moves.append((None, file.path, file.stamp))
+    def remove(self, file: File) -> bool:
+        """False if it has been edited. Then it stays, and is ours no longer."""
+        if is_ours := self.is_ours(file):
+            self._moves.append((None, file.path, file.stamp))
+        file.input, file.output, file.version, file.about = None, None, None, ""
+        self.save(file)
+        return is_ours
 
     def save(self, file: File) -> None:
         self._saved.append(file)

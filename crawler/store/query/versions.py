@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from crawler.model.classify import is_html
 from crawler.model.events import DOM_TYPE, Event, Fetched, Observation, Rendered
+from crawler.model.history import replay
 from crawler.model.links import Role
 from crawler.store.db import codec, hashes, histories
 from crawler.store.db.database import Database, to_json
@@ -16,6 +17,12 @@ from crawler.store.query.scan import RENDERED, Scan, StoredUrl
 from crawler.store.query.selector import Selector
 
 _CANDIDATES = 1000
+# SQL for the row `events`.
+_REDIRECTS = codec.names_field("final_url")
+_SUCCESS = codec.CODES["fetched"], codec.CODES["unchanged"]
+_EARLIER_SUCCESS = f"""(WITH RECURSIVE back(link) AS (SELECT events.previous UNION ALL
+    SELECT other.previous FROM back CROSS JOIN events AS other ON other.seq = link
+    WHERE other.kind NOT IN {_SUCCESS}) SELECT min(link) FROM back)"""
 
 
 class Version(Struct, array_like=True, frozen=True, gc=False):
@@ -85,13 +92,14 @@ def facts_at(
             headers = next((e.headers for e in events if isinstance(e, Fetched)), None)
             return PageFacts(version, headers, data)
         if isinstance(event, Observation) and event.sha256 == sha256 and event.content_type:
-            version = Version(url, seq, events[0].at, sha256, event.content_type, event.final_url)
+            latest = next(e for e in events if isinstance(e, Observation) and e.sha256 == sha256)
+            version = Version(url, seq, events[0].at, sha256, event.content_type, latest.final_url)
             return PageFacts(version, event.headers, data)
     return PageFacts(Version(url, seq, events[0].at, sha256), None, data)
 
 
 def history(scan: Scan, last: int) -> Iterator[list[tuple[int, Version]]]:
-    """Each change after the scan's start and up to `last`, with its run."""
+    """Each change of a body or of its address after the scan's start and up to `last`, with its run."""
     where, values = Selector(host=scan.selector.host, url=scan.selector.url).for_events()
     columns = f"seq, urls.url, events.run, {hashes.hex_of(RENDERED['new'])}"
     rest = f"""FROM changes CROSS JOIN events USING (seq) CROSS JOIN urls ON urls.id = events.url
@@ -109,7 +117,28 @@ def history(scan: Scan, last: int) -> Iterator[list[tuple[int, Version]]]:
 
     for bounds in scan.spans(scan.after or 0, last):
         page = codec.read(scan.db, tuple[int, str, int, str | None], columns, rest, values | bounds)
-        yield [(run, version(url, seq, sha256, event)) for (seq, url, run, sha256), event in page]
+        found = {seq: (run, version(url, seq, sha256, e)) for (seq, url, run, sha256), e in page}
+        found = _moves(scan.db, where, values | bounds) | found
+        yield [found[seq] for seq in sorted(found)]
+
+
+def _moves(db: Database, where: str, values: dict[str, Any]) -> dict[int, tuple[int, Version]]:
+    """By seq, the events at which a URL gave its old body from another address."""
+    sql = f"""SELECT json_array(seq, urls.url, events.run, earlier) AS item FROM (
+            SELECT *, {_EARLIER_SUCCESS} AS earlier FROM events
+            WHERE seq > :low AND seq <= :high AND kind = {codec.CODES["unchanged"]}) AS events
+        CROSS JOIN urls ON urls.id = events.url WHERE {where} AND ({_REDIRECTS}
+            OR (SELECT {_REDIRECTS} FROM (SELECT earlier AS wanted) CROSS JOIN events ON seq = wanted))"""
+    rows = db.decoded(tuple[int, str, int, int | None], sql, values)
+    events = codec.at(db, {seq for row in rows for seq in (row[0], row[3]) if seq})
+    final_urls = {seq: e.final_url for seq, e in events.items() if isinstance(e, Observation)}
+    moves = {}
+    for seq, url, run, earlier in rows:
+        if earlier and final_urls[seq] != final_urls[earlier]:
+            state = replay(chain(db, seq))
+            if sha256 := state.current_dom or state.current:
+                moves[seq] = run, at_event(db, url, seq, sha256)
+    return moves
 
 
 def is_selected(db: Database, selector: Selector, seq: int) -> bool:

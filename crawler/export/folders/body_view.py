@@ -1,0 +1,51 @@
+"""What a view gives to the folder's writer; and the plainest view, which gives bodies as they are."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from crawler.export.folders.tree import File
+from crawler.store.query.scan import Scan, StoredUrl
+from crawler.views.calls import MISSING, Unreadable
+
+# A stored body in pieces; or what the view has made.
+Content = Iterator[bytes] | bytes | Unreadable
+Files = dict[str, dict[str, File]]  # by URL and variant
+
+
+class Offer(Struct, gc=False):
+    """The file that a URL should have. Its name and its manifest line follow from `stored`."""
+
+    stored: StoredUrl
+    input: (
+        str | None
+    )  # a digest of all that its bytes are made from; None if it should have no file
+    version: str | None = None  # to be saved with it
+    extension: str | None = None  # in place of that of the body
+    waits: bool = False  # if it has to be written, it only gets its name now, and becomes due
+    is_stale: bool = False  # it is made again, whatever its input
+
+
+class BodyView:
+    def __init__(self, scan: Scan, *, rendered: bool = False) -> None:
+        self._scan, self._rendered = scan, rendered
+
+    def take(self, page: list[StoredUrl]) -> list[Offer]:
+        """For URLs that may have news. The view may make some of them due instead."""
+        page = [stored.as_rendered() for stored in page] if self._rendered else page
+        return [Offer(stored, stored.arrival.sha256 if stored.arrival else None) for stored in page]
+
+    def settle(self) -> None:
+        """All the news is taken. The view may make more URLs due."""
+
+    def offers(self, due: list[StoredUrl]) -> list[Offer]:
+        return self.take(due)
+
+    def contents(self, offers: list[Offer]) -> Iterator[Content]:
+        return (body or MISSING for body in self._scan.read([each.input or "" for each in offers]))
+
+    def placed(self, offers: list[Offer], files: Files) -> None:
+        """The writer is about to commit these files."""
+
+    def close(self) -> None:
+        """Bodies need nothing that has to be closed."""

@@ -1,0 +1,232 @@
+"""The one writer of folders. It compares a view's offers with the files, and writes what differs."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
+
+from crawler.export import names, problems
+from crawler.export.folders.body_view import BodyView, Files, Offer
+from crawler.export.folders.tree import File, Tree
+from crawler.export.output import Exported
+from crawler.model import text
+from crawler.model.settings import Settings
+from crawler.store.bodies.packs import DamagedBodyError
+from crawler.store.db.database import to_json
+from crawler.store.query.scan import BodyEvent, Scan, StoredUrl
+from crawler.views.calls import DAMAGED, Unreadable
+
+
+class _Wanted(NamedTuple):
+    """One of an offer's files. A template may make several."""
+
+    offer: Offer
+    arrival: BodyEvent
+    variant: str
+    parts: list[str] | None  # from the template
+    rows: list[dict[str, Any]]  # of the lists
+
+
+class FolderWriter:
+    """Once `should_stop` is true, its methods commit what is done, and return early."""
+
+    def __init__(
+        self,
+        tree: Tree,
+        scan: Scan,
+        settings: Settings,
+        result: Exported,
+        should_stop: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self._tree, self._scan, self._result, self._should_stop = tree, scan, result, should_stop
+        self._template = names.NameTemplate(tree.template) if tree.template else None
+        self._count = partial(problems.count, result)
+        self._files: Files = {}  # of the URLs in hand
+        self._view = self._new_view(settings)
+
+    def _new_view(self, settings: Settings) -> BodyView:
+        """Those with parsers take long to import."""
+        tree, scan, view = self._tree, self._scan, self._tree.view
+        if view == "markdown" or view == "text":
+            from crawler.export.folders.document_view import DocumentView
+            from crawler.views.document_index import DocumentIndex
+
+            index = DocumentIndex(
+                tree.consumer, scan.db, settings, view, self._count, should_stop=self._should_stop
+            )
+            return DocumentView(scan, index)
+        if view == "offline":
+            from crawler.export.folders.offline_view import OfflineView
+
+            return OfflineView(scan, tree.index, self._count)
+        return BodyView(scan, rendered=view == "dom")
+
+    def close(self) -> None:
+        self._view.close()
+
+    def take(self, page: list[StoredUrl]) -> None:
+        self._update(self._view.take(page))
+
+    def finish(self) -> None:
+        self._view.settle()
+        for due in self._tree.consumer.due():
+            if self._should_stop():
+                break
+            self._update(self._view.offers(self._scan.named(list(due), any_url=True)), due)
+
+    def _update(self, offers: list[Offer], due: Iterable[str] = ()) -> None:
+        tree, consumer = self._tree, self._tree.consumer
+        self._files = {offer.stored.url: {} for offer in offers}
+        for file in consumer.delivered(self._files):
+            self._files[file.url][file.variant] = file
+        with tree.batch():
+            if any(offer.stored.rows for offer in offers):
+                tree.index.set_meta("has_columns", True)
+            lacking = [wanted for offer in offers for wanted in self._compare(offer)]
+            later = [wanted for wanted in lacking if wanted.offer.waits]
+            for wanted in later:
+                tree.save(self._place(wanted, _wanted_path(wanted, b""), b""))
+            consumer.make_due([(w.offer.stored.url, w.offer.stored.history.seq) for w in later])
+            now = [wanted for wanted in lacking if not wanted.offer.waits]
+            for wanted, content in zip(
+                now, self._view.contents([w.offer for w in now]), strict=True
+            ):
+                if self._should_stop():
+                    break
+                if isinstance(content, Unreadable):
+                    self._count(wanted.offer.stored.url, content)
+                    continue
+                try:
+                    self._write(wanted, content)
+                except DamagedBodyError:
+                    self._count(wanted.offer.stored.url, DAMAGED)
+            else:
+                consumer.done(due)
+            self._view.placed(offers, self._files)
+
+    def _variants(self, offer: Offer, files: dict[str, File]) -> dict[str, _Wanted]:
+        stored, arrival = offer.stored, offer.stored.arrival
+        if offer.input is None or arrival is None:
+            return {}
+        if self._template is None:
+            return {"": _Wanted(offer, arrival, "", None, stored.rows or [{}])}
+        if stored.history.delisted:  # no row is left to name it, so it stays as it is
+            return {
+                key: _Wanted(offer, arrival, key, None, [{}]) for key in files if files[key].output
+            }
+        variants: dict[str, _Wanted] = {}
+        for row in stored.rows or [{}]:
+            key = to_json(parts := self._template.fill(stored.url, row))
+            variants.setdefault(key, _Wanted(offer, arrival, key, parts, [])).rows.append(row)
+        return variants
+
+    def _compare(self, offer: Offer) -> Iterator[_Wanted]:
+        """Remove the files that the URL should not have. Yields those that it may lack."""
+        files = self._files[offer.stored.url]
+        variants = self._variants(offer, files)
+        for variant, file in files.items():
+            if variant not in variants and file.output:
+                self._remove(file)
+        for variant, wanted in variants.items():
+            old = files.get(variant)
+            if old and old.input == offer.input and not offer.is_stale:
+                has_its_name = variant or old.is_index == _is_index(offer.stored)
+                if has_its_name and self._keep(wanted, old):
+                    continue
+            if wanted.parts or not variant:
+                yield wanted
+
+    def _keep(self, wanted: _Wanted, file: File) -> bool:
+        """False if the file is not there."""
+        if (stamp := self._tree.stamp_unless_emptied(file)) is None:
+            return False
+        if stamp == file.stamp or self._tree.is_ours(file):
+            self._result.unchanged += 1
+        else:
+            self._result.edited += 1
+        if (about := _manifest_lines(wanted, file, int(file.stamp.split()[1]))) != file.about:
+            file.about = about
+            self._tree.save(file)
+        return True
+
+    def _remove(self, file: File) -> None:
+        if self._tree.remove(file):
+            self._result.removed += 1
+        else:
+            self._result.edited += 1
+
+    def _write(self, wanted: _Wanted, content: Iterator[bytes] | bytes) -> None:
+        tree, offer = self._tree, wanted.offer
+        output, size = wanted.arrival.sha256, wanted.arrival.size
+        if isinstance(content, bytes):
+            output, size, content = (
+                hashlib.sha256(content).hexdigest(),
+                len(content),
+                iter([content]),
+            )
+        start = next(content, b"")
+        path = _wanted_path(wanted, start)
+        file = self._files[offer.stored.url].get(wanted.variant)
+        is_same = file and (file.output, file.wanted) == (output, names.tag("/".join(path)))
+        if file and is_same and self._keep(wanted, file):
+            tree.save(file)
+        else:
+            staged = tree.stage(chain([start], content))
+            file = self._place(wanted, path, start)
+            file.output = output
+            file.about = _manifest_lines(wanted, file, size)
+            tree.put(staged, file)
+            self._result.written += 1
+        file.input, file.version, file.is_index = (
+            offer.input,
+            offer.version,
+            _is_index(offer.stored),
+        )
+
+    def _place(self, wanted: _Wanted, path: list[str], start: bytes) -> File:
+        """The old file if it may be replaced, or else a new name."""
+        offer, arrival, variant, parts, _ = wanted
+        url, digest = offer.stored.url, names.tag("/".join(path))
+        old = self._files[url].get(variant)
+        if old and old.wanted == digest and self._tree.is_ours(old):
+            return old
+        if old and old.output:
+            self._remove(old)
+        if parts is None:
+            # The digest leaves this name out, so a file stays put if the server's name changes.
+            path = names.suggested_path(url, arrival.headers, arrival.content_type, start) or path
+        if offer.extension:
+            path = [*path[:-1], f"{path[-1].rpartition('.')[0]}.{offer.extension}"]
+        file = File(url, variant, wanted=digest, path=self._tree.claim(path, url + variant))
+        self._files[url][variant] = file
+        return file
+
+
+def _is_index(stored: StoredUrl) -> bool:
+    """Whether it redirects to the folder of its name, inside which its relative links start."""
+    body = stored.history.body
+    return body is not None and body.final_url == stored.url + "/"
+
+
+def _wanted_path(wanted: _Wanted, start: bytes) -> list[str]:
+    stored, kind = wanted.offer.stored, wanted.arrival.content_type
+    if wanted.parts is None:
+        return names.path_for_url(
+            stored.url + "/" if _is_index(stored) else stored.url, kind, start
+        )
+    ending = names.extension(names.url_parts(stored.url)[0][-1], kind, start)
+    return names.wanted_path(wanted.parts, ending, None)
+
+
+def _manifest_lines(wanted: _Wanted, file: File, size: int) -> str:
+    line = {
+        "url": file.url,
+        "path": file.path,
+        "sha256": file.output,
+        "size": size,
+        "content_type": wanted.arrival.content_type,
+        "fetched_at": text.timestamp(wanted.arrival.at),
+        "removed": wanted.offer.stored.history.current is None,
+    }
+    return "".join(to_json(line | {"data": row}) + "\n" for row in wanted.rows)

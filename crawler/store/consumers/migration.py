@@ -1,0 +1,75 @@
+"""The folders and cursors of 0.1.0 and 0.2.0, as consumers. Each function runs in one transaction."""
+
+from contextlib import closing
+from pathlib import Path
+
+from crawler.store.db.connection import OPEN_OR_CREATE, Connection
+from crawler.store.db.database import Database
+from crawler.store.db.disk import disk_errors
+from crawler.store.query import views
+
+_OLD_FILES = ("position", "documents.sqlite", "documents.sqlite-wal", "documents.sqlite-shm")
+
+_FILES = """
+ALTER TABLE files RENAME sha256 TO output;
+ALTER TABLE files ADD input; ALTER TABLE files ADD version; ALTER TABLE files ADD is_index DEFAULT 0;
+UPDATE files SET input = output"""
+_DOCUMENT_FILES = """
+UPDATE files SET input = delivered ->> 'digest', version = delivered -> 'version'
+    FROM documents WHERE documents.url = files.url AND output IS NOT NULL"""
+_OFFLINE_FILES = """
+UPDATE files SET input = source
+    FROM copies WHERE copies.url = files.url AND output IS NOT NULL AND source IS NOT NULL;
+INSERT INTO due SELECT url, 0 FROM copies WHERE is_stale;
+DROP INDEX copies_stale;
+ALTER TABLE copies DROP source; ALTER TABLE copies DROP size; ALTER TABLE copies DROP is_stale"""
+_CURSOR_DOCUMENTS = """
+INSERT INTO delivered SELECT url, '', delivered ->> 'digest', delivered -> 'chunks', delivered -> 'version'
+    FROM documents WHERE delivered IS NOT NULL"""
+_DOCUMENTS = """
+INSERT INTO due SELECT url, pending_seq FROM documents WHERE pending_seq IS NOT NULL;
+DROP INDEX documents_pending;
+ALTER TABLE documents DROP pending_seq; ALTER TABLE documents DROP delivered"""
+
+
+def folder(db: Connection) -> None:
+    for table, column, steps in (
+        ("files", "sha256", _FILES),
+        ("documents", "delivered", f"{_DOCUMENT_FILES}; {_DOCUMENTS}"),
+        ("copies", "source", _OFFLINE_FILES),
+    ):
+        if db.value("SELECT 1 FROM pragma_table_info(?) WHERE name = ?", (table, column)):
+            db.execute(steps)
+
+
+def cursor(store: Database, db: Connection) -> None:
+    """Its position was a file. One for documents had a database too, whose own position counts."""
+    position, documents = (db.layout.root / name for name in _OLD_FILES[:2])
+    with disk_errors("read a cursor"):
+        text = position.read_text("latin-1") if position.exists() else "0"
+    number, _, fingerprint = text.strip().partition(" ")
+    seq = int(number) if number.isdecimal() and len(number) < 19 else -1  # which fits no store
+    fits = seq == 0 or fingerprint == views.fingerprint(store, seq)
+    if documents.exists() and _copy_documents(documents, db) and fits:
+        seq = db.meta("seq") or 0
+        fingerprint = views.fingerprint(store, seq)
+    db.write_rows("REPLACE INTO meta {rows}", [("seq", seq), ("fingerprint", fingerprint)])
+
+
+def _copy_documents(file: Path, db: Connection) -> bool:
+    with closing(Connection(db.layout, str(file), OPEN_OR_CREATE)) as old:
+        schema = old.execute("SELECT sql FROM sqlite_schema WHERE sql NOT NULL AND name != 'meta'")
+        if not any("unsettled" in sql for (sql,) in schema):  # it was killed as it made its tables
+            return False
+        db.execute(";".join(sql for (sql,) in schema))
+        for table in ("meta", "documents", "unsettled"):
+            for rows in old.pages(f"SELECT * FROM {table}"):
+                db.write_rows(f"INSERT INTO {table} {{rows}}", rows)
+    db.execute(f"{_CURSOR_DOCUMENTS}; {_DOCUMENTS}")
+    return True
+
+
+def remove_old_files(cursor_folder: Path) -> None:
+    with disk_errors("migrate a cursor"):
+        for name in _OLD_FILES:
+            (cursor_folder / name).unlink(missing_ok=True)
