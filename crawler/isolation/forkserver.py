@@ -95,6 +95,7 @@ def start_early() -> None:
     """
     if FORKS_AFTER_IMPORTS and threading.active_count() == 1:
         _server.stop()
+        gc.freeze()  # or our collections would copy every page
         with suppress(OSError):  # the first child tries again
             _server.start(by_fork=True)
 

@@ -11,7 +11,7 @@ from crawler.store.db.database import Database
 
 T = TypeVar("T")
 
-FEWEST_PARTS = 4
+FEWEST_PARTS = 6
 _MOST_CHILDREN = 8
 _RESULT_BYTES = 2 << 20  # roughly, for a page of rows
 
@@ -33,7 +33,7 @@ def each_part(
 
     pickled, size = cloudpickle.dumps(work), 0 if has_small_results else _RESULT_BYTES
     calls = ((part, Call((pickled, part), size)) for part in range(parts))
-    with closing(Pool(children(), [__name__, "cloudpickle"], memory=None)) as pool:
+    with closing(Pool(children(), [work.__module__, __name__, "cloudpickle"], memory=None)) as pool:
         for part, result in pool.map(_do, calls):
             # A part that has failed is done again here, which raises its error as it is.
             yield work(part) if isinstance(result, CallFailedError) else result
