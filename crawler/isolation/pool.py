@@ -32,13 +32,13 @@ TIME_LIMIT = 30.0  # seconds of CPU time, and one more for each MiB. A call may 
 MEMORY_LIMIT = 768 << 20  # and 32 MiB for each MiB
 
 _TICK = 0.1  # seconds between looks at the workers. A stop or a laptop's sleep is only one tick
-_SLOW_AFTER = 3  # ticks
+_SLOW_AFTER, _STARTS_WITHIN = 3, 8  # ticks
 _MOST_SLOW = 16  # the workers that may be added for those that are busy with a slow call
 _MOST_FAILED_STARTS = 3
 _BATCH_SECONDS, _BATCH_CALLS, _BATCH_BYTES = 0.02, 128, 1 << 20
 _GATHER_FOR = 0.002  # seconds; waking for each quick call's result would cost more than the rest
 _AHEAD_CALLS, _AHEAD_BYTES, _MOST_BYTES = 3 * _BATCH_CALLS, 8 << 20, 64 << 20
-_EXIT_WITHIN = 5.0
+_EXIT_WITHIN = 2.0
 
 
 class CallFailedError(Exception):
@@ -90,14 +90,14 @@ class _Worker:
         """The limits that the kernel does not keep: on waiting, and on macOS on memory."""
         import psutil
 
-        _, _, seconds, most_bytes = self.tasks[0].request
+        seconds, most_bytes = self.tasks[0].request[2:] if self.tasks else (TIME_LIMIT, 0)
         with suppress(psutil.Error):
             process = psutil.Process(self.child.pid)
             before, self.cpu_time = self.cpu_time, sum(process.cpu_times()[:2])
             self.waited += before == self.cpu_time and process.status() != psutil.STATUS_STOPPED
             if self.waited * _TICK > seconds:
                 return f"it took more than {seconds:.3g} seconds, waiting"
-            if process.memory_info().rss - (self.memory or 0) > most_bytes:
+            if self.memory is not None and process.memory_info().rss > self.memory + most_bytes:
                 return _cause(protocol.OUT_OF_MEMORY, self.tasks[0])
         return None
 
@@ -123,7 +123,7 @@ class Pool:
         self._buffer = memoryview(bytearray(256 << 10))
         self._mean = _BATCH_SECONDS  # that a call has taken of late
         self._stepped = self._ticked = 0.0
-        self._failed_starts = 0
+        self._failed_starts: list[object] = []  # why, since the last that worked
         self._loop: asyncio.AbstractEventLoop | None = None
         self._timer: asyncio.Handle | None = None
         self._is_due = self._is_listening = self._is_closed = False
@@ -194,20 +194,23 @@ class Pool:
         return task.value
 
     def close(self) -> None:
-        """Open calls are never answered. A worker that has none may first close its files."""
+        """Open calls are never answered. Workers get a moment to close what `prepare` has opened."""
         if self._is_closed:
             return
         self._is_closed = True
         self._listen(False)
-        idle = [each for each in self._workers if each.memory is not None and not each.tasks]
-        for worker in idle:
+        ready = [worker for worker in self._workers if self._prepare and worker.memory is not None]
+        for worker in ready:
+            worker.child.send_signal(protocol.SKIP)
             with suppress(OSError):
                 worker.child.socket.shutdown(socket.SHUT_WR)
+        deadline = time.monotonic() + _EXIT_WITHIN
+        for connection in (worker.child.socket for worker in ready):
+            with suppress(OSError):
+                connection.settimeout(max(0, deadline - time.monotonic()))
+                while connection.recv_into(self._buffer):
+                    pass
         for worker in list(self._workers):
-            if worker in idle:
-                with suppress(OSError):
-                    worker.child.socket.settimeout(_EXIT_WITHIN)
-                    worker.child.socket.recv(1)
             self._remove(worker)
         self._selector.close()
 
@@ -258,7 +261,7 @@ class Pool:
         self._stepped = time.monotonic()
         if self._stepped - self._ticked >= _TICK:
             self._ticked = self._stepped
-            for worker in [each for each in self._workers if each.tasks]:
+            for worker in [each for each in self._workers if each.tasks or each.memory is None]:
                 self._watch(worker)
         self._dispatch()
 
@@ -268,7 +271,8 @@ class Pool:
             return
         # In a `map`, all results wait for a slow call anyway, so it keeps its core.
         busy = sum(w.is_slow and not w.waited for w in self._workers) if self._loop is None else 0
-        free = [worker for worker in self._workers if not worker.is_slow][: self._size - busy]
+        free = [worker for worker in self._workers if not worker.is_slow]
+        del free[max(0, self._size - busy) :]
         if (
             len(free) + busy < self._size
             and len(self._workers) < self._size + _MOST_SLOW
@@ -304,29 +308,24 @@ class Pool:
             self._flush(worker)
 
     def _add_worker(self) -> None:
-        if self._failed_starts >= _MOST_FAILED_STARTS:
+        if len(self._failed_starts) >= _MOST_FAILED_STARTS:
+            if not self._workers:  # that is no fault of any call, so it is not a CallFailedError
+                error = _NoWorkerError(f"can't start a worker process: {self._failed_starts.pop()}")
+                while self._queue:
+                    self._queue.popleft().settle(error, has_failed=True)
             return
         # The server imports these once, for all workers.
         modules = [self._queue[0].request[0].__module__] if self._queue else []
         try:
             worker = _Worker(Child(protocol.__name__, filter(None, [*self._preload, *modules])))
         except OSError as error:
-            self._count_failed_start(error.strerror)
+            self._failed_starts.append(error.strerror)
             return
         worker.child.socket.setblocking(False)
         self._workers.append(worker)
         self._selector.register(worker.child.socket, selectors.EVENT_READ, worker)
         worker.send(self._prepare)
         self._flush(worker)
-
-    def _count_failed_start(self, why: object) -> None:
-        """That is no fault of any call, so it is not a CallFailedError."""
-        self._failed_starts += 1
-        if self._failed_starts >= _MOST_FAILED_STARTS and not self._workers:
-            self._failed_starts = 0
-            error = _NoWorkerError(f"can't start a worker process: {why}")
-            while self._queue:
-                self._queue.popleft().settle(error, has_failed=True)
 
     def _flush(self, worker: _Worker) -> None:
         outgoing, connection = worker.outgoing, worker.child.socket
@@ -363,7 +362,7 @@ class Pool:
         except Exception as error:
             kind, value = protocol.RAISED, protocol.described(error)
         if kind == protocol.READY:
-            worker.memory, self._failed_starts = value, 0
+            worker.memory, self._failed_starts = value, []
             return
         task = worker.tasks.popleft()
         if kind == protocol.SKIPPED:
@@ -377,6 +376,11 @@ class Pool:
 
     def _watch(self, worker: _Worker) -> None:
         worker.ticks += 1
+        if worker.memory is None:
+            if worker.ticks > _STARTS_WITHIN and (why := worker.passed_limit()):
+                self._failed_starts.append(why)
+                self._remove(worker)
+            return
         if worker.ticks > _SLOW_AFTER and not worker.is_slow:
             worker.is_slow = True
             worker.child.send_signal(protocol.SKIP)
@@ -393,7 +397,7 @@ class Pool:
         task = worker.tasks.popleft() if worker.tasks else None
         code = self._remove(worker)
         if worker.memory is None:
-            self._count_failed_start(f"it ended at once ({_ending(code)})")
+            self._failed_starts.append(f"it ended at once ({_ending(code)})")
         elif task is not None:
             task.is_suspect |= code == -signal.SIGPROF
             self._retry_or_fail(task, _cause(code, task))

@@ -11,14 +11,16 @@ import time
 from contextlib import closing
 from functools import partial
 
+import psutil
 import pytest
 import uvloop
 
-from crawler import CrawlerError
+from crawler import CrawlerError, Source
 from crawler.isolation import pool as pools
 from crawler.isolation.pool import Call, CallFailedError, Pool
 from tests.conftest import wait_for
 from tests.support.processes import has_ended, hold_the_gil
+from tests.support.site import Reply
 
 FAILURES = {
     "raise": "IndexError",
@@ -153,9 +155,21 @@ def test_a_worker_or_its_parent_that_is_killed_from_outside_costs_no_call(victim
     assert mapped(abs, [(-1,)]) == [1]
 
 
-def test_workers_that_can_not_start_are_an_error_and_no_fault_of_a_call():
-    with pytest.raises(CrawlerError, match=r"can't start a worker process.*exit code 3"):
-        mapped(abs, [(1,)], prepare=[partial(act, "exit")])
+@pytest.mark.parametrize(("how", "why"), [("exit", "exit code 3"), ("sleep", "waiting")])
+def test_workers_that_can_not_start_are_an_error_and_no_fault_of_a_call(monkeypatch, how, why):
+    monkeypatch.setattr(pools, "TIME_LIMIT", 0)
+    with pytest.raises(CrawlerError, match=f"can't start a worker process.*{why}"):
+        mapped(abs, [(1,)], prepare=[partial(act, how)])
+
+
+def test_the_parent_of_the_workers_has_no_thread_and_no_database(job, serve):
+    page = Reply("<title>A</title><p>Some words.", headers={"Content-Type": "text/html"})
+    job.settings["fetch.processes"] = 2
+    job.crawler.sync(Source(url=serve({"/": page}).url("/"), follow=True))
+    assert job.crawler.export("jsonl", job.folder / "out", view="markdown").written == 1
+    with job.crawler.reading():
+        parent = psutil.Process(*mapped(os.getppid, [()]))
+        assert (parent.num_threads(), parent.open_files()) == (1, [])
 
 
 def surroundings(path):
