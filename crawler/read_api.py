@@ -19,10 +19,9 @@ from msgspec.structs import replace
 from crawler import config
 from crawler.errors import HandlerError, NotFoundError, StoreError, UsageError
 from crawler.export import formats
-from crawler.export.folders.paths import FilePaths
 from crawler.export.images import Images
 from crawler.export.output import Exported, Options
-from crawler.export.url_pages import UrlPages
+from crawler.export.url_listing import UrlListing
 from crawler.lists.stamps import folder_path, given_path
 from crawler.model import text
 from crawler.model.events import SUCCESSES
@@ -114,10 +113,11 @@ class ReadingApi:
 
     def urls(self, selector: Selector = EVERYTHING) -> Iterator[UrlRow]:
         with self.reading() as db:
-            yield from chain.from_iterable(self.url_pages(Scan(db, selector)))
+            scan = Scan(db, selector)
+            yield from (row for rows, _ in self.url_listing(scan).pages(scan) for row in rows)
 
-    def url_pages(self, scan: Scan) -> UrlPages:
-        return UrlPages(scan, self._policy(scan.db), self.settings)
+    def url_listing(self, scan: Scan) -> UrlListing:
+        return UrlListing(scan, self._policy(scan.db), self.settings)
 
     def count(self, selector: Selector = EVERYTHING) -> int:
         """How many listed URLs the selector picks."""
@@ -137,8 +137,7 @@ class ReadingApi:
     def explain(self, url: str) -> Explanation:
         with self.reading() as db:
             story = views.explain(db, url, self._policy(db), time.time())
-            if paths := FilePaths.of(db, self.settings):
-                paths.add_to([story.row])
+            self.url_listing(Scan(db, EVERYTHING)).add_paths([story.row])
             return story
 
     def events(
@@ -227,7 +226,7 @@ class ReadingApi:
     ) -> Callable[[Scan], Iterator[Iterable[Change]]]:
         if not diff and self.settings.changes == Changes():
             return partial(changes.pages, rendered=rendered)
-        from crawler.export.comparison import Comparison
+        from crawler.views.comparison import Comparison
 
         comparison = Comparison(self.settings.changes, on_unreadable, diff=diff)
         return lambda scan: (

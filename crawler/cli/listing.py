@@ -27,7 +27,9 @@ def urls(crawler: ReadingApi, args: Namespace) -> int:
         return json_lines(rows) if args.json else printing.encoded(map(printing.url_line, rows))
 
     with crawler.reading() as db:
-        sys.stdout.buffer.writelines(crawler.url_pages(Scan(db, selector(args))).converted(encode))
+        sys.stdout.buffer.writelines(
+            crawler.url_listing(Scan(db, selector(args))).converted(encode)
+        )
     return exits.FINISHED
 
 

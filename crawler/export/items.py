@@ -57,7 +57,7 @@ class ItemRows:
         columns, keys = dict(_OWN_COLUMNS), [*_OWN_COLUMNS, *types]
         for name, found in types.items():
             columns[free_name(name, columns)] = kind_of(found)
-        return ExportTable(columns, ([tuple(map(row.get, keys)) for row in p] for p in pages))
+        return ExportTable.of(columns, ([tuple(map(row.get, keys)) for row in p] for p in pages))
 
 
 def _renamed(item: Item) -> Item:

@@ -6,7 +6,7 @@ from pathlib import Path
 from crawler.export.escaping import json_lines
 from crawler.export.output import Exported, Options, single_file
 from crawler.export.tables import table_of, write_pages
-from crawler.export.url_pages import UrlPages
+from crawler.export.url_listing import UrlListing
 from crawler.store.query.scan import Scan
 
 
@@ -37,4 +37,6 @@ def _pages(scan: Scan, options: Options, result: Exported) -> Iterator[tuple[int
         return scan.by_events().shared(
             lambda part: (_encode([row.as_dict() for row in page]) for page in part.events())
         )
-    return UrlPages(scan, options.policy, options.settings).converted(lambda rows, _: _encode(rows))
+    return UrlListing(scan, options.policy, options.settings).converted(
+        lambda rows, _: _encode(rows)
+    )

@@ -3,18 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, TypeVar
+from typing import Any, BinaryIO, Literal, NamedTuple
 
 from crawler.errors import StoreBusyError
-from crawler.export.folders.paths import path_for
 from crawler.export.output import Exported, Options, single_file
-from crawler.export.url_pages import Files, UrlPages
+from crawler.export.url_listing import Manifest, UrlListing, path_for
 from crawler.store.query.scan import Scan
 from crawler.store.query.url_rows import UrlRow
-from crawler.store.query.views import EventRow
 
 Kind = Literal["text", "integer", "real", "boolean", "time", "texts", "strings"]
-T = TypeVar("T")
 Rows = list[tuple[Any, ...]]
 
 _URL_COLUMNS: dict[str, Kind] = {
@@ -78,15 +75,16 @@ _KINDS: dict[frozenset[str], Kind] = {
 }
 
 
-class ExportTable:
+class ExportTable(NamedTuple):
     """A "text" column of a list may hold any JSON value. Times are RFC 3339."""
 
-    def __init__(self, columns: dict[str, Kind], pages: Iterable[Rows] = ()) -> None:
-        self.columns, self._pages = columns, pages
+    columns: dict[str, Kind]
+    # What a function makes of each page of rows. It may run in another process.
+    converted: Callable[[Callable[[Rows], Any]], Iterator[Any]]
 
-    def converted(self, convert: Callable[[Rows], T]) -> Iterator[T]:
-        """What `convert` makes of each page of rows. It may run in another process."""
-        return map(convert, self._pages)
+    @classmethod
+    def of(cls, columns: dict[str, Kind], pages: Iterable[Rows]) -> "ExportTable":
+        return cls(columns, lambda convert: map(convert, pages))
 
 
 class ListsChangedError(StoreBusyError):
@@ -115,7 +113,7 @@ def write_pages(file: BinaryIO, pages: Iterable[tuple[int, bytes]]) -> int:
 
 def table_of(scan: Scan, options: Options, result: Exported) -> ExportTable:
     if options.events:
-        return _EventTable(scan)
+        return _event_table(scan.by_events())
     if options.items is not None:
         from crawler.export.items import ItemRows
 
@@ -128,8 +126,8 @@ def table_of(scan: Scan, options: Options, result: Exported) -> ExportTable:
             [(*own, *listed.values(data)) for own, data in page]
             for page in documents.pages(scan, options, result)
         )
-        return ExportTable(listed.columns, pages)
-    return _UrlTable(scan, options)
+        return ExportTable.of(listed.columns, pages)
+    return _url_table(scan, options)
 
 
 def free_name(name: str, columns: Iterable[str], prefix: str = "data") -> str:
@@ -158,37 +156,32 @@ class _ListColumns:
         return map(data.get, self._listed)
 
 
-class _EventTable(ExportTable):
-    def __init__(self, scan: Scan) -> None:
-        super().__init__(_EVENT_COLUMNS)
-        self._scan = scan.by_events()
+def _event_table(scan: Scan) -> ExportTable:
+    def pages(part: Scan) -> Iterator[Rows]:
+        for page in part.events():
+            yield [tuple(map(row.as_dict(headers=False).get, _EVENT_COLUMNS)) for row in page]
 
-    def converted(self, convert: Callable[[Rows], T]) -> Iterator[T]:
-        def rows(page: list[EventRow]) -> Rows:
-            return [tuple(map(row.as_dict(headers=False).get, _EVENT_COLUMNS)) for row in page]
-
-        return self._scan.shared(lambda part: (convert(rows(page)) for page in part.events()))
+    return ExportTable(
+        _EVENT_COLUMNS, lambda convert: scan.shared(lambda p: map(convert, pages(p)))
+    )
 
 
-class _UrlTable(ExportTable):
+def _url_table(scan: Scan, options: Options) -> ExportTable:
     """A row for each list row, and one for each URL that has none."""
+    urls = UrlListing(scan, options.policy, options.settings)
+    listed, own = _ListColumns(scan, _URL_COLUMNS), attrgetter(*_URL_COLUMNS)
+    for name, kind in _BODY_COLUMNS.items():
+        if name != "path" or urls.has_paths:
+            listed.columns[free_name(name, listed.columns, "body")] = kind
 
-    def __init__(self, scan: Scan, options: Options) -> None:
-        self._urls = UrlPages(scan, options.policy, options.settings)
-        self._listed = _ListColumns(scan, _URL_COLUMNS)
-        super().__init__(self._listed.columns)
-        for name, kind in _BODY_COLUMNS.items():
-            if name != "path" or self._urls.paths:
-                self.columns[free_name(name, self.columns, "body")] = kind
-
-    def converted(self, convert: Callable[[Rows], T]) -> Iterator[T]:
-        return self._urls.converted(lambda page, files: convert(self._rows(page, files)))
-
-    def _rows(self, page: list[UrlRow], files: Files) -> Rows:
-        own, listed = attrgetter(*_URL_COLUMNS), self._listed.values
+    def rows(page: list[UrlRow], files: Manifest) -> Rows:
         pairs = [(row, data) for row in page for data in row.rows or [{}]]
-        rows = [(*own(row), *listed(data), row.size, row.content_type) for row, data in pairs]
-        if self._urls.paths is None:
+        rows = [
+            (*own(row), *listed.values(data), row.size, row.content_type) for row, data in pairs
+        ]
+        if not urls.has_paths:
             return rows
         paths = [path_for(files.get(row.url, []), data) for row, data in pairs]
         return [(*row, path) for row, path in zip(rows, paths, strict=True)]
+
+    return ExportTable(listed.columns, lambda convert: urls.converted(lambda *p: convert(rows(*p))))

@@ -4,13 +4,11 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from crawler.export.folders.tree import File
 from crawler.store.query.scan import Scan, StoredUrl
 from crawler.views.calls import MISSING, Unreadable
 
 # A stored body in pieces; or what the view has made.
-Content = Iterator[bytes] | bytes | Unreadable
-Files = dict[str, dict[str, File]]  # by URL and variant
+FileContent = Iterator[bytes] | bytes | Unreadable
 
 
 class Offer(Struct, gc=False):
@@ -41,11 +39,11 @@ class BodyView:
     def offers(self, due: list[StoredUrl]) -> list[Offer]:
         return self.take(due)
 
-    def contents(self, offers: list[Offer]) -> Iterator[Content]:
+    def contents(self, offers: list[Offer]) -> Iterator[FileContent]:
         return (body or MISSING for body in self._scan.read([each.input or "" for each in offers]))
 
-    def placed(self, offers: list[Offer], files: Files) -> None:
-        """The writer is about to commit these files."""
+    def before_commit(self) -> None:
+        """The index now holds what has become of the latest offers."""
 
     def close(self) -> None:
         """Bodies need nothing that has to be closed."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from crawler.content import text
-from crawler.export.folders.body_view import BodyView, Content, Offer
+from crawler.export.folders.body_view import BodyView, FileContent, Offer
 from crawler.model.text import timestamp
 from crawler.store.db.database import from_json, to_json
 from crawler.store.query import versions
@@ -58,11 +58,11 @@ class DocumentView(BodyView):
             )
         return offers
 
-    def contents(self, offers: list[Offer]) -> Iterator[Content]:
+    def contents(self, offers: list[Offer]) -> Iterator[FileContent]:
         documents = self._index.documents([self._sources[offer.stored.url] for offer in offers])
         return map(self._file, offers, documents)
 
-    def _file(self, offer: Offer, document: text.Document | Unreadable) -> Content:
+    def _file(self, offer: Offer, document: text.Document | Unreadable) -> FileContent:
         if isinstance(document, Unreadable):
             return document
         if self._index.view == "text":

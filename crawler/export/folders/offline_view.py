@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from crawler.content import links, relinking
 from crawler.content.documents import MAX_BYTES, ParseError
 from crawler.content.reading import LATE_IMPORTS
-from crawler.export.folders.body_view import BodyView, Content, Files, Offer
+from crawler.export.folders.body_view import BodyView, FileContent, Offer
 from crawler.isolation.pool import Call, Pool
 from crawler.model.classify import is_html
 from crawler.model.settings import Source
@@ -24,7 +24,7 @@ from crawler.schedule.scope import Scope
 from crawler.store.db.connection import Connection
 from crawler.store.db.database import to_json
 from crawler.store.query.scan import Scan, StoredUrl
-from crawler.store.query.versions import last_good
+from crawler.store.query.versions import Version, last_good
 from crawler.views.calls import OnUnreadable, Unreadable, read_bodies
 
 # Raise this when the same body would give another file, so that `export files` renews it.
@@ -33,13 +33,14 @@ _LINKS_AT_ONCE = 100_000
 
 # A row of `links` is not removed when its page changes. At worst that page is looked at in vain.
 _TABLES = """
-CREATE TABLE IF NOT EXISTS copies(id INTEGER PRIMARY KEY, url UNIQUE, final_url, path);
-CREATE INDEX IF NOT EXISTS copies_final ON copies(final_url) WHERE final_url IS NOT NULL;
+CREATE INDEX IF NOT EXISTS files_final ON files(final_url) WHERE final_url IS NOT NULL;
 CREATE TABLE IF NOT EXISTS links(target INT, page INT, PRIMARY KEY(target, page)) WITHOUT ROWID;
 """
-_PATH = """SELECT coalesce((SELECT path FROM copies WHERE url = ?1),
-    (SELECT min(path) FROM copies WHERE final_url = ?1))"""
-_MAKE_LINKING_PAGES_DUE = """INSERT OR IGNORE INTO due SELECT url, 0 FROM copies WHERE id IN (
+_PATH = """SELECT coalesce((SELECT path FROM files WHERE url = ?1 AND input IS NOT NULL),
+    (SELECT min(path) FROM files WHERE final_url = ?1 AND input IS NOT NULL))"""
+_PLACES = """SELECT url, final_url, path FROM files
+    WHERE url IN (SELECT value FROM json_each(?)) AND input IS NOT NULL"""
+_MAKE_LINKING_PAGES_DUE = """INSERT OR IGNORE INTO due SELECT url, 0 FROM files WHERE rowid IN (
     SELECT page FROM json_each(?) CROSS JOIN links ON target = value)"""
 
 
@@ -57,40 +58,36 @@ class OfflineView(BodyView):
         self._pool.close()
 
     def take(self, page: list[StoredUrl]) -> list[Offer]:
+        self._in_hand = (to_json([stored.url for stored in page]),)
+        self._places = set(self._index.execute(_PLACES, self._in_hand))
         return [_offer(_labelled(stored)) for stored in page]
 
     def offers(self, due: list[StoredUrl]) -> list[Offer]:
         return [replace(each, waits=False, is_stale=True) for each in self.take(due) if each.waits]
 
-    def contents(self, offers: list[Offer]) -> Iterator[Content]:
+    def contents(self, offers: list[Offer]) -> Iterator[FileContent]:
         is_due = any(offer.is_stale for offer in offers)  # then all are pages, and else none is
         return self._pages(offers) if is_due else super().contents(offers)
 
-    def _pages(self, offers: list[Offer]) -> Iterator[Content]:
+    def _pages(self, offers: list[Offer]) -> Iterator[FileContent]:
         pages = [last_good(offer.stored) for offer in offers]
         bodies = read_bodies(self._scan.db, [page.sha256 or "" for page in pages])
-        calls = (
-            (
-                (page.url, body),
-                Call((body, page.content_type, page.address), len(body))
-                if isinstance(body, bytes)
-                else body,
-            )
-            for page, body in zip(pages, bodies, strict=True)
-        )
-        for (url, body), found in self._pool.map(_template, calls):
+        calls = ((pair, _call(*pair)) for pair in zip(pages, bodies, strict=True))
+        for (page, body), found in self._pool.map(_template, calls):
             if isinstance(found, relinking.Template):
-                yield self._filled(found, url)
+                yield self._filled(found, page.url)
                 continue
             if isinstance(body, bytes):
-                self._on_unreadable(
-                    url, Unreadable(f"it is copied with its links as they are: {found}")
-                )
+                why = f"it is copied with its links as they are: {found}"
+                self._on_unreadable(page.url, Unreadable(why))
             yield body
 
     def _filled(self, template: relinking.Template, page: str) -> bytes:
-        ((number, own),) = self._index.execute("SELECT id, path FROM copies WHERE url = ?", (page,))
-        folder, link_to = (own or "").rpartition("/")[0], {}
+        ((number, own),) = self._index.execute(
+            "SELECT rowid, path FROM files WHERE url = ?", (page,)
+        )
+        folder, link_to = own.rpartition("/")[0], {}
+        self._links.append((_key(page), number))  # its links start from its own folder
         for url in {gap.url for gap in template.gaps}:
             path, keys = self._look_up(url)
             self._links += [(key, number) for key in keys]
@@ -109,34 +106,21 @@ class OfflineView(BodyView):
         paths = filter(None, (self._index.value(_PATH, (each,)) for each in spellings))
         return next(paths, None), list(map(_key, spellings))
 
-    def placed(self, offers: list[Offer], files: Files) -> None:
-        """Save where these URLs' files are. The pages that link to one that has moved become due."""
-        index, rows, moved = self._index, [], set[str | None]()
+    def before_commit(self) -> None:
+        """The pages that link to a file which has come, moved or gone become due."""
         self._save_links()
-        sql = (
-            "SELECT url, final_url, path FROM copies WHERE url IN (SELECT value FROM json_each(?))"
-        )
-        known = {row[0]: row for row in index.execute(sql, (to_json(list(files)),))}
-        for offer in offers:
-            url, file = offer.stored.url, files[offer.stored.url].get("")
-            path = file.path if file and (file.output or offer.waits or offer.is_stale) else None
-            row, old = (
-                (url, last_good(offer.stored).final_url, path),
-                known.get(url, (url, None, None)),
-            )
-            if row != old:
-                rows.append(row)
-                moved.update(row[:2], old[:2])
-                if offer.is_stale:  # its own links start from its folder
-                    index.execute("INSERT OR IGNORE INTO due VALUES (?, 0)", (url,))
-        if rows:
-            index.write_rows(
-                """INSERT INTO copies(url, final_url, path) {rows}
-                ON CONFLICT DO UPDATE SET final_url = excluded.final_url, path = excluded.path""",
-                rows,
-            )
-            index.execute(_MAKE_LINKING_PAGES_DUE, (to_json([_key(url) for url in moved if url]),))
+        moved = self._places.symmetric_difference(self._index.execute(_PLACES, self._in_hand))
+        if keys := [_key(url) for place in moved for url in place[:2] if url]:
+            self._index.execute(_MAKE_LINKING_PAGES_DUE, (to_json(keys),))
             self._look_up.cache_clear()
+
+
+def _call(page: Version, body: bytes | Unreadable) -> Call | Unreadable:
+    return (
+        Call((body, page.content_type, page.address), len(body))
+        if isinstance(body, bytes)
+        else body
+    )
 
 
 def _template(body: bytes, content_type: str | None, url: str) -> relinking.Template | str:

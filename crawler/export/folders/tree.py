@@ -12,7 +12,7 @@ import hashlib
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from itertools import count
 from pathlib import Path
@@ -44,12 +44,15 @@ INSERT OR IGNORE INTO names VALUES ('', '', 0), ('{MANIFEST}', NULL, NULL);
 
 
 class File(Delivered, gc=False):
-    """Its output is the SHA-256 of its bytes. Once it is removed, its name stays reserved."""
+    """Its output is the SHA-256 of its bytes. Once it is removed, its name stays reserved.
+
+    Its input is empty while it has a name and is not yet written.
+    """
 
     table: ClassVar[str] = "files"
 
     wanted: str = ""  # a digest of the path it asked for
-    is_index: int = False  # whether that lay in a folder to which its URL redirected
+    final_url: str | None = None  # which has a say in that path
     path: str = ""
     stamp: str = ""
     about: str = ""  # its lines of the manifest
@@ -122,7 +125,7 @@ class Tree:
             leftover.unlink()
 
     @contextmanager
-    def batch(self) -> Iterator[None]:
+    def batch(self, before_commit: Callable[[], None] = lambda: None) -> Iterator[None]:
         self.index.execute("BEGIN")
         yield
         stamps = self._staging.take_stamps()
@@ -135,6 +138,7 @@ class Tree:
         self.index.write_rows("INSERT INTO moves {rows}", self._moves)
         if self._saved:
             self.index.set_meta("manifest_is_stale", True)
+        before_commit()
         self.index.execute("COMMIT")
         self._start_moves(self._moves)
         self._saved, self._staged, self._moves, self._changed_folders = [], {}, [], {}

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from crawler.export import names, problems
-from crawler.export.folders.body_view import BodyView, Files, Offer
+from crawler.export.folders.body_view import BodyView, Offer
 from crawler.export.folders.tree import File, Tree
 from crawler.export.output import Exported
 from crawler.model import text
@@ -27,6 +27,11 @@ class _Wanted(NamedTuple):
     parts: list[str] | None  # from the template
     rows: list[dict[str, Any]]  # of the lists
 
+    @property
+    def final_url(self) -> str | None:
+        body = self.offer.stored.history.body
+        return body.final_url if body else None
+
 
 class FolderWriter:
     """Once `should_stop` is true, its methods commit what is done, and return early."""
@@ -42,7 +47,7 @@ class FolderWriter:
         self._tree, self._scan, self._result, self._should_stop = tree, scan, result, should_stop
         self._template = names.NameTemplate(tree.template) if tree.template else None
         self._count = partial(problems.count, result)
-        self._files: Files = {}  # of the URLs in hand
+        self._files: dict[str, dict[str, File]] = {}  # of the URLs in hand, by variant
         self._view = self._new_view(settings)
 
     def _new_view(self, settings: Settings) -> BodyView:
@@ -80,18 +85,19 @@ class FolderWriter:
         self._files = {offer.stored.url: {} for offer in offers}
         for file in consumer.delivered(self._files):
             self._files[file.url][file.variant] = file
-        with tree.batch():
+        with tree.batch(self._view.before_commit):
             if any(offer.stored.rows for offer in offers):
                 tree.index.set_meta("has_columns", True)
             lacking = [wanted for offer in offers for wanted in self._compare(offer)]
             later = [wanted for wanted in lacking if wanted.offer.waits]
             for wanted in later:
-                tree.save(self._place(wanted, _wanted_path(wanted, b""), b""))
+                file = self._place(wanted, _wanted_path(wanted, b""), b"")
+                file.input, file.final_url = file.input or "", wanted.final_url
+                tree.save(file)
             consumer.make_due([(w.offer.stored.url, w.offer.stored.history.seq) for w in later])
             now = [wanted for wanted in lacking if not wanted.offer.waits]
-            for wanted, content in zip(
-                now, self._view.contents([w.offer for w in now]), strict=True
-            ):
+            contents = self._view.contents([wanted.offer for wanted in now])
+            for wanted, content in zip(now, contents, strict=True):
                 if self._should_stop():
                     break
                 if isinstance(content, Unreadable):
@@ -103,7 +109,6 @@ class FolderWriter:
                     self._count(wanted.offer.stored.url, DAMAGED)
             else:
                 consumer.done(due)
-            self._view.placed(offers, self._files)
 
     def _variants(self, offer: Offer, files: dict[str, File]) -> dict[str, _Wanted]:
         stored, arrival = offer.stored, offer.stored.arrival
@@ -126,12 +131,12 @@ class FolderWriter:
         files = self._files[offer.stored.url]
         variants = self._variants(offer, files)
         for variant, file in files.items():
-            if variant not in variants and file.output:
+            if variant not in variants and file.input is not None:
                 self._remove(file)
         for variant, wanted in variants.items():
             old = files.get(variant)
             if old and old.input == offer.input and not offer.is_stale:
-                has_its_name = variant or old.is_index == _is_index(offer.stored)
+                has_its_name = variant or old.final_url == wanted.final_url
                 if has_its_name and self._keep(wanted, old):
                     continue
             if wanted.parts or not variant:
@@ -160,11 +165,8 @@ class FolderWriter:
         tree, offer = self._tree, wanted.offer
         output, size = wanted.arrival.sha256, wanted.arrival.size
         if isinstance(content, bytes):
-            output, size, content = (
-                hashlib.sha256(content).hexdigest(),
-                len(content),
-                iter([content]),
-            )
+            output, size = hashlib.sha256(content).hexdigest(), len(content)
+            content = iter([content])
         start = next(content, b"")
         path = _wanted_path(wanted, start)
         file = self._files[offer.stored.url].get(wanted.variant)
@@ -178,11 +180,7 @@ class FolderWriter:
             file.about = _manifest_lines(wanted, file, size)
             tree.put(staged, file)
             self._result.written += 1
-        file.input, file.version, file.is_index = (
-            offer.input,
-            offer.version,
-            _is_index(offer.stored),
-        )
+        file.input, file.version, file.final_url = offer.input, offer.version, wanted.final_url
 
     def _place(self, wanted: _Wanted, path: list[str], start: bytes) -> File:
         """The old file if it may be replaced, or else a new name."""
@@ -198,25 +196,17 @@ class FolderWriter:
             path = names.suggested_path(url, arrival.headers, arrival.content_type, start) or path
         if offer.extension:
             path = [*path[:-1], f"{path[-1].rpartition('.')[0]}.{offer.extension}"]
-        file = File(url, variant, wanted=digest, path=self._tree.claim(path, url + variant))
-        self._files[url][variant] = file
-        return file
-
-
-def _is_index(stored: StoredUrl) -> bool:
-    """Whether it redirects to the folder of its name, inside which its relative links start."""
-    body = stored.history.body
-    return body is not None and body.final_url == stored.url + "/"
+        return File(url, variant, wanted=digest, path=self._tree.claim(path, url + variant))
 
 
 def _wanted_path(wanted: _Wanted, start: bytes) -> list[str]:
-    stored, kind = wanted.offer.stored, wanted.arrival.content_type
-    if wanted.parts is None:
-        return names.path_for_url(
-            stored.url + "/" if _is_index(stored) else stored.url, kind, start
-        )
-    ending = names.extension(names.url_parts(stored.url)[0][-1], kind, start)
-    return names.wanted_path(wanted.parts, ending, None)
+    url, kind = wanted.offer.stored.url, wanted.arrival.content_type
+    if wanted.parts is not None:
+        ending = names.extension(names.url_parts(url)[0][-1], kind, start)
+        return names.wanted_path(wanted.parts, ending, None)
+    if wanted.final_url == url + "/":  # its relative links start inside that folder
+        url += "/"
+    return names.path_for_url(url, kind, start)
 
 
 def _manifest_lines(wanted: _Wanted, file: File, size: int) -> str:

@@ -12,17 +12,20 @@ _OLD_FILES = ("position", "documents.sqlite", "documents.sqlite-wal", "documents
 
 _FILES = """
 ALTER TABLE files RENAME sha256 TO output;
-ALTER TABLE files ADD input; ALTER TABLE files ADD version; ALTER TABLE files ADD is_index DEFAULT 0;
+ALTER TABLE files ADD input; ALTER TABLE files ADD version; ALTER TABLE files ADD final_url;
 UPDATE files SET input = output"""
 _DOCUMENT_FILES = """
-UPDATE files SET input = delivered ->> 'digest', version = delivered -> 'version'
+UPDATE files SET input = delivered ->> 'digest', version = delivered -> 'version',
+        final_url = delivered -> 'version' ->> 5
     FROM documents WHERE documents.url = files.url AND output IS NOT NULL"""
 _OFFLINE_FILES = """
-UPDATE files SET input = source
-    FROM copies WHERE copies.url = files.url AND output IS NOT NULL AND source IS NOT NULL;
+UPDATE files SET input = coalesce(source, output), final_url = copies.final_url
+    FROM copies WHERE copies.url = files.url AND copies.path IS NOT NULL;
 INSERT INTO due SELECT url, 0 FROM copies WHERE is_stale;
-DROP INDEX copies_stale;
-ALTER TABLE copies DROP source; ALTER TABLE copies DROP size; ALTER TABLE copies DROP is_stale"""
+ALTER TABLE links RENAME TO old_links;
+CREATE TABLE links(target INT, page INT, PRIMARY KEY(target, page)) WITHOUT ROWID;
+INSERT INTO links SELECT target, files.rowid FROM old_links JOIN copies ON id = page JOIN files USING (url);
+DROP TABLE old_links; DROP TABLE copies"""
 _CURSOR_DOCUMENTS = """
 INSERT INTO delivered SELECT url, '', delivered ->> 'digest', delivered -> 'chunks', delivered -> 'version'
     FROM documents WHERE delivered IS NOT NULL"""

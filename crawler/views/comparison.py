@@ -1,15 +1,15 @@
 """Comparing the two bodies of a change, without the parts that `[changes]` says to ignore."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 from crawler.content.documents import ParseError
 from crawler.content.ignoring import Ignoring
 from crawler.errors import UsageError
 from crawler.model.classify import is_text
 from crawler.model.settings import Changes
-from crawler.store.bodies.packs import start_of
 from crawler.store.query.changes import Change
 from crawler.store.query.scan import Scan
+from crawler.views.calls import Unreadable, read_bodies
 from crawler.views.diff import diff_lines
 
 _LARGEST = 16 << 20
@@ -30,7 +30,9 @@ class Comparison:
     def real_changes(self, scan: Scan, page: list[Change]) -> Iterator[Change]:
         """The changes that count. One whose bodies can't be compared does."""
         pairs = [(c.previous_sha256, c.sha256) for c in page if self._compares(c)]
-        contents = map(_whole, scan.read([sha256 or "" for pair in pairs for sha256 in pair]))
+        contents = read_bodies(
+            scan.db, [sha256 or "" for pair in pairs for sha256 in pair], _LARGEST
+        )
         for change in page:
             if not self._compares(change) or self._differ(change, next(contents), next(contents)):
                 yield change
@@ -39,9 +41,9 @@ class Comparison:
         wanted = self._ignores or self._diff
         return wanted and change.change == "changed" and is_text(change.content_type)
 
-    def _differ(self, change: Change, old: bytes | None, new: bytes | None) -> bool:
-        if old is None or new is None:
-            why = f"a version is over {_LARGEST >> 20} MiB, or is no longer in the store"
+    def _differ(self, change: Change, old: bytes | Unreadable, new: bytes | Unreadable) -> bool:
+        if isinstance(old, Unreadable) or isinstance(new, Unreadable):
+            why = f"a version is over {_LARGEST >> 20} MiB, damaged, or no longer in the store"
             self._on_unreadable(change.url, f"{_NOT_COMPARED}: {why}")
             return True
         ignoring, kind = self._ignoring, change.content_type
@@ -54,10 +56,3 @@ class Comparison:
         except ParseError as error:
             self._on_unreadable(change.url, f"{_NOT_COMPARED}: {error}")
         return True
-
-
-def _whole(pieces: Iterable[bytes] | None) -> bytes | None:
-    if pieces is None:
-        return None
-    body = start_of(pieces, _LARGEST + 1)
-    return body if len(body) <= _LARGEST else None
