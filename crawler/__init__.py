@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from crawler.model.summary import Summary
     from crawler.read_api import Body
     from crawler.store.query.changes import Change
+    from crawler.store.query.event_rows import EventRow, Explanation
     from crawler.store.query.selector import Selector
     from crawler.store.query.url_rows import UrlRow
-    from crawler.store.query.views import EventRow, Explanation
     from crawler.views.page import Page
 
 __all__ = [
@@ -59,12 +59,12 @@ _HOMES = {
     "Body": "read_api",
     "Change": "store.query.changes",
     "Crawler": "api",
-    "EventRow": "store.query.views",
-    "Explanation": "store.query.views",
+    "EventRow": "store.query.event_rows",
+    "Explanation": "store.query.event_rows",
     "Exported": "export.output",
     "Images": "export.images",
     "Items": "model.settings",
-    "Page": "views.page",
+    "Page": "event_rows.page",
     "ParseError": "content.documents",
     "Selector": "store.query.selector",
     "Source": "model.settings",

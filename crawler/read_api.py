@@ -33,12 +33,12 @@ from crawler.store.bodies import catalog
 from crawler.store.consumers import cursors
 from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
-from crawler.store.query import changes, last_run, versions, views
+from crawler.store.query import changes, event_rows, last_run, versions
 from crawler.store.query.changes import Change
+from crawler.store.query.event_rows import EventRow, Explanation
 from crawler.store.query.scan import OnProgress, Scan
 from crawler.store.query.selector import Selector
 from crawler.store.query.url_rows import UrlRow
-from crawler.store.query.views import EventRow, Explanation
 
 if TYPE_CHECKING:
     from crawler.store.admin.backup import Backup
@@ -136,7 +136,7 @@ class ReadingApi:
 
     def explain(self, url: str) -> Explanation:
         with self.reading() as db:
-            story = views.explain(db, url, self._policy(db), time.time())
+            story = event_rows.explain(db, url, self._policy(db), time.time())
             self.url_listing(Scan(db, EVERYTHING)).add_paths([story.row])
             return story
 
@@ -179,7 +179,7 @@ class ReadingApi:
                     "a change of an item has the whole item; leave out --diff and --as"
                 )
             from crawler.views import item_changes
-            from crawler.views.items import ItemReader
+            from crawler.views.item_reader import ItemReader
 
             def of_items() -> Generator[Change, None, None]:
                 with (
@@ -196,7 +196,7 @@ class ReadingApi:
         if view == "markdown" or view == "text":
             if diff and chunk:
                 raise UsageError("a chunk is replaced whole; use --diff or --chunk, not both")
-            from crawler.views.changes import DocumentChanges
+            from crawler.views.document_changes import DocumentChanges
             from crawler.views.document_index import DocumentIndex
 
             def documents() -> Generator[Change, None, None]:
@@ -262,25 +262,25 @@ class ReadingApi:
 
     def pages(self, selector: Selector = EVERYTHING) -> Iterator["Page"]:
         """The last good body of each listed URL."""
-        from crawler.views.pages import Pages
+        from crawler.views.stored_pages import StoredPages
 
         with self.reading() as db:
-            yield from Pages(self.settings).of(Scan(db, selector))
+            yield from StoredPages(self.settings).of(Scan(db, selector))
 
     def page(self, url: str) -> "Page":
         from crawler.views.page import Page
-        from crawler.views.pages import Pages
+        from crawler.views.stored_pages import StoredPages
 
         with self.reading() as db:
-            (stored,) = Scan(db, EVERYTHING).named([views.find(db, url).url])
+            (stored,) = Scan(db, EVERYTHING).named([event_rows.find(db, url).url])
             content = b"".join(_body(db, _version(db, url, None, rendered=True)))
-            return Page(versions.facts_of(stored), content, Pages(self.settings).document)
+            return Page(versions.facts_of(stored), content, StoredPages(self.settings).document)
 
     def items(
         self, items: Items | None = None, selector: Selector = EVERYTHING, after: int = 0
     ) -> Iterator[dict[str, Any]]:
         """The rows of `export --items`. If a handler failed, HandlerError follows the last."""
-        from crawler.export.items import ItemRows
+        from crawler.export.item_rows import ItemRows
 
         with self.reading() as db:
             scan, result = Scan(db, selector, after or None), Exported(last_seq=0)
@@ -315,9 +315,9 @@ class ReadingApi:
             if view in ("raw", "dom"):
                 yield from _body(db, version)
                 return
-        from crawler.views.pages import Pages
+        from crawler.views.stored_pages import StoredPages
 
-        yield getattr(Pages(self.settings).document(version), view).encode()
+        yield getattr(StoredPages(self.settings).document(version), view).encode()
 
     def body(self, url: str, seq: int | None = None, *, view: View = "raw") -> bytes:
         return b"".join(self.stream(url, seq, view=view))
@@ -425,7 +425,7 @@ def _scans(
 
 
 def _version(db: Database, url: str, seq: int | None, *, rendered: bool) -> versions.Version:
-    entry = views.find(db, url)
+    entry = event_rows.find(db, url)
     if seq is None:
         (stored,) = Scan(db, EVERYTHING).named([entry.url])
         if (version := (versions.last_good if rendered else versions.as_received)(stored)).sha256:
@@ -434,7 +434,7 @@ def _version(db: Database, url: str, seq: int | None, *, rendered: bool) -> vers
         if entry.history.state in SUCCESSES:
             missing += ", but was only checked, or its body was dropped by a repair"
         raise NotFoundError(missing)
-    if sha256 := views.body_at(db, entry, seq, rendered=rendered):
+    if sha256 := event_rows.body_at(db, entry, seq, rendered=rendered):
         return versions.at_event(db, entry.url, seq, sha256)
     raise NotFoundError(f"{entry.url} has no event {seq} with a body; see `crawler explain`")
 

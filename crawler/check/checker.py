@@ -17,7 +17,7 @@ from crawler.check.fetching import Fetching
 from crawler.check.files import Files
 from crawler.check.folders import Root
 from crawler.check.index import Index
-from crawler.check.reading import MARKDOWN, Digest, Document, Rules, is_file, shown, type_of_file
+from crawler.check.reading import MARKDOWN, Digest, FileOrPage, Rules, is_file, shown, type_of_file
 from crawler.content import links
 from crawler.errors import UsageError
 from crawler.isolation.pool import Call, Pool
@@ -79,14 +79,14 @@ class Checker:
             self._store.save(result)
         return result
 
-    def _is_excluded(self, file: Document) -> bool:
+    def _is_excluded(self, file: FileOrPage) -> bool:
         return file.root is not None and self._rules.excludes_file(file.name, file.root)
 
     # Reading
 
     def _each(
-        self, function: Callable[..., T | str], wanted: Iterable[tuple[tuple[K, ...], Document]]
-    ) -> Iterator[tuple[K, Document, T]]:
+        self, function: Callable[..., T | str], wanted: Iterable[tuple[tuple[K, ...], FileOrPage]]
+    ) -> Iterator[tuple[K, FileOrPage, T]]:
         """Call it on each document, with the arguments that follow the document's key."""
         calls = (
             ((key, document), Call((document, body, self._rules, *more), size))
@@ -106,8 +106,8 @@ class Checker:
         self._unreadable.add(page)
 
     def _with_bodies(
-        self, wanted: Iterable[tuple[K, Document]]
-    ) -> Iterator[tuple[K, Document, bytes | None, int]]:
+        self, wanted: Iterable[tuple[K, FileOrPage]]
+    ) -> Iterator[tuple[K, FileOrPage, bytes | None, int]]:
         stored = []
         for key, document in wanted:
             if document.root is None:
@@ -121,7 +121,9 @@ class Checker:
         for name in missing:
             self._note_unreadable(name, "its body is no longer in the store")
 
-    def _digests(self, wanted: Iterable[tuple[str, Document]]) -> Iterator[tuple[Document, Digest]]:
+    def _digests(
+        self, wanted: Iterable[tuple[str, FileOrPage]]
+    ) -> Iterator[tuple[FileOrPage, Digest]]:
         """Their anchors go into the index."""
         keyed = (((target,), each) for target, each in wanted)
         for target, document, digest in self._each(reading.digest, keyed):
@@ -130,7 +132,7 @@ class Checker:
                 self._leaving.add(target)
             yield document, digest
 
-    def _read(self, wanted: Iterable[tuple[str, Document]]) -> None:
+    def _read(self, wanted: Iterable[tuple[str, FileOrPage]]) -> None:
         seen = set()
         for document, digest in self._digests(wanted):
             # `/a`, `/a/` and `/a/index.html` are one page, whose faults are shown once.
@@ -179,7 +181,7 @@ class Checker:
             and not self._index.has_anchors(target)
         ]
         documents = [
-            (path, Document(path, kind, Root("/", None, None, is_served=False)))
+            (path, FileOrPage(path, kind, Root("/", None, None, is_served=False)))
             for path in filter(is_file, wanted)
             if (kind := type_of_file(path)) and Path(path).is_file()
         ]
@@ -223,7 +225,9 @@ class Checker:
             return Problem("broken", "missing_anchor")
         return Problem("unsure", "missing_anchor", "unless a script adds it")
 
-    def _bad_links(self, files: Files) -> Iterator[tuple[tuple[dict[str, Problem], ...], Document]]:
+    def _bad_links(
+        self, files: Files
+    ) -> Iterator[tuple[tuple[dict[str, Problem], ...], FileOrPage]]:
         """The problems of each document that has any: by target, or by target and fragment."""
         for document, targets, faults in self._index.links():
             bad = {target: Problem("broken", reason) for target, reason in faults.items()}

@@ -10,7 +10,7 @@ import anyio
 from msgspec.structs import replace
 
 from crawler.api import Crawler
-from crawler.check.reading import Document, Rules, site_of
+from crawler.check.reading import FileOrPage, Rules, site_of
 from crawler.content import reading
 from crawler.content.documents import MAX_BYTES
 from crawler.engine.job import Job, checked_location
@@ -104,14 +104,14 @@ class Fetching(Crawler):
         with self.reading() as db:
             yield from link_checks.answers(db, links)
 
-    def crawled(self) -> Iterator[tuple[str, Document | None]]:
+    def crawled(self) -> Iterator[tuple[str, FileOrPage | None]]:
         """Each URL that the crawl got, with its document if that can have links."""
         with self.reading() as db:
             for role, version in link_checks.crawled(db):
                 is_read = reading.is_readable(role, version.content_type, version.address)
                 yield version.url, _document(version) if is_read else None
 
-    def stored(self, links: Iterable[str]) -> Iterator[tuple[str, Document]]:
+    def stored(self, links: Iterable[str]) -> Iterator[tuple[str, FileOrPage]]:
         """Those of these URLs that have a body."""
         with self.reading() as db:
             for some in _portions(links):
@@ -119,7 +119,9 @@ class Fetching(Crawler):
                     if version.sha256:
                         yield version.url, _document(version)
 
-    def contents(self, wanted: Iterable[tuple[T, Document]]) -> Iterator[tuple[T, Document, bytes]]:
+    def contents(
+        self, wanted: Iterable[tuple[T, FileOrPage]]
+    ) -> Iterator[tuple[T, FileOrPage, bytes]]:
         """The one place where a check reads what a site has sent."""
         with self.reading() as db:
             for some in _portions(wanted):
@@ -138,8 +140,8 @@ def _portions(items: Iterable[T]) -> Iterator[list[T]]:
     return iter(lambda: list(islice(waiting, PAGE)), [])
 
 
-def _document(version: Version) -> Document:
-    return Document(version.address, version.content_type, sha256=version.sha256)
+def _document(version: Version) -> FileOrPage:
+    return FileOrPage(version.address, version.content_type, sha256=version.sha256)
 
 
 def _for_checking(settings: Settings, starts: list[str]) -> Settings:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from crawler.check.folders import Root
 from crawler.check.git import Repository
-from crawler.check.reading import MARKDOWN, Document, shown, type_of_file
+from crawler.check.reading import MARKDOWN, FileOrPage, shown, type_of_file
 from crawler.errors import UsageError
 from crawler.export.output import PRIVATE
 from crawler.lists.stamps import given_path
@@ -20,7 +20,7 @@ class Files:
     def __init__(self, names: list[str], base_url: str | None, notes: list[str]) -> None:
         self._base_url, self._notes = base_url, notes
         self._repositories: dict[Path, Repository | None] = {}
-        self._found: dict[str, Document] = {}  # each under the first target that holds it
+        self._found: dict[str, FileOrPage] = {}  # each under the first target that holds it
         self._pushed: dict[str, Repository] = {}  # the files whose readers lack the ignored
         self._skipped: dict[str, str] = {}  # why, for each path
         paths = {self._add(name) for name in names}
@@ -57,7 +57,7 @@ class Files:
             )
         root = Root(str(folder), self._base_url, str(top) if top else None, path.is_dir())
         for file in files:
-            self._found.setdefault(file, Document(file, type_of_file(file), root=root))
+            self._found.setdefault(file, FileOrPage(file, type_of_file(file), root=root))
         if git:
             self._pushed |= dict.fromkeys(_pushed(files, git), git)
         return str(path)

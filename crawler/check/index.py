@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import apsw
 
-from crawler.check.reading import Digest, Document
+from crawler.check.reading import Digest, FileOrPage
 
 _TABLES = """PRAGMA journal_mode = OFF; PRAGMA cache_size = -32000; BEGIN;
     CREATE TABLE anchors(name BLOB PRIMARY KEY, data); CREATE TABLE pages(data)"""
@@ -28,7 +28,7 @@ class Index:
             data = pickle.dumps((digest.anchors, digest.refresh))
             self._db.execute("REPLACE INTO anchors VALUES (?, ?)", (_key(target), data))
 
-    def add_links(self, document: Document, digest: Digest) -> None:
+    def add_links(self, document: FileOrPage, digest: Digest) -> None:
         data = pickle.dumps((document, digest.targets, digest.faults))
         self._db.execute("INSERT INTO pages VALUES (?)", (data,))
 
@@ -61,7 +61,7 @@ class Index:
         rows = self._db.execute(sql, (_key(folder), _key(folder) + b"\xff", most))
         return [name.decode() for (name,) in rows]
 
-    def links(self) -> Iterator[tuple[Document, dict[str, list[str]], dict[str, str]]]:
+    def links(self) -> Iterator[tuple[FileOrPage, dict[str, list[str]], dict[str, str]]]:
         """Each document, with the targets and the faults of its digest."""
         return (pickle.loads(data) for (data,) in self._db.execute("SELECT data FROM pages"))
 

@@ -41,7 +41,7 @@ def _patterns(exclude: tuple[str, ...]) -> re.Pattern[str] | None:
     return matcher(exclude)
 
 
-class Document(NamedTuple):
+class FileOrPage(NamedTuple):
     name: str  # an absolute path, or the URL that answered
     content_type: str | None
     root: Root | None = None  # of a file
@@ -106,7 +106,7 @@ def type_of_file(name: str) -> str | None:
     return _TYPES.get(name.rpartition(".")[2].lower())
 
 
-def size_of(file: Document) -> int:
+def size_of(file: FileOrPage) -> int:
     """As far as it is read. One that has vanished is noticed then."""
     try:
         return min(Path(file.name).stat().st_size, MAX_BYTES)
@@ -132,7 +132,7 @@ def site_of(url: str) -> str:
     return urls.authority_of(urls.origin_of(url)).removeprefix("www.")
 
 
-def digest(document: Document, body: bytes | None, rules: Rules) -> Digest | str:
+def digest(document: FileOrPage, body: bytes | None, rules: Rules) -> Digest | str:
     """Or why it can't be read. A file is read here, and has no `body`."""
     try:
         outline = _outline(document, body)
@@ -155,7 +155,7 @@ def digest(document: Document, body: bytes | None, rules: Rules) -> Digest | str
 
 
 def places(
-    document: Document, body: bytes | None, rules: Rules, wanted: Container[str]
+    document: FileOrPage, body: bytes | None, rules: Rules, wanted: Container[str]
 ) -> list[Place]:
     """Of the links to these targets. Each is written with `#` and a fragment, or means any."""
     return [
@@ -166,7 +166,7 @@ def places(
     ]
 
 
-def _outline(document: Document, body: bytes | None) -> links.Outline:
+def _outline(document: FileOrPage, body: bytes | None) -> links.Outline:
     url, is_markdown = document.name, document.content_type == MARKDOWN
     if document.root is not None:
         url = document.root.url_of(document.name, is_markdown=is_markdown)
@@ -181,7 +181,7 @@ def _outline(document: Document, body: bytes | None) -> links.Outline:
 
 
 def _fates(
-    document: Document, outline: links.Outline, rules: Rules
+    document: FileOrPage, outline: links.Outline, rules: Rules
 ) -> Iterator[tuple[list[Link], str, str]]:
     """The links that are written alike, what becomes of them, and their target."""
     root, from_markdown = document.root, document.content_type == MARKDOWN

@@ -15,9 +15,9 @@ from crawler.model.settings import View
 from crawler.model.visit import HandlerFailure
 from crawler.read_api import ReadingApi
 from crawler.store.query.changes import Change
+from crawler.store.query.event_rows import EventRow
 from crawler.store.query.scan import Scan
 from crawler.store.query.url_rows import UrlRow
-from crawler.store.query.views import EventRow
 
 T = TypeVar("T")
 

@@ -19,9 +19,9 @@ from crawler.model.summary import Reason, Summary
 from crawler.model.text import counted
 from crawler.store.db.json_text import to_json
 from crawler.store.query.changes import Change
+from crawler.store.query.event_rows import EventRow, Explanation
 from crawler.store.query.selector import Selector
 from crawler.store.query.url_rows import UrlRow
-from crawler.store.query.views import EventRow, Explanation
 
 if TYPE_CHECKING:
     from crawler.engine.preview import Preview

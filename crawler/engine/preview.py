@@ -22,7 +22,7 @@ from crawler.store.db.database import Database
 from crawler.store.db.writing import WritingDatabase
 from crawler.store.links import reach, unread
 from crawler.store.links.discovery import Discovery
-from crawler.store.query import last_run, stored_sources, totals, views
+from crawler.store.query import event_rows, last_run, stored_sources, totals
 from crawler.store.query.records import HAS_LINKS
 from crawler.store.query.stored_sources import STDIN, StoredSource
 from crawler.store.query.totals import Group
@@ -80,7 +80,7 @@ def _count(
         asked, values = job.request.condition(queue.resumes_from(db, job.request, now))
     for is_asked in (True, False):
         where = f"NOT delisted AND coalesce({asked}, false) = {is_asked:d}"
-        for page in views.known_pages(db, where, values):
+        for page in event_rows.known_pages(db, where, values):
             for known in page:
                 group = known.entry.history.state, known.entry.history.reason
                 planned = known.entry.due(policy)

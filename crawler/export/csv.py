@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from crawler.export.names import as_text
 from crawler.export.output import Exported, Options
-from crawler.export.tables import ExportTable, Kind, Rows, export_table, write_pages
+from crawler.export.tables import ColumnKind, ExportTable, Rows, export_table, write_pages
 from crawler.store.query.scan import Scan
 
 _FORMULA = re.compile(r"[\t\r\n]|[\s\x00]*[=+\-@＝＋－＠]")
@@ -25,7 +25,7 @@ def _cell(value: object) -> str:
     return '"{}"'.format(cell.replace('"', '""')) if _NEEDS_QUOTES.search(cell) else cell
 
 
-def _cells(kind: Kind, values: Sequence[Any]) -> Sequence[str]:
+def _cells(kind: ColumnKind, values: Sequence[Any]) -> Sequence[str]:
     """Most columns need no escape at all, and looking at a whole one costs little."""
     if kind == "texts":  # URLs and directives, which hold no space
         values = list(map(" ".join, values))

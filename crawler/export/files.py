@@ -5,8 +5,8 @@ from pathlib import Path
 
 from crawler.errors import UsageError
 from crawler.export import names
+from crawler.export.folders.folder_writer import FolderWriter
 from crawler.export.folders.tree import opened
-from crawler.export.folders.writer import FolderWriter
 from crawler.export.output import Exported, Options, make_folder
 from crawler.store.query.scan import Scan, StoredUrl
 

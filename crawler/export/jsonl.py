@@ -24,7 +24,7 @@ def _encode(rows: Sequence[object]) -> tuple[int, bytes]:
 
 def _pages(scan: Scan, options: Options, result: Exported) -> Iterator[tuple[int, bytes]]:
     if options.items is not None:
-        from crawler.export.items import ItemRows
+        from crawler.export.item_rows import ItemRows
 
         return map(_encode, ItemRows(scan, options.settings, options.items, result).pages())
     if options.is_text:

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 from crawler import extras
 from crawler.export.names import as_text
 from crawler.export.output import Exported, Options
-from crawler.export.tables import ExportTable, Kind, ListsChangedError, Rows, export_table
+from crawler.export.tables import ColumnKind, ExportTable, ListsChangedError, Rows, export_table
 from crawler.store.query.scan import Scan
 
 _GROUP_BYTES = 32 << 20
@@ -30,7 +30,7 @@ def _write(file: BinaryIO, table: ExportTable) -> int:
         "strings": arrow.list_(arrow.string()),
     }
 
-    def column(kind: Kind, values: Sequence[Any]) -> Any:
+    def column(kind: ColumnKind, values: Sequence[Any]) -> Any:
         if kind == "time":
             return arrow.array(values, arrow.string()).cast(types[kind])
         if kind == "text" and not set(map(type, values)) <= {str, type(None)}:

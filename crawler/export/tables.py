@@ -11,10 +11,10 @@ from crawler.export.url_listing import Manifest, UrlListing, path_for
 from crawler.store.query.scan import Scan
 from crawler.store.query.url_rows import UrlRow
 
-Kind = Literal["text", "integer", "real", "boolean", "time", "texts", "strings"]
+ColumnKind = Literal["text", "integer", "real", "boolean", "time", "texts", "strings"]
 Rows = list[tuple[Any, ...]]
 
-_URL_COLUMNS: dict[str, Kind] = {
+_URL_COLUMNS: dict[str, ColumnKind] = {
     "url": "text",
     "state": "text",
     "reason": "text",
@@ -32,8 +32,8 @@ _URL_COLUMNS: dict[str, Kind] = {
     "found_on": "texts",
 }
 # These follow the lists' columns, and leave their names to those.
-_BODY_COLUMNS: dict[str, Kind] = {"size": "integer", "content_type": "text", "path": "text"}
-_EVENT_COLUMNS: dict[str, Kind] = {
+_BODY_COLUMNS: dict[str, ColumnKind] = {"size": "integer", "content_type": "text", "path": "text"}
+_EVENT_COLUMNS: dict[str, ColumnKind] = {
     "seq": "integer",
     "url": "text",
     "kind": "text",
@@ -52,7 +52,7 @@ _EVENT_COLUMNS: dict[str, Kind] = {
     "etag": "text",
     "last_modified": "text",
 }
-_DOCUMENT_COLUMNS: dict[str, Kind] = {
+_DOCUMENT_COLUMNS: dict[str, ColumnKind] = {
     "url": "text",
     "title": "text",
     "content": "text",
@@ -63,8 +63,8 @@ _DOCUMENT_COLUMNS: dict[str, Kind] = {
     "sha256": "text",
     "fetched_at": "time",
 }
-_CHUNK_COLUMNS: dict[str, Kind] = {"id": "text", "headings": "strings", "anchor_url": "text"}
-_KINDS: dict[frozenset[str], Kind] = {
+_CHUNK_COLUMNS: dict[str, ColumnKind] = {"id": "text", "headings": "strings", "anchor_url": "text"}
+_KINDS: dict[frozenset[str], ColumnKind] = {
     frozenset({"integer"}): "integer",
     frozenset({"long"}): "integer",
     frozenset({"integer", "long"}): "integer",
@@ -78,12 +78,12 @@ _KINDS: dict[frozenset[str], Kind] = {
 class ExportTable(NamedTuple):
     """A "text" column of a list may hold any JSON value. Times are RFC 3339."""
 
-    columns: dict[str, Kind]
+    columns: dict[str, ColumnKind]
     # What a function makes of each page of rows. It may run in another process.
     converted: Callable[[Callable[[Rows], Any]], Iterator[Any]]
 
     @classmethod
-    def of(cls, columns: dict[str, Kind], pages: Iterable[Rows]) -> "ExportTable":
+    def of(cls, columns: dict[str, ColumnKind], pages: Iterable[Rows]) -> "ExportTable":
         return cls(columns, lambda convert: map(convert, pages))
 
 
@@ -115,16 +115,16 @@ def table_of(scan: Scan, options: Options, result: Exported) -> ExportTable:
     if options.events:
         return _event_table(scan.by_events())
     if options.items is not None:
-        from crawler.export.items import ItemRows
+        from crawler.export.item_rows import ItemRows
 
         return ItemRows(scan, options.settings, options.items, result).table()
     if options.is_text:
-        from crawler.export import documents  # its parsers take long to import
+        from crawler.export import document_rows  # its parsers take long to import
 
         listed = _ListColumns(scan, _DOCUMENT_COLUMNS | (_CHUNK_COLUMNS if options.chunk else {}))
         pages = (
             [(*own, *listed.values(data)) for own, data in page]
-            for page in documents.pages(scan, options, result)
+            for page in document_rows.pages(scan, options, result)
         )
         return ExportTable.of(listed.columns, pages)
     return _url_table(scan, options)
@@ -137,7 +137,7 @@ def free_name(name: str, columns: Iterable[str], prefix: str = "data") -> str:
     return name
 
 
-def kind_of(types: set[str]) -> Kind:
+def kind_of(types: set[str]) -> ColumnKind:
     """The kind of column that holds values of all these JSON types."""
     return _KINDS.get(frozenset(types), "text")
 
@@ -145,7 +145,7 @@ def kind_of(types: set[str]) -> Kind:
 class _ListColumns:
     """A table's own columns, and after them those of the lists."""
 
-    def __init__(self, scan: Scan, own: dict[str, Kind]) -> None:
+    def __init__(self, scan: Scan, own: dict[str, ColumnKind]) -> None:
         self._listed, self.columns = scan.list_columns(), dict(own)
         for name, types in self._listed.items():
             self.columns[free_name(name, self.columns)] = kind_of(types)

@@ -18,7 +18,7 @@ from crawler.model import text
 from crawler.model.events import Hop, Observation
 from crawler.model.settings import PRODUCT_TOKEN
 from crawler.store.bodies import catalog
-from crawler.store.query import captures, views
+from crawler.store.query import captures, event_rows
 from crawler.store.query.captures import Capture
 from crawler.store.query.scan import Scan
 from crawler.version import __version__
@@ -74,7 +74,9 @@ def _fields(pairs: Iterable[tuple[str, object]]) -> str:
 
 
 def _head(status: int, headers: str | None, size: int) -> bytes:
-    kept = [pair for pair in views.header_pairs(headers) if pair[0].lower() not in _OF_THE_TRANSFER]
+    kept = [
+        pair for pair in event_rows.header_pairs(headers) if pair[0].lower() not in _OF_THE_TRANSFER
+    ]
     line = f"HTTP/1.1 {status} {responses.get(status, 'Unknown')}"
     return f"{line}\r\n{_fields(kept)}Content-Length: {size}\r\n\r\n".encode("latin-1")
 

@@ -16,7 +16,7 @@ from crawler.schedule.plan import Policy
 from crawler.store.db.counting import BAD_STATES
 from crawler.store.db.database import Database
 from crawler.store.links import referrers
-from crawler.store.query import url_rows, views
+from crawler.store.query import event_rows, url_rows
 from crawler.store.query.selector import Selector
 from crawler.store.query.status import status
 
@@ -63,8 +63,8 @@ def overview(
 def url(db: Database, policy: Policy, query: Query) -> tuple[int, str]:
     typed = query.get("url", "")
     try:
-        name = views.url_with_id(db, _number(query, "id")) if "id" in query else typed.strip()
-        found = views.explain(db, name, policy, time.time())
+        name = event_rows.url_with_id(db, _number(query, "id")) if "id" in query else typed.strip()
+        found = event_rows.explain(db, name, policy, time.time())
     except (NotFoundError, UsageError) as error:
         code = 404 if isinstance(error, NotFoundError) else 400
         return code, _render("url.html", typed, error=str(error))
@@ -77,7 +77,7 @@ def url(db: Database, policy: Policy, query: Query) -> tuple[int, str]:
         why=found.why,
         sources=found.sources,
         host=origin_of(found.row.url),
-        found_on=views.ids_of(db, found.row.found_on),
+        found_on=event_rows.ids_of(db, found.row.found_on),
         most_pages=referrers.MOST,
         events=[(row.as_dict(), facts_about(row.event)) for row in latest],
         total=len(found.events),
@@ -91,7 +91,7 @@ def urls(db: Database, policy: Policy, query: Query) -> tuple[int, str]:
     rest = f"urls.id > :after AND {where} ORDER BY urls.id LIMIT {_URLS_SHOWN + 1}"
     values["after"] = _number(query, "after")
     found = url_rows.UrlRows(db, policy, time.time()).where(rest, values)
-    ids = [url_id for url_id, _ in views.ids_of(db, [row.url for row in found])]
+    ids = [url_id for url_id, _ in event_rows.ids_of(db, [row.url for row in found])]
     rows = list(zip(ids, found, strict=True))[:_URLS_SHOWN]
     following = chosen | {"after": str(rows[-1][0])} if len(found) > len(rows) else None
     return 200, _render("urls.html", selector=selector, rows=rows, following=following)

@@ -20,7 +20,7 @@ from crawler.render.sharing import SharedAnswers
 from crawler.render.traffic import StoredPage, Traffic
 from crawler.schedule.retry import backoff_after
 from crawler.store.links.renders import DuePage, KindRecord, Result
-from crawler.store.query.views import header_pairs
+from crawler.store.query.event_rows import header_pairs
 
 # Calls a parser in a child process. None means that the call failed.
 Parse = Callable[..., Awaitable[Any]]

@@ -16,7 +16,7 @@ from crawler.content.text import Frame
 from crawler.errors import StoreError
 from crawler.store.db.database import OPEN_OR_CREATE, Database, to_json
 from crawler.store.db.disk import disk_errors
-from crawler.store.query import versions, views
+from crawler.store.query import event_rows, versions
 
 _TABLES = """
 CREATE TABLE IF NOT EXISTS meta(key TEXT PRIMARY KEY, value) WITHOUT ROWID;
@@ -33,7 +33,7 @@ class StoredFrame(Struct):
     changed: int = 0  # bodies, since the frame was last found to fit
 
 
-class Digests(Struct, array_like=True, gc=False):
+class TextDigests(Struct, array_like=True, gc=False):
     """Enough of a document to tell whether it has changed, or is another's duplicate."""
 
     markdown: str
@@ -77,7 +77,7 @@ class Cache:
 
     def count_changes(self) -> None:
         """Add the store's new changes to their sites' counts."""
-        after, last = self._db.meta("seq"), views.last_seq(self._store)
+        after, last = self._db.meta("seq"), event_rows.last_seq(self._store)
         if after == last:
             return
         counts = [] if after is None else versions.changed_by_origin(self._store, after, last)
@@ -99,10 +99,10 @@ class Cache:
     def learned_since(self, time: float) -> list[tuple[str, float]]:
         return self._db.execute("SELECT origin, learned FROM frames WHERE learned > ?", (time,))
 
-    def digests(self, keys: list[str]) -> dict[str, Digests]:
+    def digests(self, keys: list[str]) -> dict[str, TextDigests]:
         sql = "SELECT * FROM digests WHERE key IN (SELECT value FROM json_each(?))"
         rows = self._db.execute(sql, (to_json(keys),))
-        return {key: msgspec.json.decode(found, type=Digests) for key, found in rows}
+        return {key: msgspec.json.decode(found, type=TextDigests) for key, found in rows}
 
-    def save_digests(self, found: dict[str, Digests]) -> None:
+    def save_digests(self, found: dict[str, TextDigests]) -> None:
         self._write("REPLACE INTO digests {rows}", [(key, to_json(d)) for key, d in found.items()])

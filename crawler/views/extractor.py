@@ -18,10 +18,10 @@ from crawler.model.settings import Settings, TextView
 from crawler.store.db.database import Database
 from crawler.store.query import versions
 from crawler.store.query.versions import Version
-from crawler.views import page, parsing
-from crawler.views.cache import Cache, Digests, StoredFrame
+from crawler.views import page, text_parsing
+from crawler.views.cache import Cache, StoredFrame, TextDigests
 from crawler.views.calls import OnUnreadable, Unreadable, in_order, read_bodies
-from crawler.views.parsing import Parsed, Rules
+from crawler.views.text_parsing import Parsed, TextRules
 
 _LARGEST_IN_A_SAMPLE = 2 << 20
 _FEWEST_PAGES = 3
@@ -40,30 +40,30 @@ class Extractor:
         self.db = db
         self._on_unreadable, self._whole = on_unreadable, whole
         self._host_rules = page.text_rules(settings)
-        self.fingerprint = parsing.digest(
-            [(rule.match, Rules(None, rule.content, rule.drop)) for rule in self._host_rules],
-            Rules(None, None, ()).fingerprint(),
+        self.fingerprint = text_parsing.digest(
+            [(rule.match, TextRules(None, rule.content, rule.drop)) for rule in self._host_rules],
+            TextRules(None, None, ()).fingerprint(),
         )
         check_selectors(settings)
         self.cache = Cache(db)
-        self._pool = Pool(preload=parsing.LATE_IMPORTS)
+        self._pool = Pool(preload=text_parsing.LATE_IMPORTS)
 
     def close(self) -> None:
         self._pool.close()
         self.cache.close()
 
-    def rules(self, wanted: Sequence[Version]) -> list[Rules]:
+    def rules(self, wanted: Sequence[Version]) -> list[TextRules]:
         frames = self._frames({urls.origin_of(v.url) for v in wanted if is_html(v.content_type)})
         result = []
         for version in wanted:
             if not is_html(version.content_type):
-                result.append(Rules(None, None, ()))
+                result.append(TextRules(None, None, ()))
                 continue
             content, drop = page.text_selectors(self._host_rules, version.address)
             # What all routes of an app repeat may be all that its own page has to say.
             is_app = version.is_dom and versions.has_routes(self.db, version.url)
             frame = None if is_app else frames.get(urls.origin_of(version.url))
-            result.append(Rules(frame, content, drop))
+            result.append(TextRules(frame, content, drop))
         return result
 
     def documents(self, wanted: Sequence[Version]) -> Iterator[text.Document | Unreadable]:
@@ -71,10 +71,12 @@ class Extractor:
         return (text.unpack(r.document) if isinstance(r, Parsed) else r for r in results)
 
     def parse(
-        self, wanted: Sequence[tuple[Version, Rules]], *, digests_suffice: bool = False
+        self, wanted: Sequence[tuple[Version, TextRules]], *, digests_suffice: bool = False
     ) -> Iterator[Parsed | Unreadable]:
         """A result for each, in order."""
-        keys = [parsing.digest(v.sha256, v.content_type, v.address, rules) for v, rules in wanted]
+        keys = [
+            text_parsing.digest(v.sha256, v.content_type, v.address, rules) for v, rules in wanted
+        ]
         known = self.cache.digests(keys) if digests_suffice else {}
         unknown = [pair for pair, key in zip(wanted, keys, strict=True) if key not in known]
         if any(is_html(v.content_type) and not (r.frame or r.content) for v, r in unknown):
@@ -86,8 +88,8 @@ class Extractor:
             else body
             for (v, rules), body in zip(unknown, bodies, strict=True)
         )
-        results = in_order(self._pool, parsing.parse, calls)
-        new: dict[str, Digests] = {}
+        results = in_order(self._pool, text_parsing.parse, calls)
+        new: dict[str, TextDigests] = {}
         for number, key in enumerate(keys, 1):
             result = Parsed(known[key]) if key in known else next(results)
             if isinstance(result, Parsed) and key not in known:
@@ -109,7 +111,7 @@ class Extractor:
             elif old and bodies >= _FEWEST_PAGES and 10 * old.changed >= bodies:
                 due[origin] = old.bodies
         calls = [(origin, stored.get(origin), bodies) for origin, bodies in due.items()]
-        found_frames = in_order(self._pool, parsing.frame_for, starmap(self._learning, calls))
+        found_frames = in_order(self._pool, text_parsing.frame_for, starmap(self._learning, calls))
         for origin, found in zip(due, found_frames, strict=True):
             old = stored.get(origin)
             if isinstance(found, Unreadable) and found != _TOO_FEW:

@@ -29,7 +29,7 @@ Function = Callable[[Page], Any]
 _PACKAGE = str(Path(__file__).parent.parent) + "/"
 
 
-class Result(NamedTuple):
+class HandlerResult(NamedTuple):
     """What was yielded, up to a failure if there was one."""
 
     items: list[dict[str, Any]]
@@ -64,7 +64,7 @@ class Handler(NamedTuple):
         """If so it runs in the pool, and otherwise in a thread."""
         return isinstance(self.function, _InFile)
 
-    def call(self, page: Page) -> Result:
+    def call(self, page: Page) -> HandlerResult:
         items: list[dict[str, Any]] = []
         links: list[str] = []
         try:
@@ -82,8 +82,8 @@ class Handler(NamedTuple):
         except (Exception, SystemExit) as error:
             if isinstance(error, MemoryError) and self.is_from_file:
                 raise  # for the pool, which names the limit and replaces the worker
-            return Result(items, links, _failure(page.url, error))
-        return Result(items, links, None)
+            return HandlerResult(items, links, _failure(page.url, error))
+        return HandlerResult(items, links, None)
 
 
 def _values(returned: Any) -> Iterable[Any]:

@@ -10,7 +10,7 @@ from crawler.store.bodies import catalog
 from crawler.store.query import changes, versions
 from crawler.store.query.changes import Change
 from crawler.store.query.scan import Scan
-from crawler.views.items import Item, ItemReader
+from crawler.views.item_reader import ItemData, ItemReader
 
 _AT_ONCE = 200  # changes of bodies, whose items are all in memory
 _NOT_COMPARED = (
@@ -39,7 +39,7 @@ def since(
 
 def _items(
     scan: Scan, reader: ItemReader, wanted: list[tuple[Change, str | None]], *, quietly: bool
-) -> dict[int, list[Item] | None]:
+) -> dict[int, list[ItemData] | None]:
     names = [change.url for change, _ in wanted]
     stored = {held.url: held for held in scan.named(names, any_url=True)}
     pages: dict[bool, list[versions.PageFacts]] = {True: [], False: []}
@@ -57,14 +57,14 @@ def _items(
     }
 
 
-def _compare(change: Change, before: list[Item], after: list[Item]) -> list[Change]:
+def _compare(change: Change, before: list[ItemData], after: list[ItemData]) -> list[Change]:
     """An item has changed if it is its page's only one, or has kept the value of its first field."""
     is_single = len(before) == len(after) == 1
 
-    def identity(item: Item) -> bytes:
+    def identity(item: ItemData) -> bytes:
         return b"" if is_single else _text(next(iter(item.items()), None))
 
-    gone: dict[bytes, list[Item]] = {}
+    gone: dict[bytes, list[ItemData]] = {}
     for item in _without(before, after):
         gone.setdefault(identity(item), []).append(item)
     rows = []
@@ -77,7 +77,7 @@ def _compare(change: Change, before: list[Item], after: list[Item]) -> list[Chan
     return removed + rows
 
 
-def _without(items: list[Item], others: list[Item]) -> Iterator[Item]:
+def _without(items: list[ItemData], others: list[ItemData]) -> Iterator[ItemData]:
     spare = Counter(map(_text, others))
     for item in items:
         spare[key := _text(item)] -= 1

@@ -15,8 +15,8 @@ from crawler.content.text import Document, can_be_document, extract
 from crawler.model import urls
 from crawler.model.classify import is_html
 from crawler.model.settings import HostRule, Settings
+from crawler.store.query.event_rows import header_pairs
 from crawler.store.query.versions import PageFacts, Version
-from crawler.store.query.views import header_pairs
 
 if TYPE_CHECKING:
     import turbohtml

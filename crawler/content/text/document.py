@@ -9,7 +9,7 @@ import msgspec
 
 from crawler.model.settings import TextView
 
-Kind = Literal["paragraph", "heading", "code", "table"]
+BlockKind = Literal["paragraph", "heading", "code", "table"]
 
 _INDEX = re.compile(r"^([^?#]*/)index\.(?:html?|php)(?=[?#]|$)")
 # JSON strings are YAML, but for the characters that YAML forbids or takes for line breaks.
@@ -21,7 +21,7 @@ class Block(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
     markdown: str
     text: str
-    kind: Kind = "paragraph"
+    kind: BlockKind = "paragraph"
     level: int = 0  # of a heading
     anchor: str = ""  # the nearest fragment at or before the block
     separator: str = "\n\n"  # what stands before it in Markdown

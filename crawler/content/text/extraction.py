@@ -54,7 +54,7 @@ def extract(
     if kind == "pdf" or body.startswith(b"%PDF-"):
         return read_pdf(body)
     if kind == "html":
-        from crawler.content.text.pages import read_page
+        from crawler.content.text.html_pages import read_page
 
         return read_page(body, content_type, url, frame, content, drop)
     text = decode(body, content_type)[1]

@@ -4,7 +4,7 @@ import re
 
 from crawler.content import commonmark
 from crawler.content.text.document import Document
-from crawler.content.text.pages import read_page
+from crawler.content.text.html_pages import read_page
 from crawler.content.text.plain import normalise
 
 _FIELD = re.compile(r"^(\w+) *[:=] *[\"']?(.*?)[\"']?$", re.MULTILINE)

@@ -15,7 +15,7 @@ from crawler.model.page_requests import PageRequest, PageResponse
 from crawler.model.visit import Request, Task, WitnessAnswer
 from crawler.render.exchange import Exchange
 from crawler.schedule.frontier import Frontier
-from crawler.store.query.views import header_pairs
+from crawler.store.query.event_rows import header_pairs
 
 _LATE = 1.0  # the fetcher ends a request in time, but not the robots.txt before it
 

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import get_args
 
 from crawler.errors import StoreBusyError, StoreError, UsageError
+from crawler.export.folders.folder_writer import FolderWriter
 from crawler.export.folders.tree import Tree, opened
-from crawler.export.folders.writer import FolderWriter
 from crawler.export.output import Exported, make_folder
 from crawler.model.settings import Settings, TextView
 from crawler.store import opening

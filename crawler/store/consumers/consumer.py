@@ -18,7 +18,7 @@ from crawler.store.db.connection import OPEN_OR_CREATE, Connection
 from crawler.store.db.database import Database, to_json
 from crawler.store.db.layout import Layout
 from crawler.store.db.lock import write_lock
-from crawler.store.query import views
+from crawler.store.query import event_rows
 
 _FORMAT = 1
 _DUE_AT_ONCE = 1000
@@ -65,11 +65,13 @@ class Consumer(Generic[D]):
         """None if it is that of another store, or lies beyond this copy of the store."""
         seq: int = self.db.meta("seq") or 0
         return (
-            seq if not seq or self.db.meta("fingerprint") == views.fingerprint(store, seq) else None
+            seq
+            if not seq or self.db.meta("fingerprint") == event_rows.fingerprint(store, seq)
+            else None
         )
 
     def set_position(self, store: Database, seq: int) -> None:
-        rows = [("seq", seq), ("fingerprint", views.fingerprint(store, seq))]
+        rows = [("seq", seq), ("fingerprint", event_rows.fingerprint(store, seq))]
         self.db.write_rows("REPLACE INTO meta {rows}", rows)
 
     def is_empty(self) -> bool:

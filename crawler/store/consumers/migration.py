@@ -6,7 +6,7 @@ from pathlib import Path
 from crawler.store.db.connection import OPEN_OR_CREATE, Connection
 from crawler.store.db.database import Database
 from crawler.store.db.disk import disk_errors
-from crawler.store.query import views
+from crawler.store.query import event_rows
 
 _OLD_FILES = ("position", "documents.sqlite", "documents.sqlite-wal", "documents.sqlite-shm")
 
@@ -52,10 +52,10 @@ def cursor(store: Database, db: Connection) -> None:
         text = position.read_text("latin-1") if position.exists() else "0"
     number, _, fingerprint = text.strip().partition(" ")
     seq = int(number) if number.isdecimal() and len(number) < 19 else -1  # which fits no store
-    fits = seq == 0 or fingerprint == views.fingerprint(store, seq)
+    fits = seq == 0 or fingerprint == event_rows.fingerprint(store, seq)
     if documents.exists() and _copy_documents(documents, db) and fits:
         seq = db.meta("seq") or 0
-        fingerprint = views.fingerprint(store, seq)
+        fingerprint = event_rows.fingerprint(store, seq)
     db.write_rows("REPLACE INTO meta {rows}", [("seq", seq), ("fingerprint", fingerprint)])
 
 

@@ -21,7 +21,7 @@ from crawler.store.links.graph import LinkingPage, PageChildren, Reach, Target
 from crawler.store.links.link_limits import LinkLimits
 from crawler.store.links.renders import Renders
 from crawler.store.links.unread import Unread
-from crawler.store.query import documents, views
+from crawler.store.query import documents, event_rows
 from crawler.store.query.records import load
 from crawler.store.write import queue
 from crawler.store.write.recorder import Recorder
@@ -39,7 +39,7 @@ _ReachUpdates = dict[tuple[str, int], Reach]  # by URL and source
 
 
 def is_behind(db: Database) -> bool:
-    return bool((db.meta(_CAUGHT_UP) or 0) < views.last_seq(db))
+    return bool((db.meta(_CAUGHT_UP) or 0) < event_rows.last_seq(db))
 
 
 class Discovery:
@@ -69,7 +69,7 @@ class Discovery:
         `read` is what was read before the commit, by URL id. Other changed pages become unread.
         """
         db = self._db
-        while (done := db.meta(_CAUGHT_UP) or 0) < (last := views.last_seq(db)):
+        while (done := db.meta(_CAUGHT_UP) or 0) < (last := event_rows.last_seq(db)):
             has_links = db.value("SELECT 1 FROM reach LIMIT 1")
             last = min(last, done + _EVENTS_AT_ONCE) if has_links else last
             if self.renders.is_in_use:

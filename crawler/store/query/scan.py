@@ -13,7 +13,7 @@ from crawler.model.visit import Location
 from crawler.store.bodies import bulk, catalog
 from crawler.store.db import codec, histories, parallel
 from crawler.store.db.database import Database, from_json, to_json
-from crawler.store.query import url_rows, views
+from crawler.store.query import event_rows, url_rows
 from crawler.store.query.records import PAGE
 from crawler.store.query.selector import Selector
 
@@ -94,7 +94,7 @@ class Scan:
         on_progress: OnProgress | None = None,
     ) -> None:
         self.db, self.selector, self.after = db, selector, after
-        self.last = views.last_seq(db)
+        self.last = event_rows.last_seq(db)
         self.position = 0  # the end of the page in hand: a seq, or without `after` a URL's id
         self._last_url: int = db.value("SELECT coalesce(max(id), 0) FROM urls")
         self._on_progress = on_progress
@@ -191,15 +191,15 @@ class Scan:
             contents = self._read([arrival.sha256 for arrival in arrivals], found)
             yield from zip(page, arrivals, contents, strict=True)
 
-    def events(self) -> Iterator[list[views.EventRow]]:
+    def events(self) -> Iterator[list[event_rows.EventRow]]:
         where, values = self.selector.for_events()
         rest = f"""FROM events CROSS JOIN urls ON urls.id = events.url
             WHERE seq > :low AND seq <= :high AND {where} ORDER BY seq"""
         head, columns = tuple[int, str, int], "seq, urls.url, events.run"
         for bounds in self.spans(self.after or 0, self.last):
             page = codec.read(self.db, head, columns, rest, values | bounds)
-            rows = [views.EventRow(seq, url, run, event) for (seq, url, run), event in page]
-            yield views.with_notes(self.db, rows)
+            rows = [event_rows.EventRow(seq, url, run, event) for (seq, url, run), event in page]
+            yield event_rows.with_notes(self.db, rows)
 
     def read(self, hashes: Sequence[str]) -> Iterator[Iterator[bytes] | None]:
         """Each of these bodies in pieces, or None if retention or a repair has removed it."""

@@ -15,7 +15,7 @@ from crawler.store.db.database import Database, from_json
 from crawler.store.db.lock import is_locked
 from crawler.store.db.schema import HAS_RECOVERED, RECOVERED_AT
 from crawler.store.links import link_limits
-from crawler.store.query import last_run, stored_sources, totals, views
+from crawler.store.query import event_rows, last_run, stored_sources, totals
 from crawler.store.query.records import id_pages, load
 from crawler.store.query.totals import Totals
 
@@ -53,7 +53,7 @@ def status(db: Database, policy: Policy, now: float) -> Status:
     return Status(
         urls=counted.known.total(),
         delisted=counted.delisted,
-        events=views.last_seq(db),
+        events=event_rows.last_seq(db),
         states=states,
         reasons=totals.reasons(counted.known, counted.next_due, next_probe),
         due=counted.due.total(),

@@ -12,15 +12,15 @@ from crawler.content.documents import ParseError
 from crawler.content.text import Frame
 from crawler.content.text.document import Block
 from crawler.model.settings import TextView
-from crawler.views.cache import Digests
+from crawler.views.cache import TextDigests
 
-LATE_IMPORTS = ("crawler.content.text.pages", "w3lib.encoding")
+LATE_IMPORTS = ("crawler.content.text.html_pages", "w3lib.encoding")
 # Raise this when the same body would give other text, so that folders and cursors are renewed.
 _VERSION = 1
 _LINK_FOLDER = re.compile(r"\]\([^)]*/(?=[^)/])")
 
 
-class Rules(msgspec.Struct, frozen=True):
+class TextRules(msgspec.Struct, frozen=True):
     """All that decides a page's text, besides its body and its URL."""
 
     frame: Frame | None
@@ -32,7 +32,7 @@ class Rules(msgspec.Struct, frozen=True):
 
 
 class Parsed(NamedTuple):
-    digests: Digests
+    digests: TextDigests
     document: bytes = b""  # in MessagePack
 
 
@@ -41,7 +41,7 @@ def digest(*values: object) -> str:
 
 
 def parse(
-    body: bytes, content_type: str | None, url: str, rules: Rules, whole: TextView | None
+    body: bytes, content_type: str | None, url: str, rules: TextRules, whole: TextView | None
 ) -> Parsed | str:
     """The document, or why there is none. With `whole`, it is one block that holds only that view."""
     try:
@@ -51,7 +51,7 @@ def parse(
     markdown, plain, title = document.markdown, document.text, document.title
     # Relative links differ in their folders, where one page is served from two places.
     main = _LINK_FOLDER.sub("](", markdown.replace(f"]({text.own_address(url)}#", "](#"))
-    digests = Digests(
+    digests = TextDigests(
         digest(title, markdown),
         digest(title, plain),
         digest(main) if markdown else None,

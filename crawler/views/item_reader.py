@@ -13,14 +13,14 @@ from crawler.views import calls, handlers, page
 from crawler.views.calls import Unreadable
 from crawler.views.item_rules import ItemRules, PageRules
 
-Item = dict[str, Any]
-Problem = Unreadable | HandlerFailure
-OnProblem = Callable[[str, Problem], None]
+ItemData = dict[str, Any]
+ItemProblem = Unreadable | HandlerFailure
+OnProblem = Callable[[str, ItemProblem], None]
 
 
 class _Found(NamedTuple):
-    items: list[Item]
-    problem: Problem | None
+    items: list[ItemData]
+    problem: ItemProblem | None
     matched: set[str]  # the fields that have a value, and the `each` selectors that have a match
 
 
@@ -49,7 +49,7 @@ class ItemReader:
 
     def read(
         self, lists: Iterable[list[PageFacts]], *, quietly: bool = False
-    ) -> Iterator[tuple[PageFacts, list[Item] | None]]:
+    ) -> Iterator[tuple[PageFacts, list[ItemData] | None]]:
         """The pages that a rule is for, in order. Their items are None if they can't all be had."""
         wanted = self._calls(lists, quietly)
         results: Iterable[tuple[tuple[PageFacts, PageRules], _Found | CallFailedError]]
@@ -87,7 +87,7 @@ def _read_page(
     facts: PageFacts, body: bytes, text_rules: tuple[HostRule, ...], rules: PageRules
 ) -> _Found:
     read = page.standing_alone(facts, body, text_rules)
-    items: list[Item] = []
+    items: list[ItemData] = []
     matched: set[str] = set()
     for rule in rules.fields:
         try:

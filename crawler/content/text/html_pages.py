@@ -13,9 +13,9 @@ from turbohtml import Element
 
 from crawler.content.documents import decode, parse_html, reading_allowance
 from crawler.content.text import cleaning, lone_page, plain, syntax
+from crawler.content.text.block_writer import BlockWriter
 from crawler.content.text.document import Block, Document, own_address
 from crawler.content.text.frame import Frame
-from crawler.content.text.writer import Writer
 
 # trafilatura's time grows faster than a page does, so larger pages go by their own landmarks.
 _MAX_LONE_TAGS = 30_000
@@ -50,7 +50,7 @@ def read_page(
     allowance = reading_allowance(markup) + 200 * body.count(b"href")
 
     def write(roots: list[Element], only: set[int] | None = None) -> list[Block]:
-        return Writer(resolve, allowance, only).write(roots)
+        return BlockWriter(resolve, allowance, only).write(roots)
 
     if (root := cleaning.visible_body(tree)) is None:
         return document

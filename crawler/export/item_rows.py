@@ -10,15 +10,15 @@ from typing import Any
 
 from crawler.export import problems
 from crawler.export.output import Exported
-from crawler.export.tables import ExportTable, Kind, free_name, kind_of
+from crawler.export.tables import ColumnKind, ExportTable, free_name, kind_of
 from crawler.model.settings import Items, Settings
 from crawler.model.text import timestamp
 from crawler.store.db.disk import disk_errors
 from crawler.store.query import versions
 from crawler.store.query.scan import Scan
-from crawler.views.items import Item, ItemReader
+from crawler.views.item_reader import ItemData, ItemReader
 
-_OWN_COLUMNS: dict[str, Kind] = {"url": "text", "fetched_at": "time"}
+_OWN_COLUMNS: dict[str, ColumnKind] = {"url": "text", "fetched_at": "time"}
 _ROWS_AT_ONCE = 1000
 _TYPES = {bool: "boolean", float: "real"}
 
@@ -30,7 +30,7 @@ class ItemRows:
         self._scan, self._result = scan, result
         self._reader = ItemReader(scan.db, settings, asked, partial(problems.count, result))
 
-    def rows(self) -> Iterator[Item]:
+    def rows(self) -> Iterator[ItemData]:
         lists = (
             [versions.facts_of(held) for held in page if held.history.current]
             for page in self._scan.with_new_bodies(rendered=True)
@@ -42,7 +42,7 @@ class ItemRows:
                     yield own | (item if own.keys().isdisjoint(item) else _renamed(item))
         self._result.unmatched = self._reader.unmatched()
 
-    def pages(self) -> Iterator[list[Item]]:
+    def pages(self) -> Iterator[list[ItemData]]:
         rows = self.rows()
         while page := list(islice(rows, _ROWS_AT_ONCE)):
             yield page
@@ -60,13 +60,15 @@ class ItemRows:
         return ExportTable.of(columns, ([tuple(map(row.get, keys)) for row in p] for p in pages))
 
 
-def _renamed(item: Item) -> Item:
+def _renamed(item: ItemData) -> ItemData:
     """A field gives way to the page's own column, as a list's column does."""
     taken = {*item, *_OWN_COLUMNS}
     return {free_name(k, taken) if k in _OWN_COLUMNS else k: value for k, value in item.items()}
 
 
-def _spooled(pages: Iterator[list[Item]], types: dict[str, set[str]]) -> Iterator[list[Item]]:
+def _spooled(
+    pages: Iterator[list[ItemData]], types: dict[str, set[str]]
+) -> Iterator[list[ItemData]]:
     """A handler's columns are known only after its last item. They are added to `types` at once."""
     count = 0
     with disk_errors("keep the items in a temporary file"):
@@ -77,7 +79,7 @@ def _spooled(pages: Iterator[list[Item]], types: dict[str, set[str]]) -> Iterato
                 for name, value in islice(row.items(), len(_OWN_COLUMNS), None):
                     types.setdefault(name, set()).update(_type_of(value))
 
-    def again() -> Iterator[list[Item]]:
+    def again() -> Iterator[list[ItemData]]:
         with spool:
             spool.seek(0)
             yield from (pickle.load(spool) for _ in range(count))

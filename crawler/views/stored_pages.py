@@ -18,7 +18,7 @@ from crawler.views.extractor import Extractor
 from crawler.views.page import Page
 
 
-class Pages:
+class StoredPages:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._extractor: Extractor | None = None

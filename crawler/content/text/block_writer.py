@@ -7,8 +7,8 @@ from functools import lru_cache
 from turbohtml import Element, Node, Text
 
 from crawler.content.documents import REPEATS_TOO_MUCH, ParseError
-from crawler.content.text import maths, syntax, tables
-from crawler.content.text.document import Block, Kind
+from crawler.content.text import html_tables, maths, syntax
+from crawler.content.text.document import Block, BlockKind
 from crawler.content.text.inline import Line
 
 _MAX_DEPTH = 150  # deeper elements give their bare text, to stay within Python's stack
@@ -27,7 +27,7 @@ _WORD = re.compile(r"\w")
 _LAZY_SOURCES = ("data-src", "data-lazy-src", "data-original", "src", "data-srcset", "srcset")
 
 
-class Writer:
+class BlockWriter:
     """Writes one tree. `only` holds the positions, in a full writing, of the blocks to keep."""
 
     def __init__(
@@ -108,7 +108,7 @@ class Writer:
         self._flat = False
         return self._take_lines(between, " ")
 
-    def _add(self, markdown: str, text: str, kind: Kind = "paragraph", level: int = 0) -> None:
+    def _add(self, markdown: str, text: str, kind: BlockKind = "paragraph", level: int = 0) -> None:
         self._position += 1
         if self._only is not None and self._position not in self._only:
             return
@@ -202,13 +202,13 @@ class Writer:
             self._add(syntax.code_block(code, _language(node)), code, "code")
 
     def _table(self, node: Element) -> None:
-        rows = None if self._flat else tables.data_rows(node)
+        rows = None if self._flat else html_tables.data_rows(node)
         if rows is None:
             return self._block(node)
         self._end_block()
         anchor = self._anchor = node.attr("id") or self._anchor
-        self._visit(tables.children(node, "caption"))
-        markdown, text = tables.write_table(rows, lambda cell: self._flatten(cell, "<br>"))
+        self._visit(html_tables.children(node, "caption"))
+        markdown, text = html_tables.write_table(rows, lambda cell: self._flatten(cell, "<br>"))
         self._anchor = anchor
         if markdown:
             self._add(markdown, text, "table")
@@ -333,19 +333,19 @@ def _language(pre: Element) -> str:
 
 
 _ENDS_EMPHASIS = _BLOCKS | {"li", "h1", "h2", "h3", "h4", "h5", "h6"}
-_HANDLERS: dict[str, Callable[[Writer, Element], object]] = {
-    **dict.fromkeys([*_BLOCKS, "li"], Writer._block),
-    **dict.fromkeys(("h1", "h2", "h3", "h4", "h5", "h6"), Writer._heading),
-    **dict.fromkeys(("ul", "ol", "menu"), Writer._list),
-    **dict.fromkeys(("code", "kbd", "samp", "tt"), Writer._code),
-    **dict.fromkeys(("b", "strong", "i", "em"), Writer._emphasis),
-    **dict.fromkeys(("sup", "sub", "del", "s", "strike"), Writer._shifted),
-    **dict.fromkeys(("math", "script"), Writer._formula),
-    "a": Writer._a,
-    "blockquote": Writer._quote,
-    "br": Writer._end_line,
-    "img": Writer._img,
-    "pre": Writer._pre,
-    "span": Writer._span,
-    "table": Writer._table,
+_HANDLERS: dict[str, Callable[[BlockWriter, Element], object]] = {
+    **dict.fromkeys([*_BLOCKS, "li"], BlockWriter._block),
+    **dict.fromkeys(("h1", "h2", "h3", "h4", "h5", "h6"), BlockWriter._heading),
+    **dict.fromkeys(("ul", "ol", "menu"), BlockWriter._list),
+    **dict.fromkeys(("code", "kbd", "samp", "tt"), BlockWriter._code),
+    **dict.fromkeys(("b", "strong", "i", "em"), BlockWriter._emphasis),
+    **dict.fromkeys(("sup", "sub", "del", "s", "strike"), BlockWriter._shifted),
+    **dict.fromkeys(("math", "script"), BlockWriter._formula),
+    "a": BlockWriter._a,
+    "blockquote": BlockWriter._quote,
+    "br": BlockWriter._end_line,
+    "img": BlockWriter._img,
+    "pre": BlockWriter._pre,
+    "span": BlockWriter._span,
+    "table": BlockWriter._table,
 }

@@ -16,7 +16,7 @@ from crawler.store.query.changes import Change
 from crawler.store.query.scan import Scan
 from crawler.store.query.selector import Selector
 from crawler.store.query.versions import Version
-from crawler.views import parsing
+from crawler.views import text_parsing
 from crawler.views.calls import Unreadable
 from crawler.views.diff import diff_lines
 from crawler.views.document_index import DocumentIndex, Standing
@@ -127,7 +127,9 @@ class DocumentChanges:
             return [], {}
         chunks = text.chunks(document, version.url, self._chunk, self._index.view)
         title = document.title
-        return chunks, {c.id: parsing.digest(title, c.headings, c.anchor_url)[:8] for c in chunks}
+        return chunks, {
+            c.id: text_parsing.digest(title, c.headings, c.anchor_url)[:8] for c in chunks
+        }
 
 
 def _groups(page: list[tuple[int, Version]]) -> Iterator[tuple[int, list[Version]]]:

@@ -19,10 +19,10 @@ from crawler.views.document_index import DocumentIndex
 
 _PAGE_CHARACTERS = 4 << 20
 # The values of the table's own columns, in their order, and the first list row.
-Row = tuple[tuple[Any, ...], dict[str, Any]]
+DocumentRow = tuple[tuple[Any, ...], dict[str, Any]]
 
 
-def pages(scan: Scan, options: Options, result: Exported) -> Iterator[list[Row]]:
+def pages(scan: Scan, options: Options, result: Exported) -> Iterator[list[DocumentRow]]:
     """With `after`, the documents that are new or have changed since."""
     view, count = cast(TextView, options.view), partial(problems.count, result)
     with (
@@ -47,7 +47,7 @@ def pages(scan: Scan, options: Options, result: Exported) -> Iterator[list[Row]]
                 each.url: each.rows or [{}] for each in scan.named([p.version.url for _, p in page])
             }
             new = [each.version for _, each in page if each.digest and each.version.url in listed]
-            rows: list[Row] = []
+            rows: list[DocumentRow] = []
             size = 0
             for version, document in zip(new, index.documents(new), strict=True):
                 if isinstance(document, Unreadable):
