@@ -61,6 +61,12 @@ class Task:
         self.value: Any = None
         self.is_done = self.is_suspect = False  # a suspect is sent alone, and has no further try
 
+    @staticmethod
+    def done(value: object) -> "Task":
+        task = Task((None, (), 0, 0), 0)
+        task.settle(value)
+        return task
+
     def settle(self, value: object, *, has_failed: bool = False) -> None:
         self.value, self.is_done = value, True
         if self.future is not None and not self.future.done():
@@ -76,7 +82,7 @@ class _Worker:
         self.tasks: deque[Task] = deque()
         self.outgoing: deque[memoryview] = deque()
         self.incoming = bytearray()
-        self.memory: int | None = None  # what it held when it was ready
+        self.memory: int | None = None  # what it held when it got ready, and None until then
         self.is_slow = False  # it gets no more until it has answered all
         self.ticks = self.waited = 0  # of its oldest task
         self.cpu_time = 0.0
@@ -153,28 +159,32 @@ class Pool:
         self, function: Callable[..., T], calls: Iterable[tuple[K, Call | R]]
     ) -> Iterator[tuple[K, T | R | CallFailedError]]:
         """Each key with its call's result or failure, in order. What is no `Call` is its own result."""
-        started: deque[tuple[K, Task | R]] = deque()
+        started: deque[tuple[K, Task]] = deque()
         held = 0
         try:
             for key, call in calls:
-                if isinstance(call, Call):
-                    started.append((key, self.start(function, *call.arguments, size=call.size)))
-                    held += call.size
-                else:
-                    started.append((key, call))
-                while len(started) > _AHEAD_CALLS * self._size or held > (
-                    _AHEAD_BYTES if len(started) > 3 * self._size else _MOST_BYTES
-                ):
-                    key, first = started.popleft()
-                    held -= first.size if isinstance(first, Task) else 0
-                    yield key, self.result(first) if isinstance(first, Task) else first
+                task = (
+                    self.start(function, *call.arguments, size=call.size)
+                    if isinstance(call, Call)
+                    else Task.done(call)
+                )
+                started.append((key, task))
+                held += task.size
+                while self._is_far_ahead(len(started), held):
+                    key, task = started.popleft()
+                    held -= task.size
+                    yield key, self.result(task)
             while started:
-                key, first = started.popleft()
-                yield key, self.result(first) if isinstance(first, Task) else first
+                key, task = started.popleft()
+                yield key, self.result(task)
         finally:
             for _, unwanted in started:
-                if isinstance(unwanted, Task):
-                    unwanted.settle(None)
+                unwanted.settle(None)
+
+    def _is_far_ahead(self, calls: int, size: int) -> bool:
+        """Large documents may take more memory, so that they too keep every core busy."""
+        most_bytes = _AHEAD_BYTES if calls > 3 * self._size else _MOST_BYTES
+        return calls > _AHEAD_CALLS * self._size or size > most_bytes
 
     def start(self, function: Callable[..., Any], *arguments: object, size: int = 0) -> Task:
         task = self._enqueue(function, arguments, size)
@@ -375,6 +385,7 @@ class Pool:
             task.fail(value)
 
     def _watch(self, worker: _Worker) -> None:
+        """The calls behind a slow one go to other workers."""
         worker.ticks += 1
         if worker.memory is None:
             if worker.ticks > _STARTS_WITHIN and (why := worker.passed_limit()):
@@ -385,10 +396,8 @@ class Pool:
             worker.is_slow = True
             worker.child.send_signal(protocol.SKIP)
             for place in range(len(worker.tasks) - 1, 0, -1):
-                task = worker.tasks[place]
-                self._queue.appendleft(task)
-                worker.tasks[place] = Task(task.request, 0)  # for the reply that is still to come
-                worker.tasks[place].settle(None)
+                self._queue.appendleft(worker.tasks[place])
+                worker.tasks[place] = Task.done(None)  # for the reply that is still to come
         if worker.ticks > 1 and self._memory is not None and (why := worker.passed_limit()):
             worker.tasks.popleft().fail(why)
             self._remove(worker)
