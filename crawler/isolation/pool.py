@@ -13,6 +13,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -325,7 +326,7 @@ class Pool:
                     self._queue.popleft().settle(error, has_failed=True)
             return
         # The server imports these once, for all workers.
-        modules = [self._queue[0].request[0].__module__] if self._queue else []
+        modules = [getattr(task.request[0], "__module__", None) for task in islice(self._queue, 1)]
         try:
             worker = _Worker(Child(protocol.__name__, filter(None, [*self._preload, *modules])))
         except OSError as error:
