@@ -13,6 +13,7 @@ from crawler.engine import commands
 from crawler.engine.job import Job, checked_location, resolve
 from crawler.engine.preview import Preview, preview
 from crawler.errors import StoreError, UsageError
+from crawler.links import referrers
 from crawler.lists.stamps import absolute, is_pipe
 from crawler.model import urls
 from crawler.model.events import MARKABLE
@@ -224,7 +225,10 @@ class Crawler(ReadingApi):
                 reclaimed = garbage.collect(recorder.db, command.retention_rule)
                 return commands.Reply(reclaimed.bodies, reclaimed.bytes)
             with recorder.db.transaction():
-                return commands.carry_out(recorder, command, time.time())
+                reply = commands.carry_out(recorder, command, time.time())
+                if isinstance(command, commands.Drop):
+                    referrers.renew(recorder.db)
+                return reply
 
     def reindex(self) -> int:
         from crawler.store.admin import reindexing

@@ -53,3 +53,8 @@ class StorageDownError(StoreError):
 
 class PortBusyError(CrawlerError):
     """Another process listens on the status server's port."""
+
+
+def first_error(error: BaseException) -> BaseException:
+    """A task group wraps even a single one."""
+    return first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -14,7 +14,7 @@ from crawler.check.checker import Checker
 from crawler.check.fetching import Fetching
 from crawler.check.files import Files
 from crawler.check.index import Index
-from crawler.content.reading import LATE_IMPORTS
+from crawler.content.readable import LATE_IMPORTS
 from crawler.errors import UsageError
 from crawler.isolation.cores import cores
 from crawler.isolation.pool import Pool

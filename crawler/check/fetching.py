@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from crawler.api import Crawler
 from crawler.check.reading import FileOrPage, Rules, site_of
-from crawler.content import reading
+from crawler.content import readable
 from crawler.content.documents import MAX_BYTES
 from crawler.engine.job import Job, checked_location
 from crawler.errors import UsageError
@@ -108,7 +108,7 @@ class Fetching(Crawler):
         """Each URL that the crawl got, with its document if that can have links."""
         with self.reading() as db:
             for role, version in link_checks.crawled(db):
-                is_read = reading.is_readable(role, version.content_type, version.address)
+                is_read = readable.is_readable(role, version.content_type, version.address)
                 yield version.url, _document(version) if is_read else None
 
     def stored(self, links: Iterable[str]) -> Iterator[tuple[str, FileOrPage]]:

@@ -202,6 +202,9 @@ def status(result: "Status") -> list[str]:
             f"  {stop['rule']}  {stop['links']:,}, such as {stop['example'][:200]}"
             for stop in result.stopped_links
         ],
+        f"Pages that could not be read whole ({result.unread_pages['pages']:,})": [
+            f"  {page['url']}  {page['why']}" for page in result.unread_pages["examples"]
+        ],
         "Sources": [
             f"  {source['kind']}  {source['location']}"
             + (f"  {source['state']}: {source['error']}" if source["error"] else "")

@@ -74,3 +74,14 @@ def _from_lines(text: str, resolver: LinkResolver) -> Sitemap:
     if not entries:
         raise ParseError("it is neither XML nor a list of http(s) URLs")
     return Sitemap(distinct(entries), [], note)
+
+
+def declared_in_robots(rules: str, base: str) -> list[str]:
+    found = []
+    for line in rules.splitlines():
+        if line.startswith("Sitemap: "):
+            try:
+                found.append(urls.resolve(base, line.removeprefix("Sitemap: ")))
+            except urls.InvalidUrlError:
+                continue
+    return found

@@ -14,10 +14,11 @@ from msgspec.structs import replace
 
 from crawler.engine import wiring
 from crawler.engine.crawl import Crawl
-from crawler.engine.job import Job, reading_rules, resolve
+from crawler.engine.job import Job, resolve
 from crawler.engine.totals import RunTotals
 from crawler.errors import PortBusyError, StoreError, UsageError
 from crawler.fetch.remote.ray_actors import load_ray
+from crawler.links import scopes
 from crawler.model.settings import Settings
 from crawler.model.summary import Progress, Summary, Vitals
 from crawler.net.proxies import Proxies
@@ -29,7 +30,6 @@ from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
 from crawler.store.db.lock import StoreLock
 from crawler.store.db.writing import WritingDatabase
-from crawler.store.links import reach
 from crawler.store.query import last_run, stored_sources
 from crawler.store.write import credentials, queue, runs, sources
 from crawler.store.write.config_sources import ConfigFile
@@ -240,9 +240,8 @@ def _apply_settings(recorder: Recorder, settings: Settings, job: Job, log: Log) 
     runs.adopt_part(recorder.db, settings.cluster.part)
     runs.adopt_storage(recorder.db, settings.cluster.packs)
     sources.give_another_chance(recorder.db)
-    reach.adopt_checking(recorder.db, checks_links=job.checks_links)
-    rules = reading_rules(job, avoids_logouts=any(rule.has_credentials for rule in settings.host))
-    reach.adopt_reading(recorder.db, rules, reread=job.reread)
+    scopes.adopt_job(recorder, checks_links=job.checks_links, reread=job.reread)
+    recorder.db.set_meta(scopes.AVOIDS_LOGOUTS, any(rule.has_credentials for rule in settings.host))
     if job.logged_out:
         credentials.forget(recorder.db)
     for source in job.sources:

@@ -20,11 +20,13 @@ from crawler.engine.job import Job
 from crawler.engine.monitor import Monitor
 from crawler.engine.producer import Producer
 from crawler.engine.reading.readers import Readers
+from crawler.engine.reading.sweeper import Sweeper
 from crawler.engine.totals import RunTotals
 from crawler.engine.workers import Workers
 from crawler.engine.writer import Writer
-from crawler.errors import CrawlerError
+from crawler.errors import CrawlerError, first_error
 from crawler.lists import stamps
+from crawler.model.links import Unswept
 from crawler.model.summary import Progress, Result, Summary, Vitals
 from crawler.model.text import counted
 from crawler.observe.logs import Log
@@ -33,6 +35,7 @@ from crawler.store.query import source_checks
 from crawler.store.write import queue
 
 if TYPE_CHECKING:
+    from crawler.engine.reading.rendering import Rendering
     from crawler.engine.sessions import Sessions
     from crawler.export.folders.out_folder import OutFolder
 
@@ -49,6 +52,8 @@ class Crawl:
     writer: Writer
     workers: Workers
     readers: Readers
+    sweeper: Sweeper
+    rendering: "Rendering | None"
     totals: RunTotals
     sessions: "Sessions | None"
     producer: Producer
@@ -160,10 +165,7 @@ class Crawl:
         try:
             await task()
         except Exception as error:
-            first: BaseException = error
-            while isinstance(first, BaseExceptionGroup):
-                first = first.exceptions[0]
-            self._stop("aborted", first)
+            self._stop("aborted", first_error(error))
 
     def _stop(self, result: Result, error: BaseException | None = None) -> None:
         if error is not None and self._error is not None:
@@ -225,7 +227,7 @@ class Crawl:
             await asyncio.sleep(min(max(patience / 4, 0.05), 1.0))
 
     async def _feed(self) -> None:
-        await self.writer.rescope()
+        await self.writer.adopt_sources()
         unread = []
         deleted = await self.intake.deleted_from_config(self.job)
         for source in await self.intake.lists() if self.job.command != "retry" else []:
@@ -239,7 +241,7 @@ class Crawl:
             elif self.intake.needs_reading(source, stamp):
                 unread.append(partial(self.intake.read_list, source, stamp))
         await self.intake.follow_config(self.job, deleted)
-        await self.readers.finish_rescoping()
+        await self.sweeper.settle(Unswept.SCOPE)  # what a new scope leaves out must not be fetched
         if (request := self.job.request) is not None:
             now = self.clock.now()
             self.frontier.ask_again(now)
@@ -263,9 +265,20 @@ class Crawl:
     async def _produce(self) -> None:
         """A page's requests need the producer, so rendering begins and ends with it."""
         async with anyio.create_task_group() as group:
-            group.start_soon(self.readers.render)
-            await self.producer.run()
+            if self.rendering is not None:
+                group.start_soon(self.rendering.run)
+            if self.daemon is not None:
+                group.start_soon(self.sweeper.run, self.writer.wants_sweep)
+            await self.producer.run(self._has_read_all, self._sweep)
             group.cancel_scope.cancel()
+
+    def _has_read_all(self) -> bool:
+        return self.readers.is_idle and (self.rendering is None or self.rendering.is_idle)
+
+    async def _sweep(self) -> bool:
+        """That waits until all is fetched, since a link may only have moved."""
+        self.writer.wants_sweep.set()
+        return self.daemon is None and await self.sweeper.sweep()
 
     def _notes(self) -> list[str]:
         notes = [f"{bad.file}:{bad.line}: {bad.why}: {bad.text}" for bad in self.intake.bad_lines]

@@ -10,7 +10,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from crawler.engine import requirements
-from crawler.fetch.remote.pool import Pool
+from crawler.fetch.remote.fetchers import Fetchers
 from crawler.model import urls
 from crawler.model.domains import site_of
 from crawler.model.links import Role
@@ -32,7 +32,7 @@ class Grants:
         self,
         context: RunContext,
         files: requirements.CookieFiles,
-        fetchers: Pool,
+        fetchers: Fetchers,
         db: Database,
         transact: Transact,
         log: Log,

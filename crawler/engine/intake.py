@@ -78,7 +78,7 @@ class Intake:
             self._report(name, error)
         else:
             await self._retire(source_id, generation, drop=False)
-        await self._writer.rescope()
+        await self._writer.adopt_sources()
 
     async def read_list(self, source: StoredSource, stamp: stamps.Stamp) -> None:
         has_urls: dict[str, bool] = {}
@@ -100,7 +100,7 @@ class Intake:
         await self._writer.transact(
             lambda recorder: sources.note_success(recorder.db, source.id, complete=is_whole)
         )
-        await self._writer.rescope()
+        await self._writer.adopt_sources()
         self.errors.pop(source.location, None)
         self._log.info(
             "source.read", source=source.location, urls=good, invalid=bad, delisted=delisted

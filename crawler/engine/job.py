@@ -8,13 +8,16 @@ from msgspec.structs import replace
 
 from crawler.engine import requirements
 from crawler.errors import UsageError
+from crawler.links.reading import ReadingRules
+from crawler.links.scopes import AVOIDS_LOGOUTS
 from crawler.lists import list_files, list_reading, stamps
 from crawler.model import urls
 from crawler.model.secrets import mask_secrets
 from crawler.model.settings import Settings, Source, handler_name
+from crawler.schedule.plan import Policy
 from crawler.store import opening
+from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
-from crawler.store.links.unread import ReadingRules
 from crawler.store.query import stored_sources
 from crawler.store.write import config_sources
 from crawler.store.write.config_sources import ConfigFile
@@ -148,8 +151,10 @@ def _handlers(
     return {name: job.loaded.get(name) or handlers.load(given[name]) for name in wanted}
 
 
-def reading_rules(job: Job, *, avoids_logouts: bool) -> ReadingRules:
-    return ReadingRules({name: each.version for name, each in job.loaded.items()}, avoids_logouts)
+def reading_rules(job: Job, db: Database, policy: Policy) -> ReadingRules:
+    """A plan needs no credentials, so it goes by those of the last crawl."""
+    versions = {name: each.version for name, each in job.loaded.items()}
+    return ReadingRules(policy.agent, bool(db.meta(AVOIDS_LOGOUTS)), versions)
 
 
 def checked_location(source: Source) -> str:

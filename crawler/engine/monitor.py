@@ -11,6 +11,7 @@ from crawler.engine.clock import Clock
 from crawler.engine.intake import Intake
 from crawler.engine.notes import about_host, about_stand_ins
 from crawler.engine.writer import Writer
+from crawler.links import scopes
 from crawler.model import text, urls
 from crawler.model.secrets import mask_secrets
 from crawler.model.settings import NEVER
@@ -20,8 +21,7 @@ from crawler.observe.meter import Amounts, HostWork, Meter, part_done, time_left
 from crawler.schedule.frontier import Frontier
 from crawler.schedule.plan import Position
 from crawler.store.db.database import Database
-from crawler.store.links import link_limits, reach, scopes
-from crawler.store.query import totals
+from crawler.store.query import links, totals
 from crawler.store.query.totals import Group, Totals
 from crawler.store.write.recorder import RunState
 
@@ -86,7 +86,7 @@ class Monitor:
         for origin, outage in await to_thread.run_sync(totals.down_hosts, db, _HOSTS_NAMED):
             notes.append(about_host(origin, outage, now))
         notes += about_stand_ins(summary) + self._writer.odd_pages.notes()
-        for stop in await to_thread.run_sync(link_limits.stopped, db, summary.run, _RULES_NAMED):
+        for stop in await to_thread.run_sync(links.stopped, db, summary.run, _RULES_NAMED):
             notes.append(
                 f"The rule {stop['rule']} stopped {text.counted(stop['links'], 'link')}, "
                 f"such as {stop['example'][:200]}"
@@ -109,7 +109,7 @@ class Monitor:
                     f"{origin} has pending URLs: the Crawl-delay in its robots.txt allows the next "
                     f"request in {text.duration(wakes - now)}. A sync waits retry.max_wait at most."
                 )
-        for url, cause in (await to_thread.run_sync(reach.closed_starts, db))[:_HOSTS_NAMED]:
+        for url, cause in await to_thread.run_sync(links.closed_starts, db, _HOSTS_NAMED):
             notes.append(
                 f"The {cause} of {url} forbids following its links; --ignore-nofollow overrides it."
             )

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from crawler.engine.job import Job, reading_rules
 from crawler.errors import SourceError
+from crawler.links import scopes
 from crawler.lists import list_reading, stamps
 from crawler.lists.rows import Batch
 from crawler.model.settings import Settings
@@ -20,13 +21,10 @@ from crawler.model.summary import Reason
 from crawler.schedule.plan import Policy, Position
 from crawler.store.db.database import Database
 from crawler.store.db.writing import WritingDatabase
-from crawler.store.links import reach, unread
-from crawler.store.links.discovery import Discovery
 from crawler.store.query import event_rows, last_run, stored_sources, totals
-from crawler.store.query.records import HAS_LINKS
 from crawler.store.query.stored_sources import STDIN, StoredSource
 from crawler.store.query.totals import Group
-from crawler.store.write import config_sources, queue, runs, sources
+from crawler.store.write import config_sources, queue, runs, sources, todo
 from crawler.store.write.recorder import Recorder
 
 
@@ -49,7 +47,7 @@ def preview(
     settings: Settings,
 ) -> Preview:
     result = Preview()
-    if not _changes_sources(db, job):
+    if not _changes_sources(db, job, policy):
         return _count(db, job, policy, now, each_due, result)
     with closing(WritingDatabase.temporary_copy(db)) as copy:
         with copy.transaction():
@@ -122,29 +120,22 @@ def _unread_lists(db: Database) -> Iterator[tuple[StoredSource, stamps.Stamp]]:
                 yield source, stamp
 
 
-def _reading_rules(db: Database, job: Job) -> unread.ReadingRules:
-    """A plan needs no credentials, so it goes by those of the last crawl."""
-    return reading_rules(job, avoids_logouts=unread.ReadingRules.stored_in(db).avoids_logouts)
-
-
-def _changes_sources(db: Database, job: Job) -> bool:
+def _changes_sources(db: Database, job: Job, policy: Policy) -> bool:
     stored = {known.options for known in stored_sources.remembered(db)}
     is_new = not stored.issuperset(map(sources.as_stored, job.sources))
-    has_links = db.value(f"SELECT {HAS_LINKS}")
     return bool(
         is_new
         or job.pipes
         or job.reread
-        or (has_links and _reading_rules(db, job) != unread.ReadingRules.stored_in(db))
         or _deleted(db, job)
         or any(_unread_lists(db))
-        or (has_links and reach.is_untidy(db))
-        or unread.any_is_new(db)
+        or scopes.has_news(db, reading_rules(job, db, policy))
+        or todo.any_is_untried(db)
     )
 
 
 def _take_in(recorder: Recorder, job: Job, settings: Settings, now: float, result: Preview) -> None:
-    from crawler.engine.reading import readers  # it brings asyncio, which is slow to import
+    from crawler.engine.reading import sweeper  # it brings asyncio, which is slow to import
 
     db = recorder.db
 
@@ -186,9 +177,5 @@ def _take_in(recorder: Recorder, job: Job, settings: Settings, now: float, resul
             )
         except SourceError as error:
             result.source_errors[name] = str(error)
-    reach.adopt_reading(db, _reading_rules(db, job), reread=job.reread)
-    discovery = Discovery(recorder)
-    reach.adopt_checking(db, checks_links=job.checks_links)
-    while reach.rescope(recorder, discovery, now):
-        pass
-    readers.read_all(recorder, discovery, job, settings)
+    scopes.adopt_job(recorder, checks_links=job.checks_links, reread=job.reread)
+    sweeper.settle_all(recorder, job, settings)

@@ -1,25 +1,23 @@
 """The producer: keeps the frontier filled from the index, and notices when a pass is over."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 from anyio import to_thread
 
 from crawler.blame.host_state import State
 from crawler.engine.clock import Clock, wait
-from crawler.engine.reading.readers import Readers
 from crawler.engine.wakeup import Wakeup
 from crawler.engine.workers import Workers
 from crawler.engine.writer import Writer
 from crawler.schedule.frontier import Frontier
 from crawler.schedule.plan import Position, Queue
 from crawler.store.db.database import Database
-from crawler.store.links import reach
-from crawler.store.query import due
-from crawler.store.write import corrections, screening
+from crawler.store.query import due, screening
+from crawler.store.write import corrections
 
 _LOOK_AGAIN = 0.5
 _MADE_UP_URLS_EVERY = 5.0
-_TIDY_EVERY = 600.0
 # Each round walks over all hosts in the window, so rounds keep this far apart while work flows.
 _SHORTEST_ROUND = 0.01
 _LONGEST_SLEEP = 30.0
@@ -32,7 +30,6 @@ class Producer:
         frontier: Frontier,
         workers: Workers,
         writer: Writer,
-        readers: Readers,
         wakeup: Wakeup,
         clock: Clock,
         cutoff: Position | None,
@@ -43,34 +40,35 @@ class Producer:
         self._frontier = frontier
         self._workers = workers
         self._writer = writer
-        self._readers = readers
         self._clock = clock
         self._cutoff = cutoff
         self._started = clock.now()
         self._cursor = due.START
         self._wakeup = wakeup
         self._next_made_up_urls = self._looked_at_all = 0.0
-        self._tidied_at = self._started
         self.last_loop_at: float | None = None
 
     def end_intake(self) -> None:
         self._expects_more = False
         self._wakeup.store_changed()
 
-    async def run(self) -> None:
+    async def run(
+        self, has_read_all: Callable[[], bool], when_idle: Callable[[], Awaitable[bool]]
+    ) -> None:
+        """`when_idle` returns whether it may have made more work."""
         frontier = self._frontier
         while True:
             self._wakeup.event.clear()
             self.last_loop_at = self._clock.now()
             frontier.wants_more = False
             was_empty, is_final = not frontier.hosts, not self._expects_more
-            was_all_read = self._readers.is_idle
+            was_all_read = has_read_all()
             cutoff = self._cutoff or Position.at(self._clock.now())
             if self._wakeup.has_store_changed or was_empty:
                 self._wakeup.has_store_changed = False
                 await self._admit_hosts(cutoff)
                 await self._admit_made_up_urls()
-            if await self._tidy(is_idle=was_all_read and was_empty and not frontier.hosts):
+            if was_all_read and was_empty and not frontier.hosts and await when_idle():
                 continue
             if was_empty and not frontier.hosts:
                 is_over = is_final and was_all_read and not self._wakeup.has_store_changed
@@ -82,24 +80,13 @@ class Producer:
             await self._load_tasks(cutoff)
             await self._load_witnesses()
             frontier.review(self._clock.now())
-            frontier.evict(self._clock.now(), is_reading=not self._readers.is_idle)
+            frontier.evict(self._clock.now(), is_reading=not has_read_all())
             self._workers.dispatch()
             if frontier.hosts:
                 if frontier.in_flight:
                     await asyncio.sleep(_SHORTEST_ROUND)
                 await wait(self._wakeup.event, _LOOK_AGAIN)
                 self._wakeup.has_store_changed |= not self._wakeup.event.is_set()
-
-    async def _tidy(self, *, is_idle: bool) -> bool:
-        """Delist what links no longer reach. That waits, since a link may only have moved."""
-        now = self._clock.now()
-        if not is_idle and (self._cutoff is not None or now < self._tidied_at + _TIDY_EVERY):
-            return False
-        self._tidied_at = now
-        if not await to_thread.run_sync(reach.is_untidy, self._db):
-            return False
-        await self._writer.tidy()
-        return True
 
     async def _sleep(self, now: float) -> None:
         at = None if self._cutoff else await to_thread.run_sync(due.next_due, self._db, now)

@@ -12,28 +12,31 @@ from crawler.engine.clock import Clock
 from crawler.engine.crawl import Crawl
 from crawler.engine.daemon import Daemon
 from crawler.engine.intake import Intake
-from crawler.engine.job import Job
+from crawler.engine.job import Job, reading_rules
 from crawler.engine.monitor import Monitor
 from crawler.engine.producer import Producer
+from crawler.engine.reading.arrivals import Arrivals
 from crawler.engine.reading.page_requests import PageAnswers, PageRequests
-from crawler.engine.reading.parsing import Parsers
-from crawler.engine.reading.readers import Readers, handling_for
+from crawler.engine.reading.readers import Readers, open_pools
+from crawler.engine.reading.sweeper import Sweeper
 from crawler.engine.totals import RunTotals
 from crawler.engine.wakeup import Wakeup
 from crawler.engine.workers import Workers
 from crawler.engine.writer import Writer
 from crawler.fetch.fetcher import Fetcher, FetcherConfig
-from crawler.fetch.remote.pool import Pool
+from crawler.fetch.remote.fetchers import Fetchers
 from crawler.fetch.remote.process import ProcessFetcher
 from crawler.fetch.remote.ray_actors import RayCluster, RayFetcher
 from crawler.fetch.remote.scaling import Scaler, others_for
+from crawler.links import reading
+from crawler.links.graph import Graph
+from crawler.model.links import Work
 from crawler.model.settings import NEVER, Settings
 from crawler.observe.logs import Log
 from crawler.schedule.decisions import RunContext
 from crawler.schedule.frontier import Frontier
 from crawler.schedule.plan import Position, Queue
 from crawler.store.db.database import Database
-from crawler.store.links.unread import ReadingRules
 from crawler.store.query import due, stored_sources
 from crawler.store.write.recorder import Recorder
 
@@ -76,13 +79,12 @@ async def wire(
     fetchers = await _fetchers(stack, config, frontier, log)
     stack.push_async_callback(_close, fetchers.close, log)
     wakeup = Wakeup()
-    parsers = Parsers(
-        recorder.policy.agent, avoids_logouts=ReadingRules.stored_in(recorder.db).avoids_logouts
-    )
-    stack.push_async_callback(_close, parsers.close, log)
-    writer = Writer(recorder, frontier, fetchers, parsers, totals, wakeup, clock, log)
-    if handling := handling_for(job, settings, totals.handler_failures.add):
-        stack.push_async_callback(_close, handling.close, log)
+    graph = Graph(recorder, reading_rules(job, recorder.db, recorder.policy))
+    pool, handling = open_pools(stack, job, settings, totals.handler_failures.add)
+    if any(source.options.follow for source in stored_sources.remembered(recorder.db)):
+        pool.warm_up(reading.__name__)
+    arrivals = Arrivals(reader(), pool, graph, frontier)
+    writer = Writer(graph, frontier, fetchers, arrivals, totals, wakeup, clock, log)
     sessions = None
     if any(rule.has_credentials for rule in settings.host):
         from crawler.engine.form_login import Requester
@@ -98,12 +100,13 @@ async def wire(
         from crawler.engine.reading.rendering import Rendering
 
         send = PageRequests(frontier, workers.dispatch, answers, clock).send
-        rendering = Rendering(settings, reader(), writer, parsers, send, totals.renders, clock)
+        rendering = Rendering(settings, reader(), writer, pool, send, totals.renders, clock)
         stack.push_async_callback(_close, rendering.close, log)
     readers = Readers(
-        reader(), writer.transact, writer.discovery, parsers, handling, clock, rendering
+        reader(), writer.transact, graph, pool, handling, writer.has_pages[Work.READ], clock
     )
-    producer = Producer(reader(), frontier, workers, writer, readers, wakeup, clock, cutoff)
+    sweeper = Sweeper(reader(), writer.transact, graph, readers, clock)
+    producer = Producer(reader(), frontier, workers, writer, wakeup, clock, cutoff)
     intake = Intake(writer, clock, log, settle=_SETTLE[job.command])
     monitor = Monitor(reader(), frontier, writer, intake, clock, cutoff)
     daemon = Daemon(frontier, writer, intake, clock, log) if job.command == "run" else None
@@ -113,6 +116,8 @@ async def wire(
         writer,
         workers,
         readers,
+        sweeper,
+        rendering,
         totals,
         sessions,
         producer,
@@ -135,20 +140,20 @@ def out_folder_for(settings: Settings) -> "OutFolder | None":
 
 async def _fetchers(
     stack: AsyncExitStack, config: FetcherConfig, frontier: Frontier, log: Log
-) -> Pool:
+) -> Fetchers:
     fetch, cluster = config.settings.fetch, config.settings.cluster
     if cluster.address is not None:
         ray = RayCluster(cluster.address)
         await ray.join()
         stack.push_async_callback(_close, ray.leave, log)
-        pool = Pool(None, partial(RayFetcher.start, config), config.most_idle, log)
+        pool = Fetchers(None, partial(RayFetcher.start, config), config.most_idle, log)
         pool.grow(cluster.fetchers)
         return pool
     start = partial(ProcessFetcher.start, config)
     if fetch.processes == "auto":
         scaler = Scaler(fetch.concurrency, partial(_backlog, frontier))
-        return Pool(Fetcher(config), start, config.most_idle, log, scaler)
-    pool = Pool(Fetcher(config), start, config.most_idle, log)
+        return Fetchers(Fetcher(config), start, config.most_idle, log, scaler)
+    pool = Fetchers(Fetcher(config), start, config.most_idle, log)
     pool.grow(others_for(fetch.processes))
     return pool
 

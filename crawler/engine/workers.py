@@ -7,7 +7,7 @@ from crawler.engine.clock import Clock, wait
 from crawler.engine.reading.page_requests import PageAnswers
 from crawler.engine.wakeup import Wakeup
 from crawler.engine.writer import Writer
-from crawler.fetch.remote.pool import Pool
+from crawler.fetch.remote.fetchers import Fetchers
 from crawler.model.visit import Report, Visit
 from crawler.observe.logs import Log
 from crawler.schedule.frontier import Frontier
@@ -19,7 +19,7 @@ class Workers:
     def __init__(
         self,
         frontier: Frontier,
-        fetchers: Pool,
+        fetchers: Fetchers,
         make_visit: Callable[[Visit], Awaitable[Report]],
         page_answers: PageAnswers,
         writer: Writer,

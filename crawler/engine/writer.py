@@ -12,42 +12,43 @@ from crawler.blame.spells.groups import MANY, HeldAnswer
 from crawler.engine import commit
 from crawler.engine.clock import Clock, wait
 from crawler.engine.notes import OddPages
-from crawler.engine.reading.parsing import Parsers
+from crawler.engine.reading.arrivals import Arrivals
 from crawler.engine.totals import RunTotals
 from crawler.engine.wakeup import Wakeup
-from crawler.fetch.remote.pool import Pool
+from crawler.fetch.remote.fetchers import Fetchers
+from crawler.links.graph import Graph
 from crawler.model.events import SUCCESSES, Outcome
+from crawler.model.links import Work
 from crawler.model.summary import Download
 from crawler.model.visit import OutcomeBatch
 from crawler.observe.logs import Log
 from crawler.schedule.frontier import Frontier
 from crawler.store.admin import garbage
-from crawler.store.links import reach
-from crawler.store.links.discovery import Discovery
+from crawler.store.query.screening import Examined, ScreeningContext
 from crawler.store.write.recorder import Recorder
-from crawler.store.write.screening import ScreeningContext
+from crawler.store.write.renders import Renders
 
 T = TypeVar("T")
 
 _COMMIT_EVERY = 0.05
-_LAST_WAIT_FOR_LINKS = 0.5
+_LAST_WAIT_FOR_LINKS = 2.0
 _ESTABLISHED_AFTER = 60.0  # under `run`, which has no passes
 
 
 class Writer:
     def __init__(
         self,
-        recorder: Recorder,
+        graph: Graph,
         frontier: Frontier,
-        fetchers: Pool,
-        parsers: Parsers,
+        fetchers: Fetchers,
+        arrivals: Arrivals,
         totals: RunTotals,
         wakeup: Wakeup,
         clock: Clock,
         log: Log,
     ) -> None:
-        self.recorder = recorder
-        self.discovery = Discovery(recorder)
+        self.graph, self.recorder = graph, (recorder := graph.recorder)
+        self.renders = Renders(recorder)
         self.run_states = recorder.run_states.copy()
         self.totals = totals
         self.downloads: list[Download] = []
@@ -58,11 +59,12 @@ class Writer:
         self.busy_since: float | None = None
         self.committing_since: float | None = None
         self.broken = False  # a commit failed, and must not be tried again
-        self.has_pages_to_render = asyncio.Event()
+        self.has_pages = {work: asyncio.Event() for work in Work}
+        self.wants_sweep = asyncio.Event()
         self._wakeup = wakeup
         self._frontier = frontier
         self._fetchers = fetchers
-        self._parsers = parsers
+        self._arrivals = arrivals
         self._clock = clock
         self._log = log
         self._connection = asyncio.Lock()
@@ -85,29 +87,21 @@ class Writer:
                 self.busy_since = None
             self.run_states = self.recorder.run_states.copy()
             self.transactions += 1
-            while self.discovery.limits.news:
-                rule, url = self.discovery.limits.news.pop()
+            while self.graph.limits.news:
+                rule, url = self.graph.limits.news.pop()
                 if self._log.admits("link.stopped"):
                     self._log.warning("link.stopped", rule=rule, url=url)
-            while self.discovery.unread.news:
-                self._note_unparsed(*self.discovery.unread.news.pop())
-        if self.discovery.unread.has_pages:
-            self._parsers.has_work.set()
-        if self.discovery.renders.has_pages:
-            self.has_pages_to_render.set()
+            while self.graph.unread:
+                self._note_unparsed(*self.graph.unread.pop())
+        for work, has_pages in self.recorder.todo.has_pages.items():
+            if has_pages:
+                self.has_pages[work].set()
         self._wakeup.store_changed()
         return result
 
-    async def rescope(self) -> None:
-        while await self.transact(
-            lambda recorder: reach.rescope(recorder, self.discovery, self._clock.now())
-        ):
-            pass
-
-    async def tidy(self) -> None:
-        await self.transact(
-            lambda recorder: reach.tidy(recorder, self.discovery, self._clock.now())
-        )
+    async def adopt_sources(self) -> None:
+        await self.transact(lambda _: self.graph.adopt_sources())
+        self.wants_sweep.set()
 
     def nudge(self) -> None:
         """There may be something to commit soon. With no request in flight, waiting gains nothing."""
@@ -126,7 +120,7 @@ class Writer:
             self._hurry.clear()
             await self.commit()
             self._fetchers.check()
-            if self._frontier.in_flight or self._parsers.holds_outcomes:
+            if self._frontier.in_flight:
                 self._has_work.set()
             await wait(self._hurry, next_commit - loop.time())
 
@@ -141,7 +135,7 @@ class Writer:
             return await self.transact(self._close_own_pack)
 
     def _close_own_pack(self, recorder: Recorder) -> int:
-        self.discovery.renders.close_pack()
+        self.renders.close_pack()
         return garbage.newest_pack(recorder.db)
 
     async def collect(self, work: garbage.GarbageCollection, steps: Iterator[None]) -> None:
@@ -149,7 +143,7 @@ class Writer:
         is_done = False
         while not is_done:
             async with self._cycle:
-                work.spared = self._frontier.held_bodies() + self._parsers.held_bodies()
+                work.spared = self._frontier.held_bodies() + self._arrivals.held_bodies()
                 is_done = await self.transact(lambda _: garbage.is_done(steps))
 
     async def _commit_or_break(self, *, flush: bool) -> None:
@@ -162,18 +156,23 @@ class Writer:
                 raise
             self.committing_since = None
 
-    async def _take_batch(self, *, flush: bool) -> OutcomeBatch:
-        batch = OutcomeBatch(more=True)
-        if flush or not self._parsers.is_full:  # or else the fetchers wait for the parsers
+    async def _take_batch(self, *, flush: bool) -> tuple[OutcomeBatch, Examined]:
+        batch, arrivals = OutcomeBatch(more=True), self._arrivals
+        if flush or not arrivals.is_full:  # or else the fetchers wait for the workers
             batch = await self._fetchers.take_batch(flush)
             self._note_storage(batch.storage_error)
             self.totals.bytes_received += batch.received
             self.downloads = batch.downloads
-        await self._parsers.pass_on(batch, _LAST_WAIT_FOR_LINKS if flush else _COMMIT_EVERY)
-        return batch
+        if batch.outcomes:
+            watch = self._watch(batch, self._clock.now())
+            await arrivals.take(batch, watch, _COMMIT_EVERY, self.nudge)
+        if flush:
+            await arrivals.finish(_LAST_WAIT_FOR_LINKS)
+        return batch, arrivals.give(batch)
 
     async def _commit(self, *, flush: bool) -> None:
-        frontier, batch = self._frontier, await self._take_batch(flush=flush)
+        frontier, read = self._frontier, self._arrivals.read
+        batch, examined = await self._take_batch(flush=flush)
         if batch.more:
             self._has_work.set()
         if batch.lost:
@@ -184,12 +183,17 @@ class Writer:
             return
         watch = self._watch(batch, now)
         recorded, changed, listed, screened = await self.transact(
-            lambda recorder: commit.record(recorder, self.discovery, batch, decisions, watch, now)
+            lambda recorder: commit.record(
+                recorder, self.graph, batch, examined, read, decisions, watch, now
+            )
         )
         held = {
             a.task.id for items in screened.values() for a in items if isinstance(a, HeldAnswer)
         }
         frontier.release(url_id for url_id, _ in batch.outcomes if url_id not in held)
+        for url_id, _ in batch.outcomes + decisions.outcomes if read else ():
+            if url_id not in held:
+                read.pop(url_id, None)
         frontier.committed(decisions, screened, self._clock.now())
         self.totals.observations.update(event.kind for _, event in recorded)
         self.odd_pages.add(listed)

@@ -10,7 +10,7 @@ import aiofiles
 from msgspec.structs import replace
 
 from crawler.blame.network import RESOLVER
-from crawler.content import reading, shells
+from crawler.content import readable, shells
 from crawler.content.documents import MAX_BYTES
 from crawler.fetch import logged_out, redirects
 from crawler.fetch.download import Downloads, Received, continues
@@ -111,8 +111,8 @@ class Attempts:
         if resumed is not None and resumed.resumable is not None:
             first = response.as_first_sent(head, resumed.resumable.headers)
         is_kept = self._limits.bodies and role != Role.CHECK
-        is_read = role and reading.is_readable(
-            role, first.content_type, task.target, reading.next_page(first.text)
+        is_read = role and readable.is_readable(
+            role, first.content_type, task.target, readable.next_page(first.text)
         )
         if not (is_kept or is_read):
             return None
@@ -138,7 +138,7 @@ class Attempts:
             discard(received.content)
             outcome = Fetched(**facts)
         if content is not None and role and isinstance(outcome, Fetched):
-            self._outbox.add_document(task, role, outcome, content)
+            self._outbox.add_page(task, role, outcome, content)
         return outcome
 
     async def peek(

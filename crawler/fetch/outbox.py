@@ -7,11 +7,11 @@ from pathlib import Path
 from anyio import to_thread
 
 from crawler.blame.spells import answers
-from crawler.content import reading
+from crawler.content import readable
 from crawler.model import classify
 from crawler.model.events import Outcome
 from crawler.model.links import Role
-from crawler.model.visit import Document, Location, OutcomeBatch, Task
+from crawler.model.visit import Location, OutcomeBatch, Task
 from crawler.store.bodies.packs import NewBody, PackWriter
 from crawler.store.db.disk import disk_errors
 
@@ -30,7 +30,7 @@ class Outbox:
         self._outcomes: list[tuple[int, Outcome]] = []
         self._bodies: dict[str, NewBody] = {}
         self._samples: dict[int, bytes] = {}
-        self._documents: dict[int, Document] = {}
+        self._contents: dict[int, bytes] = {}
         self._bytes = 0
         self._is_blocked = False
         self._emptied = asyncio.Event()
@@ -57,8 +57,8 @@ class Outbox:
         content: bytes | Path | None = None
         if body := self._bodies.get(outcome.sha256 or ""):
             content = body.content
-        elif document := self._documents.get(task.url_id):
-            content = document.content  # it is read for its links, and not kept
+        else:
+            content = self._contents.get(task.url_id)  # it is read for its links, and not kept
         if isinstance(content, bytes) and (
             answers.may_stand_in(task.url, outcome, content)
             or (outcome.sha256 is None and task.role == Role.START)
@@ -73,22 +73,22 @@ class Outbox:
         if isinstance(body.content, bytes):
             self._bytes += len(body.content)
 
-    def add_document(self, task: Task, role: int, outcome: Outcome, content: bytes) -> None:
-        # A start page or a sitemap that has changed may be a stand-in, which its links can show.
-        is_read_first = outcome.sha256 is None or (role >= Role.START and task.body is not None)
-        if is_read_first or self._is_far:
-            self._documents[task.url_id] = Document(task.url, role, content, is_read_first)
-            self._bytes += reading.memory_for(role, len(content)) if is_read_first else len(content)
+    def add_page(self, task: Task, role: int, outcome: Outcome, content: bytes) -> None:
+        """A body whose links are wanted. Most are read from their packs."""
+        if outcome.sha256 is None or self._is_far:
+            self._contents[task.url_id] = content
+            self._bytes += len(content)
+        self._bytes += readable.memory_for(role, 0)
 
     async def take_batch(self) -> OutcomeBatch:
         """Everything so far, made durable. The caller commits one batch before the next."""
-        outcomes, bodies, documents = self._outcomes, self._bodies, self._documents
-        self._outcomes, self._bodies, self._documents, self._bytes = [], {}, {}, 0
+        outcomes, bodies, contents = self._outcomes, self._bodies, self._contents
+        self._outcomes, self._bodies, self._contents, self._bytes = [], {}, {}, 0
         samples, self._samples = self._samples, {}
         self._emptied.set()
         self._emptied = asyncio.Event()
         locations = await to_thread.run_sync(self._store, bodies) if bodies else []
-        return OutcomeBatch(outcomes, locations, documents, samples)
+        return OutcomeBatch(outcomes, locations, contents, samples)
 
     def _store(self, bodies: dict[str, NewBody]) -> list[Location]:
         for sha256 in self._known(list(bodies)):

@@ -57,8 +57,8 @@ class Uploads:
         for url_id, outcome in new.outcomes:
             batch = self._batch_of.get(outcome.sha256, ready)
             batch.outcomes.append((url_id, outcome))
-            if url_id in new.documents:
-                batch.documents[url_id] = new.documents[url_id]
+            if url_id in new.contents:
+                batch.contents[url_id] = new.contents[url_id]
             if url_id in new.samples:
                 batch.samples[url_id] = new.samples[url_id]
         return ready

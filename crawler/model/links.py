@@ -1,6 +1,14 @@
 """Links, and the reasons for which a source holds a URL."""
 
+from collections.abc import Callable, Iterator
 from enum import IntEnum
+from itertools import chain
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+UNSCOPED = 0  # in place of a source's id: all that a page names, whatever the scope
 
 
 class Role(IntEnum):
@@ -12,3 +20,55 @@ class Role(IntEnum):
     START = 4
     SITEMAP = 5
     FEED = 6
+
+
+class Work(IntEnum):
+    """What a page can wait for after its commit. The store keeps these numbers."""
+
+    READ = 0  # for its links, and by its handlers
+    RENDER = 1
+
+
+class Unswept(IntEnum):
+    """What has changed since a source's last sweep. The store keeps these numbers."""
+
+    NOTHING = 0
+    LINKS = 1
+    SCOPE = 2  # or its starts. What that leaves out must not be fetched meanwhile
+
+
+class LinkGroups(Struct, array_like=True, omit_defaults=True, gc=False):
+    """A page's links by kind. Each is a URL; in the store, one that has a row is that row's id."""
+
+    pages: list[Any] = []  # of a sitemap or a feed, its entries
+    assets: list[Any] = []
+    nofollow: list[Any] = []  # the pages that it names, but asks us not to follow
+    yielded: list[Any] = []  # by a handler
+    sitemaps: list[Any] = []
+    other_pages: list[Any] = []  # out of scope, and only checked
+    other_assets: list[Any] = []
+    routes: list[Any] = []  # hash routes, which a scope that renders takes for pages
+
+    def __iter__(self) -> Iterator[Any]:
+        return chain(*astuple(self))
+
+    def mapped(self, change: Callable[[list[Any]], list[Any]]) -> "LinkGroups":
+        return LinkGroups(*[group and change(group) for group in astuple(self)])
+
+    def joined(self, other: "LinkGroups") -> "LinkGroups":
+        pairs = zip(astuple(self), astuple(other), strict=True)
+        return LinkGroups(*[list(dict.fromkeys(ours + theirs)) for ours, theirs in pairs])
+
+
+class Reading(Struct, array_like=True, gc=False):
+    """What one reading of a body gives."""
+
+    links: dict[int, LinkGroups] = {}  # by source, with its scope applied
+    closed_by: str | None = None  # the header or meta tag that says nofollow of all its links
+    hides_referer: bool = False  # from other origins, for some or all of its links
+    note: str | None = None  # why this may not be all, so that the links known before stay
+    # The rest is not stored with the links.
+    has_failed_handler: bool = False
+    modified: dict[str, float] = {}  # what a sitemap or a feed says of its entries
+    next_pages: list[str] = []  # of a listing that has changed
+    roots: dict[int, str] = {}  # the folder that a start page stands for, by source

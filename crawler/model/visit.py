@@ -174,31 +174,6 @@ class Location(Struct, array_like=True, gc=False):
     length: int
 
 
-class DocumentLinks(Struct, array_like=True, gc=False):
-    """The URLs that a document names. An index is a sitemap or a feed, whose entries are pages."""
-
-    kind: Literal["page", "style", "index"]
-    pages: list[str] = []
-    assets: list[str] = []
-    sitemaps: list[str] = []
-    modified: dict[str, float] = {}
-    note: str | None = None  # why this may not be all
-    final_url: str | None = None
-    nofollow: list[str] = []  # the pages that it names, but asks us not to follow
-    closed_by: str | None = None  # what says that of all its links: a header or a meta tag
-    hides_referer: bool = False  # from other origins, for some or all of its links
-    is_abridged: bool = False  # it holds only the links that a source took; the body has all
-    sha256: str | None = None  # of the body that it was read from
-    rules: str | None = None  # that it was read under
-    yielded: dict[str, list[str]] = {}  # by each handler's name
-    has_failed_handler: bool = False
-    routes: list[str] = []  # the links to hash routes, which are pages only if they are rendered
-
-    @property
-    def is_partial(self) -> bool:
-        return bool(self.note) or self.has_failed_handler
-
-
 class HandlerFailure(Struct, frozen=True):
     url: str
     error: str
@@ -208,35 +183,24 @@ class HandlerFailure(Struct, frozen=True):
         return f"The handler failed on {self.url}:\n{self.traceback.rstrip() or self.error}"
 
 
-class Document(Struct, array_like=True, gc=False):
-    """A body whose links are wanted."""
-
-    url: str
-    role: int
-    content: bytes
-    is_read_first: bool  # its outcome must not be committed without its links
-
-
 class OutcomeBatch(Struct, array_like=True, gc=False):
     """Outcomes by URL id, and the bodies that were made durable for them."""
 
     outcomes: list[tuple[int, Outcome]] = []
     bodies: list[Location] = []
-    documents: dict[int, Document] = {}
+    contents: dict[int, bytes] = {}  # of followed pages that are not kept, or are kept far away
     samples: dict[int, bytes] = {}  # the starts of bodies that may stand in for the real ones
     lost: list[int] = []  # tasks whose outcomes went down with a fetcher; they are still due
     more: bool = False  # some outcomes are kept back until their bodies are stored
     storage_error: str | None = None  # why those can't be stored just now
     cpu: float = 0.0  # seconds that the fetcher's process has used
-    # The writer adds the links of the documents that are read first.
-    found: dict[int, DocumentLinks] = {}
     received: int = 0  # bytes of bodies since the last batch, also of those still under way
     downloads: list[Download] = []
 
     def add(self, other: "OutcomeBatch") -> None:
         self.outcomes += other.outcomes
         self.bodies += other.bodies
-        self.documents |= other.documents
+        self.contents |= other.contents
         self.samples |= other.samples
         self.more |= other.more
         self.received += other.received

@@ -15,8 +15,8 @@ from crawler.observe.timeline import timeline
 from crawler.schedule.plan import Policy
 from crawler.store.db.counting import BAD_STATES
 from crawler.store.db.database import Database
-from crawler.store.links import referrers
 from crawler.store.query import event_rows, url_rows
+from crawler.store.query.links import MOST_REFERRERS
 from crawler.store.query.selector import Selector
 from crawler.store.query.status import status
 
@@ -78,7 +78,7 @@ def url(db: Database, policy: Policy, query: Query) -> tuple[int, str]:
         sources=found.sources,
         host=origin_of(found.row.url),
         found_on=event_rows.ids_of(db, found.row.found_on),
-        most_pages=referrers.MOST,
+        most_pages=MOST_REFERRERS,
         events=[(row.as_dict(), facts_about(row.event)) for row in latest],
         total=len(found.events),
     )

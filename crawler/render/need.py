@@ -12,7 +12,7 @@ from crawler.content import links, shells
 from crawler.content.documents import decode, parse_html
 from crawler.model import urls
 from crawler.schedule.plan import fingerprint
-from crawler.store.links.renders import KindRecord
+from crawler.store.write.renders import KindRecord
 
 if TYPE_CHECKING:
     from turbohtml import Document

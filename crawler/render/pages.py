@@ -19,8 +19,8 @@ from crawler.render.outcomes import DATA_FAILED, Attempt
 from crawler.render.sharing import SharedAnswers
 from crawler.render.traffic import StoredPage, Traffic
 from crawler.schedule.retry import backoff_after
-from crawler.store.links.renders import DuePage, KindRecord, Result
 from crawler.store.query.event_rows import header_pairs
+from crawler.store.write.renders import DuePage, KindRecord, Result
 
 # Calls a parser in a child process. None means that the call failed.
 Parse = Callable[..., Awaitable[Any]]

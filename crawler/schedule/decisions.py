@@ -9,7 +9,7 @@ from crawler.blame.network import NetworkWatch
 from crawler.model.events import Outcome
 from crawler.model.settings import Settings
 from crawler.model.summary import Notice
-from crawler.model.visit import DocumentLinks, RobotsFile, Task
+from crawler.model.visit import RobotsFile, Task
 
 
 class RunContext(NamedTuple):
@@ -25,7 +25,6 @@ class Effects(Struct):
     """What a host has decided since it was last asked."""
 
     settled: list[tuple[Task, Outcome]] = []
-    found: dict[int, DocumentLinks] = {}  # the links of settled pages whose bodies are not kept
     moved: list[Task] = []  # to be queued at their targets
     notices: list[Notice] = []
     needs_saving: bool = False
@@ -45,7 +44,6 @@ class Decisions(Struct):
     """What the frontier has for the next commit."""
 
     outcomes: list[tuple[int, Outcome]] = []
-    found: dict[int, DocumentLinks] = {}
     hosts: list[StoredHost] = []
     made_up_answers: list[tuple[int, Outcome]] = []  # by the id of a suspected soft 404
     outage_since: float | None = None  # failures from then on were caused by our own network

@@ -348,7 +348,6 @@ class Frontier:
         if host.page_asked_at:
             host.fail_page_requests(now)
         if effects := host.take_effects():
-            self._decisions.found |= effects.found
             self._notices += effects.notices
             self._unsaved.update([host] if effects.needs_saving else [])
             for task, outcome in effects.settled:

@@ -37,6 +37,7 @@ class Host:
         self.pace = pace
         self.health = HostHealth(origin, HostRecord(), pace, context)
         self.robots = RobotsCache(origin, is_obeyed=context.settings.politeness_for(origin).robots)
+        self.slow_to_read = 0  # answers that the others need not wait for
         self.held_answers = HeldAnswers(origin)
         self.queue: deque[Task] = deque()  # its own URLs
         self.priority_queue: deque[Task] = deque()  # redirects and witnesses, which go first
@@ -409,7 +410,8 @@ class Host:
         """Act on what is known about the answers that are held back."""
         answers, health, outage = self.held_answers, self.health, self.health.record.outage
         own_blocked = sum(task.id in self.loaded_ids for task in self._robots_blocked)
-        at_the_end = not expects_more and len(self.loaded_ids) <= len(answers) + own_blocked
+        settled = len(answers) + own_blocked + self.slow_to_read
+        at_the_end = not expects_more and len(self.loaded_ids) <= settled
         if outage is not None and outage.is_spell:
             self._settle(answers.blame_host())
         held_since = now - _LONGEST_HOLD_UNDER_RUN if self._context.is_daemon else 0.0
@@ -441,7 +443,4 @@ class Host:
             self._put_first(self._robots_blocked.pop())
 
     def _settle(self, outcomes: list[tuple[HeldAnswer, Outcome]]) -> None:
-        for held, outcome in outcomes:
-            self.health.effects.settled.append((held.task, outcome))
-            if held.found is not None:
-                self.health.effects.found[held.task.url_id] = held.found
+        self.health.effects.settled += [(held.task, outcome) for held, outcome in outcomes]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import closing
 
-from crawler.content import links, reading
+from crawler.content import links, readable
 from crawler.content.documents import MAX_BYTES
 from crawler.isolation.pool import Call, Pool
 from crawler.store.db.database import Database
@@ -26,7 +26,7 @@ def find(db: Database, wanted: Mapping[str, set[str]]) -> dict[tuple[str, str], 
         body if isinstance(body, Unreadable) else Call((page, wanted[page.url], body), len(body))
         for page, body in zip(pages, bodies, strict=True)
     )
-    with closing(Pool(preload=reading.LATE_IMPORTS)) as pool:
+    with closing(Pool(preload=readable.LATE_IMPORTS)) as pool:
         results = calls.in_order(pool, _texts, work)
         return {
             (page.url, target): text

@@ -51,7 +51,7 @@ runpy.run_module("crawler", run_name="__main__")"""
     ("how", "why"),
     [("raise", "IndexError"), ("crash", "it crashed"), ("hang", "it took more than 1 s")],
 )
-def test_a_parser_that_fails_leaves_a_note_and_is_not_tried_again(
+def test_a_parser_that_fails_leaves_a_note_and_is_tried_again_at_its_next_revisit(
     job, site, monkeypatch, how, why, bodies
 ):
     in_workers(monkeypatch, break_parser, "links", how, job.folder)
@@ -66,8 +66,14 @@ def test_a_parser_that_fails_leaves_a_note_and_is_not_tried_again(
     assert [(row.url, row.event.kind) for row in noted] == [(site.url("/bad"), "fetched")]
     before = tries(job)
     job.crawler.reindex()
-    job.sync(refresh=bodies)
+    job.sync()
     assert tries(job) == before
+    assert site.url("/bad") in job.cli("status").text.partition("could not be read whole (1)")[2]
+
+    monkeypatch.undo()
+    job.sync(refresh=True)
+    assert listed(job, site) == {*OTHERS, "/beyond"}
+    assert job.crawler.status().unread_pages == {"pages": 0, "examples": []}
 
 
 @pytest.mark.parametrize("bodies", [True, False])
@@ -76,7 +82,7 @@ def test_a_slow_parser_holds_up_only_its_page_and_the_pass_waits_for_it(
 ):
     job.settings["fetch.bodies"] = bodies
     process = start_with_faulty_parser(job, site, "slow", monkeypatch)
-    assert job.row(site.url("/bad")).state == ("fetched" if bodies else "new")
+    assert job.row(site.url("/bad")).state == "new"
 
     (job.folder / "go on").touch()
 
@@ -97,9 +103,9 @@ def test_a_signal_ends_a_stuck_parser_too_and_its_page_stays_due(
     process.wait(pool.TIME_LIMIT / 2)
     wait_for(lambda: all(map(has_ended, tries(job))), pool.TIME_LIMIT / 2)
     site.log.clear()
-    assert job.cli("plan", "--json").json["due"] == 2  # the start, and `/beyond` or `/bad`
+    assert job.cli("plan", "--json").json["due"] == 2  # the start, and `/bad`
     job.sync()
-    assert sorted(site.targets) == (["/", "/beyond"] if bodies else ["/", "/bad", "/beyond"])
+    assert sorted(site.targets) == ["/", "/bad", "/beyond"]
 
 
 def test_a_body_that_can_not_be_had_is_read_by_a_later_run(job, site):
@@ -116,7 +122,7 @@ def test_a_body_that_can_not_be_had_is_read_by_a_later_run(job, site):
     assert listed(job, site) == {*OTHERS, "/beyond"}
 
 
-@pytest.mark.parametrize("how", ["raise", "crash", "hang"])
+@pytest.mark.parametrize("how", ["raise", "crash", "hang", "eat"])
 def test_a_page_that_fails_among_many_costs_the_others_nothing(job, serve, monkeypatch, how):
     names = [*map(str, range(100)), "bad", *map(str, range(100, 200))]
     routes = {f"/{name}": page(f"beyond-{name}") for name in names}

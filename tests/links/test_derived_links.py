@@ -4,10 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from crawler import Selector
-from crawler.content import reading
 from crawler.fetch.outbox import Outbox
+from crawler.links import reading
 from crawler.model.events import with_verdict
-from crawler.store.links import reach
 from tests.conftest import wait_for
 from tests.scenarios.test_sites import follow, listed, page
 from tests.support.faulty import break_parser
@@ -89,19 +88,17 @@ def test_the_same_bytes_from_another_place_link_to_other_pages(job, serve):
 def test_a_nofollow_header_that_is_taken_away_opens_an_unchanged_page(job, serve):
     site = serve({"/": html('<a href="a">', headers={"X-Robots-Tag": "nofollow"}), "/a": page()})
     follow(job, site.url("/"))
-    with job.crawler.reading() as db:
-        assert reach.closed_starts(db) == [(site.url("/"), "X-Robots-Tag header")]
+    assert f"The X-Robots-Tag header of {site.url('/')} forbids" in job.sync().notes[0]
 
     site.routes["/"] = html('<a href="a">')
     summary = job.sync()
 
     assert (summary.unchanged, summary.fetched) == (1, 1)
-    with job.crawler.reading() as db:
-        assert reach.closed_starts(db) == []
+    assert "forbids" not in " ".join(summary.notes)
 
 
 def test_links_need_no_help_from_the_fetcher(job, site, monkeypatch):
-    change_batches(monkeypatch, lambda batch: replace(batch, documents={}))
+    change_batches(monkeypatch, lambda batch: replace(batch, contents={}))
     assert follow(job, site.url("/")).fetched == 4
 
 
@@ -133,9 +130,7 @@ def test_a_parsers_fault_is_a_note_and_new_rules_read_the_page_again(job, site, 
 
 def test_reindex_mends_links_that_came_from_another_body(job, site):
     follow(job, site.url("/"))
-    job.tamper(
-        "DELETE FROM page_links; DELETE FROM referrers; UPDATE sources SET lost_links = true"
-    )
+    job.tamper("DELETE FROM page_links; DELETE FROM referrers")
     job.crawler.reindex()
     job.sync()
     assert listed(job, site) == WHOLE

@@ -8,19 +8,12 @@ import pytest
 
 from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
-from crawler.store.links import graph, outlinks
+from crawler.store.query.links import count_links_to
 from tests.scenarios.test_sites import changes, follow, listed, page
 from tests.support.format_1 import as_format_1
 from tests.support.site import html
 
 PAGES = 600
-
-
-@pytest.fixture(params=["whole", "abridged"])
-def rows(request, monkeypatch):
-    """Small pages can stand for those that leave their unfollowed links to their bodies."""
-    if request.param == "abridged":
-        monkeypatch.setattr(graph, "_LARGEST_WHOLE_ROW", 0)
 
 
 def index_size(job):
@@ -60,7 +53,6 @@ def test_a_page_of_300_links_takes_at_most_2500_bytes(
     assert (index_size(job) - empty) / PAGES <= 2500
 
 
-@pytest.mark.usefixtures("rows")
 @pytest.mark.parametrize("seed", range(2))
 def test_referrers_delisting_and_counts_agree_with_the_site_as_it_changes(job, serve, seed):
     chance, paths = random.Random(seed), ["/", *(f"/{n}" for n in range(60))]
@@ -96,7 +88,7 @@ def test_referrers_delisting_and_counts_agree_with_the_site_as_it_changes(job, s
 def link_counts(job, site, paths):
     with closing(Database.read(Layout(job.store))) as db:
         chosen = f"SELECT id FROM urls WHERE url IN {tuple(site.urls(paths))}"
-        outlinks.count_links_to(db, chosen, [])
+        count_links_to(db, chosen, [])
         counts = db.execute("SELECT url, links FROM link_counts JOIN urls ON id = page")
     return {url.removeprefix(site.origin): count for url, count in counts}
 
@@ -110,7 +102,6 @@ def test_dropping_a_source_lets_other_pages_into_found_on(job, serve):
     assert job.row(site.url("/logo")).found_on == site.urls([f"/b/{n}" for n in range(20)])
 
 
-@pytest.mark.usefixtures("rows")
 def test_a_new_scope_delists_nothing_that_it_reaches_by_other_links(job, serve):
     site = serve({"/": page("hub"), "/hub": page("a", "b"), "/x": page(text="x")})
     site.routes |= {"/a": page("x", text="a"), "/b": page("x", text="b")}
@@ -126,7 +117,6 @@ def test_a_new_scope_delists_nothing_that_it_reaches_by_other_links(job, serve):
     assert site.targets == ["/"]
 
 
-@pytest.mark.usefixtures("rows")
 def test_a_shorter_way_to_a_page_brings_its_links_within_max_depth(job, serve):
     site = serve({"/": page("a", "z"), "/a": page("b"), "/b": page("c"), "/c": "c", "/z": "z"})
     follow(job, site.url("/"), max_depth=2)
@@ -135,7 +125,6 @@ def test_a_shorter_way_to_a_page_brings_its_links_within_max_depth(job, serve):
     assert listed(job, site) == {"/", "/a", "/b", "/c", "/z"}
 
 
-@pytest.mark.usefixtures("rows")
 @pytest.mark.parametrize(("external", "left"), [("ignore", set()), ("check", {"/b"})])
 def test_a_page_whose_only_link_turns_nofollow_is_no_longer_followed(job, serve, external, left):
     site = serve({"/": page("a"), "/a": page("b"), "/b": page("c"), "/c": page("b", text="c")})

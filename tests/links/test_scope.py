@@ -3,18 +3,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crawler import Source
-from crawler.model.links import Role
-from crawler.model.visit import DocumentLinks
-from crawler.schedule import traps
-from crawler.schedule.scope import Scope, folder_by_address, folder_by_links
+from crawler.links import traps
+from crawler.links.scope import Scope, folder_by_address, folder_by_links
+from crawler.model.links import LinkGroups, Role
 
 
 def followed(links, **options):
     scope = Scope(Source(url="https://a.test/docs/", follow=True, **options))
-    children = scope.children(
-        DocumentLinks("page", links), Role.PAGE, 0, "a.test/docs/", "https://a.test/docs/"
-    )
-    return [url for group in children for url in group.urls]
+    return scope.applied(LinkGroups(links), Role.PAGE, "a.test/docs/", "https://a.test/docs/").pages
 
 
 @pytest.mark.parametrize(

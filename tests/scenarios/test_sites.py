@@ -10,10 +10,10 @@ from itertools import islice
 import pytest
 
 from crawler import Selector, Source, UsageError
-from crawler.schedule import traps
+from crawler.links import traps
+from crawler.links.limits import LinkLimits
 from crawler.store import opening
 from crawler.store.db.layout import Layout
-from crawler.store.links.link_limits import LinkLimits
 from tests.conftest import wait_for
 from tests.support.dns import name_server  # noqa: F401
 from tests.support.format_1 import as_format_1

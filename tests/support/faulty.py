@@ -16,6 +16,8 @@ def misbehave(how, folder):
         raise IndexError("\ud800")
     if how == "crash":
         os.kill(os.getpid(), signal.SIGKILL)
+    if how == "eat":
+        bytearray(b"x") * (2 << 30)
     if how == "hang":
         hold_the_gil()
     while how == "slow" and not (folder / "go on").exists():

@@ -3,22 +3,24 @@
 import json
 import shutil
 from contextlib import closing
+from functools import reduce
 
 import apsw
 import msgspec
 
 from crawler.compat import zstd
+from crawler.model.links import LinkGroups
 from crawler.store.db import codec
 from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
-from crawler.store.links import outlinks
+from crawler.store.query import links
 from crawler.store.query.records import id_pages, load
 from tests.support.paths import FIXTURES
 
 SAME_TABLES = ("meta", "runs", "sizes", "sources", "hosts", "listings", "packs")
 LINK_TABLES = ("reach", "traps")
 DUE_BY_QUEUE = {0: 1.0, 1: 2.0, 2: 3.0, 3: 4.0, 5: 1e15, 6: None, 7: None}
-HISTORY_FIELDS, FOUND_FIELDS = 29, 7
+HISTORY_FIELDS = 29
 
 
 def as_format_1(store):
@@ -85,9 +87,9 @@ def copy_urls(new, old):
 
 
 def copy_links(new, old):
-    for pages in outlinks.all_pages(new):
-        for page, found in outlinks.load(new, pages).items():
-            packed = msgspec.msgpack.encode(msgspec.structs.astuple(found)[:FOUND_FIELDS])
-            insert(old, "outlinks", [(page, zstd.compress(packed))])
-        for page, targets in outlinks.targets_of(new, pages):
-            insert(old, "links", [(page, target) for target in targets])
+    pages = [page for (page,) in new.execute("SELECT page FROM page_links")]
+    for page, row in links.stored(new, pages).items():
+        named = reduce(LinkGroups.joined, links.as_reading(new, row).links.values(), LinkGroups())
+        found = ("page", named.pages, named.assets, named.sitemaps, {}, row.note, None)
+        insert(old, "outlinks", [(page, zstd.compress(msgspec.msgpack.encode(found)))])
+        insert(old, "links", [(page, target) for target in links.targets_of(new, page)])

@@ -8,6 +8,7 @@ import re
 from array import array
 from typing import Literal
 from urllib.parse import quote
+from zlib import crc32
 
 from msgspec import Struct
 
@@ -39,7 +40,7 @@ class Content(Struct, gc=False):
 
     kind: Kind
     sha256: str | None = None
-    words: "Words[int]" = Words("q")
+    words: "Words[int]" = Words("I")
     is_page: bool = False
     is_file: bool = False  # binary, or labelled as something other than a page
     path_words: frozenset[int] = frozenset()  # those that name its own path, as an error page may
@@ -67,8 +68,8 @@ class Content(Struct, gc=False):
         names = [name for name in (path.encode(), quote(path, "").lower().encode()) if name in text]
         own = [word for name in names for word in words if name in word] if len(path) > 1 else []
         is_file = label is not None and not is_page
-        hashes = Words("q", map(hash, words))
-        return cls(kind, outcome.sha256, hashes, is_page, is_file, frozenset(map(hash, own)))
+        hashes = Words("I", map(crc32, words))  # `hash` differs from one process to the next
+        return cls(kind, outcome.sha256, hashes, is_page, is_file, frozenset(map(crc32, own)))
 
 
 class Answer(Struct, gc=False):
@@ -92,6 +93,29 @@ class Answer(Struct, gc=False):
     def stands_in(self) -> bool:
         """Whether it is of a kind that stands in for real content, and the old body was not."""
         return self.new.kind != "other" and (self.old is None or self.old.kind != self.new.kind)
+
+
+class Comparison(Struct, array_like=True, gc=False):
+    """An answer, held against its URL's last good body."""
+
+    answer: Answer
+    loss: float
+    is_gutted: bool
+    was_refused: bool  # this same answer, in an earlier pass
+
+    @classmethod
+    def of(cls, new: Content, old: Content | None, refused: Content | None) -> "Comparison":
+        answer = Answer(new, None if new.kind == "missing" else old)
+        was_refused = refused is not None and are_same(Answer(refused, answer.old), answer)
+        return cls(answer, answer.loss, answer.is_gutted, was_refused)
+
+
+def has_words(outcome: Outcome) -> bool:
+    """Whether its body is compared by more than its hash."""
+    if not outcome.sha256 or outcome.reason in SPELL_STATUS_REASONS:
+        return False
+    label = outcome.content_type
+    return outcome.reason == "wrong_type" or label is None or classify.is_text(label)
 
 
 def may_stand_in(url: str, outcome: Outcome, body: bytes) -> bool:

@@ -9,7 +9,7 @@ from crawler.blame.spells import answers
 from crawler.blame.spells.answers import Answer, Content
 from crawler.model.events import SUCCESSES, Outcome, Rejected, recast
 from crawler.model.settings import DAY
-from crawler.model.visit import DocumentLinks, Task
+from crawler.model.visit import Task
 
 MANY = 5
 ACCEPTED_AFTER = 3 * DAY
@@ -36,7 +36,6 @@ class HeldAnswer(Struct, gc=False):
     loss: float = 0.0
     attempts: int = 0
     refused_since: float | None = None  # if this same answer was refused in an earlier pass
-    found: DocumentLinks | None = None  # only where no body is kept to read it from
     new_links: tuple[str, ...] = ()  # of a start page, which may be that of a rebuilt site
 
 

@@ -1,1 +1,1 @@
-"""What happens to a body after its commit: its links, its handlers, and rendering."""
+"""Having bodies read: before their commit, or later for new rules, handlers and rendering."""

@@ -11,11 +11,11 @@ from anyio import to_thread
 from crawler.content.documents import MAX_BYTES
 from crawler.engine.clock import Clock, wait
 from crawler.engine.notes import RenderNotes
-from crawler.engine.reading.parsing import Parsers
 from crawler.engine.writer import Writer
 from crawler.errors import StoreError
-from crawler.isolation.pool import CallFailedError
+from crawler.isolation.pool import CallFailedError, Pool
 from crawler.model.events import Rendered
+from crawler.model.links import Work
 from crawler.model.settings import Settings
 from crawler.render.browser import Browser
 from crawler.render.browser_search import find_browser
@@ -23,9 +23,9 @@ from crawler.render.exchange import Send
 from crawler.render.pages import PageRenderer
 from crawler.store.bodies import catalog
 from crawler.store.db.database import Database
-from crawler.store.links import reach, renders
-from crawler.store.links.renders import DuePage, KindRecord, Result
+from crawler.store.write import renders
 from crawler.store.write.recorder import Recorder
+from crawler.store.write.renders import DuePage, KindRecord, Result
 
 _MOST_PAGES, _MOST_BYTES = 256, 8 << 20  # the bytes as they are stored, so compressed
 _GATHER_FOR = 0.05  # so that one transaction takes several pages
@@ -38,14 +38,14 @@ class Rendering:
         settings: Settings,
         db: Database,
         writer: Writer,
-        parsers: Parsers,
+        pool: Pool,
         send: Send,
         notes: RenderNotes,
         clock: Clock,
     ) -> None:
-        self._db, self._writer, self._parsers = db, writer, parsers
+        self._db, self._writer, self._pool = db, writer, pool
         self._notes, self._clock = notes, clock
-        self._renders = writer.discovery.renders
+        self._renders, self._todo = writer.renders, writer.recorder.todo
         self._browser = Browser(find_browser(settings.render.browser), settings.render)
         self._pages = PageRenderer(
             settings, self._browser, send, self._parse, self._body, self._kind
@@ -57,18 +57,18 @@ class Rendering:
 
     @property
     def is_idle(self) -> bool:
-        return not (self._in_hand or self._is_committing or self._renders.has_pages)
+        return not (self._in_hand or self._is_committing or self._todo.has_pages[Work.RENDER])
 
     async def close(self) -> None:
         await self._browser.close()
         self._renders.close_pack()
 
     async def run(self) -> None:
-        work = self._writer.has_pages_to_render
+        work = self._writer.has_pages[Work.RENDER]
         async with anyio.create_task_group() as group:
             while True:
                 work.clear()
-                if not (self._results or (self._renders.has_pages and self._room)):
+                if not (self._results or (self._todo.has_pages[Work.RENDER] and self._room)):
                     await wait(work, _BROWSER_IDLES_FOR)
                     if not (work.is_set() or self._in_hand):
                         await self._browser.close()
@@ -97,14 +97,8 @@ class Rendering:
         return pages
 
     def _exchange(self, results: list[Result], now: float, recorder: Recorder) -> list[DuePage]:
-        discovery = self._writer.discovery
         self._writer.totals.bytes_stored += self._renders.save(results)
-        pages, others = self._renders.next_pages(self._room, self._in_hand, now)
-        discovery.unread.compare(others + [result.page.entry.id for result in results], {})
-        discovery.catch_up(now)
-        if not discovery.unread.any_is_due():
-            reach.delist_unreached(recorder, discovery, now)
-        return pages
+        return self._renders.next_pages(self._room, self._in_hand, now)
 
     async def _render(self, page: DuePage) -> None:
         body = await self._body(page.body.sha256)
@@ -115,11 +109,11 @@ class Rendering:
         else:
             result = await self._pages.result(page, body)
         self._results.append(result)
-        self._writer.has_pages_to_render.set()
+        self._writer.has_pages[Work.RENDER].set()
 
     async def _parse(self, function: Callable[..., Any], body: bytes, *more: object) -> Any:
         try:
-            return await self._parsers.call(function, body, *more)
+            return await self._pool.submit(function, body, *more, size=len(body))
         except CallFailedError:
             return None
 
@@ -130,7 +124,7 @@ class Rendering:
 
         try:
             async with self._reading:
-                return self._parsers.body(sha256) or await to_thread.run_sync(load)
+                return await to_thread.run_sync(load)
         except StoreError:
             return None
 

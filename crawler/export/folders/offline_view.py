@@ -14,13 +14,13 @@ from msgspec.structs import replace
 
 from crawler.content import links, relinking
 from crawler.content.documents import MAX_BYTES, ParseError
-from crawler.content.reading import LATE_IMPORTS
+from crawler.content.readable import LATE_IMPORTS
 from crawler.export.folders.body_view import BodyView, FileContent, Offer
 from crawler.isolation.pool import Call, Pool
+from crawler.links.scope import Scope
 from crawler.model.classify import is_html
 from crawler.model.settings import Source
 from crawler.schedule.plan import fingerprint
-from crawler.schedule.scope import Scope
 from crawler.store.db.connection import Connection
 from crawler.store.db.database import to_json
 from crawler.store.query.scan import Scan, StoredUrl

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from crawler.errors import StoreError
 from crawler.model.history import History
+from crawler.model.links import Unswept, Work
 from crawler.schedule.plan import Policy
 from crawler.store.db import codec, counting, hashes, histories, parallel
 from crawler.store.db.database import Database, to_json
-from crawler.store.links import reach
 from crawler.store.query.records import PAGE, chains, id_pages, load
 from crawler.store.write.recorder import Recorder
 
@@ -80,7 +80,8 @@ def reindex(recorder: Recorder, stale: list[int] | None) -> int:
         _replay(recorder, "true" if stale is None else f"+url {chosen}")
     db.forget_changes()
     counting.recount(db)
-    reach.review_all(db)
+    recorder.todo.add_where(Work.READ, "true")  # which holds their links against their bodies
+    db.execute(f"UPDATE sources SET unswept = max(unswept, {Unswept.LINKS:d}) WHERE scope != ''")
     return int(db.value("SELECT count(*) FROM events"))
 
 

@@ -1,9 +1,9 @@
 """The store's tables. docs/reference/store.md says which columns are primary and which are derived."""
 
 from crawler.schedule.plan import Queue
-from crawler.store.links import schema as link_schema
+from crawler.store.db import link_schema
 
-FORMAT = 2
+FORMAT = 3
 APPLICATION_ID = 0x4C435257
 
 STAMP = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};"
@@ -164,9 +164,9 @@ CREATE TABLE sources(
     failures INT NOT NULL DEFAULT 0,
     quarantined INT NOT NULL DEFAULT 0,
     error TEXT,
-    scope TEXT,
-    lost_links INT NOT NULL DEFAULT 0,
-    planted TEXT,
+    scope TEXT, -- the key of the scope and rules in force; empty if it follows nothing
+    unswept INT NOT NULL DEFAULT 0,
+    planted TEXT, -- the read of its list that its starts are from
     has_literal_scope INT NOT NULL DEFAULT 0,
     UNIQUE(kind, location)
 );

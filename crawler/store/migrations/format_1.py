@@ -1,4 +1,4 @@
-"""Reading format 1, in which events and histories are JSON text, into format 2."""
+"""Reading format 1, in which events and histories are JSON text, into today's format."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,7 +16,7 @@ from crawler.store.db import codec, counting, histories, schema
 from crawler.store.db.database import Database
 from crawler.store.db.json_text import from_json
 from crawler.store.db.writing import WritingDatabase
-from crawler.store.migrations import format_1_links as link_migration
+from crawler.store.migrations import links
 
 _CONVERTED = ("hosts", "urls", "events", "changes", "bodies", "expired")
 _DERIVED = ("tally", "copies", "shared")
@@ -68,7 +68,7 @@ def convert(old: Database, new: WritingDatabase) -> Iterator[float]:
         yield min(done / total, 0.99)
     counting.recount(new)
     new.execute(_CLAIM_LOGINS)
-    yield from (0.99 for _ in link_migration.from_format_1(new))
+    yield from (0.99 for _ in links.from_format_1(new))
     new.execute("COMMIT")
     if new.value(
         "SELECT freelist_count * 10 > page_count FROM pragma_freelist_count, pragma_page_count"

@@ -1,4 +1,4 @@
-"""What `store/links` needs to know about URLs' answers. It reads no history or event by itself."""
+"""What links and rendering need to know about URLs' answers."""
 
 from crawler.blame.spells.groups import ACCEPTED_AFTER
 from crawler.model.events import Observation
@@ -6,16 +6,6 @@ from crawler.model.links import Role
 from crawler.model.settings import HOUR
 from crawler.store.db import codec, histories, schema
 from crawler.store.db.database import Database
-
-# SQL for whether the row `urls` has any event.
-HAS_EVENTS = "(urls.last_event IS NOT NULL)"
-
-
-def with_events(db: Database, after: int, last: int) -> list[int]:
-    """The URLs that have an event whose seq is above `after` and at most `last`."""
-    return db.decoded(
-        int, "SELECT url AS item FROM events WHERE seq > ? AND seq <= ?", (after, last)
-    )
 
 
 def observations(db: Database, seqs: list[int]) -> dict[int, Observation]:

@@ -11,8 +11,8 @@ from crawler.model.events import SUCCESSES, Observation
 from crawler.store.db import codec, histories
 from crawler.store.db.database import Database, from_json, to_json
 from crawler.store.db.histories import IS_DEAD
-from crawler.store.links import outlinks
 from crawler.store.query import url_rows
+from crawler.store.query.links import count_links_to, targets_of
 from crawler.store.query.scan import Scan
 
 CLASSES = ("unchecked", "ok", "dead", "broken", "blocked", "flaky")
@@ -88,7 +88,7 @@ def survey(scan: Scan, step_for: Callable[[float], float]) -> Health:
     )
     shown = {name: f"class = {CLASSES.index(name)}" for name in TROUBLES} | {"ok": _REDIRECTS}
     firsts = (f"SELECT id FROM health WHERE {each} LIMIT {_URLS_SHOWN}" for each in shown.values())
-    page_counts = outlinks.count_links_to(
+    page_counts = count_links_to(
         db,
         f"SELECT id FROM health WHERE class IN ({_DEAD}, {_BROKEN})",
         [url_id for sql in firsts for (url_id,) in db.execute(sql)],
@@ -127,7 +127,7 @@ def _classify(scan: Scan) -> None:
 
 
 def _broken_on(db: Database, page: int) -> list[LinkHealth]:
-    targets = [target for _, some in outlinks.targets_of(db, [page]) for target in some]
+    targets = targets_of(db, page)
     condition = f"class IN ({_DEAD}, {_BROKEN}) AND health.id IN ({','.join(map(str, targets))})"
     return _links(db, condition, _LINKS_A_PAGE, {})
 

@@ -3,8 +3,7 @@
 from crawler.model.events import SUCCESSES
 from crawler.model.links import Role
 from crawler.store.db.database import Database
-from crawler.store.links import outlinks, reach
-from crawler.store.query import records, stored_sources
+from crawler.store.query import links, records, stored_sources
 from crawler.store.query.stored_sources import StoredSource
 
 _STARTS_NAMED = 5
@@ -52,7 +51,7 @@ def _reading_trouble(db: Database, url_id: int) -> str | None:
     if history.state not in ("new", *SUCCESSES):
         advice = _CLOSED.get(history.reason or "", "Check the URL.")
         return f"{entry.url} is {history.state} ({history.reason}): {advice}"
-    found = outlinks.load(db, [url_id]).get(url_id)
+    found = links.stored(db, [url_id]).get(url_id)
     return f"{entry.url} is {found.note}" if found and found.note else None
 
 
@@ -62,7 +61,7 @@ def unchecked(db: Database) -> list[str]:
     return [cause for cause in causes if cause] + [
         f"what lies beyond the links of {url}: its {closed_by} says nofollow. If the site is yours, "
         "add --ignore-nofollow, or ignore_nofollow = true."
-        for url, closed_by in reach.closed_starts(db)[:_STARTS_NAMED]
+        for url, closed_by in links.closed_starts(db, _STARTS_NAMED)
     ]
 
 

@@ -14,8 +14,7 @@ from crawler.schedule.plan import Policy, Position
 from crawler.store.db.database import Database, from_json
 from crawler.store.db.lock import is_locked
 from crawler.store.db.schema import HAS_RECOVERED, RECOVERED_AT
-from crawler.store.links import link_limits
-from crawler.store.query import event_rows, last_run, stored_sources, totals
+from crawler.store.query import event_rows, last_run, links, stored_sources, totals
 from crawler.store.query.records import id_pages, load
 from crawler.store.query.totals import Totals
 
@@ -35,7 +34,8 @@ class Status(Struct, kw_only=True):
     paused_hosts: list[dict[str, Any]]
     recovered_hosts: list[dict[str, Any]]
     shared_bodies: list[dict[str, Any]]
-    stopped_links: list[link_limits.Stop]
+    stopped_links: list[links.Stop]
+    unread_pages: links.UnreadPages
     sources: list[dict[str, Any]]
     runs: list[dict[str, Any]]
     bytes: int
@@ -62,7 +62,8 @@ def status(db: Database, policy: Policy, now: float) -> Status:
         paused_hosts=paused_hosts(db),
         recovered_hosts=_recovered_hosts(db, now),
         shared_bodies=totals.shared_bodies(db, _LISTED),
-        stopped_links=link_limits.stopped(db, None, _LISTED),
+        stopped_links=links.stopped(db, None, _LISTED),
+        unread_pages=links.unread_pages(db, _LISTED),
         sources=_sources(db),
         runs=_runs(db),
         bytes=size,

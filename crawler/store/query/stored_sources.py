@@ -22,7 +22,9 @@ class StoredSource(Struct):
     failures: int
     quarantined: bool
     error: str | None
-    scope: str | None  # a fingerprint of what its reach was worked out from
+    scope: str | None  # the key of the scope and rules in force
+    planted: str | None
+    has_literal_scope: bool
 
 
 def identify(source: Source) -> tuple[str, str]:

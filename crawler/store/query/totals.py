@@ -7,6 +7,7 @@ from msgspec import Struct
 from crawler.blame.host_state import Outage
 from crawler.model import text
 from crawler.model.events import SUCCESSES
+from crawler.model.links import Work
 from crawler.model.summary import Reason
 from crawler.schedule.plan import Position, Queue
 from crawler.store.db import hashes, histories
@@ -117,7 +118,12 @@ def listed(db: Database) -> int:
 
 
 def to_render(db: Database, run: int) -> int:
-    return int(db.value("SELECT count(*) FROM renders WHERE is_due AND failed_in IS NOT ?", (run,)))
+    return int(
+        db.value(
+            f"SELECT count(*) FROM todo WHERE task = {Work.RENDER:d} AND is_due AND failed_in IS NOT ?",
+            (run,),
+        )
+    )
 
 
 def empty_pages(db: Database) -> int:

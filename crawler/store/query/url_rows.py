@@ -12,8 +12,8 @@ from crawler.schedule import plan
 from crawler.schedule.plan import Policy
 from crawler.store.db import codec, histories
 from crawler.store.db.database import Database, from_json
-from crawler.store.links import referrers
 from crawler.store.query import last_run
+from crawler.store.query.links import MOST_REFERRERS
 from crawler.store.query.records import load
 
 # SQL for the row `urls`: of each source, the rows of its latest read that held the URL.
@@ -22,7 +22,7 @@ ROWS = """(SELECT '[' || group_concat(data) || ']' FROM listings AS row
         SELECT max(generation) FROM listings WHERE listings.url = urls.id AND source = row.source))"""
 FOUND_ON = f"""(SELECT json_group_array(url) FROM (
     SELECT page.url FROM found_on CROSS JOIN urls AS page ON page.id = found_on.page
-    WHERE target = urls.id AND NOT page.delisted LIMIT {referrers.MOST}))"""
+    WHERE target = urls.id AND NOT page.delisted LIMIT {MOST_REFERRERS}))"""
 _USUAL = History()
 
 # The first column is JSON: the history's rare fields, the list rows, and the linking pages.

@@ -12,6 +12,7 @@ from msgspec import Struct
 from crawler.blame import false_pages
 from crawler.model import classify
 from crawler.model.events import MARKABLE, Corrected, Fetched, Outcome, with_verdict
+from crawler.model.links import Work
 from crawler.store.db import hashes, histories
 from crawler.store.db.database import Database, to_json
 from crawler.store.query.records import PAGE, UrlRecord, event_at, load
@@ -108,7 +109,7 @@ def questions(db: Database, run: int) -> dict[int, str]:
             SELECT count(*) FROM urls WHERE +host = hosts.id
             AND body = {hashes.id_of("suspicions.sha256")})
         AND (SELECT count(DISTINCT {histories.field("dom[2]")}) < 2
-                AND NOT total(id IN (SELECT page FROM renders WHERE is_due))
+                AND NOT total(id IN (SELECT page FROM todo WHERE task = {Work.RENDER:d} AND is_due))
             FROM urls WHERE body = {hashes.id_of("suspicions.sha256")})""",
         (run,),
     )

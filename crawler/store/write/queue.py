@@ -136,24 +136,23 @@ def ask_for(db: WritingDatabase, ids: list[int], want: RefetchKind) -> None:
 
 def note_dates(recorder: Recorder, dates: list[tuple[int, float]]) -> None:
     """A sitemap's or feed's date makes a URL due, if later than the last one given or our copy."""
-    if not dates:
-        return
-    db = recorder.db
-    # What this pass has already seen is fresh enough.
-    seen_before = (
-        NEVER
-        if recorder.policy.daemon or not recorder.pass_started_at
-        else recorder.pass_started_at
+    overtake(recorder, dates)
+    recorder.db.write_rows(
+        "UPDATE urls SET modified = column2 FROM ({rows}) WHERE id = column1 AND modified IS NOT column2",
+        dates,
     )
-    overtaken = db.decoded(
+
+
+def overtake(recorder: Recorder, changed_at: list[tuple[int, float]]) -> None:
+    """Make due the URLs whose copies are older. What this pass has already seen is fresh enough."""
+    if not changed_at:
+        return
+    is_pass = recorder.pass_started_at and not recorder.policy.daemon
+    overtaken = recorder.db.decoded(
         int,
         """SELECT urls.id AS item FROM json_each(?) CROSS JOIN urls ON urls.id = value ->> 0
         WHERE state NOT IN ('new', 'quarantined') AND seen < ?
         AND value ->> 1 > coalesce(modified, seen)""",
-        (to_json(dates), seen_before),
+        (to_json(changed_at), recorder.pass_started_at if is_pass else NEVER),
     )
-    db.write_rows(
-        "UPDATE urls SET modified = column2 FROM ({rows}) WHERE id = column1 AND modified IS NOT column2",
-        dates,
-    )
-    ask_for(db, overtaken, RefetchKind.REFRESH)
+    ask_for(recorder.db, overtaken, RefetchKind.REFRESH)

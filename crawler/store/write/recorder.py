@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from crawler.model.events import Event, Observation, Outcome
 from crawler.model.history import looks_back
+from crawler.model.links import Work
 from crawler.model.settings import NEVER
 from crawler.schedule import plan
 from crawler.schedule.plan import Policy, Position, Queue
@@ -21,7 +22,9 @@ from crawler.store.query.records import (
     id_pages,
     load,
 )
+from crawler.store.write.todo import Todo
 
+_BRING_BACK = ("corrected", "relisted")
 _PARKED = Queue.PARKED  # looking a member up is slow
 
 
@@ -39,6 +42,7 @@ class Recorder:
         # No event makes a URL due this early, or a pass that takes what is due then might not end.
         self.pass_started_at = 0.0
         self.run_states: Counter[RunState] = Counter()
+        self.todo = Todo(db, run)
 
     def entries(self, ids: Iterable[int]) -> "UrlUpdates":
         return UrlUpdates(self, load(self.db, ids))
@@ -50,6 +54,9 @@ class Recorder:
         for url_id, event in events:
             entries.append(entries.by_id[url_id], event)
         entries.save()
+        # These may put another body in place of the one that was read and rendered.
+        self.todo.add(Work.READ, [n for n, e in events if e.kind in (*_BRING_BACK, "rendered")])
+        self.todo.add(Work.RENDER, [n for n, e in events if e.kind in _BRING_BACK])
 
     def replan(self, condition: str, now: float = NEVER) -> None:
         for ids in id_pages(self.db, f"last_event IS NOT NULL AND ({condition})"):

@@ -7,6 +7,7 @@ so a list that is cut short, or caught half-written, delists nothing.
 import shlex
 from collections import Counter
 from collections.abc import Iterator
+from itertools import count
 
 import msgspec
 
@@ -19,7 +20,7 @@ from crawler.schedule import parts
 from crawler.schedule.plan import Position, Queue
 from crawler.store.db.database import Database, from_json, to_json
 from crawler.store.db.writing import WritingDatabase
-from crawler.store.links import outlinks
+from crawler.store.query.links import REFERRERS_ARE_STALE
 from crawler.store.query.stored_sources import (
     StoredSource,
     identify,
@@ -92,17 +93,26 @@ def begin_read(db: WritingDatabase, source_id: int, signature: str | None) -> in
     return generation
 
 
-def add_urls(db: WritingDatabase) -> None:
-    """Give every URL in `incoming` a row."""
+def add_urls(db: WritingDatabase) -> int:
+    """Give every URL in `incoming` a row, in their order. Returns the last id before those."""
     db.execute("INSERT OR IGNORE INTO hosts(origin) SELECT DISTINCT origin FROM incoming")
-    last = db.value("SELECT coalesce(max(id), 0) FROM urls")
+    last: int = db.value("SELECT coalesce(max(id), 0) FROM urls")
     db.execute(
         """INSERT OR IGNORE INTO urls(url, host)
         SELECT url, hosts.id FROM incoming CROSS JOIN hosts USING (origin) ORDER BY incoming.rowid"""
     )
     added = db.decoded(int, "SELECT host AS item FROM urls WHERE id > ?", (last,))
-    for host, count in Counter(added).items():
-        db.deltas.count(host, "new", None, Position(Queue.NEW), count)
+    for host, number in Counter(added).items():
+        db.deltas.count(host, "new", None, Position(Queue.NEW), number)
+    return last
+
+
+def add_new_urls(db: WritingDatabase, new: list[str]) -> dict[str, int]:
+    """Give these URLs, none of which is known, a row each. Returns their ids."""
+    db.write_rows("INSERT INTO incoming(url, origin) {rows}", [(u, urls.origin_of(u)) for u in new])
+    first = add_urls(db) + 1
+    db.execute("DELETE FROM incoming")
+    return dict(zip(new, count(first)))
 
 
 def own_rows(rows: list[Row], part: str | None) -> list[Row]:
@@ -117,8 +127,7 @@ def add_rows(
     if not rows:
         return
     db.write_rows("INSERT INTO incoming {rows}", list(map(msgspec.structs.astuple, rows)))
-    last = db.value("SELECT coalesce(max(id), 0) FROM urls")
-    add_urls(db)
+    last = add_urls(db)
     # New URLs have got their ids in order. Looking them up is dear once the index is large.
     all_are_new = db.value("SELECT max(id) FROM urls") == last + len(rows)
     url_id = (
@@ -200,7 +209,6 @@ def review_listed(recorder: Recorder, ids: list[int], now: float) -> int:
         AND NOT EXISTS (SELECT 1 FROM reach WHERE reach.url = urls.id)""",
         (to_json(ids),),
     )
-    outlinks.unlink(recorder.db, ids)
     recorder.append([(url_id, Delisted(at=now)) for url_id in orphans])
     recorder.reschedule(set(ids).difference(orphans))
     return len(orphans)
@@ -230,7 +238,7 @@ def forget(recorder: Recorder, source_id: int, now: float) -> int:
         )
         delisted += retire(recorder, source_id, 1 << 62, span, now, drop=True)
         delisted += review_listed(recorder, [url_id for (url_id,) in reached], now)
-    outlinks.refill_referrers(db)
+    db.set_meta(REFERRERS_ARE_STALE, True)
     url_logins.withdraw_unlisted(db)
     recorder.replan("NOT delisted")  # the source may have had an interval of its own
     return delisted

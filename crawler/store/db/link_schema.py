@@ -1,43 +1,48 @@
-"""The tables that hold links."""
+"""The tables that hold links, and the work that pages wait for."""
 
-SINCE_FORMAT_2 = """
--- See outlinks.py. `sha256` and `rules` say what the links were read from.
+PAGE_LINKS = """
+-- `sha256` and `key` say what the links were read from. Without `key`, the page is read again as
+-- soon as a link leads to it. `note` says why it could not be read whole.
 CREATE TABLE page_links(
     page INTEGER PRIMARY KEY,
-    is_linked INT NOT NULL DEFAULT 1,
-    hides_referer INT NOT NULL,
     sha256 BLOB,
-    rules TEXT,
-    targets BLOB NOT NULL,
-    found BLOB,
-    anchors BLOB -- reserved for the names that a fragment can lead to
+    key TEXT,
+    next_page TEXT,
+    closed_by TEXT,
+    hides_referer INT NOT NULL,
+    note TEXT,
+    links BLOB NOT NULL -- see link_codec.py
 );
+CREATE INDEX page_links_stale ON page_links(page) WHERE key IS NULL;
+CREATE INDEX page_links_noted ON page_links(page) WHERE note IS NOT NULL;
+"""
 
--- See referrers.py. `pages` is a JSON array of ids.
-CREATE TABLE referrers(url INTEGER PRIMARY KEY, pages TEXT NOT NULL, is_short INT NOT NULL DEFAULT 0);
-CREATE INDEX referrers_short ON referrers(url) WHERE is_short;
-CREATE VIEW found_on(target, page) AS SELECT url, value FROM referrers CROSS JOIN json_each(pages);
+SINCE_FORMAT_3 = """
+CREATE INDEX reach_source ON reach(source);
 
--- See unread.py. `failed_in` is the run that could not get the body.
-CREATE TABLE unread(page INTEGER PRIMARY KEY, failed_in INT);
-
--- See renders.py. A page that is not due was passed over, as one of its `kind`.
-CREATE TABLE renders(
-    page INTEGER PRIMARY KEY,
+-- See write/todo.py. A page that is not due was passed over by the browser, as one of its `kind`.
+CREATE TABLE todo(
+    task INT NOT NULL,
+    page INT NOT NULL,
     is_due INT NOT NULL DEFAULT 1,
     failed_in INT, -- the last of the `runs` in which it failed
     runs INT NOT NULL DEFAULT 0,
-    kind TEXT
-);
-CREATE INDEX renders_due ON renders(page) WHERE is_due;
-CREATE INDEX renders_kind ON renders(kind) WHERE kind IS NOT NULL;
+    kind TEXT,
+    PRIMARY KEY(task, page)
+) WITHOUT ROWID;
+CREATE INDEX todo_due ON todo(task, page) WHERE is_due;
+CREATE INDEX todo_kind ON todo(kind) WHERE kind IS NOT NULL;
+"""
+
+SINCE_FORMAT_2 = """
+-- The first pages that link to each URL, as a JSON array of ids.
+CREATE TABLE referrers(url INTEGER PRIMARY KEY, pages TEXT NOT NULL);
+CREATE VIEW found_on(target, page) AS SELECT url, value FROM referrers CROSS JOIN json_each(pages);
+
 CREATE TABLE page_kinds(kind TEXT PRIMARY KEY, samples INT, has_gained INT, skipped INT) WITHOUT ROWID;
 
--- Why the body that an event brought could not be read whole. It is shown as the event's `note`.
+-- Why the body of an earlier event could not be read whole. It is shown as the event's `note`.
 CREATE TABLE notes(seq INTEGER PRIMARY KEY, note TEXT NOT NULL);
-
--- The URLs that a source has lost, with their last role. A page that is unread may yet lead to them.
-CREATE TABLE unreached(url INTEGER PRIMARY KEY, role INT NOT NULL);
 
 -- The links that a rule keeps out, each as a hash of its URL.
 CREATE TABLE stopped(
@@ -75,7 +80,7 @@ CREATE TABLE traps(
     run INT,
     PRIMARY KEY(source, rule, family)
 ) WITHOUT ROWID;
-{SINCE_FORMAT_2}"""
+{SINCE_FORMAT_2} {PAGE_LINKS} {SINCE_FORMAT_3}"""
 
 WRITER_TABLES = """
 CREATE TEMP TRIGGER forget_source AFTER DELETE ON main.sources BEGIN

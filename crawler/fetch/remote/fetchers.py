@@ -24,7 +24,7 @@ _AVOIDED_FOR = 10.0
 _MANY_VISITS = 128  # at once, in one fetcher
 
 
-class Pool:
+class Fetchers:
     def __init__(
         self,
         own: Transport | None,

@@ -3,20 +3,12 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import TypedDict
 
+from crawler.links import traps
 from crawler.model.links import Role
-from crawler.schedule import traps
-from crawler.store.db.database import Database
 from crawler.store.db.writing import WritingDatabase
 
 Family = tuple[str, str]  # a rule, and the name of the URLs that share a budget under it
-
-
-class Stop(TypedDict):
-    rule: str
-    links: int
-    example: str
 
 
 class LinkLimits:
@@ -24,22 +16,24 @@ class LinkLimits:
         self.news: list[tuple[str, str]] = []  # (rule, URL), for the log
         self._db = db
         self._run = run
-        self._pages: dict[int, int] = {}
+        self.pages: dict[int, int] = {}  # how many each source holds, once that is needed
 
-    def recount(self) -> None:
-        self._pages.clear()
-
-    def over_limit(self, source: int, pages: list[str], most: int) -> list[str]:
+    def over_limit(self, source: int, pages: list[str], most: int | None) -> list[str]:
         """Which of these pages, all new to the source, it has no room for."""
-        if source not in self._pages:
-            self._pages[source] = self._db.value(
+        if most is None or not pages:
+            return []
+        if source not in self.pages:
+            self.pages[source] = self._db.value(
                 "SELECT count(*) FROM reach WHERE source = ? AND role IN (?, ?)",
                 (source, Role.PAGE, Role.START),
             )
-        room = min(max(most - self._pages[source], 0), len(pages))
-        self._pages[source] += room
-        self._stop(source, dict.fromkeys(pages[room:], ("max_pages", "")))
+        room = min(max(most - self.pages[source], 0), len(pages))
+        self.pages[source] += room
+        self.stop_at_limit(source, pages[room:])
         return pages[room:]
+
+    def stop_at_limit(self, source: int, pages: list[str]) -> None:
+        self._stop(source, dict.fromkeys(pages, ("max_pages", "")))
 
     def trapped(
         self, source: int, page: str, depth: int, unlisted: list[str], new: set[str]
@@ -96,16 +90,3 @@ class LinkLimits:
 def _digest(url: str) -> int:
     """Stopped links are only counted, and they can be many and long."""
     return int.from_bytes(hashlib.blake2b(url.encode(), digest_size=8).digest(), signed=True)
-
-
-def stopped(db: Database, run: int | None, most: int) -> list[Stop]:
-    """The rules and limits that have kept links out, in one run or in any, and how many in all."""
-    rows = db.execute(
-        """SELECT rule, sum(links), example, max(run) FROM (
-            SELECT rule, example, max(run) AS run, (SELECT count(*) FROM stopped
-                WHERE source = traps.source AND rule = traps.rule) AS links
-            FROM traps WHERE run = coalesce(?, run) GROUP BY source, rule)
-        WHERE links GROUP BY rule ORDER BY 2 DESC LIMIT ?""",
-        (run, most),
-    )
-    return [Stop(rule=rule, links=links, example=example) for rule, links, example, _ in rows]

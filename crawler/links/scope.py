@@ -1,17 +1,18 @@
-"""Which of a document's links a source follows, and as what."""
+"""Which of a page's links a source follows, and as what. It does no I/O."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from itertools import filterfalse
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import msgspec
 
 from crawler.model import urls
-from crawler.model.links import Role
+from crawler.model.links import LinkGroups, Role
 from crawler.model.memo import Memo
 from crawler.model.settings import Source
 from crawler.model.urls import matcher
-from crawler.model.visit import DocumentLinks
 
 SITEMAP_NESTING = 5
 
@@ -71,12 +72,8 @@ def folder_by_links(url: str, links: Iterable[str]) -> str | None:
     return f"{place}/" if 2 * below >= near else parent
 
 
-class Links(NamedTuple):
-    """Links of one document that a source takes in the same way."""
-
-    role: Role
-    depth: int
-    urls: list[str]
+# Links that a source takes in one way: their role, their depth, and whether only if it has them already.
+Offer = tuple[Role, int, list[Any], bool]
 
 
 class _Folder(NamedTuple):
@@ -108,60 +105,80 @@ class Scope:
         self._wanted_as = Memo(self._if_wanted)
         self._pages_in = lru_cache(maxsize=4)(self._page_memo)
 
-    def children(
-        self, found: DocumentLinks, role: int, depth: int, root: str, url: str
-    ) -> list[Links]:
-        """The links that are in scope. `url` is where the document lay."""
-        folder, groups = self._folder(root), []
+    def __reduce__(self) -> tuple[Callable[..., "Scope"], tuple[bytes, bool]]:
+        """A worker keeps the scopes that it is sent, with what they have worked out."""
+        return _scope, (msgspec.json.encode(self.source), self.is_literal)
+
+    def applied(self, found: LinkGroups, role: int, root: str, url: str | None) -> LinkGroups:
+        """The links that are in scope. `url` is where they lay, or None for a style sheet's.
+
+        Depth and limits have no say here, so what is stored holds wherever the page moves.
+        """
+        source, folder = self.source, _folder(root, with_twin=not self.is_literal)
         if role >= Role.SITEMAP:
-            return self._entries(found, role, depth, folder)
-        if found.yielded and role >= Role.PAGE and not self._is_deepest(depth):
-            groups.append(Links(Role.PAGE, depth + 1, self.yielded(found)))
-        if self.source.handler and not self.source.follow:
-            return groups
-        if found.kind == "style" and role >= Role.ASSET:
-            groups += self._assets(found, depth, folder)
-        elif found.kind == "page" and role >= Role.PAGE and self._is_ours(url, folder):
-            links = found.pages + found.nofollow if self.source.ignore_nofollow else found.pages
-            if self.source.renders:
-                links = links + found.routes
-            groups += self._pages(links, depth, folder) + self._assets(found, depth, folder)
-        return groups
+            return self._entries(found, folder)
+        taken = LinkGroups(yielded=self._wanted(found.yielded) if role >= Role.PAGE else [])
+        is_ours = url is None or (role >= Role.PAGE and self._is_ours(url, folder))
+        if not (source.follow and is_ours):
+            return taken
+        pages, nofollow = found.pages + found.other_pages, found.nofollow
+        if source.ignore_nofollow:
+            pages, nofollow = pages + nofollow, []
+        if source.renders:
+            pages += found.routes
+        # Nearly every link passes through here, and most have done so before.
+        as_page = self._pages_in(folder).__getitem__
+        taken.pages = list(filter(None, map(as_page, pages)))
+        taken.nofollow = list(filter(None, map(as_page, nofollow)))
+        taken.assets = assets = self._wanted(found.assets + found.other_assets)
+        if source.external != "assets":
+            taken.assets = [link for link in assets if link.startswith(folder.sites)]
+        if source.external == "check":
+            taken.other_assets = [link for link in assets if not link.startswith(folder.sites)]
+            taken.other_pages = self._wanted(list(filterfalse(as_page, pages + nofollow)))
+        return taken
 
-    def yielded(self, found: DocumentLinks) -> list[str]:
-        """What the source's handler asks for, wherever that lies."""
-        return self._wanted(found.yielded.get(self.source.handler, []))
+    def offers(self, links: LinkGroups, role: int, depth: int, checks_links: bool) -> list[Offer]:
+        """What a page at this depth leads to, the highest role first."""
+        source, offers = self.source, list[Offer]()
+        if role >= Role.SITEMAP:
+            if depth < SITEMAP_NESTING:
+                offers.append((Role.SITEMAP, depth + 1, links.sitemaps, False))
+            is_named = source.kind in ("sitemap", "feed")
+            return [*offers, (self.entry_role, 0 if is_named else 1, links.pages, False)]
+        goes_on = source.max_depth is None or depth < source.max_depth
+        if role == Role.START and links.sitemaps:
+            offers.append((Role.SITEMAP, 0, links.sitemaps, False))
+        if goes_on and role >= Role.PAGE:
+            pages = links.yielded + links.pages if links.yielded else links.pages
+            offers.append((Role.PAGE, depth + 1, pages, False))
+        if links.assets:
+            offers.append((Role.ASSET, 0, links.assets, False))
+        if links.other_assets:
+            offers.append((Role.CHECK, 0, links.other_assets, False))
+        if goes_on and (links.other_pages or links.nofollow):
+            # What a link check took on stays, or checks and plain syncs would undo each other.
+            only_held = not (checks_links or source.external == "check")
+            offers.append((Role.CHECK, 0, links.other_pages + links.nofollow, only_held))
+        return offers
 
-    def _is_deepest(self, depth: int) -> bool:
-        return self.source.max_depth is not None and depth >= self.source.max_depth
+    @property
+    def entry_role(self) -> Role:
+        return Role.PAGE if self.source.reads_pages else Role.ASSET
 
-    def unfollowed(
-        self, found: DocumentLinks, role: int, depth: int, root: str, url: str
-    ) -> list[str]:
-        """The links that only `nofollow` keeps out of `children`."""
-        if self.source.ignore_nofollow or role not in (Role.PAGE, Role.START):
-            return []
-        folder = self._folder(root)
-        links = found.nofollow if self._is_ours(url, folder) else []
-        return [link for group in self._pages(links, depth, folder) for link in group.urls]
-
-    def _folder(self, root: str) -> _Folder:
-        return _folder(root, with_twin=not self.is_literal)
+    def folder_of_start(
+        self, start: str, landed: str, decided: str, found: LinkGroups
+    ) -> str | None:
+        """None while nothing shows it. What a start page's links once `decided` stands."""
+        if self.is_literal:
+            return root_of(landed)
+        start, landed = self.without_tracking(start), self.without_tracking(landed)
+        links = map(self.without_tracking, found.pages + found.nofollow)
+        return folder_by_address(start, landed) or decided or folder_by_links(landed, links)
 
     def _is_ours(self, url: str, folder: _Folder) -> bool:
         """A page that redirected off the site is not."""
         return url.startswith(folder.sites) or self._is_page(url, folder)
-
-    def _pages(self, links: list[str], depth: int, folder: _Folder) -> list[Links]:
-        """Nearly every link passes through here, and most have done so before."""
-        if self._is_deepest(depth):
-            return []
-        pages = list(filter(None, map(self._pages_in(folder).__getitem__, links)))
-        groups = [Links(Role.PAGE, depth + 1, pages)]
-        if self.source.external == "check":
-            others = filterfalse(set(pages).__contains__, self._wanted(links))
-            groups.append(Links(Role.CHECK, depth + 1, list(others)))
-        return groups
 
     def _page_memo(self, folder: _Folder) -> Memo[str | None]:
         def if_page(link: str) -> str | None:
@@ -170,26 +187,14 @@ class Scope:
 
         return Memo(if_page)
 
-    def _assets(self, found: DocumentLinks, depth: int, folder: _Folder) -> list[Links]:
-        links, external = self._wanted(found.assets), self.source.external
-        if external == "assets":
-            return [Links(Role.ASSET, depth, links)]
-        groups = [Links(Role.ASSET, depth, [n for n in links if n.startswith(folder.sites)])]
-        if external == "check":
-            others = [link for link in links if not link.startswith(folder.sites)]
-            groups.append(Links(Role.CHECK, depth, others))
-        return groups
-
-    def _entries(self, found: DocumentLinks, role: int, depth: int, folder: _Folder) -> list[Links]:
-        source = self.source
-        groups = [Links(Role.SITEMAP, depth + 1, found.sitemaps)] if depth < SITEMAP_NESTING else []
+    def _entries(self, found: LinkGroups, folder: _Folder) -> LinkGroups:
         links = list(filter(None, map(self._if_wanted, found.pages)))
         # A sitemap that we found ourselves lists the whole site, and only part of that was asked for.
-        if not (source.sitemap or source.feed):
-            return [*groups, Links(Role.PAGE, 1, [n for n in links if self._is_page(n, folder)])]
-        if self._include is not None:
+        if not (self.source.sitemap or self.source.feed):
+            links = [link for link in links if self._is_page(link, folder)]
+        elif self._include is not None:
             links = list(filter(self._include.match, links))
-        return [*groups, Links(Role.PAGE if source.reads_pages else Role.ASSET, 0, links)]
+        return LinkGroups(links, sitemaps=found.sitemaps)
 
     def _wanted(self, links: list[str]) -> list[str]:
         return list(filter(None, map(self._wanted_as.__getitem__, links)))
@@ -213,3 +218,8 @@ class Scope:
             return link.startswith(folder.pages)
         pattern = self._include if link.startswith(folder.sites) else self._include_elsewhere
         return pattern is not None and pattern.match(link) is not None
+
+
+@lru_cache(maxsize=64)
+def _scope(options: bytes, is_literal: bool) -> Scope:
+    return Scope(msgspec.json.decode(options, type=Source), is_literal=is_literal)

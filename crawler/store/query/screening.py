@@ -1,6 +1,6 @@
 """Picking out the outcomes that may come from a bad spell, before they are committed.
 
-Bodies are read back only for URLs that changed, and for new ones on a host that is under watch.
+Workers have compared the bodies by then: of URLs that changed, and of new ones on a host under watch.
 """
 
 from collections import Counter, defaultdict
@@ -10,7 +10,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from crawler.blame.spells import answers, groups
-from crawler.blame.spells.answers import Answer, Content
+from crawler.blame.spells.answers import Answer, Comparison, Content
 from crawler.blame.spells.groups import HeldAnswer, Screened, Witness
 from crawler.blame.spells.held import MOST_WITNESSES
 from crawler.errors import StoreError
@@ -23,11 +23,12 @@ from crawler.model.events import (
     recast,
 )
 from crawler.model.history import History
-from crawler.model.links import Role
-from crawler.model.visit import DocumentLinks, OutcomeBatch, Task
+from crawler.model.links import Reading, Role
+from crawler.model.visit import Task
 from crawler.store.bodies import catalog, packs
+from crawler.store.db import codec
 from crawler.store.db.database import Database
-from crawler.store.links import outlinks, scopes
+from crawler.store.query import links
 from crawler.store.query.records import UrlRecord, event_at, load
 
 _SUDDEN_LOSS = 0.05
@@ -46,10 +47,18 @@ class ScreeningContext(Struct):
     held_bodies: set[str] = set()
 
 
+class Examined(Struct):
+    """What is known of the bodies of a batch, by URL id."""
+
+    samples: dict[int, bytes] = {}  # the starts of those that may stand in for the real ones
+    comparisons: dict[int, Comparison] = {}
+    readings: dict[int, Reading] = {}
+
+
 def screen(
     db: Database,
     outcomes: list[tuple[UrlRecord, Outcome]],
-    batch: OutcomeBatch,
+    batch: Examined,
     watch: ScreeningContext,
 ) -> tuple[list[tuple[UrlRecord, Outcome]], dict[str, Screened]]:
     """The outcomes to record now, and what each host that has held answers is to be told."""
@@ -68,7 +77,11 @@ def screen(
             continue  # the user has said what it is
         else:
             is_suspect = entry.id in batch.samples or bool(outcome.sha256 and history.good_at)
-            if not is_suspect and outcome.sha256 and (outcome.size == 0 or _is_text(outcome)):
+            if (
+                not is_suspect
+                and outcome.sha256
+                and (outcome.size == 0 or answers.has_words(outcome))
+            ):
                 new_pages.append((entry, outcome))
         if is_suspect and (answer := _held_answer(db, entry, outcome, batch)):
             held[entry.id] = answer
@@ -92,7 +105,7 @@ def screen(
 def _hold_new_pages(
     db: Database,
     pages: list[tuple[UrlRecord, Outcome]],
-    batch: OutcomeBatch,
+    batch: Examined,
     watch: ScreeningContext,
     alarmed: set[str],
 ) -> dict[int, HeldAnswer]:
@@ -121,11 +134,6 @@ def _asked_at(outcome: Outcome) -> float:
     return outcome.at - ((outcome.elapsed_ms or 0) + 1) / 1000
 
 
-def _is_text(outcome: Outcome) -> bool:
-    is_page = outcome.reason == "wrong_type"
-    return is_page or outcome.content_type is None or classify.is_text(outcome.content_type)
-
-
 def _was_good(history: History) -> bool:
     state, reason = history.own_state
     return (
@@ -134,13 +142,20 @@ def _was_good(history: History) -> bool:
 
 
 def _held_answer(
-    db: Database, entry: UrlRecord, outcome: Outcome, batch: OutcomeBatch
+    db: Database, entry: UrlRecord, outcome: Outcome, batch: Examined
 ) -> HeldAnswer | None:
     history, role = entry.history, entry.listing.role
-    new = content_of(db, entry.url, outcome, batch.samples.get(entry.id))
-    answer = Answer(new, None if new.kind == "missing" else _last_good(db, entry))
-    old, loss, was_good = answer.old, answer.loss, _was_good(history)
-    found, new_links = batch.found.get(entry.id), tuple[str, ...]()
+    if (compared := batch.comparisons.get(entry.id)) is None:
+        is_missing = outcome.reason in SPELL_STATUS_REASONS
+        before = (
+            (None, None) if is_missing and not history.spell else earlier_answers(db, [entry])[0]
+        )
+        sample = Content.of(entry.url, outcome, batch.samples.get(entry.id))
+        good, refused = (Content.of(entry.url, o, None) if o else None for o in before)
+        compared = Comparison.of(sample, good, refused)
+    answer, loss, was_good = compared.answer, compared.loss, _was_good(history)
+    new, old = answer.new, answer.old
+    found, new_links = batch.readings.get(entry.id), tuple[str, ...]()
     is_routine = new.kind == "missing" and history.own_state[1] in SPELL_STATUS_REASONS
     if new.kind == "missing":
         # A second 404 removes a body, and a link that is new on a site is seldom broken.
@@ -148,16 +163,16 @@ def _held_answer(
     elif old is None:
         is_suspect_alone = new.kind in ("login", "notice")
     else:
-        is_suspect_alone = (answer.stands_in and loss >= _SUDDEN_LOSS) or answer.is_gutted
+        is_suspect_alone = (answer.stands_in and loss >= _SUDDEN_LOSS) or compared.is_gutted
         is_suspect_alone |= new.is_page and not old.is_page
-    if found is not None and found.note is not None and old is not None:
+    if found and found.note and old is not None and (role or 0) >= Role.START:
         is_suspect_alone = True  # it could be parsed before
     elif found and role == Role.START and not history.dom and _has_lost_links(db, entry, found):
         is_suspect_alone = True
-        new_links = _links_to_try(db, entry, found) if new.kind == "other" else ()
+        new_links = _links_to_try(entry, found) if new.kind == "other" else ()
     if old is not None and loss < _SUDDEN_LOSS and not is_suspect_alone:
         return None
-    refused_since = _refused_since(db, entry, answer)
+    refused_since = history.spell.since if history.spell and compared.was_refused else None
     return HeldAnswer(
         task=_task(entry),
         outcome=_taken_alone(entry, outcome, answer),
@@ -170,7 +185,6 @@ def _held_answer(
         loss=loss if old is not None else 0.0,
         attempts=history.attempt,
         refused_since=refused_since,
-        found=found if outcome.sha256 is None else None,
         new_links=new_links,
     )
 
@@ -189,60 +203,55 @@ def _taken_alone(entry: UrlRecord, outcome: Outcome, answer: Answer) -> Outcome:
     return outcome
 
 
-def _refused_since(db: Database, entry: UrlRecord, answer: Answer) -> float | None:
-    history = entry.history
-    if history.spell is None or history.host_fault:
-        return None
-    refused = event_at(db, history.seq)
-    if not isinstance(refused, Rejected) or refused.status in (204, 205):
-        return None
-    before = Answer(content_of(db, entry.url, refused), answer.old)
-    return history.spell.since if answers.are_same(before, answer) else None
-
-
-def _has_lost_links(db: Database, entry: UrlRecord, found: DocumentLinks) -> bool:
-    before = outlinks.load(db, [entry.id]).get(entry.id)
-    if before is None or not before.pages:
-        return False
-    return 2 * len(set(before.pages).intersection(found.pages)) < len(before.pages)
-
-
-def _links_to_try(db: Database, entry: UrlRecord, found: DocumentLinks) -> tuple[str, ...]:
-    """Some pages of its own host that the start page's sources would follow."""
-    site, known = f"{urls.origin_of(entry.url)}/", scopes.load(db)
-    links = [
-        link
-        for source, root in db.execute("SELECT source, root FROM reach WHERE url = ?", (entry.id,))
-        for role, _, group in known[source].children(found, Role.START, 0, root, entry.url)
-        for link in group
-        if role == Role.PAGE and link.startswith(site)
+def earlier_answers(db: Database, entries: list[UrlRecord]) -> list[tuple[Outcome | None, ...]]:
+    """For each URL, the one that brought its last good body, and the last one if that was refused."""
+    histories = [entry.history for entry in entries]
+    seqs = [
+        (h.body.seq if h.body else 0, h.seq if h.spell and not h.host_fault else 0)
+        for h in histories
     ]
-    return tuple(links[:_LINKS_TRIED])
+    events = codec.at(db, {seq for pair in seqs for seq in pair if seq})
+    return [
+        (
+            good if isinstance(good := events.get(first), Outcome) else None,
+            last
+            if isinstance(last := events.get(second), Rejected) and last.status not in (204, 205)
+            else None,
+        )
+        for first, second in seqs
+    ]
 
 
-def content_of(db: Database, url: str, outcome: Outcome, start: bytes | None = None) -> Content:
-    if (
-        start is None
-        and outcome.sha256
-        and outcome.reason not in SPELL_STATUS_REASONS
-        and _is_text(outcome)
-    ):
-        start = _start_of(db, outcome.sha256)
+def _pages(found: Reading) -> list[str]:
+    return [link for source, groups in found.links.items() if source for link in groups.pages]
+
+
+def _has_lost_links(db: Database, entry: UrlRecord, found: Reading) -> bool:
+    row = links.stored(db, [entry.id]).get(entry.id)
+    before = set(_pages(links.as_reading(db, row))) if row else set()
+    return 2 * len(before.intersection(_pages(found))) < len(before)
+
+
+def _links_to_try(entry: UrlRecord, found: Reading) -> tuple[str, ...]:
+    """Some pages of its own host that the start page's sources would follow."""
+    site = f"{urls.origin_of(entry.url)}/"
+    return tuple([link for link in _pages(found) if link.startswith(site)][:_LINKS_TRIED])
+
+
+def _content(db: Database, url: str, outcome: Outcome) -> Content:
+    start = None
+    if outcome.sha256 and answers.has_words(outcome):
+        with suppress(StoreError):  # a body that can't be read is compared by its hash alone
+            for location in catalog.locate(db, [outcome.sha256]).values():
+                start = packs.start_of(catalog.read(db, location), answers.COMPARED_BYTES)
     return Content.of(url, outcome, start)
-
-
-def _start_of(db: Database, sha256: str) -> bytes | None:
-    with suppress(StoreError):  # a body that can't be read is compared by its hash alone
-        for location in catalog.locate(db, [sha256]).values():
-            return packs.start_of(catalog.read(db, location), answers.COMPARED_BYTES)
-    return None
 
 
 def _last_good(db: Database, entry: UrlRecord) -> Content | None:
     if entry.history.body is None:
         return None
     arrival = event_at(db, entry.history.body.seq)
-    return content_of(db, entry.url, arrival) if isinstance(arrival, Outcome) else None
+    return _content(db, entry.url, arrival) if isinstance(arrival, Outcome) else None
 
 
 def _task(entry: UrlRecord) -> Task:
@@ -286,4 +295,4 @@ def _spread(entries: list[UrlRecord], turn: int) -> Iterable[UrlRecord]:
 
 def answer_in(db: Database, origin: str, fault: Outcome) -> Answer:
     """What a host gives in its spell."""
-    return Answer(content_of(db, f"{origin}/", fault), Content("other"))
+    return Answer(_content(db, f"{origin}/", fault), Content("other"))

@@ -1,0 +1,306 @@
+"""Committing pages' links, and taking on the URLs that they lead to.
+
+`reach` says which source holds each followed URL, in what role, how deep, and under which folder.
+Here it only grows, so that fetching can go on at once. The sweep makes it true as a whole.
+"""
+
+from collections import defaultdict
+from collections.abc import Container, Iterable
+from itertools import filterfalse
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from crawler.content import sitemaps
+from crawler.links import reading
+from crawler.links.limits import LinkLimits
+from crawler.links.reading import Context, ReadingRules
+from crawler.links.scopes import REACHES, Reach, Scopes, adopt_sources
+from crawler.model import urls
+from crawler.model.events import Relisted
+from crawler.model.links import UNSCOPED, LinkGroups, Reading, Role, Unswept, Work
+from crawler.store.db import link_codec
+from crawler.store.db.database import to_json
+from crawler.store.query import documents, links
+from crawler.store.query.links import StoredLinks
+from crawler.store.query.records import load
+from crawler.store.write import queue, sources
+from crawler.store.write.recorder import Recorder
+from crawler.store.write.todo import NAMED
+
+HANDLER_FAILED = "not handled: its handler failed"
+
+_PAGES = f"""SELECT format('[%d,%s,%s]', urls.id, json_quote(login), {REACHES}) AS item
+    FROM json_each(?) CROSS JOIN urls ON urls.id = value"""
+_TARGETS = """SELECT format('[%d,%d,%d,%d,%s]', key, urls.id, delisted, last_event NOT NULL,
+    (SELECT json_group_object(source, role) FROM reach WHERE reach.url = urls.id)) AS item
+    FROM json_each(?) CROSS JOIN urls ON url = value"""
+
+
+class ReadPage(NamedTuple):
+    context: Context
+    found: Reading
+
+
+class _Target(Struct, array_like=True, gc=False):
+    place: int  # among those that were looked up
+    id: int
+    delisted: int
+    is_observed: int
+    roles: dict[int, int]  # by source
+
+
+class _Grant(NamedTuple):
+    role: int
+    depth: int
+    root: str
+    page: int  # that links to it
+
+
+class Graph:
+    """One for a whole crawl. Its methods run in the writer's transactions."""
+
+    def __init__(self, recorder: Recorder, rules: ReadingRules) -> None:
+        self.recorder, self._db = recorder, recorder.db
+        self.scopes = Scopes(recorder.db, rules)
+        self.limits = LinkLimits(recorder.db, recorder.run)
+        self.unread: list[tuple[str, str]] = []  # (URL, why it was not read whole), for the log
+        self.changes = 0  # how often anything that a sweep goes by has changed
+        # While a sweep is under way, the pages whose links have changed. None calls it off.
+        self.linked_meanwhile: set[int] | None = None
+
+    def adopt_sources(self) -> None:
+        if adopt_sources(self.recorder, self.scopes):
+            self.limits.pages.clear()
+            self.changes, self.linked_meanwhile = self.changes + 1, None
+
+    def can_link(self, context: Context) -> bool:
+        """Whether a new body's links can be committed with it: no handler or browser has a say."""
+        return not (context.handlers or self.recorder.todo.is_rendering)
+
+    def link(self, pages: list[ReadPage], now: float) -> None:
+        """Store what was read from these pages' last good bodies, and follow it."""
+        if not pages:
+            return
+        db, ids = self._db, [page.context.id for page in pages]
+        rows = db.decoded(tuple[int, str | None, list[Reach]], _PAGES, (to_json(ids),))
+        before, current, outdated = links.stored(db, ids), [], []
+        for (context, found), (_, login, reaches) in zip(pages, rows, strict=True):
+            old = before.get(context.id)
+            if not self.scopes.are_current(context.holders, reaches):
+                outdated.append(ReadPage(context, found))
+            elif old or context.role >= Role.START or context.has_links or context.handlers:
+                if found.note or found.has_failed_handler or context.role >= Role.START:
+                    reaches = self._complete(context, found, old, reaches)
+                current.append((context, found, login, reaches))
+        named = set[str]().union(*[g for _, found, _, _ in current for g in found.links.values()])
+        offers = _Offers(self, self._look_up(list(named)))
+        # The nearest pages first, as theirs are the last places under `max_pages`.
+        for context, found, _, reaches in sorted(current, key=lambda page: page[3][0][2]):
+            for reach in reaches:
+                offers.take(context, found, reach)
+        url_ids = self._grant(offers, now)
+        saved, changed = [], {grant.page for grant in offers.grants.values()}
+        for context, found, login, _ in current:
+            row, old = _row(context, context.key, found, url_ids), before.get(context.id)
+            if row != old:
+                saved.append(row)
+            if old is None or old.links != row.links:
+                changed.add(context.id)
+            if login is not None or context.role >= Role.SITEMAP or found.next_pages:
+                self._tell_targets(context, found, login, url_ids, now)
+        # Their sources changed while they were read. Without a body, this reading is all there is.
+        saved += [_row(c, None, found, {}) for c, found in outdated if c.sha256 is None]
+        db.write_rows("REPLACE INTO page_links {rows}", saved)
+        self.recorder.todo.add(Work.READ, [page.context.id for page in outdated])
+        if db.value("SELECT 1 FROM page_links WHERE key IS NULL LIMIT 1"):
+            reached = [url_ids[url] for taken in offers.taken.values() for url in taken]
+            stale = f"id IN (SELECT page FROM page_links WHERE key IS NULL AND page {NAMED})"
+            self.recorder.todo.add_where(Work.READ, stale, (to_json(reached),))
+        self._note_change(
+            changed, {r[0] for c, _, _, some in current if c.id in changed for r in some}
+        )
+
+    def _note_change(self, pages: Iterable[int], source_ids: set[int]) -> None:
+        if source_ids:
+            self.changes += 1
+            sql = f"UPDATE sources SET unswept = {Unswept.LINKS:d} WHERE NOT unswept AND id {NAMED}"
+            self._db.execute(sql, (to_json(source_ids),))
+        if self.linked_meanwhile is not None:
+            self.linked_meanwhile.update(pages)
+
+    def _complete(
+        self, context: Context, found: Reading, old: StoredLinks | None, reaches: list[Reach]
+    ) -> list[Reach]:
+        """Add what the body alone does not give. Returns the reaches, with a start page's roots."""
+        known = links.as_reading(self._db, old).links if old else {}
+        is_partial = found.note or found.has_failed_handler
+        if is_partial and context.sha256 is None and UNSCOPED in known:
+            found.links[UNSCOPED] = known[UNSCOPED].joined(found.links.get(UNSCOPED, LinkGroups()))
+        completed = []
+        for holder, (source, role, depth, root) in zip(context.holders, reaches, strict=True):
+            earlier = known.get(source) or LinkGroups()
+            if role == Role.START and source in found.roots:
+                root = self._settle_root(context, found, holder, root)
+            if is_partial:  # it adds to the links known before, and takes none away
+                kept = reading.in_scope(context, found, holder, earlier)
+                found.links[source] = kept.joined(found.links.get(source, LinkGroups()))
+            options = holder.scope.source
+            if role == Role.START and options.follow and options.max_depth is None:
+                found.links.setdefault(source, LinkGroups()).sitemaps = self._sitemaps(
+                    context.base, earlier.sitemaps
+                )
+            completed.append((source, role, depth, root))
+        return completed
+
+    def _settle_root(
+        self, context: Context, found: Reading, holder: reading.Holder, before: str
+    ) -> str:
+        """Only a start URL's answer shows which folder it stands for."""
+        db, source, root = self._db, holder.source, reading.root_for(context, found, holder)
+        if found.roots[source] and not holder.root:
+            row = source, self.scopes.place(source, context.base), root
+            db.execute("INSERT OR IGNORE INTO folders VALUES (?, ?, ?)", row)
+        if root != before:
+            db.execute(
+                "UPDATE reach SET root = ? WHERE url = ? AND source = ?", (root, context.id, source)
+            )
+            self._note_change([context.id], {source})
+        return root
+
+    def _sitemaps(self, url: str, before: list[str]) -> list[str]:
+        """Those that robots.txt names. It may be unread, or a stand-in: then those that still answer."""
+        rules = documents.robots_rules(self._db, urls.origin_of(url))
+        if (named := sitemaps.declared_in_robots(rules, url)) or not before:
+            return named
+        earlier = load(self._db, [target.id for target in self._look_up(before).values()])
+        return [entry.url for entry in earlier.values() if entry.history.present]
+
+    def _look_up(self, wanted: list[str]) -> dict[str, _Target]:
+        return {wanted[t.place]: t for t in self._db.decoded(_Target, _TARGETS, (to_json(wanted),))}
+
+    def _grant(self, offers: "_Offers", now: float) -> dict[str, int]:
+        """Returns the id of each link that has one now."""
+        db, recorder, targets, grants = self._db, self.recorder, offers.targets, offers.grants
+        ids = {url: target.id for url, target in targets.items()}
+        if not grants:
+            return ids
+        ids |= sources.add_new_urls(db, list(dict.fromkeys(u for u, _ in grants if u not in ids)))
+        db.write_rows(
+            "REPLACE INTO reach {rows}",
+            [(ids[url], source, *grant[:3]) for (url, source), grant in grants.items()],
+        )
+        db.write_rows(
+            "INSERT OR IGNORE INTO referrers {rows}",
+            [(ids[url], f"[{grant.page}]") for (url, _), grant in grants.items()],
+        )
+        self.limits.let_in(grants)
+        observed = {t.id: t for url, _ in grants if (t := targets.get(url)) and t.is_observed}
+        if observed:
+            recorder.append([(n, Relisted(at=now)) for n, t in observed.items() if t.delisted])
+            recorder.reschedule(observed)
+            recorder.todo.add(Work.READ, observed)
+            recorder.todo.add(Work.RENDER, observed, anew=False)
+        return ids
+
+    def _tell_targets(
+        self, context: Context, found: Reading, login: str | None, ids: dict[str, int], now: float
+    ) -> None:
+        db = self._db
+        for source, role, _, scope, _ in context.holders:
+            groups = found.links.get(source) or LinkGroups()
+            if role == Role.FEED:  # an item that scrolls off its feed stays listed
+                db.execute(
+                    f"""INSERT OR IGNORE INTO listings SELECT url, source, 0, 0, NULL, NULL
+                    FROM reach WHERE source = ? AND url {NAMED}""",
+                    (source, to_json([ids[url] for url in groups.pages if url in ids])),
+                )
+            if login is not None:
+                db.execute(
+                    f"""UPDATE urls SET login = ? WHERE id {NAMED}
+                    AND +host = (SELECT host FROM urls WHERE id = ?)""",
+                    (login, to_json([ids[url] for url in groups if url in ids]), context.id),
+                )
+            dated = [(scope.without_tracking(url), at) for url, at in found.modified.items()]
+            queue.note_dates(self.recorder, [(ids[url], at) for url, at in dated if url in ids])
+        queue.overtake(self.recorder, [(ids[url], now) for url in found.next_pages if url in ids])
+
+
+def _row(context: Context, key: str | None, found: Reading, ids: dict[str, int]) -> StoredLinks:
+    return StoredLinks(
+        context.id,
+        bytes.fromhex(context.sha256) if context.sha256 else None,
+        key,
+        context.next_page,
+        found.closed_by,
+        found.hides_referer,
+        found.note or (HANDLER_FAILED if found.has_failed_handler else None),
+        link_codec.pack(found.links, ids),
+    )
+
+
+class _Offers:
+    """The links of one batch of pages, and those of them that their sources take on."""
+
+    def __init__(self, graph: Graph, targets: dict[str, _Target]) -> None:
+        self.targets = targets
+        self.grants: dict[tuple[str, int], _Grant] = {}  # by URL and source
+        # By source and role, so that a menu is judged once.
+        self.taken = defaultdict[tuple[int, int], set[str]](set)
+        self._scopes, self._limits = graph.scopes, graph.limits
+        self._listed = {url for url, target in targets.items() if not target.delisted}
+
+    def take(self, context: Context, found: Reading, reach: Reach) -> None:
+        source, role, depth, root = reach
+        if (groups := found.links.get(source)) is None:
+            return
+        wanted: dict[str, tuple[Role, int]] = {}
+        offers = self._scopes[source].offers(groups, role, depth, self._scopes.checks_links)
+        for its_role, its_depth, named, only_held in offers:
+            taken = self.taken[source, its_role]
+            for url in filterfalse(taken.__contains__, named):
+                if self._role(url, source) >= its_role:
+                    taken.add(url)
+                elif not only_held:
+                    wanted.setdefault(url, (its_role, its_depth))
+        if not wanted:
+            return
+        if trapped := self._trapped(context, groups, reach, wanted):
+            found.links[source] = groups.mapped(
+                lambda group: [n for n in group if n not in trapped]
+            )
+        pages = [
+            url
+            for url, (its_role, _) in wanted.items()
+            if its_role == Role.PAGE and url not in trapped
+        ]
+        refused = trapped.union(
+            self._limits.over_limit(source, pages, self._scopes[source].source.max_pages)
+        )
+        for url, (its_role, its_depth) in wanted.items():
+            if url not in refused:
+                self.grants[url, source] = _Grant(int(its_role), its_depth, root, context.id)
+                self._listed.add(url)
+
+    def _role(self, url: str, source: int) -> int:
+        if grant := self.grants.get((url, source)):
+            return grant.role
+        return target.roles.get(source, 0) if (target := self.targets.get(url)) else 0
+
+    def _trapped(
+        self,
+        context: Context,
+        groups: LinkGroups,
+        reach: Reach,
+        wanted: dict[str, tuple[Role, int]],
+    ) -> set[str]:
+        source, _, depth, _ = reach
+        if context.role >= Role.SITEMAP or not self._scopes[source].source.traps:
+            return set()
+        meant: Container[str] = set(groups.yielded)  # a handler knows what it asks for
+        suspects = [url for url in wanted if url not in self._listed and url not in meant]
+        # A link that is only checked leads nowhere, and one that comes back was paid for.
+        new = {url for url in suspects if url not in self.targets and wanted[url][0] != Role.CHECK}
+        return (
+            self._limits.trapped(source, context.url, depth, suspects, new) if suspects else set()
+        )

@@ -1,0 +1,216 @@
+"""The one reading of a body: from its bytes to the links that each source takes. Workers do it."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from crawler.content import feeds, links, logouts, readable, sitemaps
+from crawler.content.documents import MAX_BYTES, ParseError
+from crawler.errors import StoreError
+from crawler.links import pagination
+from crawler.links.scope import Scope, root_of
+from crawler.model import urls
+from crawler.model.links import UNSCOPED, LinkGroups, Reading, Role
+from crawler.model.visit import Location
+from crawler.schedule import robots
+from crawler.schedule.plan import fingerprint
+from crawler.store.bodies import packs
+
+# Raise this with any change to what is found in a body. Stored pages are then read again.
+VERSION = 4
+
+# One such attribute or meta tag counts for the whole page, which errs on the side of saying less.
+_HIDES_REFERER = re.compile(rb"""no-?[rR]eferrer(?!-when)|=\s*["']?same-origin""")
+
+
+class ReadingRules(NamedTuple):
+    """What a job brings to the reading of every page."""
+
+    agent: str  # the name that robots meta tags know us by
+    avoids_logouts: bool
+    handlers: dict[str, str]  # each one's version, by its name
+
+
+class Holder(NamedTuple):
+    """A source that holds a page."""
+
+    source: int
+    role: int
+    root: str  # its folder; of a start page, the one that its links have decided, if any
+    scope: Scope
+    key: str  # a fingerprint of the scope and the rules
+
+    @property
+    def handler(self) -> str | None:
+        return self.scope.source.handler if self.role in (Role.PAGE, Role.START) else None
+
+
+class Context(NamedTuple):
+    """All that decides, besides its bytes, what a page links to."""
+
+    id: int
+    url: str
+    sha256: str | None
+    final_url: str | None
+    content_type: str | None
+    opt_outs: tuple[str, ...]
+    next_page: str | None  # as its `Link` header writes it
+    role: int  # the highest
+    holders: tuple[Holder, ...]
+    rules: ReadingRules
+    has_changed: bool  # since its links were last read
+
+    @property
+    def base(self) -> str:
+        return self.final_url or self.url
+
+    @property
+    def handlers(self) -> list[str]:
+        if not self.rules.handlers:
+            return []
+        return sorted({name for holder in self.holders if (name := holder.handler)})
+
+    @property
+    def has_links(self) -> bool:
+        """Whether its own links are wanted, and not only what its handlers yield."""
+        return readable.is_readable(self.role, self.content_type, self.base, self.next_page) and (
+            self.role >= Role.SITEMAP or any(each.scope.source.follow for each in self.holders)
+        )
+
+    @property
+    def says_nofollow(self) -> bool:
+        return "nofollow" in self.opt_outs or "none" in self.opt_outs
+
+    @property
+    def key(self) -> str:
+        """Links that were read from the same body under the same key need no new reading."""
+        holders = [(h.source, h.role, h.role != Role.START and h.root, h.key) for h in self.holders]
+        facts = self.final_url, self.content_type, self.says_nofollow, self.next_page
+        return fingerprint(*facts, holders)
+
+
+def content_of(folder: Path, body: Location | bytes, most: int = MAX_BYTES + 1) -> bytes:
+    """Raises StoreError."""
+    return (
+        body[:most]
+        if isinstance(body, bytes)
+        else packs.start_of(packs.read_body(folder, body), most)
+    )
+
+
+def read_stored(folder: Path, context: Context, body: Location | bytes) -> Reading | None:
+    """None if the body is not where it was."""
+    try:
+        content = content_of(folder, body)
+    except StoreError:
+        return None
+    return scoped(context, read(context, content))
+
+
+def read(context: Context, body: bytes) -> Reading:
+    """All that it names, still unscoped. What is malformed or past a limit gives only a note."""
+    try:
+        if context.role >= Role.SITEMAP:
+            found = _read_index(context.role, context.base, body)
+        elif context.has_links:
+            found = _read_page(context, body)
+        else:
+            return Reading()
+    except ParseError as error:
+        return Reading(note=f"not parsed: {error}")
+    if context.rules.avoids_logouts:
+        safe = set(without_logouts(context, body, list(found.links[UNSCOPED])))
+        found.links[UNSCOPED] = found.links[UNSCOPED].mapped(lambda g: [n for n in g if n in safe])
+    return found
+
+
+def scoped(
+    context: Context, found: Reading, yielded: dict[str, list[str]] | None = None
+) -> Reading:
+    """Apply each holder's scope. The other links are kept only where no body is."""
+    named = found.links.get(UNSCOPED) or LinkGroups()
+    found.links = {UNSCOPED: named} if context.sha256 is None and found.links else {}
+    for holder in context.holders:
+        if holder.role == Role.START:
+            root = holder.scope.folder_of_start(context.url, context.base, holder.root, named)
+            found.roots[holder.source] = root or ""
+        named.yielded = yielded.get(holder.handler or "", []) if yielded else []
+        found.links[holder.source] = in_scope(context, found, holder, named)
+    if context.has_changed:
+        said_next, found.next_pages = found.next_pages, []
+        for taken in (found.links[holder.source] for holder in context.holders):
+            found.next_pages += pagination.next_pages(
+                context.base, taken.pages, said_next, taken.yielded
+            )
+        found.next_pages += said_next[-1:] if context.next_page else []
+    else:
+        found.next_pages = []
+    return found
+
+
+def unparsed(context: Context, why: object) -> Reading:
+    return scoped(context, Reading(note=f"not parsed: {why}"))
+
+
+def root_for(context: Context, found: Reading, holder: Holder) -> str:
+    return found.roots.get(holder.source, holder.root) or root_of(context.base)
+
+
+def in_scope(context: Context, found: Reading, holder: Holder, named: LinkGroups) -> LinkGroups:
+    if context.role >= Role.SITEMAP > holder.role:
+        return LinkGroups()  # it was not read as a page
+    is_style = readable.is_style(context.content_type, context.base)
+    root = root_for(context, found, holder)
+    return holder.scope.applied(named, holder.role, root, None if is_style else context.base)
+
+
+def without_logouts(context: Context, body: bytes, found: list[str]) -> list[str]:
+    """Each of these URLs once; and if the crawl holds credentials, none that would log it out."""
+    found = list(dict.fromkeys(found))
+    if not context.rules.avoids_logouts:
+        return found
+    labelled: set[str] = set()
+    with suppress(ParseError):  # then it has no links of its own either
+        labelled = logouts.labelled_logout(body, context.content_type, context.base)
+    return [url for url in found if url not in labelled and not logouts.names_logout(url)]
+
+
+def _read_page(context: Context, body: bytes) -> Reading:
+    named = links.extract(body, context.content_type, context.base, context.rules.agent)
+    groups = LinkGroups(assets=named.assets)
+    found = Reading({UNSCOPED: groups}, next_pages=named.next)
+    if readable.is_style(context.content_type, context.base):
+        return found
+    if context.next_page:
+        with suppress(urls.InvalidUrlError):  # as any link that leads nowhere
+            found.next_pages.append(following := urls.resolve(context.base, context.next_page))
+            named.pages += [following] if following not in named.pages else []
+    found.hides_referer = b"eferrer" in body and bool(_HIDES_REFERER.search(body))
+    if context.says_nofollow or not named.may_follow:
+        found.closed_by = "X-Robots-Tag header" if context.says_nofollow else "robots meta tag"
+        groups.nofollow = named.pages + named.nofollow
+        found.closed_by = found.closed_by if groups.nofollow else None
+    else:
+        groups.pages, groups.nofollow, groups.routes = named.pages, named.nofollow, named.routes
+    return found
+
+
+def _read_index(role: int, url: str, body: bytes) -> Reading:
+    if role == Role.FEED:
+        entries, more, note = feeds.parse(body, url), [], None
+    elif urls.path_of(url) == "/robots.txt":
+        named = sitemaps.declared_in_robots(robots.select_rules(body, "*"), url)
+        return Reading({UNSCOPED: LinkGroups(sitemaps=named)})
+    else:
+        sitemap = sitemaps.parse(body, url)
+        entries, more, note = sitemap.entries, sitemap.sitemaps, sitemap.note
+    return Reading(
+        {
+            UNSCOPED: LinkGroups(
+                [item.url for item in entries], sitemaps=[item.url for item in more]
+            )
+        },
+        note=note and f"incomplete: {note}",
+        modified={item.url: item.modified for item in entries + more if item.modified},
+    )

@@ -1,1 +1,0 @@
-"""What pages link to, and which URLs that gives each source."""
