@@ -4,7 +4,9 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from crawler.export import names, problems
 from crawler.export.folders.body_view import BodyView, Offer
@@ -18,19 +20,28 @@ from crawler.store.query.scan import BodyEvent, Scan, StoredUrl
 from crawler.views.calls import DAMAGED, Unreadable
 
 
-class _Wanted(NamedTuple):
+class _Wanted(Struct, gc=False):
     """One of an offer's files. A template may make several."""
 
     offer: Offer
     arrival: BodyEvent
-    variant: str
-    parts: list[str] | None  # from the template
+    final_url: str | None
     rows: list[dict[str, Any]]  # of the lists
+    variant: str = ""
+    parts: list[str] | None = None  # from the template
 
-    @property
-    def final_url(self) -> str | None:
-        body = self.offer.stored.history.body
-        return body.final_url if body else None
+
+class _Line(Struct, gc=False):
+    """Of the manifest."""
+
+    url: str
+    path: str
+    sha256: str | None
+    size: int
+    content_type: str | None
+    fetched_at: str
+    removed: bool
+    data: dict[str, Any]
 
 
 class FolderWriter:
@@ -114,16 +125,21 @@ class FolderWriter:
         stored, arrival = offer.stored, offer.stored.arrival
         if offer.input is None or arrival is None:
             return {}
+        final_url = stored.history.body.final_url if stored.history.body else None
         if self._template is None:
-            return {"": _Wanted(offer, arrival, "", None, stored.rows or [{}])}
+            return {"": _Wanted(offer, arrival, final_url, stored.rows or [{}])}
         if stored.history.delisted:  # no row is left to name it, so it stays as it is
             return {
-                key: _Wanted(offer, arrival, key, None, [{}]) for key in files if files[key].output
+                key: _Wanted(offer, arrival, final_url, [{}], key)
+                for key in files
+                if files[key].output
             }
         variants: dict[str, _Wanted] = {}
         for row in stored.rows or [{}]:
             key = to_json(parts := self._template.fill(stored.url, row))
-            variants.setdefault(key, _Wanted(offer, arrival, key, parts, [])).rows.append(row)
+            variants.setdefault(
+                key, _Wanted(offer, arrival, final_url, [], key, parts)
+            ).rows.append(row)
         return variants
 
     def _compare(self, offer: Offer) -> Iterator[_Wanted]:
@@ -170,7 +186,7 @@ class FolderWriter:
         start = next(content, b"")
         path = _wanted_path(wanted, start)
         file = self._files[offer.stored.url].get(wanted.variant)
-        is_same = file and (file.output, file.wanted) == (output, names.tag("/".join(path)))
+        is_same = file and file.output == output and file.wanted == names.tag("/".join(path))
         if file and is_same and self._keep(wanted, file):
             tree.save(file)
         else:
@@ -184,14 +200,14 @@ class FolderWriter:
 
     def _place(self, wanted: _Wanted, path: list[str], start: bytes) -> File:
         """The old file if it may be replaced, or else a new name."""
-        offer, arrival, variant, parts, _ = wanted
+        offer, arrival, variant = wanted.offer, wanted.arrival, wanted.variant
         url, digest = offer.stored.url, names.tag("/".join(path))
         old = self._files[url].get(variant)
         if old and old.wanted == digest and self._tree.is_ours(old):
             return old
         if old and old.output:
             self._remove(old)
-        if parts is None:
+        if wanted.parts is None:
             # The digest leaves this name out, so a file stays put if the server's name changes.
             path = names.suggested_path(url, arrival.headers, arrival.content_type, start) or path
         if offer.extension:
@@ -210,13 +226,6 @@ def _wanted_path(wanted: _Wanted, start: bytes) -> list[str]:
 
 
 def _manifest_lines(wanted: _Wanted, file: File, size: int) -> str:
-    line = {
-        "url": file.url,
-        "path": file.path,
-        "sha256": file.output,
-        "size": size,
-        "content_type": wanted.arrival.content_type,
-        "fetched_at": text.timestamp(wanted.arrival.at),
-        "removed": wanted.offer.stored.history.current is None,
-    }
-    return "".join(to_json(line | {"data": row}) + "\n" for row in wanted.rows)
+    arrival, removed = wanted.arrival, wanted.offer.stored.history.current is None
+    facts = file.url, file.path, file.output, size, arrival.content_type, text.timestamp(arrival.at)
+    return "".join([to_json(_Line(*facts, removed, row)) + "\n" for row in wanted.rows])
