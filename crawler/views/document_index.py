@@ -1,6 +1,6 @@
 """Which URLs stand for a consumer's documents. The tables lie in that consumer's database.
 
-`take` reads URLs' new bodies, and makes those URLs due. Of the URLs that redirect to one place, and
+`take` reads URLs' new bodies, and makes those that differ due. Of the URLs that redirect to one place, and
 then of those with the same main text, one stands for the document: the first by `_rank`.
 """
 
@@ -88,7 +88,9 @@ class DocumentIndex:
     def close(self) -> None:
         self._extractor.close()
 
-    def take(self, new: Sequence[Version], *, is_past: bool = False) -> None:
+    def take(
+        self, new: Sequence[Version], *, is_past: bool = False, with_unchanged: bool = False
+    ) -> None:
         """At most one version for each URL. One that can't be read leaves the last as it is."""
         db, extractor, names = self._db, self._extractor, [version.url for version in new]
         indexes = versions.indexes(extractor.db, names)
@@ -131,9 +133,8 @@ class DocumentIndex:
                 rows,
             )
             db.execute(_UNSETTLE, (to_json(written),))
-            # Also those that are as they were, since their files may not be.
-            known = old.keys() | written
-            self._consumer.make_due([(v.url, v.seq) for v in new if v.url in known])
+            due = {*written, *(old if with_unchanged else ())}
+            self._consumer.make_due([(v.url, v.seq) for v in new if v.url in due])
 
     def _stored(self, table: str, start: str = "", end: str = "~") -> Iterator[list[Version]]:
         sql = f"SELECT version AS item FROM {table} WHERE url >= ? AND url < ? ORDER BY url LIMIT {_PAGE}"

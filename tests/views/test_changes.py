@@ -41,6 +41,11 @@ def test_a_new_footer_or_menu_is_no_change(job, synced, by_cursor):
     assert edit.diff.endswith(f"-{old}\n+Short.\n")
 
 
+def test_each_change_of_a_document_has_the_event_that_brought_it(job, synced):
+    fetched = [(row.seq, row.url) for row in job.crawler.events() if row.event.kind == "fetched"]
+    assert [(change.seq, change.url) for change in changes(job, cursor="c")] == fetched
+
+
 def test_a_redesign_is_no_change_even_for_a_consumer_that_lags(job, synced):
     changes(job, cursor="c")
     after = last_seq(job)

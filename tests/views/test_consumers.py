@@ -131,7 +131,7 @@ def test_after_edits_and_kills_each_equals_a_fresh_export(job, synced, seed):
             edit(synced, rng, step + number)
         job.sync(refresh=True)
         for view in VIEWS:
-            with killed_at(rng.randrange(30, 130)):
+            with killed_at(rng.randrange(30, 150)):
                 follow(job, view, view)
         with killed_at(rng.randrange(10, 130)):
             read_cursor()

@@ -28,7 +28,8 @@ class DocumentView(BodyView):
 
     def take(self, page: list[StoredUrl]) -> list[Offer]:
         """Files wait, since a later page may hold a better URL for the same text."""
-        self._index.take([versions.current(stored) for stored in page])
+        # A file may be lost or have other list rows, though its document is as it was.
+        self._index.take([versions.current(stored) for stored in page], with_unchanged=True)
         return []
 
     def settle(self) -> None:

@@ -89,7 +89,9 @@ class FolderWriter:
         for due in self._tree.consumer.due():
             if self._should_stop():
                 break
-            self._update(self._view.offers(self._scan.named(list(due), any_url=True)), due)
+            page = self._scan.named(list(due), any_url=True)
+            page.sort(key=lambda stored: due[stored.url])  # the first to come gets a contested name
+            self._update(self._view.offers(page), due)
 
     def _update(self, offers: list[Offer], due: Iterable[str] = ()) -> None:
         tree, consumer = self._tree, self._tree.consumer
