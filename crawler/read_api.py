@@ -226,9 +226,9 @@ class ReadingApi:
     ) -> Callable[[Scan], Iterator[Iterable[Change]]]:
         if not diff and self.settings.changes == Changes():
             return partial(changes.pages, rendered=rendered)
-        from crawler.views.comparison import Comparison
+        from crawler.views.comparison import BodyComparison
 
-        comparison = Comparison(self.settings.changes, on_unreadable, diff=diff)
+        comparison = BodyComparison(self.settings.changes, on_unreadable, diff=diff)
         return lambda scan: (
             comparison.real_changes(scan, page) for page in changes.pages(scan, rendered=rendered)
         )

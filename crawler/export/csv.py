@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from crawler.export.names import as_text
 from crawler.export.output import Exported, Options
-from crawler.export.tables import ColumnKind, ExportTable, Rows, export_table, write_pages
+from crawler.export.tables import ColumnKind, ExportTable, TableRows, export_table, write_pages
 from crawler.store.query.scan import Scan
 
 _FORMULA = re.compile(r"[\t\r\n]|[\s\x00]*[=+\-@＝＋－＠]")
@@ -45,7 +45,7 @@ def export(scan: Scan, dest: Path, options: Options) -> Exported:
 
 
 def _write(file: BinaryIO, table: ExportTable) -> int:
-    def encode(page: Rows) -> tuple[int, bytes]:
+    def encode(page: TableRows) -> tuple[int, bytes]:
         columns = map(_cells, table.columns.values(), zip(*page, strict=True))
         return len(page), _lines(zip(*columns, strict=True))
 

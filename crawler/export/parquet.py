@@ -7,7 +7,13 @@ from typing import Any, BinaryIO
 from crawler import extras
 from crawler.export.names import as_text
 from crawler.export.output import Exported, Options
-from crawler.export.tables import ColumnKind, ExportTable, ListsChangedError, Rows, export_table
+from crawler.export.tables import (
+    ColumnKind,
+    ExportTable,
+    ListsChangedError,
+    TableRows,
+    export_table,
+)
 from crawler.store.query.scan import Scan
 
 _GROUP_BYTES = 32 << 20
@@ -42,7 +48,7 @@ def _write(file: BinaryIO, table: ExportTable) -> int:
 
     schema = arrow.schema([(name, types[kind]) for name, kind in table.columns.items()])
 
-    def batch(page: Rows) -> Any:
+    def batch(page: TableRows) -> Any:
         columns = list(map(column, table.columns.values(), zip(*page, strict=True)))
         return arrow.record_batch(columns, schema=schema) if page else None
 

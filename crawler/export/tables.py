@@ -12,7 +12,7 @@ from crawler.store.query.scan import Scan
 from crawler.store.query.url_rows import UrlRow
 
 ColumnKind = Literal["text", "integer", "real", "boolean", "time", "texts", "strings"]
-Rows = list[tuple[Any, ...]]
+TableRows = list[tuple[Any, ...]]
 
 _URL_COLUMNS: dict[str, ColumnKind] = {
     "url": "text",
@@ -80,10 +80,10 @@ class ExportTable(NamedTuple):
 
     columns: dict[str, ColumnKind]
     # What a function makes of each page of rows. It may run in another process.
-    converted: Callable[[Callable[[Rows], Any]], Iterator[Any]]
+    converted: Callable[[Callable[[TableRows], Any]], Iterator[Any]]
 
     @classmethod
-    def of(cls, columns: dict[str, ColumnKind], pages: Iterable[Rows]) -> "ExportTable":
+    def of(cls, columns: dict[str, ColumnKind], pages: Iterable[TableRows]) -> "ExportTable":
         return cls(columns, lambda convert: map(convert, pages))
 
 
@@ -157,7 +157,7 @@ class _ListColumns:
 
 
 def _event_table(scan: Scan) -> ExportTable:
-    def pages(part: Scan) -> Iterator[Rows]:
+    def pages(part: Scan) -> Iterator[TableRows]:
         for page in part.events():
             yield [tuple(map(row.as_dict(headers=False).get, _EVENT_COLUMNS)) for row in page]
 
@@ -174,7 +174,7 @@ def _url_table(scan: Scan, options: Options) -> ExportTable:
         if name != "path" or urls.has_paths:
             listed.columns[free_name(name, listed.columns, "body")] = kind
 
-    def rows(page: list[UrlRow], files: Manifest) -> Rows:
+    def rows(page: list[UrlRow], files: Manifest) -> TableRows:
         pairs = [(row, data) for row in page for data in row.rows or [{}]]
         rows = [
             (*own(row), *listed.values(data), row.size, row.content_type) for row, data in pairs

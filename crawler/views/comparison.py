@@ -16,7 +16,7 @@ _LARGEST = 16 << 20
 _NOT_COMPARED = "it counts as changed without being compared"
 
 
-class Comparison:
+class BodyComparison:
     def __init__(
         self, settings: Changes, on_unreadable: Callable[[str, str], None], *, diff: bool
     ) -> None:

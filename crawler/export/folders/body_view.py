@@ -11,7 +11,7 @@ from crawler.views.calls import MISSING, Unreadable
 FileContent = Iterator[bytes] | bytes | Unreadable
 
 
-class Offer(Struct, gc=False):
+class FileOffer(Struct, gc=False):
     """The file that a URL should have. Its name and its manifest line follow from `stored`."""
 
     stored: StoredUrl
@@ -28,18 +28,20 @@ class BodyView:
     def __init__(self, scan: Scan, *, rendered: bool = False) -> None:
         self._scan, self._rendered = scan, rendered
 
-    def take(self, page: list[StoredUrl]) -> list[Offer]:
+    def take(self, page: list[StoredUrl]) -> list[FileOffer]:
         """For URLs that may have news. The view may make some of them due instead."""
         page = [stored.as_rendered() for stored in page] if self._rendered else page
-        return [Offer(stored, stored.arrival.sha256 if stored.arrival else None) for stored in page]
+        return [
+            FileOffer(stored, stored.arrival.sha256 if stored.arrival else None) for stored in page
+        ]
 
     def settle(self) -> None:
         """All the news is taken. The view may make more URLs due."""
 
-    def offers(self, due: list[StoredUrl]) -> list[Offer]:
+    def offers(self, due: list[StoredUrl]) -> list[FileOffer]:
         return self.take(due)
 
-    def contents(self, offers: list[Offer]) -> Iterator[FileContent]:
+    def contents(self, offers: list[FileOffer]) -> Iterator[FileContent]:
         return (body or MISSING for body in self._scan.read([each.input or "" for each in offers]))
 
     def before_commit(self) -> None:

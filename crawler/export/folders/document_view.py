@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from crawler.content import text
-from crawler.export.folders.body_view import BodyView, FileContent, Offer
+from crawler.export.folders.body_view import BodyView, FileContent, FileOffer
 from crawler.model.text import timestamp
 from crawler.store.db.database import from_json, to_json
 from crawler.store.query import versions
@@ -26,7 +26,7 @@ class DocumentView(BodyView):
     def close(self) -> None:
         self._index.close()
 
-    def take(self, page: list[StoredUrl]) -> list[Offer]:
+    def take(self, page: list[StoredUrl]) -> list[FileOffer]:
         """Files wait, since a later page may hold a better URL for the same text."""
         # A file may be lost or have other list rows, though its document is as it was.
         self._index.take([versions.current(stored) for stored in page], with_unchanged=True)
@@ -36,7 +36,7 @@ class DocumentView(BodyView):
         self._index.take_new_rules(self._scan.last)
         self._index.settle(self._scan.last)
 
-    def offers(self, due: list[StoredUrl]) -> list[Offer]:
+    def offers(self, due: list[StoredUrl]) -> list[FileOffer]:
         found, offers = self._index.standings([stored.url for stored in due]), []
         self._sources = {}
         for stored in due:
@@ -49,21 +49,21 @@ class DocumentView(BodyView):
                     old,
                 )  # the file stays, and so does its front matter
             if digest is None or stored.arrival is None:
-                offers.append(Offer(stored, None))
+                offers.append(FileOffer(stored, None))
                 continue
             self._sources[stored.url] = each.version if each.digest else version
             arrival = replace(stored.arrival, at=version.at, content_type=version.content_type)
             extension = _EXTENSIONS[self._index.view]
             offers.append(
-                Offer(replace(stored, arrival=arrival), digest, to_json(version), extension)
+                FileOffer(replace(stored, arrival=arrival), digest, to_json(version), extension)
             )
         return offers
 
-    def contents(self, offers: list[Offer]) -> Iterator[FileContent]:
+    def contents(self, offers: list[FileOffer]) -> Iterator[FileContent]:
         documents = self._index.documents([self._sources[offer.stored.url] for offer in offers])
         return map(self._file, offers, documents)
 
-    def _file(self, offer: Offer, document: text.Document | Unreadable) -> FileContent:
+    def _file(self, offer: FileOffer, document: text.Document | Unreadable) -> FileContent:
         if isinstance(document, Unreadable):
             return document
         if self._index.view == "text":

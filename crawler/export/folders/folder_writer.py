@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from crawler.export import names, problems
-from crawler.export.folders.body_view import BodyView, Offer
+from crawler.export.folders.body_view import BodyView, FileOffer
 from crawler.export.folders.tree import File, Tree
 from crawler.export.output import Exported
 from crawler.model import text
@@ -23,7 +23,7 @@ from crawler.views.calls import DAMAGED, Unreadable
 class _Wanted(Struct, gc=False):
     """One of an offer's files. A template may make several."""
 
-    offer: Offer
+    offer: FileOffer
     arrival: BodyEvent
     final_url: str | None
     rows: list[dict[str, Any]]  # of the lists
@@ -93,7 +93,7 @@ class FolderWriter:
             page.sort(key=lambda stored: due[stored.url])  # the first to come gets a contested name
             self._update(self._view.offers(page), due)
 
-    def _update(self, offers: list[Offer], due: Iterable[str] = ()) -> None:
+    def _update(self, offers: list[FileOffer], due: Iterable[str] = ()) -> None:
         tree, consumer = self._tree, self._tree.consumer
         self._files = {offer.stored.url: {} for offer in offers}
         for file in consumer.delivered(self._files):
@@ -123,7 +123,7 @@ class FolderWriter:
             else:
                 consumer.done(due)
 
-    def _variants(self, offer: Offer, files: dict[str, File]) -> dict[str, _Wanted]:
+    def _variants(self, offer: FileOffer, files: dict[str, File]) -> dict[str, _Wanted]:
         stored, arrival = offer.stored, offer.stored.arrival
         if offer.input is None or arrival is None:
             return {}
@@ -144,7 +144,7 @@ class FolderWriter:
             ).rows.append(row)
         return variants
 
-    def _compare(self, offer: Offer) -> Iterator[_Wanted]:
+    def _compare(self, offer: FileOffer) -> Iterator[_Wanted]:
         """Remove the files that the URL should not have. Yields those that it may lack."""
         files = self._files[offer.stored.url]
         variants = self._variants(offer, files)

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from crawler.content import links, relinking
 from crawler.content.documents import MAX_BYTES, ParseError
 from crawler.content.readable import LATE_IMPORTS
-from crawler.export.folders.body_view import BodyView, FileContent, Offer
+from crawler.export.folders.body_view import BodyView, FileContent, FileOffer
 from crawler.isolation.pool import Call, Pool
 from crawler.links.scope import Scope
 from crawler.model.classify import is_html
@@ -57,19 +57,19 @@ class OfflineView(BodyView):
     def close(self) -> None:
         self._pool.close()
 
-    def take(self, page: list[StoredUrl]) -> list[Offer]:
+    def take(self, page: list[StoredUrl]) -> list[FileOffer]:
         self._in_hand = (to_json([stored.url for stored in page]),)
         self._places = set(self._index.execute(_PLACES, self._in_hand))
         return [_offer(_labelled(stored)) for stored in page]
 
-    def offers(self, due: list[StoredUrl]) -> list[Offer]:
+    def offers(self, due: list[StoredUrl]) -> list[FileOffer]:
         return [replace(each, waits=False, is_stale=True) for each in self.take(due) if each.waits]
 
-    def contents(self, offers: list[Offer]) -> Iterator[FileContent]:
+    def contents(self, offers: list[FileOffer]) -> Iterator[FileContent]:
         is_due = any(offer.is_stale for offer in offers)  # then all are pages, and else none is
         return self._pages(offers) if is_due else super().contents(offers)
 
-    def _pages(self, offers: list[Offer]) -> Iterator[FileContent]:
+    def _pages(self, offers: list[FileOffer]) -> Iterator[FileContent]:
         pages = [last_good(offer.stored) for offer in offers]
         bodies = read_bodies(self._scan.db, [page.sha256 or "" for page in pages])
         calls = ((pair, _call(*pair)) for pair in zip(pages, bodies, strict=True))
@@ -142,12 +142,12 @@ def _labelled(stored: StoredUrl) -> StoredUrl:
     )
 
 
-def _offer(stored: StoredUrl) -> Offer:
+def _offer(stored: StoredUrl) -> FileOffer:
     page = last_good(stored)
     is_small = stored.arrival is not None and stored.arrival.size <= MAX_BYTES
     if not is_small or not links.can_have_links(page.content_type, page.address):
-        return Offer(stored, page.sha256)
-    return Offer(
+        return FileOffer(stored, page.sha256)
+    return FileOffer(
         stored, fingerprint(_VERSION, page.sha256, page.content_type, page.address), waits=True
     )
 
