@@ -100,8 +100,10 @@ class Application:
         settings = _within_descriptor_limit(self._settings, self._log)
         settings = await to_thread.run_sync(self._with_usable_out, settings, recorder.db)
         async with AsyncExitStack() as stack:
-            crawl = await wiring.wire(stack, settings, self._job, recorder, self._totals, self._log)
-            self._crawl = crawl
+            if settings.cluster.address is not None:
+                await wiring.join_cluster(stack, settings.cluster.address, self._log)
+            parts = wiring.Parts(stack, settings, self._job, recorder, self._totals, self._log)
+            self._crawl = crawl = Crawl(parts)
             if self._reloaded.is_set():  # while there was no crawl to tell
                 self._reloaded.clear()
                 crawl.restart()

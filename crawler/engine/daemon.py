@@ -11,15 +11,11 @@ import anyio
 from anyio import to_thread
 
 from crawler.engine import commands
-from crawler.engine.clock import Clock
-from crawler.engine.intake import Intake
-from crawler.engine.writer import Writer
+from crawler.engine.wiring import Parts
 from crawler.errors import StoreError, UsageError
 from crawler.lists import stamps
 from crawler.model.settings import HOUR
-from crawler.observe.logs import Log
 from crawler.schedule import retry
-from crawler.schedule.frontier import Frontier
 from crawler.store.admin import garbage
 from crawler.store.query.stored_sources import StoredSource
 from crawler.store.write import runs
@@ -40,15 +36,9 @@ class _CollectionError(Exception):
 
 
 class Daemon:
-    def __init__(
-        self, frontier: Frontier, writer: Writer, intake: Intake, clock: Clock, log: Log
-    ) -> None:
-        self._frontier = frontier
-        self._writer = writer
-        self._intake = intake
-        self._clock = clock
-        self._log = log
-        self._settings = frontier.context.settings
+    def __init__(self, parts: Parts) -> None:
+        self._frontier, self._writer, self._intake = parts.frontier, parts.writer, parts.intake
+        self._settings, self._clock, self._log = parts.settings, parts.clock, parts.log
         self._lists: list[StoredSource] | None = None
         self._changed_at: dict[int, float] = {}
         self._last_read: dict[int, tuple[float, float]] = {}  # when it ended, how long it took

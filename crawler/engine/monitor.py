@@ -7,10 +7,8 @@ from collections.abc import Callable, Iterator
 
 from anyio import to_thread
 
-from crawler.engine.clock import Clock
-from crawler.engine.intake import Intake
 from crawler.engine.notes import about_host, about_stand_ins
-from crawler.engine.writer import Writer
+from crawler.engine.wiring import Parts
 from crawler.links import scopes
 from crawler.model import text, urls
 from crawler.model.secrets import mask_secrets
@@ -18,9 +16,7 @@ from crawler.model.settings import NEVER
 from crawler.model.summary import Progress, Summary
 from crawler.observe.logs import Log
 from crawler.observe.meter import Amounts, HostWork, Meter, part_done, time_left
-from crawler.schedule.frontier import Frontier
 from crawler.schedule.plan import Position
-from crawler.store.db.database import Database
 from crawler.store.query import links, totals
 from crawler.store.query.totals import Group, Totals
 from crawler.store.write.recorder import RunState
@@ -36,24 +32,11 @@ _RULES_NAMED = 10
 
 
 class Monitor:
-    def __init__(
-        self,
-        db: Database,
-        frontier: Frontier,
-        writer: Writer,
-        intake: Intake,
-        clock: Clock,
-        cutoff: Position | None,
-    ) -> None:
-        self._db = db
-        self._frontier = frontier
-        self._writer = writer
-        self._intake = intake
-        self._clock = clock
-        self._cutoff = cutoff
-        self._started = clock.now()
-        self._before = totals.totals(db, cutoff or Position.at(self._started))
-        self._totals = writer.totals
+    def __init__(self, parts: Parts) -> None:
+        self._frontier, self._writer, self._intake = parts.frontier, parts.writer, parts.intake
+        self._totals, self._clock, self._cutoff = parts.totals, parts.clock, parts.cutoff
+        self._db, self._started = parts.reader(), parts.clock.now()
+        self._before = totals.totals(self._db, self._cutoff or Position.at(self._started))
         self._meter = Meter(self._started, self._amounts())
         self._next_count = self._started
         self._ends_at: dict[str, int] = {}  # what a host will have `served` when its due URLs end

@@ -1,18 +1,13 @@
 """The producer: keeps the frontier filled from the index, and notices when a pass is over."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 
 from anyio import to_thread
 
 from crawler.blame.host_state import State
-from crawler.engine.clock import Clock, wait
-from crawler.engine.wakeup import Wakeup
-from crawler.engine.workers import Workers
-from crawler.engine.writer import Writer
-from crawler.schedule.frontier import Frontier
+from crawler.engine.clock import wait
+from crawler.engine.wiring import Parts
 from crawler.schedule.plan import Position, Queue
-from crawler.store.db.database import Database
 from crawler.store.query import due, screening
 from crawler.store.write import corrections
 
@@ -24,27 +19,12 @@ _LONGEST_SLEEP = 30.0
 
 
 class Producer:
-    def __init__(
-        self,
-        db: Database,
-        frontier: Frontier,
-        workers: Workers,
-        writer: Writer,
-        wakeup: Wakeup,
-        clock: Clock,
-        cutoff: Position | None,
-    ) -> None:
-        """Takes the URLs due by `cutoff`; with None, takes them as they fall due, for ever."""
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self._db, self._cutoff = parts, parts.reader(), parts.cutoff
+        self._frontier, self._wakeup, self._clock = parts.frontier, parts.wakeup, parts.clock
         self._expects_more = True  # until intake is done
-        self._db = db
-        self._frontier = frontier
-        self._workers = workers
-        self._writer = writer
-        self._clock = clock
-        self._cutoff = cutoff
-        self._started = clock.now()
+        self._started = parts.clock.now()
         self._cursor = due.START
-        self._wakeup = wakeup
         self._next_made_up_urls = self._looked_at_all = 0.0
         self.last_loop_at: float | None = None
 
@@ -52,23 +32,20 @@ class Producer:
         self._expects_more = False
         self._wakeup.store_changed()
 
-    async def run(
-        self, has_read_all: Callable[[], bool], when_idle: Callable[[], Awaitable[bool]]
-    ) -> None:
-        """`when_idle` returns whether it may have made more work."""
+    async def run(self) -> None:
         frontier = self._frontier
         while True:
             self._wakeup.event.clear()
             self.last_loop_at = self._clock.now()
             frontier.wants_more = False
             was_empty, is_final = not frontier.hosts, not self._expects_more
-            was_all_read = has_read_all()
+            was_all_read = self._has_read_all()
             cutoff = self._cutoff or Position.at(self._clock.now())
             if self._wakeup.has_store_changed or was_empty:
                 self._wakeup.has_store_changed = False
                 await self._admit_hosts(cutoff)
                 await self._admit_made_up_urls()
-            if was_all_read and was_empty and not frontier.hosts and await when_idle():
+            if was_all_read and was_empty and not frontier.hosts and await self._sweep():
                 continue
             if was_empty and not frontier.hosts:
                 is_over = is_final and was_all_read and not self._wakeup.has_store_changed
@@ -80,13 +57,22 @@ class Producer:
             await self._load_tasks(cutoff)
             await self._load_witnesses()
             frontier.review(self._clock.now())
-            frontier.evict(self._clock.now(), is_reading=not has_read_all())
-            self._workers.dispatch()
+            frontier.evict(self._clock.now(), is_reading=not self._has_read_all())
+            self._parts.workers.dispatch()
             if frontier.hosts:
                 if frontier.in_flight:
                     await asyncio.sleep(_SHORTEST_ROUND)
                 await wait(self._wakeup.event, _LOOK_AGAIN)
                 self._wakeup.has_store_changed |= not self._wakeup.event.is_set()
+
+    def _has_read_all(self) -> bool:
+        rendering = self._parts.rendering
+        return self._parts.readers.is_idle and (rendering is None or rendering.is_idle)
+
+    async def _sweep(self) -> bool:
+        """Whether it may have made more work. It waits until all is fetched: a link may only have moved."""
+        self._parts.writer.wants_sweep.set()
+        return self._cutoff is not None and await self._parts.sweeper.sweep()
 
     async def _sleep(self, now: float) -> None:
         at = None if self._cutoff else await to_thread.run_sync(due.next_due, self._db, now)
@@ -164,7 +150,7 @@ class Producer:
             )
             for h in hosts
         ]
-        policy = self._writer.recorder.policy
+        policy = self._parts.writer.recorder.policy
         loaded = await to_thread.run_sync(
             due.due_tasks, self._db, demands, held, frontier.share, cutoff, policy
         )

@@ -1,7 +1,7 @@
 """The one place where the parts of a crawl are wired together."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -9,12 +9,8 @@ import anyio
 
 from crawler.blame.network import NetworkWatch
 from crawler.engine.clock import Clock
-from crawler.engine.crawl import Crawl
-from crawler.engine.daemon import Daemon
 from crawler.engine.intake import Intake
 from crawler.engine.job import Job, reading_rules
-from crawler.engine.monitor import Monitor
-from crawler.engine.producer import Producer
 from crawler.engine.reading.arrivals import Arrivals
 from crawler.engine.reading.page_requests import PageAnswers, PageRequests
 from crawler.engine.reading.readers import Readers, open_pools
@@ -47,87 +43,74 @@ if TYPE_CHECKING:
 _SETTLE = {"sync": 1.0, "retry": 1.0, "run": 5.0}
 
 
-async def wire(
-    stack: AsyncExitStack,
-    settings: Settings,
-    job: Job,
-    recorder: Recorder,
-    totals: RunTotals,
-    log: Log,
-) -> Crawl:
-    def reader() -> Database:
-        db = Database.read(recorder.db.layout)
-        stack.callback(db.close)
-        return db
+class Parts:
+    """What a crawl's work passes through. The producer, the monitor and the daemon steer these."""
 
-    clock = Clock()
-    recorder.pass_started_at = now = clock.now()
-    cutoff = {"sync": Position.at(now), "retry": Position(Queue.RETRY)}.get(job.command)
-    network = NetworkWatch(settings, due.witnesses(recorder.db), now)
-    trusted = stored_sources.trusted_origins(recorder.db)
-    context = RunContext(
-        settings, recorder.run, recorder.policy.access, network, job.command == "run", trusted
-    )
-    frontier = Frontier(context)
-    config = FetcherConfig(
-        settings,
-        trusted,
-        most_idle=2 * settings.fetch.concurrency,
-        storage=recorder.db.meta("pack_storage"),
-        is_local=settings.cluster.address is None,
-    )
-    fetchers = await _fetchers(stack, config, frontier, log)
-    stack.push_async_callback(_close, fetchers.close, log)
-    wakeup = Wakeup()
-    graph = Graph(recorder, reading_rules(job, recorder.db, recorder.policy))
-    pool, handling = open_pools(stack, job, settings, totals.handler_failures.add)
-    if any(source.options.follow for source in stored_sources.remembered(recorder.db)):
-        pool.warm_up(reading.__name__)
-    arrivals = Arrivals(reader(), pool, graph, frontier)
-    writer = Writer(graph, frontier, fetchers, arrivals, totals, wakeup, clock, log)
-    sessions = None
-    if any(rule.has_credentials for rule in settings.host):
-        from crawler.engine.form_login import Requester
-        from crawler.engine.grants import Grants
-        from crawler.engine.sessions import Sessions
+    def __init__(
+        self,
+        stack: AsyncExitStack,
+        settings: Settings,
+        job: Job,
+        recorder: Recorder,
+        totals: RunTotals,
+        log: Log,
+    ) -> None:
+        self.settings, self.job, self.totals, self.log = settings, job, totals, log
+        self._stack, self._layout = stack, recorder.db.layout
+        self.clock = clock = Clock()
+        recorder.pass_started_at = now = clock.now()
+        # A pass takes the URLs that are due by then. `run` takes them as they fall due.
+        self.cutoff = {"sync": Position.at(now), "retry": Position(Queue.RETRY)}.get(job.command)
+        network = NetworkWatch(settings, due.witnesses(recorder.db), now)
+        trusted = stored_sources.trusted_origins(recorder.db)
+        context = RunContext(
+            settings, recorder.run, recorder.policy.access, network, job.command == "run", trusted
+        )
+        self.frontier = frontier = Frontier(context)
+        config = FetcherConfig(
+            settings,
+            trusted,
+            most_idle=2 * settings.fetch.concurrency,
+            storage=recorder.db.meta("pack_storage"),
+            is_local=settings.cluster.address is None,
+        )
+        fetchers = _fetchers(config, frontier, log)
+        stack.push_async_callback(_close, fetchers.close, log)
+        self.wakeup = wakeup = Wakeup()
+        graph = Graph(recorder, reading_rules(job, recorder.db, recorder.policy))
+        pool, handling = open_pools(stack, job, settings, totals.handler_failures.add)
+        if any(source.options.follow for source in stored_sources.remembered(recorder.db)):
+            pool.warm_up(reading.__name__)
+        arrivals = Arrivals(self.reader(), pool, graph, frontier)
+        writer = Writer(graph, frontier, fetchers, arrivals, totals, wakeup, clock, log)
+        self.writer, self.sessions, self.rendering = writer, None, None
+        if any(rule.has_credentials for rule in settings.host):
+            from crawler.engine.form_login import Requester
+            from crawler.engine.grants import Grants
+            from crawler.engine.sessions import Sessions
 
-        grants = Grants(context, job.cookies, fetchers, reader(), writer.transact, log)
-        sessions = Sessions(grants, Requester(frontier, grants, clock), log)
-    answers, rendering = PageAnswers(), None
-    make_visit = (sessions or fetchers).visit
-    workers = Workers(frontier, fetchers, make_visit, answers, writer, wakeup, clock, log)
-    if job.renders:
-        from crawler.engine.reading.rendering import Rendering
+            grants = Grants(context, job.cookies, fetchers, self.reader(), writer.transact, log)
+            self.sessions = Sessions(grants, Requester(frontier, grants, clock), log)
+        answers, make_visit = PageAnswers(), (self.sessions or fetchers).visit
+        self.workers = Workers(frontier, fetchers, make_visit, answers, writer, wakeup, clock, log)
+        if job.renders:
+            from crawler.engine.reading.rendering import Rendering
 
-        send = PageRequests(frontier, workers.dispatch, answers, clock).send
-        rendering = Rendering(settings, reader(), writer, pool, send, totals.renders, clock)
-        stack.push_async_callback(_close, rendering.close, log)
-    readers = Readers(
-        reader(), writer.transact, graph, pool, handling, writer.has_pages[Work.READ], clock
-    )
-    sweeper = Sweeper(reader(), writer.transact, graph, readers, clock)
-    producer = Producer(reader(), frontier, workers, writer, wakeup, clock, cutoff)
-    intake = Intake(writer, clock, log, settle=_SETTLE[job.command])
-    monitor = Monitor(reader(), frontier, writer, intake, clock, cutoff)
-    daemon = Daemon(frontier, writer, intake, clock, log) if job.command == "run" else None
-    return Crawl(
-        job,
-        frontier,
-        writer,
-        workers,
-        readers,
-        sweeper,
-        rendering,
-        totals,
-        sessions,
-        producer,
-        intake,
-        monitor,
-        out_folder_for(settings),
-        daemon,
-        clock,
-        log,
-    )
+            send = PageRequests(frontier, self.workers.dispatch, answers, clock).send
+            db = self.reader()
+            self.rendering = Rendering(settings, db, writer, pool, send, totals.renders, clock)
+            stack.push_async_callback(_close, self.rendering.close, log)
+        has_work = writer.has_pages[Work.READ]
+        self.readers = Readers(
+            self.reader(), writer.transact, graph, pool, handling, has_work, clock
+        )
+        self.sweeper = Sweeper(self.reader(), writer.transact, graph, self.readers, clock)
+        self.intake = Intake(writer, clock, log, settle=_SETTLE[job.command])
+        self.out_folder = out_folder_for(settings)
+
+    def reader(self) -> Database:
+        """A connection of its own, which lasts as long as the crawl."""
+        return self._stack.enter_context(closing(Database.read(self._layout)))
 
 
 def out_folder_for(settings: Settings) -> "OutFolder | None":
@@ -138,14 +121,15 @@ def out_folder_for(settings: Settings) -> "OutFolder | None":
     return OutFolder(settings)
 
 
-async def _fetchers(
-    stack: AsyncExitStack, config: FetcherConfig, frontier: Frontier, log: Log
-) -> Fetchers:
+async def join_cluster(stack: AsyncExitStack, address: str, log: Log) -> None:
+    ray = RayCluster(address)
+    await ray.join()
+    stack.push_async_callback(_close, ray.leave, log)
+
+
+def _fetchers(config: FetcherConfig, frontier: Frontier, log: Log) -> Fetchers:
     fetch, cluster = config.settings.fetch, config.settings.cluster
     if cluster.address is not None:
-        ray = RayCluster(cluster.address)
-        await ray.join()
-        stack.push_async_callback(_close, ray.leave, log)
         pool = Fetchers(None, partial(RayFetcher.start, config), config.most_idle, log)
         pool.grow(cluster.fetchers)
         return pool
