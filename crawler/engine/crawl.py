@@ -19,14 +19,11 @@ from crawler.errors import CrawlerError, first_error
 from crawler.lists import stamps
 from crawler.model.links import Unswept
 from crawler.model.summary import Progress, Result, Summary, Vitals
-from crawler.model.text import counted
-from crawler.store.query import source_checks
 from crawler.store.write import queue
 
 GRACE = 3.0
 _OUT_EVERY, _OUT_AFTER_FAILURE = 1.0, 30.0
 STUCK_AFTER = 60.0
-_NOT_BLAMED = "No URL was blamed; sync again when it is back."
 
 
 class Crawl:
@@ -52,29 +49,13 @@ class Crawl:
         try:
             summary = await self._monitor.summary()
             summary.result, summary.out_error = self._result, out_error
-            await self._add_details(summary)
+            await self._monitor.add_details(summary)
         except Exception as error:
             if self._result == "finished":  # whose exit code rests on the summary
                 raise
             self._parts.log.error("cleanup.failed", error=repr(error))
             summary.notes.append(f"This summary is incomplete: {error}")
         return summary
-
-    async def _add_details(self, summary: Summary) -> None:
-        summary.notes = self._notes() + await self._monitor.notes(summary)
-        summary.notes += self._parts.totals.handler_failures.notes()
-        summary.needs_render = await self._monitor.empty_pages()
-        summary.notes += self._parts.totals.renders.notes(
-            summary.needs_render, is_rendering=self._parts.job.renders
-        )
-        if self._parts.sessions is not None:
-            summary.session_errors = self._parts.sessions.errors
-            summary.withheld = self._parts.sessions.grants.withheld()
-            summary.notes += self._parts.sessions.notes()
-        if self._result == "finished" and self._parts.job.command == "sync":
-            summary.source_errors |= await self._writer.transact(
-                lambda recorder: source_checks.unread_indexes(recorder.db)
-            )
 
     async def _finish_out_folder(self, stop: asyncio.Event) -> str | None:
         if self._parts.out_folder is None:
@@ -244,20 +225,3 @@ class Crawl:
                 group.start_soon(self._parts.sweeper.run, self._writer.wants_sweep)
             await self._producer.run()
             group.cancel_scope.cancel()
-
-    def _notes(self) -> list[str]:
-        notes = [
-            f"{bad.file}:{bad.line}: {bad.why}: {bad.text}" for bad in self._parts.intake.bad_lines
-        ]
-        notes += [f"Links may be missing: {url} is {why}" for url, why in self._writer.unparsed]
-        notes += [
-            f"Dropped {location}, which the config no longer holds: {counted(n, 'URL')} delisted."
-            for location, n in self._parts.intake.dropped.items()
-        ]
-        notes += self._parts.out_folder.notes() if self._parts.out_folder else []
-        cause = self._parts.frontier.context.network.cause
-        if self._result == "network_down" and cause is not None:
-            notes.append(f"Our own network stayed down ({cause.detail}). {_NOT_BLAMED}")
-        if self._result == "storage_down":
-            notes.append(f"The storage for packs stayed down. {_NOT_BLAMED}")
-        return notes

@@ -7,17 +7,16 @@ from collections.abc import Callable, Iterator
 
 from anyio import to_thread
 
-from crawler.engine.notes import about_host, about_stand_ins
+from crawler.engine import notes
 from crawler.engine.wiring import Parts
-from crawler.links import scopes
-from crawler.model import text, urls
+from crawler.model import urls
 from crawler.model.secrets import mask_secrets
 from crawler.model.settings import NEVER
 from crawler.model.summary import Progress, Summary
 from crawler.observe.logs import Log
 from crawler.observe.meter import Amounts, HostWork, Meter, part_done, time_left
 from crawler.schedule.plan import Position
-from crawler.store.query import links, totals
+from crawler.store.query import totals
 from crawler.store.query.totals import Group, Totals
 from crawler.store.write.recorder import RunState
 
@@ -28,14 +27,13 @@ _SILENT_AFTER = 5.0
 _COUNT_EVERY, _COUNTING_SHARE = 2.0, 0.01
 _BUSY_CPU = 0.85
 _HOSTS_NAMED = _DOWNLOADS_NAMED = 5
-_RULES_NAMED = 10
 
 
 class Monitor:
     def __init__(self, parts: Parts) -> None:
         self._frontier, self._writer, self._intake = parts.frontier, parts.writer, parts.intake
         self._totals, self._clock, self._cutoff = parts.totals, parts.clock, parts.cutoff
-        self._db, self._started = parts.reader(), parts.clock.now()
+        self._parts, self._db, self._started = parts, parts.reader(), parts.clock.now()
         self._before = totals.totals(self._db, self._cutoff or Position.at(self._started))
         self._meter = Meter(self._started, self._amounts())
         self._next_count = self._started
@@ -60,43 +58,9 @@ class Monitor:
         summary.source_errors = dict(self._intake.errors)
         return summary
 
-    async def empty_pages(self) -> int:
-        return await to_thread.run_sync(totals.empty_pages, self._db)
-
-    async def notes(self, summary: Summary) -> list[str]:
-        """What a person should know that the counts don't show."""
-        db, now, notes = self._db, self._clock.now(), []
-        for origin, outage in await to_thread.run_sync(totals.down_hosts, db, _HOSTS_NAMED):
-            notes.append(about_host(origin, outage, now))
-        notes += about_stand_ins(summary) + self._writer.odd_pages.notes()
-        for stop in await to_thread.run_sync(links.stopped, db, summary.run, _RULES_NAMED):
-            notes.append(
-                f"The rule {stop['rule']} stopped {text.counted(stop['links'], 'link')}, "
-                f"such as {stop['example'][:200]}"
-            )
-        if summary.fetched:
-            for body in await to_thread.run_sync(totals.shared_bodies, db, 3):
-                notes.append(
-                    f"{body['urls']} URLs have the same body as {body['example']}. If that is a "
-                    "placeholder, and not the real file:  "
-                    f"crawler mark placeholder --sha256 {body['sha256']}"
-                )
-        if await to_thread.run_sync(db.meta, "must_erase"):
-            notes.append(
-                "A password that no source gives any longer may still be readable in the store's "
-                "files, since a reader or a full disk was in the way. The next sync erases it."
-            )
-        if summary.pending:
-            for origin, wakes in await to_thread.run_sync(totals.slow_hosts, db, now, _HOSTS_NAMED):
-                notes.append(
-                    f"{origin} has pending URLs: the Crawl-delay in its robots.txt allows the next "
-                    f"request in {text.duration(wakes - now)}. A sync waits retry.max_wait at most."
-                )
-        for url, cause in await to_thread.run_sync(links.closed_starts, db, _HOSTS_NAMED):
-            notes.append(
-                f"The {cause} of {url} forbids following its links; --ignore-nofollow overrides it."
-            )
-        return notes + await to_thread.run_sync(scopes.described, db)
+    async def add_details(self, summary: Summary) -> None:
+        async with self._reading:
+            await to_thread.run_sync(notes.add_details, summary, self._parts, self._db)
 
     def _amounts(self) -> Amounts:
         totals = self._totals

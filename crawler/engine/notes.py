@@ -1,21 +1,93 @@
-"""What the summary says about hosts and handlers in trouble, and bodies that may not be the real ones."""
+"""What a person should know at the end of a crawl that its counts don't show."""
 
 import shlex
-from collections import Counter
+from collections.abc import Iterator
 
 from crawler.blame.host_state import Outage
-from crawler.model import classify, text, urls
-from crawler.model.events import NOT_NEEDED, SPELL_BODY_REASONS, Outcome, Rendered
-from crawler.model.history import Dom
+from crawler.engine.wiring import Parts
+from crawler.links import scopes
+from crawler.model import text, urls
+from crawler.model.events import SPELL_BODY_REASONS
 from crawler.model.summary import Summary
-from crawler.model.visit import HandlerFailure
-from crawler.observe.logs import Log
+from crawler.model.text import counted
+from crawler.store.db.database import Database
+from crawler.store.query import links, source_checks, totals
 
-_NAMED = 5
-_FEWEST_FILES, _MOST_PAGES = 20, 0.05
+_HOSTS_NAMED, _RULES_NAMED = 5, 10
+_NOT_BLAMED = "No URL was blamed; sync again when it is back."
 
 
-def about_host(origin: str, outage: Outage, now: float) -> str:
+def add_details(summary: Summary, parts: Parts, db: Database) -> None:
+    """To the counts of a crawl that has stopped. This call blocks."""
+    summary.needs_render = totals.empty_pages(db)
+    summary.notes = [
+        *_about_run(summary, parts),
+        *_about_store(summary, parts, db),
+        *parts.totals.handler_failures.notes(),
+        *parts.totals.renders.notes(summary.needs_render, is_rendering=parts.job.renders),
+    ]
+    if parts.sessions is not None:
+        summary.session_errors = parts.sessions.errors
+        summary.withheld = parts.sessions.grants.withheld()
+        summary.notes += parts.sessions.notes()
+    if summary.result == "finished" and parts.job.command == "sync":
+        summary.source_errors |= source_checks.unread_indexes(db)
+
+
+def _about_run(summary: Summary, parts: Parts) -> Iterator[str]:
+    for bad in parts.intake.bad_lines:
+        yield f"{bad.file}:{bad.line}: {bad.why}: {bad.text}"
+    for url, why in parts.writer.unparsed:
+        yield f"Links may be missing: {url} is {why}"
+    for location, n in parts.intake.dropped.items():
+        yield f"Dropped {location}, which the config no longer holds: {counted(n, 'URL')} delisted."
+    if parts.out_folder is not None:
+        yield from parts.out_folder.notes()
+    cause = parts.frontier.context.network.cause
+    if summary.result == "network_down" and cause is not None:
+        yield f"Our own network stayed down ({cause.detail}). {_NOT_BLAMED}"
+    if summary.result == "storage_down":
+        yield f"The storage for packs stayed down. {_NOT_BLAMED}"
+
+
+def _about_store(summary: Summary, parts: Parts, db: Database) -> Iterator[str]:
+    now = parts.clock.now()
+    for origin, outage in totals.down_hosts(db, _HOSTS_NAMED):
+        yield _about_host(origin, outage, now)
+    for group in summary.reasons:
+        if group.reason in SPELL_BODY_REASONS and not group.host_down:
+            yield (
+                f"{counted(group.urls, 'URL keeps its', 'URLs keep their')} last good body "
+                f"({group.reason}). If the new answer is the real one: "
+                f"crawler mark real --reason {group.reason}"
+            )
+    yield from parts.writer.odd_pages.notes()
+    for stop in links.stopped(db, summary.run, _RULES_NAMED):
+        yield (
+            f"The rule {stop['rule']} stopped {counted(stop['links'], 'link')}, "
+            f"such as {stop['example'][:200]}"
+        )
+    for body in totals.shared_bodies(db, 3) if summary.fetched else ():
+        yield (
+            f"{body['urls']} URLs have the same body as {body['example']}. If that is a "
+            f"placeholder, and not the real file:  crawler mark placeholder --sha256 {body['sha256']}"
+        )
+    if db.meta("must_erase"):
+        yield (
+            "A password that no source gives any longer may still be readable in the store's "
+            "files, since a reader or a full disk was in the way. The next sync erases it."
+        )
+    for origin, wakes in totals.slow_hosts(db, now, _HOSTS_NAMED) if summary.pending else ():
+        yield (
+            f"{origin} has pending URLs: the Crawl-delay in its robots.txt allows the next "
+            f"request in {text.duration(wakes - now)}. A sync waits retry.max_wait at most."
+        )
+    for url, cause in links.closed_starts(db, _HOSTS_NAMED):
+        yield f"The {cause} of {url} forbids following its links; --ignore-nofollow overrides it."
+    yield from scopes.described(db)
+
+
+def _about_host(origin: str, outage: Outage, now: float) -> str:
     fault = outage.fault
     if outage.is_spell:
         answer = (fault.detail or "").removesuffix(" in place of the body") or f"a {fault.status}"
@@ -29,128 +101,3 @@ def about_host(origin: str, outage: Outage, now: float) -> str:
         f"({fault.reason}: {fault.detail or fault.status}); "
         f"a sync tries it again, and `run` does in {text.duration(max(outage.probe_at - now, 0))}."
     )
-
-
-def about_stand_ins(summary: Summary) -> list[str]:
-    return [
-        f"{text.counted(group.urls, 'URL keeps its', 'URLs keep their')} last good body "
-        f"({group.reason}). If the new answer is the real one: "
-        f"crawler mark real --reason {group.reason}"
-        for group in summary.reasons
-        if group.reason in SPELL_BODY_REASONS and not group.host_down
-    ]
-
-
-class HandlerFailures:
-    def __init__(self, log: Log) -> None:
-        self.count = 0
-        self._first: HandlerFailure | None = None
-        self._has_worked: dict[str, bool] = {}
-        self._log = log
-
-    @property
-    def never_worked(self) -> list[str]:
-        return [handler for handler, has_worked in self._has_worked.items() if not has_worked]
-
-    def add(self, handler: str, failure: HandlerFailure | None) -> None:
-        self._has_worked[handler] = self._has_worked.get(handler) or failure is None
-        if failure is None:
-            return
-        self.count += 1
-        self._first = self._first or failure
-        if self._log.admits("handler.failed"):
-            self._log.error(
-                "handler.failed", url=failure.url, error=failure.error, traceback=failure.traceback
-            )
-
-    def notes(self) -> list[str]:
-        if self._first is None:
-            return []
-        return [
-            *str(self._first).split("\n"),
-            f"It failed on {text.counted(self.count, 'page')}. The bodies are stored all the same. "
-            "Edit the handler and sync again: they are read from the store.",
-        ]
-
-
-class RenderNotes:
-    def __init__(self, log: Log) -> None:
-        self.rendered = self.errors = 0
-        self.done = 0  # with the pages that were passed over
-        self._failures: list[str] = []
-        self._doubts = Counter[str]()
-        self._doubted: dict[str, str] = {}  # the first page with each doubt
-        self._kept_out: str | None = None
-        self._log = log
-
-    def add(self, url: str, events: list[Rendered], before: Dom | None) -> None:
-        self.done += 1
-        if not events or events[-1].reason == NOT_NEEDED:
-            return
-        event = events[-1]
-        if event.reason is None:
-            self.rendered += 1
-            if event.detail is not None:
-                self._doubts[event.detail] += 1
-                self._doubted.setdefault(event.detail, url)
-            self._log.debug("render.finished", url=url, elapsed_ms=event.elapsed_ms)
-            if before and before.sha256 != event.sha256 and self._log.admits("url.changed"):
-                self._log.info("url.changed", url=url, size=event.size, sha256=event.sha256)
-        else:
-            self.errors += 1
-            self._failures = [*self._failures, f"Not rendered whole: {url}: {event.detail}"][
-                :_NAMED
-            ]
-            if self._log.admits("render.failed"):
-                self._log.warning(
-                    "render.failed", url=url, reason=event.reason, detail=event.detail
-                )
-        for asked, why in event.kept_out.items():
-            if asked in event.failed and not self._kept_out:
-                self._kept_out = (
-                    f"Some pages may lack content, as their requests were kept out ({why}), "
-                    f"such as {asked}. See: crawler explain {shlex.quote(url)}"
-                )
-
-    def notes(self, empty_pages: int, *, is_rendering: bool) -> list[str]:
-        notes = [*self._failures, *filter(None, [self._kept_out])]
-        if self.errors > len(self._failures):
-            more = self.errors - len(self._failures)
-            notes.append(f"... and {more:,} more. See all:  crawler events | grep 'rendered ('")
-        notes += [
-            f"{text.counted(count, 'rendered page')} may lack content, such as {self._doubted[why]}: "
-            f"{why}. Look at it in a browser, or set render.wait_for."
-            for why, count in self._doubts.items()
-        ]
-        if empty_pages and not is_rendering:
-            notes.append(
-                f"{text.counted(empty_pages, 'page looks', 'pages look')} empty without JavaScript. "
-                "To run the scripts in a browser, add --render."
-            )
-        return notes
-
-
-class OddPages:
-    """HTML pages in a list of other files. They may be meant, so they are only named."""
-
-    def __init__(self) -> None:
-        self._counts: Counter[bool] = Counter()  # by whether they are pages
-        self._pages: list[str] = []
-
-    def add(self, fetched: list[tuple[str, Outcome]]) -> None:
-        types = Counter(outcome.content_type for _, outcome in fetched)
-        for content_type, count in types.items():
-            self._counts[classify.is_html(content_type)] += count
-        if len(self._pages) < _NAMED and any(map(classify.is_html, types)):
-            pages = [url for url, outcome in fetched if classify.is_html(outcome.content_type)]
-            self._pages = (self._pages + pages)[:_NAMED]
-
-    def notes(self) -> list[str]:
-        pages, others = self._counts[True], self._counts[False]
-        if not pages or others < _FEWEST_FILES or pages > (pages + others) * _MOST_PAGES:
-            return []
-        more = " and more. `crawler export csv -` has each URL's content_type." * (pages > _NAMED)
-        return [
-            f"{text.counted(pages, 'listed URL')} gave an HTML page where {others:,} gave other "
-            f"files. They are kept; check that they are meant: {' '.join(self._pages)}{more}"
-        ]

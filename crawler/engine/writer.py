@@ -11,9 +11,8 @@ from anyio import to_thread
 from crawler.blame.spells.groups import MANY, HeldAnswer
 from crawler.engine import commit
 from crawler.engine.clock import Clock, wait
-from crawler.engine.notes import OddPages
 from crawler.engine.reading.arrivals import Arrivals
-from crawler.engine.totals import RunTotals
+from crawler.engine.totals import OddPages, RunTotals
 from crawler.engine.wakeup import Wakeup
 from crawler.fetch.remote.fetchers import Fetchers
 from crawler.links.graph import Graph

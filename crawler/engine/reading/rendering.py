@@ -10,7 +10,7 @@ from anyio import to_thread
 
 from crawler.content.documents import MAX_BYTES
 from crawler.engine.clock import Clock, wait
-from crawler.engine.notes import RenderNotes
+from crawler.engine.totals import RenderNotes
 from crawler.engine.writer import Writer
 from crawler.errors import StoreError
 from crawler.isolation.pool import CallFailedError, Pool
