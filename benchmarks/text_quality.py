@@ -29,6 +29,7 @@ import lxml.html
 import turbohtml
 from markdown_it import MarkdownIt
 
+from crawler.content.parsed_page import ParsedPage
 from crawler.content.text import extract
 
 HTML = "text/html; charset=utf-8"
@@ -168,7 +169,7 @@ def lone_scores(pages: list[dict[str, str]]) -> dict[str, float]:
             page["html"].encode(),
             page["text"],
         )
-        f1["crawler"].append(word_f1(extract(body, HTML, url).text, truth or ""))
+        f1["crawler"].append(word_f1(extract(ParsedPage(body, HTML, url)).text, truth or ""))
         f1["trafilatura"].append(word_f1(theirs({url: body}, "txt")[0], truth or ""))
     return {tool: fmean(values) for tool, values in f1.items()}
 

@@ -268,13 +268,12 @@ class ReadingApi:
             yield from StoredPages(self.settings).of(Scan(db, selector))
 
     def page(self, url: str) -> "Page":
-        from crawler.views.page import Page
         from crawler.views.stored_pages import StoredPages
 
         with self.reading() as db:
             (stored,) = Scan(db, EVERYTHING).named([event_rows.find(db, url).url])
             content = b"".join(_body(db, _version(db, url, None, rendered=True)))
-            return Page(versions.facts_of(stored), content, StoredPages(self.settings).document)
+            return StoredPages(self.settings).page(stored, content)
 
     def items(
         self, items: Items | None = None, selector: Selector = EVERYTHING, after: int = 0

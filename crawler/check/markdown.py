@@ -26,7 +26,7 @@ def outline(body: bytes, url: str) -> links.Outline:
     if found := commonmark.FRONT_MATTER.match(source):
         source = "\n" * found[0].count("\n") + source[found.end() :]
     html = commonmark.contained(_Writer(commonmark.prepared(source)).html())
-    page = markup.read(html, "text/html", in_full=True, within_page=True)
+    page = markup.read(html, in_full=True, within_page=True)
     result = links.outline_of(page, url)
     resolver = LinkResolver(links.base_of(url, page.base))
     for link in result.links:

@@ -15,6 +15,7 @@ from crawler.check.folders import Root
 from crawler.content import links, markup
 from crawler.content.documents import MAX_BYTES, ParseError
 from crawler.content.links import Link
+from crawler.content.parsed_page import ParsedPage
 from crawler.model import urls
 from crawler.model.urls import matcher
 
@@ -158,15 +159,18 @@ def places(
     document: FileOrPage, body: bytes | None, rules: Rules, wanted: Container[str]
 ) -> list[Place]:
     """Of the links to these targets. Each is written with `#` and a fragment, or means any."""
+    outline = _outline(document, body, with_lines=True)
     return [
         Place(link.line, link.text, target, link.fragment)
-        for same, fate, target in _fates(document, _outline(document, body), rules)
+        for same, fate, target in _fates(document, outline, rules)
         if fate != "excluded" and (target in wanted or f"{target}#{same[0].fragment}" in wanted)
         for link in same
     ]
 
 
-def _outline(document: FileOrPage, body: bytes | None) -> links.Outline:
+def _outline(
+    document: FileOrPage, body: bytes | None, *, with_lines: bool = False
+) -> links.Outline:
     url, is_markdown = document.name, document.content_type == MARKDOWN
     if document.root is not None:
         url = document.root.url_of(document.name, is_markdown=is_markdown)
@@ -177,7 +181,7 @@ def _outline(document: FileOrPage, body: bytes | None) -> links.Outline:
         from crawler.check import markdown
 
         return markdown.outline(body, url)
-    return links.outline(body, document.content_type, url)
+    return links.outline(ParsedPage(body, document.content_type, url), with_lines=with_lines)
 
 
 def _fates(

@@ -10,6 +10,7 @@ import ada_url
 
 from crawler.content.documents import BLOCK_TAGS, UNREAD_TAGS
 from crawler.content.links import base_of
+from crawler.content.parsed_page import ParsedPage
 from crawler.content.text import check_selector
 
 if TYPE_CHECKING:
@@ -56,15 +57,17 @@ class Fields(NamedTuple):
             raise ValueError(f"the field {twice[0]} is given twice")
         return cls(each, fields)
 
-    def items(self, tree: "Document", url: str, *, is_xml: bool) -> Iterator[dict[str, Value]]:
+    def items(self, page: ParsedPage) -> Iterator[dict[str, Value]]:
+        tree = page.for_selectors
+
         @cache
         def base() -> str:
             element = tree.select_one("base[href]")
-            return base_of(url, None if element is None else element.attr("href"))
+            return base_of(page.url, None if element is None else element.attr("href"))
 
         def value(field: Field, element: "Element") -> str | None:
             if field.attribute is None:
-                return _xml_text(element) if is_xml else _visible_text(element)
+                return _xml_text(element) if page.is_xml else _visible_text(element)
             text = element.attr(field.attribute)
             if text is None:
                 return None

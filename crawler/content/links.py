@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 
 from crawler.content import css, markup, routes
-from crawler.content.documents import decode, decode_css
+from crawler.content.documents import as_html, decode_css
 from crawler.content.markup import Kind, Markup
+from crawler.content.parsed_page import ParsedPage
 from crawler.content.references import LinkResolver
 from crawler.model import urls
 from crawler.model.classify import is_html, media_type
@@ -92,19 +93,19 @@ def language_of(content_type: str | None, url: str) -> Literal["html", "css"] | 
     return "html" if is_html(label) else "css" if label == "text/css" else None
 
 
-def extract(body: bytes, content_type: str | None, url: str, agent: str = PRODUCT_TOKEN) -> Links:
-    """The links of the document at the normalised `url`. Raises ParseError past a limit."""
-    language = language_of(content_type, url)
+def extract(parsed: ParsedPage, agent: str = PRODUCT_TOKEN) -> Links:
+    """Raises ParseError past a limit."""
+    url = parsed.url
+    language = language_of(parsed.content_type, url)
     if language is None:
         return Links([], [])
     if language == "css":
-        codec, text = decode_css(body, content_type)
+        codec, text = decode_css(parsed.content, parsed.content_type)
         references = [reference for reference, _ in css.references(text)]
         return Links([], LinkResolver(url, codec).resolve_all(references))
-    codec, text = decode(body, content_type)
-    page = markup.read(text, content_type)
+    page = markup.read(parsed)
     base = base_of(url, page.base)
-    resolver = LinkResolver(base, codec)
+    resolver = LinkResolver(base, parsed.codec)
     links = Links([], [], [], page.closed_to.isdisjoint(("robots", agent)))
     for found, inner, _ in ((page, None, None), *_frames(page, base, in_full=False)):
         pages: list[str] = []
@@ -128,16 +129,16 @@ def extract(body: bytes, content_type: str | None, url: str, agent: str = PRODUC
     return links
 
 
-def outline(body: bytes, content_type: str | None, url: str) -> Outline:
-    """Like `extract`, with a `Link` for each place."""
-    language = language_of(content_type, url)
+def outline(parsed: ParsedPage, *, with_lines: bool = False) -> Outline:
+    """Like `extract`, with a `Link` for each place. For true lines the page is parsed anew."""
+    language = language_of(parsed.content_type, parsed.url)
     if language is None:
         return Outline([], set())
     if language == "css":
-        codec, text = decode_css(body, content_type)
-        return Outline(list(_in_sheet(text, LinkResolver(url, codec))), set())
-    codec, text = decode(body, content_type)
-    return outline_of(markup.read(text, content_type, in_full=True, within_page=True), url, codec)
+        codec, text = decode_css(parsed.content, parsed.content_type)
+        return Outline(list(_in_sheet(text, LinkResolver(parsed.url, codec))), set())
+    page = as_html(parsed.text, parsed.content_type) if with_lines else parsed
+    return outline_of(markup.read(page, in_full=True, within_page=True), parsed.url, parsed.codec)
 
 
 def outline_of(page: Markup, url: str, codec: str = "utf-8") -> Outline:
@@ -183,7 +184,7 @@ def _frames(
     """Each `srcdoc` document, its base, and the outermost frame that holds it."""
     frames = {frame.attr("srcdoc") or "": frame for frame in page.frames} if room else {}
     for text, frame in frames.items():
-        found = markup.read(text, None, in_full=in_full)
+        found = markup.read(text, in_full=in_full)
         inner = base_of(base, found.base)
         yield found, inner, frame
         for nested, its_base, _ in _frames(found, inner, in_full=in_full, room=room - 1):

@@ -4,6 +4,7 @@ import re
 from urllib.parse import unquote
 
 from crawler.content import links
+from crawler.content.parsed_page import ParsedPage
 from crawler.model import urls
 
 _WORDS = (
@@ -21,11 +22,11 @@ def names_logout(url: str) -> bool:
     return bool(_SAYS_LOGOUT.search(_CAMEL_CASE.sub(" ", path_and_query)))
 
 
-def labelled_logout(body: bytes, content_type: str | None, url: str) -> set[str]:
+def labelled_logout(page: ParsedPage) -> set[str]:
     """The URLs that a page links to with a text such as "Sign out"."""
     return {
         link.url + urls.route_of(link.reference)
-        for link in links.outline(body, content_type, url).links
+        for link in links.outline(page).links
         if link.url and link.kind != "asset" and _is_label(link.text)
     }
 

@@ -8,6 +8,7 @@ import msgspec
 
 from crawler.content import css
 from crawler.content.documents import REPEATS_TOO_MUCH, ParseError, parse_html, reading_allowance
+from crawler.content.parsed_page import ParsedPage
 
 if TYPE_CHECKING:
     from turbohtml import Document, Element
@@ -70,16 +71,19 @@ class Markup(msgspec.Struct):
     has_template: bool = False
 
 
-def read(
-    text: str, content_type: str | None, *, in_full: bool = False, within_page: bool = False
-) -> Markup:
-    """`in_full` adds quotations and forms, and keeps each element's place. `within_page` adds `#x`."""
-    document = parse_html(text, content_type, locations=in_full)
+def read(page: ParsedPage | str, *, in_full: bool = False, within_page: bool = False) -> Markup:
+    """`in_full` adds quotations and forms, and `within_page` adds `#x`.
+
+    Text gets a tree of its own, which `in_full` has the place of each element.
+    """
+    text = page if isinstance(page, str) else page.text
+    document = parse_html(text, None, locations=in_full) if isinstance(page, str) else page.tree
     others, allowance = f"{_OTHERS},[cite],form" if in_full else _OTHERS, reading_allowance(text)
     found = _references(document, f"{'[href]' if within_page else _LEAVING},{others}", allowance)
-    if found.has_template or (found.base and not within_page):
-        # What a template holds is no part of the page, and `#x` leads to the base.
-        found = _references(document.remove(_INERT), f"[href],{others}", allowance)
+    if found.has_template:  # what it holds is no part of the page
+        document = (document if isinstance(page, str) else page.own_tree()).remove(_INERT)
+    if found.has_template or (found.base and not within_page):  # `#x` leads to the base
+        found = _references(document, f"[href],{others}", allowance)
     return found
 
 

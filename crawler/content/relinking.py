@@ -133,7 +133,7 @@ class _Gaps:
         return link and (*span, link[1])
 
     def page(self, text: str, url: str, depth: int) -> str:
-        page = markup.read(text, None, in_full=True)
+        page = markup.read(text, in_full=True)
         base = links.base_of(url, page.base)
         other_base = None if base == self._url else base
         edits: list[_Edit | None] = []

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from crawler.content import feeds, links, logouts, readable, sitemaps
 from crawler.content.documents import MAX_BYTES, ParseError
+from crawler.content.parsed_page import ParsedPage
 from crawler.errors import StoreError
 from crawler.links import pagination
 from crawler.links.scope import Scope, root_of
@@ -89,6 +90,9 @@ class Context(NamedTuple):
         facts = self.final_url, self.content_type, self.says_nofollow, self.next_page
         return fingerprint(*facts, holders)
 
+    def parsed(self, content: bytes) -> ParsedPage:
+        return ParsedPage(content, self.content_type, self.base)
+
 
 def content_of(folder: Path, body: Location | bytes, most: int = MAX_BYTES + 1) -> bytes:
     """Raises StoreError."""
@@ -105,22 +109,22 @@ def read_stored(folder: Path, context: Context, body: Location | bytes) -> Readi
         content = content_of(folder, body)
     except StoreError:
         return None
-    return scoped(context, read(context, content))
+    return scoped(context, read(context, context.parsed(content)))
 
 
-def read(context: Context, body: bytes) -> Reading:
+def read(context: Context, page: ParsedPage) -> Reading:
     """All that it names, still unscoped. What is malformed or past a limit gives only a note."""
     try:
         if context.role >= Role.SITEMAP:
-            found = _read_index(context.role, context.base, body)
+            found = _read_index(context.role, context.base, page.content)
         elif context.has_links:
-            found = _read_page(context, body)
+            found = _read_page(context, page)
         else:
             return Reading()
     except ParseError as error:
         return Reading(note=f"not parsed: {error}")
     if context.rules.avoids_logouts:
-        safe = set(without_logouts(context, body, list(found.links[UNSCOPED])))
+        safe = set(without_logouts(context, page, list(found.links[UNSCOPED])))
         found.links[UNSCOPED] = found.links[UNSCOPED].mapped(lambda g: [n for n in g if n in safe])
     return found
 
@@ -165,19 +169,19 @@ def in_scope(context: Context, found: Reading, holder: Holder, named: LinkGroups
     return holder.scope.applied(named, holder.role, root, None if is_style else context.base)
 
 
-def without_logouts(context: Context, body: bytes, found: list[str]) -> list[str]:
+def without_logouts(context: Context, page: ParsedPage, found: list[str]) -> list[str]:
     """Each of these URLs once; and if the crawl holds credentials, none that would log it out."""
     found = list(dict.fromkeys(found))
     if not context.rules.avoids_logouts:
         return found
     labelled: set[str] = set()
     with suppress(ParseError):  # then it has no links of its own either
-        labelled = logouts.labelled_logout(body, context.content_type, context.base)
+        labelled = logouts.labelled_logout(page)
     return [url for url in found if url not in labelled and not logouts.names_logout(url)]
 
 
-def _read_page(context: Context, body: bytes) -> Reading:
-    named = links.extract(body, context.content_type, context.base, context.rules.agent)
+def _read_page(context: Context, page: ParsedPage) -> Reading:
+    named = links.extract(page, context.rules.agent)
     groups = LinkGroups(assets=named.assets)
     found = Reading({UNSCOPED: groups}, next_pages=named.next)
     if readable.is_style(context.content_type, context.base):
@@ -186,7 +190,7 @@ def _read_page(context: Context, body: bytes) -> Reading:
         with suppress(urls.InvalidUrlError):  # as any link that leads nowhere
             found.next_pages.append(following := urls.resolve(context.base, context.next_page))
             named.pages += [following] if following not in named.pages else []
-    found.hides_referer = b"eferrer" in body and bool(_HIDES_REFERER.search(body))
+    found.hides_referer = b"eferrer" in page.content and bool(_HIDES_REFERER.search(page.content))
     if context.says_nofollow or not named.may_follow:
         found.closed_by = "X-Robots-Tag header" if context.says_nofollow else "robots meta tag"
         groups.nofollow = named.pages + named.nofollow

@@ -9,8 +9,10 @@ from collections import Counter
 from typing import TYPE_CHECKING, Literal
 
 from crawler.content import links, shells
-from crawler.content.documents import decode, parse_html
+from crawler.content.documents import parse_html
+from crawler.content.parsed_page import ParsedPage
 from crawler.model import urls
+from crawler.model.events import DOM_TYPE
 from crawler.schedule.plan import fingerprint
 from crawler.store.write.renders import KindRecord
 
@@ -43,14 +45,14 @@ def verdict(kind: KindRecord, sampling: int) -> Verdict:
     return "sample" if kind.skipped >= _SAMPLE_ONE_IN and not sampling else "skip"
 
 
-def kind_of(body: bytes, content_type: str | None, url: str) -> str | None:
+def kind_of(page: ParsedPage) -> str | None:
     """The same for pages with one folder, the same scripts and the same empty places.
 
     None for a page that has no script to run.
     """
-    if not shells.has_scripts(body):
+    if not shells.has_scripts(page.content):
         return None
-    tree, traits = parse_html(decode(body, content_type)[1], content_type), set[str]()
+    tree, url, traits = page.tree, page.url, set[str]()
     for script in tree.select("script:not([type*=json])"):
         source = script.attr("src")
         traits.update([source.rpartition("/")[2]] if source else _ACTIONS.findall(script.text))
@@ -66,7 +68,7 @@ def first_look(body: bytes, content_type: str | None, url: str) -> str | bool:
     """Whether the page needs its scripts; or where that is in doubt, its kind."""
     if shells.looks_empty(body) or (urls.route_of(url) and shells.has_scripts(body)):
         return True
-    return kind_of(body, content_type, url) or False
+    return kind_of(ParsedPage(body, content_type, url)) or False
 
 
 def has_lost_words(old: bytes, new: bytes) -> bool:
@@ -76,12 +78,12 @@ def has_lost_words(old: bytes, new: bytes) -> bool:
 
 def has_gained(body: bytes, content_type: str | None, url: str, dom: bytes, has_data: bool) -> bool:
     """Whether the scripts gave a page more than a button's label. Any word from a request counts."""
-    before = _words(parse_html(decode(body, content_type)[1], content_type))
-    new = (_words(parse_html(dom.decode(), None)) - before).total()
+    sent, shown = ParsedPage(body, content_type, url), ParsedPage(dom, DOM_TYPE, url)
+    before = _words(sent.own_tree())
+    new = (_words(shown.own_tree()) - before).total()
     if new >= (1 if has_data else min(_MANY_WORDS, max(1, before.total() * _LARGE_SHARE))):
         return True
-    known = links.extract(body, content_type, url)
-    found = links.extract(dom, "text/html; charset=utf-8", url)
+    known, found = links.extract(sent), links.extract(shown)
     home = f"{urls.origin_of(url)}/"
     return any(link.startswith(home) for link in set(found.pages).difference(known.pages))
 

@@ -86,12 +86,13 @@ class ItemReader:
 def _read_page(
     facts: PageFacts, body: bytes, text_rules: tuple[HostRule, ...], rules: PageRules
 ) -> _Found:
-    read = page.standing_alone(facts, body, text_rules)
+    parsed = page.parsed_page(facts.version, body)
+    read = page.standing_alone(facts, parsed, text_rules)
     items: list[ItemData] = []
     matched: set[str] = set()
     for rule in rules.fields:
         try:
-            found = list(rule.items(read.tree, read.final_url, is_xml=read.is_xml))
+            found = list(rule.items(parsed))
         except ParseError as error:
             return _Found([], Unreadable(str(error)), matched)
         items += found

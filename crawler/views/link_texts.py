@@ -13,6 +13,7 @@ from crawler.store.query.selector import Selector
 from crawler.store.query.versions import Version
 from crawler.views import calls
 from crawler.views.calls import Unreadable
+from crawler.views.page import parsed_page
 
 
 def find(db: Database, wanted: Mapping[str, set[str]]) -> dict[tuple[str, str], str]:
@@ -40,7 +41,7 @@ def _texts(page: Version, targets: set[str], body: bytes) -> dict[str, str]:
     """A stored URL may lack its tracking parameters, so a link with another query serves too."""
     places = {target.partition("?")[0] for target in targets}
     found: dict[str, str] = {}
-    for link in links.outline(body, page.content_type, page.address).links:
+    for link in links.outline(parsed_page(page, body)).links:
         if link.url and (place := link.url.partition("?")[0]) in places and link.text:
             found.setdefault(link.url, link.text)
             found.setdefault(f"{place}?*", link.text)

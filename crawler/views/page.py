@@ -3,14 +3,15 @@
 import json
 import warnings
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import asdict
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from crawler.content import json_ld, links, xml_tree
-from crawler.content.documents import decode, parse_html
+from crawler.content import json_ld, links
+from crawler.content.parsed_page import ParsedPage
 from crawler.content.text import Document, can_be_document, extract
 from crawler.model import urls
 from crawler.model.classify import is_html
@@ -28,13 +29,13 @@ class Page:
     """A URL's last good body. Whatever has to be parsed is parsed when it is first asked for."""
 
     def __init__(
-        self, facts: PageFacts, content: bytes, extract: Callable[[Version], Document]
+        self, facts: PageFacts, parsed: ParsedPage, extract: Callable[[Version], Document]
     ) -> None:
         self._version, self._headers = facts.version, facts.headers
-        self._extract = extract
+        self._parsed, self._extract = parsed, extract
         self.url = self._version.url
         self.final_url = self._version.address
-        self.content = content
+        self.content = parsed.content
         self.data = facts.data
 
     @cached_property
@@ -49,20 +50,19 @@ class Page:
         is_document = can_be_document(self._version.content_type, self.final_url)
         return self._extract(self._version) if is_document else Document()
 
-    @cached_property
+    @property
     def is_xml(self) -> bool:
-        return xml_tree.is_xml(self.content, self._version.content_type, self.final_url)
+        return self._parsed.is_xml
 
     @cached_property
     def tree(self) -> "turbohtml.Document":
-        content_type = self._version.content_type
-        if self.is_xml:
-            return xml_tree.for_selectors(xml_tree.read_text(self.content, content_type))
-        return parse_html(decode(self.content, content_type)[1], content_type)
+        """A copy, so that what a program removes from it stays in the links and the text."""
+        return deepcopy(self._parsed.for_selectors)
 
     @property
     def title(self) -> str | None:
-        node = self.tree.select_one("head > title") if is_html(self._version.content_type) else None
+        is_page = is_html(self._version.content_type)
+        node = self._parsed.for_selectors.select_one("head > title") if is_page else None
         return (node is not None and " ".join(node.text.split())) or self._document.title
 
     @property
@@ -76,7 +76,7 @@ class Page:
     @cached_property
     def links(self) -> list[str]:
         """The other pages that it links to, as absolute URLs, each once."""
-        found = links.extract(self.content, self._version.content_type, self.final_url)
+        found = links.extract(self._parsed)
         return found.pages + found.nofollow + (found.routes if self._version.is_dom else [])
 
     def css(self, selector: str) -> "list[turbohtml.Element]":
@@ -89,7 +89,7 @@ class Page:
         return self.tree.xpath(path, namespaces={prefix: prefix for prefix in prefixes})
 
     def json(self) -> Any:
-        return json.loads(decode(self.content, self._version.content_type)[1])
+        return json.loads(self._parsed.text)
 
     @cached_property
     def structured(self) -> dict[str, Any]:
@@ -117,11 +117,14 @@ def text_selectors(rules: tuple[HostRule, ...], url: str) -> tuple[str | None, t
     return content, tuple(selector for rule in own for selector in rule.drop)
 
 
-def standing_alone(facts: PageFacts, content: bytes, rules: tuple[HostRule, ...]) -> Page:
+def parsed_page(version: Version, content: bytes) -> ParsedPage:
+    return ParsedPage(content, version.content_type, version.address)
+
+
+def standing_alone(facts: PageFacts, parsed: ParsedPage, rules: tuple[HostRule, ...]) -> Page:
     """A page for a handler. Its text is found without the rest of the site, which a crawl lacks."""
 
     def document(version: Version) -> Document:
-        url = version.address
-        return extract(content, version.content_type, url, None, *text_selectors(rules, url))
+        return extract(parsed, None, *text_selectors(rules, version.address))
 
-    return Page(facts, content, document)
+    return Page(facts, parsed, document)

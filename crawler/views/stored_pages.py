@@ -11,11 +11,11 @@ from crawler.errors import NotFoundError, StoreError
 from crawler.model.settings import Settings
 from crawler.store import opening
 from crawler.store.db.layout import Layout
-from crawler.store.query.scan import Scan
+from crawler.store.query.scan import Scan, StoredUrl
 from crawler.store.query.versions import Version, facts_of
 from crawler.views.calls import DAMAGED, MISSING, Unreadable
 from crawler.views.extractor import Extractor
-from crawler.views.page import Page
+from crawler.views.page import Page, parsed_page
 
 
 class StoredPages:
@@ -28,10 +28,14 @@ class StoredPages:
         try:
             for stored, _, pieces in scan.new_bodies(rendered=True):
                 if pieces is not None:
-                    yield Page(facts_of(stored), b"".join(pieces), self.document)
+                    yield self.page(stored, b"".join(pieces))
         finally:
             self._extractor = None
             extractor.close()
+
+    def page(self, stored: StoredUrl, content: bytes) -> Page:
+        facts = facts_of(stored)
+        return Page(facts, parsed_page(facts.version, content), self.document)
 
     def document(self, version: Version) -> Document:
         if self._extractor is not None:

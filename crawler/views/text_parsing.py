@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from crawler.content import text
 from crawler.content.documents import ParseError
+from crawler.content.parsed_page import ParsedPage
 from crawler.content.text import Frame
 from crawler.content.text.document import Block
 from crawler.model.settings import TextView
@@ -44,8 +45,9 @@ def parse(
     body: bytes, content_type: str | None, url: str, rules: TextRules, whole: TextView | None
 ) -> Parsed | str:
     """The document, or why there is none. With `whole`, it is one block that holds only that view."""
+    page = ParsedPage(body, content_type, url)
     try:
-        document = text.extract(body, content_type, url, rules.frame, rules.content, rules.drop)
+        document = text.extract(page, rules.frame, rules.content, rules.drop)
     except ParseError as error:
         return str(error)
     markdown, plain, title = document.markdown, document.text, document.title

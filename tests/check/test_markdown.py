@@ -6,6 +6,7 @@ from markdown_it import MarkdownIt
 from crawler.check import markdown
 from crawler.content import links
 from crawler.content.documents import ParseError
+from crawler.content.parsed_page import ParsedPage
 from crawler.content.text import extract
 from tests.check.conftest import checked
 
@@ -102,7 +103,9 @@ def test_a_link_is_found_on_its_own_line(parts):
 def test_another_parser_finds_the_same_links(parts):
     source = "".join(parts) + "\n\n[r]: s"
     html = MarkdownIt("commonmark").enable("table").render(source)
-    expected = links.outline(html.encode(), "text/html; charset=utf-8", "http://a/").links
+    expected = links.outline(
+        ParsedPage(html.encode(), "text/html; charset=utf-8", "http://a/"), with_lines=True
+    ).links
     assert references(source) == [link.reference for link in expected]
 
 
@@ -136,7 +139,9 @@ def test_nothing_hides_the_rest_of_a_file(before):
 @pytest.mark.parametrize("before", ["- " * 30, "<textarea>", "<title>", "<iframe src=x />", "<!--"])
 def test_nor_the_rest_of_a_document(before):
     source = f"{before} a\n\n[b](c)".encode()
-    assert extract(source, "text/markdown", "http://a/").markdown.endswith("[b](http://a/c)\n")
+    assert extract(ParsedPage(source, "text/markdown", "http://a/")).markdown.endswith(
+        "[b](http://a/c)\n"
+    )
 
 
 @pytest.mark.parametrize(
@@ -162,7 +167,7 @@ def test_what_is_a_link(source, expected):
 
 def test_code_keeps_its_tags():
     source = "```\n<textarea>\n<!-- a\n</PRE>\n```\n"
-    assert extract(source.encode(), "text/markdown", "http://a/").markdown == source
+    assert extract(ParsedPage(source.encode(), "text/markdown", "http://a/")).markdown == source
 
 
 def test_references_may_yield_more_than_the_file_holds():
@@ -176,7 +181,7 @@ def test_references_that_yield_too_much_are_refused(write):
         ("a.md", "unreadable: its links add up to more than 16 MiB")
     ]
     with pytest.raises(ParseError, match="16 MiB"):
-        extract(source.encode(), "text/markdown", "http://a/")
+        extract(ParsedPage(source.encode(), "text/markdown", "http://a/"))
 
 
 def test_backslashes_and_empty_targets_are_broken(write):

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from crawler.content import documents, links, references
 from crawler.content.documents import ParseError
+from crawler.content.parsed_page import ParsedPage
 from crawler.model import urls
 
 SITE = "http://site.test"
@@ -13,7 +14,9 @@ seeded = settings(derandomize=True, deadline=None, max_examples=200, database=No
 
 
 def found(body, content_type="text/html"):
-    result = links.extract(body if isinstance(body, bytes) else body.encode(), content_type, PAGE)
+    result = links.extract(
+        ParsedPage(body if isinstance(body, bytes) else body.encode(), content_type, PAGE)
+    )
     return tuple(
         " ".join(url.removeprefix(HERE).removeprefix(SITE) for url in group)
         for group in (result.pages if result.may_follow else [], result.assets)
@@ -103,7 +106,7 @@ def test_a_character_outside_the_charset_is_sent_as_a_reference():
 def test_hash_routes_are_found_and_links_that_only_scroll_are_not():
     hrefs = ["#top", "#/a", "&#35;!/b", " #/c", "app#/d", "#/a"]
     body = "".join(f'<a href="{href}">x</a>' for href in hrefs).encode()
-    routes = links.extract(body, "text/html", "http://a.test/").routes
+    routes = links.extract(ParsedPage(body, "text/html", "http://a.test/")).routes
     assert routes == [f"http://a.test/{end}" for end in ("#/a", "#!/b", "#/c", "app#/d")]
 
 
@@ -169,7 +172,9 @@ def test_the_cache_changes_no_result(reference, path):
     st.sampled_from(["utf-8", "utf-16", "sjis", "iso-2022-jp", "iso-2022-kr", "x-user-defined"]),
 )
 def test_any_bytes_give_normalised_urls(text, junk, media_type, charset):
-    result = links.extract(text.encode() + junk, f"{media_type}; charset={charset}", PAGE)
+    result = links.extract(
+        ParsedPage(text.encode() + junk, f"{media_type}; charset={charset}", PAGE)
+    )
     for group in (result.pages, result.assets):
         assert group == list(dict.fromkeys(urls.parse(url)[0] for url in group))
 
@@ -226,7 +231,7 @@ def test_an_outline_has_each_link_with_its_place():
         "<style>\na{b:url(s)}\nb{b:url(t)}</style><a href=mailto:a@b title=Write></a>\n"
         "<q cite=q></q><form action=f></form><iframe srcdoc='\n<a href=d>In</a>'></iframe>"
     )
-    result = links.outline(page.encode(), "text/html", PAGE)
+    result = links.outline(ParsedPage(page.encode(), "text/html", PAGE), with_lines=True)
     assert result.anchors == {"one", "two"}
     assert [(x.line, x.kind, x.url, x.fragment, x.text) for x in result.links] == [
         (1, "canonical", f"{SITE}/c", "", ""),
@@ -244,5 +249,7 @@ def test_an_outline_has_each_link_with_its_place():
 
 
 def test_the_outline_of_a_style_sheet():
-    result = links.outline(b"@import 'a';\r\n\r\nb{c:url(b#x)}", "text/css", PAGE)
+    result = links.outline(
+        ParsedPage(b"@import 'a';\r\n\r\nb{c:url(b#x)}", "text/css", PAGE), with_lines=True
+    )
     assert [(x.line, x.url) for x in result.links] == [(1, f"{HERE}a"), (3, f"{HERE}b")]

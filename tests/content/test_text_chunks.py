@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from crawler.content.parsed_page import ParsedPage
 from crawler.content.text import chunks, extract
 from tests.content.test_text_writing import URL, page, pdf
 
@@ -21,7 +22,9 @@ def test_chunks_break_at_headings_and_lead_to_them():
 
 
 def test_chunks_of_a_pdf_lead_to_its_pages():
-    found = chunks(extract(pdf("One", "", "Two"), "application/pdf", URL), URL, 100, "text")
+    found = chunks(
+        extract(ParsedPage(pdf("One", "", "Two"), "application/pdf", URL)), URL, 100, "text"
+    )
     assert [(c.content, c.anchor_url) for c in found] == [
         ("One", URL + "#page=1"),
         ("Two", URL + "#page=3"),

@@ -4,6 +4,7 @@ import msgspec
 import pytest
 
 from benchmarks import text_quality
+from crawler.content.parsed_page import ParsedPage
 from crawler.content.text import Frame, extract
 from tests.support.manual import prose
 from tests.support.paths import PUBLIC
@@ -52,7 +53,7 @@ def sample(pages):
 
 
 def text(body: bytes, frame: Frame) -> str:
-    return extract(body, HTML, URL, frame).text
+    return extract(ParsedPage(body, HTML, URL), frame).text
 
 
 @pytest.mark.parametrize("count", [3, 30])
@@ -101,7 +102,7 @@ def test_unrelated_pages_and_copies_have_no_frame():
 def test_a_lone_page_keeps_its_structure_and_not_its_comments():
     structure = "<h2>Use</h2><pre class=lang-py>a:<br>  b</pre><table><tr><th>c<th>d<tr><td>e<td>f"
     body = site(post(1).replace("</article>", f"{structure}</table><p>{prose(2)}</article>"))
-    assert extract(body, HTML, URL).markdown == (
+    assert extract(ParsedPage(body, HTML, URL)).markdown == (
         f"# Post 1\n\n{prose(1)}\n\n## Use\n\n```py\na:\n  b\n```\n\n"
         f"| c | d |\n| --- | --- |\n| e | f |\n\n{prose(2)}\n"
     )
@@ -114,12 +115,15 @@ def test_a_last_field_that_every_page_has_is_content():
 
 def test_a_page_that_is_only_a_picture_gets_no_frame_back():
     frame = Frame.learn(sample(site(post(n)) for n in range(10)))
-    found = extract(site("<img src=/a.jpg alt=Chart>"), HTML, URL, frame)
+    found = extract(ParsedPage(site("<img src=/a.jpg alt=Chart>"), HTML, URL), frame)
     assert found.markdown == f"![Chart]({URL}a.jpg)\n"
 
 
 def test_a_text_file_keeps_the_indentation_of_some_lines():
-    assert extract(b"if a:\n    b\nc", "text/plain", URL).markdown == "```\nif a:\n    b\nc\n```\n"
+    assert (
+        extract(ParsedPage(b"if a:\n    b\nc", "text/plain", URL)).markdown
+        == "```\nif a:\n    b\nc\n```\n"
+    )
 
 
 @pytest.mark.parametrize("name", text_quality.MANUALS)

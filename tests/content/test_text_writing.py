@@ -9,6 +9,7 @@ import yaml
 from markdown_it import MarkdownIt
 
 from crawler.content.documents import ParseError
+from crawler.content.parsed_page import ParsedPage
 from crawler.content.text import (
     Document,
     PdfError,
@@ -27,7 +28,9 @@ TRICKY = [
 
 
 def page(html: str, url: str = URL, **options) -> Document:
-    return extract(f"<body>{html}".encode(), "text/html", url, content="body", **options)
+    return extract(
+        ParsedPage(f"<body>{html}".encode(), "text/html", url), content="body", **options
+    )
 
 
 @pytest.mark.parametrize(
@@ -93,7 +96,9 @@ def test_plain_text_never_turns_into_markup():
     rng = random.Random(0)
     for _ in range(1000):
         text = "".join(rng.choices(TRICKY, k=12))
-        shown = turbohtml.parse(render(extract(text.encode(), "text/plain", URL).markdown))
+        shown = turbohtml.parse(
+            render(extract(ParsedPage(text.encode(), "text/plain", URL)).markdown)
+        )
         assert "".join(shown.text.split()) == "".join(text.split())
         assert {node.tag for node in shown.select("body *")} <= {"p", "pre", "code"}
 
@@ -118,16 +123,18 @@ def test_metadata():
         '<link rel=canonical href=c><script type="application/ld+json">'
         '{"datePublished": "2024-05-06"}</script><p>x'
     )
-    document = extract(html.encode(), "text/html", URL, content="p")
+    document = extract(ParsedPage(html.encode(), "text/html", URL), content="p")
     expected = Document(document.blocks, "A B", "de", "D", "2024-05-06", "https://example.com/b/c")
     assert msgspec.msgpack.decode(msgspec.msgpack.encode(document), type=Document) == expected
 
 
 def test_selectors():
     html = b"<div>a<div>b</div><p class=ad>c</div><p>d"
-    assert extract(html, "text/html", URL, content="div", drop=[".ad"]).text == "a\n\nb\n"
-    assert "d" in extract(html, "text/html", URL, content="article").text
-    assert "c" not in extract(html, "text/html", URL, drop=[".ad"]).text
+    assert (
+        extract(ParsedPage(html, "text/html", URL), content="div", drop=[".ad"]).text == "a\n\nb\n"
+    )
+    assert "d" in extract(ParsedPage(html, "text/html", URL), content="article").text
+    assert "c" not in extract(ParsedPage(html, "text/html", URL), drop=[".ad"]).text
     with pytest.raises(ValueError, match="invalid CSS selector"):
         check_selector("a[")
 
@@ -136,7 +143,7 @@ def test_selectors():
     "html", ["word", "<nav><a href=b>word</a></nav>", "<p hidden>word", "<div>" * 5000 + "word"]
 )
 def test_a_page_with_text_is_never_empty(html):
-    assert extract(html.encode(), "text/html", URL).text == "word\n"
+    assert extract(ParsedPage(html.encode(), "text/html", URL)).text == "word\n"
 
 
 @pytest.mark.parametrize(
@@ -157,7 +164,7 @@ def test_output_is_in_proportion_to_the_page(html):
 
 def test_markdown_files():
     source = b"---\ntitle: 'T'\n---\nA\n=\n\n[b](b.md)\n\n~~~py\n c\n~~~\n"
-    document = extract(source, "text/plain", URL + "a.md")
+    document = extract(ParsedPage(source, "text/plain", URL + "a.md"))
     assert (document.title, document.markdown) == (
         "T",
         f"# A\n\n[b]({URL}b.md)\n\n```py\n c\n```\n",
@@ -184,7 +191,7 @@ def test_what_can_be_a_document(content_type, name, expected):
 
 def test_other_bodies_are_refused():
     with pytest.raises(ParseError, match="image/png is not a document"):
-        extract(b"", "image/png", URL)
+        extract(ParsedPage(b"", "image/png", URL))
 
 
 def pdf(*pages: str, trailer: str = "") -> bytes:
@@ -203,7 +210,10 @@ def pdf(*pages: str, trailer: str = "") -> bytes:
 
 
 def test_pdf():
-    assert extract(pdf("# One", "Two"), "application/pdf", URL).markdown == "\\# One\n\nTwo\n"
+    assert (
+        extract(ParsedPage(pdf("# One", "Two"), "application/pdf", URL)).markdown
+        == "\\# One\n\nTwo\n"
+    )
 
 
 LOCK = f"/ID[(a)(a)]/Encrypt<</Filter/Standard/V 1/R 2/P -4/O({'o' * 32})/U({'u' * 32})>>"
@@ -221,7 +231,7 @@ LOCK = f"/ID[(a)(a)]/Encrypt<</Filter/Standard/V 1/R 2/P -4/O({'o' * 32})/U({'u'
 )
 def test_unreadable_pdfs(body, cause):
     with pytest.raises(PdfError, match=cause):
-        extract(body, "application/pdf", URL)
+        extract(ParsedPage(body, "application/pdf", URL))
 
 
 def test_importing_loads_no_parser():

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crawler.content import shells
+from crawler.content.parsed_page import ParsedPage
 from crawler.model.page_requests import PageRequest, PageResponse
 from crawler.render import need, rules
 from crawler.render.sharing import Exchange, SharedAnswers
@@ -50,7 +51,7 @@ def test_hostile_markup_is_read_to_its_end(piece):
 
 
 def kind(page, path="/docs/a"):
-    return need.kind_of(page.encode(), "text/html", HOME + path)
+    return need.kind_of(ParsedPage(page.encode(), "text/html", HOME + path))
 
 
 def test_pages_of_a_kind_differ_only_in_text_and_data():

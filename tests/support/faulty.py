@@ -29,9 +29,9 @@ def break_parser(module, how, folder, ending="/bad"):
     parser = import_module(f"crawler.content.{module}")
     extract = parser.extract
 
-    def parse(body, content_type, url, *more):
-        if url.endswith(ending):
+    def parse(page, *more):
+        if page.url.endswith(ending):
             misbehave(how, folder)
-        return extract(body, content_type, url, *more)
+        return extract(page, *more)
 
     parser.extract = parse

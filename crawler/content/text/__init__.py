@@ -3,7 +3,7 @@
     frame = Frame.learn(sample)          # about SAMPLE_SIZE of a site's (body, content type)
     frame = frame.renewed(later_sample, has_grown=False)    # the same, but after a redesign
     if can_be_document(content_type, url):
-        document = extract(body, content_type, url, frame, content="article", drop=[".ad"])
+        document = extract(ParsedPage(body, content_type, url), frame, content="article", drop=[".ad"])
         file = front_matter(url, document.title, fetched_at, sha256) + document.markdown
         pieces = chunks(document, url, 1000, "markdown")
 

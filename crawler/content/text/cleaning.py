@@ -2,8 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from crawler.content.documents import decode, parse_html
-
 if TYPE_CHECKING:
     from turbohtml import Document, Element
 
@@ -20,10 +18,6 @@ _NAVIGATION = "nav, [role=navigation], [role=search], [role=banner], [role=conte
 _COMMENTS = "#comments, .comments, .comments-area, .comment-list, .commentlist"
 _SHORTEST_ARTICLE = 300
 _TITLE_WORDS = 3  # fewer are a label, such as "Show more"
-
-
-def parse(body: bytes, content_type: str | None) -> "Document":
-    return parse_html(decode(body, content_type)[1], content_type)
 
 
 def visible_body(tree: "Document") -> "Element | None":

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from crawler.content.documents import ParseError, decode
+from crawler.content.documents import ParseError
+from crawler.content.parsed_page import ParsedPage
 from crawler.content.text.document import Document
 from crawler.content.text.frame import Frame
 from crawler.content.text.pdf import read_pdf
@@ -36,33 +37,30 @@ def check_selector(selector: str) -> None:
 
 
 def extract(
-    body: bytes,
-    content_type: str | None,
-    url: str,
+    page: ParsedPage,
     frame: Frame | None = None,
     content: str | None = None,
     drop: Sequence[str] = (),
 ) -> Document:
-    """The main content of a body. `url` is its final URL, which its links are relative to.
+    """The main content of a body.
 
     In HTML, the elements that match `drop` are removed, and those that match `content` are the
     content. If none does, the content is found as usual.
     """
-    kind = _format(content_type, url)
+    kind = _format(page.content_type, page.url)
     if kind is None:
-        raise ParseError(f"{media_type(content_type) or 'its type'} is not a document")
-    if kind == "pdf" or body.startswith(b"%PDF-"):
-        return read_pdf(body)
+        raise ParseError(f"{media_type(page.content_type) or 'its type'} is not a document")
+    if kind == "pdf" or page.content.startswith(b"%PDF-"):
+        return read_pdf(page.content)
     if kind == "html":
         from crawler.content.text.html_pages import read_page
 
-        return read_page(body, content_type, url, frame, content, drop)
-    text = decode(body, content_type)[1]
+        return read_page(page, frame, content, drop)
     if kind == "markdown":
         from crawler.content.text.markdown_files import read_markdown
 
-        return read_markdown(text, url)
-    return Document(tuple(paragraphs(text)))
+        return read_markdown(page.text, page.url)
+    return Document(tuple(paragraphs(page.text)))
 
 
 def _format(content_type: str | None, url: str) -> str | None:

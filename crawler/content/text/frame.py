@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 import msgspec
 
-from crawler.content.documents import ParseError
+from crawler.content.documents import ParseError, decode, parse_html
 from crawler.content.text import cleaning
 from crawler.model.classify import is_html
 
@@ -132,7 +132,7 @@ def _read(sample: Sample) -> list[_Page]:
     for content, content_type in sample:
         if is_html(content_type):
             with suppress(ParseError):
-                tree = cleaning.parse(content, content_type)
+                tree = parse_html(decode(content, content_type)[1], content_type)
                 titles = [node.text for node in tree.select("head > title")]
                 titles += [node.attr("title") or "" for node in tree.select("link[title]")]
                 if (body := cleaning.visible_body(tree)) is not None:

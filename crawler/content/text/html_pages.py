@@ -11,7 +11,8 @@ import msgspec
 import turbohtml
 from turbohtml import Element
 
-from crawler.content.documents import decode, parse_html, reading_allowance
+from crawler.content.documents import reading_allowance
+from crawler.content.parsed_page import ParsedPage
 from crawler.content.text import cleaning, lone_page, plain, syntax
 from crawler.content.text.block_writer import BlockWriter
 from crawler.content.text.document import Block, Document, own_address
@@ -28,26 +29,21 @@ _LINKED_DATE = re.compile(r'"datePublished"\s*:\s*"([^"]*)"')
 
 
 def read_page(
-    body: bytes,
-    content_type: str | None,
-    url: str,
-    frame: Frame | None,
-    content: str | None,
-    drop: Sequence[str],
+    page: ParsedPage, frame: Frame | None, content: str | None, drop: Sequence[str]
 ) -> Document:
-    markup = decode(body, content_type)[1]
+    markup = page.text
 
-    def parse() -> turbohtml.Document:
-        tree = parse_html(markup, content_type)
+    def own_tree() -> turbohtml.Document:
+        tree = page.own_tree()
         for selector in drop:
             tree.remove(selector)
         return tree
 
-    tree = parse()
-    base = own_address(tree.base_url(url))
+    tree = own_tree()
+    base = own_address(tree.base_url(page.url))
     resolve = partial(_resolve, base, base[: base.partition("?")[0].rfind("/") + 1])
     document = _metadata(tree, base)
-    allowance = reading_allowance(markup) + 200 * body.count(b"href")
+    allowance = reading_allowance(markup) + 200 * page.content.count(b"href")
 
     def write(roots: list[Element], only: set[int] | None = None) -> list[Block]:
         return BlockWriter(resolve, allowance, only).write(roots)
@@ -63,8 +59,8 @@ def read_page(
         cleaning.remove_controls(root)
         blocks = write([root])
     else:
-        blocks = _lone_blocks(root, parse().html if drop else markup, write)
-    if not blocks and (root := cleaning.visible_body(parse())) is not None:
+        blocks = _lone_blocks(root, own_tree().html if drop else markup, write)
+    if not blocks and (root := cleaning.visible_body(own_tree())) is not None:
         blocks = write([root])
     title = document.title or next((block.text for block in blocks if block.level), None)
     return msgspec.structs.replace(document, blocks=tuple(blocks), title=title)

@@ -3,6 +3,7 @@
 import re
 
 from crawler.content import commonmark
+from crawler.content.parsed_page import ParsedPage
 from crawler.content.text.document import Document
 from crawler.content.text.html_pages import read_page
 from crawler.content.text.plain import normalise
@@ -16,7 +17,8 @@ def read_markdown(source: str, url: str) -> Document:
     if found := commonmark.FRONT_MATTER.match(source):
         source, fields = source[found.end() :], dict(_FIELD.findall(found["fields"]))
     html = commonmark.contained(commonmark.PARSER.html(commonmark.prepared(source)))
-    page = read_page(f"<body>{html}".encode(), "text/html; charset=utf-8", url, None, "body", ())
+    rendered = ParsedPage(f"<body>{html}".encode(), "text/html; charset=utf-8", url)
+    page = read_page(rendered, None, "body", ())
     return Document(
         page.blocks,
         title=fields.get("title") or page.title,

@@ -88,14 +88,14 @@ def _read(
     done: _Handled | None,
 ) -> _Handled | None:
     try:
-        content = reading.content_of(folder, body)
+        parsed = context.parsed(reading.content_of(folder, body))
     except StoreError:
         return None
-    done = done or _Handled(reading.read(context, content), {}, {})
+    done = done or _Handled(reading.read(context, parsed), {}, {})
     for handler in handlers:
-        result = handler.call(page.standing_alone(facts, content, text_rules))
+        result = handler.call(page.standing_alone(facts, parsed, text_rules))
         if result.urls:
-            done.yielded[handler.name] = reading.without_logouts(context, content, result.urls)
+            done.yielded[handler.name] = reading.without_logouts(context, parsed, result.urls)
         if result.failure is not None:
             done.failures[handler.name] = result.failure
     return done
