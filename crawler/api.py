@@ -182,13 +182,13 @@ class Crawler(ReadingApi):
         return _with_folder_written(summary)
 
     def plan(self, job: Job, each_due: Callable[[str], None] | None = None) -> Preview:
-        job = resolve(
+        resolved = resolve(
             replace(job, config=self.config_file), self.settings, self._layout, fetches=False
         )
         with self.reading(missing_ok=True) as db:
-            trusted = stored_sources.trusted_origins(db, job.sources)
+            trusted = stored_sources.trusted_origins(db, resolved.sources)
             policy = Policy.of(self.settings, trusted, daemon=False)
-            return preview(db, job, policy, time.time(), each_due, self.settings)
+            return preview(db, resolved, policy, time.time(), each_due, self.settings)
 
     # Changing a store. While `run` has it, these go through that process.
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from crawler.engine import wiring
 from crawler.engine.crawl import Crawl
-from crawler.engine.job import Job, resolve
+from crawler.engine.job import Job, ResolvedJob, resolve
 from crawler.engine.totals import RunTotals
 from crawler.errors import PortBusyError, StoreError, UsageError
 from crawler.fetch.remote.ray_actors import load_ray
@@ -49,8 +49,7 @@ class Application:
         self._show = show
         self._settings = settings
         self._job = job
-        self._config = job.config
-        self._given = job  # only a reload reads the files of its handlers and cookies again
+        self._latest: ResolvedJob | None = None  # only a reload reads its files again
         self._log = log
         self._totals = RunTotals(log)
         self._layout = Layout(Path(settings.store))
@@ -62,8 +61,10 @@ class Application:
 
     async def run(self, lock: StoreLock | None = None) -> Summary:
         """With `lock`, under that, which the caller holds for longer."""
-        self._job = await to_thread.run_sync(resolve, self._job, self._settings, self._layout)
-        self._given = self._job
+        job = await to_thread.run_sync(resolve, self._job, self._settings, self._layout)
+        self._latest = job
+        # What it asks for once is not done again at a restart.
+        self._job = replace(job.asked, request=None, reread=False, logged_out=False)
         await to_thread.run_sync(_check, self._settings, self._job)
         with (
             nullcontext(lock) if lock else StoreLock(self._layout) as held,
@@ -71,18 +72,16 @@ class Application:
         ):
             async with self._server:
                 await self._listen()
-                recorder = await to_thread.run_sync(
-                    _begin, db, self._settings, self._job, self._log
-                )
-                return await self._run_crawls(recorder)
+                recorder = await to_thread.run_sync(_begin, db, self._settings, job, self._log)
+                return await self._run_crawls(recorder, job)
 
-    async def _run_crawls(self, recorder: Recorder) -> Summary:
+    async def _run_crawls(self, recorder: Recorder, job: ResolvedJob) -> Summary:
         self._log.info("sync.started", command=self._job.command, store=str(self._layout.root))
         counts: dict[str, int] = {}
         result = "aborted"
         try:
-            while (summary := await self._run_crawl(recorder)).result == "restarting":
-                await to_thread.run_sync(self._plan_again, recorder)
+            while (summary := await self._run_crawl(recorder, job)).result == "restarting":
+                job = await to_thread.run_sync(self._plan_again, recorder)
                 try:
                     await self._listen()
                 except (UsageError, PortBusyError) as error:
@@ -96,13 +95,13 @@ class Application:
                 self._log.error("cleanup.failed", error=repr(error))
             self._log.report_suppressed()
 
-    async def _run_crawl(self, recorder: Recorder) -> Summary:
+    async def _run_crawl(self, recorder: Recorder, job: ResolvedJob) -> Summary:
         settings = _within_descriptor_limit(self._settings, self._log)
         settings = await to_thread.run_sync(self._with_usable_out, settings, recorder.db)
         async with AsyncExitStack() as stack:
             if settings.cluster.address is not None:
                 await wiring.join_cluster(stack, settings.cluster.address, self._log)
-            parts = wiring.Parts(stack, settings, self._job, recorder, self._totals, self._log)
+            parts = wiring.Parts(stack, settings, job, recorder, self._totals, self._log)
             self._crawl = crawl = Crawl(parts)
             if self._reloaded.is_set():  # while there was no crawl to tell
                 self._reloaded.clear()
@@ -129,24 +128,11 @@ class Application:
             return replace(chosen, out=None)
         return chosen
 
-    def _plan_again(self, recorder: Recorder) -> None:
-        job = self._configured(self._settings, self._config, self._given)
-        self._job = replace(job, pipes=())
+    def _plan_again(self, recorder: Recorder) -> ResolvedJob:
+        job = resolve(self._job, self._settings, self._layout, at_start=False, earlier=self._latest)
         with recorder.db.transaction():
-            _apply_settings(recorder, self._settings, self._job, self._log)
-
-    def _configured(self, settings: Settings, config: ConfigFile | None, given: Job) -> Job:
-        """The store remembers the sources named at the start, unless they were dropped since."""
-        job = Job(
-            self._job.command,
-            cli_sources=self._job.cli_sources,
-            config=config,
-            out=self._job.out,
-            handlers=self._job.handlers,
-            loaded=given.loaded,
-            cookies=given.cookies,
-        )
-        return resolve(job, settings, self._layout, at_start=False)
+            _apply_settings(recorder, self._settings, job, self._log)
+        return replace(job, pipes=())
 
     async def _listen(self) -> None:
         """Serve where the settings say. If a new address can't be had, the old one stays."""
@@ -179,11 +165,12 @@ class Application:
             if (settings.store, settings.cluster) != (self._settings.store, self._settings.cluster):
                 raise UsageError("store and [cluster] can't change while the crawler runs")
             _check(settings, self._job)
-            self._given = self._configured(settings, config, Job())
+            job = replace(self._job, config=config)
+            self._latest = resolve(job, settings, self._layout, at_start=False)
         except UsageError as error:
             self._log.error("config.rejected", error=str(error))
             return
-        self._settings, self._config = settings, config
+        self._settings, self._job = settings, job
         self._log.set_level(settings.log.level)
         self._log.info("config.reloaded")
         if self._crawl is not None and self._running.is_set():
@@ -213,13 +200,13 @@ def _check(settings: Settings, job: Job) -> None:
         load_ray()
 
 
-def _begin(db: WritingDatabase, settings: Settings, job: Job, log: Log) -> Recorder:
+def _begin(db: WritingDatabase, settings: Settings, job: ResolvedJob, log: Log) -> Recorder:
     with db.transaction():
         lost = runs.recover(db)
-        run = runs.begin_run(db, job.command, time.time())
+        run = runs.begin_run(db, job.asked.command, time.time())
         log.set_run(run)
-        if job.out is not None:
-            runs.remember_out(db, job.out or None)
+        if job.asked.out is not None:
+            runs.remember_out(db, job.asked.out or None)
         recorder = Recorder(db, run, _policy(db, settings, job))
         _apply_settings(recorder, settings, job, log)
     if lost:
@@ -227,12 +214,12 @@ def _begin(db: WritingDatabase, settings: Settings, job: Job, log: Log) -> Recor
     return recorder
 
 
-def _policy(db: Database, settings: Settings, job: Job) -> plan.Policy:
-    daemon = last_run.was_daemon(db) if job.command == "retry" else job.command == "run"
+def _policy(db: Database, settings: Settings, job: ResolvedJob) -> plan.Policy:
+    daemon = last_run.was_daemon(db) if job.asked.command == "retry" else job.asked.command == "run"
     return plan.Policy.of(settings, stored_sources.trusted_origins(db, job.sources), daemon=daemon)
 
 
-def _apply_settings(recorder: Recorder, settings: Settings, job: Job, log: Log) -> None:
+def _apply_settings(recorder: Recorder, settings: Settings, job: ResolvedJob, log: Log) -> None:
     now = time.time()
     recorder.policy, recorder.pass_started_at = _policy(recorder.db, settings, job), 0.0
     if runs.adopt_policy(recorder, now):
@@ -242,9 +229,9 @@ def _apply_settings(recorder: Recorder, settings: Settings, job: Job, log: Log) 
     runs.adopt_part(recorder.db, settings.cluster.part)
     runs.adopt_storage(recorder.db, settings.cluster.packs)
     sources.give_another_chance(recorder.db)
-    scopes.adopt_job(recorder, checks_links=job.checks_links, reread=job.reread)
+    scopes.adopt_job(recorder, checks_links=job.asked.checks_links, reread=job.asked.reread)
     recorder.db.set_meta(scopes.AVOIDS_LOGOUTS, any(rule.has_credentials for rule in settings.host))
-    if job.logged_out:
+    if job.asked.logged_out:
         credentials.forget(recorder.db)
     for source in job.sources:
         sources.take_on(recorder, source, now)

@@ -30,7 +30,7 @@ class Crawl:
     def __init__(self, parts: Parts) -> None:
         self._parts, self._writer, self._clock = parts, parts.writer, parts.clock
         self._producer, self._monitor = Producer(parts), Monitor(parts)
-        self._daemon = Daemon(parts) if parts.job.command == "run" else None
+        self._daemon = Daemon(parts) if parts.job.asked.command == "run" else None
         self._result: Result = "finished"
         self._error: BaseException | None = None
         self._stopping = asyncio.Event()
@@ -183,7 +183,7 @@ class Crawl:
         await self._writer.adopt_sources()
         unread = []
         deleted = await intake.deleted_from_config(job)
-        for source in await intake.lists() if job.command != "retry" else []:
+        for source in await intake.lists() if job.asked.command != "retry" else []:
             if source.id in [known.id for known in deleted]:
                 continue
             stamp = await to_thread.run_sync(stamps.stamp, source.location, source.options.column)
@@ -196,7 +196,7 @@ class Crawl:
         await intake.follow_config(job, deleted)
         # What a new scope leaves out must not be fetched.
         await self._parts.sweeper.settle(Unswept.SCOPE)
-        if (request := job.request) is not None:
+        if (request := job.asked.request) is not None:
             now = self._clock.now()
             self._parts.frontier.ask_again(now)
             await self._writer.transact(
@@ -212,7 +212,7 @@ class Crawl:
             for pipe in job.pipes:
                 await intake.read_pipe(pipe)
             self._producer.end_intake()
-        if job.command == "sync":
+        if job.asked.command == "sync":
             await self._writer.transact(lambda recorder: queue.end_request(recorder.db))
         self._stop("finished")
 

@@ -10,7 +10,7 @@ from anyio import to_thread
 from msgspec.structs import replace
 
 from crawler.engine.clock import Clock
-from crawler.engine.job import Job
+from crawler.engine.job import ResolvedJob
 from crawler.engine.writer import Writer
 from crawler.errors import SourceError
 from crawler.lists import list_reading, stamps
@@ -47,22 +47,22 @@ class Intake:
     def needs_reading(source: StoredSource, stamp: stamps.Stamp) -> bool:
         return stamp.signature != source.signature or not (source.complete or source.quarantined)
 
-    async def deleted_from_config(self, job: Job) -> list[StoredSource]:
+    async def deleted_from_config(self, job: ResolvedJob) -> list[StoredSource]:
         return await self._writer.transact(
             lambda recorder: config_sources.deleted(
-                recorder.db, job.config, (*job.sources, *job.cli_sources)
+                recorder.db, job.asked.config, (*job.sources, *job.asked.sources)
             )
         )
 
-    async def follow_config(self, job: Job, deleted: list[StoredSource]) -> None:
+    async def follow_config(self, job: ResolvedJob, deleted: list[StoredSource]) -> None:
         """Drop the sources that are `deleted`, and remember those that the config holds now."""
         for source in deleted:
             forget = partial(sources.forget, source_id=source.id, now=self._clock.now())
             delisted = self.dropped[source.location] = await self._writer.transact(forget)
             self._log.info("source.dropped", source=source.location, delisted=delisted)
-        if job.config is not None:
+        if job.asked.config is not None:
             await self._writer.transact(
-                lambda recorder: config_sources.remember(recorder.db, job.config)
+                lambda recorder: config_sources.remember(recorder.db, job.asked.config)
             )
 
     async def read_pipe(self, pipe: Source) -> None:

@@ -1,4 +1,4 @@
-"""What a crawl is asked to do."""
+"""What a crawl is asked to do, and what that comes to with the settings and the store."""
 
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, Literal
@@ -32,31 +32,49 @@ class Job(Struct, frozen=True):
     sources: tuple[Source, ...] = ()  # beside those in the settings, and those the store remembers
     request: RefetchRequest | None = None
     checks_links: bool = False  # links marked nofollow are asked for too, though not followed
-    pipes: tuple[Source, ...] = ()  # the sources that can be read only once; set by `resolve`
-    cli_sources: tuple[Source, ...] = ()  # those that were not from the settings; set by `resolve`
     config: ConfigFile | None = None  # the file that the settings' sources are from
     out: str | Literal[False] | None = None  # a folder for the store to remember; False forgets it
     handlers: tuple[Any, ...] = ()  # for the remembered sources that name them
-    loaded: "dict[str, Handler]" = {}  # every handler that is needed, by name; set by `resolve`
-    cookies: requirements.CookieFiles = {}  # of the files that the settings name; set by `resolve`
     reread: bool = False  # the stored pages are read again, whatever their rules
-    renders: bool = False  # whether any source does; set by `resolve`
     logged_out: bool = False  # the store forgets which credentials were needed
 
 
+class ResolvedJob(Struct, frozen=True):
+    asked: Job
+    sources: tuple[Source, ...]  # to take on: the job's and the settings', with all their options
+    pipes: tuple[Source, ...]  # the sources that can be read only once
+    handlers: "dict[str, Handler]"  # every one that is needed, by name
+    cookies: requirements.CookieFiles  # of the files that the settings name
+    renders: bool  # whether any source does
+
+
 def resolve(
-    job: Job, settings: Settings, layout: Layout, *, at_start: bool = True, fetches: bool = True
-) -> Job:
-    """The job with every source that is named anywhere, each checked as far as is cheap."""
-    named = () if job.command == "retry" else (*settings.source, *job.sources)
+    job: Job,
+    settings: Settings,
+    layout: Layout,
+    *,
+    at_start: bool = True,
+    fetches: bool = True,
+    earlier: ResolvedJob | None = None,
+) -> ResolvedJob:
+    """Every source that is named anywhere, each checked as far as is cheap.
+
+    After the start, the store remembers the job's own sources, unless they were dropped since.
+    The files of handlers and cookies that were read `earlier` are not read again.
+    """
+    job = replace(job, sources=tuple(map(_with_absolute_list, job.sources)))
+    own = job.sources if at_start else ()
+    named = () if job.command == "retry" else (*settings.source, *own)
     for source in named:
         checked_location(source)
     pipes = tuple(source for source in named if _is_pipe(source))
     kept: dict[tuple[str, str], Source] = {}
-    cookies = (job.cookies or requirements.cookie_files(settings)) if fetches else {}
+    cookies = earlier.cookies if earlier else {}
+    if fetches and not cookies:
+        cookies = requirements.cookie_files(settings)
     with closing(opening.read(layout, missing_ok=job.command != "retry", to_write=fetches)) as db:
         known = stored_sources.remembered(db)
-        deleted = config_sources.deleted(db, job.config, (*named, *job.cli_sources))
+        deleted = config_sources.deleted(db, job.config, (*named, *job.sources))
         missing = (
             list(requirements.of_credentials(db, settings, cookies, deleted))
             if fetches and not job.logged_out
@@ -66,14 +84,13 @@ def resolve(
     for index, source in enumerate(named):
         if source in pipes:
             continue
-        if source.list is not None:
-            source = replace(source, list=stamps.absolute(source.list))
+        source = _with_absolute_list(source)
         if settings.view == "offline" and source.follow and source.external is None:
             source = replace(source, external="assets")  # a copy needs other sites' styles too
         key = stored_sources.identify(source)
         # The settings say all about a source. A command line keeps the options that it does not set.
-        earlier = kept.get(key, stored.get(key)) if index >= len(settings.source) else None
-        kept[key] = source.laid_over(earlier) if earlier else source
+        before = kept.get(key, stored.get(key)) if index >= len(settings.source) else None
+        kept[key] = source.laid_over(before) if before else source
     if at_start and not (kept or pipes or stored):
         raise UsageError(
             "nothing to crawl: name a URL or a list, or add a [[source]] to the config"
@@ -82,26 +99,15 @@ def resolve(
         _check_scope(source)
     staying = {(s.kind, s.location): s.options for s in known if s not in deleted} | kept
     staying |= {("list", stored_sources.STDIN): pipes[-1]} if pipes else {}
-    loaded = _handlers(job, settings, [*staying.values(), *pipes], missing, at_start)
+    loaded = earlier.handlers if earlier else {}
+    handlers = _handlers(job, settings, [*staying.values(), *pipes], loaded, missing, at_start)
     if renders := fetches and any(source.renders for source in (*staying.values(), *pipes)):
         _check_rendering(settings)
     for source in kept.values():
         if source.list is not None and at_start:  # later, a list that can't be read stops nothing
             for file in list_files.expand(source.list):
                 list_reading.check_list(file, source.column)
-    cli_sources = tuple(
-        source if source.list is None else replace(source, list=stamps.absolute(source.list))
-        for source in job.sources
-    )
-    return replace(
-        job,
-        sources=tuple(kept.values()),
-        pipes=pipes,
-        cli_sources=job.cli_sources or cli_sources,
-        loaded=loaded,
-        cookies=cookies,
-        renders=renders,
-    )
+    return ResolvedJob(job, tuple(kept.values()), pipes, handlers, cookies, renders)
 
 
 def _check_rendering(settings: Settings) -> None:
@@ -123,11 +129,12 @@ def _handlers(
     job: Job,
     settings: Settings,
     crawled: list[Source],
+    loaded: "dict[str, Handler]",
     missing: list[requirements.Need],
     at_start: bool,
 ) -> "dict[str, Handler]":
     """Load what the sources need, if all of it was named now. Refuses what is `missing` too."""
-    named = [source.handler for source in (*settings.source, *job.sources, *job.cli_sources)]
+    named = [source.handler for source in (*settings.source, *job.sources)]
     given: dict[str, Any] = {}
     for handler in filter(None, (*named, *job.handlers)):
         if given.setdefault(name := handler_name(handler), handler) != handler:
@@ -148,12 +155,12 @@ def _handlers(
 
     for rule in settings.items:
         item_rules.parsed(rule)
-    return {name: job.loaded.get(name) or handlers.load(given[name]) for name in wanted}
+    return {name: loaded.get(name) or handlers.load(given[name]) for name in wanted}
 
 
-def reading_rules(job: Job, db: Database, policy: Policy) -> ReadingRules:
+def reading_rules(job: ResolvedJob, db: Database, policy: Policy) -> ReadingRules:
     """A plan needs no credentials, so it goes by those of the last crawl."""
-    versions = {name: each.version for name, each in job.loaded.items()}
+    versions = {name: each.version for name, each in job.handlers.items()}
     return ReadingRules(policy.agent, bool(db.meta(AVOIDS_LOGOUTS)), versions)
 
 
@@ -172,6 +179,12 @@ def _check_scope(source: Source) -> None:
             raise UsageError(
                 f"{name} only has a meaning with follow; add --follow or follow = true"
             )
+
+
+def _with_absolute_list(source: Source) -> Source:
+    if source.list is None or _is_pipe(source):
+        return source
+    return replace(source, list=stamps.absolute(source.list))
 
 
 def _is_pipe(source: Source) -> bool:

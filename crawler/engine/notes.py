@@ -30,7 +30,7 @@ def add_details(summary: Summary, parts: Parts, db: Database) -> None:
         summary.session_errors = parts.sessions.errors
         summary.withheld = parts.sessions.grants.withheld()
         summary.notes += parts.sessions.notes()
-    if summary.result == "finished" and parts.job.command == "sync":
+    if summary.result == "finished" and parts.job.asked.command == "sync":
         summary.source_errors |= source_checks.unread_indexes(db)
 
 

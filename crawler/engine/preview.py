@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from crawler.engine.job import Job, reading_rules
+from crawler.engine.job import ResolvedJob, reading_rules
 from crawler.errors import SourceError
 from crawler.links import scopes
 from crawler.lists import list_reading, stamps
@@ -40,7 +40,7 @@ class Preview(Struct, kw_only=True):
 
 def preview(
     db: Database,
-    job: Job,
+    job: ResolvedJob,
     policy: Policy,
     now: float,
     each_due: Callable[[str], None] | None,
@@ -60,13 +60,13 @@ def preview(
 
 def _count(
     db: Database,
-    job: Job,
+    job: ResolvedJob,
     policy: Policy,
     now: float,
     each_due: Callable[[str], None] | None,
     result: Preview,
 ) -> Preview:
-    if each_due is None and job.request is None and _is_as_planned(db, policy):
+    if each_due is None and job.asked.request is None and _is_as_planned(db, policy):
         counted = totals.totals(db, Position.at(now))
         return _counted(result, +counted.due, counted.known - counted.due, counted.next_due)
     each_due = each_due or (lambda url: None)
@@ -74,8 +74,8 @@ def _count(
     skipped: Counter[Group] = Counter()
     until: dict[Group, Position] = {}
     asked, values = "false", dict[str, object]()
-    if job.request is not None:
-        asked, values = job.request.condition(queue.resumes_from(db, job.request, now))
+    if job.asked.request is not None:
+        asked, values = job.asked.request.condition(queue.resumes_from(db, job.asked.request, now))
     for is_asked in (True, False):
         where = f"NOT delisted AND coalesce({asked}, false) = {is_asked:d}"
         for page in event_rows.known_pages(db, where, values):
@@ -108,8 +108,8 @@ def _counted(
     return result
 
 
-def _deleted(db: Database, job: Job) -> list[StoredSource]:
-    return config_sources.deleted(db, job.config, job.sources)
+def _deleted(db: Database, job: ResolvedJob) -> list[StoredSource]:
+    return config_sources.deleted(db, job.asked.config, job.sources)
 
 
 def _unread_lists(db: Database) -> Iterator[tuple[StoredSource, stamps.Stamp]]:
@@ -120,13 +120,13 @@ def _unread_lists(db: Database) -> Iterator[tuple[StoredSource, stamps.Stamp]]:
                 yield source, stamp
 
 
-def _changes_sources(db: Database, job: Job, policy: Policy) -> bool:
+def _changes_sources(db: Database, job: ResolvedJob, policy: Policy) -> bool:
     stored = {known.options for known in stored_sources.remembered(db)}
     is_new = not stored.issuperset(map(sources.as_stored, job.sources))
     return bool(
         is_new
         or job.pipes
-        or job.reread
+        or job.asked.reread
         or _deleted(db, job)
         or any(_unread_lists(db))
         or scopes.has_news(db, reading_rules(job, db, policy))
@@ -134,7 +134,9 @@ def _changes_sources(db: Database, job: Job, policy: Policy) -> bool:
     )
 
 
-def _take_in(recorder: Recorder, job: Job, settings: Settings, now: float, result: Preview) -> None:
+def _take_in(
+    recorder: Recorder, job: ResolvedJob, settings: Settings, now: float, result: Preview
+) -> None:
     from crawler.engine.reading import sweeper  # it brings asyncio, which is slow to import
 
     db = recorder.db
@@ -177,5 +179,5 @@ def _take_in(recorder: Recorder, job: Job, settings: Settings, now: float, resul
             )
         except SourceError as error:
             result.source_errors[name] = str(error)
-    scopes.adopt_job(recorder, checks_links=job.checks_links, reread=job.reread)
+    scopes.adopt_job(recorder, checks_links=job.asked.checks_links, reread=job.asked.reread)
     sweeper.settle_all(recorder, job, settings)

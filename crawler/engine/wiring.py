@@ -10,7 +10,7 @@ import anyio
 from crawler.blame.network import NetworkWatch
 from crawler.engine.clock import Clock
 from crawler.engine.intake import Intake
-from crawler.engine.job import Job, reading_rules
+from crawler.engine.job import ResolvedJob, reading_rules
 from crawler.engine.reading.arrivals import Arrivals
 from crawler.engine.reading.page_requests import PageAnswers, PageRequests
 from crawler.engine.reading.readers import Readers, open_pools
@@ -50,7 +50,7 @@ class Parts:
         self,
         stack: AsyncExitStack,
         settings: Settings,
-        job: Job,
+        job: ResolvedJob,
         recorder: Recorder,
         totals: RunTotals,
         log: Log,
@@ -60,11 +60,18 @@ class Parts:
         self.clock = clock = Clock()
         recorder.pass_started_at = now = clock.now()
         # A pass takes the URLs that are due by then. `run` takes them as they fall due.
-        self.cutoff = {"sync": Position.at(now), "retry": Position(Queue.RETRY)}.get(job.command)
+        self.cutoff = {"sync": Position.at(now), "retry": Position(Queue.RETRY)}.get(
+            job.asked.command
+        )
         network = NetworkWatch(settings, due.witnesses(recorder.db), now)
         trusted = stored_sources.trusted_origins(recorder.db)
         context = RunContext(
-            settings, recorder.run, recorder.policy.access, network, job.command == "run", trusted
+            settings,
+            recorder.run,
+            recorder.policy.access,
+            network,
+            job.asked.command == "run",
+            trusted,
         )
         self.frontier = frontier = Frontier(context)
         config = FetcherConfig(
@@ -105,7 +112,7 @@ class Parts:
             self.reader(), writer.transact, graph, pool, handling, has_work, clock
         )
         self.sweeper = Sweeper(self.reader(), writer.transact, graph, self.readers, clock)
-        self.intake = Intake(writer, clock, log, settle=_SETTLE[job.command])
+        self.intake = Intake(writer, clock, log, settle=_SETTLE[job.asked.command])
         self.out_folder = out_folder_for(settings)
 
     def reader(self) -> Database:

@@ -13,7 +13,7 @@ from anyio import to_thread
 from crawler.content import readable
 from crawler.content.documents import MAX_BYTES
 from crawler.engine.clock import Clock, wait
-from crawler.engine.job import Job
+from crawler.engine.job import ResolvedJob
 from crawler.errors import StoreError
 from crawler.isolation.cores import cores
 from crawler.isolation.pool import CallFailedError, Pool
@@ -141,15 +141,15 @@ class Readers:
 
 def open_pools(
     stack: AsyncExitStack,
-    job: Job,
+    job: ResolvedJob,
     settings: Settings,
     on_result: "OnResult",
 ) -> tuple[Pool, "Handling | None"]:
     """Handlers have workers of their own, so that slow ones keep no outcome from its commit."""
     size = min(cores(), _MOST_WORKERS)
     pool = stack.enter_context(closing(Pool(size, readable.LATE_IMPORTS)))
-    if not job.loaded:
+    if not job.handlers:
         return pool, None
     from crawler.engine.reading.handling import Handling  # which is slow to import
 
-    return pool, stack.enter_context(closing(Handling(job.loaded, settings, size, on_result)))
+    return pool, stack.enter_context(closing(Handling(job.handlers, settings, size, on_result)))

@@ -10,7 +10,7 @@ import anyio
 from anyio import from_thread, to_thread
 
 from crawler.engine.clock import Clock, wait
-from crawler.engine.job import Job, reading_rules
+from crawler.engine.job import ResolvedJob, reading_rules
 from crawler.engine.reading.readers import Readers, Transact, open_pools
 from crawler.errors import first_error
 from crawler.isolation.signals import loop_in_thread
@@ -99,7 +99,7 @@ class Sweeper:
             self._withheld[sweep.source] = self._graph.changes
 
 
-def settle_all(recorder: Recorder, job: Job, settings: Settings) -> None:
+def settle_all(recorder: Recorder, job: ResolvedJob, settings: Settings) -> None:
     """Read and sweep within the caller's transaction, for a command that runs no crawl."""
     graph = Graph(recorder, reading_rules(job, recorder.db, recorder.policy))
     graph.adopt_sources()
