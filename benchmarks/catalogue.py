@@ -9,4 +9,4 @@ WORKLOADS, CLIENTS = dict(workloads.WORKLOADS), dict(clients.CLIENTS)
 for found in iter_modules(features.__path__, f"{features.__name__}."):
     module = import_module(found.name)
     WORKLOADS |= module.WORKLOADS
-    CLIENTS |= module.CLIENTS
+    CLIENTS |= getattr(module, "CLIENTS", {})

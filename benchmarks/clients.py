@@ -166,9 +166,9 @@ CLIENTS = {
         partial(in_store, state="unchanged"),
         first_pass=crawler,
     ),
-    "released": Client(lambda: "crawler 0.1.0", released, in_store),
+    "released": Client(lambda: "crawler 0.2.0", released, in_store),
     "released-refresh": Client(
-        lambda: "crawler 0.1.0 --refresh",
+        lambda: "crawler 0.2.0 --refresh",
         lambda job: released(job, "--refresh"),
         partial(in_store, state="unchanged"),
         first_pass=released,

@@ -41,8 +41,12 @@ def stores(size: int) -> tuple[Path, Path]:
         shutil.rmtree(old, ignore_errors=True)
         old.mkdir(parents=True)
         archive = 'git -C "$0" archive "$1" benchmarks | tar -x -C "$2"'
-        tools.output_of("sh", "-c", archive, SCRATCH.parent, tools.RELEASED, old)
-        measure([tools.released_bin() / "python", "-c", BUILD.format(size)], old, old / "log")
+        tools.output_of("sh", "-c", archive, SCRATCH.parent, tools.FIRST_RELEASE, old)
+        measure(
+            [tools.released_bin(tools.FIRST_RELEASE) / "python", "-c", BUILD.format(size)],
+            old,
+            old / "log",
+        )
         shutil.copytree(old / "crawl-store", new / "crawl-store")
         print(f"\nMigrating {size:,} URLs: {timed(CRAWLER, ['status'], new).wall:.1f} s")
     return old, new
@@ -56,7 +60,13 @@ def main() -> None:
     args = parser.parse_args()
     print(report.hardware())
     for size in args.sizes:
-        sides = list(zip((tools.released_bin() / "crawler", CRAWLER), stores(size), strict=True))
+        sides = list(
+            zip(
+                (tools.released_bin(tools.FIRST_RELEASE) / "crawler", CRAWLER),
+                stores(size),
+                strict=True,
+            )
+        )
         print(f"\n| {size:,} URLs | 0.1.0 | Today | Ratio | Memory |\n|---|--:|--:|--:|--:|")
         for name in args.only:
             runs = [[timed(p, COMMANDS[name], at) for p, at in sides] for _ in range(args.runs)]

@@ -3,12 +3,9 @@
 import random
 from pathlib import Path
 
-from benchmarks import clients
-from benchmarks.clients import Client
 from benchmarks.corpora import Corpus
-from benchmarks.measure import Command
 from benchmarks.nginx import ADDRESSES
-from benchmarks.workloads import Job, Workload
+from benchmarks.workloads import Workload
 
 MENU, CHILDREN, RELATED = 280, 10, 10
 
@@ -37,25 +34,14 @@ def site(www: Path, scale: float) -> Corpus:
     return corpus
 
 
-def released_without_traps(job: Job) -> Command:
-    """0.1.0 takes this site's last pages for an endless chain."""
-    program, command, url, _, *options = clients.released(job)
-    config = job.home / "no-traps.toml"
-    config.write_text(f'[[source]]\nurl = "{url}"\nfollow = true\ntraps = false\n')
-    return [program, command, "--config", config, *options]
-
-
 WORKLOADS = {
     "menus": Workload(
         "50,000 pages of 300 links, of which 280 are a shared menu",
         site,
-        clients=("crawler", "released-no-traps"),
-        slow=("crawler", "released-no-traps"),
+        clients=("crawler", "released"),
+        slow=("crawler", "released"),
         concurrency=16,
         per_host=16,
         follow=True,
     )
-}
-CLIENTS = {
-    "released-no-traps": Client(lambda: "crawler 0.1.0", released_without_traps, clients.in_store)
 }

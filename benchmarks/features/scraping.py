@@ -3,6 +3,7 @@
 import json
 import random
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import clients, tools
@@ -59,14 +60,14 @@ def shop(www: Path, scale: float) -> Corpus:
     return corpus
 
 
-def extract(job: Job) -> Command:
+def extract(job: Job, program: Path | str = clients.CRAWLER) -> Command:
     fields = [f"--field={name}={selector}" for name, selector in FIELDS.items()]
     options = ["--store", "store", "--url", "*/product/*", *fields]
-    return [clients.CRAWLER, "export", "jsonl", "items.jsonl", "--items", *options]
+    return [program, "export", "jsonl", "items.jsonl", "--items", *options]
 
 
-def crawl_and_extract(job: Job) -> Command:
-    steps = (shlex.join(map(str, step)) for step in (clients.crawler(job), extract(job)))
+def crawl_and_extract(job: Job, crawl: Callable[[Job], Command] = clients.crawler) -> Command:
+    steps = (shlex.join(map(str, step)) for step in (crawl(job), extract(job, crawl(job)[0])))
     return ["sh", "-c", " && ".join(steps)]
 
 
@@ -83,7 +84,7 @@ WORKLOADS = {
     "scrape": Workload(
         "five fields from each of 5,000 product pages, which are found by following links",
         shop,
-        clients=("crawler-scrape", "crawler-extract", "scrapy-items"),
+        clients=("crawler-scrape", "crawler-extract", "released-scrape", "scrapy-items"),
         concurrency=16,
         per_host=16,
         follow=True,
@@ -93,6 +94,9 @@ CLIENTS = {
     "crawler-scrape": Client(lambda: "crawler sync, then export --items", crawl_and_extract, items),
     "crawler-extract": Client(
         lambda: "crawler export --items alone", extract, items, first_pass=clients.crawler
+    ),
+    "released-scrape": Client(
+        lambda: "crawler 0.2.0", lambda job: crawl_and_extract(job, clients.released), items
     ),
     "scrapy-items": Client(lambda: f"Scrapy {tools.pinned_version('scrapy')}", scrapy, items),
 }
