@@ -126,11 +126,11 @@ class _Pages:
                 WHERE page {NAMED} AND (note NOT NULL OR next_page NOT NULL)""",
                 (to_json(self._same),),
             )
-        if self._unread:
+        if revisited := set(self._unread) - self._graph.failed:
             sql = f"UPDATE page_links SET key = NULL WHERE page {NAMED} AND note NOT NULL"
-            recorder.db.execute(sql, (to_json(self._unread),))
+            recorder.db.execute(sql, (to_json(revisited),))
         recorder.todo.add(Work.READ, self._unread)
-        self._graph.link(self._linked, now)
+        self._graph.link_new(self._linked, now)
         if self.takes_all:  # its data may have changed where its body has not
             recorder.todo.add(Work.RENDER, [entry.id for entry in self._answered])
         else:

@@ -10,6 +10,7 @@ from itertools import filterfalse
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from crawler.content import sitemaps
 from crawler.links import reading
@@ -65,6 +66,7 @@ class Graph:
         self.scopes = Scopes(recorder.db, rules)
         self.limits = LinkLimits(recorder.db, recorder.run)
         self.unread: list[tuple[str, str]] = []  # (URL, why it was not read whole), for the log
+        self.failed: set[int] = set()  # the pages that this pass could not read whole
         self.changes = 0  # how often anything that a sweep goes by has changed
         # While a sweep is under way, the pages whose links have changed. None calls it off.
         self.linked_meanwhile: set[int] | None = None
@@ -78,6 +80,24 @@ class Graph:
         """Whether a new body's links can be committed with it: no handler or browser has a say."""
         return not (context.handlers or self.recorder.todo.is_rendering)
 
+    def link_new(self, pages: list[ReadPage], now: float) -> None:
+        """As `link`, for new bodies. Most that have changed have the links that they had."""
+        before = links.stored(self._db, [page.context.id for page in pages]) if pages else {}
+        same, others = [], []
+        for page in pages:
+            (context, found), old = page, before.get(page.context.id)
+            if (
+                old
+                and found.digest
+                and (old.key, old.digest) == (found.key, found.digest)
+                and not found.next_pages
+            ):
+                same.append(_row(context, found, old.links))
+            else:
+                others.append(page)
+        self._db.write_rows("REPLACE INTO page_links {rows}", same)
+        self.link(others, now)
+
     def link(self, pages: list[ReadPage], now: float) -> None:
         """Store what was read from these pages' last good bodies, and follow it."""
         if not pages:
@@ -88,7 +108,7 @@ class Graph:
         for (context, found), (_, login, reaches) in zip(pages, rows, strict=True):
             old = before.get(context.id)
             if not self.scopes.are_current(context.holders, reaches):
-                outdated.append(ReadPage(context, found))
+                outdated.append(ReadPage(context, replace(found, key=None)))
             elif old or context.role >= Role.START or context.has_links or context.handlers:
                 if found.note or found.has_failed_handler or context.role >= Role.START:
                     reaches = self._complete(context, found, old, reaches)
@@ -102,7 +122,12 @@ class Graph:
         url_ids = self._grant(offers, now)
         saved, changed = [], {grant.page for grant in offers.grants.values()}
         for context, found, login, _ in current:
-            row, old = _row(context, context.key, found, url_ids), before.get(context.id)
+            row, old = (
+                _row(context, found, link_codec.pack(found.links, url_ids)),
+                before.get(context.id),
+            )
+            if row.note and not self.recorder.policy.daemon:
+                self.failed.add(context.id)
             if row != old:
                 saved.append(row)
             if old is None or old.links != row.links:
@@ -110,7 +135,11 @@ class Graph:
             if login is not None or context.role >= Role.SITEMAP or found.next_pages:
                 self._tell_targets(context, found, login, url_ids, now)
         # Their sources changed while they were read. Without a body, this reading is all there is.
-        saved += [_row(c, None, found, {}) for c, found in outdated if c.sha256 is None]
+        saved += [
+            _row(c, found, link_codec.pack(found.links, {}))
+            for c, found in outdated
+            if c.sha256 is None
+        ]
         db.write_rows("REPLACE INTO page_links {rows}", saved)
         self.recorder.todo.add(Work.READ, [page.context.id for page in outdated])
         if db.value("SELECT 1 FROM page_links WHERE key IS NULL LIMIT 1"):
@@ -226,16 +255,17 @@ class Graph:
         queue.overtake(self.recorder, [(ids[url], now) for url in found.next_pages if url in ids])
 
 
-def _row(context: Context, key: str | None, found: Reading, ids: dict[str, int]) -> StoredLinks:
+def _row(context: Context, found: Reading, packed: bytes) -> StoredLinks:
     return StoredLinks(
         context.id,
         bytes.fromhex(context.sha256) if context.sha256 else None,
-        key,
+        found.key,
+        found.digest,
         context.next_page,
         found.closed_by,
         found.hides_referer,
         found.note or (HANDLER_FAILED if found.has_failed_handler else None),
-        link_codec.pack(found.links, ids),
+        packed,
     )
 
 

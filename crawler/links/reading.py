@@ -150,6 +150,9 @@ def scoped(
         found.next_pages += said_next[-1:] if context.next_page else []
     else:
         found.next_pages = []
+    found.key = context.key
+    is_plain = context.role < Role.START and not (found.note or found.has_failed_handler)
+    found.digest = int(fingerprint(found.links), 16) if is_plain else 0
     return found
 
 

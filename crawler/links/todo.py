@@ -99,7 +99,7 @@ class Rereading:
             row, entry = rows.get(context.id), entries[context.id]
             is_same_body = row is not None and (row.sha256 and row.sha256.hex()) == context.sha256
             if entry.history.good_at is None:
-                found = Reading()
+                found = Reading(key=context.key)
             elif not (context.has_links or context.handlers):
                 found = reading.scoped(context, Reading())
             elif row and is_same_body and row.key == context.key:

@@ -67,6 +67,8 @@ class Reading(Struct, array_like=True, gc=False):
     closed_by: str | None = None  # the header or meta tag that says nofollow of all its links
     hides_referer: bool = False  # from other origins, for some or all of its links
     note: str | None = None  # why this may not be all, so that the links known before stay
+    key: str | None = None  # of the context that it was read in
+    digest: int = 0  # of its links, where they alone make its row
     # The rest is not stored with the links.
     has_failed_handler: bool = False
     modified: dict[str, float] = {}  # what a sitemap or a feed says of its entries

@@ -7,6 +7,7 @@ CREATE TABLE page_links(
     page INTEGER PRIMARY KEY,
     sha256 BLOB,
     key TEXT,
+    digest INT NOT NULL,
     next_page TEXT,
     closed_by TEXT,
     hides_referer INT NOT NULL,

@@ -164,6 +164,7 @@ def _rows(
         page,
         bytes.fromhex(found.sha256) if found.sha256 else None,
         None,
+        0,
         (found.rules or "").partition(" ")[2] or None,
         found.closed_by if found.nofollow else None,
         found.hides_referer,

@@ -24,6 +24,7 @@ class StoredLinks(NamedTuple):
     page: int
     sha256: bytes | None
     key: str | None
+    digest: int
     next_page: str | None
     closed_by: str | None
     hides_referer: bool
@@ -46,7 +47,7 @@ def as_reading(db: Database, row: StoredLinks) -> Reading:
         source: groups.mapped(lambda group: list(map(url_of.get, group, group)))
         for source, groups in links.items()
     }
-    return Reading(named, row.closed_by, bool(row.hides_referer), row.note)
+    return Reading(named, row.closed_by, bool(row.hides_referer), row.note, row.key, row.digest)
 
 
 def in_portions(db: Database, ids: list[int]) -> Iterator[list[int]]:

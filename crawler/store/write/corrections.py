@@ -62,13 +62,17 @@ class ConfirmedSuspicions:
 
 def review(recorder: Recorder, repeats: list[tuple[int, Outcome]], now: float) -> None:
     """Look again at bodies that have just been fetched from one more URL."""
-    pictures, pages = defaultdict(list), defaultdict(list)
-    for url_id, outcome in repeats:
+    db, pictures, pages = recorder.db, defaultdict(list), defaultdict(list)
+    sql = f"""SELECT json_quote(value) AS item FROM json_each(?) WHERE EXISTS (SELECT 1 FROM urls
+        WHERE body = {hashes.id_of("unhex(value)")} LIMIT 1 OFFSET {false_pages.SOFT_404_FROM - 1})"""
+    shared = set(
+        db.decoded(str, sql, (to_json({o.sha256 for _, o in repeats}),)) if repeats else ()
+    )
+    for url_id, outcome in [pair for pair in repeats if pair[1].sha256 in shared]:
         if outcome.final_url and classify.media_type(outcome.content_type).startswith("image/"):
             pictures[outcome.sha256].append(url_id)
         elif classify.is_html(outcome.content_type) and not outcome.looks_empty:
             pages[outcome.sha256].append(url_id)
-    db = recorder.db
     for sha256, ids in pictures.items():
         pairs = [
             (entry.url, entry.history.body.final_url)
@@ -91,8 +95,6 @@ def review(recorder: Recorder, repeats: list[tuple[int, Outcome]], now: float) -
 
 def _sample(db: Database, sha256: str | None, newest: list[int]) -> list[UrlRecord]:
     ids = db.decoded(int, f"{_HOLDERS} LIMIT {_SAMPLE}", {"sha256": sha256})
-    if len(ids) < false_pages.SOFT_404_FROM:
-        return []
     entries = load(db, ids + newest[:_SAMPLE]).values()
     return [entry for entry in entries if entry.history.current == sha256]
 
