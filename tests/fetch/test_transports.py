@@ -10,7 +10,6 @@ import pytest
 from crawler import StoreError
 from crawler.fetch.fetcher import Fetcher, FetcherConfig
 from crawler.fetch.remote.process import ProcessFetcher
-from crawler.model.history import GoodBody
 from crawler.model.links import Role
 from crawler.model.visit import Task, Visit
 from crawler.store import opening
@@ -72,20 +71,16 @@ class TransportContract:
         assert [task.id for task in report.unreached] == [3]
         assert (await fetcher.take_batch(True)).outcomes == []
 
-    async def test_robots_txt_is_read_by_the_fetcher_and_a_changed_start_is_handed_over(
+    async def test_robots_txt_is_read_by_the_fetcher_and_a_page_is_left_in_its_pack(
         self, serve, fetcher
     ):
         site = serve({"/robots.txt": "User-agent: *\nDisallow: /x", "/": html("<a href=next>")})
 
         report = await fetcher.visit(visit(site, ["/robots.txt"], "robots"))
         await fetcher.visit(visit(site, ["/"], role=Role.PAGE))
-        assert (await fetcher.take_batch(True)).documents == {}  # it is read from its pack
-        again = visit(site, ["/"], role=Role.START)
-        again.tasks[0].body = GoodBody(1, "0" * 64)
-        await fetcher.visit(again)
+        assert (await fetcher.take_batch(True)).contents == {}  # it is read from its pack
 
         assert report.robots.rules == "Disallow: /x"
-        assert (await fetcher.take_batch(True)).documents[1].content == b"<a href=next>"
 
     async def test_a_held_visit_starts_no_more_requests(self, serve, fetcher):
         site = serve(default=Reply("x", delay=0.3))

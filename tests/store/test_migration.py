@@ -1,4 +1,4 @@
-"""A store of format 1 becomes one of today's format, whatever happens meanwhile."""
+"""A store of an older format becomes one of today's format, whatever happens meanwhile."""
 
 import json
 import os
@@ -14,9 +14,10 @@ from crawler import StoreBusyError, StoreError
 from crawler.store.db import schema
 from crawler.store.db.lock import write_lock
 from crawler.store.migrations import progress
+from tests.scenarios.test_sites import follow, page
 from tests.store.test_format import contents
 from tests.support.format_1 import as_format_1
-from tests.support.paths import FIXTURES
+from tests.support.paths import FIXTURES, ROOT
 
 OLD = FIXTURES / "format-1"
 EXPECTED = json.loads((OLD / "contents.json").read_text())
@@ -43,7 +44,9 @@ def tables(store):
         return set(db.execute(sql))
 
 
-def test_a_migrated_store_has_the_tables_of_a_new_one(job, old, serve):
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_migrated_store_has_the_tables_of_a_new_one(job, serve, number):
+    shutil.copytree(FIXTURES / f"format-{number}", job.store)
     job.crawler.status()
     migrated, job.store = job.store, job.folder / "new"
     job.sync([serve({"/": "x"}).url("/")])
@@ -104,6 +107,53 @@ def test_a_kill_at_any_point_leaves_the_old_store_or_the_new(job):
         assert contents(job.crawler) == EXPECTED
         assert job.crawler.verify().problems == []
         assert not list(job.store.glob("*draft*"))
+
+
+def test_a_kill_at_any_point_of_a_migration_in_place_loses_nothing(job):
+    fixture = FIXTURES / "format-2"
+    subprocess.run([sys.executable, "-c", KILLS, fixture, job.folder], check=True)
+    stores = sorted(job.folder.glob("die_at_st*"))
+    assert {format_of(store) for store in stores} == {2, schema.FORMAT}
+    for job.store in stores:
+        assert contents(job.crawler) == json.loads((fixture / "contents.json").read_text())
+        assert job.crawler.verify().problems == []
+
+
+@pytest.fixture(scope="module")
+def last_release(tmp_path_factory):
+    archive = subprocess.run(
+        ["git", "-C", ROOT, "archive", "61dc1b5", "crawler"], capture_output=True
+    )
+    if archive.returncode:
+        pytest.skip("this is no clone with the last release in its history")
+    folder = tmp_path_factory.mktemp("release")
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return os.environ | {"PYTHONPATH": str(folder)}
+
+
+@pytest.mark.parametrize("bodies", [True, False])
+def test_a_site_that_the_last_release_followed_goes_on_with_no_request(
+    job, serve, last_release, bodies
+):
+    routes = {"/": page("a", "b", "skipped", text="<img src=i.png><a rel=nofollow href=no></a>")}
+    routes |= {"/a": page("deep", "b"), "/deep": page("deeper"), "/skipped": page("beyond")}
+    site = serve(routes, default=lambda request: request.target)
+    job.settings["fetch.bodies"] = bodies
+    scope = ("--follow", "--max-depth=2", "--exclude=/skipped", "--external=check")
+    assert job.cli("sync", site.url("/"), *scope, env=last_release).code == 0
+    assert format_of(job.store) == 2
+    before = job.cli("urls", "--json", env=last_release).lines
+
+    assert job.cli("urls", "--json").lines == before
+    site.log.clear()
+    job.sync()
+    assert site.targets == ["/"]
+    assert [(row.url, row.found_on, row.delisted) for row in job.crawler.urls()] == [
+        (row["url"], row["found_on"], False) for row in before
+    ]
+
+    follow(job, site.url("/"), max_depth=9)
+    assert sorted(site.targets) == ["/", "/", "/beyond", "/deeper", "/skipped"]
 
 
 def test_a_reader_of_the_old_format_keeps_its_snapshot_and_stops_nothing(job, old):
