@@ -1,42 +1,40 @@
 """What every transport to another process shares: calls that wait for replies, or for a loss."""
 
 import asyncio
-from abc import ABC, abstractmethod
 from itertools import count
+from typing import Any, cast
 
 from crawler.fetch.remote import wire
 from crawler.fetch.remote.transport import FetcherLostError
 from crawler.model.visit import OutcomeBatch, Report, Visit
 
-_CHECKS_IN_A_SILENCE = 30
+_CHECK_EVERY, _CHECKS_IN_A_SILENCE = 1.0, 30
 
 
-class Remote(ABC):
-    def __init__(self, longest_silence: float) -> None:
+class Remote:
+    def __init__(self, outgoing: wire.Outgoing) -> None:
+        self._send = outgoing.send
         self._ids = count(1)
-        self._waiting: dict[int, asyncio.Future[wire.Reply]] = {}
+        self._waiting: dict[int, asyncio.Future[Any]] = {}
         self._loop = asyncio.get_running_loop()
-        self._check_every = longest_silence / _CHECKS_IN_A_SILENCE
         self._silent_checks = 0
         self._watchdog: asyncio.TimerHandle | None = None
         self.lost: str | None = None
         self.silences = 0
 
-    @abstractmethod
-    def _send(self, call: wire.Call) -> None: ...
-
-    async def _call(self, call: wire.Call) -> wire.Reply:
+    async def _call(self, kind: str, value: object = None) -> Any:
         if self.lost is not None:
             raise FetcherLostError(self.lost)
-        future = self._waiting[call.id] = self._loop.create_future()
-        self._send(call)
+        number = next(self._ids)
+        future = self._waiting[number] = self._loop.create_future()
+        self._send((number, kind, value))
         if self._watchdog is None:
             self._silent_checks = 0
-            self._watchdog = self._loop.call_later(self._check_every, self._check)
+            self._watchdog = self._loop.call_later(_CHECK_EVERY, self._check)
         try:
-            reply: wire.Reply = await future
+            reply = await future
         finally:
-            del self._waiting[call.id]
+            del self._waiting[number]
         if isinstance(reply, wire.Raised):
             raise reply.error()
         return reply
@@ -49,14 +47,15 @@ class Remote(ABC):
         if self._waiting and self._silent_checks > _CHECKS_IN_A_SILENCE:
             self._lose("it stopped answering")
         elif self._waiting:
-            self._send(wire.Ping(0))
-            self._watchdog = self._loop.call_later(self._check_every, self._check)
+            self._send((0, "ping", None))
+            self._watchdog = self._loop.call_later(_CHECK_EVERY, self._check)
 
-    def _receive(self, reply: wire.Reply) -> None:
+    def _receive(self, frame: bytes | bytearray) -> None:
         self._silent_checks = 0
-        future = self._waiting.get(reply.id)
-        if future is not None and not future.done():
-            future.set_result(reply)
+        for number, _, value in wire.decode(frame):
+            future = self._waiting.get(number)
+            if future is not None and not future.done():
+                future.set_result(value)
 
     def _lose(self, why: str) -> None:
         self.lost = self.lost or why
@@ -67,15 +66,11 @@ class Remote(ABC):
                 future.set_exception(FetcherLostError(self.lost))
 
     async def visit(self, visit: Visit) -> Report:
-        reply = await self._call(wire.DoVisit(next(self._ids), visit))
-        assert isinstance(reply, wire.Visited)
-        return reply.report
+        return cast("Report", await self._call("visit", visit))
 
     async def take_batch(self, flush: bool) -> OutcomeBatch:
-        reply = await self._call(wire.TakeBatch(next(self._ids), flush))
-        assert isinstance(reply, wire.BatchTaken)
-        return reply.batch
+        return cast("OutcomeBatch", await self._call("take_batch", flush))
 
     def stop_asking(self, origin: str | None) -> None:
         if self.lost is None:
-            self._send(wire.StopAsking(0, origin))
+            self._send((0, "stop_asking", origin))

@@ -20,7 +20,6 @@ from crawler.fetch.remote.transport import FetcherLostError
 from crawler.model.visit import OutcomeBatch
 from crawler.startup import tune_interpreter
 
-_LONGEST_SILENCE = 30.0
 # A call through Ray costs about as much as five fetches, so messages gather for this long.
 _GATHER = 0.004
 _CLOSING_TIME = 2.0
@@ -63,15 +62,14 @@ class _Actor:
     def __init__(self) -> None:
         tune_interpreter()
         self._frames: asyncio.Queue[bytes] = asyncio.Queue()
-        self._server = Server(wire.Outgoing(self._frames.put_nowait, _GATHER).send)
+        self._server = Server(wire.Outgoing(self._frames.put_nowait, _GATHER))
 
     async def node(self) -> str:
         ray = load_ray()
         return f"{ray.util.get_node_ip_address()}/{ray.get_runtime_context().get_node_id()[:8]}"
 
     async def push(self, frame: bytes) -> None:
-        for call in wire.decode(wire.Call, frame):
-            self._server.receive(call)
+        self._server.receive(frame)
 
     async def pull(self) -> list[bytes]:
         frames = [await self._frames.get()]
@@ -82,12 +80,11 @@ class RayFetcher(Remote):
     node = ""
 
     def __init__(self) -> None:
-        super().__init__(_LONGEST_SILENCE)
+        super().__init__(wire.Outgoing(self._push, _GATHER))
         self._ray = load_ray()
         # A fetcher mostly waits, so it takes no CPU from Ray's accounts, but it is spread out.
         options = {"num_cpus": 0.01, "scheduling_strategy": "SPREAD"}
         self._actor: Any = self._ray.remote(**options)(_Actor).remote()
-        self._outgoing = wire.Outgoing(self._push, _GATHER)
         self._listening = asyncio.create_task(self._listen())
         self._storage_error: str | None = None
         self._taking: asyncio.Task[OutcomeBatch] | None = None
@@ -96,7 +93,7 @@ class RayFetcher(Remote):
     async def start(cls, config: FetcherConfig) -> Self:
         fetcher = cls()
         try:
-            await fetcher._call(wire.Start(next(fetcher._ids), config))
+            await fetcher._call("start", config)
         except BaseException:
             fetcher._end()
             raise
@@ -107,8 +104,7 @@ class RayFetcher(Remote):
             self.node = await self._actor.node.remote()
             while True:
                 for frame in await self._actor.pull.remote():
-                    for reply in wire.decode(wire.Reply, frame):
-                        self._receive(reply)
+                    self._receive(frame)
         except (self._ray.exceptions.RayError, msgspec.DecodeError) as error:
             self._fail(error)
 
@@ -125,9 +121,6 @@ class RayFetcher(Remote):
         cause = getattr(error, "cause", None) or error
         self._lose(" ".join(str(cause).split())[:500])
 
-    def _send(self, call: wire.Call) -> None:
-        self._outgoing.send(call)
-
     async def take_batch(self, flush: bool) -> OutcomeBatch:
         """Gives what an earlier call asked for, so that a node that is cut off delays no commit."""
         whole = OutcomeBatch(storage_error=self._storage_error)
@@ -143,7 +136,7 @@ class RayFetcher(Remote):
     async def close(self) -> None:
         with suppress(FetcherLostError, TimeoutError):
             async with asyncio.timeout(_CLOSING_TIME):
-                await self._call(wire.Close(next(self._ids)))
+                await self._call("close")
         self._end()
         if self._taking is not None:
             await asyncio.gather(self._taking, return_exceptions=True)

@@ -3,7 +3,6 @@
 import asyncio
 import traceback
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import msgspec
@@ -15,75 +14,33 @@ from crawler.fetch.remote.transport import FetcherBugError
 from crawler.model.visit import OutcomeBatch, Report, Visit
 
 
-class _Message(Struct, array_like=True, tag=True, gc=False):
-    id: int
-
-
-class Start(_Message):
-    config: FetcherConfig
-
-
-class DoVisit(_Message):
-    visit: Visit
-
-
-class TakeBatch(_Message):
-    flush: bool
-
-
-class StopAsking(_Message):
-    origin: str | None
-
-
-class Ping(_Message):
-    pass
-
-
-class Close(_Message):
-    pass
-
-
-class Alive(_Message):
-    pass
-
-
-class Visited(_Message):
-    report: Report
-
-
-class BatchTaken(_Message):
-    batch: OutcomeBatch
-
-
-class Raised(_Message):
+class Raised(Struct):
     kind: str
     text: str
 
     @classmethod
-    def of(cls, call_id: int, error: Exception) -> "Raised":
+    def of(cls, error: Exception) -> "Raised":
         if isinstance(error, errors.StoreError | errors.UsageError):
-            return cls(
-                call_id, "store" if isinstance(error, errors.StoreError) else "usage", str(error)
-            )
-        return cls(call_id, "bug", "".join(traceback.format_exception(error)))
+            return cls("store" if isinstance(error, errors.StoreError) else "usage", str(error))
+        return cls("bug", "".join(traceback.format_exception(error)))
 
     def error(self) -> Exception:
         kinds = {"store": errors.StoreError, "usage": errors.UsageError}
         return kinds.get(self.kind, FetcherBugError)(self.text)
 
 
-Call = Start | DoVisit | TakeBatch | StopAsking | Ping | Close
-Reply = Alive | Visited | BatchTaken | Raised
+# A reply has the number of its call. A call with the number 0 is not waited for.
+Message = tuple[int, str, Any]
+# The type of the value that each kind of message carries.
+_CALLS = {"start": FetcherConfig, "visit": Visit, "take_batch": bool, "stop_asking": str | None}
+_REPLIES = {"report": Report, "batch": OutcomeBatch, "raised": Raised}
+_TYPES: dict[str, Any] = _CALLS | _REPLIES | dict.fromkeys(("ping", "close", "done"))
+_DECODERS = {kind: msgspec.msgpack.Decoder(type_).decode for kind, type_ in _TYPES.items()}
+_split = msgspec.msgpack.Decoder(list[tuple[int, str, msgspec.Raw]]).decode
 
 
-@cache
-def _decoder(kind: Any) -> msgspec.msgpack.Decoder[Any]:
-    return msgspec.msgpack.Decoder(list[kind])
-
-
-def decode(kind: Any, frame: bytes | bytearray) -> list[Any]:
-    messages: list[Any] = _decoder(kind).decode(frame)
-    return messages
+def decode(frame: bytes | bytearray) -> list[Message]:
+    return [(number, kind, _DECODERS[kind](value)) for number, kind, value in _split(frame)]
 
 
 class Outgoing:
@@ -92,9 +49,9 @@ class Outgoing:
     def __init__(self, write: Callable[[bytes], object], gather: float = 0) -> None:
         self._write = write
         self._gather = gather
-        self._messages: list[Call | Reply] = []
+        self._messages: list[Message] = []
 
-    def send(self, message: Call | Reply) -> None:
+    def send(self, message: Message) -> None:
         if not self._messages:
             asyncio.get_running_loop().call_later(self._gather, self._flush)
         self._messages.append(message)
@@ -107,9 +64,7 @@ class Outgoing:
 class Channel(asyncio.Protocol):
     """Frames over a socket, each after its length."""
 
-    def __init__(self, kind: Any, receive: Callable[[Any], None], lose: Callable[[], None]) -> None:
-        self.outgoing = Outgoing(self._write)
-        self._kind = kind
+    def __init__(self, receive: Callable[[bytearray], None], lose: Callable[[], None]) -> None:
         self._receive = receive
         self._lose = lose
         self._incoming = bytearray()
@@ -118,7 +73,7 @@ class Channel(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = transport
 
-    def _write(self, frame: bytes) -> None:
+    def write(self, frame: bytes) -> None:
         if not self._transport.is_closing():
             self._transport.write(len(frame).to_bytes(4) + frame)
 
@@ -126,10 +81,9 @@ class Channel(asyncio.Protocol):
         buffer = self._incoming
         buffer += data
         while len(buffer) >= 4 and len(buffer) >= (end := 4 + int.from_bytes(buffer[:4])):
-            messages = decode(self._kind, buffer[4:end])
+            frame = buffer[4:end]
             del buffer[:end]
-            for message in messages:
-                self._receive(message)
+            self._receive(frame)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._lose()
