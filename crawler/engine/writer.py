@@ -135,7 +135,7 @@ class Writer:
 
     def _close_own_pack(self, recorder: Recorder) -> int:
         self.renders.close_pack()
-        return garbage.newest_pack(recorder.db)
+        return recorder.db.last_id("packs")
 
     async def collect(self, work: garbage.GarbageCollection, steps: Iterator[None]) -> None:
         """Take each step between two commits, while no fetcher relies on a body being in the store."""

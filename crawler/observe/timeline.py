@@ -15,7 +15,6 @@ from crawler.model.settings import MINUTE
 from crawler.observe.charts import step_for
 from crawler.store.db.codec import KIND_NAMES
 from crawler.store.db.database import Database, to_json
-from crawler.store.query import event_rows
 
 _BARS = 72
 _SAMPLE = 400
@@ -36,7 +35,7 @@ def timeline(db: Database, now: float, span: float | None) -> Timeline:
     def moment_of(seq: int) -> float:
         return float(db.value("SELECT at FROM events WHERE seq >= ? LIMIT 1", (seq,)))
 
-    seqs = range(1, event_rows.last_seq(db) + 1)
+    seqs = range(1, db.last_id("events") + 1)
     if span is None:
         span = max(now - moment_of(1) if seqs else 0, MINUTE)
     step = step_for(span, _BARS)

@@ -16,7 +16,7 @@ from crawler.content.text import Frame
 from crawler.errors import StoreError
 from crawler.store.db.database import OPEN_OR_CREATE, Database, to_json
 from crawler.store.db.disk import disk_errors
-from crawler.store.query import event_rows, versions
+from crawler.store.query import versions
 
 _TABLES = """
 CREATE TABLE IF NOT EXISTS meta(key TEXT PRIMARY KEY, value) WITHOUT ROWID;
@@ -77,7 +77,7 @@ class Cache:
 
     def count_changes(self) -> None:
         """Add the store's new changes to their sites' counts."""
-        after, last = self._db.meta("seq"), event_rows.last_seq(self._store)
+        after, last = self._db.meta("seq"), self._store.last_id("events")
         if after == last:
             return
         counts = [] if after is None else versions.changed_by_origin(self._store, after, last)

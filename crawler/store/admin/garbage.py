@@ -58,13 +58,10 @@ class GarbageCollection:
         self._seen = 0
         self.spared: list[str] = []  # bodies whose events the crawl still holds back
 
-    def _newest(self) -> int:
-        return int(self._db.value("SELECT coalesce(max(seq), 0) FROM events"))
-
     def drop_expired(self) -> Iterator[None]:
         db = self._db
         db.execute(_SCRATCH)
-        while self._seen < (newest := self._newest()):
+        while self._seen < (newest := db.last_id("events")):
             until = min(self._seen + _EVENTS_AT_ONCE, newest)
             # A body that may yet prove a stand-in must not push out the real one. DOMs count apart.
             db.execute(
@@ -90,12 +87,12 @@ class GarbageCollection:
             )
             yield
         done = 0
-        while done < db.value("SELECT coalesce(max(id), 0) FROM bodies"):
+        while done < db.last_id("bodies"):
             self._sweep({"low": done, "high": (done := done + _BODIES_AT_ONCE)})
             yield
 
     def _sweep(self, span: dict[str, int]) -> None:
-        db, newest = self._db, self._newest()
+        db, newest = self._db, self._db.last_id("events")
         # Whatever the crawl has named, or made a last good body again, since the marking, or holds back.
         db.execute(
             f"""INSERT OR IGNORE INTO kept SELECT body FROM (
@@ -191,16 +188,12 @@ def _upload(db: Database, storage: str, copies: list[Location]) -> None:
 def collect(db: WritingDatabase, retention_rule: RetentionRule) -> Reclaimed:
     """All of it at once, for a store that nothing else writes."""
     work = GarbageCollection(db, retention_rule)
-    for steps in (work.drop_expired(), work.compact(newest_pack(db), least_waste=0)):
+    for steps in (work.drop_expired(), work.compact(db.last_id("packs"), least_waste=0)):
         done = False
         while not done:
             with db.transaction():
                 done = is_done(steps)
     return work.reclaimed
-
-
-def newest_pack(db: Database) -> int:
-    return int(db.value("SELECT coalesce(max(id), 0) FROM packs"))
 
 
 def pack_bytes(db: Database) -> int:

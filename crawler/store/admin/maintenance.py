@@ -15,7 +15,7 @@ from crawler.store.bodies import bulk, catalog, packs
 from crawler.store.db import counting, hashes, histories, parallel
 from crawler.store.db.database import Database, from_json, to_json
 from crawler.store.db.writing import WritingDatabase
-from crawler.store.query.records import PAGE, chains
+from crawler.store.query.records import PAGE, chains, id_ranges
 from crawler.store.write import queue
 
 _MOST_LISTED = 100
@@ -48,17 +48,17 @@ class Findings(Struct):
 def verify(db: Database) -> Findings:
     """Reads in short snapshots, so it can run beside a writer."""
     try:
-        newest = db.value("SELECT coalesce(max(seq), 0) FROM events")
-        firsts = range(1, db.value("SELECT coalesce(max(id), 0) FROM urls") + 1, PAGE)
+        newest = db.last_id("events")
+        spans = id_ranges(db)
     except StoreError:
         if (findings := _verify_file(db)).problems:
             return findings
         raise
-    shares = parallel.children() if len(firsts) >= parallel.FEWEST_PARTS else 1
+    shares = parallel.children() if len(spans) >= parallel.FEWEST_PARTS else 1
     checks = [
         partial(_verify_file, db),
         *(partial(_verify_bodies, db, share, shares) for share in range(shares)),
-        *(partial(_verify_urls, db, first, newest) for first in firsts),
+        *(partial(_verify_urls, db, span, newest) for span in spans),
     ]
     results = parallel.each_part(db, lambda n: checks[n](), len(checks), has_small_results=True)
     if (findings := next(results)).problems:
@@ -83,13 +83,13 @@ def _verify_file(db: Database) -> Findings:
     return findings
 
 
-def _verify_urls(db: Database, first: int, newest: int) -> Findings:
+def _verify_urls(db: Database, span: tuple[int, int], newest: int) -> Findings:
     with db.snapshot():
         rows = db.execute(
             f"""SELECT url, last_event, {histories.HISTORY}, state, body IS NULL
                 OR (SELECT pack IS NOT NULL OR expired FROM bodies WHERE id = body)
-            FROM urls WHERE id >= :first AND id < :first + {PAGE}""",
-            {"first": first},
+            FROM urls WHERE id BETWEEN ? AND ?""",
+            span,
         )
         findings = Findings(urls=len(rows))
         findings.events = _verify_rows(db, rows, newest, findings)

@@ -23,7 +23,7 @@ _CHANGES = f"SELECT seq, {_HASHES} FROM json_each(?) CROSS JOIN changes ON seq =
 
 def find_stale(db: Database, policy: Policy) -> list[int] | None:
     """The ids of the URLs to replay, or None for all. Nothing may write the store meanwhile."""
-    firsts = range(1, db.value("SELECT coalesce(max(id), 0) FROM urls") + 1, PAGE)
+    firsts = range(1, db.last_id("urls") + 1, PAGE)
     stale, reached = [], 0
     try:
         for ids, events in parallel.each_part(

@@ -115,6 +115,10 @@ class Connection:
         rows = self.execute(sql, parameters)
         return rows[0][0] if rows else None
 
+    def last_id(self, table: str) -> int:
+        """Its greatest rowid, which for `events` is the latest seq, or 0 if it is empty."""
+        return int(self.value(f"SELECT coalesce(max(rowid), 0) FROM {table}"))
+
     def decoded(self, kind: type[T], sql: str, parameters: Parameters = ()) -> list[T]:
         """The rows of a query whose one column, `item`, is JSON text."""
         text = self.value(f"SELECT '[' || group_concat(item) || ']' FROM ({sql})", parameters)

@@ -52,16 +52,12 @@ _CLAIM_LOGINS = """INSERT OR IGNORE INTO logins SELECT urls.id, source, listings
 def size_after(old: Database) -> int:
     """A generous estimate."""
     size: int = old.value("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
-    return max(size * 5 // 4 - _SAVED_AN_EVENT * _last(old, "events"), size // 2)
-
-
-def _last(old: Database, table: str) -> int:
-    return int(old.value(f"SELECT coalesce(max(rowid), 0) FROM {table}"))
+    return max(size * 5 // 4 - _SAVED_AN_EVENT * old.last_id("events"), size // 2)
 
 
 def convert(old: Database, new: WritingDatabase) -> Iterator[float]:
     new.execute(f"{schema.URL_TABLES} BEGIN")
-    total, done = 2 * _last(old, "events") + 2 * _last(old, "urls") + 1, 0
+    total, done = 2 * old.last_id("events") + 2 * old.last_id("urls") + 1, 0
     for rows in chain(_copy(old, new), _bodies(old, new), _events(old, new), _urls(old, new)):
         new.forget_changes()
         done += rows

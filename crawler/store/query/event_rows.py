@@ -16,10 +16,9 @@ from crawler.model.secrets import mask_secrets
 from crawler.schedule.plan import Policy
 from crawler.store.db import codec, hashes, histories
 from crawler.store.db.database import Database, to_json
-from crawler.store.query.records import PAGE, UrlRecord, chain, entry_sql
+from crawler.store.query.records import UrlRecord, chain, entry_sql, id_ranges
 from crawler.store.query.url_rows import UrlRow, UrlRows
 
-_SCAN = 20_000
 _HEADER = re.compile(r"([^:]*+): (.*)\r\n")
 _LOGIN = re.compile(r"(?<=//)[^/\s?#]*@")
 
@@ -37,14 +36,9 @@ _KNOWN = f"""SELECT format('[%s,%s,%s]', {entry_sql(histories.WITHOUT_VALIDATORS
 
 
 def known_pages(db: Database, where: str, values: dict[str, Any]) -> Iterator[list[Known]]:
-    sql = f"""{_KNOWN} WHERE urls.id > :after AND urls.id <= :after + {_SCAN} AND {where}
-        ORDER BY urls.id LIMIT {PAGE}"""
-    after, last = 0, db.value("SELECT coalesce(max(id), 0) FROM urls")
-    while after < last:
-        page = db.decoded(Known, sql, values | {"after": after})
-        after = page[-1].entry.id if len(page) == PAGE else after + _SCAN
-        if page:
-            yield page
+    sql = f"{_KNOWN} WHERE urls.id BETWEEN :first AND :last AND {where} ORDER BY urls.id"
+    for first, last in id_ranges(db):
+        yield db.decoded(Known, sql, values | {"first": first, "last": last})
 
 
 def find(db: Database, url: str) -> UrlRecord:
@@ -105,10 +99,6 @@ def header_pairs(headers: str | None) -> list[tuple[str, str]]:
     if headers and "@" in headers:
         headers = _LOGIN.sub("", headers)
     return _HEADER.findall(headers or "")
-
-
-def last_seq(db: Database) -> int:
-    return int(db.value("SELECT coalesce(max(seq), 0) FROM events"))
 
 
 def story(db: Database, entry: UrlRecord) -> list[EventRow]:

@@ -122,7 +122,7 @@ def _classify(scan: Scan) -> None:
             iif(body IS NULL, (SELECT {codec.names_field("final_url")} FROM events WHERE seq = {_ANSWER}),
                 final_url IS NOT NULL)
         FROM urls WHERE id > :low AND id <= :high AND NOT delisted AND {where}"""
-    for bounds in scan.spans(0, db.value("SELECT coalesce(max(id), 0) FROM urls")):
+    for bounds in scan.spans(0, db.last_id("urls")):
         db.execute(sql, values | bounds)
 
 
@@ -189,7 +189,7 @@ def _trend(scan: Scan, step_for: Callable[[float], float]) -> Trend:
     start = first_at // step * step
     steps = max(int((last_at - start) // step), 0) + 1
     moves = [[0] * steps for _ in CLASSES]
-    current = bytearray(db.value("SELECT coalesce(max(id), 0) + 1 FROM health"))
+    current = bytearray(db.last_id("health") + 1)
     settled = bytearray(current)  # the class before a run of failures, should that be our fault
     for bounds in scan.spans(0, last):
         for url, at, number in _turns(db, bounds):

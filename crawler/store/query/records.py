@@ -99,6 +99,11 @@ def load(db: Database, ids: Iterable[int]) -> dict[int, UrlRecord]:
     return {entry.id: entry for entry in db.decoded(UrlRecord, _LOAD, (to_json(sorted(set(ids))),))}
 
 
+def id_ranges(db: Database, size: int = PAGE) -> list[tuple[int, int]]:
+    """The first and the last id of each part of the URLs."""
+    return [(low + 1, low + size) for low in range(0, db.last_id("urls"), size)]
+
+
 def id_pages(db: Database, condition: str = "true") -> Iterator[list[int]]:
     after = 0
     sql = f"SELECT id AS item FROM urls WHERE id > ? AND ({condition}) ORDER BY id LIMIT {PAGE}"

@@ -14,7 +14,7 @@ from crawler.store.bodies import bulk, catalog
 from crawler.store.db import codec, histories, parallel
 from crawler.store.db.database import Database, from_json, to_json
 from crawler.store.query import event_rows, url_rows
-from crawler.store.query.records import PAGE
+from crawler.store.query.records import PAGE, id_ranges
 from crawler.store.query.selector import Selector
 
 T = TypeVar("T")
@@ -94,9 +94,9 @@ class Scan:
         on_progress: OnProgress | None = None,
     ) -> None:
         self.db, self.selector, self.after = db, selector, after
-        self.last = event_rows.last_seq(db)
+        self.last = db.last_id("events")
         self.position = 0  # the end of the page in hand: a seq, or without `after` a URL's id
-        self._last_url: int = db.value("SELECT coalesce(max(id), 0) FROM urls")
+        self._last_url = db.last_id("urls")
         self._on_progress = on_progress
         self._pages = slice(None)
 
@@ -219,11 +219,10 @@ class Scan:
         sql = f"""SELECT DISTINCT key, CASE WHEN type IN ('true', 'false') THEN 'boolean'
                 WHEN type != 'integer' OR value BETWEEN {-(2**53)} AND {2**53} THEN type
                 WHEN typeof(value) = 'integer' THEN 'long' ELSE 'text' END
-            FROM listings, json_each(data) WHERE url > ? AND url <= ? AND data IS NOT NULL"""
-        step = 10 * PAGE
-        lows = range(0, self._last_url, step)
+            FROM listings, json_each(data) WHERE url BETWEEN ? AND ? AND data IS NOT NULL"""
+        spans = id_ranges(self.db, 10 * PAGE)
         for found in parallel.each_part(
-            self.db, lambda n: self.db.execute(sql, (lows[n], lows[n] + step)), len(lows)
+            self.db, lambda n: self.db.execute(sql, spans[n]), len(spans)
         ):
             for name, kind in found:
                 columns.setdefault(name, set()).update({kind} - {"null"})

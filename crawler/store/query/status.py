@@ -14,7 +14,7 @@ from crawler.schedule.plan import Policy, Position
 from crawler.store.db.database import Database, from_json
 from crawler.store.db.lock import is_locked
 from crawler.store.db.schema import HAS_RECOVERED, RECOVERED_AT
-from crawler.store.query import event_rows, last_run, links, stored_sources, totals
+from crawler.store.query import last_run, links, stored_sources, totals
 from crawler.store.query.records import id_pages, load
 from crawler.store.query.totals import Totals
 
@@ -53,7 +53,7 @@ def status(db: Database, policy: Policy, now: float) -> Status:
     return Status(
         urls=counted.known.total(),
         delisted=counted.delisted,
-        events=event_rows.last_seq(db),
+        events=db.last_id("events"),
         states=states,
         reasons=totals.reasons(counted.known, counted.next_due, next_probe),
         due=counted.due.total(),

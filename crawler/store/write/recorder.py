@@ -92,7 +92,7 @@ class UrlUpdates:
         self.by_id = by_id
         self._recorder = recorder
         self._db = db = recorder.db
-        self._seq: int = db.value("SELECT coalesce(max(seq), 0) FROM events")
+        self._seq = db.last_id("events")
         self._events: list[codec.Logged] = []
         self.changes: list[BodyChange] = []
         db.hashes.ids |= {

@@ -6,7 +6,6 @@ so a list that is cut short, or caught half-written, delists nothing.
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator
 from itertools import count
 
 import msgspec
@@ -20,11 +19,9 @@ from crawler.schedule import parts
 from crawler.schedule.plan import Position, Queue
 from crawler.store.db.database import Database, from_json, to_json
 from crawler.store.db.writing import WritingDatabase
+from crawler.store.query import records
 from crawler.store.query.links import REFERRERS_ARE_STALE
-from crawler.store.query.stored_sources import (
-    StoredSource,
-    identify,
-)
+from crawler.store.query.stored_sources import StoredSource, identify
 from crawler.store.write import url_logins
 from crawler.store.write.recorder import Recorder
 
@@ -96,7 +93,7 @@ def begin_read(db: WritingDatabase, source_id: int, signature: str | None) -> in
 def add_urls(db: WritingDatabase) -> int:
     """Give every URL in `incoming` a row, in their order. Returns the last id before those."""
     db.execute("INSERT OR IGNORE INTO hosts(origin) SELECT DISTINCT origin FROM incoming")
-    last: int = db.value("SELECT coalesce(max(id), 0) FROM urls")
+    last = db.last_id("urls")
     db.execute(
         """INSERT OR IGNORE INTO urls(url, host)
         SELECT url, hosts.id FROM incoming CROSS JOIN hosts USING (origin) ORDER BY incoming.rowid"""
@@ -157,9 +154,8 @@ def _review_known(recorder: Recorder, source_id: int, now: float) -> None:
     recorder.reschedule(url_id for url_id, delisted in known if not delisted)
 
 
-def id_ranges(db: Database) -> Iterator[tuple[int, int]]:
-    last = db.value("SELECT coalesce(max(id), 0) FROM urls")
-    return ((first, first + _URLS_AT_ONCE - 1) for first in range(1, last + 1, _URLS_AT_ONCE))
+def id_ranges(db: Database) -> list[tuple[int, int]]:
+    return records.id_ranges(db, _URLS_AT_ONCE)
 
 
 _OLD = "url BETWEEN :first AND :last AND source = :source AND generation < :generation"
