@@ -5,7 +5,6 @@ from contextlib import closing, contextmanager
 
 from crawler.errors import StoreBusyError, StoreError, UsageError
 from crawler.store.db import schema
-from crawler.store.db.connection import OPEN_OR_CREATE
 from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
 from crawler.store.db.lock import StoreLock, migration_lock
@@ -24,7 +23,7 @@ def read(layout: Layout, *, missing_ok: bool = False, to_write: bool = False) ->
     layout.require_no_packs()
     if not missing_ok:
         raise UsageError(f"there is no store at {layout.root}; `crawler sync` makes one")
-    db = Database(layout, ":memory:", OPEN_OR_CREATE)
+    db = Database(layout, ":memory:")
     db.execute(schema.TABLES + schema.STAMP)
     return db
 

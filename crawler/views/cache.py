@@ -14,7 +14,8 @@ from msgspec import Struct
 
 from crawler.content.text import Frame
 from crawler.errors import StoreError
-from crawler.store.db.database import OPEN_OR_CREATE, Database, to_json
+from crawler.store.db.connection import Connection
+from crawler.store.db.database import Database, to_json
 from crawler.store.db.disk import disk_errors
 from crawler.store.query import versions
 
@@ -54,11 +55,11 @@ class Cache:
             if is_damaged:
                 with disk_errors("remove a damaged cache"):
                     store.layout.text.unlink(missing_ok=True)
-            self._db = self._opened() if is_damaged else store.temporary()
+            self._db = self._opened() if is_damaged else Connection(store.layout, "")
             self._db.execute(_TABLES)
 
-    def _opened(self) -> Database:
-        db = Database(self._layout, str(self._layout.database), OPEN_OR_CREATE)
+    def _opened(self) -> Connection:
+        db = Connection(self._layout, str(self._layout.database))
         with db.closed_on_error():
             db.execute(_TABLES)
         return db
@@ -68,7 +69,7 @@ class Cache:
             self._db.write_rows(sql, rows)
         except StoreError:
             with closing(self._db) as unwritable:
-                self._db = self._store.temporary()
+                self._db = Connection(self._store.layout, "")
                 unwritable.copy_to(self._db)
             self._db.write_rows(sql, rows)
 

@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from crawler.errors import StoreError
-from crawler.store.db.connection import OPEN_OR_CREATE, Connection
+from crawler.store.db.connection import Connection
 from crawler.store.db.database import Database, to_json
 from crawler.store.db.layout import Layout
 from crawler.store.db.lock import write_lock
@@ -122,6 +122,6 @@ def opened(layout: Layout) -> Iterator[Connection]:
     """A consumer's database. Raises StoreBusyError while another process has it."""
     with (
         write_lock(layout.lock),
-        closing(Connection(layout, str(layout.database), OPEN_OR_CREATE)) as db,
+        closing(Connection(layout, str(layout.database))) as db,
     ):
         yield db

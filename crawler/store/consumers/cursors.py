@@ -9,6 +9,7 @@ from functools import partial
 from crawler.errors import StoreError, UsageError
 from crawler.store.consumers import consumer, migration
 from crawler.store.consumers.consumer import Consumer, Delivered
+from crawler.store.db.connection import Connection
 from crawler.store.db.database import Database
 from crawler.store.db.disk import disk_errors
 
@@ -53,7 +54,7 @@ class Cursor:
 def opened(store: Database, name: str | None) -> Iterator[Cursor]:
     """One without a name is not kept. Raises StoreBusyError while another process has this one."""
     if name is None:
-        with closing(store.temporary()) as temporary:
+        with closing(Connection(store.layout, "")) as temporary:
             yield Cursor(store, Consumer(temporary, Delivered))
         return
     if not _NAME.fullmatch(name):

@@ -3,7 +3,7 @@
 from contextlib import closing
 from pathlib import Path
 
-from crawler.store.db.connection import OPEN_OR_CREATE, Connection
+from crawler.store.db.connection import Connection
 from crawler.store.db.database import Database
 from crawler.store.db.disk import disk_errors
 from crawler.store.query import event_rows
@@ -60,7 +60,7 @@ def cursor(store: Database, db: Connection) -> None:
 
 
 def _copy_documents(file: Path, db: Connection) -> bool:
-    with closing(Connection(db.layout, str(file), OPEN_OR_CREATE)) as old:
+    with closing(Connection(db.layout, str(file))) as old:
         schema = old.execute("SELECT sql FROM sqlite_schema WHERE sql NOT NULL AND name != 'meta'")
         if not any("unsettled" in sql for (sql,) in schema):  # it was killed as it made its tables
             return False

@@ -25,7 +25,7 @@ Parameters = Sequence[Any] | Mapping[str, Any]
 _ROWS_AT_ONCE = (2048, 512, 256, 128, 32, 8, 2, 1)
 _MOST_VALUES = 6000  # apsw does not cache a statement of over 16 KiB
 _PAGE = 2048
-OPEN_OR_CREATE = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
+_OPEN_OR_CREATE = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
 _DAMAGE = (apsw.CorruptError, apsw.NotADBError)
 CANT_WRITE = (apsw.FullError, apsw.IOError, apsw.CantOpenError, apsw.ReadOnlyError)
 _DISK = (*CANT_WRITE, apsw.BusyError)
@@ -37,8 +37,12 @@ def _with_rows(sql: str, width: int, count: int) -> str:
 
 
 class Connection:
-    def __init__(self, layout: Layout, path: str, flags: int, vfs: str | None = None) -> None:
+    def __init__(
+        self, layout: Layout, path: str, flags: int = _OPEN_OR_CREATE, vfs: str | None = None
+    ) -> None:
+        """With an empty path, a database that is gone once it is closed."""
         self.layout = layout
+        path = path or ("" if has_scratch_space() else ":memory:")
         with self.errors():
             self._connection = apsw.Connection(path, flags, vfs, statementcachesize=200)
             self._connection.set_busy_timeout(10_000)

@@ -10,8 +10,6 @@ import apsw
 from crawler.errors import StoreBusyError, StoreError
 from crawler.store.db import histories, schema
 from crawler.store.db.connection import CANT_WRITE, Connection, Parameters
-from crawler.store.db.connection import OPEN_OR_CREATE as OPEN_OR_CREATE
-from crawler.store.db.disk import has_scratch_space
 from crawler.store.db.header_templates import Templates
 from crawler.store.db.json_text import from_json as from_json
 from crawler.store.db.json_text import to_json as to_json
@@ -22,12 +20,9 @@ from crawler.store.db.lock import is_locked
 class Database(Connection):
     is_shared = False  # whether another process can read the same
 
-    def __init__(self, layout: Layout, path: str, flags: int, vfs: str | None = None) -> None:
-        self.templates = Templates(self)
-        super().__init__(layout, path, flags, vfs)
-
     def _set_up(self, connection: apsw.Connection) -> None:
         super()._set_up(connection)
+        self.templates = Templates(self)
         connection.create_scalar_function("is_dead", histories.is_dead, deterministic=True)
 
     @staticmethod
@@ -58,14 +53,6 @@ class Database(Connection):
                 f"({schema.FORMAT}); upgrade the crawler to open it"
             )
         return version
-
-    def temporary(self) -> "Database":
-        """An empty database that is gone once it is closed."""
-        return Database(self.layout, temporary_path(), OPEN_OR_CREATE)
-
-
-def temporary_path() -> str:
-    return "" if has_scratch_space() else ":memory:"
 
 
 class _Shared(Database):

@@ -6,9 +6,8 @@ from typing import Self
 
 from crawler.errors import StoreError
 from crawler.store.db import schema
-from crawler.store.db.connection import OPEN_OR_CREATE
 from crawler.store.db.counting import CounterDeltas
-from crawler.store.db.database import Database, temporary_path
+from crawler.store.db.database import Database
 from crawler.store.db.disk import disk_errors
 from crawler.store.db.hashes import Hashes
 from crawler.store.db.header_templates import Templates
@@ -23,9 +22,9 @@ class WritingDatabase(Database):
         self._must_erase = False
         self.forget_changes()
         if isinstance(place, StoreLock):
-            super().__init__(place.layout, str(place.held().database), OPEN_OR_CREATE)
+            super().__init__(place.layout, str(place.held().database))
         else:
-            super().__init__(place, path or temporary_path(), OPEN_OR_CREATE)
+            super().__init__(place, path)
         with self.closed_on_error():
             self.execute("PRAGMA cache_size = -24000")
 
