@@ -16,7 +16,6 @@ from crawler.engine.monitor import Monitor
 from crawler.engine.producer import Producer
 from crawler.engine.wiring import Parts
 from crawler.errors import CrawlerError, first_error
-from crawler.lists import stamps
 from crawler.model.links import Unswept
 from crawler.model.summary import Progress, Result, Summary, Vitals
 from crawler.store.write import queue
@@ -181,19 +180,7 @@ class Crawl:
     async def _feed(self) -> None:
         job, intake = self._parts.job, self._parts.intake
         await self._writer.adopt_sources()
-        unread = []
-        deleted = await intake.deleted_from_config(job)
-        for source in await intake.lists() if job.asked.command != "retry" else []:
-            if source.id in [known.id for known in deleted]:
-                continue
-            stamp = await to_thread.run_sync(stamps.stamp, source.location, source.options.column)
-            if (source.generation or deleted) and stamp.signature != source.signature:
-                # It may have dropped URLs, which must not be fetched meanwhile. Or it may take over
-                # those of a deleted source, which must not be delisted meanwhile.
-                await intake.read_list(source, stamp)
-            elif intake.needs_reading(source, stamp):
-                unread.append(partial(intake.read_list, source, stamp))
-        await intake.follow_config(job, deleted)
+        unread = await intake.catch_up(job)
         # What a new scope leaves out must not be fetched.
         await self._parts.sweeper.settle(Unswept.SCOPE)
         if (request := job.asked.request) is not None:
@@ -204,8 +191,8 @@ class Crawl:
             )
         async with anyio.create_task_group() as group:
             group.start_soon(self._produce)
-            for read in unread:
-                await read()
+            for source, stamp in unread:
+                await intake.read_list(source, stamp)
             if self._daemon is not None:
                 group.start_soon(self._daemon.follow_lists)
                 group.start_soon(self._daemon.apply_retention)

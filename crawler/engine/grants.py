@@ -4,12 +4,12 @@ Any page can lead a crawl to any host. So a rule that does not say whose hosts i
 that of `--cookies` or `match = "*"`, holds only for the sites that the user has named.
 """
 
-from collections.abc import Awaitable, Callable
 from functools import partial
 
 from msgspec.structs import replace
 
 from crawler.engine import requirements
+from crawler.engine.reading.readers import Transact
 from crawler.fetch.remote.fetchers import Fetchers
 from crawler.model import urls
 from crawler.model.domains import site_of
@@ -20,9 +20,6 @@ from crawler.observe.logs import Log
 from crawler.schedule.decisions import RunContext
 from crawler.store.db.database import Database
 from crawler.store.write import credentials
-from crawler.store.write.recorder import Recorder
-
-Transact = Callable[[Callable[[Recorder], None]], Awaitable[None]]
 
 _MOST_SHOWN = 10
 

@@ -4,18 +4,14 @@ If a source has changed, a temporary copy of the index takes it in, by the code 
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing
-from pathlib import Path
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from crawler.engine.job import ResolvedJob, reading_rules
-from crawler.errors import SourceError
 from crawler.links import scopes
-from crawler.lists import list_reading, stamps
-from crawler.lists.rows import Batch
+from crawler.lists import stamps
 from crawler.model.settings import Settings
 from crawler.model.summary import Reason
 from crawler.schedule.plan import Policy, Position
@@ -49,12 +45,19 @@ def preview(
     result = Preview()
     if not _changes_sources(db, job, policy):
         return _count(db, job, policy, now, each_due, result)
+    from crawler.engine.reading import sweeper  # it brings asyncio, which is slow to import
+
     with closing(WritingDatabase.temporary_copy(db)) as copy:
         with copy.transaction():
             recorder = Recorder(copy, runs.begin_run(copy, "plan", now), policy)
             runs.adopt_policy(recorder, now)
             runs.adopt_part(copy, settings.cluster.part)
-            _take_in(recorder, job, settings, now, result)
+            sources.give_another_chance(copy)
+            scopes.adopt_job(recorder, checks_links=job.asked.checks_links, reread=job.asked.reread)
+            for source in job.sources:
+                sources.take_on(recorder, source, now)
+            intake = sweeper.take_in_all(recorder, job, settings)
+        result.invalid, result.source_errors = intake.invalid, intake.errors
         return _count(copy, job, policy, now, each_due, result)
 
 
@@ -108,76 +111,22 @@ def _counted(
     return result
 
 
-def _deleted(db: Database, job: ResolvedJob) -> list[StoredSource]:
-    return config_sources.deleted(db, job.asked.config, job.sources)
-
-
-def _unread_lists(db: Database) -> Iterator[tuple[StoredSource, stamps.Stamp]]:
-    for source in stored_sources.remembered(db):
-        if source.kind == "list" and source.location != STDIN:
-            stamp = stamps.stamp(source.location, source.options.column)
-            if not source.complete or stamp.signature != source.signature:
-                yield source, stamp
+def _is_unread(source: StoredSource) -> bool:
+    if source.kind != "list" or source.location == STDIN:
+        return False
+    stamp = stamps.stamp(source.location, source.options.column)
+    return not source.complete or stamp.signature != source.signature
 
 
 def _changes_sources(db: Database, job: ResolvedJob, policy: Policy) -> bool:
-    stored = {known.options for known in stored_sources.remembered(db)}
-    is_new = not stored.issuperset(map(sources.as_stored, job.sources))
+    stored = stored_sources.remembered(db)
+    is_new = not {known.options for known in stored}.issuperset(map(sources.as_stored, job.sources))
     return bool(
         is_new
         or job.pipes
         or job.asked.reread
-        or _deleted(db, job)
-        or any(_unread_lists(db))
+        or config_sources.deleted(db, job.asked.config, job.sources)
+        or any(map(_is_unread, stored))
         or scopes.has_news(db, reading_rules(job, db, policy))
         or todo.any_is_untried(db)
     )
-
-
-def _take_in(
-    recorder: Recorder, job: ResolvedJob, settings: Settings, now: float, result: Preview
-) -> None:
-    from crawler.engine.reading import sweeper  # it brings asyncio, which is slow to import
-
-    db = recorder.db
-
-    def add(source_id: int, batches: Iterator[Batch]) -> int:
-        generation, position = sources.begin_read(db, source_id, None), 0
-        for batch in batches:
-            sources.add_rows(recorder, source_id, generation, position, batch.rows, now)
-            position += len(batch.rows)
-            result.invalid += len(batch.bad)
-        return generation
-
-    for named in job.sources:
-        sources.take_on(recorder, named, now)
-    for source in _deleted(db, job):
-        sources.forget(recorder, source.id, now)
-    for source, stamp in _unread_lists(db):
-        has_urls: dict[str, bool] = {}
-        try:
-            if stamp.error is not None:
-                raise stamp.error
-            generation = add(
-                source.id,
-                list_reading.read_files(
-                    stamp.files, source.options.column, has_urls, routes=source.options.renders
-                ),
-            )
-            sources.require_urls(db, source, has_urls)
-        except SourceError as error:
-            result.source_errors[source.location] = str(error)
-            continue
-        for ids in sources.id_ranges(db) if generation > 1 else ():
-            sources.retire(recorder, source.id, generation, ids, now, drop=True)
-    for pipe in job.pipes:
-        name, column = pipe.location, pipe.column
-        try:
-            add(
-                sources.remember(recorder, replace(pipe, list=STDIN)),
-                list_reading.read_list(Path(name), column, routes=pipe.renders),
-            )
-        except SourceError as error:
-            result.source_errors[name] = str(error)
-    scopes.adopt_job(recorder, checks_links=job.asked.checks_links, reread=job.asked.reread)
-    sweeper.settle_all(recorder, job, settings)

@@ -112,7 +112,8 @@ class Parts:
             self.reader(), writer.transact, graph, pool, handling, has_work, clock
         )
         self.sweeper = Sweeper(self.reader(), writer.transact, graph, self.readers, clock)
-        self.intake = Intake(writer, clock, log, settle=_SETTLE[job.asked.command])
+        settle = _SETTLE[job.asked.command]
+        self.intake = Intake(writer.transact, writer.adopt_sources, clock, log, settle=settle)
         self.out_folder = out_folder_for(settings)
 
     def reader(self) -> Database:

@@ -10,6 +10,7 @@ import anyio
 from anyio import from_thread, to_thread
 
 from crawler.engine.clock import Clock, wait
+from crawler.engine.intake import Intake, Silence
 from crawler.engine.job import ResolvedJob, reading_rules
 from crawler.engine.reading.readers import Readers, Transact, open_pools
 from crawler.errors import first_error
@@ -99,18 +100,24 @@ class Sweeper:
             self._withheld[sweep.source] = self._graph.changes
 
 
-def settle_all(recorder: Recorder, job: ResolvedJob, settings: Settings) -> None:
-    """Read and sweep within the caller's transaction, for a command that runs no crawl."""
+def take_in_all(recorder: Recorder, job: ResolvedJob, settings: Settings) -> Intake:
+    """Read lists and pages, and sweep, in the caller's transaction, for a command that runs no crawl."""
     graph = Graph(recorder, reading_rules(job, recorder.db, recorder.policy))
-    graph.adopt_sources()
 
-    async def settle() -> None:
+    async def settle() -> Intake:
         has_work, db, clock = asyncio.Event(), recorder.db, Clock()
 
         async def transact(change: Callable[[Recorder], T]) -> T:
             has_work.set()
             return change(recorder)
 
+        adopt_sources = partial(transact, lambda _: graph.adopt_sources())
+        await adopt_sources()
+        intake = Intake(transact, adopt_sources, clock, Silence(), settle=0)
+        for source, stamp in await intake.catch_up(job):
+            await intake.read_list(source, stamp)
+        for pipe in job.pipes:
+            await intake.read_pipe(pipe)
         async with AsyncExitStack() as stack, anyio.create_task_group() as group:
             pools = open_pools(stack, job, settings, lambda *_: None)
             readers = Readers(db, transact, graph, *pools, has_work, clock)
@@ -118,10 +125,11 @@ def settle_all(recorder: Recorder, job: ResolvedJob, settings: Settings) -> None
             await readers.until_idle()
             await Sweeper(db, transact, graph, readers, clock).settle(Unswept.LINKS)
             group.cancel_scope.cancel()
+        return intake
 
     try:
         with loop_in_thread() as portal:  # the caller's thread may have a loop of its own
-            portal.call(settle)
+            return portal.call(settle)
     except ExceptionGroup as errors:
         raise first_error(errors) from None
 
