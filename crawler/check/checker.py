@@ -1,7 +1,8 @@
 """One check from start to end.
 
-Each document is read once for its targets and anchors. Then the targets are asked for and judged.
-Only the documents that have a bad link are read a second time, for its line and text.
+Each document is read once for its targets and anchors, a site's page by the crawl that fetches it.
+Then the targets are asked for and judged. Only the documents that have a bad link are read a second
+time, for its line and text.
 """
 
 import mimetypes
@@ -9,6 +10,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TypeVar
 from urllib.parse import unquote
 
@@ -17,8 +19,10 @@ from crawler.check.fetching import Fetching
 from crawler.check.files import Files
 from crawler.check.folders import Root
 from crawler.check.index import Index
+from crawler.check.kept_digests import KeptDigests
 from crawler.check.reading import MARKDOWN, Digest, FileOrPage, Rules, is_file, shown, type_of_file
 from crawler.content import links
+from crawler.content.parsed_page import ParsedPage
 from crawler.errors import UsageError
 from crawler.isolation.pool import Call, Pool
 from crawler.model import urls
@@ -62,7 +66,8 @@ class Checker:
             self._store  # noqa: B018  # so that a store that can't be used is refused first
         self._read((file.name, file) for file in files.documents if not self._is_excluded(file))
         if has_sites:
-            self._read_sites()
+            with TemporaryDirectory(prefix="crawler-check-") as folder:
+                self._read_sites(self._store.crawl_sites(self._rules, Path(folder)))
         if not self._pages:
             causes = [f"{finding.page}: {finding.cause}" for finding in self._findings]
             cause = "; ".join(causes + self._notes) or "found no HTML or Markdown to check"
@@ -89,8 +94,8 @@ class Checker:
     ) -> Iterator[tuple[K, FileOrPage, T]]:
         """Call it on each document, with the arguments that follow the document's key."""
         calls = (
-            ((key, document), Call((document, body, self._rules, *more), size))
-            for (key, *more), document, body, size in self._with_bodies(wanted)
+            ((key, document), Call((document, page, self._rules, *more), size))
+            for (key, *more), document, page, size in self._with_bodies(wanted)
         )
         for (key, document), result in self._pool.map(function, calls):
             if isinstance(result, str | Exception):
@@ -107,7 +112,7 @@ class Checker:
 
     def _with_bodies(
         self, wanted: Iterable[tuple[K, FileOrPage]]
-    ) -> Iterator[tuple[K, FileOrPage, bytes | None, int]]:
+    ) -> Iterator[tuple[K, FileOrPage, ParsedPage | None, int]]:
         stored = []
         for key, document in wanted:
             if document.root is None:
@@ -115,26 +120,37 @@ class Checker:
             else:
                 yield key, document, None, reading.size_of(document)
         missing = {document.name for _, document in stored}
-        for key, document, body in self._store.contents(stored) if stored else ():
+        for key, document, page in self._store.contents(stored) if stored else ():
             missing.discard(document.name)
-            yield key, document, body, len(body)
+            yield key, document, page, len(page.content)
         for name in missing:
             self._note_unreadable(name, "its body is no longer in the store")
 
     def _digests(
-        self, wanted: Iterable[tuple[str, FileOrPage]]
+        self, wanted: Iterable[tuple[str, FileOrPage]], kept: KeptDigests | None = None
     ) -> Iterator[tuple[FileOrPage, Digest]]:
         """Their anchors go into the index."""
-        keyed = (((target,), each) for target, each in wanted)
-        for target, document, digest in self._each(reading.digest, keyed):
+
+        def each() -> Iterator[tuple[str, FileOrPage, Digest]]:
+            unread = []
+            for target, document in wanted:
+                if kept and (digest := kept.get(document)):
+                    yield target, document, digest
+                else:
+                    unread.append(((target,), document))
+            yield from self._each(reading.digest, unread)
+
+        for target, document, digest in each():
             self._index.add_anchors(target, digest)
             if not self._rules.is_own(document.name):
                 self._leaving.add(target)
             yield document, digest
 
-    def _read(self, wanted: Iterable[tuple[str, FileOrPage]]) -> None:
+    def _read(
+        self, wanted: Iterable[tuple[str, FileOrPage]], kept: KeptDigests | None = None
+    ) -> None:
         seen = set()
-        for document, digest in self._digests(wanted):
+        for document, digest in self._digests(wanted, kept):
             # `/a`, `/a/` and `/a/index.html` are one page, whose faults are shown once.
             identity = hash((document.name.removesuffix("index.html"), document.sha256))
             if identity in seen or not self._rules.is_own(document.name):
@@ -147,8 +163,8 @@ class Checker:
                 if fragments or not (is_file(linked) or linked in self._targets):
                     self._targets[linked] = bool(fragments)
 
-    def _read_sites(self) -> None:
-        self._rules = self._store.crawl_sites(self._rules)
+    def _read_sites(self, kept: KeptDigests) -> None:
+        self._rules = kept.rules
         for answer in self._store.answers(self._store.starts):
             if answer.reason == "robots":
                 raise UsageError(
@@ -161,7 +177,7 @@ class Checker:
         for url, document in self._store.crawled():
             self._crawled.add(url)
             documents += [(url, document)] if document else []
-        self._read(documents)
+        self._read(documents, kept)
 
     def _read_anchors(self) -> None:
         """Of the targets that were not read for their own links, and of where they refresh to."""

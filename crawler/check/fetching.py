@@ -4,15 +4,18 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 from typing import TypeVar
 
 import anyio
 from msgspec.structs import replace
 
 from crawler.api import Crawler
+from crawler.check.kept_digests import KeptDigests
 from crawler.check.reading import FileOrPage, Rules, site_of
 from crawler.content import readable
 from crawler.content.documents import MAX_BYTES
+from crawler.content.parsed_page import ParsedPage
 from crawler.engine.job import Job, checked_location
 from crawler.errors import UsageError
 from crawler.model import urls
@@ -48,8 +51,8 @@ class Fetching(Crawler):
         with self.changing(self._lock, "check") as recorder, recorder.db.transaction():
             sources.begin(recorder, self.starts, self._began)
 
-    def crawl_sites(self, rules: Rules) -> Rules:
-        """Returns the rules, with the sites that the starts have led to."""
+    def crawl_sites(self, rules: Rules, folder: Path) -> KeptDigests:
+        """The digests go into `folder`. Their rules have the sites that the starts have led to."""
         rules = rules._replace(sites=self._landed())
         with self.changing(self._lock, "check") as recorder, recorder.db.transaction():
             # The links of the last check are asked for meanwhile, unless they are unwanted now.
@@ -60,13 +63,15 @@ class Fetching(Crawler):
         # Validators could hide an edit made within a second of the last check.
         hosts = tuple(f"*://{twin}{site}" for site in rules.sites for twin in ("", "www."))
         request = RefetchRequest(RefetchKind.FORCE, Selector(host=hosts))
-        self._pass(Job("sync", tuple(self._sites), request))
+        self._pass(
+            Job("sync", tuple(self._sites), request, on_page=KeptDigests(folder, rules).keep)
+        )
         with self.reading() as db:
             self.notes += [
                 f"The pages behind {counted(count, 'link')} were not read, by the trap rule {rule}."
                 for rule, count in link_checks.stopped_links(db)
             ]
-        return rules._replace(sites=self._landed())
+        return KeptDigests(folder, rules._replace(sites=self._landed()))
 
     def _landed(self) -> frozenset[str]:
         addresses = [document.name for _, document in self.stored(self.starts)]
@@ -121,14 +126,15 @@ class Fetching(Crawler):
 
     def contents(
         self, wanted: Iterable[tuple[T, FileOrPage]]
-    ) -> Iterator[tuple[T, FileOrPage, bytes]]:
+    ) -> Iterator[tuple[T, FileOrPage, ParsedPage]]:
         """The one place where a check reads what a site has sent."""
         with self.reading() as db:
             for some in _portions(wanted):
                 bodies = Scan(db, Selector()).read([document.sha256 or "" for _, document in some])
                 for (key, document), pieces in zip(some, bodies, strict=True):
                     if pieces is not None:
-                        yield key, document, b"".join(pieces)
+                        page = ParsedPage(b"".join(pieces), document.content_type, document.name)
+                        yield key, document, page
 
     def save(self, result: CheckResult) -> None:
         with self.changing(self._lock, "check") as recorder, recorder.db.transaction():

@@ -133,10 +133,10 @@ def site_of(url: str) -> str:
     return urls.authority_of(urls.origin_of(url)).removeprefix("www.")
 
 
-def digest(document: FileOrPage, body: bytes | None, rules: Rules) -> Digest | str:
-    """Or why it can't be read. A file is read here, and has no `body`."""
+def digest(document: FileOrPage, page: ParsedPage | None, rules: Rules) -> Digest | str:
+    """Or why it can't be read. A file is read here, and has no `page`."""
     try:
-        outline = _outline(document, body)
+        outline = _outline(document, page)
     except (ParseError, OSError) as error:
         return getattr(error, "strerror", None) or str(error)
     targets: dict[str, list[str]] = {}
@@ -156,10 +156,10 @@ def digest(document: FileOrPage, body: bytes | None, rules: Rules) -> Digest | s
 
 
 def places(
-    document: FileOrPage, body: bytes | None, rules: Rules, wanted: Container[str]
+    document: FileOrPage, page: ParsedPage | None, rules: Rules, wanted: Container[str]
 ) -> list[Place]:
     """Of the links to these targets. Each is written with `#` and a fragment, or means any."""
-    outline = _outline(document, body, with_lines=True)
+    outline = _outline(document, page, with_lines=True)
     return [
         Place(link.line, link.text, target, link.fragment)
         for same, fate, target in _fates(document, outline, rules)
@@ -169,19 +169,20 @@ def places(
 
 
 def _outline(
-    document: FileOrPage, body: bytes | None, *, with_lines: bool = False
+    document: FileOrPage, page: ParsedPage | None, *, with_lines: bool = False
 ) -> links.Outline:
-    url, is_markdown = document.name, document.content_type == MARKDOWN
-    if document.root is not None:
+    if page is None:
+        assert document.root is not None
+        is_markdown = document.content_type == MARKDOWN
         url = document.root.url_of(document.name, is_markdown=is_markdown)
-    if body is None:
         with Path(document.name).open("rb") as file:
             body = file.read(size_of(document) + 1)
-    if is_markdown and document.root is not None:
-        from crawler.check import markdown
+        if is_markdown:
+            from crawler.check import markdown
 
-        return markdown.outline(body, url)
-    return links.outline(ParsedPage(body, document.content_type, url), with_lines=with_lines)
+            return markdown.outline(body, url)
+        page = ParsedPage(body, document.content_type, url)
+    return links.outline(page, with_lines=with_lines)
 
 
 def _fates(

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from crawler.engine import requirements
 from crawler.errors import UsageError
-from crawler.links.reading import ReadingRules
+from crawler.links.reading import OnPage, ReadingRules
 from crawler.links.scopes import AVOIDS_LOGOUTS
 from crawler.lists import list_files, list_reading, stamps
 from crawler.model import urls
@@ -37,6 +37,7 @@ class Job(Struct, frozen=True):
     handlers: tuple[Any, ...] = ()  # for the remembered sources that name them
     reread: bool = False  # the stored pages are read again, whatever their rules
     logged_out: bool = False  # the store forgets which credentials were needed
+    on_page: OnPage | None = None  # for a caller that wants more from a page than its links
 
 
 class ResolvedJob(Struct, frozen=True):
@@ -161,7 +162,7 @@ def _handlers(
 def reading_rules(job: ResolvedJob, db: Database, policy: Policy) -> ReadingRules:
     """A plan needs no credentials, so it goes by those of the last crawl."""
     versions = {name: each.version for name, each in job.handlers.items()}
-    return ReadingRules(policy.agent, bool(db.meta(AVOIDS_LOGOUTS)), versions)
+    return ReadingRules(policy.agent, bool(db.meta(AVOIDS_LOGOUTS)), versions, job.asked.on_page)
 
 
 def checked_location(source: Source) -> str:

@@ -1,6 +1,7 @@
 """The one reading of a body: from its bytes to the links that each source takes. Workers do it."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +25,9 @@ VERSION = 4
 # One such attribute or meta tag counts for the whole page, which errs on the side of saying less.
 _HIDES_REFERER = re.compile(rb"""no-?[rR]eferrer(?!-when)|=\s*["']?same-origin""")
 
+# Called in the worker with each page that is read for its links, and the hash of its body.
+OnPage = Callable[[ParsedPage, str | None], None]
+
 
 class ReadingRules(NamedTuple):
     """What a job brings to the reading of every page."""
@@ -31,6 +35,7 @@ class ReadingRules(NamedTuple):
     agent: str  # the name that robots meta tags know us by
     avoids_logouts: bool
     handlers: dict[str, str]  # each one's version, by its name
+    on_page: OnPage | None = None
 
 
 class Holder(NamedTuple):
@@ -185,6 +190,8 @@ def without_logouts(context: Context, page: ParsedPage, found: list[str]) -> lis
 
 def _read_page(context: Context, page: ParsedPage) -> Reading:
     named = links.extract(page, context.rules.agent)
+    if context.rules.on_page:
+        context.rules.on_page(page, context.sha256)
     groups = LinkGroups(assets=named.assets)
     found = Reading({UNSCOPED: groups}, next_pages=named.next)
     if readable.is_style(context.content_type, context.base):

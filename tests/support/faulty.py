@@ -1,4 +1,4 @@
-"""Parsers that misbehave on one page. Workers import this, so it imports little."""
+"""Parsers that misbehave on one page, or tell what they parse. Workers import this, so it imports little."""
 
 import os
 import signal
@@ -35,3 +35,18 @@ def break_parser(module, how, folder, ending="/bad"):
         return extract(page, *more)
 
     parser.extract = parse
+
+
+def note_parses(file):
+    """Write down the title of each page that is parsed."""
+    turbohtml = import_module("turbohtml")
+    parse = turbohtml.parse
+
+    def noting(*arguments, **options):
+        tree = parse(*arguments, **options)
+        if (title := tree.select_one("title")) is not None:
+            with file.open("a") as parses:
+                print(title.text, file=parses)
+        return tree
+
+    turbohtml.parse = noting
