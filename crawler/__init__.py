@@ -64,7 +64,7 @@ _HOMES = {
     "Exported": "export.output",
     "Images": "export.images",
     "Items": "model.settings",
-    "Page": "event_rows.page",
+    "Page": "views.page",
     "ParseError": "content.documents",
     "Selector": "store.query.selector",
     "Source": "model.settings",

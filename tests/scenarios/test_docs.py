@@ -3,6 +3,7 @@
 import re
 import shlex
 
+import crawler
 from crawler import config
 from crawler.cli import arguments, help_text
 from crawler.model.settings import HostRule, Section, Settings, Source
@@ -58,3 +59,8 @@ def test_the_reference_names_every_command_and_setting():
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"{page.relative_to(ROOT)})" not in readme] == []
+
+
+def test_every_public_name_can_be_imported():
+    for name in set(crawler.__all__) - {"__version__"}:
+        assert getattr(crawler, name).__name__ == name
