@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from os import PathLike
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, TypedDict, Unpack
 
 import msgspec
 from msgspec.structs import asdict, replace
@@ -77,11 +77,19 @@ def as_handler(handler: object) -> object:
     return absolute(handler) if isinstance(handler, str) else handler
 
 
+class SyncOptions(TypedDict, total=False):
+    refresh: bool
+    force: bool
+    selector: Selector
+    reread: bool
+    logged_out: bool
+
+
 def sync_job(
     named: Iterable[SourceLike],
     *,
-    refresh: bool,
-    force: bool,
+    refresh: bool = False,
+    force: bool = False,
     selector: Selector = EVERYTHING,
     reread: bool = False,
     logged_out: bool = False,
@@ -131,45 +139,12 @@ class Crawler(ReadingApi):
         log = log or Log.through_logging(self.settings.log.level)
         return Application(self.settings, job, log, show)
 
-    async def sync_async(
-        self,
-        *named: SourceLike,
-        refresh: bool = False,
-        force: bool = False,
-        selector: Selector = EVERYTHING,
-        reread: bool = False,
-        logged_out: bool = False,
-    ) -> Summary:
+    async def sync_async(self, *named: SourceLike, **options: Unpack[SyncOptions]) -> Summary:
         """One pass. If the task is cancelled, all that was observed is saved first."""
-        job = sync_job(
-            named,
-            refresh=refresh,
-            force=force,
-            selector=selector,
-            reread=reread,
-            logged_out=logged_out,
-        )
-        return _with_folder_written(await self.application(job).run())
+        return _with_folder_written(await self.application(sync_job(named, **options)).run())
 
-    def sync(
-        self,
-        *named: SourceLike,
-        refresh: bool = False,
-        force: bool = False,
-        selector: Selector = EVERYTHING,
-        reread: bool = False,
-        logged_out: bool = False,
-    ) -> Summary:
-        return self._run(
-            sync_job(
-                named,
-                refresh=refresh,
-                force=force,
-                selector=selector,
-                reread=reread,
-                logged_out=logged_out,
-            )
-        )
+    def sync(self, *named: SourceLike, **options: Unpack[SyncOptions]) -> Summary:
+        return self._run(sync_job(named, **options))
 
     def retry(self, selector: Selector = EVERYTHING, *, handlers: Iterable[object] = ()) -> Summary:
         request = RefetchRequest(RefetchKind.RETRY, selector)
