@@ -153,7 +153,10 @@ class ReadingApi:
         A named `cursor` goes on where it stopped. An event counts as dealt with once the next is
         asked for, so the one at which a loop raised or broke off comes again.
         """
-        return self._consume(Scan.events, selector, after, cursor, follow)
+        with self._consuming(cursor, follow) as (db, position):
+            yield from _in_turn(
+                Scan.events, _scans(db, selector, after, position, follow), position
+            )
 
     def changes(
         self,
@@ -173,53 +176,41 @@ class ReadingApi:
         """What was added, changed or removed. The first arguments are those of `events`."""
         _check_view(view, chunk)
         report = partial(_report, on_unreadable, on_failure)
-        if (asked := _as_items(items)) is not None:
-            if diff or view != "raw":
-                raise UsageError(
-                    "a change of an item has the whole item; leave out --diff and --as"
-                )
-            from crawler.views import item_changes
-            from crawler.views.item_reader import ItemReader
+        asked, is_text = _as_items(items), view in get_args(TextView)
+        if asked is not None and (diff or view != "raw"):
+            raise UsageError("a change of an item has the whole item; leave out --diff and --as")
+        if diff and chunk:
+            raise UsageError("a chunk is replaced whole; use --diff or --chunk, not both")
 
-            def of_items() -> Generator[Change, None, None]:
-                with (
-                    self._consuming(cursor, follow) as (db, position),
-                    closing(ItemReader(db, self.settings, asked, report)) as reader,
-                ):
-                    for scan in _scans(db, selector, after, position, follow):
-                        for seq, rows in item_changes.since(scan, reader, on_unreadable):
-                            yield from rows
-                            position.advance(seq)
-                    on_unmatched(reader.unmatched())
+        def rows() -> Generator[Change, None, None]:  # so that the checks above are made at once
+            with self._consuming(cursor, follow, is_raw=not is_text) as (db, position):
+                scans = _scans(db, selector, after, position, follow)
+                if asked is not None:
+                    from crawler.views import item_changes
+                    from crawler.views.item_reader import ItemReader
 
-            return of_items()
-        if view == "markdown" or view == "text":
-            if diff and chunk:
-                raise UsageError("a chunk is replaced whole; use --diff or --chunk, not both")
-            from crawler.views.document_changes import DocumentChanges
-            from crawler.views.document_index import DocumentIndex
+                    with closing(ItemReader(db, self.settings, asked, report)) as reader:
+                        for scan in scans:
+                            for seq, found in item_changes.since(scan, reader, on_unreadable):
+                                yield from found
+                                position.advance(seq)
+                        on_unmatched(reader.unmatched())
+                elif view == "markdown" or view == "text":
+                    from crawler.views.document_changes import DocumentChanges
+                    from crawler.views.document_index import DocumentIndex
 
-            def documents() -> Generator[Change, None, None]:
-                with (
-                    self._consuming(cursor, follow, is_raw=False) as (db, position),
-                    closing(
-                        DocumentIndex(
-                            position.consumer,
-                            db,
-                            self.settings,
-                            view,
-                            report,
-                            in_chunks=bool(chunk),
-                        )
-                    ) as index,
-                ):
-                    source = DocumentChanges(position, index, chunk, diff=diff)
-                    for scan in _scans(db, selector, after, position, follow):
-                        yield from source.since(scan)
+                    index = DocumentIndex(
+                        position.consumer, db, self.settings, view, report, in_chunks=bool(chunk)
+                    )
+                    with closing(index):
+                        source = DocumentChanges(position, index, chunk, diff=diff)
+                        for scan in scans:
+                            yield from source.since(scan)
+                else:
+                    pages = self.change_pages(on_unreadable, diff=diff, rendered=view == "dom")
+                    yield from _in_turn(pages, scans, position)
 
-            return documents()
-        pages = self.change_pages(on_unreadable, diff=diff, rendered=view == "dom")
-        return self._consume(pages, selector, after, cursor, follow)
+        return rows()
 
     def change_pages(
         self, on_unreadable: Callable[[str, str], None], *, diff: bool, rendered: bool = False
@@ -232,20 +223,6 @@ class ReadingApi:
         return lambda scan: (
             comparison.real_changes(scan, page) for page in changes.pages(scan, rendered=rendered)
         )
-
-    def _consume(
-        self,
-        pages: Callable[[Scan], Iterator[Iterable[Numbered]]],
-        selector: Selector,
-        after: int,
-        name: str | None,
-        follow: bool,
-    ) -> Generator[Numbered, None, None]:
-        with self._consuming(name, follow) as (db, cursor):
-            for scan in _scans(db, selector, after, cursor, follow):
-                for item in chain.from_iterable(pages(scan)):
-                    yield item
-                    cursor.advance(item.seq)
 
     @contextmanager
     def _consuming(
@@ -421,6 +398,17 @@ def _scans(
         if not follow:
             return
         time.sleep(_FOLLOW_EVERY)
+
+
+def _in_turn(
+    pages: Callable[[Scan], Iterator[Iterable[Numbered]]],
+    scans: Iterator[Scan],
+    cursor: cursors.Cursor,
+) -> Iterator[Numbered]:
+    for scan in scans:
+        for item in chain.from_iterable(pages(scan)):
+            yield item
+            cursor.advance(item.seq)
 
 
 def _version(db: Database, url: str, seq: int | None, *, rendered: bool) -> versions.Version:
