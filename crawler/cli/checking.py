@@ -28,7 +28,7 @@ def check(crawler: Crawler, args: Namespace) -> int:
             render=args.render or "never",
             settings=crawler.settings,
         )
-    write_result(result, FORMATS[args.format](result, strict=args.strict), as_json=args.json)
+    write_result(args, result, FORMATS[args.format](result, strict=args.strict))
     return exits.FAIL_ON if result.failures(strict=args.strict) else exits.FINISHED
 
 

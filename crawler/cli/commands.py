@@ -3,13 +3,14 @@
 from argparse import Namespace
 from functools import partial
 from importlib import import_module
+from typing import Any
 
 from crawler.cli import opening
 from crawler.errors import UsageError
 from crawler.model.settings import Settings
 from crawler.store.migrations.progress import progress_log
 
-# A command is the function of its name in its module. It returns the exit code.
+# A command is the function of its name in its module. It may return an exit code.
 _READING = {
     "inspecting": ("status", "explain", "cat", "backup"),
     "listing": ("urls", "events", "changes"),
@@ -24,11 +25,11 @@ _CHANGING = {
 _WITH_POOL = ("urls", "events", "changes", "export", "verify", "reindex")
 
 
-def execute(args: Namespace) -> int:
+def execute(args: Namespace) -> Any:
     (name,) = (name for name, held in (_READING | _CHANGING).items() if args.command in held)
     module = import_module(f"crawler.cli.{name}")
     if args.command == "init":  # the config that it is to write can't be read yet
-        return int(module.init(args))
+        return module.init(args)
     if args.command in _WITH_POOL:
         from crawler.isolation import forkserver
 
@@ -38,9 +39,9 @@ def execute(args: Namespace) -> int:
     except UsageError as error:
         if args.command != "status":
             raise
-        return int(module.status_without_config(args, error))
+        return module.status_without_config(args, error)
     progress_log.set(partial(_log_migration, crawler.settings))
-    return int(getattr(module, args.command)(crawler, args))
+    return getattr(module, args.command)(crawler, args)
 
 
 def _log_migration(settings: Settings, **fields: object) -> None:

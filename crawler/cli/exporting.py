@@ -67,7 +67,7 @@ def _images(args: Namespace) -> Images | None:
 
 def _show(args: Namespace, result: object, lines: list[str]) -> None:
     if not is_stream(Path(args.dest)):  # the data itself may be on stdout
-        printing.write_result(result, lines, as_json=args.json)
+        printing.write_result(args, result, lines)
 
 
 def stderr_log(settings: Logging) -> "Log":
@@ -131,9 +131,8 @@ def _summary(args: Namespace, result: Exported) -> list[str]:
     ]
 
 
-def report(crawler: ReadingApi, args: Namespace) -> int:
+def report(crawler: ReadingApi, args: Namespace) -> None:
     with _progress(crawler) as on_progress:
         counts = crawler.report(args.dest, selector(args), on_progress=on_progress)
     found = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
     _show(args, counts, [f"Wrote {args.dest}: {found or 'no URLs'}."])
-    return exits.FINISHED

@@ -91,7 +91,7 @@ def _crawl(crawler: Crawler, job: Job, args: Namespace) -> int:
         code = code or exits.ABORTED
     lines = printing.summary(summary, job.command, own_options(args)) + matches
     try:
-        write_result(summary, lines, as_json=args.json)
+        write_result(args, summary, lines)
         sys.stdout.flush()
     except OSError as error:
         if not (code or isinstance(error, BrokenPipeError)):  # neither hides the pass's outcome
@@ -123,17 +123,14 @@ def retry(crawler: Crawler, args: Namespace) -> int:
     lines = [
         f"The running crawler fetches {counted(count, 'URL')} again now. Watch: crawler events --follow"
     ]
-    write_result(
-        Summary(pending=count).counts | {"result": "handed_over"}, lines, as_json=args.json
-    )
+    write_result(args, Summary(pending=count).counts | {"result": "handed_over"}, lines)
     return exits.FINISHED
 
 
-def plan(crawler: Crawler, args: Namespace) -> int:
+def plan(crawler: Crawler, args: Namespace) -> None:
     if args.list and args.json:
         raise UsageError("--list prints plain URLs; use it or --json, not both")
     with advising(args, "plan"):
         preview = crawler.plan(_supplied(_job(crawler, args), args), print if args.list else None)
     if not args.list:
-        write_result(preview, printing.preview(preview, own_options(args)), as_json=args.json)
-    return exits.FINISHED
+        write_result(args, preview, printing.preview(preview, own_options(args)))

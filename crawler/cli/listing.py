@@ -22,7 +22,7 @@ from crawler.store.query.url_rows import UrlRow
 T = TypeVar("T")
 
 
-def urls(crawler: ReadingApi, args: Namespace) -> int:
+def urls(crawler: ReadingApi, args: Namespace) -> None:
     def encode(rows: list[UrlRow], _files: object) -> bytes:
         return json_lines(rows) if args.json else printing.encoded(map(printing.url_line, rows))
 
@@ -30,10 +30,9 @@ def urls(crawler: ReadingApi, args: Namespace) -> int:
         sys.stdout.buffer.writelines(
             crawler.url_listing(Scan(db, selector(args))).converted(encode)
         )
-    return exits.FINISHED
 
 
-def events(crawler: ReadingApi, args: Namespace) -> int:
+def events(crawler: ReadingApi, args: Namespace) -> None:
     def encode(rows: Iterable[EventRow]) -> bytes:
         if args.json:
             return json_lines([row.as_dict() for row in rows])
@@ -44,7 +43,6 @@ def events(crawler: ReadingApi, args: Namespace) -> int:
         _write_each(rows, encode, args)
     else:
         _write_pages(crawler, Scan.events, encode, args)
-    return exits.FINISHED
 
 
 def changes(crawler: ReadingApi, args: Namespace) -> int:

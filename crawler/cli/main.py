@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         from crawler.cli import commands  # --help and --version need not wait for it
 
-        code = commands.execute(args)
+        code = commands.execute(args) or FINISHED
         sys.stdout.flush()
     except BrokenPipeError:
         pass  # the reader, such as `head`, has all it wants

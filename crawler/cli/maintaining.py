@@ -22,33 +22,28 @@ def verify(crawler: Crawler, args: Namespace) -> int:
         lines.append(
             f"Forgot the damaged bodies. The next sync fetches {counted(count, 'URL')} again."
         )
-    write_result(findings, lines, as_json=args.json)
+    write_result(args, findings, lines)
     return exits.ABORTED if findings.problem_count else exits.FINISHED
 
 
-def reindex(crawler: Crawler, args: Namespace) -> int:
+def reindex(crawler: Crawler, args: Namespace) -> None:
     count = crawler.reindex()
-    write_result(
-        {"events": count}, [f"Rebuilt the index from {counted(count, 'event')}."], as_json=args.json
-    )
-    return exits.FINISHED
+    write_result(args, {"events": count}, [f"Rebuilt the index from {counted(count, 'event')}."])
 
 
-def mark(crawler: Crawler, args: Namespace) -> int:
+def mark(crawler: Crawler, args: Namespace) -> None:
     count = crawler.mark(selector(args), None if args.verdict == "real" else args.verdict)
     write_result(
+        args,
         {"marked": count},
         [f"Marked the bodies of {counted(count, 'URL')} as {args.verdict}."],
-        as_json=args.json,
     )
-    return exits.FINISHED
 
 
-def drop(crawler: Crawler, args: Namespace) -> int:
+def drop(crawler: Crawler, args: Namespace) -> None:
     count = crawler.drop(args.source)
     lines = [f"Dropped the source. Delisted {counted(count, 'URL')}; history and bodies are kept."]
-    write_result({"delisted": count}, lines, as_json=args.json)
-    return exits.FINISHED
+    write_result(args, {"delisted": count}, lines)
 
 
 def gc(crawler: Crawler, args: Namespace) -> int:
@@ -63,11 +58,11 @@ def gc(crawler: Crawler, args: Namespace) -> int:
             f"{counted(freed.lost_packs, 'pack is', 'packs are')} missing or cut short; "
             "run `crawler verify --repair`."
         )
-    write_result(result, lines, as_json=args.json)
+    write_result(args, result, lines)
     return exits.ABORTED if freed.lost_packs else exits.FINISHED
 
 
-def init(args: Namespace) -> int:
+def init(args: Namespace) -> None:
     path = args.config or config.DEFAULT_FILE
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -76,4 +71,3 @@ def init(args: Namespace) -> int:
     except OSError as error:
         raise UsageError(f"can't write {path}: {error.strerror}") from None
     printing.write([f"Wrote {path}. Add a [[source]] to it, then run `crawler sync`."])
-    return exits.FINISHED

@@ -3,6 +3,7 @@
 import shlex
 import sys
 import time
+from argparse import Namespace
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
@@ -55,9 +56,9 @@ def write(lines: Iterable[str]) -> None:
     sys.stdout.buffer.write(encoded(lines))
 
 
-def write_result(value: object, lines: Iterable[str], *, as_json: bool) -> None:
+def write_result(args: Namespace, value: object, lines: Iterable[str]) -> None:
     with suppress(BrokenPipeError):  # the exit code still has to tell the result
-        sys.stdout.buffer.write(json_lines([value]) if as_json else encoded(lines))
+        sys.stdout.buffer.write(json_lines([value]) if args.json else encoded(lines))
 
 
 def _ahead(stamp: str) -> float:
