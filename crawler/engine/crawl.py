@@ -135,7 +135,6 @@ class Crawl:
         return Vitals(
             await self._monitor.progress(),
             attempts=dict(self._parts.totals.observations),
-            bytes_stored=self._parts.totals.bytes_stored,
             network_down=network.down_since is not None,
             stuck=self.stuck(),
         )

@@ -93,6 +93,5 @@ class Vitals(Struct):
 
     progress: Progress
     attempts: dict[str, int]  # observations by kind, since the process started
-    bytes_stored: int
     network_down: bool
     stuck: list[str]  # "writer", "producer"

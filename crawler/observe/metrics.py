@@ -1,5 +1,6 @@
 """A running crawl in Prometheus's terms. Every label has a fixed set of values."""
 
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -9,17 +10,16 @@ from prometheus_client.registry import Collector
 
 from crawler.model.events import KINDS
 from crawler.model.summary import Vitals
+from crawler.schedule.plan import Policy
 from crawler.store.db.database import Database
-from crawler.store.query.status import Status
+from crawler.store.query.status import status as store_status
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
-def exposition(vitals: Vitals, status: Status, db: Database) -> bytes:
-    # The engine holds only the hosts that it is working on, and lets go of those that stay down.
-    paused = db.value("SELECT count(*) FROM hosts WHERE probe_at NOT NULL AND due NOT NULL")
+def exposition(vitals: Vitals, db: Database, policy: Policy) -> bytes:
     registry = CollectorRegistry()
-    registry.register(_Snapshot(vitals, status, paused))
+    registry.register(_Snapshot(vitals, db, policy))
     ProcessCollector(registry=registry)
     return generate_latest(registry)
 
@@ -27,20 +27,22 @@ def exposition(vitals: Vitals, status: Status, db: Database) -> bytes:
 @dataclass(eq=False)
 class _Snapshot(Collector):
     vitals: Vitals
-    status: Status
-    paused_hosts: int
+    db: Database
+    policy: Policy
 
     def collect(self) -> Iterator[Metric]:
-        vitals, status = self.vitals, self.status
+        vitals, db = self.vitals, self.db
+        status = store_status(db, self.policy, time.time())
+        # The engine holds only the hosts that it is working on, and lets go of those that stay down.
+        paused = db.value("SELECT count(*) FROM hosts WHERE probe_at NOT NULL AND due NOT NULL")
         attempts = CounterMetricFamily(
             "crawler_attempts", "Attempts recorded, by outcome.", labels=["outcome"]
         )
         for kind in KINDS:
             attempts.add_metric([kind], vitals.attempts.get(kind, 0))
         yield attempts
-        yield CounterMetricFamily(
-            "crawler_stored_bytes", "Bytes of new bodies stored.", vitals.bytes_stored
-        )
+        stored = vitals.progress.summary.bytes_stored
+        yield CounterMetricFamily("crawler_stored_bytes", "Bytes of new bodies stored.", stored)
         yield _by("state", "crawler_urls", "Listed URLs, by state.", status.states)
         stuck = {part: part in vitals.stuck for part in ("writer", "producer")}
         yield _by("part", "crawler_stuck", "1 while a part makes no headway.", stuck)
@@ -49,7 +51,7 @@ class _Snapshot(Collector):
             ("due_urls", "URLs that are due now.", status.due),
             ("delisted_urls", "URLs that no source holds any longer.", status.delisted),
             ("requests_in_flight", "Requests under way.", vitals.progress.in_flight),
-            ("paused_hosts", "Hosts paused because they fail or throttle.", self.paused_hosts),
+            ("paused_hosts", "Hosts paused because they fail or throttle.", paused),
             ("network_down", "1 while our own network is down.", vitals.network_down),
             ("unreadable_sources", "Sources that are failing or quarantined.", troubled),
             ("store_size_bytes", "The size of the index and the bodies.", status.bytes),

@@ -4,7 +4,6 @@ import errno
 import ipaddress
 import logging
 import socket
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing
 from functools import partial
@@ -15,6 +14,7 @@ import anyio
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from anyio import to_thread
+from msgspec import Struct
 
 from crawler.errors import CrawlerError, PortBusyError, UsageError
 from crawler.model.settings import MINUTE, Settings
@@ -26,7 +26,6 @@ from crawler.store import opening
 from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
 from crawler.store.query import last_run
-from crawler.store.query.status import Status, status
 
 T = TypeVar("T")
 
@@ -42,11 +41,12 @@ async def serving(
 ) -> AsyncIterator[None]:
     address, _, port = str(settings.serve.listen).rpartition(":")
     address = address.strip("[]").lower()
-    site = _Site(settings, address, vitals, stuck, log)
+    # However many people look, the crawl keeps its threads and its descriptors.
+    site = _Site(settings, address, vitals, stuck, log, anyio.CapacityLimiter(2))
     app = web.Application(middlewares=[site.guard])
     app.router.add_get("/", site.overview)
-    app.router.add_get("/url", site.url)
-    app.router.add_get("/urls", site.urls)
+    app.router.add_get("/url", partial(site.page, status_pages.url))
+    app.router.add_get("/urls", partial(site.page, status_pages.urls))
     app.router.add_get("/metrics", site.metrics)
     app.router.add_get("/healthz", site.health)
     # aiohttp would print a traceback among our log lines for each malformed request.
@@ -87,30 +87,21 @@ def is_our_host(name: str, listening_on: str) -> bool:
         return everywhere and name == socket.gethostname().lower()
 
 
-class _Site:
-    def __init__(
-        self,
-        settings: Settings,
-        address: str,
-        vitals: Callable[[], Awaitable[Vitals]],
-        stuck: Callable[[], list[str]],
-        log: Log,
-    ) -> None:
-        self._settings = settings
-        self._address = address
-        self._vitals = vitals
-        self._stuck = stuck
-        self._log = log
-        # However many people look, the crawl keeps its threads and its descriptors.
-        self._readers = anyio.CapacityLimiter(2)
+class _Site(Struct):
+    settings: Settings
+    address: str
+    vitals: Callable[[], Awaitable[Vitals]]
+    stuck: Callable[[], list[str]]
+    log: Log
+    readers: anyio.CapacityLimiter
 
     @web.middleware
     async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        host = request.headers.get("Host", self._address).lower()
+        host = request.headers.get("Host", self.address).lower()
         name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
         response: web.StreamResponse
         try:
-            if is_our_host(name, self._address):
+            if is_our_host(name, self.address):
                 response = await handler(request)
             else:
                 response = web.Response(status=403, text="Use the address in serve.listen.\n")
@@ -121,8 +112,8 @@ class _Site:
         except UsageError as error:
             response = web.Response(status=400, text=f"{error}\n")
         except Exception as error:
-            if self._log.admits("serve.failed"):
-                self._log.error("serve.failed", path=request.path, error=repr(error))
+            if self.log.admits("serve.failed"):
+                self.log.error("serve.failed", path=request.path, error=repr(error))
             code = 503 if isinstance(error, CrawlerError) else 500
             response = web.Response(status=code, text="That failed; the log says why.\n")
         policy = f"{pages.content_security_policy()}; frame-ancestors 'none'"
@@ -132,39 +123,28 @@ class _Site:
         return response
 
     async def health(self, _request: web.Request) -> web.Response:
-        if parts := self._stuck():
+        if parts := self.stuck():
             return web.Response(status=503, text=f"stuck: {', '.join(parts)}\n")
         return web.Response(text="ok\n")
 
     async def metrics(self, _request: web.Request) -> web.Response:
-        vitals = await self._vitals()
-        body = await self._read(lambda db: metrics.exposition(vitals, self._status(db), db))
+        vitals = await self.vitals()
+        body = await self._read(partial(metrics.exposition, vitals))
         return web.Response(body=body, headers={"Content-Type": metrics.CONTENT_TYPE})
 
     async def overview(self, request: web.Request) -> web.Response:
-        vitals, store = await self._vitals(), Path(self._settings.store).name
-        return await self._page(partial(status_pages.overview, store, vitals), request)
+        vitals, store = await self.vitals(), Path(self.settings.store).name
+        return await self.page(partial(status_pages.overview, store, vitals), request)
 
-    async def url(self, request: web.Request) -> web.Response:
-        return await self._page(status_pages.url, request)
-
-    async def urls(self, request: web.Request) -> web.Response:
-        return await self._page(status_pages.urls, request)
-
-    async def _page(self, make: status_pages.PageMaker, request: web.Request) -> web.Response:
-        code, html = await self._read(lambda db: make(db, self._policy(db), request.query))
+    async def page(self, make: status_pages.PageMaker, request: web.Request) -> web.Response:
+        code, html = await self._read(lambda db, policy: make(db, policy, request.query))
         return web.Response(status=code, text=html, content_type="text/html")
 
-    def _policy(self, db: Database) -> Policy:
-        """The running engine's own, which a reload may have changed."""
-        return last_run.stored_policy(db) or last_run.current_policy(db, self._settings)
-
-    def _status(self, db: Database) -> Status:
-        return status(db, self._policy(db), time.time())
-
-    async def _read(self, use: Callable[[Database], T]) -> T:
+    async def _read(self, use: Callable[[Database, Policy], T]) -> T:
         def read() -> T:
-            with closing(opening.read(Layout(Path(self._settings.store)))) as db:
-                return use(db)
+            with closing(opening.read(Layout(Path(self.settings.store)))) as db:
+                # The running engine's own policy, which a reload may have changed.
+                policy = last_run.stored_policy(db) or last_run.current_policy(db, self.settings)
+                return use(db, policy)
 
-        return await to_thread.run_sync(read, limiter=self._readers)
+        return await to_thread.run_sync(read, limiter=self.readers)
