@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import closing
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from crawler.engine.job import ResolvedJob, reading_rules
 from crawler.links import scopes
@@ -42,9 +43,8 @@ def preview(
     each_due: Callable[[str], None] | None,
     settings: Settings,
 ) -> Preview:
-    result = Preview()
     if not _changes_sources(db, job, policy):
-        return _count(db, job, policy, now, each_due, result)
+        return _count(db, job.asked.request, policy, now, each_due)
     from crawler.engine.reading import sweeper  # it brings asyncio, which is slow to import
 
     with closing(WritingDatabase.temporary_copy(db)) as copy:
@@ -57,28 +57,27 @@ def preview(
             for source in job.sources:
                 sources.take_on(recorder, source, now)
             intake = sweeper.take_in_all(recorder, job, settings)
-        result.invalid, result.source_errors = intake.invalid, intake.errors
-        return _count(copy, job, policy, now, each_due, result)
+        result = _count(copy, job.asked.request, policy, now, each_due)
+    return replace(result, invalid=intake.invalid, source_errors=intake.errors)
 
 
 def _count(
     db: Database,
-    job: ResolvedJob,
+    request: queue.RefetchRequest | None,
     policy: Policy,
     now: float,
     each_due: Callable[[str], None] | None,
-    result: Preview,
 ) -> Preview:
-    if each_due is None and job.asked.request is None and _is_as_planned(db, policy):
+    if each_due is None and request is None and _is_as_planned(db, policy):
         counted = totals.totals(db, Position.at(now))
-        return _counted(result, +counted.due, counted.known - counted.due, counted.next_due)
+        return _counted(+counted.due, counted.known - counted.due, counted.next_due)
     each_due = each_due or (lambda url: None)
     due: Counter[Group] = Counter()
     skipped: Counter[Group] = Counter()
     until: dict[Group, Position] = {}
     asked, values = "false", dict[str, object]()
-    if job.asked.request is not None:
-        asked, values = job.asked.request.condition(queue.resumes_from(db, job.asked.request, now))
+    if request is not None:
+        asked, values = request.condition(queue.resumes_from(db, request, now))
     for is_asked in (True, False):
         where = f"NOT delisted AND coalesce({asked}, false) = {is_asked:d}"
         for page in event_rows.known_pages(db, where, values):
@@ -94,7 +93,7 @@ def _count(
                 skipped[group] += 1
                 if first is not None:
                     until[group] = min(first, until.get(group, first))
-    return _counted(result, due, skipped, until)
+    return _counted(due, skipped, until)
 
 
 def _is_as_planned(db: Database, policy: Policy) -> bool:
@@ -102,13 +101,14 @@ def _is_as_planned(db: Database, policy: Policy) -> bool:
     return last_run.stored_policy(db) == policy and totals.next_probe(db) is None
 
 
-def _counted(
-    result: Preview, due: Counter[Group], skipped: Counter[Group], until: dict[Group, Position]
-) -> Preview:
-    result.due, result.new, result.skipped = due.total(), due["new", None], skipped.total()
-    result.due_reasons = totals.reasons(due, {}, None)
-    result.skipped_reasons = totals.reasons(skipped, until, None)
-    return result
+def _counted(due: Counter[Group], skipped: Counter[Group], until: dict[Group, Position]) -> Preview:
+    return Preview(
+        due=due.total(),
+        new=due["new", None],
+        skipped=skipped.total(),
+        due_reasons=totals.reasons(due, {}, None),
+        skipped_reasons=totals.reasons(skipped, until, None),
+    )
 
 
 def _is_unread(source: StoredSource) -> bool:
