@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 
 from crawler.engine.clock import Clock, wait
 from crawler.engine.reading.page_requests import PageAnswers
@@ -15,29 +16,19 @@ from crawler.schedule.frontier import Frontier
 Spawn = Callable[[Callable[[], Awaitable[None]]], object]
 
 
+@dataclass
 class Workers:
-    def __init__(
-        self,
-        frontier: Frontier,
-        fetchers: Fetchers,
-        make_visit: Callable[[Visit], Awaitable[Report]],
-        page_answers: PageAnswers,
-        writer: Writer,
-        wakeup: Wakeup,
-        clock: Clock,
-        log: Log,
-    ) -> None:
-        self._wakeup = wakeup
-        self._frontier = frontier
-        self._fetchers = fetchers
-        self._make_visit = make_visit
-        self._page_answers = page_answers
-        self._writer = writer
-        self._clock = clock
-        self._log = log
-        self._visits: asyncio.Queue[Visit] = asyncio.Queue(
-            frontier.context.settings.fetch.concurrency
-        )
+    _frontier: Frontier
+    _fetchers: Fetchers
+    _make_visit: Callable[[Visit], Awaitable[Report]]
+    _page_answers: PageAnswers
+    _writer: Writer
+    _wakeup: Wakeup
+    _clock: Clock
+    _log: Log
+
+    def __post_init__(self) -> None:
+        self._visits = asyncio.Queue[Visit](self._frontier.context.settings.fetch.concurrency)
         self._spawn: Spawn | None = None
         self._count = 0
         self._timer: asyncio.TimerHandle | None = None
