@@ -1,4 +1,4 @@
-"""A body that is decoded and parsed at most once, however many things are read from it."""
+"""A body that is decoded and parsed once for all that is read from it."""
 
 from copy import deepcopy
 from functools import cached_property
@@ -37,7 +37,12 @@ class ParsedPage:
         return parse_html(self.text, self.content_type)
 
     def own_tree(self) -> "Document":
-        return deepcopy(self.tree)  # which takes a third of the time of parsing
+        """A copy of `tree`, if that is there. Otherwise none is kept, as a copy takes half as long
+        as a parse, and the text or a handler is mostly a page's only reader.
+        """
+        if "tree" in vars(self):
+            return deepcopy(self.tree)
+        return parse_html(self.text, self.content_type)
 
     @cached_property
     def is_xml(self) -> bool:

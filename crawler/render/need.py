@@ -6,18 +6,14 @@ and the rest follow if those have gained anything.
 
 import re
 from collections import Counter
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from crawler.content import links, shells
-from crawler.content.documents import parse_html
 from crawler.content.parsed_page import ParsedPage
 from crawler.model import urls
 from crawler.model.events import DOM_TYPE
 from crawler.schedule.plan import fingerprint
 from crawler.store.write.renders import KindRecord
-
-if TYPE_CHECKING:
-    from turbohtml import Document
 
 SAMPLES = 3
 _SAMPLE_ONE_IN = 50  # of a kind that has gained nothing so far
@@ -72,25 +68,24 @@ def first_look(body: bytes, content_type: str | None, url: str) -> str | bool:
 
 
 def has_lost_words(old: bytes, new: bytes) -> bool:
-    before, after = (_words(parse_html(dom.decode(), None)) for dom in (old, new))
+    before, after = (_words(ParsedPage(dom, DOM_TYPE, "")) for dom in (old, new))
     return bool(before - after)
 
 
 def has_gained(body: bytes, content_type: str | None, url: str, dom: bytes, has_data: bool) -> bool:
     """Whether the scripts gave a page more than a button's label. Any word from a request counts."""
     sent, shown = ParsedPage(body, content_type, url), ParsedPage(dom, DOM_TYPE, url)
-    before = _words(sent.own_tree())
-    new = (_words(shown.own_tree()) - before).total()
-    if new >= (1 if has_data else min(_MANY_WORDS, max(1, before.total() * _LARGE_SHARE))):
+    new_links = set(links.extract(shown).pages).difference(links.extract(sent).pages)
+    if any(link.startswith(f"{urls.origin_of(url)}/") for link in new_links):
         return True
-    known, found = links.extract(sent), links.extract(shown)
-    home = f"{urls.origin_of(url)}/"
-    return any(link.startswith(home) for link in set(found.pages).difference(known.pages))
+    before = _words(sent)
+    new = (_words(shown) - before).total()
+    return new >= (1 if has_data else min(_MANY_WORDS, max(1, before.total() * _LARGE_SHARE)))
 
 
-def _words(tree: "Document") -> Counter[str]:
+def _words(page: ParsedPage) -> Counter[str]:
     from turbohtml import Text
 
-    tree.remove("head, script, style, noscript, template, svg, button")
+    tree = page.own_tree().remove("head, script, style, noscript, template, svg, button")
     texts = (node.text for node in tree.descendants if isinstance(node, Text))
     return Counter(_WORD.findall(" ".join(texts)))

@@ -56,13 +56,12 @@ class Page:
 
     @cached_property
     def tree(self) -> "turbohtml.Document":
-        """A copy, so that what a program removes from it stays in the links and the text."""
-        return deepcopy(self._parsed.for_selectors)
+        """Its own, so that what a program removes from it stays in the links and the text."""
+        return deepcopy(self._parsed.for_selectors) if self.is_xml else self._parsed.own_tree()
 
     @property
     def title(self) -> str | None:
-        is_page = is_html(self._version.content_type)
-        node = self._parsed.for_selectors.select_one("head > title") if is_page else None
+        node = self.tree.select_one("head > title") if is_html(self._version.content_type) else None
         return (node is not None and " ".join(node.text.split())) or self._document.title
 
     @property

@@ -67,7 +67,7 @@ def test_two_handlers_and_the_crawls_own_links(job, site, parses):
     assert parses() == ONCE
 
 
-def test_what_a_handler_removes_stays_in_the_links_and_the_text(job, site, parses):
+def test_what_a_handler_removes_stays_in_the_links_and_the_text(job, site):
     (file := job.folder / "h.py").write_text(HANDLERS)
     job.sync([site.url("/")])
     (item,) = job.crawler.items(Items(handler=f"{file}:parse"))
@@ -77,7 +77,6 @@ def test_what_a_handler_removes_stays_in_the_links_and_the_text(job, site, parse
         "text": "link link link\n",
         "left": [],
     }
-    assert parses() == {"start": 1}
 
 
 @pytest.mark.parametrize("offline", [False, True])
