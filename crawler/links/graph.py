@@ -116,7 +116,9 @@ class Graph:
         named = set[str]().union(*[g for _, found, _, _ in current for g in found.links.values()])
         offers = _Offers(self, self._look_up(list(named)))
         # The nearest pages first, as theirs are the last places under `max_pages`.
-        for context, found, _, reaches in sorted(current, key=lambda page: page[3][0][2]):
+        for context, found, _, reaches in sorted(
+            current, key=lambda page: page[3][0][2] * (page[0].role == Role.PAGE)
+        ):
             for reach in reaches:
                 offers.take(context, found, reach)
         url_ids = self._grant(offers, now)
@@ -146,9 +148,13 @@ class Graph:
             reached = [url_ids[url] for taken in offers.taken.values() for url in taken]
             stale = f"id IN (SELECT page FROM page_links WHERE key IS NULL AND page {NAMED})"
             self.recorder.todo.add_where(Work.READ, stale, (to_json(reached),))
-        self._note_change(
-            changed, {r[0] for c, _, _, some in current if c.id in changed for r in some}
-        )
+        affected = {
+            r[0]
+            for c, _, _, some in current
+            for r in some
+            if c.id in changed or r[0] in self.limits.waiting
+        }
+        self._note_change(changed, affected)
 
     def _note_change(self, pages: Iterable[int], source_ids: set[int]) -> None:
         if source_ids:
@@ -277,6 +283,7 @@ class _Offers:
         self.grants: dict[tuple[str, int], _Grant] = {}  # by URL and source
         # By source and role, so that a menu is judged once.
         self.taken = defaultdict[tuple[int, int], set[str]](set)
+        self._nearest: dict[int, int] = {}  # the least depth granted, by source; a sitemap's is 0
         self._scopes, self._limits = graph.scopes, graph.limits
         self._listed = {url for url, target in targets.items() if not target.delisted}
 
@@ -304,13 +311,17 @@ class _Offers:
             for url, (its_role, _) in wanted.items()
             if its_role == Role.PAGE and url not in trapped
         ]
-        refused = trapped.union(
-            self._limits.over_limit(source, pages, self._scopes[source].source.max_pages)
-        )
+        most, nearness = self._scopes[source].source.max_pages, depth if role == Role.PAGE else 0
+        if most and self._nearest.get(source, nearness) < nearness:
+            self._limits.wait_for_sweep(source)
+        refused = trapped.union(self._limits.over_limit(source, most, context.id, nearness, pages))
         for url, (its_role, its_depth) in wanted.items():
             if url not in refused:
                 self.grants[url, source] = _Grant(int(its_role), its_depth, root, context.id)
                 self._listed.add(url)
+                if most and its_role >= Role.PAGE:
+                    near = its_depth if its_role == Role.PAGE else 0
+                    self._nearest[source] = min(near, self._nearest.get(source, near))
 
     def _role(self, url: str, source: int) -> int:
         if grant := self.grants.get((url, source)):

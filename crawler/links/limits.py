@@ -6,7 +6,10 @@ from collections.abc import Iterable
 
 from crawler.links import traps
 from crawler.model.links import Role
+from crawler.schedule.plan import Queue
 from crawler.store.db.writing import WritingDatabase
+
+_OLDEST_NEW = 32  # URLs are asked for in the order in which they were found
 
 Family = tuple[str, str]  # a rule, and the name of the URLs that share a budget under it
 
@@ -17,9 +20,13 @@ class LinkLimits:
         self._db = db
         self._run = run
         self.pages: dict[int, int] = {}  # how many each source holds, once that is needed
+        self.waiting: set[int] = set()  # the sources that take no more pages until their sweep
+        self.is_sweeping = False
 
-    def over_limit(self, source: int, pages: list[str], most: int | None) -> list[str]:
-        """Which of these pages, all new to the source, it has no room for."""
+    def over_limit(
+        self, source: int, most: int | None, page: int, depth: int, pages: list[str]
+    ) -> list[str]:
+        """Which of these links, all new to the source, it has no room for. `depth` is that of their page."""
         if most is None or not pages:
             return []
         if source not in self.pages:
@@ -28,9 +35,25 @@ class LinkLimits:
                 (source, Role.PAGE, Role.START),
             )
         room = min(max(most - self.pages[source], 0), len(pages))
+        if room and source not in self.waiting and self._awaits_nearer(source, page, depth):
+            self.wait_for_sweep(source)
+        if room and source in self.waiting:
+            return pages
         self.pages[source] += room
         self.stop_at_limit(source, pages[room:])
         return pages[room:]
+
+    def wait_for_sweep(self, source: int) -> None:
+        if not self.is_sweeping:
+            self.waiting.add(source)
+
+    def _awaits_nearer(self, source: int, page: int, depth: int) -> bool:
+        """Whether a nearer page or a sitemap has yet to answer, whose links would get the places first."""
+        sql = f"""SELECT 1 FROM (SELECT id FROM urls WHERE host = (SELECT host FROM urls WHERE id = ?)
+                AND queue = {Queue.NEW:d} AND due = 0 LIMIT {_OLDEST_NEW})
+            CROSS JOIN reach ON url = id AND source = ?
+            WHERE role >= {Role.PAGE:d} AND iif(role = {Role.PAGE:d}, depth, 0) < ? LIMIT 1"""
+        return bool(self._db.value(sql, (page, source, depth)))
 
     def stop_at_limit(self, source: int, pages: list[str]) -> None:
         self._stop(source, dict.fromkeys(pages, ("max_pages", "")))

@@ -139,7 +139,10 @@ class Sweep:
         if (most := self._scope.source.max_pages) is not None:
             graph.limits.pages[self.source] = most - self._room - self._seats
         linked = list(meanwhile)
+        graph.limits.waiting.discard(self.source)
+        graph.limits.is_sweeping = True
         rereading.link_again(list(self._wanting), now)
+        graph.limits.is_sweeping = False
         # A link that seems lost may lie on a page that is still to be fetched or read.
         is_unread = any(recorder.todo.next_due(work, 1) for work in Work)
         graph.changes += bool(self._rerooted)

@@ -46,6 +46,17 @@ def test_a_nearer_page_takes_the_place_of_a_deeper_one(job, serve):
     assert job.crawler.status().stopped_links[0]["links"] == 1
 
 
+def test_a_slow_page_near_the_start_costs_no_request_beyond_the_limit(job, serve):
+    routes = {"/": page("slow", "a"), "/a": page("b"), "/b": page("c", "d")}
+    site = serve(
+        routes | {"/slow": html(page("x", "y").body, delay=0.5)},
+        default=lambda request: request.target,
+    )
+    job.settings["politeness.rate"] = 100  # so that each URL has a visit of its own
+    follow(job, site.url("/"), max_pages=6)
+    assert sorted(site.targets) == ["/", "/a", "/b", "/slow", "/x", "/y"]
+
+
 @pytest.mark.parametrize("style", ["?page={}", "page/{}/", "{}", "header"])
 def test_a_listing_that_changed_makes_its_next_pages_due(job, serve, style):
     items = [f"/item-{letter}" for letter in "abcdefghi"]

@@ -66,7 +66,7 @@ class Folder:
             sync_folder(self._path)
 
     def read(self, name: str, offset: int, length: int) -> Iterator[bytes]:
-        with self._errors(), (self._path / name).open("rb", buffering=0) as file:
+        with self._errors(), open(f"{self._path}/{name}", "rb", buffering=0) as file:  # noqa: PTH123 (a Path is slow)
             while length and (chunk := os.pread(file.fileno(), min(length, _CHUNK), offset)):
                 offset, length = offset + len(chunk), length - len(chunk)
                 yield chunk
