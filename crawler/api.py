@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self, TypedDict, Unpack
 import msgspec
 from msgspec.structs import asdict, replace
 
-from crawler.engine import commands
+from crawler.engine import inbox
 from crawler.engine.job import Job, checked_location, resolve
 from crawler.engine.preview import Preview, preview
 from crawler.errors import StoreError, UsageError
@@ -177,31 +177,31 @@ class Crawler(ReadingApi):
             raise UsageError(f"a body can be marked as real, {', '.join(MARKABLE)}")
         if selector == EVERYTHING:
             raise UsageError("say which URLs to mark, with a selector such as --url or --sha256")
-        return self.execute(commands.Mark(selector, reason)).count
+        return self.execute(inbox.Mark(selector, reason)).count
 
     def drop(self, source: SourceLike) -> int:
         """Forget a source. Returns how many URLs that delists; they keep history and bodies."""
         location = _location(as_source(source))
         if location in map(_location, self.settings.source):
             raise UsageError(f"{location} is a [[source]] in the config; remove it there first")
-        return self.execute(commands.Drop(location)).count
+        return self.execute(inbox.Drop(location)).count
 
     def gc(self) -> garbage.Reclaimed:
-        reply = self.execute(commands.Collect(garbage.RetentionRule.of(self.settings)))
+        reply = self.execute(inbox.Collect(garbage.RetentionRule.of(self.settings)))
         with self.reading() as db:
             return garbage.Reclaimed(reply.count, reply.bytes, catalog.lost_packs(db))
 
-    def execute(self, command: commands.Command) -> commands.Reply:
+    def execute(self, command: inbox.Command) -> inbox.Reply:
         if self.is_running():
-            return commands.send(self._layout, command, self.is_running)
-        name = "gc" if isinstance(command, commands.Collect) else str(command.__struct_config__.tag)
+            return inbox.send(self._layout, command, self.is_running)
+        name = "gc" if isinstance(command, inbox.Collect) else str(command.__struct_config__.tag)
         with self._locked() as lock, self.changing(lock, name) as recorder:
-            if isinstance(command, commands.Collect):
+            if isinstance(command, inbox.Collect):
                 reclaimed = garbage.collect(recorder.db, command.retention_rule)
-                return commands.Reply(reclaimed.bodies, reclaimed.bytes)
+                return inbox.Reply(reclaimed.bodies, reclaimed.bytes)
             with recorder.db.transaction():
-                reply = commands.carry_out(recorder, command, time.time())
-                if isinstance(command, commands.Drop):
+                reply = inbox.carry_out(recorder, command, time.time())
+                if isinstance(command, inbox.Drop):
                     referrers.renew(recorder.db)
                 return reply
 

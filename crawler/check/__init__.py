@@ -9,11 +9,11 @@ from tempfile import TemporaryDirectory
 from msgspec.structs import replace
 
 from crawler.api import Crawler, as_source
-from crawler.check import reading
+from crawler.check import digests
 from crawler.check.checker import Checker
-from crawler.check.fetching import Fetching
-from crawler.check.files import Files
 from crawler.check.index import Index
+from crawler.check.named_files import Files
+from crawler.check.requests import Fetching
 from crawler.content.readable import LATE_IMPORTS
 from crawler.errors import UsageError
 from crawler.isolation.cores import cores
@@ -42,7 +42,7 @@ def check(
     """Raises UsageError if no page could be read. `settings` have names such as "fetch.timeout"."""
     if not isinstance(settings, Settings):
         settings = Crawler.open(settings=settings or {}).settings
-    rules = reading.Rules((exclude,) if isinstance(exclude, str) else tuple(exclude), offline)
+    rules = digests.CheckRules((exclude,) if isinstance(exclude, str) else tuple(exclude), offline)
     if "" in rules.exclude:
         raise UsageError("an empty --exclude would leave out every link")
     named = [each for each in targets if isinstance(each, Source) or "://" in str(each)]
@@ -58,7 +58,7 @@ def check(
     notes: list[str] = []
     files = Files(paths, _folder_url(base_url), notes)
     preload: tuple[str, ...] = LATE_IMPORTS
-    if any(document.content_type == reading.MARKDOWN for document in files.documents):
+    if any(document.content_type == digests.MARKDOWN for document in files.documents):
         preload += ("crawler.check.markdown",)
     with ExitStack() as stack:
 
@@ -72,7 +72,7 @@ def check(
         return checker.run(files, has_sites=bool(sites), keeps_store=store is not None)
 
 
-def _site(source: Source, rules: reading.Rules, render: RenderMode) -> Source:
+def _site(source: Source, rules: digests.CheckRules, render: RenderMode) -> Source:
     """The crawl takes the site's own pages. All other links are asked for afterwards."""
     if source.url is None:
         raise UsageError("a Source that is to be checked needs a url")

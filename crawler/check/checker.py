@@ -14,13 +14,21 @@ from tempfile import TemporaryDirectory
 from typing import TypeVar
 from urllib.parse import unquote
 
-from crawler.check import anchors, reading, suggestions, verdicts
-from crawler.check.fetching import Fetching
-from crawler.check.files import Files
+from crawler.check import anchors, digests, suggestions, verdicts
+from crawler.check.digests import (
+    MARKDOWN,
+    CheckRules,
+    Digest,
+    FileOrPage,
+    is_file,
+    shown,
+    type_of_file,
+)
 from crawler.check.folders import Root
 from crawler.check.index import Index
 from crawler.check.kept_digests import KeptDigests
-from crawler.check.reading import MARKDOWN, Digest, FileOrPage, Rules, is_file, shown, type_of_file
+from crawler.check.named_files import Files
+from crawler.check.requests import Fetching
 from crawler.content import links
 from crawler.content.parsed_page import ParsedPage
 from crawler.errors import UsageError
@@ -37,7 +45,7 @@ _MOST_SUGGESTIONS = 1000  # a search costs milliseconds, and more faults than th
 class Checker:
     def __init__(
         self,
-        rules: Rules,
+        rules: CheckRules,
         pool: Pool,
         index: Index,
         open_store: Callable[[], Fetching],
@@ -118,7 +126,7 @@ class Checker:
             if document.root is None:
                 stored.append((key, document))
             else:
-                yield key, document, None, reading.size_of(document)
+                yield key, document, None, digests.size_of(document)
         missing = {document.name for _, document in stored}
         for key, document, page in self._store.contents(stored) if stored else ():
             missing.discard(document.name)
@@ -138,7 +146,7 @@ class Checker:
                     yield target, document, digest
                 else:
                     unread.append(((target,), document))
-            yield from self._each(reading.digest, unread)
+            yield from self._each(digests.digest, unread)
 
         for target, document, digest in each():
             self._index.add_anchors(target, digest)
@@ -261,7 +269,7 @@ class Checker:
                 yield (bad, bad), document
 
     def _locate_problems(self, files: Files) -> None:
-        for bad, document, places in self._each(reading.places, self._bad_links(files)):
+        for bad, document, places in self._each(digests.places, self._bad_links(files)):
             page = shown(document.name)
             for line, text, target, fragment in places:
                 problem = bad.get(target) or bad[f"{target}#{fragment}"]
@@ -296,7 +304,7 @@ class Checker:
             links=counts.total(),
             skipped=Skipped(counts["excluded"], counts["offline"], counts["other_scheme"]),
             findings=self._findings,
-            notes=[reading.as_text(note) for note in self._notes],
+            notes=[digests.as_text(note) for note in self._notes],
         )
 
 

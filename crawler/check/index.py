@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import apsw
 
-from crawler.check.reading import Digest, FileOrPage
+from crawler.check.digests import Digest, FileOrPage
 
 _TABLES = """PRAGMA journal_mode = OFF; PRAGMA cache_size = -32000; BEGIN;
     CREATE TABLE anchors(name BLOB PRIMARY KEY, data); CREATE TABLE pages(data)"""

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from crawler.check import reading
-from crawler.check.reading import Digest, FileOrPage, Rules
+from crawler.check import digests
+from crawler.check.digests import CheckRules, Digest, FileOrPage
 from crawler.content.parsed_page import ParsedPage
 
 
@@ -16,11 +16,11 @@ class KeptDigests(NamedTuple):
     """A file for each, in a private folder. A page that has none is read from the store."""
 
     folder: Path
-    rules: Rules
+    rules: CheckRules
 
     def keep(self, page: ParsedPage, sha256: str | None) -> None:
         document = FileOrPage(page.url, page.content_type, sha256=sha256)
-        data = pickle.dumps(reading.digest(document, page, self.rules))
+        data = pickle.dumps(digests.digest(document, page, self.rules))
         with suppress(OSError):
             (unfinished := self.folder / str(os.getpid())).write_bytes(data)
             unfinished.replace(self._file(document))

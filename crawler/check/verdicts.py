@@ -1,9 +1,9 @@
 """From what the store knows of a URL to what a check says about the links to it."""
 
-from crawler.check.reading import Rules
+from crawler.check.digests import CheckRules
 from crawler.model.events import SUCCESSES
 from crawler.model.findings import Problem, Verdict
-from crawler.store.query.link_checks import Answer
+from crawler.store.query.link_checks import LinkState
 
 # The link leads somewhere, though not to a body that we keep.
 _NO_FAULTS = ("too_large", "unsupported_scheme")
@@ -14,7 +14,7 @@ _ADVICE = {
 }
 
 
-def judge(answer: Answer, rules: Rules) -> Problem | None:
+def judge(answer: LinkState, rules: CheckRules) -> Problem | None:
     reason = answer.reason
     if answer.state in SUCCESSES or reason in _NO_FAULTS:
         return None
@@ -31,7 +31,7 @@ def judge(answer: Answer, rules: Rules) -> Problem | None:
     return Problem("broken" if is_broken else "unsure", reason, detail or None)
 
 
-def _is_missing(answer: Answer) -> bool:
+def _is_missing(answer: LinkState) -> bool:
     """A 404 that its host gives for everything is a bad spell, and says nothing about the link."""
     if answer.reason == "dns":
         return (answer.detail or "").endswith(_NO_SUCH_NAME)

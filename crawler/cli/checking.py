@@ -15,7 +15,7 @@ from crawler.isolation import forkserver
 def check(crawler: Crawler, args: Namespace) -> int:
     # Only here, as other commands should not wait for these.
     from crawler import check as links
-    from crawler.check.output import FORMATS
+    from crawler.check.reports import FORMATS
 
     with _cleaning_up_on_sigterm():
         forkserver.start_early()

@@ -5,7 +5,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from crawler.cli import opening
+from crawler.cli import store_options
 from crawler.errors import UsageError
 from crawler.model.settings import Settings
 from crawler.store.migrations.progress import progress_log
@@ -35,7 +35,11 @@ def execute(args: Namespace) -> Any:
 
         forkserver.start_early()
     try:
-        crawler = opening.open_reader(args) if name in _READING else opening.open_crawler(args)
+        crawler = (
+            store_options.open_reader(args)
+            if name in _READING
+            else store_options.open_crawler(args)
+        )
     except UsageError as error:
         if args.command != "status":
             raise

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from crawler.cli import exits, printing
 from crawler.cli.arguments import selector
-from crawler.cli.opening import advising
+from crawler.cli.store_options import advising
 from crawler.export.formats import FORMATS
 from crawler.export.images import Images
 from crawler.export.output import Exported, is_stream

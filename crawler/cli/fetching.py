@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from crawler.api import Crawler, as_handler, as_source, sync_job
 from crawler.cli import exits, printing
 from crawler.cli.arguments import selector
-from crawler.cli.opening import advising, open_crawler, own_options
 from crawler.cli.printing import write_result
-from crawler.engine import commands
+from crawler.cli.store_options import advising, open_crawler, own_options
+from crawler.engine import inbox
 from crawler.engine.job import Job
 from crawler.errors import UsageError
 from crawler.lists.stamps import folder_path
@@ -73,7 +73,7 @@ def _job(crawler: Crawler, args: Namespace) -> Job:
 
 def _crawl(crawler: Crawler, job: Job, args: Namespace) -> int:
     with importing_quickly():
-        from crawler.cli.process import crawl  # only here: aiohttp takes long to import
+        from crawler.cli.running import crawl  # only here: aiohttp takes long to import
 
     job = replace(job, out=folder_path(args.out) if isinstance(args.out, str) else args.out)
     with advising(args, args.command):
@@ -119,7 +119,7 @@ def retry(crawler: Crawler, args: Namespace) -> int:
     request = RefetchRequest(RefetchKind.RETRY, selector(args))
     if not crawler.is_running():
         return _crawl(crawler, Job("retry", request=request), args)
-    count = crawler.execute(commands.RetryUrls(request)).count
+    count = crawler.execute(inbox.RetryUrls(request)).count
     lines = [
         f"The running crawler fetches {counted(count, 'URL')} again now. Watch: crawler events --follow"
     ]

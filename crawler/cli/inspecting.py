@@ -6,7 +6,7 @@ from argparse import Namespace
 import msgspec
 
 from crawler import config
-from crawler.cli import exporting, opening, printing
+from crawler.cli import exporting, printing, store_options
 from crawler.cli.printing import write_result
 from crawler.errors import UsageError
 from crawler.export.escaping import guarded
@@ -22,10 +22,10 @@ def status(crawler: ReadingApi, args: Namespace, *, as_planned: bool = False) ->
 
 def status_without_config(args: Namespace, error: UsageError) -> None:
     """A running crawler keeps its old settings when the file has a mistake, and is still to be seen."""
-    file = opening.config_file(args)
+    file = store_options.config_file(args)
     if file is None or not str(error).startswith(str(file)):
         raise error
-    settings = [("store", config.store_named_in(file)), *opening.overrides(args)]
+    settings = [("store", config.store_named_in(file)), *store_options.overrides(args)]
     crawler = ReadingApi(load_settings(args.store, None, settings))
     exporting.warn(f"crawler: {error}", f"Ignoring that file, this is {crawler.settings.store}:")
     status(crawler, args, as_planned=True)

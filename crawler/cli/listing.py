@@ -9,7 +9,7 @@ from typing import TypeVar
 from crawler.cli import exits, printing
 from crawler.cli.arguments import selector
 from crawler.cli.exporting import items_asked_for, log_unreadable, unmatched, warn
-from crawler.cli.opening import advising
+from crawler.cli.store_options import advising
 from crawler.export.escaping import json_lines
 from crawler.model.settings import View
 from crawler.model.visit import HandlerFailure

@@ -8,7 +8,7 @@ from crawler.api import Crawler
 from crawler.cli import exits, printing
 from crawler.cli.arguments import selector
 from crawler.cli.printing import write_result
-from crawler.engine import commands
+from crawler.engine import inbox
 from crawler.errors import UsageError
 from crawler.model import text
 from crawler.model.text import counted
@@ -18,7 +18,7 @@ def verify(crawler: Crawler, args: Namespace) -> int:
     findings = crawler.verify()
     lines = printing.findings(findings)
     if args.repair and findings.damaged_bodies:
-        count = crawler.execute(commands.Repair(findings.damaged_bodies)).count
+        count = crawler.execute(inbox.Repair(findings.damaged_bodies)).count
         lines.append(
             f"Forgot the damaged bodies. The next sync fetches {counted(count, 'URL')} again."
         )

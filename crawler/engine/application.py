@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from crawler.engine import wiring
 from crawler.engine.crawl import Crawl
 from crawler.engine.job import Job, ResolvedJob, resolve
-from crawler.engine.totals import RunTotals
+from crawler.engine.run_totals import RunTotals
 from crawler.errors import PortBusyError, StoreError, UsageError
 from crawler.fetch.remote.ray_actors import load_ray
 from crawler.links import scopes
@@ -141,7 +141,7 @@ class Application:
             return
         async with AsyncExitStack() as new:
             if address is not None:
-                from crawler.observe.server import serving
+                from crawler.observe.status_server import serving
 
                 await new.enter_async_context(
                     serving(self._settings, self._vitals, self._stuck, self._log)

@@ -10,7 +10,7 @@ from pathlib import Path
 import anyio
 from anyio import to_thread
 
-from crawler.engine import commands
+from crawler.engine import inbox
 from crawler.engine.wiring import Parts
 from crawler.errors import StoreError, UsageError
 from crawler.lists import stamps
@@ -91,31 +91,31 @@ class Daemon:
         layout = self._writer.recorder.db.layout
         async with anyio.create_task_group() as group:
             while abs(jump := self._clock.jump) < _CLOCK_JUMP:
-                for path, command in commands.claim(layout):
+                for path, command in inbox.claim(layout):
                     group.start_soon(self._answer, path, command)
                 await asyncio.sleep(_POLL)
             self._log.warning("clock.jumped", seconds=round(jump))
             restart()
 
-    async def _answer(self, path: Path, command: commands.Command) -> None:
+    async def _answer(self, path: Path, command: inbox.Command) -> None:
         try:
             reply = await self._obey(command)
         except (UsageError, _CollectionError) as error:
-            reply = commands.Reply(error=str(error))
+            reply = inbox.Reply(error=str(error))
         except asyncio.CancelledError:
-            commands.put_back(path)  # after a reload, the next engine takes it up
+            inbox.put_back(path)  # after a reload, the next engine takes it up
             raise
-        commands.respond(path, reply)
+        inbox.respond(path, reply)
 
-    async def _obey(self, command: commands.Command) -> commands.Reply:
-        if isinstance(command, commands.Collect):
+    async def _obey(self, command: inbox.Command) -> inbox.Reply:
+        if isinstance(command, inbox.Collect):
             reclaimed = await self._collect(command.retention_rule, least_waste=0)
-            return commands.Reply(reclaimed.bodies, reclaimed.bytes)
-        if isinstance(command, commands.RetryUrls):
+            return inbox.Reply(reclaimed.bodies, reclaimed.bytes)
+        if isinstance(command, inbox.RetryUrls):
             self._frontier.ask_again(self._clock.now())
-        async with self._between_reads() if isinstance(command, commands.Drop) else nullcontext():
+        async with self._between_reads() if isinstance(command, inbox.Drop) else nullcontext():
             reply = await self._writer.transact(
-                partial(commands.carry_out, command=command, now=self._clock.now())
+                partial(inbox.carry_out, command=command, now=self._clock.now())
             )
         self._frontier.unload_queued()
         self._log.info("order.obeyed", order=command.__struct_config__.tag, urls=reply.count)

@@ -15,13 +15,13 @@ from crawler.engine.reading.arrivals import Arrivals
 from crawler.engine.reading.page_requests import PageAnswers, PageRequests
 from crawler.engine.reading.readers import Readers, open_pools
 from crawler.engine.reading.sweeper import Sweeper
-from crawler.engine.totals import RunTotals
+from crawler.engine.run_totals import RunTotals
 from crawler.engine.wakeup import Wakeup
 from crawler.engine.workers import Workers
 from crawler.engine.writer import Writer
 from crawler.fetch.fetcher import Fetcher, FetcherConfig
 from crawler.fetch.remote.fetchers import Fetchers
-from crawler.fetch.remote.process import ProcessFetcher
+from crawler.fetch.remote.process_fetcher import ProcessFetcher
 from crawler.fetch.remote.ray_actors import RayCluster, RayFetcher
 from crawler.fetch.remote.scaling import Scaler, others_for
 from crawler.links import reading

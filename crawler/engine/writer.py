@@ -12,7 +12,7 @@ from crawler.blame.spells.groups import MANY, HeldAnswer
 from crawler.engine import commit
 from crawler.engine.clock import Clock, wait
 from crawler.engine.reading.arrivals import Arrivals
-from crawler.engine.totals import OddPages, RunTotals
+from crawler.engine.run_totals import OddPages, RunTotals
 from crawler.engine.wakeup import Wakeup
 from crawler.fetch.remote.fetchers import Fetchers
 from crawler.links.graph import Graph

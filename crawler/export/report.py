@@ -6,7 +6,7 @@ from pathlib import Path
 
 from crawler.export.output import single_file
 from crawler.model import text
-from crawler.observe import charts, pages
+from crawler.observe import charts, templating
 from crawler.store.query import health, link_checks, totals
 from crawler.store.query.scan import Scan
 from crawler.store.query.selector import Selector
@@ -30,7 +30,7 @@ def _page(scan: Scan, found: health.Health) -> str:
     # Selectors choose among URLs, and a finding may be about a file or an anchor.
     latest = link_checks.latest(scan.db) if scan.selector == Selector() else None
     checked_at, check = latest or (0, None)
-    return pages.render(
+    return templating.render(
         "report.html",
         health=found,
         check=check,

@@ -37,14 +37,14 @@ _PLAIN = re.compile(rb"[\t-\r -~]*")  # the same in any charset
 _TEXT_IN_MEMORY = 16 << 20
 
 
-class _Row(NamedTuple):
+class _ListedBody(NamedTuple):
     url: str
     arrival: BodyEvent
     data: dict[str, Any]
 
 
 class _Sample(NamedTuple):
-    row: _Row
+    row: _ListedBody
     ending: str
     size: int
     pieces: Iterable[bytes]
@@ -87,15 +87,15 @@ def _caption_column(scan: Scan, asked: str | None) -> str | None:
     return asked
 
 
-def _bodies(scan: Scan, result: Exported) -> Iterator[tuple[_Row, Iterator[bytes]]]:
+def _bodies(scan: Scan, result: Exported) -> Iterator[tuple[_ListedBody, Iterator[bytes]]]:
     for held, arrival, pieces in scan.new_bodies(each_row=True, on_all_cores=True):
         if pieces is None:
             result.missing += 1
         else:
-            yield _Row(held.url, arrival, held.rows[0] if held.rows else {}), pieces
+            yield _ListedBody(held.url, arrival, held.rows[0] if held.rows else {}), pieces
 
 
-def _as_stored(bodies: Iterable[tuple[_Row, Iterator[bytes]]]) -> Iterator[_Sample]:
+def _as_stored(bodies: Iterable[tuple[_ListedBody, Iterator[bytes]]]) -> Iterator[_Sample]:
     for row, pieces in bodies:
         start = next(pieces, b"")
         # The URL has no say: loaders unpickle a member that is named .pkl or .pth.
@@ -125,7 +125,7 @@ def _in_utf_8(sample: _Sample, start: bytes, file: IO[bytes]) -> _Sample:
 
 
 def _through(
-    step: images.Images, bodies: Iterable[tuple[_Row, Iterator[bytes]]], result: Exported
+    step: images.Images, bodies: Iterable[tuple[_ListedBody, Iterator[bytes]]], result: Exported
 ) -> Iterator[_Sample]:
     whole = (
         (row, b"".join(pieces) if row.arrival.size <= images.LARGEST_FILE else b"")

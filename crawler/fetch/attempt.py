@@ -22,7 +22,6 @@ from crawler.model.settings import Settings
 from crawler.model.visit import Session, Task
 from crawler.net import body as bodies
 from crawler.net import response
-from crawler.net.connection import Connection
 from crawler.net.connection_pool import ConnectionPool
 from crawler.net.errors import (
     NETWORK_ERRORS,
@@ -32,6 +31,7 @@ from crawler.net.errors import (
     connect_failure,
     transfer_failure,
 )
+from crawler.net.http_connection import HttpConnection
 from crawler.net.request import Requests, has_validators
 from crawler.net.response import Head
 from crawler.schedule import robots
@@ -99,7 +99,7 @@ class Attempts:
 
     async def _take_body(
         self,
-        connection: Connection,
+        connection: HttpConnection,
         task: Task,
         head: Head,
         started: float,
@@ -230,7 +230,7 @@ class Attempts:
 
     async def _ask(
         self, origin: str, task: Task, spool: Spool | None, session: Session | None
-    ) -> tuple[Connection, Head]:
+    ) -> tuple[HttpConnection, Head]:
         resume = None
         if spool is not None and spool.resumable is not None:
             resume = spool.digests.size, spool.resumable.validator
@@ -264,7 +264,7 @@ class Attempts:
                 head.text = self._requests.without_secrets(head.text, task, session)
             return connection, head
 
-    async def _connect(self, origin: str, *, is_guarded: bool) -> Connection:
+    async def _connect(self, origin: str, *, is_guarded: bool) -> HttpConnection:
         started = self._clock()
         try:
             return await self._connections.connect(origin, is_guarded=is_guarded)
@@ -274,7 +274,7 @@ class Attempts:
             elapsed_ms = math.ceil((self._clock() - started) * 1000)
             raise UnreachableError(replace(outcome, elapsed_ms=elapsed_ms), no_route) from None
 
-    async def _drain(self, connection: Connection, head: Head) -> None:
+    async def _drain(self, connection: HttpConnection, head: Head) -> None:
         """The outcome is fixed by now. A fault here costs only the connection."""
         if connection.has_whole_body:
             connection.take()

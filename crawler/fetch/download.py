@@ -14,9 +14,9 @@ from crawler.model.summary import Download
 from crawler.model.visit import Task
 from crawler.net import body as bodies
 from crawler.net import response
-from crawler.net.connection import Connection
 from crawler.net.decoding import decoder_for
 from crawler.net.errors import NETWORK_ERRORS, FetchError, UnprovenEndError
+from crawler.net.http_connection import HttpConnection
 from crawler.net.request import is_gzip_file
 from crawler.net.response import Head
 from crawler.store.bodies.packs import OWN_PACK_FROM
@@ -108,7 +108,7 @@ class Downloads:
         )
 
     async def receive(
-        self, connection: Connection, task: Task, head: Head, spool: Spool | None
+        self, connection: HttpConnection, task: Task, head: Head, spool: Spool | None
     ) -> Received:
         """Read a body, or the rest of `spool`'s. What a fault leaves is kept, if it can resume."""
         limit, length = self._limits.max_size, head.length

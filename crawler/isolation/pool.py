@@ -51,7 +51,7 @@ class Call(NamedTuple):
     size: int = 0  # of the document that it works on
 
 
-class Task:
+class PendingCall:
     """A call, from its start to its result."""
 
     __slots__ = ("future", "is_done", "is_suspect", "request", "size", "value")
@@ -63,8 +63,8 @@ class Task:
         self.is_done = self.is_suspect = False  # a suspect is sent alone, and has no further try
 
     @staticmethod
-    def done(value: object) -> "Task":
-        task = Task((None, (), 0, 0), 0)
+    def done(value: object) -> "PendingCall":
+        task = PendingCall((None, (), 0, 0), 0)
         task.settle(value)
         return task
 
@@ -80,7 +80,7 @@ class Task:
 class _Worker:
     def __init__(self, child: Child) -> None:
         self.child = child
-        self.tasks: deque[Task] = deque()
+        self.tasks: deque[PendingCall] = deque()
         self.outgoing: deque[memoryview] = deque()
         self.incoming = bytearray()
         self.memory: int | None = None  # what it held when it got ready, and None until then
@@ -124,7 +124,7 @@ class Pool:
         """
         self._size = size or cores()
         self._preload, self._prepare, self._memory = list(preload), list(prepare), memory
-        self._queue: deque[Task] = deque()
+        self._queue: deque[PendingCall] = deque()
         self._workers: list[_Worker] = []
         self._selector = selectors.DefaultSelector()
         self._buffer = memoryview(bytearray(256 << 10))
@@ -160,14 +160,14 @@ class Pool:
         self, function: Callable[..., T], calls: Iterable[tuple[K, Call | R]]
     ) -> Iterator[tuple[K, T | R | CallFailedError]]:
         """Each key with its call's result or failure, in order. What is no `Call` is its own result."""
-        started: deque[tuple[K, Task]] = deque()
+        started: deque[tuple[K, PendingCall]] = deque()
         held = 0
         try:
             for key, call in calls:
                 task = (
                     self.start(function, *call.arguments, size=call.size)
                     if isinstance(call, Call)
-                    else Task.done(call)
+                    else PendingCall.done(call)
                 )
                 started.append((key, task))
                 held += task.size
@@ -187,12 +187,12 @@ class Pool:
         most_bytes = _AHEAD_BYTES if calls > 3 * self._size else _MOST_BYTES
         return calls > _AHEAD_CALLS * self._size or size > most_bytes
 
-    def start(self, function: Callable[..., Any], *arguments: object, size: int = 0) -> Task:
+    def start(self, function: Callable[..., Any], *arguments: object, size: int = 0) -> PendingCall:
         task = self._enqueue(function, arguments, size)
         self._keep_going()
         return task
 
-    def result(self, task: Task) -> Any:
+    def result(self, task: PendingCall) -> Any:
         """Wait for what it returns, or for its CallFailedError, which is not raised."""
         self._keep_going()
         while not task.is_done:
@@ -225,11 +225,11 @@ class Pool:
             self._remove(worker)
         self._selector.close()
 
-    def _enqueue(self, function: object, arguments: tuple[object, ...], size: int) -> Task:
+    def _enqueue(self, function: object, arguments: tuple[object, ...], size: int) -> PendingCall:
         seconds, most_bytes = 0.0, 0
         if self._memory is not None:
             seconds, most_bytes = TIME_LIMIT + (size >> 20), self._memory + (size >> 20 << 25)
-        self._queue.append(task := Task((function, arguments, seconds, most_bytes), size))
+        self._queue.append(task := PendingCall((function, arguments, seconds, most_bytes), size))
         return task
 
     def _keep_going(self) -> None:
@@ -298,7 +298,7 @@ class Pool:
                 self._send_batch(worker, min(most, len(self._queue) // self._size + 1))
 
     def _send_batch(self, worker: _Worker, most: int) -> None:
-        batch: list[Task] = []
+        batch: list[PendingCall] = []
         size = 0
         while self._queue and len(batch) < most and size < _BATCH_BYTES:
             if batch and (batch[0].is_suspect or self._queue[0].is_suspect):
@@ -398,7 +398,7 @@ class Pool:
             worker.child.send_signal(protocol.SKIP)
             for place in range(len(worker.tasks) - 1, 0, -1):
                 self._queue.appendleft(worker.tasks[place])
-                worker.tasks[place] = Task.done(None)  # for the reply that is still to come
+                worker.tasks[place] = PendingCall.done(None)  # for the reply that is still to come
         if worker.ticks > 1 and self._memory is not None and (why := worker.passed_limit()):
             worker.tasks.popleft().fail(why)
             self._remove(worker)
@@ -412,7 +412,7 @@ class Pool:
             task.is_suspect |= code == -signal.SIGPROF
             self._retry_or_fail(task, _cause(code, task))
 
-    def _retry_or_fail(self, task: Task, why: str) -> None:
+    def _retry_or_fail(self, task: PendingCall, why: str) -> None:
         """A worker can be killed from outside, or by what an earlier call did, so it takes two."""
         if task.is_suspect:
             task.fail(why)
@@ -432,7 +432,7 @@ class _NoWorkerError(CrawlerError):
     pass
 
 
-def _cause(code: int, task: Task) -> str:
+def _cause(code: int, task: PendingCall) -> str:
     _, _, seconds, most_bytes = task.request
     memory = f"more than {most_bytes >> 20} MiB of memory"
     if code == -signal.SIGPROF:

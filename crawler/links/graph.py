@@ -22,7 +22,7 @@ from crawler.model.events import Relisted
 from crawler.model.links import UNSCOPED, LinkGroups, Reading, Role, Unswept, Work
 from crawler.store.db import link_codec
 from crawler.store.db.database import to_json
-from crawler.store.query import documents, links
+from crawler.store.query import links, observations
 from crawler.store.query.links import StoredLinks
 from crawler.store.query.records import load
 from crawler.store.write import queue, sources
@@ -205,7 +205,7 @@ class Graph:
 
     def _sitemaps(self, url: str, before: list[str]) -> list[str]:
         """Those that robots.txt names. It may be unread, or a stand-in: then those that still answer."""
-        rules = documents.robots_rules(self._db, urls.origin_of(url))
+        rules = observations.robots_rules(self._db, urls.origin_of(url))
         if (named := sitemaps.declared_in_robots(rules, url)) or not before:
             return named
         earlier = load(self._db, [target.id for target in self._look_up(before).values()])

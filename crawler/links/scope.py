@@ -76,7 +76,7 @@ def folder_by_links(url: str, links: Iterable[str]) -> str | None:
 Offer = tuple[Role, int, list[Any], bool]
 
 
-class _Folder(NamedTuple):
+class _Prefixes(NamedTuple):
     """How the URLs in a folder begin, and those anywhere on its site."""
 
     pages: tuple[str, ...]
@@ -84,10 +84,10 @@ class _Folder(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def _folder(root: str, *, with_twin: bool) -> _Folder:
+def _folder(root: str, *, with_twin: bool) -> _Prefixes:
     roots = (root, _www_variant(root)) if with_twin else (root,)
     pages = tuple(f"{scheme}://{place}" for place in roots for scheme in ("https", "http"))
-    return _Folder(pages, tuple(f"{urls.origin_of(page)}/" for page in pages))
+    return _Prefixes(pages, tuple(f"{urls.origin_of(page)}/" for page in pages))
 
 
 class Scope:
@@ -176,18 +176,18 @@ class Scope:
         links = map(self.without_tracking, found.pages + found.nofollow)
         return folder_by_address(start, landed) or decided or folder_by_links(landed, links)
 
-    def _is_ours(self, url: str, folder: _Folder) -> bool:
+    def _is_ours(self, url: str, folder: _Prefixes) -> bool:
         """A page that redirected off the site is not."""
         return url.startswith(folder.sites) or self._is_page(url, folder)
 
-    def _page_memo(self, folder: _Folder) -> Memo[str | None]:
+    def _page_memo(self, folder: _Prefixes) -> Memo[str | None]:
         def if_page(link: str) -> str | None:
             wanted = self._if_wanted(link)
             return wanted if wanted and self._is_page(wanted, folder) else None
 
         return Memo(if_page)
 
-    def _entries(self, found: LinkGroups, folder: _Folder) -> LinkGroups:
+    def _entries(self, found: LinkGroups, folder: _Prefixes) -> LinkGroups:
         links = list(filter(None, map(self._if_wanted, found.pages)))
         # A sitemap that we found ourselves lists the whole site, and only part of that was asked for.
         if not (self.source.sitemap or self.source.feed):
@@ -213,7 +213,7 @@ class Scope:
         kept = [pair for pair in query.split("&") if not self._dropped.match(pair)]
         return address + mark + "&".join(kept) if kept else address
 
-    def _is_page(self, link: str, folder: _Folder) -> bool:
+    def _is_page(self, link: str, folder: _Prefixes) -> bool:
         if self._include is None:
             return link.startswith(folder.pages)
         pattern = self._include if link.startswith(folder.sites) else self._include_elsewhere

@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from itertools import compress, count, islice
 
 from crawler.links.graph import Graph
+from crawler.links.rereading import Rereading
 from crawler.links.scope import role_of_seed
-from crawler.links.todo import Rereading
 from crawler.model.links import LinkGroups, Role, Unswept, Work
 from crawler.store.db import link_codec
 from crawler.store.db.database import Database, to_json
-from crawler.store.query import documents, links
+from crawler.store.query import links, observations
 from crawler.store.query.records import PAGE
 from crawler.store.write import sources
 from crawler.store.write.todo import NAMED
@@ -153,7 +153,7 @@ class Sweep:
         self.is_withheld = (
             self._cause != Unswept.SCOPE
             and any(map(int.__lt__, self._reached, self._held))
-            and documents.has_page_in_spell(db, self.source)
+            and observations.has_page_in_spell(db, self.source)
         )
         if not self.is_withheld:
             self._let_go(now)

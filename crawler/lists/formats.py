@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from crawler.errors import SourceError
-from crawler.lists import delimited, json_lists, parquet, plain, xlsx
+from crawler.lists import delimited, json_lists, parquet, text_lists, xlsx
 from crawler.lists.entries import Item
 from crawler.lists.open_list import URL_START, OpenList
 
@@ -32,7 +32,7 @@ FORMATS = {
     "JSON": ListFormat(json_lists.is_array, json_lists.read_array),
     "JSON Lines": ListFormat(json_lists.is_json, json_lists.read_lines),
     "CSV, TSV": ListFormat(delimited.is_table, delimited.read),
-    "Text": ListFormat(lambda file: True, plain.read),
+    "Text": ListFormat(lambda file: True, text_lists.read),
 }
 
 

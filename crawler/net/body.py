@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import AsyncGenerator
 
 from crawler.model.settings import NEVER, Fetch
-from crawler.net.connection import Connection
 from crawler.net.decoding import decoder_for
 from crawler.net.errors import FetchError, UnprovenEndError
+from crawler.net.http_connection import HttpConnection
 from crawler.net.response import Head
 
 SLOWEST_BYTES_A_SECOND = 128
@@ -18,7 +18,7 @@ def too_large(limit: int) -> FetchError:
 
 
 async def pieces(
-    connection: Connection, head: Head, limits: Fetch, *, decode: bool = True
+    connection: HttpConnection, head: Head, limits: Fetch, *, decode: bool = True
 ) -> AsyncGenerator[bytes]:
     """The body, less its content codings if `decode`. It ends without an error only if it is whole."""
     codings = head.transfer_codings

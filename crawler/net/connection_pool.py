@@ -15,9 +15,9 @@ from crawler.model import urls
 from crawler.model.addresses import AddressGuard
 from crawler.model.settings import NEVER, Settings
 from crawler.net import tls
-from crawler.net.connection import Connection
 from crawler.net.connector import Connector, TunnelConnector
 from crawler.net.errors import NETWORK_ERRORS, FetchError, PrivateAddressError
+from crawler.net.http_connection import HttpConnection
 from crawler.net.proxies import Proxies, Proxy
 from crawler.net.resolver import Resolver
 
@@ -60,9 +60,9 @@ class ConnectionPool:
         )
         self._socks = TunnelConnector(self._tunnel, resolver=self.resolver, limit=0)
         self._most_idle = most_idle
-        self._active: set[Connection] = set()
-        self._idle: dict[str, list[Connection]] = {}
-        self._idle_since: OrderedDict[Connection, float] = OrderedDict()
+        self._active: set[HttpConnection] = set()
+        self._idle: dict[str, list[HttpConnection]] = {}
+        self._idle_since: OrderedDict[HttpConnection, float] = OrderedDict()
         self._ticker: asyncio.TimerHandle | None = None
 
     @cached_property
@@ -72,7 +72,7 @@ class ConnectionPool:
     def is_proxied(self, origin: str) -> bool:
         return self._proxies.for_origin(origin) is not None
 
-    def reuse(self, origin: str) -> Connection | None:
+    def reuse(self, origin: str) -> HttpConnection | None:
         while connections := self._idle.get(origin):
             connection = connections[-1]
             self._leave_pool(connection)
@@ -82,7 +82,7 @@ class ConnectionPool:
             connection.close()
         return None
 
-    async def connect(self, origin: str, *, is_guarded: bool = False) -> Connection:
+    async def connect(self, origin: str, *, is_guarded: bool = False) -> HttpConnection:
         proxy = self._proxies.for_origin(origin)
         trusted = origin in self._trusted and not is_guarded
         if proxy is not None:
@@ -97,7 +97,7 @@ class ConnectionPool:
             connector, proxy = self._socks, None
         async with asyncio.timeout(self._timeout):
             stream = await connector.open(origin, proxy, context)
-        connection = Connection(origin, stream, proxy if is_plain else None)
+        connection = HttpConnection(origin, stream, proxy if is_plain else None)
         self._active.add(connection)
         if self._ticker is None:
             self._tick()
@@ -151,7 +151,7 @@ class ConnectionPool:
             raise PrivateAddressError(address[0])
         return socket.socket(family, kind, protocol)
 
-    def release(self, connection: Connection) -> None:
+    def release(self, connection: HttpConnection) -> None:
         self._active.discard(connection)
         if not connection.reusable:
             connection.close()
@@ -162,11 +162,11 @@ class ConnectionPool:
         if len(self._idle_since) > self._most_idle:
             self._close_oldest()
 
-    def discard(self, connection: Connection) -> None:
+    def discard(self, connection: HttpConnection) -> None:
         self._active.discard(connection)
         connection.close()
 
-    def _leave_pool(self, connection: Connection) -> None:
+    def _leave_pool(self, connection: HttpConnection) -> None:
         del self._idle_since[connection]
         connections = self._idle[connection.origin]
         connections.remove(connection)

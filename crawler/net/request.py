@@ -9,7 +9,7 @@ from crawler.model.links import Role
 from crawler.model.secrets import MASK
 from crawler.model.settings import PRODUCT_TOKEN, Settings, is_secret_header
 from crawler.model.visit import Session, Task
-from crawler.net.connection import Connection
+from crawler.net.http_connection import HttpConnection
 from crawler.net.proxies import basic_authorization
 from crawler.version import __version__
 
@@ -87,7 +87,7 @@ class Requests:
 
     def build(
         self,
-        connection: Connection,
+        connection: HttpConnection,
         task: Task,
         resume: tuple[int, str] | None = None,
         session: Session | None = None,

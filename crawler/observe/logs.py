@@ -58,7 +58,7 @@ class BackgroundSink:
         self._thread.join(_PATIENCE_AT_EXIT)
 
 
-class _Target:
+class _LineSink:
     """What structlog calls a logger: the thing that takes rendered lines."""
 
     def __init__(self, sink: Sink) -> None:
@@ -81,7 +81,7 @@ class Log:
 
     def set_level(self, level: str) -> None:
         logger = structlog.wrap_logger(
-            _Target(self._sink),
+            _LineSink(self._sink),
             processors=[structlog.processors.add_log_level, self._complete, self._render],
             wrapper_class=structlog.make_filtering_bound_logger(level),
         ).bind()

@@ -10,7 +10,7 @@ from crawler.model.events import KINDS
 from crawler.model.settings import DAY, HOUR, MINUTE
 from crawler.model.summary import Vitals
 from crawler.model.urls import origin_of
-from crawler.observe import charts, pages
+from crawler.observe import charts, templating
 from crawler.observe.timeline import timeline
 from crawler.schedule.plan import Policy
 from crawler.store.db.counting import BAD_STATES
@@ -28,7 +28,7 @@ _EVENTS_SHOWN, _URLS_SHOWN, _LISTED = 200, 100, 12
 
 
 def _render(template: str, query: str = "", **values: object) -> str:
-    return pages.render(template, query=query, now=text.timestamp(time.time()), **values)
+    return templating.render(template, query=query, now=text.timestamp(time.time()), **values)
 
 
 def _number(query: Query, name: str) -> int:

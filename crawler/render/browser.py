@@ -12,9 +12,9 @@ from anyio import to_thread
 from crawler.errors import UsageError
 from crawler.model import text, urls
 from crawler.model.settings import Render
+from crawler.render.browser_process import BrowserProcess
 from crawler.render.devtools import BrowserError, DevTools, Message
-from crawler.render.process import BrowserProcess
-from crawler.render.tab import Dom, RenderError, Tab, refuse
+from crawler.render.tab import RenderError, Snapshot, Tab, refuse
 from crawler.render.traffic import Stopwatch, Traffic
 
 T = TypeVar("T")
@@ -35,7 +35,7 @@ class Browser:
         self._tabs: list[Tab] = []
         self._idle: list[Tab] = []
 
-    async def render(self, page: Traffic) -> Dom:
+    async def render(self, page: Traffic) -> Snapshot:
         """Raises RenderError; or UsageError, if the browser does not start."""
         tab, is_clean = None, False
         async with self._free:

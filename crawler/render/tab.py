@@ -38,7 +38,7 @@ _TARGET = {
 _STORAGE = "cookies,local_storage,indexeddb,cache_storage,file_systems,service_workers"
 
 
-class Dom(NamedTuple):
+class Snapshot(NamedTuple):
     html: bytes
     url: str
     is_awaited: bool  # `render.wait_for` has matched nothing
@@ -94,7 +94,7 @@ class Tab:
         elif method in ("Inspector.targetCrashed", "Inspector.detached"):
             self.crashed.set()
 
-    async def render(self, traffic: Traffic, settings: Render) -> Dom:
+    async def render(self, traffic: Traffic, settings: Render) -> Snapshot:
         self.pages += 1
         url = traffic.page.url
         if self._shown == url.partition("#")[0]:  # or the browser would keep the document
@@ -124,7 +124,7 @@ class Tab:
         await self._call("Page.getFrameTree")  # it is answered once the empty page is there
         self._shown = None
 
-    async def _settled(self, traffic: Traffic, settings: Render) -> Dom:
+    async def _settled(self, traffic: Traffic, settings: Render) -> Snapshot:
         rounds = 0
         while True:
             documents = traffic.documents
@@ -216,11 +216,11 @@ def refuse(devtools: DevTools, paused: Message) -> None:
     devtools.send(None, "Fetch.failRequest", requestId=paused["requestId"], errorReason="Aborted")
 
 
-def _dom(seen: Message, traffic: Traffic) -> Dom:
+def _dom(seen: Message, traffic: Traffic) -> Snapshot:
     """The page could have put anything into `seen`."""
     html, url = str(seen["html"]).encode(errors="replace"), str(seen.get("url"))
     if len(html) > MAX_BYTES:
         raise RenderError("too_large", f"its DOM is larger than {MAX_BYTES >> 20} MiB")
     if not url.startswith(f"{traffic.origins[-1]}/"):
         raise RenderError("not_loaded", "a script led away from it, to no page")
-    return Dom(html, url, bool(seen.get("isAwaited")))
+    return Snapshot(html, url, bool(seen.get("isAwaited")))

@@ -112,7 +112,7 @@ class _Rule(NamedTuple):
         return path.endswith(self.after_stars[-1]) if self.after_stars else at == len(path)
 
 
-class Rules:
+class RobotsRules:
     """The result of `select_rules`, ready to be asked."""
 
     def __init__(self, rules: str) -> None:

@@ -18,7 +18,7 @@ class RobotsCache:
         self._home = f"{origin}/"
         self.is_obeyed = is_obeyed
         self.file: RobotsFile | None = None
-        self._rules: robots.Rules | None = None
+        self._rules: robots.RobotsRules | None = None
 
     @property
     def crawl_delay(self) -> float:
@@ -53,7 +53,7 @@ class RobotsCache:
             self.file = replace(self.file, is_doubted=False)
 
     def load(self, file: RobotsFile) -> None:
-        self.file, self._rules = file, robots.Rules(file.rules)
+        self.file, self._rules = file, robots.RobotsRules(file.rules)
 
     def renew(self, file: RobotsFile, *, in_spell: bool) -> None:
         old = self.file

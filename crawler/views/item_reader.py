@@ -18,7 +18,7 @@ ItemProblem = Unreadable | HandlerFailure
 OnProblem = Callable[[str, ItemProblem], None]
 
 
-class _Found(NamedTuple):
+class _PageItems(NamedTuple):
     items: list[ItemData]
     problem: ItemProblem | None
     matched: set[str]  # the fields that have a value, and the `each` selectors that have a match
@@ -52,7 +52,7 @@ class ItemReader:
     ) -> Iterator[tuple[PageFacts, list[ItemData] | None]]:
         """The pages that a rule is for, in order. Their items are None if they can't all be had."""
         wanted = self._calls(lists, quietly)
-        results: Iterable[tuple[tuple[PageFacts, PageRules], _Found | CallFailedError]]
+        results: Iterable[tuple[tuple[PageFacts, PageRules], _PageItems | CallFailedError]]
         if all(handler.is_from_file for handler in self.rules.handlers):
             results = self._pool.map(_read_page, wanted)
         else:
@@ -60,7 +60,7 @@ class ItemReader:
         for (facts, rules), found in results:
             if isinstance(found, CallFailedError):
                 failure = HandlerFailure(facts.version.url, str(found), "")
-                found = _Found([], failure if rules.handlers else Unreadable(str(found)), set())
+                found = _PageItems([], failure if rules.handlers else Unreadable(str(found)), set())
             self._matched |= found.matched
             if found.problem is not None and not quietly:
                 self._on_problem(facts.version.url, found.problem)
@@ -85,7 +85,7 @@ class ItemReader:
 
 def _read_page(
     facts: PageFacts, body: bytes, text_rules: tuple[HostRule, ...], rules: PageRules
-) -> _Found:
+) -> _PageItems:
     parsed = page.parsed_page(facts.version, body)
     read = page.standing_alone(facts, parsed, text_rules)
     items: list[ItemData] = []
@@ -94,13 +94,13 @@ def _read_page(
         try:
             found = list(rule.items(parsed))
         except ParseError as error:
-            return _Found([], Unreadable(str(error)), matched)
+            return _PageItems([], Unreadable(str(error)), matched)
         items += found
         matched.update(name for item in found for name in item if item[name] is not None)
         matched.update([rule.each] if found and rule.each else [])
     for handler in rules.handlers:
         result = handler.call(read)
         if result.failure is not None:
-            return _Found([], result.failure, matched)
+            return _PageItems([], result.failure, matched)
         items += result.items
-    return _Found(items, None, matched)
+    return _PageItems(items, None, matched)

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import yaml
 
-from crawler.check.output import FORMATS
+from crawler.check.reports import FORMATS
 from crawler.cli import arguments
 from crawler.model.findings import CheckResult, Finding, Skipped
 from tests.check.conftest import links_to

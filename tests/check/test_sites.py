@@ -3,7 +3,7 @@ import time
 import pytest
 
 from crawler import Crawler, UsageError
-from crawler.check import fetching
+from crawler.check import requests
 from crawler.model.events import Failed, Fetched
 from crawler.model.settings import DAY
 from crawler.store.db.layout import Layout
@@ -118,7 +118,7 @@ def test_our_own_outage_fails_no_build(write):
 
 
 def test_a_public_site_that_robots_txt_closes(serve, monkeypatch):
-    monkeypatch.setattr(fetching, "_is_private", lambda *_: False)
+    monkeypatch.setattr(requests, "_is_private", lambda *_: False)
     site = serve({"/robots.txt": CLOSED, "/": html("Hello")})
     with pytest.raises(UsageError, match=r"politeness\.robots=false"):
         checked(site.url("/"))
@@ -195,9 +195,9 @@ def test_a_page_too_large_to_read_does_not_pass(serve):
 
 def test_nor_does_one_whose_body_has_left_the_store(serve, monkeypatch):
     site = serve({"/": html(links_to("a")), "/a": html(links_to("none"))})
-    contents = fetching.Fetching.contents
+    contents = requests.Fetching.contents
     monkeypatch.setattr(
-        fetching.Fetching,
+        requests.Fetching,
         "contents",
         lambda store, wanted: contents(store, [w for w in wanted if w[1].name != site.url("/a")]),
     )

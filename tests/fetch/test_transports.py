@@ -9,7 +9,7 @@ import pytest
 
 from crawler import StoreError
 from crawler.fetch.fetcher import Fetcher, FetcherConfig
-from crawler.fetch.remote.process import ProcessFetcher
+from crawler.fetch.remote.process_fetcher import ProcessFetcher
 from crawler.model.links import Role
 from crawler.model.visit import Task, Visit
 from crawler.store import opening

@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from crawler.model.settings import DAY, Serve, Settings
 from crawler.observe import charts
 from crawler.observe.logs import Log
-from crawler.observe.server import is_our_host, serving
+from crawler.observe.status_server import is_our_host, serving
 from crawler.observe.timeline import timeline
 from tests.conftest import Job, wait_for
 from tests.support.browser import tab  # noqa: F401

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from crawler.errors import UsageError
-from crawler.render import process
+from crawler.render import browser_process
 from crawler.render.browser_search import find_browser
 from crawler.render.tab import RenderError
 from tests.render.conftest import Slow, answer, browser_processes, shell
@@ -75,9 +75,9 @@ async def test_no_channel_gets_out(own_stage, name):
 
 async def test_the_listeners_would_notice(own_stage, monkeypatch):
     """Only the listeners' address is opened up for this."""
-    flags = [flag for flag in process._FLAGS if "webrtc-ip" not in flag]
+    flags = [flag for flag in browser_process._FLAGS if "webrtc-ip" not in flag]
     flags = [f"{flag}, EXCLUDE {OUTSIDE}" if "resolver-rules" in flag else flag for flag in flags]
-    monkeypatch.setattr(process, "_FLAGS", flags)
+    monkeypatch.setattr(browser_process, "_FLAGS", flags)
     assert "SOCK_STREAM" in await reached(own_stage())
 
 

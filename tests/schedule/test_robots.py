@@ -29,7 +29,7 @@ def allows(content, path, agent=None):
     rules = robots.select_rules(
         content.encode(errors="surrogateescape"), robots.product_token(agent)
     )
-    return robots.Rules(rules).allows(f"http://a.test{path}")
+    return robots.RobotsRules(rules).allows(f"http://a.test{path}")
 
 
 def suite_cases(file):
@@ -48,7 +48,7 @@ def test_the_public_suite_passes_but_for_the_listed_differences():
     checked, differences = 0, set()
     for file in SUITE.glob("*.textproto"):
         for content, agent, url, expected in suite_cases(file):
-            rules = robots.Rules(robots.select_rules(content, robots.product_token(agent)))
+            rules = robots.RobotsRules(robots.select_rules(content, robots.product_token(agent)))
             checked += 1
             if rules.allows(url) != expected:
                 differences.add((file.stem, agent, url))
@@ -102,7 +102,7 @@ def test_a_rule_that_the_size_limit_cuts_is_dropped():
 
 @pytest.mark.parametrize(("text", "delay"), [("2.5", 2.5), ("soon", 0), ("-1", 0), ("1e12", 86400)])
 def test_crawl_delay_is_a_number_of_seconds_up_to_a_day(text, delay):
-    assert robots.Rules(f"Crawl-delay: {text}").crawl_delay == delay
+    assert robots.RobotsRules(f"Crawl-delay: {text}").crawl_delay == delay
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_crawl_delay_is_a_number_of_seconds_up_to_a_day(text, delay):
 )
 def test_a_crawl_delay_is_for_the_names_just_above_it(lines, delay):
     rules = robots.select_rules(lines.replace("|", "\n").encode(), robots.product_token(None))
-    assert robots.Rules(rules).crawl_delay == delay
+    assert robots.RobotsRules(rules).crawl_delay == delay
 
 
 def test_a_closed_site_is_not_asked_until_the_setting_changes(job, serve):

@@ -12,7 +12,7 @@ import time
 import pytest
 
 from crawler import Crawler
-from crawler.engine.commands import RetryUrls
+from crawler.engine.inbox import RetryUrls
 from crawler.errors import NotFoundError, StoreError, UsageError
 from crawler.model.settings import DAY
 from crawler.schedule.plan import RefetchKind

@@ -9,7 +9,7 @@ import apsw
 import pytest
 
 from crawler import StoreBusyError, StoreError
-from crawler.engine import commands
+from crawler.engine import inbox
 from crawler.store.db import lock
 from tests.support.site import Reply, html, tagged
 
@@ -24,7 +24,7 @@ def packs(job):
 
 
 def repair(job):
-    return job.crawler.execute(commands.Repair(job.crawler.verify().damaged_bodies)).count
+    return job.crawler.execute(inbox.Repair(job.crawler.verify().damaged_bodies)).count
 
 
 def test_every_version_is_kept_and_no_failure_takes_the_last_away(job, serve):

@@ -13,7 +13,7 @@ from anyio import CapacityLimiter, to_thread
 from crawler.errors import StoreError
 from crawler.isolation.pool import CallFailedError, Pool
 from crawler.links import reading
-from crawler.links.todo import UnreadPage
+from crawler.links.rereading import UnreadPage
 from crawler.model.links import Reading
 from crawler.model.settings import HostRule, Settings
 from crawler.model.visit import HandlerFailure, Location

@@ -19,7 +19,7 @@ from crawler.isolation.cores import cores
 from crawler.isolation.pool import CallFailedError, Pool
 from crawler.links import reading
 from crawler.links.graph import Graph
-from crawler.links.todo import Rereading, Results, UnreadPage
+from crawler.links.rereading import Rereading, Results, UnreadPage
 from crawler.model.links import Reading, Work
 from crawler.model.settings import Settings
 from crawler.model.visit import Location

@@ -10,7 +10,7 @@ from anyio import to_thread
 
 from crawler.content.documents import MAX_BYTES
 from crawler.engine.clock import Clock, wait
-from crawler.engine.totals import RenderNotes
+from crawler.engine.run_totals import RenderNotes
 from crawler.engine.writer import Writer
 from crawler.errors import StoreError
 from crawler.isolation.pool import CallFailedError, Pool
@@ -20,7 +20,7 @@ from crawler.model.settings import Settings
 from crawler.render.browser import Browser
 from crawler.render.browser_search import find_browser
 from crawler.render.exchange import Send
-from crawler.render.pages import PageRenderer
+from crawler.render.page_renderer import PageRenderer
 from crawler.store.bodies import catalog
 from crawler.store.db.database import Database
 from crawler.store.write import renders

@@ -21,7 +21,7 @@ from crawler.links.sweep import Sweep
 from crawler.model.links import Unswept
 from crawler.model.settings import Settings
 from crawler.store.db.database import Database
-from crawler.store.query import documents
+from crawler.store.query import observations
 from crawler.store.query.links import REFERRERS_ARE_STALE
 from crawler.store.write.recorder import Recorder
 
@@ -75,7 +75,7 @@ class Sweeper:
                 source
                 for source in self._db.decoded(int, sql)
                 if self._withheld.get(source) != self._graph.changes
-                or not documents.has_page_in_spell(self._db, source)
+                or not observations.has_page_in_spell(self._db, source)
             ]
 
         return await to_thread.run_sync(due)

@@ -12,7 +12,7 @@ from functools import partial
 from itertools import chain, count
 
 from crawler.isolation.cores import cores
-from crawler.isolation.pool import Pool, Task
+from crawler.isolation.pool import PendingCall, Pool
 
 # The staged name, or None to remove a file; its path; and the stamp of the file that it may replace.
 Move = tuple[str | None, str, str | None]
@@ -64,7 +64,7 @@ class Staging:
         """Both paths end with a slash."""
         self._spool, self._root = spool, root
         self._pool: Pool | None = None
-        self._calls: deque[tuple[Callable[[], dict[str, str]], Task]] = deque()
+        self._calls: deque[tuple[Callable[[], dict[str, str]], PendingCall]] = deque()
         self._numbers = count()
         self._waiting: dict[str, bytes] = {}
         self._bytes = 0

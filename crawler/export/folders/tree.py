@@ -26,9 +26,10 @@ from crawler.export import names
 from crawler.export.folders.staging import Move, Staging
 from crawler.export.output import PRIVATE, not_ours
 from crawler.model.settings import View
-from crawler.store.consumers import consumer, migration
+from crawler.store.consumers import consumer
 from crawler.store.consumers.consumer import Consumer, Delivered
 from crawler.store.db.disk import disk_errors, sync_folder
+from crawler.store.migrations import folders_and_cursors
 
 MANIFEST = "manifest.jsonl"
 # Later entries go to one of 256 folders inside, each of which has the same limit.
@@ -77,7 +78,9 @@ def opened(root: Path, view: View | None, template: str | None = None) -> Iterat
             consumer.opened(layout) as db,
             closing(Staging(f"{layout.spool}/", f"{root}/")) as staging,
         ):
-            tree = Tree(root, Consumer(db, File, migration.folder), staging, view, template)
+            tree = Tree(
+                root, Consumer(db, File, folders_and_cursors.folder), staging, view, template
+            )
             if db.meta("has_manifest") is None and tree.stamp(MANIFEST) is not None:
                 raise not_ours(root / MANIFEST)
             yield tree

@@ -7,11 +7,12 @@ from contextlib import closing, contextmanager
 from functools import partial
 
 from crawler.errors import StoreError, UsageError
-from crawler.store.consumers import consumer, migration
+from crawler.store.consumers import consumer
 from crawler.store.consumers.consumer import Consumer, Delivered
 from crawler.store.db.connection import Connection
 from crawler.store.db.database import Database
 from crawler.store.db.disk import disk_errors
+from crawler.store.migrations import folders_and_cursors
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,63}")
 _SAVE_EVERY = 1.0
@@ -63,8 +64,8 @@ def opened(store: Database, name: str | None) -> Iterator[Cursor]:
     with disk_errors("make a cursor"):
         layout.root.mkdir(parents=True, exist_ok=True)
     with consumer.opened(layout) as db:
-        cursor = Cursor(store, Consumer(db, Delivered, partial(migration.cursor, store)))
-        migration.remove_old_files(layout.root)
+        cursor = Cursor(store, Consumer(db, Delivered, partial(folders_and_cursors.cursor, store)))
+        folders_and_cursors.remove_old_files(layout.root)
         try:
             yield cursor
         finally:

@@ -13,7 +13,7 @@ _COLUMNS = f"""seq, urls.id, urls.url, events.body, iif(urls.body = events.body,
     json({histories.field("verdicts")})"""
 
 
-class _Row(Struct, array_like=True, gc=False):
+class _CaptureRow(Struct, array_like=True, gc=False):
     seq: int
     url_id: int
     url: str
@@ -38,7 +38,7 @@ def pages(scan: Scan) -> Iterator[list[Capture]]:
     for bounds in scan.spans(scan.after or 0, scan.last):
         good = [
             (row, event)
-            for row, event in codec.read(db, _Row, _COLUMNS, rest, values | bounds)
+            for row, event in codec.read(db, _CaptureRow, _COLUMNS, rest, values | bounds)
             if isinstance(event, Observation) and _is_good(row, event)
         ]
         firsts = {row.seq: _original(db, row) for row, e in good if isinstance(e, Unchanged)}
@@ -51,13 +51,13 @@ def pages(scan: Scan) -> Iterator[list[Capture]]:
         ]
 
 
-def _is_good(row: _Row, event: Event) -> bool:
+def _is_good(row: _CaptureRow, event: Event) -> bool:
     if row.verdicts and isinstance(event, Observation) and event.sha256 in row.verdicts:
         event = with_verdict(event, row.verdicts[event.sha256])
     return isinstance(event, Fetched | Unchanged)
 
 
-def _original(db: Database, row: _Row) -> int | None:
+def _original(db: Database, row: _CaptureRow) -> int | None:
     if row.arrived is not None and row.arrived < row.seq:
         return row.arrived
     # For an earlier version the URL's events are walked back, once.

@@ -33,7 +33,7 @@ class Change(Struct, kw_only=True, omit_defaults=True):
     previous_item: dict[str, Any] | None = None
 
 
-class _Row(Struct, array_like=True, gc=False):
+class _ChangeRow(Struct, array_like=True, gc=False):
     seq: int
     url: str
     change: Literal["added", "changed", "removed"]
@@ -54,7 +54,7 @@ def pages(scan: Scan, *, rendered: bool = False) -> Iterator[list[Change]]:
         ORDER BY changes.seq"""
     db, fetched = scan.db, codec.CODES["fetched"]
     for bounds in scan.spans(scan.after or 0, scan.last):
-        rows = db.decoded(_Row, sql, values | bounds)
+        rows = db.decoded(_ChangeRow, sql, values | bounds)
         templates = db.templates.load({row.template for row in rows if row.template})
         yield [
             Change(
@@ -72,5 +72,5 @@ def pages(scan: Scan, *, rendered: bool = False) -> Iterator[list[Change]]:
         ]
 
 
-def _earlier_type(db: Database, row: _Row) -> str | None:
+def _earlier_type(db: Database, row: _ChangeRow) -> str | None:
     return at_event(db, row.url, row.seq, row.sha256).content_type if row.sha256 else None

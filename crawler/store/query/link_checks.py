@@ -17,7 +17,7 @@ from crawler.store.query.versions import Version, last_good
 LATEST = "check_result"  # in `meta`
 
 
-class Answer(Struct, array_like=True, gc=False):
+class LinkState(Struct, array_like=True, gc=False):
     """How a URL stands."""
 
     url: str
@@ -40,13 +40,13 @@ class Answer(Struct, array_like=True, gc=False):
         return self.is_hosts_fault and self.state != "unavailable" and not self.has_host_down
 
 
-def answers(db: Database, urls: list[str]) -> Iterator[Answer]:
+def answers(db: Database, urls: list[str]) -> Iterator[LinkState]:
     sql = f"""SELECT json_array(json_array(value, coalesce(state, 'new'), reason, {histories.IS_DEAD},
             (SELECT probe_at NOT NULL FROM hosts WHERE id = urls.host) IS true),
             iif(state NOT IN {SUCCESSES}, coalesce(history ->> 'seq', last_event), NULL)) AS item
         FROM json_each(?) LEFT JOIN urls ON url = value"""
     for start in range(0, len(urls), PAGE):
-        rows = db.decoded(tuple[Answer, int | None], sql, (to_json(urls[start : start + PAGE]),))
+        rows = db.decoded(tuple[LinkState, int | None], sql, (to_json(urls[start : start + PAGE]),))
         events = codec.at(db, {seq for _, seq in rows if seq})
         for answer, seq in rows:
             if isinstance(event := events.get(seq or 0), Observation):

@@ -20,7 +20,7 @@ from crawler.store.bodies import catalog
 from crawler.store.bodies.packs import NewBody, PackWriter
 from crawler.store.db import codec, histories
 from crawler.store.db.database import Database, from_json, to_json
-from crawler.store.query import documents, versions
+from crawler.store.query import observations, versions
 from crawler.store.query.records import UrlRecord, load
 from crawler.store.write.recorder import Recorder
 
@@ -97,7 +97,7 @@ class Renders:
         good = [e for e in load(db, ids).values() if _is_good(e.history) and e.position > cutoff]
         holders = versions.page_sources(db, [entry.url for entry in good])
         bodies = {entry.id: entry.history.body for entry in good if entry.history.body}
-        answers = documents.observations(db, [body.seq for body in bodies.values()])
+        answers = observations.at(db, [body.seq for body in bodies.values()])
         locations = catalog.locate(db, [body.sha256 for body in bodies.values()])
         seqs = [e.history.render_seq for e in good]
         seqs += [e.history.dom.seq for e in good if e.history.dom]

@@ -19,7 +19,7 @@ from msgspec import Struct
 from crawler.errors import CrawlerError, PortBusyError, UsageError
 from crawler.model.settings import MINUTE, Settings
 from crawler.model.summary import Vitals
-from crawler.observe import metrics, pages, status_pages
+from crawler.observe import metrics, status_pages, templating
 from crawler.observe.logs import Log
 from crawler.schedule.plan import Policy
 from crawler.store import opening
@@ -116,7 +116,7 @@ class _Site(Struct):
                 self.log.error("serve.failed", path=request.path, error=repr(error))
             code = 503 if isinstance(error, CrawlerError) else 500
             response = web.Response(status=code, text="That failed; the log says why.\n")
-        policy = f"{pages.content_security_policy()}; frame-ancestors 'none'"
+        policy = f"{templating.content_security_policy()}; frame-ancestors 'none'"
         response.headers["Content-Security-Policy"] = policy
         response.headers["X-Content-Type-Options"] = "nosniff"
         response.headers["Cache-Control"] = "no-store"

@@ -54,7 +54,7 @@ class FileOrPage(NamedTuple):
         return links.language_of(self.content_type, url) != "css"
 
 
-class Rules(NamedTuple):
+class CheckRules(NamedTuple):
     exclude: tuple[str, ...]
     offline: bool
     sites: frozenset[str] = frozenset()  # those that are being checked; see `site_of`
@@ -133,7 +133,7 @@ def site_of(url: str) -> str:
     return urls.authority_of(urls.origin_of(url)).removeprefix("www.")
 
 
-def digest(document: FileOrPage, page: ParsedPage | None, rules: Rules) -> Digest | str:
+def digest(document: FileOrPage, page: ParsedPage | None, rules: CheckRules) -> Digest | str:
     """Or why it can't be read. A file is read here, and has no `page`."""
     try:
         outline = _outline(document, page)
@@ -156,7 +156,7 @@ def digest(document: FileOrPage, page: ParsedPage | None, rules: Rules) -> Diges
 
 
 def places(
-    document: FileOrPage, page: ParsedPage | None, rules: Rules, wanted: Container[str]
+    document: FileOrPage, page: ParsedPage | None, rules: CheckRules, wanted: Container[str]
 ) -> list[Place]:
     """Of the links to these targets. Each is written with `#` and a fragment, or means any."""
     outline = _outline(document, page, with_lines=True)
@@ -186,7 +186,7 @@ def _outline(
 
 
 def _fates(
-    document: FileOrPage, outline: links.Outline, rules: Rules
+    document: FileOrPage, outline: links.Outline, rules: CheckRules
 ) -> Iterator[tuple[list[Link], str, str]]:
     """The links that are written alike, what becomes of them, and their target."""
     root, from_markdown = document.root, document.content_type == MARKDOWN
@@ -223,14 +223,14 @@ def _is_for_readers(link: Link, root: Root | None) -> bool:
 
 
 @lru_cache(maxsize=16384)
-def _fate(url: str, root: Root | None, from_markdown: bool, rules: Rules) -> tuple[str, str]:
+def _fate(url: str, root: Root | None, from_markdown: bool, rules: CheckRules) -> tuple[str, str]:
     """The pages of a site repeat its menu, so most links are answered from the cache."""
     if root and (found := root.locate(url, from_markdown=from_markdown)):
         return "checked" if found[1] else "not_found", found[0]
     return "offline" if rules.offline and not rules.is_own(url) else "checked", url
 
 
-def _is_excluded(link: Link, target: str, root: Root | None, rules: Rules) -> bool:
+def _is_excluded(link: Link, target: str, root: Root | None, rules: CheckRules) -> bool:
     endings = {"", f"#{link.fragment}" if link.fragment else ""}
     if root is None or not is_file(target):
         return any(rules.excludes_url(target + ending) for ending in endings)

@@ -8,7 +8,7 @@ from crawler.store.db import codec, histories, schema
 from crawler.store.db.database import Database
 
 
-def observations(db: Database, seqs: list[int]) -> dict[int, Observation]:
+def at(db: Database, seqs: list[int]) -> dict[int, Observation]:
     return {seq: e for seq, e in codec.at(db, seqs).items() if isinstance(e, Observation)}
 
 

@@ -5,9 +5,9 @@ import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from crawler.check.digests import MARKDOWN, FileOrPage, shown, type_of_file
 from crawler.check.folders import Root
 from crawler.check.git import Repository
-from crawler.check.reading import MARKDOWN, FileOrPage, shown, type_of_file
 from crawler.errors import UsageError
 from crawler.export.output import PRIVATE
 from crawler.lists.stamps import given_path

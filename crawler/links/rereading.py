@@ -21,7 +21,7 @@ from crawler.model.visit import Location
 from crawler.schedule.plan import RefetchKind
 from crawler.store.bodies import catalog
 from crawler.store.db.database import to_json
-from crawler.store.query import documents, links, versions
+from crawler.store.query import links, observations, versions
 from crawler.store.query.links import StoredLinks
 from crawler.store.query.records import UrlRecord, load
 from crawler.store.query.scan import Scan
@@ -129,7 +129,7 @@ class Rereading:
         """Each page that a source reads, with the size of its body."""
         db, scopes, described = self._db, self._graph.scopes, []
         seqs = {seq for e in entries.values() for seq in (_typed_by(e.history), e.history.seq)}
-        answers = documents.observations(db, list(seqs))
+        answers = observations.at(db, list(seqs))
         sql = f"SELECT format('[%d,%s]', urls.id, {REACHES}) AS item FROM urls WHERE id {NAMED}"
         for url_id, reaches in db.decoded(tuple[int, list[Reach]], sql, (to_json(list(entries)),)):
             if not reaches:

@@ -11,8 +11,8 @@ import anyio
 from msgspec.structs import replace
 
 from crawler.api import Crawler
+from crawler.check.digests import CheckRules, FileOrPage, site_of
 from crawler.check.kept_digests import KeptDigests
-from crawler.check.reading import FileOrPage, Rules, site_of
 from crawler.content import readable
 from crawler.content.documents import MAX_BYTES
 from crawler.content.parsed_page import ParsedPage
@@ -26,7 +26,7 @@ from crawler.model.text import counted
 from crawler.schedule.plan import RefetchKind
 from crawler.store.db.lock import StoreLock
 from crawler.store.query import link_checks
-from crawler.store.query.link_checks import Answer
+from crawler.store.query.link_checks import LinkState
 from crawler.store.query.records import PAGE
 from crawler.store.query.scan import Scan
 from crawler.store.query.selector import Selector
@@ -51,7 +51,7 @@ class Fetching(Crawler):
         with self.changing(self._lock, "check") as recorder, recorder.db.transaction():
             sources.begin(recorder, self.starts, self._began)
 
-    def crawl_sites(self, rules: Rules, folder: Path) -> KeptDigests:
+    def crawl_sites(self, rules: CheckRules, folder: Path) -> KeptDigests:
         """The digests go into `folder`. Their rules have the sites that the starts have led to."""
         rules = rules._replace(sites=self._landed())
         with self.changing(self._lock, "check") as recorder, recorder.db.transaction():
@@ -77,7 +77,7 @@ class Fetching(Crawler):
         addresses = [document.name for _, document in self.stored(self.starts)]
         return frozenset(map(site_of, self.starts + addresses))
 
-    def ask(self, links: Mapping[str, bool], rules: Rules) -> None:
+    def ask(self, links: Mapping[str, bool], rules: CheckRules) -> None:
         """Each link says whether its body is wanted. Those that the crawl holds are not asked again."""
         with self.changing(self._lock, "check") as recorder, recorder.db.transaction():
             links = {url: links[url] for url in sources.beyond_sites(recorder.db, list(links))}
@@ -105,7 +105,7 @@ class Fetching(Crawler):
         if summary.result == "network_down":
             self.notes.append("Our own network stayed down, so some links were not asked for.")
 
-    def answers(self, links: list[str]) -> Iterator[Answer]:
+    def answers(self, links: list[str]) -> Iterator[LinkState]:
         with self.reading() as db:
             yield from link_checks.answers(db, links)
 

@@ -17,7 +17,7 @@ from crawler.net.response import Head
 _MOST_UNREAD = 512 << 10
 
 
-class Connection(asyncio.Protocol):
+class HttpConnection(asyncio.Protocol):
     """Reads fail with a timeout once the clock passes `deadline`."""
 
     def __init__(self, origin: str, stream: Stream, proxy: Proxy | None) -> None:
