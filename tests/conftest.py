@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import time
+from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -11,6 +12,8 @@ import pytest
 from hypothesis import settings
 
 from crawler import Crawler
+from tests.support.faulty import note_parses
+from tests.support.processes import in_workers
 from tests.support.site import Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -159,3 +162,16 @@ def job(tmp_path):
     job = Job(tmp_path)
     yield job
     job.close()
+
+
+@pytest.fixture
+def parses(tmp_path, monkeypatch):
+    """Gives how often workers have parsed each title's page since it was last called."""
+    in_workers(monkeypatch, note_parses, file := tmp_path / "parses")
+
+    def since_last_time():
+        titles = Counter(file.read_text().split())
+        file.unlink()
+        return titles
+
+    return since_last_time

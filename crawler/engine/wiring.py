@@ -100,17 +100,19 @@ class Parts:
             self.sessions = Sessions(grants, Requester(frontier, grants, clock), log)
         answers, make_visit = PageAnswers(), (self.sessions or fetchers).visit
         self.workers = Workers(frontier, fetchers, make_visit, answers, writer, wakeup, clock, log)
-        if job.renders:
-            from crawler.engine.reading.rendering import Rendering
-
-            send = PageRequests(frontier, self.workers.dispatch, answers, clock).send
-            db = self.reader()
-            self.rendering = Rendering(settings, db, writer, pool, send, totals.renders, clock)
-            stack.push_async_callback(_close, self.rendering.close, log)
         has_work = writer.has_pages[Work.READ]
         self.readers = Readers(
             self.reader(), writer.transact, graph, pool, handling, has_work, clock
         )
+        if job.renders:
+            from crawler.engine.reading.rendering import Rendering
+
+            send = PageRequests(frontier, self.workers.dispatch, answers, clock).send
+            db, rereading = self.reader(), self.readers.rereading
+            self.rendering = Rendering(
+                settings, db, writer, rereading, pool, send, totals.renders, clock
+            )
+            stack.push_async_callback(_close, self.rendering.close, log)
         self.sweeper = Sweeper(self.reader(), writer.transact, graph, self.readers, clock)
         settle = _SETTLE[job.asked.command]
         self.intake = Intake(writer.transact, writer.adopt_sources, clock, log, settle=settle)

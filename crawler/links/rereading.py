@@ -83,6 +83,11 @@ class Rereading:
         facts = {held.id: versions.facts_of(held) for held in stored}
         return [page._replace(facts=facts.get(page.context.id)) for page in pages]
 
+    def unread(self, ids: list[int]) -> dict[int, UnreadPage]:
+        """Those that have to be read for their links, and for no handler."""
+        pages = (p for some in links.in_portions(self._db, ids) for p in self._sort_out(some)[0])
+        return {page.context.id: page for page in pages if not page.context.handlers}
+
     def link_again(self, ids: list[int], now: float) -> None:
         """Follow these pages' stored links, as their depths and the limits now allow."""
         for some in links.in_portions(self._db, ids):

@@ -10,8 +10,10 @@ from typing import Literal
 
 from crawler.content import links, shells
 from crawler.content.parsed_page import ParsedPage
+from crawler.links import reading
 from crawler.model import urls
 from crawler.model.events import DOM_TYPE
+from crawler.model.links import Reading
 from crawler.schedule.plan import fingerprint
 from crawler.store.write.renders import KindRecord
 
@@ -60,11 +62,18 @@ def kind_of(page: ParsedPage) -> str | None:
     return fingerprint(urls.origin_of(url), sorted(names))
 
 
-def first_look(body: bytes, content_type: str | None, url: str) -> str | bool:
-    """Whether the page needs its scripts; or where that is in doubt, its kind."""
+def first_look(
+    body: bytes, content_type: str | None, url: str, context: reading.Context | None
+) -> tuple[str | bool, Reading | None]:
+    """Whether the page needs its scripts; or where that is in doubt, its kind.
+
+    The parse for its kind also gives its links, with a `context`, in case it is not rendered.
+    """
     if shells.looks_empty(body) or (urls.route_of(url) and shells.has_scripts(body)):
-        return True
-    return kind_of(ParsedPage(body, content_type, url)) or False
+        return True, None
+    if (kind := kind_of(page := ParsedPage(body, content_type, url))) is None:
+        return False, None
+    return kind, reading.scoped(context, reading.read(context, page)) if context else None
 
 
 def has_lost_words(old: bytes, new: bytes) -> bool:

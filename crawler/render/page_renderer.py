@@ -46,12 +46,9 @@ class PageRenderer:
         self._sampled = asyncio.Event()
         self._needing_cookies: set[str] = set()  # origins whose data needs those of the page itself
 
-    async def result(self, page: DuePage, body: bytes) -> Result:
-        """A page that has a DOM loses it only if its own scripts prove to add nothing."""
-        look: str | bool | None = True
-        if page.mode == "auto":
-            look = await self._parse(need.first_look, body, page.content_type, _address(page))
-        if look is True or look is None:
+    async def result(self, page: DuePage, body: bytes, look: str | bool) -> Result:
+        """`look` is from `need.first_look`. A page loses its DOM only if its scripts add nothing."""
+        if look is True:
             return await self._rendered(page, body, compares=False)
         has_dom = page.entry.history.dom is not None
         if look is False:
@@ -90,7 +87,7 @@ class PageRenderer:
 
     async def _rendered(self, page: DuePage, body: bytes, *, compares: bool) -> Result:
         events: list[Rendered] = []
-        retry, origin = self._settings.retry, urls.origin_of(_address(page))
+        retry, origin = self._settings.retry, urls.origin_of(address_of(page))
         refused = False
         while True:
             # The stored answer has no cookies, so a page whose calls were refused is fetched anew.
@@ -105,7 +102,7 @@ class PageRenderer:
         if is_fresh and event.reason is None and len(self._needing_cookies) < _MOST_KINDS:
             self._needing_cookies.add(origin)
         if compares and dom is not None and event.reason is None:
-            arguments = (body, page.content_type, _address(page), dom, has_data)
+            arguments = (body, page.content_type, address_of(page), dom, has_data)
             if await self._parse(need.has_gained, *arguments) is False:
                 event, dom = replace(event, reason=NOT_NEEDED, sha256=None, size=None), None
         is_in_doubt = event.reason == NOT_NEEDED and any(
@@ -118,7 +115,7 @@ class PageRenderer:
         stored = (
             None if body is None else PageResponse(200, tuple(header_pairs(page.headers)), body)
         )
-        entry, address = page.entry, _address(page)
+        entry, address = page.entry, address_of(page)
         is_at_home = urls.is_at_home(urls.origin_of(address), urls.origin_of(entry.url))
         shown = StoredPage(
             address, stored, page.last.at if page.last else 0.0, entry.login if is_at_home else None
@@ -129,7 +126,7 @@ class PageRenderer:
     async def _spare_stored_dom(self, page: DuePage, tried: Attempt) -> Attempt:
         """A DOM that lacks text after a request has newly failed does not replace the stored one."""
         stored, event = page.entry.history.dom, tried.event
-        failed = outcomes.new_failures(event, page.known_failures, _address(page))
+        failed = outcomes.new_failures(event, page.known_failures, address_of(page))
         if stored is None or tried.dom is None or not failed or event.sha256 == stored.sha256:
             return tried
         old = await self._load_body(stored.sha256)
@@ -139,7 +136,7 @@ class PageRenderer:
         return Attempt(replace(event, reason=DATA_FAILED, detail=detail, sha256=None, size=None))
 
 
-def _address(page: DuePage) -> str:
+def address_of(page: DuePage) -> str:
     """A redirect keeps the hash route (RFC 9110, 10.2.2)."""
     url, body = page.entry.url, page.entry.history.body
     return body.final_url + urls.route_of(url) if body and body.final_url else url

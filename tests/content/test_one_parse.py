@@ -1,13 +1,9 @@
 """Each job parses a page once, whatever it reads from it."""
 
-from collections import Counter
-
 import pytest
 
 from crawler import Items, Source
 from tests.check.conftest import checked, links_to
-from tests.support.faulty import note_parses
-from tests.support.processes import in_workers
 from tests.support.site import html
 
 HANDLERS = """def parse(page):
@@ -29,19 +25,6 @@ def site(serve):
         return html(f"<title>{name}</title><template></template><main>{links}</main>")
 
     return serve({"/": page("start"), "/a": page("a"), "/b": page("b", "/#typo")})
-
-
-@pytest.fixture
-def parses(tmp_path, monkeypatch):
-    """Gives how often workers have parsed each title's page since it was last called."""
-    in_workers(monkeypatch, note_parses, file := tmp_path / "parses")
-
-    def since_last_time():
-        titles = Counter(file.read_text().split())
-        file.unlink()
-        return titles
-
-    return since_last_time
 
 
 def test_a_crawl_with_credentials(job, site, parses):

@@ -8,6 +8,7 @@ import pytest
 
 from crawler import Items, Source
 from crawler.check import check
+from crawler.render.need import SAMPLES
 from tests.conftest import wait_for
 from tests.render.conftest import browser_processes, shell
 from tests.support.members import Members
@@ -309,3 +310,15 @@ def test_an_apps_own_page_keeps_what_its_routes_repeat(job, serve):
     assert [part for part in ("A sample server", "Finds every thing-l") if part not in shown] == []
     assert "Copy this path" not in shown
     assert "its scripts gave it no text" in " ".join(render(job, site.url("/broken")).notes)
+
+
+def test_a_page_that_is_looked_at_and_not_rendered_is_parsed_once(job, serve, parses):
+    def page(request):
+        number = int(request.target[1:])
+        script = "<script src=/none.js></script>"
+        return html(f"<title>{number}</title>{script}{'word ' * 50}<a href={min(number + 1, 5)}>")
+
+    site = serve({"/robots.txt": "", "/none.js": ""}, default=page)
+    job.crawler.sync(Source(url=site.url("/0"), follow=True, render="auto"))
+    after_samples = {title: count for title, count in parses().items() if int(title) >= SAMPLES}
+    assert after_samples == {"3": 1, "4": 1, "5": 1}

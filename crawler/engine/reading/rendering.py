@@ -14,13 +14,15 @@ from crawler.engine.run_totals import RenderNotes
 from crawler.engine.writer import Writer
 from crawler.errors import StoreError
 from crawler.isolation.pool import CallFailedError, Pool
+from crawler.links.rereading import Rereading, Results, UnreadPage
 from crawler.model.events import Rendered
 from crawler.model.links import Work
 from crawler.model.settings import Settings
+from crawler.render import need
 from crawler.render.browser import Browser
 from crawler.render.browser_search import find_browser
 from crawler.render.exchange import Send
-from crawler.render.page_renderer import PageRenderer
+from crawler.render.page_renderer import PageRenderer, address_of
 from crawler.store.bodies import catalog
 from crawler.store.db.database import Database
 from crawler.store.write import renders
@@ -31,6 +33,8 @@ _MOST_PAGES, _MOST_BYTES = 256, 8 << 20  # the bytes as they are stored, so comp
 _GATHER_FOR = 0.05  # so that one transaction takes several pages
 _BROWSER_IDLES_FOR = 60.0
 
+_Due = tuple[DuePage, UnreadPage | None]
+
 
 class Rendering:
     def __init__(
@@ -38,13 +42,14 @@ class Rendering:
         settings: Settings,
         db: Database,
         writer: Writer,
+        rereading: Rereading,
         pool: Pool,
         send: Send,
         notes: RenderNotes,
         clock: Clock,
     ) -> None:
         self._db, self._writer, self._pool = db, writer, pool
-        self._notes, self._clock = notes, clock
+        self._rereading, self._notes, self._clock = rereading, notes, clock
         self._renders, self._todo = writer.renders, writer.recorder.todo
         self._browser = Browser(find_browser(settings.render.browser), settings.render)
         self._pages = PageRenderer(
@@ -52,6 +57,7 @@ class Rendering:
         )
         self._in_hand: dict[int, int] = {}  # the size of each, until its result is committed
         self._results: list[Result] = []
+        self._links: Results = {}  # of the pages that were looked at, and not rendered
         self._reading = asyncio.Lock()
         self._is_committing = False
 
@@ -75,9 +81,9 @@ class Rendering:
                     continue
                 if len(self._results) < len(self._in_hand):
                     await asyncio.sleep(_GATHER_FOR)
-                for page in await self._commit():
+                for page, unread in await self._commit():
                     self._in_hand[page.entry.id] = page.body.length
-                    group.start_soon(self._render, page)
+                    group.start_soon(self._render, page, unread)
 
     @property
     def _room(self) -> int:
@@ -85,29 +91,45 @@ class Rendering:
         is_full = sum(self._in_hand.values()) > _MOST_BYTES
         return 0 if is_full else min(_MOST_PAGES - len(self._in_hand), _MOST_PAGES // 2)
 
-    async def _commit(self) -> list[DuePage]:
+    async def _commit(self) -> list[_Due]:
         results, self._results, self._is_committing = self._results, [], True
         for result in results:
             del self._in_hand[result.page.entry.id]
-        pages = await self._writer.transact(partial(self._exchange, results, self._clock.now()))
+        links, self._links = self._links, {}
+        pages = await self._writer.transact(
+            partial(self._exchange, results, links, self._clock.now())
+        )
         self._is_committing = False
         for result in results:
             entry = result.page.entry
             self._notes.add(entry.url, result.events, entry.history.dom)
         return pages
 
-    def _exchange(self, results: list[Result], now: float, recorder: Recorder) -> list[DuePage]:
+    def _exchange(
+        self, results: list[Result], links: Results, now: float, _: Recorder
+    ) -> list[_Due]:
         self._writer.totals.bytes_stored += self._renders.save(results)
-        return self._renders.next_pages(self._room, self._in_hand, now)
+        self._rereading.save(links, now)
+        pages = self._renders.next_pages(self._room, self._in_hand, now)
+        as_sent = [p.entry.id for p in pages if p.mode == "auto" and not p.entry.history.dom]
+        unread = self._rereading.unread(as_sent)
+        return [(page, unread.get(page.entry.id)) for page in pages]
 
-    async def _render(self, page: DuePage) -> None:
+    async def _render(self, page: DuePage, unread: UnreadPage | None) -> None:
         body = await self._body(page.body.sha256)
         if body is None or len(body) > MAX_BYTES:
             detail = f"its body can't be read, or is larger than {MAX_BYTES >> 20} MiB"
             event = Rendered(at=self._clock.now(), reason="not_loaded", detail=detail)
             result = Result(page, [event], may_heal=True)
         else:
-            result = await self._pages.result(page, body)
+            looked = None
+            if page.mode == "auto":
+                facts = page.content_type, address_of(page), unread and unread.context
+                looked = await self._parse(need.first_look, body, *facts)
+            look, found = looked or (True, None)
+            result = await self._pages.result(page, body, look)
+            if unread and found and not result.events:
+                self._links[page.entry.id] = unread, found
         self._results.append(result)
         self._writer.has_pages[Work.RENDER].set()
 
