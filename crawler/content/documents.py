@@ -33,16 +33,16 @@ class ParseError(CrawlerError):
     """A document can't be parsed, or is past a limit. The message says which."""
 
 
-class Item(msgspec.Struct, frozen=True, gc=False):
+class DatedUrl(msgspec.Struct, frozen=True, gc=False):
     """A URL that a sitemap or a feed names, and when it says that it last changed."""
 
     url: str
     modified: float | None = None
 
 
-def distinct(items: Iterable[Item]) -> list[Item]:
+def distinct(items: Iterable[DatedUrl]) -> list[DatedUrl]:
     """Each URL once, where it first stands, with its latest date."""
-    latest: dict[str, Item] = {}
+    latest: dict[str, DatedUrl] = {}
     for item in items:
         if item.url not in latest or (item.modified or 0) > (latest[item.url].modified or 0):
             latest[item.url] = item
@@ -105,3 +105,12 @@ def parse_html(markup: str, content_type: str | None, *, locations: bool = False
         source_locations=locations,
         allow_declarative_shadow_roots=False,
     )
+
+
+def check_selector(selector: str) -> None:
+    """Raise a ValueError that names a bad CSS selector, and says what is wrong with it."""
+    try:
+        parse_html("", None).select(selector)
+    except (ValueError, RecursionError) as error:
+        why = "it is too long" if isinstance(error, RecursionError) else error
+        raise ValueError(f"{selector!r} is not a CSS selector: {why}") from None

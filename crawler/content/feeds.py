@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from crawler.content import xml_tree
-from crawler.content.documents import Item, ParseError, distinct
+from crawler.content.documents import DatedUrl, ParseError, distinct
 from crawler.content.references import LinkResolver
 from crawler.content.xml_tree import Element
 from crawler.model import urls
@@ -14,7 +14,7 @@ _DATES = ("updated", "modified", "pubdate", "date", "published", "issued")  # th
 _RELATIONS = ("alternate", "enclosure")
 
 
-def parse(body: bytes, url: str) -> list[Item]:
+def parse(body: bytes, url: str) -> list[DatedUrl]:
     """The links and enclosures of the items, in order. Raises ParseError."""
     root, fault = xml_tree.parse(xml_tree.read_text(body))
     if root.name not in ROOTS:
@@ -24,11 +24,11 @@ def parse(body: bytes, url: str) -> list[Item]:
     return items(root, url)
 
 
-def items(root: Element, url: str) -> list[Item]:
+def items(root: Element, url: str) -> list[DatedUrl]:
     return distinct(_items(root, url, LinkResolver(url)))
 
 
-def _items(parent: Element, base: str, resolver: LinkResolver) -> Iterator[Item]:
+def _items(parent: Element, base: str, resolver: LinkResolver) -> Iterator[DatedUrl]:
     base = _base(parent, base, resolver)
     for element in parent.children:
         if element.name == "channel":
@@ -36,7 +36,7 @@ def _items(parent: Element, base: str, resolver: LinkResolver) -> Iterator[Item]
         elif element.name in ("item", "entry"):
             modified = _modified(element)
             for url in _urls(element, base, resolver):
-                yield Item(url, modified)
+                yield DatedUrl(url, modified)
 
 
 def _modified(item: Element) -> float | None:

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ada_url
 
-from crawler.content.documents import BLOCK_TAGS, UNREAD_TAGS
+from crawler.content.documents import BLOCK_TAGS, UNREAD_TAGS, check_selector
 from crawler.content.links import base_of
 from crawler.content.parsed_page import ParsedPage
-from crawler.content.text import check_selector
 
 if TYPE_CHECKING:
     from turbohtml import Document, Element
@@ -147,7 +146,4 @@ def _field(name: str, text: str, each: str | None) -> Field:
 def _check(selector: str) -> None:
     if _PSEUDO_ELEMENT.search(selector):
         raise ValueError(f"{selector!r}: write `a` for an element's text, and `a@href` for a value")
-    try:
-        check_selector(selector)
-    except ValueError as error:
-        raise ValueError(f"{selector!r} is not a CSS selector: {error}") from None
+    check_selector(selector)

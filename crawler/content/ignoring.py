@@ -10,6 +10,7 @@ from crawler.content.documents import (
     REPEATS_TOO_MUCH,
     UNREAD_TAGS,
     ParseError,
+    check_selector,
     decode,
     parse_html,
     reading_allowance,
@@ -38,10 +39,7 @@ class Ignoring:
 
     def __init__(self, selectors: tuple[str, ...], patterns: tuple[str, ...]) -> None:
         for selector in selectors:
-            try:
-                parse_html("", None).select(selector)
-            except (ValueError, RecursionError) as error:
-                raise ValueError(f"{selector!r} is not a CSS selector: {error}") from None
+            check_selector(selector)
         self._selector = ",".join(selectors)
         self._patterns = [_compile(pattern) for pattern in patterns]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 
 from crawler.content import feeds, xml_tree
-from crawler.content.documents import Item, ParseError, distinct
+from crawler.content.documents import DatedUrl, ParseError, distinct
 from crawler.content.references import LinkResolver
 from crawler.content.xml_tree import Element
 from crawler.model import urls
@@ -17,8 +17,8 @@ _LINE = re.compile(r"\S[^\r\n]*")
 class Sitemap(msgspec.Struct):
     """`note` says why this may not be all that the file was meant to list."""
 
-    entries: list[Item]
-    sitemaps: list[Item]
+    entries: list[DatedUrl]
+    sitemaps: list[DatedUrl]
     note: str | None = None
 
 
@@ -46,12 +46,12 @@ def parse(body: bytes, url: str) -> Sitemap:
     return sitemap
 
 
-def _items(records: list[Element], resolver: LinkResolver) -> Iterator[Item]:
+def _items(records: list[Element], resolver: LinkResolver) -> Iterator[DatedUrl]:
     for record in records:
         location = _field(record, "loc") or record.text
         if location and (url := resolver.resolve(location)):
             changed = _field(record, "lastmod")
-            yield Item(url, xml_tree.moment(changed) if changed else None)
+            yield DatedUrl(url, xml_tree.moment(changed) if changed else None)
 
 
 def _field(record: Element, name: str) -> str:
@@ -68,7 +68,7 @@ def _from_lines(text: str, resolver: LinkResolver) -> Sitemap:
     for found in _LINE.finditer(text):
         line = found[0]
         if urls.looks_like_url(line) and (url := resolver.resolve(line)):
-            entries.append(Item(url))
+            entries.append(DatedUrl(url))
         elif not line.startswith("#"):
             note = "some of its lines are not http(s) URLs"
     if not entries:

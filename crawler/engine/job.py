@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from crawler.content.documents import check_selector
 from crawler.engine import requirements
 from crawler.errors import UsageError
 from crawler.links.reading import OnPage, ReadingRules
@@ -118,12 +119,10 @@ def _check_rendering(settings: Settings) -> None:
         raise UsageError("rendering runs stored pages, so it needs fetch.bodies = true")
     find_browser(settings.render.browser)
     if (selector := settings.render.wait_for) is not None:
-        from crawler.content.text import check_selector
-
         try:
             check_selector(selector)
         except ValueError as error:
-            raise UsageError(f"render.wait_for: {selector!r}: {error}") from None
+            raise UsageError(f"render.wait_for: {error}") from None
 
 
 def _handlers(

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from itertools import starmap
 
 from crawler.content import text
+from crawler.content.documents import check_selector
 from crawler.content.text import Frame, lone_page
 from crawler.errors import UsageError
 from crawler.isolation.pool import Call, Pool
@@ -138,6 +139,6 @@ def check_selectors(settings: Settings) -> None:
     for rule in settings.host:
         for selector in filter(None, (rule.content, *rule.drop)):
             try:
-                text.check_selector(selector)
+                check_selector(selector)
             except ValueError as error:
-                raise UsageError(f"[[host]] {rule.match}: {selector!r}: {error}") from None
+                raise UsageError(f"[[host]] {rule.match}: {error}") from None

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from crawler.content import readable
 from crawler.content.documents import ParseError
 from crawler.isolation.pool import Call, CallFailedError, Pool
 from crawler.model.settings import HostRule, Items, Settings
@@ -34,7 +35,9 @@ class ItemReader:
         self._on_problem = on_problem
         self._matched: set[str] = set()
         self._has_read = False
-        self._pool = Pool(preload=page.LATE_IMPORTS, prepare=handlers.loaders(self.rules.handlers))
+        self._pool = Pool(
+            preload=readable.LATE_IMPORTS, prepare=handlers.loaders(self.rules.handlers)
+        )
 
     def close(self) -> None:
         self._pool.close()

@@ -22,8 +22,6 @@ from crawler.store.query.versions import PageFacts, Version
 if TYPE_CHECKING:
     import turbohtml
 
-LATE_IMPORTS = ("turbohtml", "w3lib.encoding")
-
 
 class Page:
     """A URL's last good body. Whatever has to be parsed is parsed when it is first asked for."""

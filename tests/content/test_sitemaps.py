@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crawler.content import sitemaps
-from crawler.content.documents import MAX_BYTES, Item, ParseError
+from crawler.content.documents import MAX_BYTES, DatedUrl, ParseError
 from crawler.content.sitemaps import Sitemap
 from tests.support.paths import PUBLIC
 
@@ -66,12 +66,15 @@ CLEAN = urlset("/é")
     ],
 )
 def test_a_sloppy_file_reads_like_a_clean_one(body):
-    assert parse(body) == Sitemap([Item(f"{SITE}/%C3%A9")], [], None)
+    assert parse(body) == Sitemap([DatedUrl(f"{SITE}/%C3%A9")], [], None)
 
 
 def test_a_bare_ampersand_stays_in_the_url():
     sitemap = parse(urlset("/?a&b=2&copy=3&amp;c&d;", "<![CDATA[/?a&b&amp;]]>"))
-    assert sitemap.entries == [Item(f"{SITE}/?a&b=2&copy=3&c&d;"), Item(f"{SITE}/?a&b&amp;")]
+    assert sitemap.entries == [
+        DatedUrl(f"{SITE}/?a&b=2&copy=3&c&d;"),
+        DatedUrl(f"{SITE}/?a&b&amp;"),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -90,7 +93,9 @@ def test_a_bare_ampersand_stays_in_the_url():
 )
 def test_dates(lastmod, seconds):
     child = f"<sitemap><loc>/a</loc><lastmod>{lastmod}</lastmod></sitemap>"
-    assert parse(f"<sitemapindex>{child}</sitemapindex>").sitemaps == [Item(f"{SITE}/a", seconds)]
+    assert parse(f"<sitemapindex>{child}</sitemapindex>").sitemaps == [
+        DatedUrl(f"{SITE}/a", seconds)
+    ]
 
 
 def test_an_empty_set_is_complete():
@@ -136,7 +141,7 @@ def test_a_cut_file_is_never_complete_and_gives_no_cut_url():
 @pytest.mark.parametrize("body", [f"{SITE}/a\nFatal error", urlset("/a") + urlset("/b")])
 def test_what_is_left_unread_is_noted(body):
     sitemap = parse(body)
-    assert sitemap.entries == [Item(f"{SITE}/a")]
+    assert sitemap.entries == [DatedUrl(f"{SITE}/a")]
     assert sitemap.note
 
 
@@ -144,7 +149,7 @@ def test_what_is_left_unread_is_noted(body):
 @given(st.lists(st.text("ab1&=", min_size=1), unique=True), st.sampled_from([escape, str]))
 def test_queries_survive_whether_escaped_or_not(queries, write):
     locations = [f"{SITE}/?{query}" for query in queries]
-    assert parse(urlset(*map(write, locations))).entries == [Item(url) for url in locations]
+    assert parse(urlset(*map(write, locations))).entries == [DatedUrl(url) for url in locations]
 
 
 @seeded

@@ -8,13 +8,12 @@ import turbohtml
 import yaml
 from markdown_it import MarkdownIt
 
-from crawler.content.documents import ParseError
+from crawler.content.documents import ParseError, check_selector
 from crawler.content.parsed_page import ParsedPage
 from crawler.content.text import (
     Document,
     PdfError,
     can_be_document,
-    check_selector,
     extract,
     front_matter,
 )

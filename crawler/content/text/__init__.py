@@ -8,14 +8,14 @@
         pieces = chunks(document, url, 1000, "markdown")
 
 `extract` raises `ParseError` for a body that can't be read, and its subclass `PdfError` for a
-scanned, locked or broken PDF. `check_selector` raises `ValueError` for a bad `content` or `drop`.
+scanned, locked or broken PDF.
 `Frame`, `Document` and `Chunk` are msgspec structs, and are the same in every process. PDFium is
 not thread-safe, so a process extracts in one thread at a time.
 """
 
 from crawler.content.text.chunking import Chunk, chunks
 from crawler.content.text.document import Document, front_matter, own_address, unpack
-from crawler.content.text.extraction import can_be_document, check_selector, extract
+from crawler.content.text.extraction import can_be_document, extract
 from crawler.content.text.frame import SAMPLE_SIZE, Frame
 from crawler.content.text.pdf import PdfError
 
@@ -26,7 +26,6 @@ __all__ = [
     "Frame",
     "PdfError",
     "can_be_document",
-    "check_selector",
     "chunks",
     "extract",
     "front_matter",

@@ -26,16 +26,6 @@ def can_be_document(content_type: str | None, url: str) -> bool:
     return _format(content_type, url) is not None
 
 
-def check_selector(selector: str) -> None:
-    """Raise a ValueError that says what is wrong with a CSS selector, if anything is."""
-    import turbohtml
-
-    try:
-        turbohtml.parse("").select(selector)
-    except RecursionError as error:
-        raise ValueError(f"the CSS selector {selector!r} is too long") from error
-
-
 def extract(
     page: ParsedPage,
     frame: Frame | None = None,

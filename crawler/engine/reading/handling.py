@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from anyio import CapacityLimiter, to_thread
 
+from crawler.content import readable
 from crawler.errors import StoreError
 from crawler.isolation.pool import CallFailedError, Pool
 from crawler.links import reading
@@ -36,7 +37,7 @@ class Handling:
         self._handlers = handlers
         self._text_rules = page.text_rules(settings)
         self._on_result = on_result
-        self._pool = Pool(size, page.LATE_IMPORTS, loaders(handlers.values()))
+        self._pool = Pool(size, readable.LATE_IMPORTS, loaders(handlers.values()))
         self._one_thread = CapacityLimiter(1)  # so that a callable need not be thread-safe
 
     async def read(
