@@ -20,7 +20,7 @@ from crawler.errors import PortBusyError, StoreError, UsageError
 from crawler.fetch.remote.ray_actors import load_ray
 from crawler.links import scopes
 from crawler.model.settings import Settings
-from crawler.model.summary import Progress, Summary, Vitals
+from crawler.model.summary import Progress, Summary
 from crawler.net.proxies import Proxies
 from crawler.net.tls import trust
 from crawler.observe.logs import Log
@@ -144,16 +144,16 @@ class Application:
                 from crawler.observe.status_server import serving
 
                 await new.enter_async_context(
-                    serving(self._settings, self._vitals, self._stuck, self._log)
+                    serving(self._settings, self._progress, self._stuck, self._log)
                 )
             await self._server.aclose()
             await self._server.enter_async_context(new.pop_all())
         self._listening_on = address
 
-    async def _vitals(self) -> Vitals:
+    async def _progress(self) -> Progress:
         await self._running.wait()
         assert self._crawl is not None
-        return await self._crawl.vitals()
+        return await self._crawl.monitor.progress()
 
     def _stuck(self) -> list[str]:
         return self._crawl.stuck() if self._crawl and self._running.is_set() else []

@@ -17,7 +17,7 @@ from crawler.engine.producer import Producer
 from crawler.engine.wiring import Parts
 from crawler.errors import CrawlerError, first_error
 from crawler.model.links import Unswept
-from crawler.model.summary import Progress, Result, Summary, Vitals
+from crawler.model.summary import Progress, Result, Summary
 from crawler.store.write import queue
 
 GRACE = 3.0
@@ -28,7 +28,7 @@ STUCK_AFTER = 60.0
 class Crawl:
     def __init__(self, parts: Parts) -> None:
         self._parts, self._writer, self._clock = parts, parts.writer, parts.clock
-        self._producer, self._monitor = Producer(parts), Monitor(parts)
+        self._producer, self.monitor = Producer(parts), Monitor(parts)
         self._daemon = Daemon(parts) if parts.job.asked.command == "run" else None
         self._result: Result = "finished"
         self._error: BaseException | None = None
@@ -46,9 +46,9 @@ class Crawl:
         out_error = await self._finish_out_folder(stop) if self._result != "restarting" else None
         summary = Summary(result=self._result, out_error=out_error)
         try:
-            summary = await self._monitor.summary()
+            summary = await self.monitor.summary()
             summary.result, summary.out_error = self._result, out_error
-            await self._monitor.add_details(summary)
+            await self.monitor.add_details(summary)
         except Exception as error:
             if self._result == "finished":  # whose exit code rests on the summary
                 raise
@@ -91,7 +91,7 @@ class Crawl:
                     for task in (
                         self._feed,
                         partial(self._obey, stop),
-                        partial(self._monitor.run, self._parts.log, show),
+                        partial(self.monitor.run, self._parts.log, show),
                     ):
                         feeding.start_soon(self._guarded, task)
                     if self._parts.out_folder is not None:
@@ -129,15 +129,6 @@ class Crawl:
 
     def restart(self) -> None:
         self._stop("restarting")
-
-    async def vitals(self) -> Vitals:
-        network = self._parts.frontier.context.network
-        return Vitals(
-            await self._monitor.progress(),
-            attempts=dict(self._parts.totals.observations),
-            network_down=network.down_since is not None,
-            stuck=self.stuck(),
-        )
 
     def stuck(self) -> list[str]:
         """The parts that have made no headway for too long."""

@@ -84,6 +84,8 @@ class Monitor:
             downloads,
             self._silent_hosts(),
             self._to_render,
+            dict(self._totals.observations),
+            frontier.context.network.down_since is not None,
         )
 
     async def _count_what_is_due(self) -> None:

@@ -86,12 +86,5 @@ class Progress(Struct):
     downloads: list[Download] = []  # the largest first
     silent_hosts: dict[str, float] = {}  # how long each has been waited for, the longest first
     to_render: int = 0
-
-
-class Vitals(Struct):
-    """A running crawl, as the status page and the metrics show it."""
-
-    progress: Progress
-    attempts: dict[str, int]  # observations by kind, since the process started
-    network_down: bool
-    stuck: list[str]  # "writer", "producer"
+    attempts: dict[str, int] = {}  # observations by kind, since the process started
+    network_down: bool = False

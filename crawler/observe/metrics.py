@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from crawler.model.events import KINDS
-from crawler.model.summary import Vitals
+from crawler.model.summary import Progress
 from crawler.schedule.plan import Policy
 from crawler.store.db.database import Database
 from crawler.store.query.status import status as store_status
@@ -17,21 +17,22 @@ from crawler.store.query.status import status as store_status
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
-def exposition(vitals: Vitals, db: Database, policy: Policy) -> bytes:
+def exposition(progress: Progress, stuck: list[str], db: Database, policy: Policy) -> bytes:
     registry = CollectorRegistry()
-    registry.register(_Snapshot(vitals, db, policy))
+    registry.register(_Snapshot(progress, stuck, db, policy))
     ProcessCollector(registry=registry)
     return generate_latest(registry)
 
 
 @dataclass(eq=False)
 class _Snapshot(Collector):
-    vitals: Vitals
+    progress: Progress
+    stuck: list[str]
     db: Database
     policy: Policy
 
     def collect(self) -> Iterator[Metric]:
-        vitals, db = self.vitals, self.db
+        progress, db = self.progress, self.db
         status = store_status(db, self.policy, time.time())
         # The engine holds only the hosts that it is working on, and lets go of those that stay down.
         paused = db.value("SELECT count(*) FROM hosts WHERE probe_at NOT NULL AND due NOT NULL")
@@ -39,20 +40,20 @@ class _Snapshot(Collector):
             "crawler_attempts", "Attempts recorded, by outcome.", labels=["outcome"]
         )
         for kind in KINDS:
-            attempts.add_metric([kind], vitals.attempts.get(kind, 0))
+            attempts.add_metric([kind], progress.attempts.get(kind, 0))
         yield attempts
-        stored = vitals.progress.summary.bytes_stored
+        stored = progress.summary.bytes_stored
         yield CounterMetricFamily("crawler_stored_bytes", "Bytes of new bodies stored.", stored)
         yield _by("state", "crawler_urls", "Listed URLs, by state.", status.states)
-        stuck = {part: part in vitals.stuck for part in ("writer", "producer")}
+        stuck = {part: part in self.stuck for part in ("writer", "producer")}
         yield _by("part", "crawler_stuck", "1 while a part makes no headway.", stuck)
         troubled = sum(source["state"] != "ok" for source in status.sources)
         for name, meaning, value in (
             ("due_urls", "URLs that are due now.", status.due),
             ("delisted_urls", "URLs that no source holds any longer.", status.delisted),
-            ("requests_in_flight", "Requests under way.", vitals.progress.in_flight),
+            ("requests_in_flight", "Requests under way.", progress.in_flight),
             ("paused_hosts", "Hosts paused because they fail or throttle.", paused),
-            ("network_down", "1 while our own network is down.", vitals.network_down),
+            ("network_down", "1 while our own network is down.", progress.network_down),
             ("unreadable_sources", "Sources that are failing or quarantined.", troubled),
             ("store_size_bytes", "The size of the index and the bodies.", status.bytes),
         ):

@@ -8,7 +8,7 @@ from crawler.model import text
 from crawler.model.event_text import facts_about
 from crawler.model.events import KINDS
 from crawler.model.settings import DAY, HOUR, MINUTE
-from crawler.model.summary import Vitals
+from crawler.model.summary import Progress
 from crawler.model.urls import origin_of
 from crawler.observe import charts, templating
 from crawler.observe.timeline import timeline
@@ -39,7 +39,7 @@ def _number(query: Query, name: str) -> int:
 
 
 def overview(
-    store: str, vitals: Vitals, db: Database, policy: Policy, query: Query
+    store: str, progress: Progress, stuck: list[str], db: Database, policy: Policy, query: Query
 ) -> tuple[int, str]:
     span, now = query.get("span", "all"), time.time()
     if span not in _SPANS:
@@ -48,7 +48,8 @@ def overview(
     return 200, _render(
         "status.html",
         store=store,
-        vitals=vitals,
+        progress=progress,
+        stuck=stuck,
         status=status(db, policy, now),
         states=(*KINDS, "new"),
         bad_states=",".join(BAD_STATES),

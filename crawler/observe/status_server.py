@@ -18,7 +18,7 @@ from msgspec import Struct
 
 from crawler.errors import CrawlerError, PortBusyError, UsageError
 from crawler.model.settings import MINUTE, Settings
-from crawler.model.summary import Vitals
+from crawler.model.summary import Progress
 from crawler.observe import metrics, status_pages, templating
 from crawler.observe.logs import Log
 from crawler.schedule.plan import Policy
@@ -35,14 +35,14 @@ _LONGEST_REQUEST_LINE = 1 << 16  # a long URL grows when the search form quotes 
 @asynccontextmanager
 async def serving(
     settings: Settings,
-    vitals: Callable[[], Awaitable[Vitals]],
+    progress: Callable[[], Awaitable[Progress]],
     stuck: Callable[[], list[str]],
     log: Log,
 ) -> AsyncIterator[None]:
     address, _, port = str(settings.serve.listen).rpartition(":")
     address = address.strip("[]").lower()
     # However many people look, the crawl keeps its threads and its descriptors.
-    site = _Site(settings, address, vitals, stuck, log, anyio.CapacityLimiter(2))
+    site = _Site(settings, address, progress, stuck, log, anyio.CapacityLimiter(2))
     app = web.Application(middlewares=[site.guard])
     app.router.add_get("/", site.overview)
     app.router.add_get("/url", partial(site.page, status_pages.url))
@@ -90,7 +90,7 @@ def is_our_host(name: str, listening_on: str) -> bool:
 class _Site(Struct):
     settings: Settings
     address: str
-    vitals: Callable[[], Awaitable[Vitals]]
+    progress: Callable[[], Awaitable[Progress]]
     stuck: Callable[[], list[str]]
     log: Log
     readers: anyio.CapacityLimiter
@@ -128,13 +128,15 @@ class _Site(Struct):
         return web.Response(text="ok\n")
 
     async def metrics(self, _request: web.Request) -> web.Response:
-        vitals = await self.vitals()
-        body = await self._read(partial(metrics.exposition, vitals))
+        progress = await self.progress()
+        body = await self._read(partial(metrics.exposition, progress, self.stuck()))
         return web.Response(body=body, headers={"Content-Type": metrics.CONTENT_TYPE})
 
     async def overview(self, request: web.Request) -> web.Response:
-        vitals, store = await self.vitals(), Path(self.settings.store).name
-        return await self.page(partial(status_pages.overview, store, vitals), request)
+        progress, store = await self.progress(), Path(self.settings.store).name
+        return await self.page(
+            partial(status_pages.overview, store, progress, self.stuck()), request
+        )
 
     async def page(self, make: status_pages.PageMaker, request: web.Request) -> web.Response:
         code, html = await self._read(lambda db, policy: make(db, policy, request.query))
