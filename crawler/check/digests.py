@@ -96,7 +96,7 @@ class Digest(NamedTuple):
     counts: Counter[str]  # of its links, by what becomes of them
 
 
-class Place(NamedTuple):
+class LinkPlace(NamedTuple):
     line: int
     text: str
     target: str
@@ -157,11 +157,11 @@ def digest(document: FileOrPage, page: ParsedPage | None, rules: CheckRules) -> 
 
 def places(
     document: FileOrPage, page: ParsedPage | None, rules: CheckRules, wanted: Container[str]
-) -> list[Place]:
+) -> list[LinkPlace]:
     """Of the links to these targets. Each is written with `#` and a fragment, or means any."""
     outline = _outline(document, page, with_lines=True)
     return [
-        Place(link.line, link.text, target, link.fragment)
+        LinkPlace(link.line, link.text, target, link.fragment)
         for same, fate, target in _fates(document, outline, rules)
         if fate != "excluded" and (target in wanted or f"{target}#{same[0].fragment}" in wanted)
         for link in same

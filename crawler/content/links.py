@@ -7,7 +7,7 @@ import msgspec
 
 from crawler.content import css, markup, routes
 from crawler.content.documents import as_html, decode_css
-from crawler.content.markup import Kind, Markup
+from crawler.content.markup import Markup, ReferenceKind
 from crawler.content.parsed_page import ParsedPage
 from crawler.content.references import LinkResolver
 from crawler.model import urls
@@ -41,7 +41,7 @@ class Links(msgspec.Struct):
 class Link(msgspec.Struct, gc=False):
     """One place where a document refers to something. Its line and text are worked out if asked."""
 
-    kind: Kind
+    kind: ReferenceKind
     reference: str  # as it is written
     url: str | None  # normalised; None for another scheme than http(s), or a malformed URL
     element: "Element | None" = None

@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from turbohtml import Document, Element
 
 # A crawl follows neither the `source` of a quotation nor the action of a `form`.
-Kind = Literal["page", "nofollow", "canonical", "asset", "source", "form"]
+ReferenceKind = Literal["page", "nofollow", "canonical", "asset", "source", "form"]
 # Its kind, its text, its element, its attribute, and where it stands in the attribute's value.
 # No attribute means the text of a `<style>`, and no span means the whole value.
-Reference = tuple[Kind, str, "Element", str | None, css.Span | None]
+Reference = tuple[ReferenceKind, str, "Element", str | None, css.Span | None]
 
 _SVG_HREF = ("href", "xlink:href")
 _LAZY_SRC = ("src", "data-src")  # a script loads the second when it scrolls into view
@@ -127,7 +127,7 @@ def _add(element: "Element", found: Markup) -> None:
     if tag in ("a", "link") and "next" in words(element, "rel"):
         found.next.append(element.attr("href") or "")
     if tag in _PAGE_ATTRIBUTES:
-        kind: Kind = "nofollow" if "nofollow" in words(element, "rel") else "page"
+        kind: ReferenceKind = "nofollow" if "nofollow" in words(element, "rel") else "page"
         references += _values(kind, element, _PAGE_ATTRIBUTES[tag])
         if tag == "iframe" and element.attr("srcdoc"):
             found.frames.append(element)
@@ -157,7 +157,7 @@ def _add(element: "Element", found: Markup) -> None:
             references += (("asset", url, element, name, span) for url, span in _srcset(srcset))
 
 
-def _relation(relations: list[str]) -> Kind | None:
+def _relation(relations: list[str]) -> ReferenceKind | None:
     if not _ASSET_RELATIONS.isdisjoint(relations):
         return "asset"
     if not _NAME_A_HOST.isdisjoint(relations):
@@ -181,12 +181,12 @@ def _in_css(text: str, element: "Element", attribute: str | None) -> list[Refere
     return [("asset", url, element, attribute, span) for url, span in css.references(text)]
 
 
-def _leads_nowhere(kind: Kind, name: str, value: str) -> bool:
+def _leads_nowhere(kind: ReferenceKind, name: str, value: str) -> bool:
     """A script may still have to fill in a `data-` attribute, as in `a-{width}.jpg`."""
     return (value[0] == "#" and kind == "asset") or ("{" in value and name.startswith("data-"))
 
 
-def _values(kind: Kind, element: "Element", names: tuple[str, ...]) -> list[Reference]:
+def _values(kind: ReferenceKind, element: "Element", names: tuple[str, ...]) -> list[Reference]:
     found: list[Reference] = []
     for name in names:
         value = element.attr(name)

@@ -49,8 +49,8 @@ class Collect(_Command, frozen=True):
     retention_rule: RetentionRule
 
 
-Change = RetryUrls | Mark | Drop | Repair
-Command = Change | Collect
+Edit = RetryUrls | Mark | Drop | Repair
+Command = Edit | Collect
 
 
 class Reply(Struct):
@@ -59,7 +59,7 @@ class Reply(Struct):
     error: str | None = None
 
 
-def carry_out(recorder: Recorder, command: Change, now: float) -> Reply:
+def carry_out(recorder: Recorder, command: Edit, now: float) -> Reply:
     match command:
         case RetryUrls(request):
             return Reply(queue.begin_request(recorder.db, request, now))

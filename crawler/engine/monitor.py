@@ -17,7 +17,7 @@ from crawler.observe.logs import Log
 from crawler.observe.meter import Amounts, HostWork, Meter, part_done, time_left
 from crawler.schedule.plan import Position
 from crawler.store.query import totals
-from crawler.store.query.totals import Group, Totals
+from crawler.store.query.totals import StateAndReason, Totals
 from crawler.store.write.recorder import RunState
 
 _TICK, _TICK_ON_SCREEN = 1.0, 0.25
@@ -160,7 +160,7 @@ def _summarise(
     run_states: Counter[RunState], after: Totals, before: Totals, next_probe: float | None
 ) -> Summary:
     """`before` is from the start of the pass, when due times were only those of skipped URLs."""
-    observed: Counter[Group] = Counter()
+    observed: Counter[StateAndReason] = Counter()
     pending = after.due.copy()
     for (state, reason, still_due), count in run_states.items():
         observed[state, reason] += count

@@ -20,7 +20,7 @@ from crawler.store.db.database import Database
 from crawler.store.db.writing import WritingDatabase
 from crawler.store.query import event_rows, last_run, stored_sources, totals
 from crawler.store.query.stored_sources import STDIN, StoredSource
-from crawler.store.query.totals import Group
+from crawler.store.query.totals import StateAndReason
 from crawler.store.write import config_sources, queue, runs, sources, todo
 from crawler.store.write.recorder import Recorder
 
@@ -72,9 +72,9 @@ def _count(
         counted = totals.totals(db, Position.at(now))
         return _counted(+counted.due, counted.known - counted.due, counted.next_due)
     each_due = each_due or (lambda url: None)
-    due: Counter[Group] = Counter()
-    skipped: Counter[Group] = Counter()
-    until: dict[Group, Position] = {}
+    due: Counter[StateAndReason] = Counter()
+    skipped: Counter[StateAndReason] = Counter()
+    until: dict[StateAndReason, Position] = {}
     asked, values = "false", dict[str, object]()
     if request is not None:
         asked, values = request.condition(queue.resumes_from(db, request, now))
@@ -101,7 +101,11 @@ def _is_as_planned(db: Database, policy: Policy) -> bool:
     return last_run.stored_policy(db) == policy and totals.next_probe(db) is None
 
 
-def _counted(due: Counter[Group], skipped: Counter[Group], until: dict[Group, Position]) -> Preview:
+def _counted(
+    due: Counter[StateAndReason],
+    skipped: Counter[StateAndReason],
+    until: dict[StateAndReason, Position],
+) -> Preview:
     return Preview(
         due=due.total(),
         new=due["new", None],

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from crawler.lists.columns import find_header, has_url, is_url_name, usual_width
-from crawler.lists.entries import Item, bad_line, is_url
-from crawler.lists.open_list import MAX_LINE_LENGTH, SPREADSHEET, Line, OpenList
+from crawler.lists.entries import ListEntry, bad_line, is_url
+from crawler.lists.open_list import MAX_LINE_LENGTH, SPREADSHEET, ListLine, OpenList
 from crawler.lists.rows import BadLine
 from crawler.lists.table import Table
 
@@ -36,7 +36,7 @@ def is_table(file: OpenList) -> bool:
     return bool(texts and (file.suffix in ("csv", "tsv") or is_quoted or _find_dialect(file)))
 
 
-def read(file: OpenList) -> Iterator[Item]:
+def read(file: OpenList) -> Iterator[ListEntry]:
     dialect = _find_dialect(file)
     if dialect is None:
         # Under a header a comma belongs to the URL. With none, it may as well start a second cell.
@@ -106,15 +106,15 @@ def _is_text(rows: list[list[str]], separator: str, expects_columns: bool) -> bo
 
 
 def _split(
-    lines: Iterable[Line], dialect: _Dialect, file: str = "", table: Table | None = None
+    lines: Iterable[ListLine], dialect: _Dialect, file: str = "", table: Table | None = None
 ) -> Iterator[_Record | BadLine | None]:
     separator, spaced = dialect
     lines = iter(lines)
-    put_back: deque[Line] = deque()  # the lines after a stray quote
-    taken: list[Line] = []  # the lines that the row in hand has after its first
+    put_back: deque[ListLine] = deque()  # the lines after a stray quote
+    taken: list[ListLine] = []  # the lines that the row in hand has after its first
     first, length = "", 0
 
-    def unread() -> Iterator[Line]:
+    def unread() -> Iterator[ListLine]:
         while put_back:
             yield put_back.popleft()
         for line in lines:

@@ -13,7 +13,7 @@ from crawler.model.secrets import mask_secrets
 from crawler.model.urls import InvalidUrlError, looks_like_url, parse, route_of
 
 # None says that the next read may block, so the rows so far should be handed on.
-Item: TypeAlias = Row | BadLine | None
+ListEntry: TypeAlias = Row | BadLine | None
 
 CHECKSUM_DIGITS = {"sha256": 64, "md5": 32}
 

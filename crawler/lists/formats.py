@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from crawler.errors import SourceError
 from crawler.lists import delimited, json_lists, parquet, text_lists, xlsx
-from crawler.lists.entries import Item
+from crawler.lists.entries import ListEntry
 from crawler.lists.open_list import URL_START, OpenList
 
 _UNSUPPORTED = {
@@ -21,7 +21,7 @@ _NUL = re.compile(r"\x00|\\x00")  # as it is, and as a bad line shows it
 
 class ListFormat(NamedTuple):
     matches: Callable[[OpenList], bool]
-    read: Callable[[OpenList], Iterator[Item]]
+    read: Callable[[OpenList], Iterator[ListEntry]]
     binary_suffix: str | None = None  # of a format that is not text
 
 
@@ -36,7 +36,7 @@ FORMATS = {
 }
 
 
-def read_items(file: OpenList) -> Iterator[Item]:
+def read_items(file: OpenList) -> Iterator[ListEntry]:
     found = next(format for format in FORMATS.values() if format.matches(file))
     if found.binary_suffix is None:
         _require_text(file)

@@ -12,7 +12,7 @@ import msgspec
 from crawler.errors import SourceError
 from crawler.lists import entries
 from crawler.lists.columns import checksum_columns, find_url_column
-from crawler.lists.entries import BadRowError, Item, bad_line, excerpt, trim
+from crawler.lists.entries import BadRowError, ListEntry, bad_line, excerpt, trim
 from crawler.lists.open_list import MAX_LINE_LENGTH, NOT_TEXT, SAMPLE_ROWS, UNDECODED, OpenList
 from crawler.lists.rows import Row
 
@@ -32,7 +32,7 @@ def is_array(file: OpenList) -> bool:
     return is_json(file) and file.first_texts[0].startswith("[")
 
 
-def read_lines(file: OpenList) -> Iterator[Item]:
+def read_lines(file: OpenList) -> Iterator[ListEntry]:
     key = _url_key(_values(file.first_texts), file.column)
     for line in file.lines():
         if not isinstance(line, tuple):
@@ -46,7 +46,7 @@ def read_lines(file: OpenList) -> Iterator[Item]:
                 yield bad_line(file.name, number, why, text)
 
 
-def read_array(file: OpenList) -> Iterator[Item]:
+def read_array(file: OpenList) -> Iterator[ListEntry]:
     sample, elements = entries.peek(_elements(file.text()), SAMPLE_ROWS)
     key = _url_key([element.value for element in sample], file.column)
     number = 0

@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from crawler.errors import SourceError
-from crawler.lists.entries import Item
+from crawler.lists.entries import ListEntry
 from crawler.lists.failures import source_errors
 from crawler.lists.rows import Batch, Row
 from crawler.lists.stamps import is_pipe
@@ -44,7 +44,7 @@ def _name(path: Path) -> str:
     return str(path).encode(errors="replace").decode()  # a file's name need not be UTF-8
 
 
-def _items(path: Path, column: str | None) -> Generator[Item, None, None]:
+def _items(path: Path, column: str | None) -> Generator[ListEntry, None, None]:
     from crawler.lists import formats, open_list  # most commands read no list
 
     source, name = (0, "<stdin>") if str(path) == "-" else (path, _name(path))
@@ -54,7 +54,7 @@ def _items(path: Path, column: str | None) -> Generator[Item, None, None]:
         yield from items if source == 0 or is_pipe(str(path)) else filter(None, items)
 
 
-def _batches(items: Iterator[Item], *, routes: bool) -> Iterator[Batch]:
+def _batches(items: Iterator[ListEntry], *, routes: bool) -> Iterator[Batch]:
     batch, room, size = Batch([], []), FIRST_BATCH_ROWS, 0
     most, failure = room, None
     try:

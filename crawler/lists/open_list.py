@@ -35,7 +35,7 @@ _GZIP = b"\x1f\x8b"
 _ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # a frame; the skippable one of pzstd
 
 # A line's number and text. None says that the next read may block.
-Line: TypeAlias = tuple[int, str] | BadLine | None
+ListLine: TypeAlias = tuple[int, str] | BadLine | None
 
 
 class _BlockingFile(FileIO):
@@ -90,13 +90,13 @@ class OpenList:
     def text(self, encodings: frozenset[str] = UNICODE) -> Iterator[str]:
         return _decode(chain(self._sampled, iter(self._read, b"")), encodings)
 
-    def lines(self, encodings: frozenset[str] = UNICODE) -> Iterator[Line]:
+    def lines(self, encodings: frozenset[str] = UNICODE) -> Iterator[ListLine]:
         return _split(self.text(encodings), self.name)
 
     @cached_property
-    def sample(self) -> list[Line]:
+    def sample(self) -> list[ListLine]:
         """The first lines. Once a URL has arrived, it does not wait for more."""
-        sample: list[Line] = []
+        sample: list[ListLine] = []
         rows, has_url = 0, False
         for line in _split(_decode(self._first_chunks(), SPREADSHEET), self.name):
             if rows == SAMPLE_ROWS or (line is None and has_url):
@@ -118,7 +118,7 @@ class OpenList:
             yield chunk
 
 
-def _content(line: Line) -> str:
+def _content(line: ListLine) -> str:
     text = trim(line[1] if isinstance(line, tuple) else line.text if line else "")
     return "" if text.startswith("#") else text
 
@@ -137,7 +137,7 @@ def _decode(chunks: Iterator[bytes], encodings: frozenset[str]) -> Iterator[str]
             yield chunk.decode()
 
 
-def _split(texts: Iterator[str], file: str) -> Iterator[Line]:
+def _split(texts: Iterator[str], file: str) -> Iterator[ListLine]:
     newlines = IncrementalNewlineDecoder(None, translate=True)
     first, unfinished = 1, ""
     for text in chain(texts, ["\n"]):
@@ -152,7 +152,7 @@ def _split(texts: Iterator[str], file: str) -> Iterator[Line]:
         yield None
 
 
-def _checked(file: str, number: int, text: str) -> Line:
+def _checked(file: str, number: int, text: str) -> ListLine:
     if len(text) > MAX_LINE_LENGTH:
         return bad_line(file, number, f"it is longer than {MAX_LINE_LENGTH:,} characters", text)
     if UNDECODED in text:

@@ -7,7 +7,7 @@ from typing import Any
 from crawler.errors import SourceError
 from crawler.extras import require
 from crawler.lists.columns import Cells
-from crawler.lists.entries import Item, bad_line
+from crawler.lists.entries import ListEntry, bad_line
 from crawler.lists.open_list import SAMPLE_ROWS, OpenList
 from crawler.lists.table import Table
 
@@ -19,7 +19,7 @@ def is_parquet(file: OpenList) -> bool:
     return file.head.startswith(b"PAR1")
 
 
-def read(file: OpenList) -> Iterator[Item]:
+def read(file: OpenList) -> Iterator[ListEntry]:
     parquet = require("pyarrow.parquet", "parquet", "reading Parquet", SourceError)
     with file.seekable() as source:
         # By default Arrow holds a whole row group's bytes in memory.
@@ -27,7 +27,7 @@ def read(file: OpenList) -> Iterator[Item]:
         yield from _items(reader, file.name, file.column)
 
 
-def _items(reader: Any, file: str, column: str | None) -> Iterator[Item]:
+def _items(reader: Any, file: str, column: str | None) -> Iterator[ListEntry]:
     steps = _steps(reader)
     first = next(steps, None)
     if first is None:

@@ -13,7 +13,7 @@ from crawler.lists.columns import (
 )
 from crawler.lists.entries import (
     BadRowError,
-    Item,
+    ListEntry,
     bad_line,
     parse_checksum,
     parse_url,
@@ -63,7 +63,7 @@ class Table:
             return cls(file, (), rows, column, exact=exact)
         return cls(file, rows[at], rows[at + 1 :], column, header_line=sample[at][0], exact=exact)
 
-    def item(self, number: int, cells: Cells) -> Item:
+    def item(self, number: int, cells: Cells) -> ListEntry:
         """The row, the reason why it is bad, or None for a header, comment or empty row."""
         try:
             if number <= self._header_line:

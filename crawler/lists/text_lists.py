@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from crawler.lists.columns import is_url_name
-from crawler.lists.entries import BadRowError, Item, bad_line, parse_url, trim
+from crawler.lists.entries import BadRowError, ListEntry, bad_line, parse_url, trim
 from crawler.lists.open_list import OpenList
 from crawler.lists.rows import Row
 from crawler.model.urls import InvalidUrlError, looks_like_url, parse
@@ -13,7 +13,7 @@ _COMMENT = re.compile(r"(?:^|\s)#")
 _FILE_END = re.compile(r"\.[A-Za-z]\w{1,4}(?:\?\S*)?$")
 
 
-def read(file: OpenList) -> Iterator[Item]:
+def read(file: OpenList) -> Iterator[ListEntry]:
     for line in file.lines():
         if not isinstance(line, tuple):
             yield line

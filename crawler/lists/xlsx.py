@@ -9,7 +9,7 @@ from typing import IO, Any
 from crawler.errors import SourceError
 from crawler.extras import require
 from crawler.lists.columns import Cells, NoUrlColumnError
-from crawler.lists.entries import Item, excerpt, peek
+from crawler.lists.entries import ListEntry, excerpt, peek
 from crawler.lists.open_list import SAMPLE_ROWS, OpenList
 from crawler.lists.table import Table
 
@@ -24,7 +24,7 @@ def is_zip(file: OpenList) -> bool:
     return file.head.startswith(b"PK\x03\x04")
 
 
-def read(file: OpenList) -> Iterator[Item]:
+def read(file: OpenList) -> Iterator[ListEntry]:
     with file.seekable() as source:
         _check_archive(source)
         openpyxl = require("openpyxl", "xlsx", "reading xlsx", SourceError)

@@ -22,7 +22,7 @@ _BURST, _SUSTAINED = 500, 5
 _MOST_WAITING = 10_000
 _PATIENCE_AT_EXIT = 2.0
 
-Fields = MutableMapping[str, Any]
+_LogFields = MutableMapping[str, Any]
 Sink = Callable[[str], None]
 
 
@@ -112,7 +112,7 @@ class Log:
             dropped, sink.dropped = sink.dropped, 0
             self.warning("log.dropped", lines=dropped)
 
-    def _complete(self, _logger: object, _method: str, fields: Fields) -> Fields:
+    def _complete(self, _logger: object, _method: str, fields: _LogFields) -> _LogFields:
         head = {
             "timestamp": text.timestamp(time.time()),
             "level": fields["level"],
@@ -128,11 +128,11 @@ def _masked(value: object) -> object:
     return [_masked(item) for item in value] if isinstance(value, list) else value
 
 
-def _as_json(_logger: object, _method: str, fields: Fields) -> str:
+def _as_json(_logger: object, _method: str, fields: _LogFields) -> str:
     return msgspec.json.encode(fields).decode()
 
 
-def _as_text(_logger: object, _method: str, fields: Fields) -> str:
+def _as_text(_logger: object, _method: str, fields: _LogFields) -> str:
     moment, level, event, _run, *_ = fields.values()
     rest = " ".join(f"{key}={value}" for key, value in list(fields.items())[4:])
     return text.printable(f"{moment[11:19]} {level:<7} {event:<16} {rest}")

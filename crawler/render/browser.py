@@ -13,7 +13,7 @@ from crawler.errors import UsageError
 from crawler.model import text, urls
 from crawler.model.settings import Render
 from crawler.render.browser_process import BrowserProcess
-from crawler.render.devtools import BrowserError, DevTools, Message
+from crawler.render.devtools import BrowserError, DevTools, DevToolsMessage
 from crawler.render.tab import RenderError, Snapshot, Tab, refuse
 from crawler.render.traffic import Stopwatch, Traffic
 
@@ -91,7 +91,7 @@ class Browser:
         self._tabs.remove(tab)
         tab.close()
 
-    def _take_event(self, session: str | None, method: str, params: Message) -> None:
+    def _take_event(self, session: str | None, method: str, params: DevToolsMessage) -> None:
         if method != "Fetch.requestPaused":
             for tab in self._tabs:
                 if tab.session == session:

@@ -8,8 +8,10 @@ from typing import Any, cast
 
 import msgspec
 
-Message = dict[str, Any]
-OnEvent = Callable[[str | None, str, Message], None]  # the session, the method, its parameters
+DevToolsMessage = dict[str, Any]
+OnEvent = Callable[
+    [str | None, str, DevToolsMessage], None
+]  # the session, the method, its parameters
 
 
 class BrowserError(Exception):
@@ -21,7 +23,7 @@ class DevTools(asyncio.Protocol):
         self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._on_event = on_event
         self._ids = count(1)
-        self._calls: dict[int, asyncio.Future[Message]] = {}
+        self._calls: dict[int, asyncio.Future[DevToolsMessage]] = {}
         self._unfinished: list[bytes] = []
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -41,7 +43,7 @@ class DevTools(asyncio.Protocol):
             self._take(json.loads(text.decode(errors="replace")))
         self._unfinished.append(rest)
 
-    def _take(self, message: Message) -> None:
+    def _take(self, message: DevToolsMessage) -> None:
         if "id" not in message:
             self._on_event(message.get("sessionId"), message["method"], message.get("params", {}))
         elif (call := self._calls.get(message["id"])) and not call.done():
@@ -52,14 +54,14 @@ class DevTools(asyncio.Protocol):
 
     def send(self, session: str | None, method: str, **params: object) -> int:
         """Send a command whose answer is of no interest. Bytes go as Base64."""
-        message: Message = {"id": next(self._ids), "method": method, "params": params}
+        message: DevToolsMessage = {"id": next(self._ids), "method": method, "params": params}
         if session is not None:
             message["sessionId"] = session
         if not self._transport.is_closing():
             self._transport.write(msgspec.json.encode(message) + b"\0")
         return int(message["id"])
 
-    async def call(self, session: str | None, method: str, **params: object) -> Message:
+    async def call(self, session: str | None, method: str, **params: object) -> DevToolsMessage:
         if self.closed.done():
             raise BrowserError("the browser has ended")
         number = self.send(session, method, **params)

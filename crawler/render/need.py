@@ -31,10 +31,10 @@ _ACTIONS = re.compile(
 _WAITING = re.compile(r"\s*(?:(?:loading|please wait)[^\n]{0,30}\s*)?", re.IGNORECASE)
 _CONTAINERS = "main, :is(div, section, article, ul, ol, tbody, table, p):is([id], [class])"
 
-Verdict = Literal["render", "sample", "wait", "skip"]
+Decision = Literal["render", "sample", "wait", "skip"]
 
 
-def verdict(kind: KindRecord, sampling: int) -> Verdict:
+def verdict(kind: KindRecord, sampling: int) -> Decision:
     """What to do with one more page of a kind, of which `sampling` are being rendered."""
     if kind.has_gained:
         return "render"

@@ -20,7 +20,7 @@ from crawler.render.sharing import SharedAnswers
 from crawler.render.traffic import StoredPage, Traffic
 from crawler.schedule.retry import backoff_after
 from crawler.store.query.event_rows import header_pairs
-from crawler.store.write.renders import DuePage, KindRecord, Result
+from crawler.store.write.renders import DuePage, KindRecord, RenderResult
 
 # Calls a parser in a child process. None means that the call failed.
 Parse = Callable[..., Awaitable[Any]]
@@ -46,14 +46,14 @@ class PageRenderer:
         self._sampled = asyncio.Event()
         self._needing_cookies: set[str] = set()  # origins whose data needs those of the page itself
 
-    async def result(self, page: DuePage, body: bytes, look: str | bool) -> Result:
+    async def result(self, page: DuePage, body: bytes, look: str | bool) -> RenderResult:
         """`look` is from `need.first_look`. A page loses its DOM only if its scripts add nothing."""
         if look is True:
             return await self._rendered(page, body, compares=False)
         has_dom = page.entry.history.dom is not None
         if look is False:
             drop = Rendered(at=time.time(), reason=NOT_NEEDED, detail="it has no scripts")
-            return Result(page, [drop] if has_dom else [])
+            return RenderResult(page, [drop] if has_dom else [])
         kind = await self._kind(look)
         is_tried_again = has_dom or bool(page.last and page.last.failed)
         while (verdict := need.verdict(kind, self._sampling[look])) == "wait":
@@ -63,7 +63,7 @@ class PageRenderer:
         if verdict == "sample" or is_tried_again:
             return await self._sample(page, body, kind)
         kind.skipped += 1
-        return Result(page, [], kind=kind)
+        return RenderResult(page, [], kind=kind)
 
     async def _kind(self, name: str) -> KindRecord:
         if name not in self._kinds:
@@ -72,7 +72,7 @@ class PageRenderer:
             self._kinds.setdefault(name, await self._load_kind(name))
         return self._kinds[name]
 
-    async def _sample(self, page: DuePage, body: bytes, kind: KindRecord) -> Result:
+    async def _sample(self, page: DuePage, body: bytes, kind: KindRecord) -> RenderResult:
         self._sampling[kind.name] += 1
         try:
             result = await self._rendered(page, body, compares=True)
@@ -85,7 +85,7 @@ class PageRenderer:
         kind.has_gained |= last.reason is None
         return result._replace(kind=kind)
 
-    async def _rendered(self, page: DuePage, body: bytes, *, compares: bool) -> Result:
+    async def _rendered(self, page: DuePage, body: bytes, *, compares: bool) -> RenderResult:
         events: list[Rendered] = []
         retry, origin = self._settings.retry, urls.origin_of(address_of(page))
         refused = False
@@ -109,7 +109,7 @@ class PageRenderer:
             map(outcomes.may_pass, event.failed.values())
         )
         may_heal = is_in_doubt or event.reason not in (None, NOT_NEEDED)
-        return Result(page, [*events, event], dom, may_heal=may_heal)
+        return RenderResult(page, [*events, event], dom, may_heal=may_heal)
 
     async def _attempt(self, page: DuePage, body: bytes | None) -> Attempt:
         stored = (

@@ -20,7 +20,7 @@ from crawler.content.documents import MAX_BYTES
 from crawler.model import urls
 from crawler.model.settings import Render
 from crawler.render import rules
-from crawler.render.devtools import DevTools, Message
+from crawler.render.devtools import DevTools, DevToolsMessage
 from crawler.render.traffic import Traffic
 
 _SCRIPT = files(__package__).joinpath("page.js").read_text()
@@ -83,7 +83,7 @@ class Tab:
     def _send(self, method: str, **params: object) -> None:
         self._devtools.send(self.session, method, **params)
 
-    async def _call(self, method: str, **params: object) -> Message:
+    async def _call(self, method: str, **params: object) -> DevToolsMessage:
         return await self._devtools.call(self.session, method, **params)
 
     def take_event(self, method: str) -> None:
@@ -159,7 +159,7 @@ class Tab:
             await asyncio.wait(self._answering)
             await asyncio.sleep(_PAUSE_FOR_THREADS)
 
-    async def _look(self, selector: str | None, *, is_last: bool) -> Message:
+    async def _look(self, selector: str | None, *, is_last: bool) -> DevToolsMessage:
         call = f"__crawlerLook(...{json.dumps([selector, is_last])})"
         answer = await self._call("Runtime.evaluate", expression=call, returnByValue=True)
         seen = answer["result"].get("value")
@@ -168,7 +168,7 @@ class Tab:
             raise RenderError("not_loaded", f"its DOM could not be read: {why}")
         return seen
 
-    def take_request(self, paused: Message) -> None:
+    def take_request(self, paused: DevToolsMessage) -> None:
         if self._traffic is None:
             refuse(self._devtools, paused)
             return
@@ -181,7 +181,7 @@ class Tab:
         for task in self._answering:
             task.cancel()
 
-    async def _answer(self, traffic: Traffic, paused: Message) -> None:
+    async def _answer(self, traffic: Traffic, paused: DevToolsMessage) -> None:
         asked, answer = paused["request"], None
         headers = asked["headers"]
         kind = rules.kind_of(paused["resourceType"], headers)
@@ -211,12 +211,12 @@ class Tab:
             )
 
 
-def refuse(devtools: DevTools, paused: Message) -> None:
+def refuse(devtools: DevTools, paused: DevToolsMessage) -> None:
     """An aborted navigation leaves the page as it is. Any other error would replace it."""
     devtools.send(None, "Fetch.failRequest", requestId=paused["requestId"], errorReason="Aborted")
 
 
-def _dom(seen: Message, traffic: Traffic) -> Snapshot:
+def _dom(seen: DevToolsMessage, traffic: Traffic) -> Snapshot:
     """The page could have put anything into `seen`."""
     html, url = str(seen["html"]).encode(errors="replace"), str(seen.get("url"))
     if len(html) > MAX_BYTES:

@@ -27,7 +27,7 @@ from crawler.store.bodies import catalog
 from crawler.store.db.database import Database
 from crawler.store.write import renders
 from crawler.store.write.recorder import Recorder
-from crawler.store.write.renders import DuePage, KindRecord, Result
+from crawler.store.write.renders import DuePage, KindRecord, RenderResult
 
 _MOST_PAGES, _MOST_BYTES = 256, 8 << 20  # the bytes as they are stored, so compressed
 _GATHER_FOR = 0.05  # so that one transaction takes several pages
@@ -56,7 +56,7 @@ class Rendering:
             settings, self._browser, send, self._parse, self._body, self._kind
         )
         self._in_hand: dict[int, int] = {}  # the size of each, until its result is committed
-        self._results: list[Result] = []
+        self._results: list[RenderResult] = []
         self._links: Results = {}  # of the pages that were looked at, and not rendered
         self._reading = asyncio.Lock()
         self._is_committing = False
@@ -106,7 +106,7 @@ class Rendering:
         return pages
 
     def _exchange(
-        self, results: list[Result], links: Results, now: float, _: Recorder
+        self, results: list[RenderResult], links: Results, now: float, _: Recorder
     ) -> list[_Due]:
         self._writer.totals.bytes_stored += self._renders.save(results)
         self._rereading.save(links, now)
@@ -120,7 +120,7 @@ class Rendering:
         if body is None or len(body) > MAX_BYTES:
             detail = f"its body can't be read, or is larger than {MAX_BYTES >> 20} MiB"
             event = Rendered(at=self._clock.now(), reason="not_loaded", detail=detail)
-            result = Result(page, [event], may_heal=True)
+            result = RenderResult(page, [event], may_heal=True)
         else:
             looked = None
             if page.mode == "auto":

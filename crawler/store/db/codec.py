@@ -195,7 +195,7 @@ def _join(db: Database, row: Packed, template: tuple[str | None, str] | None) ->
     return msgspec.structs.replace(event, **rare)
 
 
-def _join_hop(db: Database, url: str, status: int, template: int, *values: dates.Packed) -> Hop:
+def _join_hop(db: Database, url: str, status: int, template: int, *values: dates.PackedDate) -> Hop:
     text = db.templates.load({template})[template][1]
     return Hop(url, status, text.format(*_NO_OWN_VALUES, *map(dates.unpack, values)))
 

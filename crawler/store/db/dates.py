@@ -11,7 +11,7 @@ _SECONDS = [f"{second:02} GMT" for second in range(60)]
 _MINUTE_NUMBERS = {text: number for number, text in enumerate(_MINUTES)}
 _SECOND_NUMBERS = {text: number for number, text in enumerate(_SECONDS)}
 
-Packed = str | int | None
+PackedDate = str | int | None
 
 
 @lru_cache(maxsize=8192)
@@ -32,7 +32,7 @@ def _day_number(text: str) -> int | None:
 
 
 @lru_cache(maxsize=256)
-def pack(text: str | None) -> Packed:
+def pack(text: str | None) -> PackedDate:
     """A Unix time, if `unpack` gives exactly this text for it (RFC 9110, 5.6.7)."""
     if text is None or len(text) != 29:
         return text
@@ -43,7 +43,7 @@ def pack(text: str | None) -> Packed:
 
 
 @lru_cache(maxsize=256)
-def unpack(value: Packed) -> str | None:
+def unpack(value: PackedDate) -> str | None:
     if not isinstance(value, int):
         return value
     return f"{_day_text(value // 86400)}{_MINUTES[value // 60 % 1440]}{_SECONDS[value % 60]}"

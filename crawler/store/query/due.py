@@ -17,8 +17,8 @@ from crawler.store.query import totals
 from crawler.store.query.records import HAS_LINKS, LISTING
 
 # Where the last choice of hosts stopped. Going on from there gives every host its turn.
-Cursor = tuple[Position, int]
-START: Cursor = (Position(Queue.RETRY), 0)
+QueueKey = tuple[Position, int]
+START: QueueKey = (Position(Queue.RETRY), 0)
 
 
 class DueHost(Struct, array_like=True, gc=False):
@@ -50,7 +50,7 @@ class _DueUrl(Struct, array_like=True, gc=False):
 
 
 def due_hosts(
-    db: Database, cutoff: Position, horizon: float, after: Cursor, most: int
+    db: Database, cutoff: Position, horizon: float, after: QueueKey, most: int
 ) -> list[DueHost]:
     sql = """SELECT json_array(json_array(queue, due), id, origin) AS item FROM hosts
         WHERE due IS NOT NULL AND (queue, due) <= (?, ?) AND (queue, due, id) {} (?, ?, ?)

@@ -15,7 +15,7 @@ from crawler.store.db.counting import PERIOD
 from crawler.store.db.database import Database, to_json
 from crawler.store.db.schema import LOOKS_EMPTY
 
-Group = tuple[str, str | None]  # state and reason
+StateAndReason = tuple[str, str | None]
 # SQL for whether the row `hosts` has work by the time `:now`.
 HOST_IS_DUE = f"hosts.due IS NOT NULL AND (hosts.queue, hosts.due) <= ({Queue.TIMED:d}, :now)"
 
@@ -23,12 +23,14 @@ HOST_IS_DUE = f"hosts.due IS NOT NULL AND (hosts.queue, hosts.due) <= ({Queue.TI
 class Totals(Struct):
     """Listed URLs by state and reason."""
 
-    known: Counter[Group]
-    due: Counter[Group]
-    next_due: dict[Group, Position]  # the first of those not due yet
+    known: Counter[StateAndReason]
+    due: Counter[StateAndReason]
+    next_due: dict[StateAndReason, Position]  # the first of those not due yet
     delisted: int = 0
 
-    def add(self, group: Group, position: Position, cutoff: Position, count: int = 1) -> None:
+    def add(
+        self, group: StateAndReason, position: Position, cutoff: Position, count: int = 1
+    ) -> None:
         """Count URLs as due, or note when they will be."""
         if position <= cutoff:
             self.due[group] += count
@@ -55,7 +57,7 @@ def totals(db: Database, cutoff: Position) -> Totals:
     return result
 
 
-def _due_since(db: Database, group: Group, start: float, now: float) -> int:
+def _due_since(db: Database, group: StateAndReason, start: float, now: float) -> int:
     count: int = db.value(
         f"""SELECT count(*) FROM hosts CROSS JOIN urls ON host = hosts.id
         WHERE {HOST_IS_DUE} AND urls.queue = {Queue.TIMED:d} AND urls.due BETWEEN :start AND :now
@@ -73,7 +75,9 @@ def time_of(position: Position | None, next_probe: float | None) -> float | None
 
 
 def reasons(
-    counts: Counter[Group], next_due: dict[Group, Position], next_probe: float | None
+    counts: Counter[StateAndReason],
+    next_due: dict[StateAndReason, Position],
+    next_probe: float | None,
 ) -> list[Reason]:
     result = []
     for group, count in counts.most_common():

@@ -48,7 +48,7 @@ class DuePage(NamedTuple):
     known_failures: tuple[str, ...]  # the requests that failed for its stored DOM
 
 
-class Result(NamedTuple):
+class RenderResult(NamedTuple):
     page: DuePage
     events: list[Rendered]  # none if it was passed over
     dom: bytes | None = None
@@ -138,7 +138,7 @@ class Renders:
         self._todo.add(Work.READ, others)
         return pages
 
-    def save(self, results: list[Result]) -> int:
+    def save(self, results: list[RenderResult]) -> int:
         """Returns the bytes stored.
 
         A page that has answered again meanwhile stays due. If it has changed, its DOM is of no use.
