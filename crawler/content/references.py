@@ -30,6 +30,8 @@ class LinkResolver:
 
     def resolve_all(self, references: list[str], base: str | None = None) -> list[str]:
         """The http(s) URLs that these refer to, each once and in order."""
+        if not references:
+            return []
         known = _site_wide(self._root) if base is None and self._codec is None else {}
         # The `#` stays, because blanks before it are part of the URL and blanks at the end are not.
         texts = [*{(t[: t.find("#") + 1] if "#" in t else t): None for t in references}]

@@ -40,6 +40,6 @@ def has_scripts(page: bytes) -> bool:
 
 
 def looks_empty(page: bytes) -> bool:
-    if _SOME_TEXT.match(page) or not has_scripts(page):
+    if not has_scripts(page) or _SOME_TEXT.match(page):
         return False
     return is_blank(page) or bool(_PLACEHOLDER.search(page))

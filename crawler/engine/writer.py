@@ -103,9 +103,9 @@ class Writer:
         self.wants_sweep.set()
 
     def nudge(self) -> None:
-        """There may be something to commit soon. With no request in flight, waiting gains nothing."""
+        """There may be something to commit soon. With nothing under way, waiting gains nothing."""
         self._has_work.set()
-        if not self._frontier.in_flight:
+        if not (self._frontier.in_flight or self._arrivals.awaited):
             timer = self._frontier.next_timer
             if timer is None or timer > self._clock.now() + _COMMIT_EVERY:
                 self._hurry.set()

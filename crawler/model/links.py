@@ -50,7 +50,7 @@ class LinkGroups(Struct, array_like=True, omit_defaults=True, gc=False):
     routes: list[Any] = []  # hash routes, which a scope that renders takes for pages
 
     def __iter__(self) -> Iterator[Any]:
-        return chain(*astuple(self))
+        return chain(*filter(None, astuple(self)))
 
     def mapped(self, change: Callable[[list[Any]], list[Any]]) -> "LinkGroups":
         return LinkGroups(*[group and change(group) for group in astuple(self)])

@@ -64,6 +64,7 @@ class _Arrival:
 class Arrivals:
     def __init__(self, db: Database, pool: Pool, graph: Graph, frontier: Frontier) -> None:
         self.read: dict[int, ReadPage] = {}  # until their outcomes are committed
+        self.awaited: set[asyncio.Future[Any]] = set()  # the calls that should end in a moment
         self._db, self._pool, self._graph = db, pool, graph
         self._frontier = frontier
         self._waiting: dict[int, _Arrival] = {}
@@ -99,6 +100,8 @@ class Arrivals:
         self._waiting |= new
         if calls := [call for arrival in new.values() for call in arrival.calls]:
             for late in (await asyncio.wait(calls, timeout=patience))[1]:
+                self.awaited.add(late)
+                late.add_done_callback(self.awaited.discard)
                 late.add_done_callback(lambda _: on_late())
         if late_ids := [url_id for url_id, arrival in new.items() if arrival.calls]:
             asyncio.get_running_loop().call_later(_SLOW_AFTER, self._set_aside, late_ids)
@@ -109,6 +112,7 @@ class Arrivals:
             if (arrival := self._waiting.get(url_id)) and arrival.slow_at is None:
                 (arrival.slow_at,) = self._frontier.owners([url_id])
                 arrival.slow_at.slow_to_read += 1
+                self.awaited.difference_update(arrival.calls)
 
     async def finish(self, patience: float) -> None:
         """The URLs of outcomes that still wait after that stay due."""
