@@ -31,6 +31,7 @@ _CHALLENGES = (
     ("x-vercel-mitigated", ("challenge",)),
     ("x-amzn-waf-action", ("challenge", "captcha")),
 )
+_LISTED_VALUE = re.compile(r'(?:[^,"]|"(?:[^"\\]|\\.)*+"?)++')
 _HTML_START = re.compile(
     rb"(?:\xef\xbb\xbf)?\s*(?:<\?xml[^>]*>\s*)?(?:<!--.{0,400}?-->\s*)?"
     rb"<(?:!doctype\s+html|html|head|body|title)[\s>]",
@@ -89,6 +90,20 @@ def retry_at(value: str | None, now: float, date: str | None = None) -> float | 
     else:
         return None
     return now + min(wait, LONGEST_RETRY_AFTER) if wait > 0 else None
+
+
+def last_content_type(values: str) -> str:
+    """Of several with commas between, the last that names a type, as in the Fetch Standard."""
+    if "," not in values:
+        return values
+    last = ""
+    for value in _LISTED_VALUE.findall(values):
+        name = media_type(value)
+        # A repeat of the type does not take its charset away.
+        is_repeat = name == media_type(last) and "charset=" not in value.lower()
+        if "/" in name and name != "*/*" and not is_repeat:
+            last = value.strip()
+    return last
 
 
 @lru_cache(maxsize=256)

@@ -11,6 +11,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 from multidict import CIMultiDict
 
+from crawler.model.classify import last_content_type
+
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,18})-(\d{1,18})/(\d{1,18})", re.ASCII)
 _SET_COOKIE = re.compile(r"^set-cookie2?:.*\n", re.IGNORECASE | re.MULTILINE)
 _VISIBLE_ASCII = "".join(map(chr, range(0x20, 0x7F)))
@@ -27,11 +29,7 @@ class Head(Struct, gc=False):
 
     @property
     def content_type(self) -> str | None:
-        """Of several, the last that names a type, as in the Fetch Standard."""
-        values = self.headers.getall("content-type", [None])
-        if len(values) > 1:
-            values = [v for v in values if v and "/" in v and not v.startswith("*/*")] or values
-        return values[-1]
+        return last_content_type(", ".join(self.headers.getall("content-type", ()))) or None
 
 
 def header_text(head: Head) -> str:

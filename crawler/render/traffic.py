@@ -104,7 +104,8 @@ class Traffic:
         """The tab stays where it is, unless a script leads to a good page."""
         if response.status in classify.REDIRECTS and response.header("location"):
             return True
-        if response.status != 200 or not classify.is_html(response.header("content-type")):
+        content_type = classify.last_content_type(response.header("content-type"))
+        if response.status != 200 or not classify.is_html(content_type):
             return False
         if (origin := urls.origin_of(request.url)) != self.origins[-1]:
             self.origins.append(origin)

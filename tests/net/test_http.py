@@ -486,3 +486,17 @@ def test_chunks_count_beside_lengths_that_differ_and_the_last_content_type_count
     site = serve({"/": raw(head + types + b"\r\n2\r\nhi\r\n0\r\n\r\n")})
     job.sync([url := site.url("/")])
     assert (job.crawler.body(url), job.row(url).content_type) == (b"hi", "text/html")
+
+
+def test_content_types_that_a_proxy_has_joined_are_read_as_several(job, serve):
+    read_as = {
+        "text/plain, text/html": "text/html",
+        "text/html; charset=gbk, text/html": "text/html; charset=gbk",
+        "text/html; charset=gbk, text/html; charset=utf-8": "text/html; charset=utf-8",
+        "text/plain; charset=gbk, text/html,": "text/html",
+        'video/mp4; codecs="avc1, a/b"': 'video/mp4; codecs="avc1, a/b"',
+    }
+    replies = [Reply(body=b"hi", headers={"Content-Type": sent}) for sent in read_as]
+    site = serve({f"/{n}": reply for n, reply in enumerate(replies)})
+    job.sync(site.urls())
+    assert [job.row(url).content_type for url in site.urls()] == list(read_as.values())

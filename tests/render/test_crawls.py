@@ -13,7 +13,7 @@ from tests.conftest import wait_for
 from tests.render.conftest import browser_processes, shell
 from tests.support.members import Members
 from tests.support.running import start_running, stop
-from tests.support.site import Reply, html, redirect
+from tests.support.site import Reply, html, raw, redirect
 
 pytestmark = pytest.mark.usefixtures("program")
 
@@ -222,6 +222,14 @@ def test_a_pages_requests_are_steered_by_whole_headers(job, serve):
     job.settings["host"] = [{"match": "127.0.0.1", "headers": {"X-Org": "acme-industries"}}]
     render(job, site.url("/"))
     assert "the data" in text(job, site.url("/"))
+
+
+def test_a_script_leads_to_a_page_with_two_content_types(job, serve):
+    types = "Content-Type: text/plain\r\nContent-Type: text/html\r\nConnection: close\r\n"
+    there = raw(f"HTTP/1.1 200 OK\r\n{types}Content-Length: 12\r\n\r\n<p>there</p>".encode())
+    site = serve({"/": html(shell("location = '/there'")), "/there": there})
+    render(job, site.url("/"))
+    assert "there" in text(job, site.url("/"))
 
 
 def test_a_page_borrows_no_credential_of_another_site_under_a_wide_pattern(job, serve):
