@@ -15,6 +15,7 @@ from crawler.content.parsed_page import ParsedPage
 from crawler.content.text import Document, can_be_document, extract
 from crawler.model import urls
 from crawler.model.classify import is_html
+from crawler.model.secrets import mask_secrets
 from crawler.model.settings import HostRule, Settings
 from crawler.store.query.event_rows import header_pairs
 from crawler.store.query.versions import PageFacts, Version
@@ -91,7 +92,8 @@ class Page:
     @cached_property
     def structured(self) -> dict[str, Any]:
         def warn(why: str) -> None:
-            warnings.warn(f"{self.url}: a block of JSON-LD is left out: {why}", stacklevel=1)
+            url = mask_secrets(self.url)  # a handler's warnings land in the log
+            warnings.warn(f"{url}: a block of JSON-LD is left out: {why}", stacklevel=1)
 
         blocks = json_ld.blocks(self.tree, warn)
         found = self.tree.structured_data(base_url=self.final_url)

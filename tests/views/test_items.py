@@ -244,11 +244,11 @@ def test_json_ld_with_a_template_s_faults_is_read_or_else_reported(job, serve):
         " ",
     ]
     scripts = "".join(f'<script type="application/ld+json">{block}</script>' for block in blocks)
-    site = serve({"/": html(scripts)})
+    site = serve({"/?token=hunter2": html(scripts)})
     job.sync(site.urls())
-    with pytest.warns(UserWarning, match=f"{site.url('/')}: a block of JSON-LD") as warned:
-        found = job.crawler.page(site.url("/")).structured["json_ld"]
-    assert len(warned) == 1
+    with pytest.warns(UserWarning, match=f"{site.url('/')}.*: a block of JSON-LD") as warned:
+        found = job.crawler.page(*site.urls()).structured["json_ld"]
+    assert ["hunter2" in str(each.message) for each in warned] == [False]
     assert found == [
         {"text": "two\nlines, ]", "url": "http://a.test/"},
         [{"tags": ["a", "b"]}],
