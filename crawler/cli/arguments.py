@@ -152,8 +152,8 @@ def _source_options(parser: argparse.ArgumentParser) -> None:
     for name, metavar, purpose in (
         ("--sitemap", "URL", "a sitemap; or a site's root, for those that its robots.txt names"),
         ("--feed", "URL", "an RSS or Atom feed: its items and their enclosures"),
-        ("--include", "GLOB", "follow pages that match, in place of those in the start folder"),
-        ("--exclude", "GLOB", "leave out links that match, such as '/private/*' or '*.zip'"),
+        ("--include", "PATTERN", "follow pages that match, in place of those in the start folder"),
+        ("--exclude", "PATTERN", "leave out links that match, such as '/private/*' or '*.zip'"),
     ):
         add(name, metavar=metavar, help=purpose, **many)
     add("--follow", action="store_true", help="follow links under each start URL's folder")
