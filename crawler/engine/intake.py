@@ -86,6 +86,8 @@ class Intake:
             forget = partial(sources.forget, source_id=source.id, now=self._clock.now())
             delisted = self.dropped[source.location] = await self._transact(forget)
             self._log.info("source.dropped", source=source.location, delisted=delisted)
+        if deleted:  # or pages would wait for a browser that only those wanted
+            await self._adopt_sources()
         await self._transact(
             lambda recorder: config_sources.remember(recorder.db, job.asked.config)
         )

@@ -75,7 +75,8 @@ class Context(NamedTuple):
     def handlers(self) -> list[str]:
         if not self.rules.handlers:
             return []
-        return sorted({name for holder in self.holders if (name := holder.handler)})
+        # A source that has left the config holds its pages a moment longer, without its handler.
+        return sorted(self.rules.handlers.keys() & {holder.handler for holder in self.holders})
 
     @property
     def has_links(self) -> bool:

@@ -330,3 +330,12 @@ def test_a_page_that_is_looked_at_and_not_rendered_is_parsed_once(job, serve, pa
     job.crawler.sync(Source(url=site.url("/0"), follow=True, render="auto"))
     after_samples = {title: count for title, count in parses().items() if int(title) >= SAMPLES}
     assert after_samples == {"3": 1, "4": 1, "5": 1}
+
+
+def test_no_page_waits_for_the_browser_of_a_source_that_has_left_the_config(job, serve):
+    site = serve({"/old": "plain", "/": html('<a href="/a">a</a>'), "/a": "a"})
+    for path, option in (("/old", 'render = "auto"'), ("/", "follow = true")):
+        source = f'[[source]]\nurl = "{site.url(path)}"\n{option}\n'
+        (job.folder / "crawler.toml").write_text(source)
+        assert job.cli("sync").code == 0
+    assert site.targets == ["/old", "/", "/a"]
