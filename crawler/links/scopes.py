@@ -115,6 +115,10 @@ def adopt_sources(recorder: Recorder, scopes: Scopes) -> bool:
         if source.scope and source.scope != key:
             sql = "UPDATE page_links SET key = NULL WHERE page IN (SELECT url FROM reach WHERE source = ?)"
             db.execute(sql, (source.id,))
+            # A page that was never read has no links to outdate, but a new handler may want it.
+            unread = """id IN (SELECT url FROM reach WHERE source = ?)
+                AND id NOT IN (SELECT page FROM page_links)"""
+            recorder.todo.add_where(Work.READ, unread, (source.id,))
             db.execute("DELETE FROM stopped WHERE source = ?", (source.id,))
         db.execute(
             "UPDATE sources SET scope = ?, planted = ?, unswept = max(unswept, ?) WHERE id = ?",

@@ -95,7 +95,7 @@ class Sweep:
 
     def _grow(self, db: Database) -> None:
         """For the URLs that the writer has added meanwhile."""
-        more = bytes(db.value("SELECT max(id) + 1 FROM urls") - len(self._held))
+        more = bytes(db.last_id("urls") + 1 - len(self._held))
         self._held += more
         self._reached += more
 

@@ -14,7 +14,7 @@ from crawler import StoreBusyError, StoreError
 from crawler.store.db import schema
 from crawler.store.db.lock import write_lock
 from crawler.store.migrations import progress
-from tests.scenarios.test_sites import follow, page
+from tests.scenarios.test_sites import follow, listed, page
 from tests.store.test_format import contents
 from tests.support.format_1 import as_format_1
 from tests.support.paths import FIXTURES, ROOT
@@ -154,6 +154,14 @@ def test_a_site_that_the_last_release_followed_goes_on_with_no_request(
 
     follow(job, site.url("/"), max_depth=9)
     assert sorted(site.targets) == ["/", "/", "/beyond", "/deeper", "/skipped"]
+
+
+def test_a_page_that_a_kill_of_the_last_release_left_unread_is_read(job, serve, last_release):
+    site = serve({"/": page("a"), "/a": page("b"), "/b": "b"})
+    assert job.cli("sync", site.url("/"), "--follow", env=last_release).code == 0
+    job.tamper("DELETE FROM page_links WHERE page = 2; INSERT INTO unread(page) VALUES (2)")
+    job.sync()
+    assert listed(job, site) == {"/", "/a", "/b"}
 
 
 def test_a_reader_of_the_old_format_keeps_its_snapshot_and_stops_nothing(job, old):
