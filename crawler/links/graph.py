@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from crawler.content import sitemaps
 from crawler.links import reading
 from crawler.links.limits import LinkLimits
+from crawler.links.pagination import page_number
 from crawler.links.reading import Context, ReadingRules
 from crawler.links.scopes import REACHES, Reach, Scopes, adopt_sources
 from crawler.model import urls
@@ -258,7 +259,15 @@ class Graph:
                 )
             dated = [(scope.without_tracking(url), at) for url, at in found.modified.items()]
             queue.note_dates(self.recorder, [(ids[url], at) for url, at in dated if url in ids])
-        queue.overtake(self.recorder, [(ids[url], now) for url in found.next_pages if url in ids])
+        onward = {ids[url]: page_number(url) for url in found.next_pages if url in ids}
+        if self.recorder.policy.daemon:
+            # No pass ends a ring of pages that change at each request, so it goes only one way.
+            own = page_number(context.url), context.id
+            onward = {n: number for n, number in onward.items() if (number, n) > own}
+        older = f"""SELECT id AS item FROM urls
+            WHERE id {NAMED} AND seen <= (SELECT seen FROM urls WHERE id = ?)"""
+        stale = db.decoded(int, older, (to_json(list(onward)), context.id)) if onward else []
+        queue.overtake(self.recorder, [(url_id, now) for url_id in stale])
 
 
 def _row(context: Context, found: Reading, packed: bytes) -> StoredLinks:

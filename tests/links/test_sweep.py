@@ -102,6 +102,48 @@ def test_which_links_are_next_pages(url, link, says_next, is_next):
     assert bool(pagination.next_pages(url, [link], [link] * says_next, [])) == is_next
 
 
+def test_a_ring_of_next_pages_that_always_change_ends_under_run(job, serve):
+    def route(request):
+        following = int(request.target.partition("=")[2] or 1) % 3 + 1
+        return html(f'<a rel=next href="/?page={following}">more</a> {len(site.log)}')
+
+    site = serve(default=route)
+    follow(job, site.url("/"))
+    site.log.clear()
+    WallClock(job).shift(24 * 3600)
+    start_running(job)
+    wait_for(lambda: len(set(site.targets)) == 4)
+    time.sleep(1)
+    assert len(site.targets) <= 12
+
+
+def test_an_empty_list_can_be_followed(job):
+    assert job.cli("sync", job.list([]), "--follow").code == 0
+
+
+def test_a_new_scope_reads_the_pages_that_were_never_read(job, serve):
+    site = serve({"/": page("data.json"), "/data.json": "[1]", "/item": "one"})
+    follow(job, site.url("/"))
+    handler = job.folder / "items.py"
+    handler.write_text("def items(page):\n    if 'json' in page.url:\n        yield '/item'\n")
+    follow(job, site.url("/"), handler=f"{handler}:items")
+    assert listed(job, site) == {"/", "/data.json", "/item"}
+    assert site.hits("/data.json") == 1
+
+
+def test_a_source_leaves_the_config_with_its_handler(job, serve):
+    site = serve(default=lambda request: page(*range(30), text=request.target))
+    (job.folder / "h.py").write_text("def a(page): pass\ndef b(page): pass\n")
+    a, b = (
+        f'[[source]]\nurl = "{site.url(f"/{name}/")}"\nfollow = true\nhandler = "h.py:{name}"\n'
+        for name in "ab"
+    )
+    for sources in (a + b, b):
+        (job.folder / "crawler.toml").write_text(sources)
+        assert job.cli("sync").code == 0
+    assert {path[:3] for path in listed(job, site)} == {"/b/"}
+
+
 def test_a_running_crawler_sweeps_while_it_fetches(job, serve):
     site = serve(
         {"/": page("a", "x"), "/a": page(text="a")}, default=lambda request: request.target
