@@ -35,7 +35,6 @@ class Links(msgspec.Struct):
     nofollow: list[str] = []  # the pages that only links with `rel=nofollow` name
     may_follow: bool = True  # by its robots meta tags
     routes: list[str] = []  # the links to hash routes, each with its route
-    next: list[str] = []  # those with `rel=next`
 
 
 class Link(msgspec.Struct, gc=False):
@@ -118,7 +117,6 @@ def extract(parsed: ParsedPage, agent: str = PRODUCT_TOKEN) -> Links:
             links.routes = routes.among(pages, resolver, page.document, url)
         links.assets += resolver.resolve_all(written["asset"], inner)
         links.nofollow += resolver.resolve_all(written["nofollow"], inner)
-    links.next = resolver.resolve_all(page.next) if page.next else []
     if page.frames:
         links.pages, links.assets = [*dict.fromkeys(links.pages)], [*dict.fromkeys(links.assets)]
     if url in links.pages:

@@ -65,7 +65,6 @@ class Markup(msgspec.Struct):
     references: list[Reference] = []
     frames: list["Element"] = []  # those with a `srcdoc`
     directives: list["Element"] = []  # each `base` and `meta`
-    next: list[str] = []  # what has `rel=next`
     base: str | None = None
     closed_to: set[str] = set()  # the names of the meta tags that say nofollow
     has_template: bool = False
@@ -124,8 +123,6 @@ def _references(document: "Document", selector: str, allowance: int) -> Markup:
 
 def _add(element: "Element", found: Markup) -> None:
     tag, references = element.tag, found.references
-    if tag in ("a", "link") and "next" in words(element, "rel"):
-        found.next.append(element.attr("href") or "")
     if tag in _PAGE_ATTRIBUTES:
         kind: ReferenceKind = "nofollow" if "nofollow" in words(element, "rel") else "page"
         references += _values(kind, element, _PAGE_ATTRIBUTES[tag])

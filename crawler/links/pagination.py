@@ -2,17 +2,37 @@
 
 import re
 
+from crawler.content.links import base_of
+from crawler.content.parsed_page import ParsedPage
+from crawler.content.references import LinkResolver
+
 _PAGE_NUMBER = re.compile(
     r"(?<![a-z])(?:paged?|pg|pagina|seite|offset|start|skip)(?:_?n[a-z]*)?(?:%5D|\])?[=/_-]?(\d{1,9})(?![a-z\d])",
     re.IGNORECASE,
 )
-_NUMBERS_AND_QUERY = re.compile(r"/*(?:\d+|index\.\w+\Z)/*|/*(?:\?.*)?\Z")
+_IS_NUMBERED = re.compile(r"\d[^/]*/?\Z|\?")
+_MARKED_NEXT = "[href][rel~=next i],a[href].next,.next>a[href],a[href][aria-label^=next i]"
+_SAYS_NEXT = re.compile(
+    r"\W*(?:next|older|weiter|nächste|suivant|siguiente|próxim|successiv|volgende|далее|след|次|下一)"
+    r"|\s*[>›»→]+\s*\Z",
+    re.IGNORECASE,
+)
 
 
-def next_pages(url: str, links: list[str], said_next: list[str], yielded: list[str]) -> list[str]:
-    """A manual's chapters say `rel=next` too, so that counts only for an address like the page's."""
+def said_next(page: ParsedPage) -> list[str]:
+    """The links that call themselves the next page, by their `rel`, their label or their class."""
+    labelled = [link for link in page.tree.select("a[href]") if _SAYS_NEXT.match(link.text)]
+    named = [link.attr("href") or "" for link in page.tree.select(_MARKED_NEXT) + labelled]
+    base = page.tree.select_one("base[href]") if named else None
+    return LinkResolver(
+        base_of(page.url, None if base is None else base.attr("href")), page.codec
+    ).resolve_all(named)
+
+
+def next_pages(url: str, links: list[str], said: list[str], yielded: list[str]) -> list[str]:
+    """A manual's chapters are `said` to be next too, so that counts only with a number or a query."""
     own, address = page_number(url), url.partition("?")[0]
-    found = [link for link in said_next if _stem(link) == _stem(url)]
+    found = [link for link in said if _IS_NUMBERED.search(link, link.index("/", 8))]
     found += [link for link in yielded if link.partition("?")[0] == address]
     every = links + yielded
     if _PAGE_NUMBER.search("\n".join(every)):
@@ -22,7 +42,3 @@ def next_pages(url: str, links: list[str], said_next: list[str], yielded: list[s
 
 def page_number(url: str) -> int:
     return max(map(int, _PAGE_NUMBER.findall(url, url.index("/", 8))), default=0)
-
-
-def _stem(url: str) -> str:
-    return _NUMBERS_AND_QUERY.sub("", url)

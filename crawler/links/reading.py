@@ -194,9 +194,11 @@ def _read_page(context: Context, page: ParsedPage) -> Reading:
     if context.rules.on_page:
         context.rules.on_page(page, context.sha256)
     groups = LinkGroups(assets=named.assets)
-    found = Reading({UNSCOPED: groups}, next_pages=named.next)
+    found = Reading({UNSCOPED: groups})
     if readable.is_style(context.content_type, context.base):
         return found
+    if context.has_changed and named.pages:
+        found.next_pages = pagination.said_next(page)
     if context.next_page:
         with suppress(urls.InvalidUrlError):  # as any link that leads nowhere
             found.next_pages.append(following := urls.resolve(context.base, context.next_page))

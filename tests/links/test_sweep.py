@@ -57,10 +57,14 @@ def test_a_slow_page_near_the_start_costs_no_request_beyond_the_limit(job, serve
     assert sorted(site.targets) == ["/", "/a", "/b", "/slow", "/x", "/y"]
 
 
-@pytest.mark.parametrize("style", ["?page={}", "page/{}/", "{}", "header"])
+@pytest.mark.parametrize(
+    "style", ["?page={}", "page/{}/", "{}", "list-{}.html", "?cursor=x{}", "header"]
+)
 def test_a_listing_that_changed_makes_its_next_pages_due(job, serve, style):
     items = [f"/item-{letter}" for letter in "abcdefghi"]
     paths = ["/", *("/" + style.replace("header", "more-{}x").format(n) for n in (2, 3, 4))]
+
+    label = "Next »" if style.startswith(("list", "?cursor")) else "…"
 
     def route(request):
         if request.target not in paths:
@@ -71,7 +75,7 @@ def test_a_listing_that_changed_makes_its_next_pages_due(job, serve, style):
             return html(body)
         if style == "header":
             return html(body, headers={"Link": f'<{paths[n + 1]}>; rel="next"'})
-        return html(f'{body}<a {"rel=next" * (style == "{}")} href="{paths[n + 1]}">older</a>')
+        return html(f'{body}<a {"rel=next" * (style == "{}")} href="{paths[n + 1]}">{label}</a>')
 
     site = serve(default=route)
     follow(job, site.url("/"))
