@@ -9,7 +9,7 @@ from crawler.links import reading
 from crawler.links.reading import Holder, ReadingRules
 from crawler.links.scope import Scope, role_of_seed, root_of
 from crawler.model import urls
-from crawler.model.links import Role, Unswept, Work
+from crawler.model.links import LinkGroups, Role, Unswept, Work
 from crawler.model.settings import HOUR
 from crawler.schedule.plan import fingerprint
 from crawler.store.db.database import Database
@@ -148,6 +148,13 @@ def _plant(recorder: Recorder, source: StoredSource, scope: Scope, *, is_new_sco
         rows, observed = [], []
         for url_id, url, last_event, *held in page:
             is_item = seed_role == Role.FEED and url != source.location
+            if (
+                is_item
+                and not scope.applied(LinkGroups([url]), Role.FEED, root_of(url), None).pages
+            ):
+                # The sweep then lets it go.
+                db.execute("DELETE FROM listings WHERE url = ? AND source = ?", (url_id, source.id))
+                continue
             role = scope.entry_role if is_item else seed_role
             if held != [role, 0]:
                 rows.append(

@@ -93,6 +93,10 @@ def test_an_item_that_scrolls_off_its_feed_stays(job, serve):
     job.crawler.sync(Source(feed=site.url("/feed"), every=60))
     assert len(listed(job, site)) == 7
 
+    job.crawler.sync(Source(feed=site.url("/feed"), exclude=("*.mp3",)))
+    assert listed(job, site) == {"/feed", "/1", "/2", "/3"}
+    assert job.crawler.verify().problems == []
+
 
 def test_run_reads_a_feed_again_every_so_often(job, serve):
     site = serve(default=echo)
