@@ -226,6 +226,7 @@ class Writer:
             holding={host.origin for host in frontier.to_review},
             alarmed={host.origin for host in frontier.to_review if host.held_answers.is_alarmed},
             held_bodies=set(frontier.held_bodies()),
+            has_known_pages=any(host.has_known_pages for host in hosts),
         )
 
     def _note_storage(self, storage_error: str | None) -> None:

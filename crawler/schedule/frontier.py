@@ -113,6 +113,8 @@ class Frontier:
         for task in tasks:
             host.loaded_ids.add(url_id := task.url_id)
             self._owners[url_id] = host
+            if task.role or task.body:
+                host.has_known_pages = True
             if 0 < task.not_before - now <= self._longest_wait + 1:  # more is a clock set back
                 self._ready.delay(host, task)
             else:

@@ -37,6 +37,7 @@ class Host:
         self.pace = pace
         self.health = HostHealth(origin, HostRecord(), pace, context)
         self.robots = RobotsCache(origin, is_obeyed=context.settings.politeness_for(origin).robots)
+        self.has_known_pages = False  # some of its URLs are followed, or have a body
         self.slow_to_read = 0  # answers that the others need not wait for
         self.held_answers = HeldAnswers(origin)
         self.queue: deque[Task] = deque()  # its own URLs

@@ -32,8 +32,9 @@ from crawler.store.query.records import HAS_LINKS, load
 from crawler.store.query.screening import Examined, ScreeningContext
 
 _SLOW_AFTER = 1.0
-_MOST_WAITING = 96 << 20
-_OVERHEAD = 8 << 10  # what an outcome and its links count for
+_MOST_WAITING = 48 << 20
+_OVERHEAD = 4 << 10  # what an outcome counts for
+_MOST_LINKS = 2 << 20  # and its links, which take up to twice the size of their page
 
 # A URL, whether it has a good body, whether it has had any good answer, and its reaches.
 _Known = tuple[int, str, int, int, list[Reach]]
@@ -85,6 +86,8 @@ class Arrivals:
         on_late: Callable[[], None],
     ) -> None:
         """Take the outcomes that must wait out of the batch, and give their workers a moment."""
+        if not (watch.has_known_pages or _may_be_watched(batch, watch)):
+            return  # as in the first pass over a list
         answered = {n: outcome for n, outcome in batch.outcomes if outcome.kind != "unchanged"}
         new = await to_thread.run_sync(self._sort_out, answered, batch, watch) if answered else {}
         batch.outcomes = [pair for pair in batch.outcomes if pair[0] not in new]
@@ -142,7 +145,7 @@ class Arrivals:
         self, answered: dict[int, Outcome], batch: OutcomeBatch, watch: ScreeningContext
     ) -> dict[int, _Arrival]:
         db, arrivals = self._db, dict[int, _Arrival]()
-        may_be_watched = bool(watch.established or watch.alarmed or batch.samples)
+        may_be_watched = _may_be_watched(batch, watch)
         known = db.decoded(
             tuple[int, str, int, int, list[Reach]],
             _KNOWN,
@@ -158,6 +161,7 @@ class Arrivals:
             if context or url_id in compared:
                 arrival = arrivals[url_id] = _Arrival(outcome, url, context=context)
                 arrival.body, arrival.sample = batch.contents.get(url_id), batch.samples.get(url_id)
+                arrival.memory += min(2 * (outcome.size or 0), _MOST_LINKS) if context else 0
                 if arrival.body is not None or (context and context.role >= Role.SITEMAP):
                     size = len(batch.contents.get(url_id, b""))
                     arrival.memory += readable.memory_for(context.role if context else 0, size)
@@ -206,6 +210,10 @@ class Arrivals:
         # A start page or a sitemap that has changed may be a stand-in, which its links can show.
         is_needed_now = context.role >= Role.START and was_asked
         return context if is_needed_now or self._graph.can_link(context) else None
+
+
+def _may_be_watched(batch: OutcomeBatch, watch: ScreeningContext) -> bool:
+    return bool(watch.established or watch.alarmed or batch.samples)
 
 
 def _to_compare(

@@ -45,6 +45,7 @@ class ScreeningContext(Struct):
     holding: set[str] = set()  # they have answers held back
     alarmed: set[str] = set()  # and some of those may be a spell's
     held_bodies: set[str] = set()
+    has_known_pages: bool = False  # some URLs are followed, or have a body
 
 
 class Examined(Struct):
