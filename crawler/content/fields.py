@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import ada_url
 
 from crawler.content.documents import BLOCK_TAGS, UNREAD_TAGS, check_selector
-from crawler.content.links import base_of
+from crawler.content.links import base_in
 from crawler.content.parsed_page import ParsedPage
 
 if TYPE_CHECKING:
@@ -61,8 +61,7 @@ class Fields(NamedTuple):
 
         @cache
         def base() -> str:
-            element = tree.select_one("base[href]")
-            return base_of(page.url, None if element is None else element.attr("href"))
+            return base_in(tree, page.url)
 
         def value(field: Field, element: "Element") -> str | None:
             if field.attribute is None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote_plus
 
 from crawler.content.documents import decode, parse_html
-from crawler.content.links import base_of
+from crawler.content.links import base_in
 from crawler.content.references import LinkResolver
 from crawler.errors import CrawlerError
 from crawler.model import urls
@@ -60,9 +60,8 @@ def read(body: bytes, content_type: str | None, url: str) -> list[Form]:
     """The forms of the page at `url`. Raises ParseError."""
     codec, text = decode(body, content_type)
     tree = parse_html(text, content_type, locations=True)
-    base = tree.select_one("base[href]")
-    base_url = base_of(url, None if base is None else base.attr("href"))
-    return [Form(*each, url, base_url, codec) for each in _owners(tree, text).items()]
+    base = base_in(tree, url)
+    return [Form(*each, url, base, codec) for each in _owners(tree, text).items()]
 
 
 def _owners(tree: "Document", text: str) -> "dict[Element, list[Element]]":

@@ -15,7 +15,7 @@ from crawler.model.classify import is_html, media_type
 from crawler.model.settings import PRODUCT_TOKEN
 
 if TYPE_CHECKING:
-    from turbohtml import Element
+    from turbohtml import Document, Element
 
 DEEPEST_FRAME = 3  # each level is parsed once more
 
@@ -161,6 +161,12 @@ def outline_of(page: Markup, url: str, codec: str = "utf-8") -> Outline:
     anchors = {element.attr("id") or "" for element in named}
     anchors.update(element.attr("name") or "" for element in named if element.tag == "a")
     return Outline(links, anchors - {""})
+
+
+def base_in(tree: "Document", url: str) -> str:
+    """As `base_of`, for a reader that has the page's tree and not its markup."""
+    base = tree.select_one("base[href]")
+    return base_of(url, None if base is None else base.attr("href"))
 
 
 def base_of(url: str, href: str | None) -> str:

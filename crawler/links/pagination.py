@@ -2,7 +2,7 @@
 
 import re
 
-from crawler.content.links import base_of
+from crawler.content.links import base_in
 from crawler.content.parsed_page import ParsedPage
 from crawler.content.references import LinkResolver
 
@@ -23,10 +23,9 @@ def said_next(page: ParsedPage) -> list[str]:
     """The links that call themselves the next page, by their `rel`, their label or their class."""
     labelled = [link for link in page.tree.select("a[href]") if _SAYS_NEXT.match(link.text)]
     named = [link.attr("href") or "" for link in page.tree.select(_MARKED_NEXT) + labelled]
-    base = page.tree.select_one("base[href]") if named else None
-    return LinkResolver(
-        base_of(page.url, None if base is None else base.attr("href")), page.codec
-    ).resolve_all(named)
+    if not named:
+        return []
+    return LinkResolver(base_in(page.tree, page.url), page.codec).resolve_all(named)
 
 
 def next_pages(url: str, links: list[str], said: list[str], yielded: list[str]) -> list[str]:

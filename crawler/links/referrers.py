@@ -21,7 +21,7 @@ _CHANGED = """WITH chosen AS MATERIALIZED (
 
 def changes(db: Database) -> Iterator[Rows]:
     """Go over all pages' links, and give the rows that differ. A step may give none."""
-    known = db.value("SELECT coalesce(max(id), 0) + 1 FROM urls")
+    known = db.last_id("urls") + 1
     room = bytearray([links.MOST_REFERRERS]) * known
     db.execute(
         """DROP TABLE IF EXISTS temp.linking;

@@ -102,7 +102,7 @@ class Rereading:
         locations = catalog.locate(db, [c.sha256 for c, _ in described if c.sha256])
         for context, size in described:
             row, entry = rows.get(context.id), entries[context.id]
-            is_same_body = row is not None and (row.sha256 and row.sha256.hex()) == context.sha256
+            is_same_body = _is_from(row, context.sha256)
             if entry.history.good_at is None:
                 found = Reading(key=context.key)
             elif not (context.has_links or context.handlers):
@@ -143,7 +143,7 @@ class Rereading:
             answer = answers.get(_typed_by(history))
             body = None if history.bodiless else history.dom or history.body
             sha256 = body.sha256 if body else None
-            is_same_body = row is not None and (row.sha256 and row.sha256.hex()) == sha256
+            is_same_body = _is_from(row, sha256)
             # A new `Link` header can come with the old body, and a 304 need not repeat it.
             if history.state in SUCCESSES and history.status == 200:
                 next_page = readable.next_page(answers[history.seq].headers)
@@ -175,6 +175,10 @@ class Rereading:
         if entry.history.state == "fetched" and entry.id not in self._asked_again:
             self._asked_again.add(entry.id)
             queue.ask_for(self._db, [entry.id], RefetchKind.FORCE)
+
+
+def _is_from(row: StoredLinks | None, sha256: str | None) -> bool:
+    return row is not None and (row.sha256 and row.sha256.hex()) == sha256
 
 
 def _typed_by(history: History) -> int:

@@ -91,7 +91,7 @@ def all_targets(db: Database) -> Iterator[Iterator[tuple[int, set[int]]]]:
 
 def by_url_id(db: Database, sql: str, parameters: tuple[int, ...] = ()) -> bytearray:
     """A byte for each URL id: the `byte` that the query gives for its `url`, or else 0."""
-    values = bytearray(db.value("SELECT coalesce(max(id), 0) + 1 FROM urls"))
+    values = bytearray(db.last_id("urls") + 1)
     paged = f"SELECT json_array(url, byte) AS item FROM ({sql}) WHERE url >= ? AND url < ?"
     for low in range(0, len(values), _IDS_AT_ONCE):
         bounds = (low, min(low + _IDS_AT_ONCE, len(values)))
