@@ -1,0 +1,95 @@
+"""What a page says, in any language: its names, its visible words, and the logins that it asks for.
+
+Fetchers need this too, so nothing is parsed. Each pattern reads a character once.
+"""
+
+import re
+from functools import cached_property
+from html import unescape
+from itertools import pairwise
+
+from crawler.content.documents import decode
+
+_TITLE = re.compile(r"<title\b[^<>]*+>([^<]*+)", re.IGNORECASE)
+_HEADING = re.compile(r"<h1\b[^<>]*+>((?:[^<]++|<(?!/?h[1-6]\b))*+)", re.IGNORECASE)
+_UNSEEN = re.compile(
+    r"<(script|style|noscript|template|svg)\b.*?(?:</\1[^<>]*+>|\Z)|<!--.*?(?:-->|\Z)",
+    re.IGNORECASE | re.DOTALL,
+)
+_TAG = re.compile(r"<[a-zA-Z/!?][^<>]*+>?")
+_LINK = re.compile(r"<a\s(?:[^<]++|<(?!/?a\b))*+", re.IGNORECASE)
+# Chinese and Japanese have no blanks, so each of their characters is a word.
+_CJK = r"\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[{_CJK}]|[^\W{_CJK}]++")
+_ASCII_RUN = re.compile(r"[!-~]{5,}+")
+_DIGIT = re.compile(r"\d")
+_INPUT = re.compile(r"<(form|input)\b([^<>]*+)", re.IGNORECASE)
+_ATTRIBUTE = re.compile(r"""([\w-]++)(?:\s*+=\s*+(?:"([^"]*+)|'([^']*+)|([^\s"']++)))?""")
+
+
+class Digest:
+    """Each part is worked out when it is first needed."""
+
+    def __init__(self, content: bytes, content_type: str | None) -> None:
+        """Raises ParseError past the size limit."""
+        self._markup = decode(content, content_type)[1]
+
+    @cached_property
+    def title(self) -> str:
+        found = _TITLE.search(self._markup)
+        return _text(found[1]) if found else ""
+
+    @cached_property
+    def heading(self) -> str:
+        found = _HEADING.search(self._seen)
+        return _text(found[1]) if found else ""
+
+    @cached_property
+    def _seen(self) -> str:
+        return _UNSEEN.sub(" ", self._markup)
+
+    @cached_property
+    def text(self) -> str:
+        """With the title and the links."""
+        return _text(self._seen)
+
+    @cached_property
+    def prose(self) -> str:
+        """Without the links."""
+        return _text(_LINK.sub(" ", self._seen))
+
+    @cached_property
+    def runs(self) -> frozenset[tuple[str, str]]:
+        """Each two words in a row. Few of those are common to pages by chance."""
+        return frozenset(pairwise(["", *words(self.text), ""]))
+
+    @cached_property
+    def logins(self) -> frozenset[tuple[str, str]]:
+        """Each field for a password, or for the name before it: where it goes, and its name."""
+        found, action = set(), ""
+        for tag, rest in _INPUT.findall(self._seen):
+            said = {name.lower(): "".join(value) for name, *value in _ATTRIBUTE.findall(rest)}
+            if tag.lower() == "form":
+                action = said.get("id") or said.get("action", "").partition("?")[0]
+            elif said.get("type", "").lower() == "password" or "username" in said.get(
+                "autocomplete", ""
+            ):
+                found.add((action, said.get("name", "")))
+        return frozenset(found)
+
+
+def _text(markup: str) -> str:
+    return " ".join(unescape(_TAG.sub(" ", markup)).split())
+
+
+def words(text: str) -> list[str]:
+    return _WORD.findall(text.casefold())
+
+
+def without_tokens(text: str) -> str:
+    """Without what differs from one request to the next: ids, times and addresses."""
+    return _ASCII_RUN.sub(lambda run: " " if _is_token(run[0]) else run[0], text)
+
+
+def _is_token(run: str) -> bool:
+    return len(run) > 20 or "/" in run or bool(_DIGIT.search(run))
