@@ -26,6 +26,7 @@ from crawler.lists.stamps import folder_path, given_path
 from crawler.model import text
 from crawler.model.events import SUCCESSES
 from crawler.model.settings import Changes, Items, Settings, TextView, View
+from crawler.model.summary import Documents
 from crawler.model.visit import HandlerFailure
 from crawler.schedule.plan import Policy
 from crawler.store import opening
@@ -39,6 +40,7 @@ from crawler.store.query.event_rows import EventRow, Explanation
 from crawler.store.query.scan import OnProgress, Scan
 from crawler.store.query.selector import Selector
 from crawler.store.query.url_rows import UrlRow
+from crawler.views import document_counts
 
 if TYPE_CHECKING:
     from crawler.store.admin.backup import Backup
@@ -134,10 +136,18 @@ class ReadingApi:
         with self.reading() as db:
             return source_checks.unchecked(db)
 
-    def explain(self, url: str) -> Explanation:
+    def explain(self, url: str, *, view: TextView | None = None) -> Explanation:
+        """Whether it is a document, the `out` folder says. With `view`, its site is read for that."""
         with self.reading() as db:
             story = event_rows.explain(db, url, self._policy(db), time.time())
-            self.url_listing(Scan(db, EVERYTHING)).add_paths([story.row])
+            (listing := self.url_listing(Scan(db, EVERYTHING))).add_paths([story.row])
+            if view is not None:
+                from crawler.views.document_index import why_left_out
+
+                story.left_out = why_left_out(db, self.settings, view, story.row.url)
+            elif listing.has_paths:
+                with listing.index() as index:
+                    story.left_out = document_counts.why_left_out(index, story.row.url)
             return story
 
     def events(
@@ -168,13 +178,15 @@ class ReadingApi:
         diff: bool = False,
         view: View = "raw",
         chunk: int | None = None,
+        all_pages: bool | None = None,
         on_unreadable: Callable[[str, str], None] = _warn_unreadable,
         items: Items | bool = False,
         on_failure: Callable[[HandlerFailure], None] | None = None,
         on_unmatched: Callable[[list[str]], None] = _warn_unmatched,
+        on_documents: Callable[[Documents], None] | None = None,
     ) -> Generator[Change, None, None]:
         """What was added, changed or removed. The first arguments are those of `events`."""
-        _check_view(view, chunk)
+        _check_view(view, chunk, all_pages=all_pages)
         report = partial(_report, on_unreadable, on_failure)
         asked, is_text = _as_items(items), view in get_args(TextView)
         if asked is not None and (diff or view != "raw"):
@@ -200,12 +212,20 @@ class ReadingApi:
                     from crawler.views.document_index import DocumentIndex
 
                     index = DocumentIndex(
-                        position.consumer, db, self.settings, view, report, in_chunks=bool(chunk)
+                        position.consumer,
+                        db,
+                        self.settings,
+                        view,
+                        report,
+                        in_chunks=bool(chunk),
+                        all_pages=all_pages,
                     )
                     with closing(index):
                         source = DocumentChanges(position, index, chunk, diff=diff)
                         for scan in scans:
                             yield from source.since(scan)
+                    if on_documents:
+                        on_documents(document_counts.counts(position.consumer.db))
                 else:
                     pages = self.change_pages(on_unreadable, diff=diff, rendered=view == "dom")
                     yield from _in_turn(pages, scans, position)
@@ -313,9 +333,11 @@ class ReadingApi:
         view: View | None = None,
         chunk: int | None = None,
         items: Items | bool = False,
+        all_pages: bool | None = None,
+        keep_removed: bool | None = None,
         on_progress: OnProgress | None = None,
     ) -> Exported:
-        _check_view(view or "raw", chunk, is_folder=format == "files")
+        _check_view(view or "raw", chunk, is_folder=format == "files", all_pages=all_pages)
         with self.reading() as db:
             scan = Scan(db, selector, after or None, on_progress)
             options = Options(
@@ -329,6 +351,8 @@ class ReadingApi:
                 view,
                 chunk,
                 _as_items(items),
+                all_pages,
+                keep_removed,
             )
             return formats.export(format, scan, Path(given_path(dest)), options)
 
@@ -379,11 +403,15 @@ def _as_items(items: Items | bool) -> Items | None:
     return items if isinstance(items, Items) else Items() if items else None
 
 
-def _check_view(view: str, chunk: int | None, *, is_folder: bool = False) -> None:
+def _check_view(
+    view: str, chunk: int | None, *, is_folder: bool = False, all_pages: bool | None = None
+) -> None:
     if view not in get_args(View):
         raise UsageError(f"the view {view!r} is not one of {', '.join(get_args(View))}")
     if view == "offline" and not is_folder:
         raise UsageError("--as offline is for folders: use it with `export files` or `sync --out`")
+    if all_pages and not is_folder and view not in get_args(TextView):  # a folder knows its view
+        raise UsageError("--all-pages needs --as markdown or --as text")
     if chunk is not None and (view not in get_args(TextView) or chunk < 1):
         raise UsageError("--chunk needs a size from 1 up, and --as markdown or --as text")
 

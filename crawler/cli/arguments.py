@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -17,7 +18,7 @@ from crawler.export import images
 from crawler.export.formats import FORMATS
 from crawler.model.events import MARKABLE, STATES
 from crawler.model.secrets import mask_secrets
-from crawler.model.settings import View
+from crawler.model.settings import TextView, View
 from crawler.store.query.selector import ALL_REASONS, Selector
 from crawler.version import __version__
 
@@ -208,8 +209,14 @@ def _item_options(parser: argparse.ArgumentParser, purpose: str) -> None:
     add("--handler", metavar="FILE.py:FUNCTION", help="a function of each page, which yields dicts")
 
 
-def _view(parser: argparse.ArgumentParser, purpose: str, *, chunks: bool = True) -> None:
+def _view(
+    parser: argparse.ArgumentParser, purpose: str, *, chunks: bool = True, folder: bool = False
+) -> None:
     parser.add_argument("--as", dest="view", choices=get_args(View), help=purpose)
+    switch = partial(parser.add_argument, action=argparse.BooleanOptionalAction)
+    switch("--all-pages", help="with --as markdown or text, also listings, forms and near copies")
+    if folder:
+        switch("--keep-removed", help="keep the text files of pages that are gone or left out")
     if chunks:
         about = "with --as, a row for each piece of at most N characters"
         parser.add_argument("--chunk", type=_at_least(1), metavar="N", help=about)
@@ -228,7 +235,7 @@ def _export_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--name", metavar="TEMPLATE", help="files: names from list columns, such as '{label}/{id}'"
     )
-    _view(parser, "files, jsonl, csv, parquet: each document's main content")
+    _view(parser, "files, jsonl, csv, parquet: each document's main content", folder=True)
     _item_options(parser, "jsonl, csv, parquet: a row for each item")
     add = parser.add_argument_group("webdataset").add_argument
     add("--caption", metavar="COLUMN", help="default: the column named caption, text or alt")
@@ -251,7 +258,7 @@ def _writing_options(parser: argparse.ArgumentParser) -> None:
         const=False,
         help="write no folder, and forget the one that the store remembers",
     )
-    _view(parser, "what the --out folder holds; it remembers that", chunks=False)
+    _view(parser, "what the --out folder holds; it remembers that", chunks=False, folder=True)
 
 
 def _add_options(name: str, parser: argparse.ArgumentParser) -> None:
@@ -294,6 +301,8 @@ def _add_options(name: str, parser: argparse.ArgumentParser) -> None:
             _item_options(parser, "the items that were added, changed and removed")
         case "explain":
             add("target", metavar="URL")
+            about = "without an --out folder of text, read its site to say whether it is a document"
+            add("--as", dest="view", choices=get_args(TextView), help=about)
         case "cat":
             add("target", metavar="URL")
             add("--seq", type=_seq, metavar="N", help="the body of that event instead")

@@ -110,6 +110,8 @@ def export(crawler: ReadingApi, args: Namespace) -> int:
             view=args.view,
             chunk=args.chunk,
             items=items_asked_for(args),
+            all_pages=args.all_pages,
+            keep_removed=args.keep_removed,
             on_progress=on_progress,
         )
     warn(*result.handler_failures)
@@ -117,7 +119,11 @@ def export(crawler: ReadingApi, args: Namespace) -> int:
     if is_stream(Path(args.dest)):
         for url, why in result.unreadable_urls.items():
             log_unreadable(crawler, url, why)
-        warn(*result.notes().values(), *unmatched(result.unmatched))
+        warn(
+            *result.notes().values(),
+            *printing.left_out(result.documents),
+            *unmatched(result.unmatched),
+        )
     return exits.ABORTED if result.damaged or result.handler_errors else exits.FINISHED
 
 
@@ -126,6 +132,7 @@ def _summary(args: Namespace, result: Exported) -> list[str]:
         f"Wrote {counted(result.written, FORMATS[args.format].unit)} to {args.dest}.",
         *(f"  {note}" for note in result.notes().values()),
         *(f"No text from {url}: {why}" for url, why in result.unreadable_urls.items()),
+        *printing.left_out(result.documents),
         f"To export only what comes later, add:  --after {result.last_seq}",
         *unmatched(result.unmatched),
     ]

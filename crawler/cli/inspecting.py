@@ -32,10 +32,11 @@ def status_without_config(args: Namespace, error: UsageError) -> None:
 
 
 def explain(crawler: ReadingApi, args: Namespace) -> None:
-    story = crawler.explain(args.target)
+    story = crawler.explain(args.target, view=args.view)
     result = msgspec.structs.asdict(story.row) | {
         "why": story.why,
         "sources": story.sources,
+        "left_out": story.left_out,
         "events": [row.as_dict() for row in story.events],
     }
     write_result(args, result, printing.explanation(story))

@@ -12,6 +12,7 @@ from crawler.cli.exporting import items_asked_for, log_unreadable, unmatched, wa
 from crawler.cli.store_options import advising
 from crawler.export.escaping import json_lines
 from crawler.model.settings import View
+from crawler.model.summary import Documents
 from crawler.model.visit import HandlerFailure
 from crawler.read_api import ReadingApi
 from crawler.store.query.changes import Change
@@ -60,7 +61,11 @@ def changes(crawler: ReadingApi, args: Namespace) -> int:
         code = exits.ABORTED
         warn(failure)
 
-    if view == "raw" and not (args.cursor or args.follow or args.chunk or items):
+    def note_documents(found: Documents) -> None:
+        if found.would_leave_out:
+            warn(*printing.left_out(Documents(would_leave_out=found.would_leave_out)))
+
+    if view == "raw" and not (args.cursor or args.follow or args.chunk or args.all_pages or items):
         _write_pages(crawler, crawler.change_pages(on_unreadable, diff=args.diff), encode, args)
         return code
     rows = crawler.changes(
@@ -71,10 +76,12 @@ def changes(crawler: ReadingApi, args: Namespace) -> int:
         diff=args.diff,
         view=view,
         chunk=args.chunk,
+        all_pages=args.all_pages,
         on_unreadable=on_unreadable,
         items=items,
         on_failure=note_failure,
         on_unmatched=lambda names: warn(*unmatched(names)),
+        on_documents=note_documents if args.cursor else None,
     )
     with advising(args, "changes --items"):
         _write_each(rows, encode, args)

@@ -16,7 +16,7 @@ from crawler.model.event_text import facts_about
 from crawler.model.events import SUCCESSES, Observation, Rendered
 from crawler.model.secrets import mask_secrets
 from crawler.model.settings import Logging
-from crawler.model.summary import Reason, Summary
+from crawler.model.summary import Documents, Reason, Summary
 from crawler.model.text import counted
 from crawler.store.db.json_text import to_json
 from crawler.store.query.changes import Change
@@ -131,6 +131,16 @@ def summary(result: Summary, command: str, own: OwnOptions) -> list[str]:
     if skipped:
         lines += [_SKIPPED, *_reason_lines(skipped)]
     lines += map(mask_secrets, result.notes)
+    if (found := result.documents) is not None:
+        news = f"{found.added:,} added, {found.changed:,} changed, {found.removed:,} removed"
+        lines += [f"{counted(found.total, 'document')}: {news}.", *left_out(found)]
+        lines += ["The largest shapes of URL among them, and how to leave each out:"] * bool(
+            found.shapes
+        )
+        lines += [
+            f"{shape.documents:>9,}  --exclude {shlex.quote(mask_secrets(shape.pattern))}"
+            for shape in found.shapes
+        ]
     lines += [
         f"Could not read a source: {mask_secrets(error)}" for error in result.source_errors.values()
     ]
@@ -139,6 +149,25 @@ def summary(result: Summary, command: str, own: OwnOptions) -> list[str]:
     if result.result != "finished" and command != "run":
         lines.append(f"All that was observed is saved. To go on:  crawler sync{own.crawling}")
     return lines + _advice(result.reasons, skipped, own)
+
+
+def _by_reason(counts: dict[str, int]) -> str:
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in counts.items())
+    return f"{counted(sum(counts.values()), 'page')} ({reasons})"
+
+
+def left_out(found: Documents | None) -> list[str]:
+    lines = []
+    if found and found.left_out:
+        lines.append(
+            f"Left out: {_by_reason(found.left_out)}. For one of them:  crawler explain URL"
+        )
+    if found and found.would_leave_out:
+        lines.append(f"--no-all-pages would leave out {_by_reason(found.would_leave_out)}.")
+    if found and found.would_remove:
+        files = counted(found.would_remove, "file")
+        lines.append(f"--no-keep-removed would delete {files}, of pages that are gone.")
+    return lines
 
 
 def matches(count: int, rows: Iterable[UrlRow], failing: Selector, own: OwnOptions) -> list[str]:
@@ -265,6 +294,8 @@ def explanation(story: Explanation) -> list[str]:
         "Body": row.sha256
         and f"{text.size(row.size or 0)}, {row.content_type or 'no type'}, {row.sha256}",
         "File": row.path,
+        "Left out": story.left_out and f"{story.left_out.reason}: {story.left_out.why}",
+        "Document": story.left_out and story.left_out.document,
         "Sources": ", ".join(map(mask_secrets, story.sources)),
         "Opt-outs": ", ".join(row.opt_outs),
         "Columns": row.data,

@@ -37,8 +37,9 @@ def open_crawler(args: Namespace) -> "Crawler":
     from crawler.api import Crawler
 
     settings = overrides(args)
-    if args.command in ("sync", "run", "retry") and args.view:
-        settings.append(("view", args.view))
+    if args.command in ("sync", "run", "retry"):
+        given = {name: getattr(args, name) for name in ("view", "all_pages", "keep_removed")}
+        settings += [pair for pair in given.items() if pair[1] is not None]
     crawler = Crawler.open(args.store, config_file=config_file(args), settings=settings)
     if args.command in (*_CRAWLING, "check") and (args.header or args.cookies):
         origins = credential_options.origins_for_headers(crawler, args) if args.header else []

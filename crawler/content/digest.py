@@ -9,6 +9,7 @@ from html import unescape
 from itertools import pairwise
 
 from crawler.content.documents import decode
+from crawler.model.settings import PRODUCT_TOKEN
 
 _TITLE = re.compile(r"<title\b[^<>]*+>([^<]*+)", re.IGNORECASE)
 _HEADING = re.compile(r"<h1\b[^<>]*+>((?:[^<]++|<(?!/?h[1-6]\b))*+)", re.IGNORECASE)
@@ -23,6 +24,12 @@ _CJK = r"\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_CJK}]|[^\W{_CJK}]++")
 _ASCII_RUN = re.compile(r"[!-~]{5,}+")
 _DIGIT = re.compile(r"\d")
+_IDEOGRAPH = re.compile(f"[{_CJK}]")
+_LABEL = re.compile(
+    r"<(label|legend)\b[^<>]*+>((?:[^<]++|<(?!/?(?:label|legend|select)\b))*+)", re.IGNORECASE
+)
+_DIRECTIVE = re.compile(r"<(?:meta|link)\b([^<>]*+)", re.IGNORECASE)
+_NOINDEX = re.compile(r"(?:^|,|[^:]\s)\s*(?:noindex|none)\b", re.IGNORECASE)
 _INPUT = re.compile(r"<(form|input)\b([^<>]*+)", re.IGNORECASE)
 _ATTRIBUTE = re.compile(r"""([\w-]++)(?:\s*+=\s*+(?:"([^"]*+)|'([^']*+)|([^\s"']++)))?""")
 
@@ -64,11 +71,36 @@ class Digest:
         return frozenset(pairwise(["", *words(self.text), ""]))
 
     @cached_property
+    def _directives(self) -> list[dict[str, str]]:
+        """The attributes of the tags that speak to robots."""
+        tags = _DIRECTIVE.findall(self._markup.partition("<body")[0])
+        return [_attributes(tag) for tag in tags if re.search("(?i)noindex|none|canonical", tag)]
+
+    @cached_property
+    def says_noindex(self) -> bool:
+        return any(
+            tag.get("name", "").lower() in ("robots", PRODUCT_TOKEN)
+            and _NOINDEX.search(tag.get("content", ""))
+            for tag in self._directives
+        )
+
+    @property
+    def canonical(self) -> str | None:
+        """As it is written."""
+        named = (tag for tag in self._directives if tag.get("rel", "").lower() == "canonical")
+        return next((unescape(tag.get("href", "")) for tag in named), None)
+
+    @property
+    def labels(self) -> list[str]:
+        """Of its forms' fields."""
+        return [_text(label) for _, label in _LABEL.findall(self._markup)]
+
+    @cached_property
     def logins(self) -> frozenset[tuple[str, str]]:
         """Each field for a password, or for the name before it: where it goes, and its name."""
         found, action = set(), ""
         for tag, rest in _INPUT.findall(self._seen):
-            said = {name.lower(): "".join(value) for name, *value in _ATTRIBUTE.findall(rest)}
+            said = _attributes(rest)
             if tag.lower() == "form":
                 action = said.get("id") or said.get("action", "").partition("?")[0]
             elif said.get("type", "").lower() == "password" or "username" in said.get(
@@ -78,12 +110,28 @@ class Digest:
         return frozenset(found)
 
 
+def _attributes(tag: str) -> dict[str, str]:
+    return {name.lower(): "".join(value) for name, *value in _ATTRIBUTE.findall(tag)}
+
+
 def _text(markup: str) -> str:
     return " ".join(unescape(_TAG.sub(" ", markup)).split())
 
 
 def words(text: str) -> list[str]:
     return _WORD.findall(text.casefold())
+
+
+def length(text: str) -> int:
+    """In words, of which a Chinese or Japanese one has about two characters."""
+    if text.isascii():
+        return sum(map(_has_letter, text.split())) if len(text) < 60 else text.count(" ") + 1
+    ideographs = len(_IDEOGRAPH.findall(text))
+    return (ideographs + 1) // 2 + sum(map(_has_letter, _IDEOGRAPH.sub(" ", text).split()))
+
+
+def _has_letter(word: str) -> bool:
+    return word.isalnum() or _WORD.search(word) is not None
 
 
 def without_tokens(text: str) -> str:

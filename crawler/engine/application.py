@@ -117,6 +117,12 @@ class Application:
         chosen = _with_out(settings, self._job, last_run.remembered_out(db))
         if chosen.view and chosen.out is None and self._job.out is None and self._crawl is None:
             raise UsageError(f"--as {chosen.view} says what a folder holds; add --out DIR")
+        if (
+            (chosen.all_pages or chosen.keep_removed)
+            and chosen.out is None
+            and self._job.out is None
+        ):
+            raise UsageError("--all-pages and --keep-removed are for a folder; add --out DIR")
         try:
             wiring.out_folder_for(chosen)
         except UsageError as error:

@@ -22,6 +22,7 @@ from crawler.store.write import queue
 
 GRACE = 3.0
 _OUT_EVERY, _OUT_AFTER_FAILURE = 1.0, 30.0
+_OUT_PROGRESS_EVERY = 2.0
 STUCK_AFTER = 60.0
 
 
@@ -60,12 +61,21 @@ class Crawl:
         if self._parts.out_folder is None:
             return None
         until = self._clock.now() + GRACE  # after a signal it may still catch up for a moment
-        error = await self._write_out_folder(
-            self._parts.out_folder.finish, lambda: stop.is_set() and self._clock.now() > until
-        )
+        async with anyio.create_task_group() as group:
+            group.start_soon(self._log_out_progress)
+            error = await self._write_out_folder(
+                self._parts.out_folder.finish, lambda: stop.is_set() and self._clock.now() > until
+            )
+            group.cancel_scope.cancel()
         if stop.is_set() and self._result == "finished":
             self._result = "interrupted"
         return error
+
+    async def _log_out_progress(self) -> None:
+        """The crawl's own progress has ended, and a large folder may take minutes more."""
+        while folder := self._parts.out_folder:
+            await asyncio.sleep(_OUT_PROGRESS_EVERY)
+            self._parts.log.info("out.progress", done=folder.progress[0], total=folder.progress[1])
 
     async def _write_out_folder(
         self, write: Callable[[Callable[[], bool]], int], should_stop: Callable[[], bool]

@@ -20,6 +20,7 @@ _NOT_BLAMED = "No URL was blamed; sync again when it is back."
 def add_details(summary: Summary, parts: Parts, db: Database) -> None:
     """To the counts of a crawl that has stopped. This call blocks."""
     summary.needs_render = totals.empty_pages(db)
+    summary.documents = parts.out_folder.documents if parts.out_folder else None
     summary.notes = [
         *_about_run(summary, parts),
         *_about_store(summary, parts, db),

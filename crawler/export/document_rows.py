@@ -14,6 +14,7 @@ from crawler.store.consumers import cursors
 from crawler.store.query import versions
 from crawler.store.query.scan import Scan
 from crawler.store.query.versions import Version
+from crawler.views import document_counts
 from crawler.views.calls import Unreadable
 from crawler.views.document_index import DocumentIndex
 
@@ -35,6 +36,8 @@ def pages(scan: Scan, options: Options, result: Exported) -> Iterator[list[Docum
                 view,
                 count,
                 in_chunks=bool(options.chunk),
+                all_pages=options.all_pages,
+                on_read=scan.report,
             )
         ) as index,
     ):
@@ -60,6 +63,7 @@ def pages(scan: Scan, options: Options, result: Exported) -> Iterator[list[Docum
                     yield rows
                     rows, size = [], 0
             yield rows
+        result.documents = document_counts.counts(cursor.consumer.db)
 
 
 def _values(

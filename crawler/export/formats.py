@@ -19,11 +19,12 @@ class ExportFormat(NamedTuple):
     options: tuple[str, ...] = ()
 
 
+_TABLE_OPTIONS = ("events", "view", "chunk", "items", "all_pages")
 FORMATS = {
-    "files": ExportFormat("file", ("name", "view")),
-    "jsonl": ExportFormat("row", ("events", "view", "chunk", "items")),
-    "csv": ExportFormat("row", ("events", "view", "chunk", "items")),
-    "parquet": ExportFormat("row", ("events", "view", "chunk", "items")),
+    "files": ExportFormat("file", ("name", "view", "all_pages", "keep_removed")),
+    "jsonl": ExportFormat("row", _TABLE_OPTIONS),
+    "csv": ExportFormat("row", _TABLE_OPTIONS),
+    "parquet": ExportFormat("row", _TABLE_OPTIONS),
     "webdataset": ExportFormat("sample", ("caption", "shard_size", "images")),
     "warc": ExportFormat("record"),
 }

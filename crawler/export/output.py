@@ -14,6 +14,7 @@ from crawler.export.escaping import guarded
 from crawler.export.images import Images
 from crawler.lists.list_files import would_hold
 from crawler.model.settings import Items, Settings, TextView, View
+from crawler.model.summary import Documents
 from crawler.model.visit import HandlerFailure
 from crawler.schedule.plan import Policy
 from crawler.store.db.database import Database
@@ -46,6 +47,8 @@ class Options(NamedTuple):
     view: View | None = None
     chunk: int | None = None
     items: Items | None = None
+    all_pages: bool | None = None
+    keep_removed: bool | None = None
 
     @property
     def is_text(self) -> bool:
@@ -68,6 +71,7 @@ class Exported(Struct, kw_only=True):
     handler_errors: int = 0  # pages, whose items are left out
     handler_failures: list[HandlerFailure] = []  # the first of those
     unmatched: list[str] = []  # the fields, and the `each` selectors, that matched on no page
+    documents: Documents | None = None  # of a text view
 
     def notes(self) -> dict[str, str]:
         """A line for each count that is not zero, besides `written`."""

@@ -39,13 +39,19 @@ class UrlListing:
         self._index = layout_at(Path(folder or "") / PRIVATE)
         self.has_paths = bool(folder) and self._index.database.exists()
 
+    def index(self) -> "closing[Connection]":
+        """The folder's, if it `has_paths`."""
+        return closing(
+            Connection(self._index, str(self._index.database), apsw.SQLITE_OPEN_READONLY)
+        )
+
     def add_paths(self, rows: list[UrlRow]) -> Manifest:
         """Give each row the path of its first file."""
         if not self.has_paths:
             return {}
         sql = "SELECT group_concat(about, '') FROM json_each(?) CROSS JOIN files ON url = value"
-        layout, lines = self._index, defaultdict[str, list[ManifestLine]](list)
-        with closing(Connection(layout, str(layout.database), apsw.SQLITE_OPEN_READONLY)) as index:
+        lines = defaultdict[str, list[ManifestLine]](list)
+        with self.index() as index:
             text = index.value(sql, (to_json([row.url for row in rows if row.sha256]),)) or ""
         for line in from_json("[" + text.rstrip().replace("\n", ",") + "]", list[ManifestLine]):
             lines[line.url].append(line)

@@ -26,6 +26,32 @@ class Reason(Struct):
     host_down: bool = False  # they are due when their host works again
 
 
+class LeftOut(Struct):
+    """Why a page is no document."""
+
+    reason: str
+    why: str
+    document: str | None = None  # the URL that stands for it
+
+
+class Shape(Struct):
+    pattern: str  # as `--exclude` takes it
+    documents: int
+
+
+class Documents(Struct, kw_only=True):
+    """Of a text view. The first three count a folder's files, since the pass began."""
+
+    added: int = 0
+    changed: int = 0
+    removed: int = 0
+    total: int = 0
+    left_out: dict[str, int] = {}  # pages, by reason
+    would_leave_out: dict[str, int] = {}  # where all pages are kept only since they once were
+    would_remove: int = 0  # files of pages that are gone, which are kept for that reason
+    shapes: list[Shape] = []  # the largest among the documents
+
+
 class Summary(Struct, kw_only=True):
     fetched: int = 0
     unchanged: int = 0
@@ -53,6 +79,7 @@ class Summary(Struct, kw_only=True):
     session_errors: dict[str, str] = {}  # why each of these origins was stopped
     withheld: list[str] = []  # those of the notes that say who did not get a credential
     failed_handlers: list[str] = []  # those that failed on every page that they were given
+    documents: Documents | None = None  # of the `out` folder, if it holds text
     out_error: str | None = None  # why the `out` folder is not up to date
 
     @property

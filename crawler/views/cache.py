@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from crawler.content.text import Frame
+from crawler.content.text.outline import Outline
 from crawler.errors import StoreError
 from crawler.store.db.connection import Connection
 from crawler.store.db.database import Database, to_json
@@ -41,6 +42,7 @@ class TextDigests(Struct, array_like=True, gc=False):
     text: str
     main: str | None  # the same under each URL of a page; None if it has no text
     canonical: str | None
+    outline: Outline | None  # of a page
 
 
 class Cache:

@@ -76,7 +76,8 @@ class Extractor:
     ) -> Iterator[Parsed | Unreadable]:
         """A result for each, in order."""
         keys = [
-            text_parsing.digest(v.sha256, v.content_type, v.address, rules) for v, rules in wanted
+            text_parsing.digest(v.sha256, v.content_type, v.address, rules.fingerprint())
+            for v, rules in wanted
         ]
         known = self.cache.digests(keys) if digests_suffice else {}
         unknown = [pair for pair, key in zip(wanted, keys, strict=True) if key not in known]

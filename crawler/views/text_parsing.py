@@ -8,16 +8,19 @@ import msgspec
 from msgspec.structs import replace
 
 from crawler.content import text
+from crawler.content.digest import Digest
 from crawler.content.documents import ParseError
+from crawler.content.links import language_of
 from crawler.content.parsed_page import ParsedPage
 from crawler.content.text import Frame
 from crawler.content.text.document import Block
+from crawler.content.text.outline import outline_of
 from crawler.model.settings import TextView
 from crawler.views.cache import TextDigests
 
 LATE_IMPORTS = ("crawler.content.text.html_pages", "w3lib.encoding")
 # Raise this when the same body would give other text, so that folders and cursors are renewed.
-_VERSION = 1
+_VERSION = 5
 _LINK_FOLDER = re.compile(r"\]\([^)]*/(?=[^)/])")
 
 
@@ -53,11 +56,13 @@ def parse(
     markdown, plain, title = document.markdown, document.text, document.title
     # Relative links differ in their folders, where one page is served from two places.
     main = _LINK_FOLDER.sub("](", markdown.replace(f"]({text.own_address(url)}#", "](#"))
+    is_page = markdown and language_of(content_type, url) == "html" and body[:5] != b"%PDF-"
     digests = TextDigests(
         digest(title, markdown),
         digest(title, plain),
         digest(main) if markdown else None,
         document.canonical,
+        outline_of(document, url, Digest(body, content_type)) if is_page else None,
     )
     if whole is not None:  # which costs far less to send, to keep and to join
         block = Block(markdown[:-1], "") if whole == "markdown" else Block("", plain[:-1])

@@ -233,6 +233,17 @@ def test_cursors_of_documents_go_on_also_after_a_kill_in_their_migration(job):
     assert sorted(had + added) == sorted(exported(job))
 
 
+def test_an_old_folder_keeps_all_pages_and_says_what_the_defaults_would_remove(job):
+    unpack(job, "0.2.0")
+    folder = job.folder / "markdown"
+    before = job.crawler.export("files", folder).documents.total
+    job.tamper("UPDATE urls SET delisted = 1 WHERE url LIKE '%/p4.html'")
+    assert "--no-keep-removed would delete 1 file" in job.cli("export", "files", folder).text
+    assert list(folder.glob("*/p4.md"))
+    after = job.crawler.export("files", folder, keep_removed=False).documents
+    assert (after.removed, after.total, after.would_remove) == (1, before - 1, 0)
+
+
 @pytest.mark.parametrize("position", ["3 0000000000000000", "junk"])
 def test_an_old_cursor_of_another_store_is_refused(job, position):
     unpack(job, "0.2.0")

@@ -82,7 +82,34 @@ def test_a_page_under_several_urls_is_one_file_that_outlives_its_first_url(job, 
     job.sync(refresh=True)
 
     assert files(corpus)["the-print-version.md"][0].endswith(manual.markdown("/p2.html"))
+    assert "p2.md" not in files(corpus).keys() | manifest(corpus).keys()
+
+
+def test_the_file_of_a_page_that_is_gone_goes_unless_it_was_edited(job, manual, corpus):
+    manual.sections["/deep/down/p.html"] = [prose("deep")]
+    job.sync(refresh=True)
+    (edited,) = corpus.glob("127*/p1.md")
+    edited.write_text("My notes")
+    del manual.sections["/deep/down/p.html"], manual.sections["/p1.html"]
+    job.sync(refresh=True)
+    assert edited.read_text() == "My notes"
+    assert not list(corpus.glob("127*/deep"))
+
+
+def test_with_keep_removed_the_manifest_marks_a_page_that_is_gone(job, manual, corpus):
+    del manual.sections["/p2.html"]
+    job.cli("sync", "--refresh", "--keep-removed")
+    assert "p2.md" in files(corpus)
     assert [name for name, line in manifest(corpus).items() if line["removed"]] == ["p2.md"]
+
+
+def test_an_export_tells_of_each_document_that_it_reads_and_writes(job, synced):
+    told = []
+    job.crawler.export(
+        "files", job.folder / "f", view="text", on_progress=lambda *n: told.append(n)
+    )
+    assert told[-13:] == [(n, 13) for n in range(1, 14)]
+    assert len(set(told[:-13])) > 10
 
 
 def test_new_selectors_renew_the_folder_without_a_request(job, manual, corpus):

@@ -6,8 +6,9 @@ across the pages that have it, it holds repeated text and links, and hardly any 
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import dropwhile, islice, pairwise
 from statistics import fmean
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -27,6 +28,10 @@ Sample = Iterable[tuple[bytes, str | None]]  # bodies and their content types
 _MAX_EARLIER = 3
 _MAX_DEPTH = 10
 _MAX_ALIKE = 8  # so many siblings of one name are a list of items, not parts of a template
+_MOST_STATUS_TEXTS, _LONGEST_VALUE = 80, 60
+_FIELD = re.compile(r"[^\W\d][^:.]{1,24}: \S")
+_LABELS = "dt, th, [class*=label], [class*=key]"
+_NO_LABELS = "a, h1, h2, h3, nav, footer, button, [role=navigation], [role=contentinfo]"
 _MAX_WORDS = 20
 _MAX_TITLES = 2000
 _LEAVES = frozenset(["p", "ul", "ol", "a", "span", "address", "small", "nav", "h1"])
@@ -147,6 +152,7 @@ def _learn(pages: list[_Page]) -> dict[str, Part]:
     fewest = max(2, len(pages) // 6)
     counts = Counter(piece for pieces in everything for piece in pieces)
     unique = [sum(len(p) for p in pieces if counts[p] < fewest) for pieces in everything]
+    fields = [_status_block(page, lambda piece: counts[piece] >= fewest) for page in pages]
     waiting = [("", {number: page.body for number, page in enumerate(pages)})]
     while waiting:
         parent, nodes = waiting.pop()
@@ -162,11 +168,44 @@ def _learn(pages: list[_Page]) -> dict[str, Part]:
             alike = set(numbers[path.rpartition("[")[0]].values())
             if len(found) < fewest or len(alike) > 2 or _MAX_ALIKE in alike:
                 continue
-            if part := _as_part(found, pages, unique):
+            is_status = 2 * sum(node in fields[n] for n, node in found.items()) >= len(found)
+            if not is_status and (part := _as_part(found, pages, unique)):
                 parts[path] = part
             elif path.count("/") < _MAX_DEPTH and _may_hold_parts(next(iter(found.values()))):
                 waiting.append((path, found))
     return dict(sorted(parts.items()))
+
+
+def _status_block(page: _Page, repeats: Callable[[str], bool]) -> set["Element"]:
+    """The elements that hold the labels and values between a page's title and its text."""
+    from turbohtml import Element, Text
+
+    def is_title(node: Element) -> bool:
+        text = _piece(node.text)
+        return bool(text) and not repeats(text) and (node.tag == "h1" or text in page.titles)
+
+    title = next(filter(is_title, page.body.select("h1, h2, h3")), None)
+    if title is None:
+        return set()
+    after = dropwhile(lambda node: node != title, page.body.descendants)
+    texts = (node for node in after if type(node) is Text and not node.data.isspace())
+    between = []
+    for node in islice(texts, _MOST_STATUS_TEXTS):
+        if len(piece := _piece(node.data)) > _LONGEST_VALUE and not repeats(piece):
+            break
+        between.append((node, piece))
+    fields = []
+    for (node, piece), (value, its_piece) in pairwise([*between, *between[-1:]]):
+        if node.parent is None or node.parent.closest(_NO_LABELS):
+            continue
+        if _FIELD.match(piece):
+            fields.append([node])
+        elif repeats(piece) and (
+            piece.endswith(":") or node.parent.closest(_LABELS) or not repeats(its_piece)
+        ):
+            fields.append([node, value])
+    holders = (each for field in fields for node in field for each in node.ancestors)
+    return {each for each in holders if type(each) is Element} if len(fields) > 1 else set()
 
 
 def _as_part(nodes: dict[int, "Element"], pages: list[_Page], unique: list[int]) -> Part | None:

@@ -11,6 +11,7 @@ import msgspec
 import turbohtml
 from turbohtml import Element
 
+from crawler.content import volatile
 from crawler.content.documents import reading_allowance
 from crawler.content.parsed_page import ParsedPage
 from crawler.content.text import cleaning, lone_page, plain, syntax
@@ -46,6 +47,8 @@ def read_page(
     allowance = reading_allowance(markup) + 200 * page.content.count(b"href")
 
     def write(roots: list[Element], only: set[int] | None = None) -> list[Block]:
+        for root in roots:
+            volatile.remove_from(root)
         return BlockWriter(resolve, allowance, only).write(roots)
 
     if (root := cleaning.visible_body(tree)) is None:

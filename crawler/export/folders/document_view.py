@@ -18,9 +18,9 @@ _EXTENSIONS = {"markdown": "md", "text": "txt"}
 
 
 class DocumentView(BodyView):
-    def __init__(self, scan: Scan, index: DocumentIndex) -> None:
+    def __init__(self, scan: Scan, index: DocumentIndex, *, keep_removed: bool) -> None:
         super().__init__(scan)
-        self._index = index
+        self._index, self._keep_removed = index, keep_removed
         self._sources: dict[str, Version] = {}  # where the text of each offer in hand is read
 
     def close(self) -> None:
@@ -42,12 +42,10 @@ class DocumentView(BodyView):
         for stored in due:
             each = found[stored.url]
             digest, version = each.digest, each.version
-            is_gone = digest is None and stored.history.current is None
-            if each.had and (old := each.old_version) and (is_gone or not each.has_changed):
-                digest, version = (
-                    each.had.input,
-                    old,
-                )  # the file stays, and so does its front matter
+            is_removed = each.is_left_out or (digest is None and stored.history.current is None)
+            stays = (is_removed and self._keep_removed) or not each.has_changed
+            if each.had and (old := each.old_version) and stays:
+                digest, version = each.had.input, old  # and so does its front matter
             if digest is None or stored.arrival is None:
                 offers.append(FileOffer(stored, None))
                 continue

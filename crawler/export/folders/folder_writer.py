@@ -59,6 +59,7 @@ class FolderWriter:
         self._template = names.NameTemplate(tree.template) if tree.template else None
         self._count = partial(problems.count, result)
         self._files: dict[str, dict[str, File]] = {}  # of the URLs in hand, by variant
+        self._done = self._due = 0  # of the URLs that had to wait for the end
         self._view = self._new_view(settings)
 
     def _new_view(self, settings: Settings) -> BodyView:
@@ -69,9 +70,15 @@ class FolderWriter:
             from crawler.views.document_index import DocumentIndex
 
             index = DocumentIndex(
-                tree.consumer, scan.db, settings, view, self._count, should_stop=self._should_stop
+                tree.consumer,
+                scan.db,
+                settings,
+                view,
+                self._count,
+                should_stop=self._should_stop,
+                on_read=scan.report,
             )
-            return DocumentView(scan, index)
+            return DocumentView(scan, index, keep_removed=bool(tree.index.meta("keep_removed")))
         if view == "offline":
             from crawler.export.folders.offline_view import OfflineView
 
@@ -86,12 +93,15 @@ class FolderWriter:
 
     def finish(self) -> None:
         self._view.settle()
+        self._done, self._due = 0, self._tree.index.value("SELECT count(*) FROM due")
         for due in self._tree.consumer.due():
             if self._should_stop():
                 break
             page = self._scan.named(list(due), any_url=True)
             page.sort(key=lambda stored: due[stored.url])  # the first to come gets a contested name
+            done = self._done + len(due)
             self._update(self._view.offers(page), due)
+            self._done = done
 
     def _update(self, offers: list[FileOffer], due: Iterable[str] = ()) -> None:
         tree, consumer = self._tree, self._tree.consumer
@@ -99,6 +109,7 @@ class FolderWriter:
         for file in consumer.delivered(self._files):
             self._files[file.url][file.variant] = file
         with tree.batch(self._view.before_commit):
+            tree.note_earlier(list(self._files))
             if any(offer.stored.rows for offer in offers):
                 tree.index.set_meta("has_columns", True)
             lacking = [wanted for offer in offers for wanted in self._compare(offer)]
@@ -113,6 +124,9 @@ class FolderWriter:
             for wanted, content in zip(now, contents, strict=True):
                 if self._should_stop():
                     break
+                if self._due:
+                    self._done += 1
+                    self._scan.on_progress(min(self._done, self._due), self._due)
                 if isinstance(content, Unreadable):
                     self._count(wanted.offer.stored.url, content)
                     continue

@@ -10,13 +10,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import get_args
 
 from crawler.errors import StoreBusyError, StoreError, UsageError
 from crawler.export.folders.folder_writer import FolderWriter
 from crawler.export.folders.tree import Tree, opened
 from crawler.export.output import Exported, make_folder
-from crawler.model.settings import Settings, TextView
+from crawler.model.settings import Settings
+from crawler.model.summary import Documents
 from crawler.store import opening
 from crawler.store.db.database import Database, to_json
 from crawler.store.db.layout import Layout
@@ -45,11 +45,15 @@ class OutFolder:
         self._result = Exported(last_seq=0)
         self._has_started = False
         self._urls_seen = 0
+        self._has_switches = False
+        self.progress = (0, 0)  # how much of how much the update in hand has done
+        self.documents: Documents | None = None  # once it is finished, if it holds text
         make_folder(self._layout, self._folder)
         try:
             # An export may well be done before the crawl is. If not, the updates say so.
             with suppress(StoreBusyError), opened(self._folder, settings.view) as tree:
-                if tree.view in get_args(TextView):
+                self._take_switches(tree)
+                if tree.holds_text:
                     from crawler.views.extractor import check_selectors
 
                     check_selectors(settings)
@@ -57,6 +61,15 @@ class OutFolder:
                     self.first_update_after = _PAGES_GATHER_FOR
         except StoreError as error:
             raise UsageError(str(error)) from error
+
+    def _take_switches(self, tree: Tree) -> None:
+        if not self._has_switches:
+            settings = self._settings
+            tree.take_switches(all_pages=settings.all_pages, keep_removed=settings.keep_removed)
+            self._has_switches = True
+
+    def _note_progress(self, done: int, total: int) -> None:
+        self.progress = done, total
 
     def update(self, should_stop: Callable[[], bool] = lambda: False) -> int:
         """Follow the events since the last update. Returns the number of files written."""
@@ -77,10 +90,12 @@ class OutFolder:
                 [(s.id, s.generation) for s in stored_sources.remembered(db) if s.kind == "list"]
             )
             if tree.index.meta("lists") != lists and not should_stop():
-                everything = Scan(db, Selector())
+                everything = Scan(db, Selector(), None, self._note_progress)
                 if tree.index.meta("has_columns") or everything.list_columns():
                     self._write(everything, tree, should_stop)
             tree.write_manifest()
+            if tree.holds_text and not should_stop():
+                self.documents = tree.documents()
             if not should_stop() and (
                 self._urls_seen >= URLS_WORTH_A_FLUSH or not self._result.written
             ):
@@ -94,12 +109,13 @@ class OutFolder:
     def _followed(self, should_stop: Callable[[], bool]) -> Iterator[tuple[Database, Tree]]:
         db = opening.read(self._layout, missing_ok=True)
         with closing(db), opened(self._folder, self._settings.view) as tree:
+            self._take_switches(tree)
             after = tree.consumer.position(db)
             if after is None:
                 tree.index.set_meta("flushed_seq", 0)
             if after is None or not self._has_started:
                 after = tree.index.meta("flushed_seq") or 0
-            self._write(Scan(db, Selector(), after), tree, should_stop)
+            self._write(Scan(db, Selector(), after, self._note_progress), tree, should_stop)
             yield db, tree
 
     def _write(self, scan: Scan, tree: Tree, should_stop: Callable[[], bool]) -> None:

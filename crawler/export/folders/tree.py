@@ -13,10 +13,10 @@ import os
 import stat
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, get_args
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -25,9 +25,11 @@ from crawler.errors import UsageError
 from crawler.export import names
 from crawler.export.folders.staging import Move, Staging
 from crawler.export.output import PRIVATE, not_ours
-from crawler.model.settings import View
+from crawler.model.settings import TextView, View
+from crawler.model.summary import Documents
 from crawler.store.consumers import consumer
 from crawler.store.consumers.consumer import Consumer, Delivered
+from crawler.store.db.database import to_json
 from crawler.store.db.disk import disk_errors, sync_folder
 from crawler.store.migrations import folders_and_cursors
 
@@ -40,6 +42,8 @@ _MOST_REMEMBERED = 20_000  # folders
 _TABLES = f"""
 CREATE TABLE IF NOT EXISTS names(key TEXT PRIMARY KEY, folder TEXT, entries INT) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS moves(staged, path, replaces);
+-- What each text file was made from when a pass first looked at it. NULL if it was not there.
+CREATE TABLE IF NOT EXISTS earlier(url TEXT PRIMARY KEY, input) WITHOUT ROWID;
 INSERT OR IGNORE INTO names VALUES ('', '', 0), ('{MANIFEST}', NULL, NULL);
 """
 
@@ -149,6 +153,48 @@ class Tree:
         if len(self._folders) + len(self._made) > _MOST_REMEMBERED:
             self._folders, self._made = {}, set()
 
+    @property
+    def holds_text(self) -> bool:
+        return self.view in get_args(TextView)
+
+    def take_switches(self, *, all_pages: bool | None, keep_removed: bool | None) -> None:
+        """At the start of a pass or an export."""
+        if not self.holds_text:
+            if all_pages or keep_removed:
+                raise UsageError("--all-pages and --keep-removed need --as markdown or --as text")
+            return
+        self.index.execute("DELETE FROM earlier")
+        self.consumer.switch("all_pages", all_pages)
+        if keep_removed is False and self.index.meta("keep_removed"):
+            self.index.execute(
+                "INSERT OR IGNORE INTO due SELECT url, 0 FROM files WHERE input NOT NULL"
+            )
+        self.consumer.switch("keep_removed", keep_removed)
+
+    def note_earlier(self, urls: list[str]) -> None:
+        if self.holds_text:
+            sql = """INSERT OR IGNORE INTO earlier
+                SELECT value, (SELECT max(input) FROM files WHERE url = value) FROM json_each(?)"""
+            self.index.execute(sql, (to_json(urls),))
+
+    def documents(self) -> Documents:
+        from crawler.views import document_counts
+
+        index, result = self.index, document_counts.counts(self.index)
+        result.shapes = document_counts.largest_shapes(index)
+        ((result.added, result.changed, result.removed),) = index.execute(
+            """SELECT count(*) FILTER (WHERE old IS NULL AND new NOT NULL),
+                count(*) FILTER (WHERE old != new), count(*) FILTER (WHERE old NOT NULL AND new IS NULL)
+            FROM (SELECT input AS old, (SELECT max(input) FROM files WHERE url = earlier.url) AS new
+                FROM earlier)"""
+        )
+        if index.meta("keep_removed") == folders_and_cursors.INHERITED:
+            result.would_remove = index.value(
+                """SELECT count(*) FROM files CROSS JOIN documents USING (url)
+                WHERE input NOT NULL AND address IS NULL"""
+            )
+        return result
+
     def _start_moves(self, moves: list[Move]) -> None:
         if moves:
             self._has_moves = True
@@ -157,8 +203,17 @@ class Tree:
     def finish_moves(self) -> None:
         if self._has_moves:
             self._staging.wait()
+            for (path,) in self.index.execute("SELECT path FROM moves WHERE staged IS NULL"):
+                self._remove_empty_parents(path)
             self.index.execute("DELETE FROM moves")
             self._has_moves = False
+
+    def _remove_empty_parents(self, path: str) -> None:
+        with suppress(OSError):  # which the first one raises that holds anything
+            while (path := path.rpartition("/")[0]) and self._make_parents(f"{path}/"):
+                (self.root / path).rmdir()
+                self._made.discard(f"{path}/")
+                self._is_real.pop(path, None)
 
     def write_manifest(self) -> int:
         """Returns how many files it went through, which is none if the manifest was current."""

@@ -74,6 +74,12 @@ class Consumer(Generic[D]):
         rows = [("seq", seq), ("fingerprint", event_rows.fingerprint(store, seq))]
         self.db.write_rows("REPLACE INTO meta {rows}", rows)
 
+    def switch(self, name: str, value: bool | None) -> bool:
+        """An option that it remembers until it is given again."""
+        if value is not None and self.db.meta(name) != value:
+            self.db.set_meta(name, value)
+        return bool(self.db.meta(name))
+
     def is_empty(self) -> bool:
         return not self.db.value(
             f"SELECT 1 FROM {self._kind.table} UNION ALL SELECT 1 FROM due LIMIT 1"

@@ -8,6 +8,7 @@ from crawler.store.db.database import Database
 from crawler.store.db.disk import disk_errors
 from crawler.store.query import event_rows
 
+INHERITED = "inherited"
 _OLD_FILES = ("position", "documents.sqlite", "documents.sqlite-wal", "documents.sqlite-shm")
 
 _FILES = """
@@ -33,12 +34,14 @@ _DOCUMENTS = """
 INSERT INTO due SELECT url, pending_seq FROM documents WHERE pending_seq IS NOT NULL;
 DROP INDEX documents_pending;
 ALTER TABLE documents DROP pending_seq; ALTER TABLE documents DROP delivered"""
+# Any true value turns a switch on. This one also says that the user never did.
+_SWITCHES = f"INSERT INTO meta VALUES ('all_pages', '{INHERITED}'), ('keep_removed', '{INHERITED}')"
 
 
 def folder(db: Connection) -> None:
     for table, column, steps in (
         ("files", "sha256", _FILES),
-        ("documents", "delivered", f"{_DOCUMENT_FILES}; {_DOCUMENTS}"),
+        ("documents", "delivered", f"{_DOCUMENT_FILES}; {_DOCUMENTS}; {_SWITCHES}"),
         ("copies", "source", _OFFLINE_FILES),
     ):
         if db.value("SELECT 1 FROM pragma_table_info(?) WHERE name = ?", (table, column)):
@@ -57,6 +60,8 @@ def cursor(store: Database, db: Connection) -> None:
         seq = db.meta("seq") or 0
         fingerprint = event_rows.fingerprint(store, seq)
     db.write_rows("REPLACE INTO meta {rows}", [("seq", seq), ("fingerprint", fingerprint)])
+    if position.exists() or documents.exists():
+        db.execute(_SWITCHES)
 
 
 def _copy_documents(file: Path, db: Connection) -> bool:

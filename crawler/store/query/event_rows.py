@@ -13,6 +13,7 @@ from crawler.errors import NotFoundError, UsageError
 from crawler.model import text, urls
 from crawler.model.events import Discounted, Event, Observation
 from crawler.model.secrets import mask_secrets
+from crawler.model.summary import LeftOut
 from crawler.schedule.plan import Policy
 from crawler.store.db import codec, hashes, histories
 from crawler.store.db.database import Database, to_json
@@ -132,6 +133,7 @@ class Explanation(Struct):
     why: str
     events: list[EventRow]
     sources: list[str] = []  # those that hold it
+    left_out: LeftOut | None = None
 
 
 def explain(db: Database, url: str, policy: Policy, now: float) -> Explanation:

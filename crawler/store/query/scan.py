@@ -18,7 +18,7 @@ from crawler.store.query.records import PAGE, id_ranges
 from crawler.store.query.selector import Selector
 
 T = TypeVar("T")
-# Told how much of how much is done.
+# Told how much of how much is done. A folder of text begins anew once all is read.
 OnProgress = Callable[[int, int], None]
 
 # Each URL once, at its first event after the cursor. Later writes can't move that.
@@ -83,6 +83,10 @@ def _body_event(event: Event) -> BodyEvent:
     return BodyEvent(event.at, sha256, size, event.content_type, event.headers)
 
 
+def _ignore(_done: int, _total: int) -> None:
+    """A function of the module, so that a scan can be sent to a worker."""
+
+
 class Scan:
     """What `selector` picks, of the URLs with an event after `after`, or of all with None."""
 
@@ -97,28 +101,34 @@ class Scan:
         self.last = db.last_id("events")
         self.position = 0  # the end of the page in hand: a seq, or without `after` a URL's id
         self._last_url = db.last_id("urls")
-        self._on_progress = on_progress
+        self.on_progress = on_progress or _ignore
         self._pages = slice(None)
 
     def spans(self, first: int, last: int) -> Iterator[dict[str, int]]:
         for low in range(first, last, PAGE)[self._pages]:
             self.position = min(low + PAGE, last)
             yield {"low": low, "high": self.position}
-            if self._on_progress is not None:
-                self._on_progress(self.position - first, last - first)
+            self.on_progress(self.position - first, last - first)
+
+    def report(self, share: float) -> None:
+        """For a page that takes long: this share of it is done."""
+        first, last = self._range()
+        start = (self.position - first - 1) // PAGE * PAGE
+        if self.position > first:
+            self.on_progress(start + int(share * (self.position - first - start)), last - first)
 
     def _range(self) -> tuple[int, int]:
         return (0, self._last_url) if self.after is None else (self.after, self.last)
 
     def by_events(self) -> "Scan":
-        return Scan(self.db, self.selector, self.after or 0, self._on_progress)
+        return Scan(self.db, self.selector, self.after or 0, self.on_progress)
 
     def shared(self, work: Callable[["Scan"], Iterable[T]]) -> Iterator[T]:
         """What `work` gives for this scan, worked out on several cores, for one page at a time."""
 
         def page(number: int) -> list[T]:
             part = copy(self)
-            part._pages, part._on_progress = slice(number, number + 1), None
+            part._pages, part.on_progress = slice(number, number + 1), _ignore
             return list(work(part))
 
         spans = self.spans(*self._range())

@@ -151,9 +151,32 @@ def is_selected(db: Database, selector: Selector, seq: int) -> bool:
 
 def indexes(db: Database, urls: list[str]) -> set[str]:
     """Those that are sitemaps or feeds, whatever type their server gives them."""
-    sql = f"""SELECT json_quote(url) AS item FROM urls WHERE url IN (SELECT value FROM json_each(?))
-        AND EXISTS (SELECT 1 FROM reach WHERE reach.url = urls.id AND role >= {Role.SITEMAP:d})"""
+    is_index = f"role >= {Role.SITEMAP:d}"
+    return _those(
+        db, urls, f"EXISTS (SELECT 1 FROM reach WHERE reach.url = urls.id AND {is_index})"
+    )
+
+
+def _those(db: Database, urls: list[str], condition: str) -> set[str]:
+    sql = f"""SELECT json_quote(url) AS item FROM json_each(?) CROSS JOIN urls ON url = value
+        WHERE {condition}"""
     return set(db.decoded(str, sql, (to_json(urls),)))
+
+
+def starts(db: Database, urls: list[str]) -> set[str]:
+    is_start = f"role = {Role.START:d}"
+    return _those(
+        db, urls, f"EXISTS (SELECT 1 FROM reach WHERE reach.url = urls.id AND {is_start})"
+    )
+
+
+def named_by_user(db: Database, urls: list[str]) -> set[str]:
+    return _those(db, urls, "EXISTS (SELECT 1 FROM listings WHERE listings.url = urls.id)")
+
+
+def noindex_by_header(db: Database, urls: list[str]) -> set[str]:
+    said = histories.field("opt_outs")
+    return _those(db, urls, f"""{said} LIKE '%"noindex"%' OR {said} LIKE '%"none"%'""")
 
 
 def page_sources(db: Database, urls: list[str]) -> dict[str, set[int]]:

@@ -1,0 +1,241 @@
+"""A document's text as hashed statements, which is all that comparing it with others takes.
+
+A statement is a sentence, a line, a cell or a picture. It is one number: its hash, its kind, and how
+many of its words lie outside links to the site's pages.
+"""
+
+import re
+from collections.abc import Iterable
+from itertools import pairwise
+from zlib import crc32
+
+from msgspec import Struct
+
+from crawler.content.digest import Digest, length, words
+from crawler.content.text.document import Block, Document, own_address
+from crawler.content.volatile import without_dates
+from crawler.model import shapes, urls
+
+SENTENCE, FACT = 64, 128  # a fact is a picture, code, or a line with a number
+
+_SHORTEST_SENTENCE, _SENTENCE_WITHOUT_STOP = 6, 12  # words
+_SHORTEST_TITLE = 3  # fewer words in a lone link name an author or a tag, and open no entry
+_LONGEST_INTRODUCTION = 40
+_FEWEST_LOOSE_LINKS = 3
+_LONGEST_FORM = 60
+_MOST_TARGETS = 200
+
+_MARKERS = re.compile(r"^(?:[ >]++|[-#]++ |\d++\. )*+")
+_PICTURE = re.compile(r"!\[(?:[^\]\\]|\\.)*+\]\(([^()\s]*+)\)")
+_LINK = re.compile(r"(?<!\\)\[((?:[^\[\]\\]|\\.)*+)\]\(([^()\s]*+)\)")
+_LINKED = re.compile("\x01([^\x02]*+)\x02?")  # as `_Reader.line` marks a link's text
+_EMPHASIS = dict.fromkeys(map(ord, "*_`\\"))
+_BREAK = re.compile(r"(?<=[.!?]) ++(?![^\x01\x02]{0,200}+\x02)|(?<=[。！？])|\n|<br>")
+_STOP = re.compile(r"[.!?:。！？][\W]*\Z")
+_CUT_SHORT = re.compile(r"(?:…|\.\.\.)[\\\])]*+\s*(?:\x01[^\x02]*\x02)?\Z")
+_DIGITS = re.compile(r"\d+")
+_NO_RESULTS = re.compile(r"\**0\**\s[^\W\d]")
+_PRICE = re.compile(r"[$€£¥₽₹] ?\d|\d ?(?:[$€£¥₽₹円元]|(?:USD|EUR|GBP|CHF)\b)")
+
+
+class Listing(Struct, array_like=True, gc=False):
+    introduction: list[int]
+    quotes: list[int]  # the statements that have to be found on the pages that it lists
+    targets: list[str]
+    link_words: int
+
+
+class Outline(Struct, array_like=True, gc=False):
+    name: int  # of its title and its main heading together
+    heading: int
+    own: list[int]
+    entries: list[int]  # the statements that stand beside or under a link to another page
+    labels: list[int]  # the texts of those links, hashed as a heading is
+    listing: Listing | None  # if it looks like one
+    is_form: bool
+    says_noindex: bool
+    canonical: str | None
+
+
+def size(statements: Iterable[int]) -> int:
+    return sum(each % SENTENCE for each in statements)
+
+
+def outline_of(document: Document, url: str, page: Digest) -> Outline:
+    blocks = document.blocks
+    headings = [block for block in blocks if block.level]
+    main = next((block for block in headings if block.level == 1), None) or next(
+        iter(headings), None
+    )
+    reader = _Reader(url, main.text if main else "")
+    for block in blocks:
+        if block is not main or reader.leads_away(block):
+            reader.add(block)
+    own, entries = reader.own, reader.entries
+    fields = set() if size(own) > _LONGEST_FORM else reader.lines_made_of(page.labels)
+    labels = [each for each in own if each in fields]
+    own = [each for each in own if each not in fields]
+    is_form = not any(each & (SENTENCE | FACT) for each in own + entries) and (
+        2 * size(labels) >= size(own + entries) + 1 or (not own and bool(page.logins))
+    )
+    heading = _hash(main.text) if main else 0
+    return Outline(
+        _hash(f"{document.title} {heading}"),
+        heading,
+        list(set(own)),
+        list(reader.files.union(entries)),
+        list(reader.labels),
+        reader.listing(),
+        is_form,
+        page.says_noindex,
+        document.canonical,
+    )
+
+
+def _hash(text: str) -> int:
+    return crc32(" ".join(text.translate(_EMPHASIS).casefold().split()).encode(errors="replace"))
+
+
+def _statement(text: str) -> int:
+    unlinked = _LINKED.sub("", text) if "\x01" in text else text
+    has_number = bool(_DIGITS.search(unlinked))
+    count = length(unlinked)
+    if has_number and count < _SENTENCE_WITHOUT_STOP:
+        count = length(without_dates(unlinked))
+    least = _SHORTEST_SENTENCE if _STOP.search(text[-4:]) else _SENTENCE_WITHOUT_STOP
+    kind = SENTENCE * (count >= least) + FACT * has_number
+    return _hash(text.replace("\x01", "").replace("\x02", "")) << 8 | kind | min(count, 63)
+
+
+class _Reader:
+    """Sorts a document's blocks into its own text and its entries for other pages."""
+
+    def __init__(self, url: str, heading: str) -> None:
+        self.own: list[int] = []
+        self.entries: list[int] = []
+        self.files: set[int] = set()
+        self._link_words = 0
+        self.labels: set[int] = set()
+        self.targets: dict[str, None] = {}
+        self._address, self._site = own_address(url), f"{urls.origin_of(url)}/"
+        self._heading = heading.casefold()
+        self._links: list[tuple[str, str]] = []  # of the line in hand: each text and target
+        self._introduction: list[str] = []  # its first own lines, without the headings
+        self._fields = 0
+        self._excerpts = self._teasers = 0  # the entries with prose, and those that are cut short
+        self._has_list = False
+        self._is_under_link = self._is_in_item = self._shows_something = False
+
+    def _link(self, found: re.Match[str]) -> str:
+        label, target = found[1], found[2].partition("#")[0]
+        if not target.startswith(self._site) or target == self._address:
+            return label
+        if shapes.is_file(target):
+            self.files.add(_hash(target.partition("?")[0]) << 8 | FACT)
+            return label
+        self._links.append((label, target))
+        return f"\x01{label}\x02" if label else ""
+
+    def line(self, markdown: str) -> str:
+        self._links = []
+        if "](" in markdown:
+            markdown = _LINK.sub(self._link, _PICTURE.sub("", markdown))
+        return markdown.strip()
+
+    def leads_away(self, block: Block) -> bool:
+        """Of a heading. That of a page's first entry is not the page's own."""
+        return block.level > 1 and self.line(_MARKERS.sub("", block.markdown)).startswith("\x01")
+
+    def add(self, block: Block) -> None:
+        markers = _MARKERS.match(block.markdown)
+        prefix = markers[0] if markers else ""
+        self._is_in_item &= prefix.startswith(" ") and not prefix.strip(" #")
+        if block.kind == "code":
+            self._show(block.text)
+        elif block.kind == "table":
+            header, _, *rows = block.markdown.split("\n")
+            count = len(self.targets)
+            for row in [*rows, header]:
+                text = self.line(row.strip("| ").replace(" | ", "\n"))
+                is_entry = bool(self._links) or (row is header and len(self.targets) > count)
+                self._keep(text, is_entry or self._is_under_link)
+                self._fields += not (is_entry or self._is_under_link)
+        else:
+            text = self.line(block.markdown[len(prefix) :])
+            is_bare = bool(self._links) and not length(_LINKED.sub("", text))
+            if text.startswith("\x01") or is_bare:
+                self._is_in_item |= bool(prefix.strip(" >#"))
+                self._is_under_link |= self._opens_entry(block, is_bare)
+                self._has_list |= self._is_in_item or bool(block.level)
+            self._keep(
+                text,
+                is_bare or self._is_in_item or self._is_under_link,
+                is_heading=bool(block.level),
+            )
+            if "![" in block.markdown and not self._links:
+                for source in _PICTURE.findall(block.markdown):
+                    self._show(source)
+
+    def _opens_entry(self, block: Block, is_bare: bool) -> bool:
+        label = self._links[0][0].casefold()
+        if block.level:  # a forum heads each post with a link, and the topic's title in it
+            return not (self._heading and label.endswith(f": {self._heading}"))
+        return is_bare and len(self._links) == 1 and length(label) >= _SHORTEST_TITLE
+
+    def _show(self, shown: str) -> None:
+        is_entry = self._is_in_item or self._is_under_link
+        self._shows_something |= not is_entry
+        (self.entries if is_entry else self.own).append(
+            _hash(shown) << 8 | FACT | min(length(shown), 63)
+        )
+
+    def _keep(self, text: str, is_entry: bool, *, is_heading: bool = False) -> None:
+        texts = [each for each in _BREAK.split(text) if each.strip()]
+        statements = [each for each in map(_statement, texts) if each % 256]
+        if not is_entry:
+            self.own += statements
+            if len(self._introduction) <= _LONGEST_INTRODUCTION and not is_heading:
+                self._introduction += texts
+                self._fields += sum(length(each) <= 3 and ":" in each for each in texts)
+                self._shows_something |= bool(_PRICE.search(text))
+            return
+        self.entries += statements
+        if any(each & SENTENCE for each in statements):
+            self._excerpts += 1
+            if _CUT_SHORT.search(text[-80:]):
+                self._teasers += 1 + text.endswith("]")  # only a program writes "[…]"
+        for label, target in self._links:
+            self._link_words += length(label)
+            self.labels.add(_hash(label))
+            self.targets[target] = None
+
+    def lines_made_of(self, labels: list[str]) -> set[int]:
+        known = set(words(" ".join(labels)))
+        lines = (line for line in self._introduction if known and known.issuperset(words(line)))
+        return set(map(_statement, lines))
+
+    def listing(self) -> Listing | None:
+        """A page with a picture, a price or fields of its own is about something, whatever it lists."""
+        own, count = size(self.own), len(self.targets)
+        if self._shows_something or self._fields > 2 or own > _LONGEST_INTRODUCTION:
+            return None
+        if not count:
+            has_found_nothing = any(_NO_RESULTS.match(line) for line in self._introduction)
+            is_empty = has_found_nothing and "?" in self._address and own < _SENTENCE_WITHOUT_STOP
+            return Listing([], [], [], 0) if is_empty else None
+        is_list = self._has_list or count >= _FEWEST_LOOSE_LINKS
+        if not is_list or own > 2 * (size(self.entries) + self._link_words):
+            return None
+        # Where most entries are cut short, all are excerpts.
+        quotes = [] if self._teasers > max(1, self._excerpts // 2) else list(set(self.entries))
+        introduction = [_statement(_uncounted(line, count)) for line in self._introduction]
+        return Listing(introduction, quotes, list(self.targets)[:_MOST_TARGETS], self._link_words)
+
+
+def _uncounted(line: str, entries: int) -> str:
+    """Without what counts the entries, as "9 results" and "showing 21 to 29" do."""
+    numbers = [int(each[:9]) for each in _DIGITS.findall(line)]
+    if entries not in numbers and all(b - a + 1 != entries for a, b in pairwise(numbers)):
+        return line
+    is_only_a_count = len(numbers) > 1 or line.lstrip("*")[0].isdigit()
+    return "" if is_only_a_count else _DIGITS.sub("0", line)

@@ -1,0 +1,45 @@
+"""The shapes of URLs: what is left of one when the parts that name a particular thing are masked."""
+
+import re
+
+from crawler.model import urls
+
+_PAGE_SUFFIX = re.compile(r"[sx]?html?|php\d?|[aj]spx?|cgi|pl|cfm|do|action")
+_SUFFIX = re.compile(r"\.([a-z][a-z0-9]{1,4}|7z)\Z")
+_FIXED = re.compile(r"[a-z]+(?:[_-][a-z]+)?(?:\.[a-z]+)?")
+
+
+def suffix_of(url: str) -> str:
+    found = _SUFFIX.search(urls.path_of(url).lower())
+    return found[1] if found else ""
+
+
+def is_file(url: str) -> bool:
+    """By its name, as a download is."""
+    suffix = suffix_of(url)
+    return bool(suffix) and not _PAGE_SUFFIX.fullmatch(suffix)
+
+
+def parameters(url: str) -> list[str]:
+    """Each `name=value` of the query."""
+    return list(filter(None, re.split("[&;]", url.partition("#")[0].partition("?")[2])))
+
+
+def extends(url: str, other: str) -> bool:
+    """Whether it is `other` with more parameters, or with a longer path."""
+    place, start = urls.place_of(url).rstrip("/"), urls.place_of(other).rstrip("/")
+    ours, theirs = set(parameters(url)), set(parameters(other))
+    return ours > theirs if place == start else place.startswith(f"{start}/") and ours >= theirs
+
+
+def pattern_of(url: str) -> str:
+    """As `--exclude` takes it: `/shop/*/reviews/*`, or `/index.php?title=*&action=*`."""
+    first, *others = urls.path_of(url)[1:].split("/")
+    names = [f"{pair.partition('=')[0]}=*" for pair in parameters(url)]
+    others = [each if _FIXED.fullmatch(each) or not each else "*" for each in others]
+    if names:
+        return "/".join(["", first, *others]) + "?" + "&".join(names)
+    while others and not others[-1]:
+        others.pop()
+    folders = [] if set(others[:-1]) <= {"*"} else others[:-1]
+    return "/".join(["", first, *folders, "*"]) if others else "/*"
