@@ -29,6 +29,7 @@ import lxml.html
 import turbohtml
 from markdown_it import MarkdownIt
 
+from benchmarks import pdf_quality
 from crawler.content.parsed_page import ParsedPage
 from crawler.content.text import extract
 
@@ -193,6 +194,7 @@ def main() -> None:
             print(f"{name:<11}{tool:<12}{row}  CPU {seconds:.2f} s")
         ratio = results["trafilatura"][1] / results["crawler"][1]
         print(f"{name}: {len(pages)} pages, {ratio:.1f} times less CPU")
+    pdf_quality.main()
     if arguments.pages:
         for tool, f1 in lone_scores(read_lone_pages(arguments.pages)).items():
             print(f"{'Lone pages':<11}{tool:<12}F1 {f1:.3f}")

@@ -391,7 +391,8 @@ def _report(
     from crawler.views.calls import MISSING
 
     if not isinstance(problem, HandlerFailure):
-        if problem != MISSING:  # retention removes only versions that a later one has replaced
+        # Retention removes only versions that a later one has replaced.
+        if problem != MISSING and not problem.unknown_type:
             on_unreadable(url, problem.why)
     elif on_failure is None:
         raise HandlerError(str(problem))

@@ -117,7 +117,7 @@ def export(crawler: ReadingApi, args: Namespace) -> int:
     warn(*result.handler_failures)
     _show(args, result, _summary(args, result))
     if is_stream(Path(args.dest)):
-        for url, why in result.unreadable_urls.items():
+        for url, why in (result.unreadable_urls | result.incomplete_urls).items():
             log_unreadable(crawler, url, why)
         warn(
             *result.notes().values(),
@@ -131,7 +131,7 @@ def _summary(args: Namespace, result: Exported) -> list[str]:
     return [
         f"Wrote {counted(result.written, FORMATS[args.format].unit)} to {args.dest}.",
         *(f"  {note}" for note in result.notes().values()),
-        *(f"No text from {url}: {why}" for url, why in result.unreadable_urls.items()),
+        *result.without_text(),
         *printing.left_out(result.documents),
         f"To export only what comes later, add:  --after {result.last_seq}",
         *unmatched(result.unmatched),

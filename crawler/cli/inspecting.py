@@ -1,12 +1,14 @@
 """The commands that show how a store or one URL stands, and the one that copies a store."""
 
 import sys
+import warnings
 from argparse import Namespace
 
 import msgspec
 
 from crawler import config
 from crawler.cli import exporting, printing, store_options
+from crawler.cli.exporting import warn
 from crawler.cli.printing import write_result
 from crawler.errors import UsageError
 from crawler.export.escaping import guarded
@@ -44,7 +46,9 @@ def explain(crawler: ReadingApi, args: Namespace) -> None:
 
 def cat(crawler: ReadingApi, args: Namespace) -> None:
     pieces = crawler.stream(args.target, args.seq, view=args.view or "raw")
-    guarded(sys.stdout.buffer).writelines(pieces)
+    with warnings.catch_warnings(record=True) as remarks:  # such as on a PDF's scanned pages
+        guarded(sys.stdout.buffer).writelines(pieces)
+    warn(*(remark.message for remark in remarks))
 
 
 def backup(crawler: ReadingApi, args: Namespace) -> None:

@@ -10,9 +10,8 @@ from pyromark.event import Event, LinkDef
 
 from crawler.content.documents import ParseError
 
-PARSER = Markdown(
-    options=Options.ENABLE_TABLES | Options.ENABLE_FOOTNOTES | Options.ENABLE_STRIKETHROUGH
-)
+OPTIONS = Options.ENABLE_TABLES | Options.ENABLE_FOOTNOTES | Options.ENABLE_STRIKETHROUGH
+PARSER = Markdown(options=OPTIONS)
 FRONT_MATTER = re.compile(
     r"(---|\+\+\+) *\n(?P<fields>[\w-]+ *[:=].*?\n)(?:\1|\.\.\.) *(?:\n|\Z)", re.DOTALL
 )

@@ -8,6 +8,7 @@ from crawler.export import names
 from crawler.export.folders.folder_writer import FolderWriter
 from crawler.export.folders.tree import opened
 from crawler.export.output import Exported, Options, make_folder
+from crawler.export.problems import OncePerUrl
 from crawler.store.query.scan import Scan, StoredUrl
 
 
@@ -27,7 +28,7 @@ def export(scan: Scan, folder: Path, options: Options) -> Exported:
         # The next `sync --out` checks that the new files have reached the disk.
         flushed = tree.index.meta("flushed_seq")
         tree.index.set_meta("flushed_seq", 0)
-        with closing(FolderWriter(tree, scan, options.settings, result)) as writer:
+        with closing(FolderWriter(tree, scan, options.settings, OncePerUrl(result))) as writer:
             for page in pages:
                 writer.take(page)
             writer.finish()

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,12 +25,14 @@ from crawler.store.query import stored_sources
 
 PRIVATE = ".crawler"  # in an exported folder: our lock, index and unfinished files
 _STDOUT = ("-", "/dev/stdout")
+_TYPES_NAMED = 10
 _NOTES = {
     "unchanged": "were there already",
     "removed": "were removed",
     "edited": "had been edited, and were left alone",
     "undecodable": "bodies are no whole images, and were left out",
     "unreadable": "documents could not be read",
+    "incomplete": "documents could be read only in part",
     "handler_errors": "pages made the handler fail, and have no rows",
     "missing": "bodies are no longer in the store",
     "damaged": "bodies are damaged: `crawler verify --repair` has them fetched again",
@@ -68,6 +71,9 @@ class Exported(Struct, kw_only=True):
     undecodable: int = 0
     unreadable: int = 0  # documents whose text can't be had
     unreadable_urls: dict[str, str] = {}  # the first of those, each with the cause
+    incomplete: int = 0  # documents that lack a part, such as a PDF's scanned pages
+    incomplete_urls: dict[str, str] = {}  # the first of those, each with what it lacks
+    no_reader: dict[str, int] = {}  # bodies that are no documents, by media type
     handler_errors: int = 0  # pages, whose items are left out
     handler_failures: list[HandlerFailure] = []  # the first of those
     unmatched: list[str] = []  # the fields, and the `each` selectors, that matched on no page
@@ -75,9 +81,21 @@ class Exported(Struct, kw_only=True):
 
     def notes(self) -> dict[str, str]:
         """A line for each count that is not zero, besides `written`."""
-        return {
+        notes = {
             name: f"{n:,} {note}" for name, note in _NOTES.items() if (n := getattr(self, name))
         }
+        if counts := Counter(self.no_reader):
+            types = [f"{n:,} {name}" for name, n in counts.most_common(_TYPES_NAMED)]
+            types += ["others"] * (len(counts) > _TYPES_NAMED)
+            notes["no_reader"] = f"{counts.total():,} files have no reader: {', '.join(types)}"
+        return notes
+
+    def without_text(self) -> list[str]:
+        """A line for each of the first documents that could not be read, or not wholly."""
+        return [
+            *(f"No text from {url}: {why}" for url, why in self.unreadable_urls.items()),
+            *(f"Only a part of {url}: {why}" for url, why in self.incomplete_urls.items()),
+        ]
 
 
 def _require_outside(layout: Layout, path: Path) -> None:

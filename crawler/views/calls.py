@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
 from crawler.isolation.pool import Call, CallFailedError, Pool
+from crawler.model.classify import media_type
 from crawler.store.bodies.packs import DamagedBodyError, start_of
 from crawler.store.db.database import Database
 from crawler.store.query.scan import Scan
@@ -16,6 +17,13 @@ LARGEST_BODY = 200 << 20
 
 class Unreadable(NamedTuple):
     why: str
+    is_part: bool = False  # the rest was read
+    unknown_type: str | None = None  # nothing is amiss, but this type has no reader
+
+
+def no_reader(content_type: str | None) -> Unreadable:
+    name = media_type(content_type) or "no type"
+    return Unreadable(f"there is no reader for {name}", unknown_type=name)
 
 
 OnUnreadable = Callable[[str, Unreadable], None]  # told the URL

@@ -51,7 +51,7 @@ class DocumentChanges:
                 run = its_run
                 cursor.advance(group[-1].seq)
                 cursor.save()  # or a kill would bring back versions that are out of date
-        index.take_new_rules(scan.last)
+        index.take_new_rules(scan)
         yield from self._deliver(scan, scan.last)
 
     def _deliver(self, scan: Scan, last: int) -> Iterator[Change]:

@@ -25,7 +25,7 @@ from crawler.store.query.scan import Scan
 from crawler.store.query.selector import Selector
 from crawler.store.query.versions import Version
 from crawler.views import document_counts
-from crawler.views.calls import OnUnreadable, Unreadable
+from crawler.views.calls import OnUnreadable, Unreadable, no_reader
 from crawler.views.choice import Choice, says_noindex
 from crawler.views.extractor import Extractor
 from crawler.views.text_parsing import TextRules
@@ -111,11 +111,12 @@ class DocumentIndex:
         """At most one version for each URL. One that can't be read leaves the last as it is."""
         db, extractor, names = self._db, self._extractor, [version.url for version in new]
         indexes = versions.indexes(extractor.db, names)
-        readable = [
-            v
-            for v in new
-            if v.sha256 and v.url not in indexes and text.can_be_document(v.content_type, v.address)
-        ]
+        readable = []
+        for v in (v for v in new if v.sha256 and v.url not in indexes):
+            if text.can_be_document(v.content_type, v.address):
+                readable.append(v)
+            elif not is_past:
+                self.on_unreadable(v.url, no_reader(v.content_type))
         sql = f"SELECT url, version ->> {_SHA256}, address, rules FROM documents WHERE {_NAMED}"
         old = {row[0]: row[1:] for row in db.execute(sql, (to_json(names),))}
         marked = versions.noindex_by_header(extractor.db, names)
@@ -139,6 +140,8 @@ class DocumentIndex:
                     if not is_past:
                         self.on_unreadable(version.url, result)
                     continue
+                if result.left_out and not is_past:
+                    self.on_unreadable(version.url, Unreadable(result.left_out, is_part=True))
                 found, key = result.digests, to_json(version)
                 outline, by_header = found.outline, version.url in marked
                 is_noindex = outline is not None and says_noindex(
@@ -181,19 +184,31 @@ class DocumentIndex:
             yield page
             start = page[-1].url + "\0"
 
-    def take_new_rules(self, seq: int) -> None:
+    def take_new_rules(self, scan: Scan) -> None:
         """Read again the pages whose frame or settings have changed."""
-        db, extractor = self._db, self._extractor
+        db, extractor, seq = self._db, self._extractor, scan.last
         learned = extractor.cache.learned_since(db.meta("frames_until") or 0)
         ranges = [(f"{origin}/", f"{origin}0") for origin, _ in learned]
         settings = f"{extractor.fingerprint}{self.all_pages:d}"
         for bounds in ranges if db.meta("text_settings") == settings else [()]:
             for page in self._stored("documents", *bounds):
                 self.take([replace(version, seq=seq) for version in page if version.sha256])
+        if db.meta("text_settings") not in (None, settings):
+            self._take_unread(scan)
         if not self._should_stop():
             db.set_meta("text_settings", settings)
             if learned:
                 db.set_meta("frames_until", max(time for _, time in learned))
+
+    def _take_unread(self, scan: Scan) -> None:
+        """New rules may read a file that the old ones passed over."""
+        sql = f"SELECT url FROM documents WHERE {_NAMED}"
+        for page in Scan(scan.db, scan.selector).stored_urls():
+            if self._should_stop():
+                return
+            known = {url for (url,) in self._db.execute(sql, (to_json([s.url for s in page]),))}
+            new = [versions.current(stored) for stored in page if stored.url not in known]
+            self.take([replace(version, seq=scan.last) for version in new])
 
     def settle(self, seq: int) -> None:
         """A URL that gains or loses a document through another becomes due, by the event `seq`."""

@@ -98,7 +98,7 @@ class Extractor:
                 new[key] = result.digests
             if number == len(keys):  # the caller need not ask for more than there is
                 self.cache.save_digests(new)
-            yield Unreadable(result) if isinstance(result, str) else result
+            yield result
 
     def _frames(self, origins: set[str]) -> dict[str, Frame]:
         if not origins:

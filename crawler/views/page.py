@@ -3,6 +3,7 @@
 import json
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import asdict
 from functools import cached_property
@@ -12,7 +13,7 @@ from multidict import CIMultiDict, CIMultiDictProxy
 
 from crawler.content import json_ld, links
 from crawler.content.parsed_page import ParsedPage
-from crawler.content.text import Document, can_be_document, extract
+from crawler.content.text import Document, NoReaderError, can_be_document, extract
 from crawler.model import urls
 from crawler.model.classify import is_html
 from crawler.model.secrets import mask_secrets
@@ -46,8 +47,10 @@ class Page:
 
     @cached_property
     def _document(self) -> Document:
-        is_document = can_be_document(self._version.content_type, self.final_url)
-        return self._extract(self._version) if is_document else Document()
+        if can_be_document(self._version.content_type, self.final_url):
+            with suppress(NoReaderError):
+                return self._extract(self._version)
+        return Document()
 
     @property
     def is_xml(self) -> bool:

@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from crawler.content.documents import ParseError
-from crawler.content.text import Document
+from crawler.content.text import Document, NoReaderError
 from crawler.errors import NotFoundError, StoreError
 from crawler.model.settings import Settings
 from crawler.store import opening
@@ -52,6 +52,10 @@ def _warn(url: str, cause: Unreadable) -> None:
 def _document(extractor: Extractor, version: Version) -> Document:
     (result,) = extractor.documents([version])
     if isinstance(result, Unreadable):
+        if result.unknown_type:
+            raise NoReaderError(version.content_type)
         error = {MISSING: NotFoundError, DAMAGED: StoreError}.get(result, ParseError)
         raise error(f"can't read the text of {version.url}: {result.why}")
+    if result.left_out:
+        _warn(version.url, Unreadable(result.left_out))
     return result

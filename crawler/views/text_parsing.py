@@ -17,10 +17,11 @@ from crawler.content.text.document import Block
 from crawler.content.text.outline import outline_of
 from crawler.model.settings import TextView
 from crawler.views.cache import TextDigests
+from crawler.views.calls import Unreadable, no_reader
 
 LATE_IMPORTS = ("crawler.content.text.html_pages", "w3lib.encoding")
 # Raise this when the same body would give other text, so that folders and cursors are renewed.
-_VERSION = 5
+_VERSION = 6
 _LINK_FOLDER = re.compile(r"\]\([^)]*/(?=[^)/])")
 
 
@@ -38,6 +39,7 @@ class TextRules(msgspec.Struct, frozen=True):
 class Parsed(NamedTuple):
     digests: TextDigests
     document: bytes = b""  # in MessagePack
+    left_out: str | None = None
 
 
 def digest(*values: object) -> str:
@@ -46,13 +48,15 @@ def digest(*values: object) -> str:
 
 def parse(
     body: bytes, content_type: str | None, url: str, rules: TextRules, whole: TextView | None
-) -> Parsed | str:
+) -> Parsed | Unreadable:
     """The document, or why there is none. With `whole`, it is one block that holds only that view."""
     page = ParsedPage(body, content_type, url)
     try:
         document = text.extract(page, rules.frame, rules.content, rules.drop)
+    except text.NoReaderError:
+        return no_reader(content_type)
     except ParseError as error:
-        return str(error)
+        return Unreadable(str(error))
     markdown, plain, title = document.markdown, document.text, document.title
     # Relative links differ in their folders, where one page is served from two places.
     main = _LINK_FOLDER.sub("](", markdown.replace(f"]({text.own_address(url)}#", "](#"))
@@ -67,7 +71,7 @@ def parse(
     if whole is not None:  # which costs far less to send, to keep and to join
         block = Block(markdown[:-1], "") if whole == "markdown" else Block("", plain[:-1])
         document = replace(document, blocks=(block,))
-    return Parsed(digests, msgspec.msgpack.encode(document))
+    return Parsed(digests, msgspec.msgpack.encode(document), document.left_out)
 
 
 def frame_for(sample: list[tuple[bytes, str | None]], old: Frame | None, has_grown: bool) -> Frame:

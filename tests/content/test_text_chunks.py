@@ -4,7 +4,8 @@ import pytest
 
 from crawler.content.parsed_page import ParsedPage
 from crawler.content.text import chunks, extract
-from tests.content.test_text_writing import URL, page, pdf
+from tests.content.test_text_writing import URL, page
+from tests.support.pdfs import pdf
 
 
 def prose(rng: random.Random, most: int = 40) -> str:

@@ -12,7 +12,6 @@ from crawler.content.documents import ParseError, check_selector
 from crawler.content.parsed_page import ParsedPage
 from crawler.content.text import (
     Document,
-    PdfError,
     can_be_document,
     extract,
     front_matter,
@@ -178,7 +177,9 @@ def test_markdown_files():
         ("text/plain", "README", True),
         ("text/plain", "robots.txt", False),
         ("text/plain", "a.js", False),
-        ("application/octet-stream", "a", False),
+        ("application/octet-stream", "a.exe", False),
+        ("application/zip", "a.zip", False),
+        ("application/vnd.ms-excel", "a.csv", False),
         ("image/svg+xml", "a", False),
         ("text/css", "a", False),
         ("application/rss+xml", "a", False),
@@ -193,47 +194,7 @@ def test_other_bodies_are_refused():
         extract(ParsedPage(b"", "image/png", URL))
 
 
-def pdf(*pages: str, trailer: str = "") -> bytes:
-    kids = " ".join(f"{3 + 2 * i} 0 R" for i in range(len(pages)))
-    objects = ["<</Type/Catalog/Pages 2 0 R>>", f"<</Type/Pages/Kids[{kids}]/Count {len(pages)}>>"]
-    font = "<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>"
-    for text in pages:
-        stream = f"BT /F 12 Tf 20 700 Td ({text}) Tj ET"
-        contents = f"/Contents {len(objects) + 2} 0 R"
-        objects.append(
-            f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 600 800]/Resources{font}{contents}>>"
-        )
-        objects.append(f"<</Length {len(stream)}>>stream\n{stream}\nendstream")
-    body = "".join(f"{number} 0 obj\n{item}\nendobj\n" for number, item in enumerate(objects, 1))
-    return f"%PDF-1.4\n{body}trailer<</Root 1 0 R{trailer}>>\n%%EOF".encode()
-
-
-def test_pdf():
-    assert (
-        extract(ParsedPage(pdf("# One", "Two"), "application/pdf", URL)).markdown
-        == "\\# One\n\nTwo\n"
-    )
-
-
-LOCK = f"/ID[(a)(a)]/Encrypt<</Filter/Standard/V 1/R 2/P -4/O({'o' * 32})/U({'u' * 32})>>"
-
-
-@pytest.mark.parametrize(
-    ("body", "cause"),
-    [
-        (pdf(""), "scanned"),
-        (pdf("a", trailer=LOCK), "locked"),
-        (b"%PDF-1", "broken"),
-        (b"", "broken"),
-    ],
-    ids=["scanned", "locked", "cut", "empty"],
-)
-def test_unreadable_pdfs(body, cause):
-    with pytest.raises(PdfError, match=cause):
-        extract(ParsedPage(body, "application/pdf", URL))
-
-
 def test_importing_loads_no_parser():
     code = "import sys, crawler.content.text; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"trafilatura", "pypdfium2", "pyromark", "turbohtml"} & set(loaded)
+    assert not {"trafilatura", "anydoc", "pypdfium2", "pyromark", "turbohtml"} & set(loaded)

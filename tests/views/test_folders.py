@@ -7,8 +7,8 @@ import yaml
 
 from crawler import UsageError
 from tests.conftest import wait_for
-from tests.content.test_text_writing import pdf
 from tests.support.manual import prose
+from tests.support.pdfs import pdf
 from tests.support.site import Reply, redirect
 
 

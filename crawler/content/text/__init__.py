@@ -7,24 +7,23 @@
         file = front_matter(url, document.title, fetched_at, sha256) + document.markdown
         pieces = chunks(document, url, 1000, "markdown")
 
-`extract` raises `ParseError` for a body that can't be read, and its subclass `PdfError` for a
-scanned, locked or broken PDF.
+`extract` raises `ParseError` for a body that can't be read, and its subclass `NoReaderError` for one
+that turns out to be no document.
 `Frame`, `Document` and `Chunk` are msgspec structs, and are the same in every process. PDFium is
 not thread-safe, so a process extracts in one thread at a time.
 """
 
 from crawler.content.text.chunking import Chunk, chunks
 from crawler.content.text.document import Document, front_matter, own_address, unpack
-from crawler.content.text.extraction import can_be_document, extract
+from crawler.content.text.extraction import NoReaderError, can_be_document, extract
 from crawler.content.text.frame import SAMPLE_SIZE, Frame
-from crawler.content.text.pdf import PdfError
 
 __all__ = [
     "SAMPLE_SIZE",
     "Chunk",
     "Document",
     "Frame",
-    "PdfError",
+    "NoReaderError",
     "can_be_document",
     "chunks",
     "extract",

@@ -34,6 +34,7 @@ class Document(msgspec.Struct, frozen=True):
     description: str | None = None
     published: str | None = None
     canonical: str | None = None
+    left_out: str | None = None  # the part that could not be read, and why
 
     @property
     def markdown(self) -> str:

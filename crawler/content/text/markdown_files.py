@@ -17,8 +17,7 @@ def read_markdown(source: str, url: str) -> Document:
     if found := commonmark.FRONT_MATTER.match(source):
         source, fields = source[found.end() :], dict(_FIELD.findall(found["fields"]))
     html = commonmark.contained(commonmark.PARSER.html(commonmark.prepared(source)))
-    rendered = ParsedPage(f"<body>{html}".encode(), "text/html; charset=utf-8", url)
-    page = read_page(rendered, None, "body", ())
+    page = read_rendered(html, url)
     return Document(
         page.blocks,
         title=fields.get("title") or page.title,
@@ -26,3 +25,9 @@ def read_markdown(source: str, url: str) -> Document:
         description=fields.get("description"),
         published=fields.get("date"),
     )
+
+
+def read_rendered(html: str, url: str) -> Document:
+    """All of the HTML that a file was turned into."""
+    page = ParsedPage(f"<body>{html}".encode(), "text/html; charset=utf-8", url)
+    return read_page(page, None, "body", ())

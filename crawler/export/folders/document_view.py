@@ -33,7 +33,7 @@ class DocumentView(BodyView):
         return []
 
     def settle(self) -> None:
-        self._index.take_new_rules(self._scan.last)
+        self._index.take_new_rules(self._scan)
         self._index.settle(self._scan.last)
 
     def offers(self, due: list[StoredUrl]) -> list[FileOffer]:

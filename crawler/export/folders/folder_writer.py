@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -11,7 +10,6 @@ from msgspec import Struct
 from crawler.export import names, problems
 from crawler.export.folders.body_view import BodyView, FileOffer
 from crawler.export.folders.tree import File, Tree
-from crawler.export.output import Exported
 from crawler.model import text
 from crawler.model.settings import Settings
 from crawler.store.bodies.packs import DamagedBodyError
@@ -52,12 +50,12 @@ class FolderWriter:
         tree: Tree,
         scan: Scan,
         settings: Settings,
-        result: Exported,
+        counts: problems.OncePerUrl,
         should_stop: Callable[[], bool] = lambda: False,
     ) -> None:
-        self._tree, self._scan, self._result, self._should_stop = tree, scan, result, should_stop
+        self._tree, self._scan, self._should_stop = tree, scan, should_stop
         self._template = names.NameTemplate(tree.template) if tree.template else None
-        self._count = partial(problems.count, result)
+        self._result, self._count = counts.result, counts.count
         self._files: dict[str, dict[str, File]] = {}  # of the URLs in hand, by variant
         self._done = self._due = 0  # of the URLs that had to wait for the end
         self._view = self._new_view(settings)

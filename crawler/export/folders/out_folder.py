@@ -15,6 +15,7 @@ from crawler.errors import StoreBusyError, StoreError, UsageError
 from crawler.export.folders.folder_writer import FolderWriter
 from crawler.export.folders.tree import Tree, opened
 from crawler.export.output import Exported, make_folder
+from crawler.export.problems import OncePerUrl
 from crawler.model.settings import Settings
 from crawler.model.summary import Documents
 from crawler.store import opening
@@ -43,6 +44,7 @@ class OutFolder:
         self._settings = settings
         self.first_update_after = 0.0
         self._result = Exported(last_seq=0)
+        self._counts = OncePerUrl(self._result)
         self._has_started = False
         self._urls_seen = 0
         self._has_switches = False
@@ -119,7 +121,7 @@ class OutFolder:
             yield db, tree
 
     def _write(self, scan: Scan, tree: Tree, should_stop: Callable[[], bool]) -> None:
-        with closing(FolderWriter(tree, scan, self._settings, self._result, should_stop)) as writer:
+        with closing(FolderWriter(tree, scan, self._settings, self._counts, should_stop)) as writer:
             for page in scan.stored_urls():
                 self._urls_seen += len(page)
                 writer.take(page)
@@ -135,10 +137,9 @@ class OutFolder:
         counts = [
             note
             for name, note in result.notes().items()
-            if name in ("edited", "missing", "unreadable")
+            if name in ("edited", "missing", "unreadable", "incomplete", "no_reader")
         ]
-        notes = [f"No text from {url}: {why}" for url, why in result.unreadable_urls.items()]
-        return notes + [f"In {self._folder}, {note}." for note in counts]
+        return result.without_text() + [f"In {self._folder}, {note}." for note in counts]
 
     def _flush(self, tree: Tree) -> None:
         if self._urls_seen:
