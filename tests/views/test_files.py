@@ -154,6 +154,20 @@ def test_scanned_pages_and_types_without_a_reader_are_reported(job, serve):
         assert [page.url for page in job.crawler.pages() if page.text] == [url]
 
 
+def test_new_rules_give_a_cursor_the_files_that_the_old_ones_passed_over(job, serve, monkeypatch):
+    site = serve({"/a.docx": typed("garden.docx")})
+    job.sync(site.urls())
+    with monkeypatch.context() as older:
+        older.setattr("crawler.content.text.can_be_document", lambda *_: False)
+        assert list(job.crawler.changes(cursor="c", view="text")) == []
+
+    rules = '--set=host=[{match="*", drop=[".ad"]}]'
+    changes = "changes", "--cursor", "c", "--as", "text", "--json", rules
+
+    assert json.loads(job.cli(*changes).stdout)["title"] == "Orchard notes"
+    assert job.cli(*changes).text == ""
+
+
 READ_ALL = """import sys
 from pathlib import Path
 from crawler.content.documents import ParseError
