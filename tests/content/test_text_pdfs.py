@@ -137,6 +137,12 @@ def test_a_sentence_goes_on_over_a_footnote_and_the_end_of_its_page():
     ]
 
 
+def test_text_without_sentences_stays_with_its_page():
+    pages = [lines(50, 200, *[f"{word} " * 12] * 10) for word in ("one", "two", "six")]
+    found = chunks(read(drawn(*pages)), URL, 2000)
+    assert [Counter(c.content.split()).most_common(1)[0][0] for c in found] == ["one", "two", "six"]
+
+
 @pytest.mark.parametrize(
     "margins",
     [

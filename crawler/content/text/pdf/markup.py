@@ -16,6 +16,7 @@ from crawler.content.text.pdf.tables import Table, lines_and_tables
 
 _LARGER = 1.12  # than the body's size, for a heading that is not bold
 _LONGEST_HEADING = 200
+_MOST_CARRIED = 4  # lines, since some text has no sentences
 _MOST_BLANKS = 100
 _WORDS = re.compile(r"[^\W\d_]+(?:-[^\W\d_]+)*")
 _LAST_WORD = re.compile(r"[^\W\d_]{1,40}(?=[-‐]$)")
@@ -194,17 +195,20 @@ def _carry_over(blocks: list[_Block], new: _Block, body_size: float) -> None:
         return
     if old.kind != "p" or not old.is_open or _has_ended(old.lines[-1]):
         return
-    if LEADER.search(old.lines[-1].text) or first.size > _LARGER * old.lines[-1].size:
+    if old.page < new.page - 1 or LEADER.search(old.lines[-1].text):
         return
-    while new.lines:
-        line = new.lines.pop(0)
+    if first.size > _LARGER * old.lines[-1].size:
+        return
+    is_new_page = old.page != new.page
+    for line in new.lines[: _MOST_CARRIED if is_new_page else None]:
+        del new.lines[0]
         for index, (word, after) in enumerate(pairwise(line.words), 1):
-            if old.page != new.page and word.text.endswith(".") and after.text[0].isupper():
+            if is_new_page and word.text.endswith(".") and after.text[0].isupper():
                 old.lines.append(Line(line.words[:index]))
                 new.lines.insert(0, Line(line.words[index:]))
                 return
         old.lines.append(line)
-        if old.page != new.page and _has_ended(line):
+        if is_new_page and _has_ended(line):
             return
     old.is_open = new.is_open
 
