@@ -167,6 +167,12 @@ def _source_options(parser: argparse.ArgumentParser) -> None:
         "that it answers",
     )
     add("--ignore-nofollow", action="store_true", help="follow links that are marked nofollow too")
+    add(
+        "--take",
+        choices=("text", "everything"),
+        help="ask only for what may be a document or lead to one, or for all; a new site with "
+        "--as markdown or text takes text",
+    )
     check_options.add_rendering(parser, can_stop=True)
 
 

@@ -38,7 +38,7 @@ def _sources(crawler: Crawler, args: Namespace) -> list[Source]:
     )
     if not named and (scope != Source() or args.column or args.no_handler):
         raise UsageError("name the source that these options are for")
-    if not named and args.render:  # it is then for all sources
+    if not named and (args.render or args.take):  # it is then for all sources
         known = {stored_sources.identify(source): source for source in crawler.settings.source}
         with crawler.reading(missing_ok=True) as db:
             stored = [
@@ -47,8 +47,18 @@ def _sources(crawler: Crawler, args: Namespace) -> list[Source]:
                 if each.location != stored_sources.STDIN
             ]
         keys = dict.fromkeys([*known, *((each.kind, each.location) for each in stored)])
-        return [replace(Source(render=args.render), **{kind: at}) for kind, at in keys]
-    options = {"render": args.render} | {name: getattr(scope, name) for name in Source.SCOPE}
+        followed = {(s.kind, s.location) for s in stored if s.options.follow}
+        followed |= {key for key, source in known.items() if source.follow}
+        return [
+            replace(
+                Source(render=args.render, take=args.take if key in followed else None),
+                **dict([key]),
+            )
+            for key in keys
+        ]
+    options = {"render": args.render, "take": args.take} | {
+        name: getattr(scope, name) for name in Source.SCOPE
+    }
     # Further handlers are for the sources that the store remembers.
     handler = "" if args.no_handler else args.handler[0] if args.handler else None
     return [replace(source, column=args.column, handler=handler, **options) for source in named]

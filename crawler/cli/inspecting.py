@@ -15,6 +15,7 @@ from crawler.export.escaping import guarded
 from crawler.model import text
 from crawler.model.text import counted
 from crawler.read_api import ReadingApi, load_settings
+from crawler.store.query.event_rows import NotAskedError
 
 
 def status(crawler: ReadingApi, args: Namespace, *, as_planned: bool = False) -> None:
@@ -34,7 +35,17 @@ def status_without_config(args: Namespace, error: UsageError) -> None:
 
 
 def explain(crawler: ReadingApi, args: Namespace) -> None:
-    story = crawler.explain(args.target, view=args.view)
+    try:
+        story = crawler.explain(args.target, view=args.view)
+    except NotAskedError as link:
+        facts = {
+            "url": link.url,
+            "state": "not_asked",
+            "left_out": link.left_out,
+            "found_on": [link.found_on],
+        }
+        write_result(args, facts, [str(link), f"  Found on:  {link.found_on}"])
+        return
     result = msgspec.structs.asdict(story.row) | {
         "why": story.why,
         "sources": story.sources,

@@ -1,7 +1,7 @@
 """What a crawl is asked to do, and what that comes to with the settings and the store."""
 
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ from crawler.links.scopes import AVOIDS_LOGOUTS
 from crawler.lists import list_files, list_reading, stamps
 from crawler.model import urls
 from crawler.model.secrets import mask_secrets
-from crawler.model.settings import Settings, Source, handler_name
+from crawler.model.settings import Settings, Source, TextView, handler_name
 from crawler.schedule.plan import Policy
 from crawler.store import opening
 from crawler.store.db.database import Database
@@ -92,7 +92,14 @@ def resolve(
         key = stored_sources.identify(source)
         # The settings say all about a source. A command line keeps the options that it does not set.
         before = kept.get(key, stored.get(key)) if index >= len(settings.source) else None
-        kept[key] = source.laid_over(before) if before else source
+        source = source.laid_over(before) if before else source
+        if source.take is None and key in stored:
+            source = replace(source, take=stored[key].take)
+        kept[key] = _with_take(source, job, settings, is_new=key not in stored)
+    if _needs_everything(job, settings):
+        for key, source in stored.items():
+            if source.takes_text and key not in {*kept, *((s.kind, s.location) for s in deleted)}:
+                kept[key] = replace(source, take="everything")
     if at_start and not (kept or pipes or stored):
         raise UsageError(
             "nothing to crawl: name a URL or a list, or add a [[source]] to the config"
@@ -110,6 +117,19 @@ def resolve(
             for file in list_files.expand(source.list):
                 list_reading.check_list(file, source.column)
     return ResolvedJob(job, tuple(kept.values()), pipes, handlers, cookies, renders)
+
+
+def _needs_everything(job: Job, settings: Settings) -> bool:
+    return job.checks_links or job.on_page is not None or settings.view == "offline"
+
+
+def _with_take(source: Source, job: Job, settings: Settings, *, is_new: bool) -> Source:
+    """A new site whose text is wanted takes only that, until anything needs the rest."""
+    needs_more = bool(source.handler) or source.external in ("assets", "check")
+    if needs_more or _needs_everything(job, settings):
+        return replace(source, take="everything") if source.takes_text else source
+    wants_text = source.follow and settings.view in get_args(TextView) and not settings.items
+    return replace(source, take="text") if is_new and wants_text and not source.take else source
 
 
 def _check_rendering(settings: Settings) -> None:
@@ -173,6 +193,10 @@ def checked_location(source: Source) -> str:
 
 
 def _check_scope(source: Source) -> None:
+    if source.takes_text and not source.follow:
+        raise UsageError(
+            "take = text only has a meaning with follow; add --follow or follow = true"
+        )
     for name in source.options_for_follow if not source.follow else ():
         is_for_handler = source.handler and name in ("exclude", "max_depth", "max_pages")
         if getattr(source, name) != "ignore" and not is_for_handler:

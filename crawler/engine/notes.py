@@ -14,12 +14,14 @@ from crawler.store.db.database import Database
 from crawler.store.query import links, source_checks, totals
 
 _HOSTS_NAMED, _RULES_NAMED = 5, 10
+_SHAPES_NAMED = 3
 _NOT_BLAMED = "No URL was blamed; sync again when it is back."
 
 
 def add_details(summary: Summary, parts: Parts, db: Database) -> None:
     """To the counts of a crawl that has stopped. This call blocks."""
     summary.needs_render = totals.empty_pages(db)
+    summary.not_asked = links.not_asked(db)
     summary.documents = parts.out_folder.documents if parts.out_folder else None
     summary.notes = [
         *_about_run(summary, parts),
@@ -68,6 +70,12 @@ def _about_store(summary: Summary, parts: Parts, db: Database) -> Iterator[str]:
             f"The rule {stop['rule']} stopped {counted(stop['links'], 'link')}, "
             f"such as {stop['example'][:200]}"
         )
+    if summary.not_asked:
+        reasons = ", ".join(f"{n:,} {reason}" for reason, n in summary.not_asked.items())
+        total = counted(sum(summary.not_asked.values()), "link")
+        yield f"Not asked for: {total} ({reasons}). To fetch them too:  {links.TAKE_ALL}"
+    for count, example in links.largest_unasked_shapes(db, _SHAPES_NAMED):
+        yield f"{count:>9,}  like {example[:200]}"
     for body in totals.shared_bodies(db, 3) if summary.fetched else ():
         yield (
             f"{body['urls']} URLs have the same body as {body['example']}. If that is a "

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from crawler.errors import UsageError
+from crawler.store.query import links
 
 if TYPE_CHECKING:
     from crawler.export.output import Exported, Options
@@ -46,4 +47,6 @@ def export(name: str, scan: "Scan", dest: Path, options: "Options") -> "Exported
         raise UsageError("a table of items has nothing else; use --items without --events and --as")
     # A format is imported only when it is asked for, to keep start-up short.
     result: Exported = import_module(f"crawler.export.{name}").export(scan, dest, options)
+    if name == "warc" or options.view == "offline" or options.items is not None:
+        result.not_asked = sum(links.not_asked(scan.db).values())
     return result

@@ -22,6 +22,7 @@ from crawler.store.db.database import Database
 from crawler.store.db.disk import disk_errors, sync_file
 from crawler.store.db.layout import Layout
 from crawler.store.query import stored_sources
+from crawler.store.query.links import TAKE_ALL
 
 PRIVATE = ".crawler"  # in an exported folder: our lock, index and unfinished files
 _STDOUT = ("-", "/dev/stdout")
@@ -34,6 +35,7 @@ _NOTES = {
     "unreadable": "documents could not be read",
     "incomplete": "documents could be read only in part",
     "handler_errors": "pages made the handler fail, and have no rows",
+    "not_asked": f"links were not asked for, as only text was taken: `{TAKE_ALL}` fetches them",
     "missing": "bodies are no longer in the store",
     "damaged": "bodies are damaged: `crawler verify --repair` has them fetched again",
 }
@@ -68,6 +70,7 @@ class Exported(Struct, kw_only=True):
     edited: int = 0  # files that someone else has changed, and that were left alone
     missing: int = 0  # bodies that retention or a repair has removed
     damaged: int = 0
+    not_asked: int = 0  # links that a copy, a WARC or items would need
     undecodable: int = 0
     unreadable: int = 0  # documents whose text can't be had
     unreadable_urls: dict[str, str] = {}  # the first of those, each with the cause

@@ -18,6 +18,8 @@ from crawler.links.limits import LinkLimits
 from crawler.links.pagination import page_number
 from crawler.links.reading import Context, ReadingRules
 from crawler.links.scopes import REACHES, Reach, Scopes, adopt_sources
+from crawler.links.traps import DEEPEST_INDEX
+from crawler.links.trials import Trials
 from crawler.model import urls
 from crawler.model.events import Relisted
 from crawler.model.links import UNSCOPED, LinkGroups, Reading, Role, Unswept, Work
@@ -66,6 +68,7 @@ class Graph:
         self.recorder, self._db = recorder, recorder.db
         self.scopes = Scopes(recorder.db, rules)
         self.limits = LinkLimits(recorder.db, recorder.run)
+        self.trials = Trials(recorder.db)
         self.unread: list[tuple[str, str]] = []  # (URL, why it was not read whole), for the log
         self.failed: set[int] = set()  # the pages that this pass could not read whole
         self.changes = 0  # how often anything that a sweep goes by has changed
@@ -97,12 +100,22 @@ class Graph:
             else:
                 others.append(page)
         self._db.write_rows("REPLACE INTO page_links {rows}", same)
+        unlinked = {row.page for row in same}
+        self._note_gists([page for page in pages if page.context.id in unlinked])
         self.link(others, now)
+
+    def _note_gists(self, pages: list[ReadPage]) -> None:
+        self.trials.yields.note([(c.id, c.url, found.gist) for c, found in pages if found.gist])
+
+    def review_trials(self, source: int) -> None:
+        if self.trials.review(source):
+            self._note_change([], {source})
 
     def link(self, pages: list[ReadPage], now: float) -> None:
         """Store what was read from these pages' last good bodies, and follow it."""
         if not pages:
             return
+        self._note_gists(pages)
         db, ids = self._db, [page.context.id for page in pages]
         rows = db.decoded(tuple[int, str | None, list[Reach]], _PAGES, (to_json(ids),))
         before, current, outdated = links.stored(db, ids), [], []
@@ -294,6 +307,7 @@ class _Offers:
         self.taken = defaultdict[tuple[int, int], set[str]](set)
         self._nearest: dict[int, int] = {}  # the least depth granted, by source; a sitemap's is 0
         self._scopes, self._limits = graph.scopes, graph.limits
+        self._trials, self._not_text = graph.trials, defaultdict[int, set[str]](set)
         self._listed = {url for url, target in targets.items() if not target.delisted}
 
     def take(self, context: Context, found: Reading, reach: Reach) -> None:
@@ -309,6 +323,8 @@ class _Offers:
                     taken.add(url)
                 elif not only_held:
                     wanted.setdefault(url, (its_role, its_depth))
+        if self._scopes[source].source.takes_text:
+            self._leave_waiting(context, found, source, wanted)
         if not wanted:
             return
         if trapped := self._trapped(context, groups, reach, wanted):
@@ -332,6 +348,18 @@ class _Offers:
                     near = its_depth if its_role == Role.PAGE else 0
                     self._nearest[source] = min(near, self._nearest.get(source, near))
 
+    def _leave_waiting(
+        self, context: Context, found: Reading, source: int, wanted: dict[str, tuple[Role, int]]
+    ) -> None:
+        """Take out of `wanted` the links of the shapes that have no room."""
+        new = set(found.links[source].not_text).difference(self._not_text[source], self._listed)
+        self._not_text[source] |= new
+        self._trials.note_not_text(source, context.id, new)
+        pages = [url for url, (role, _) in wanted.items() if role == Role.PAGE]
+        labels = found.gist.links if found.gist else {}
+        for url in self._trials.waiting(source, context.id, context.base, pages, labels):
+            del wanted[url]
+
     def _role(self, url: str, source: int) -> int:
         if grant := self.grants.get((url, source)):
             return grant.role
@@ -351,6 +379,14 @@ class _Offers:
         suspects = [url for url in wanted if url not in self._listed and url not in meant]
         # A link that is only checked leads nowhere, and one that comes back was paid for.
         new = {url for url in suspects if url not in self.targets and wanted[url][0] != Role.CHECK}
+        takes_text = self._scopes[source].source.takes_text
+        if (
+            takes_text
+            and new
+            and depth <= DEEPEST_INDEX
+            and self._trials.yields.has_new_prose(context.id)
+        ):
+            new.clear()  # it is a document, so the shapes are left to decide
         return (
             self._limits.trapped(source, context.url, depth, suspects, new) if suspects else set()
         )

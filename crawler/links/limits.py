@@ -1,11 +1,10 @@
 """The trap rules and page limits that keep links out, with what each has used and stopped."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterable
 
 from crawler.links import traps
-from crawler.model.links import Role
+from crawler.model.links import Role, link_hash
 from crawler.schedule.plan import Queue
 from crawler.store.db.writing import WritingDatabase
 
@@ -88,7 +87,7 @@ class LinkLimits:
     def _stop(self, source: int, links: dict[str, Family]) -> None:
         self._db.write_rows(
             "REPLACE INTO stopped {rows}",
-            [(source, _digest(url), rule) for url, (rule, _) in links.items()],
+            [(source, link_hash(url), rule) for url, (rule, _) in links.items()],
         )
         for family, url in {family: url for url, family in reversed(links.items())}.items():
             is_first_in_run = self._db.changed(
@@ -106,10 +105,5 @@ class LinkLimits:
             self._db.write_rows(
                 """DELETE FROM stopped
                 WHERE (source, link) IN (SELECT column1, column2 FROM ({rows}))""",
-                [(source, _digest(url)) for url, source in links],
+                [(source, link_hash(url)) for url, source in links],
             )
-
-
-def _digest(url: str) -> int:
-    """Stopped links are only counted, and they can be many and long."""
-    return int.from_bytes(hashlib.blake2b(url.encode(), digest_size=8).digest(), signed=True)

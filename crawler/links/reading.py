@@ -10,10 +10,10 @@ from crawler.content import feeds, links, logouts, readable, sitemaps
 from crawler.content.documents import MAX_BYTES, ParseError
 from crawler.content.parsed_page import ParsedPage
 from crawler.errors import StoreError
-from crawler.links import pagination
+from crawler.links import gist, pagination
 from crawler.links.scope import Scope, root_of
 from crawler.model import urls
-from crawler.model.links import UNSCOPED, LinkGroups, Reading, Role
+from crawler.model.links import UNSCOPED, Gist, LinkGroups, Reading, Role
 from crawler.model.visit import Location
 from crawler.schedule import robots
 from crawler.schedule.plan import fingerprint
@@ -147,6 +147,8 @@ def scoped(
             found.roots[holder.source] = root or ""
         named.yielded = yielded.get(holder.handler or "", []) if yielded else []
         found.links[holder.source] = in_scope(context, found, holder, named)
+        if holder.scope.source.takes_text:
+            gist.set_aside(found.links[holder.source], found.gist.links if found.gist else {})
     if context.has_changed:
         said_next, found.next_pages = found.next_pages, []
         for taken in (found.links[holder.source] for holder in context.holders):
@@ -197,6 +199,8 @@ def _read_page(context: Context, page: ParsedPage) -> Reading:
     found = Reading({UNSCOPED: groups})
     if readable.is_style(context.content_type, context.base):
         return found
+    if any(holder.scope.source.takes_text for holder in context.holders):
+        found.gist = _gist(context, page)
     if context.has_changed and named.pages:
         found.next_pages = pagination.said_next(page)
     if context.next_page:
@@ -210,6 +214,16 @@ def _read_page(context: Context, page: ParsedPage) -> Reading:
         found.closed_by = found.closed_by if groups.nofollow else None
     else:
         groups.pages, groups.nofollow, groups.routes = named.pages, named.nofollow, named.routes
+    return found
+
+
+def _gist(context: Context, page: ParsedPage) -> Gist | None:
+    if not links.can_have_links(context.content_type, context.base):
+        return None
+    found = gist.read(page, context.opt_outs)
+    for holder in context.holders:
+        plain = {holder.scope.without_tracking(url): label for url, label in found.links.items()}
+        found.links = plain | found.links
     return found
 
 

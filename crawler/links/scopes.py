@@ -120,6 +120,8 @@ def adopt_sources(recorder: Recorder, scopes: Scopes) -> bool:
                 AND id NOT IN (SELECT page FROM page_links)"""
             recorder.todo.add_where(Work.READ, unread, (source.id,))
             db.execute("DELETE FROM stopped WHERE source = ?", (source.id,))
+            for table in () if source.options.takes_text else ("trials", "kinds"):
+                db.execute(f"DELETE FROM {table} WHERE source = ?", (source.id,))
         db.execute(
             "UPDATE sources SET scope = ?, planted = ?, unswept = max(unswept, ?) WHERE id = ?",
             (key, read, Unswept.SCOPE if source.scope else Unswept.NOTHING, source.id),

@@ -13,6 +13,7 @@ from itertools import compress, count, islice
 from crawler.links.graph import Graph
 from crawler.links.rereading import Rereading
 from crawler.links.scope import role_of_seed
+from crawler.links.trials import UnaskedLinks
 from crawler.model.links import LinkGroups, Role, Unswept, Work
 from crawler.store.db import link_codec
 from crawler.store.db.database import Database, to_json
@@ -53,6 +54,7 @@ class Sweep:
         """It yields now and then, so that it can be called off."""
         sql = "SELECT url, role AS byte FROM reach WHERE source = ?"
         self._held = links.by_url_id(db, sql, (self.source,))
+        self._unasked = UnaskedLinks(db, self.source)
         self._reached, after = bytearray(len(self._held)), 0
         while role_of_seed(self._scope.source) and (
             seeds := db.decoded(
@@ -100,11 +102,16 @@ class Sweep:
         self._reached += more
 
     def _follow(self, page: int, groups: LinkGroups, role: int, depth: int, root: str) -> None:
-        held, reached = self._held, self._reached
+        held, reached, waits = self._held, self._reached, self._unasked.waits
+        for link in groups.not_text:
+            if type(link) is str:
+                waits(link)
         offers = self._scope.offers(groups, role, depth, self._graph.scopes.checks_links)
         for its_role, its_depth, named, only_held in offers:
             least, is_page = int(its_role), its_role == Role.PAGE
             for link in [n for n in named if type(n) is str or reached[n] < least]:
+                if type(link) is str and waits(link):
+                    continue
                 if type(link) is str or held[link] < least:
                     if is_page and len(self._newcomers) < self._room:
                         self._newcomers.setdefault(link, page)
@@ -149,6 +156,7 @@ class Sweep:
         if graph.changes != changes or (is_unread and self._cause == Unswept.SCOPE):
             return
         self._catch_up(db, linked)
+        graph.trials.forget(self.source, self._unasked.unseen())
         # Or on one that a bad spell hides.
         self.is_withheld = (
             self._cause != Unswept.SCOPE

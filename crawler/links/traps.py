@@ -24,7 +24,7 @@ _VARYING = re.compile(r"-?\d+|(.{1,8}?)\1+")
 _CHAIN_WIDTH = 2
 _CREDIT = 2  # for each link that an index brings
 # A tree is shallow. Further down, a chain that widens now and then would pay for itself.
-_DEEPEST_INDEX = 20
+DEEPEST_INDEX = 20
 _NUMBER = re.compile(r"\d+")
 
 
@@ -68,13 +68,13 @@ def credits(page: str, depth: int, new_links: list[str]) -> Counter[tuple[str, s
         for links in groups.values():
             if len(links) > _CHAIN_WIDTH:
                 added["endless_chain", _shape(links[0])] += _CREDIT * len(links)
-    if added and depth > _DEEPEST_INDEX:
+    if added and depth > DEEPEST_INDEX:
         del added["endless_chain", _shape(page)]
     return added
 
 
 def _family(page: str, link: str, *, is_narrow: bool) -> tuple[str, str] | None:
-    if _calendar(page) and (calendar := _calendar(link)):
+    if calendar_of(page) and (calendar := calendar_of(link)):
         return "calendar", calendar
     address, mark, _ = link.partition("?")
     if mark and address == page.partition("?")[0]:
@@ -84,7 +84,7 @@ def _family(page: str, link: str, *, is_narrow: bool) -> tuple[str, str] | None:
     return None
 
 
-def _calendar(url: str) -> str | None:
+def calendar_of(url: str) -> str | None:
     """What stands before the date, in a URL that is little more than a date."""
     address, _, query = url.partition("?")
     if dated := _DATED_PATH.search(urls.path_of(address)):

@@ -1,5 +1,6 @@
 """Links, and the reasons for which a source holds a URL."""
 
+import hashlib
 from collections.abc import Callable, Iterator
 from enum import IntEnum
 from itertools import chain
@@ -37,6 +38,34 @@ class Unswept(IntEnum):
     SCOPE = 2  # or its starts. What that leaves out must not be fetched meanwhile
 
 
+class Trial(IntEnum):
+    """How a link stands with a source that takes only text. The store keeps these numbers."""
+
+    NOT_TEXT = 0
+    WAITING = 1  # others of its shape have yet to give something
+    ASKED = 2
+    NOTHING = 3
+    UNKNOWN = 4  # it failed, which says little of its shape
+    GAVE = 5  # a document, or a link to one
+
+
+def link_hash(url: str) -> int:
+    """Links that are not taken can be many and long."""
+    return int.from_bytes(hashlib.blake2b(url.encode(), digest_size=8).digest(), signed=True)
+
+
+class Gist(Struct, array_like=True, gc=False):
+    """What a page says. The lists hold hashes."""
+
+    title: str
+    heading: str
+    is_noindex: bool
+    lines: list[int]  # outside its links and its heading, each with its words in the last six bits
+    sentences: list[int]  # likewise: the long lines, whatever their numbers
+    labels: list[int]
+    links: dict[str, str | None] = {}  # each URL's label. They are not stored
+
+
 class LinkGroups(Struct, array_like=True, omit_defaults=True, gc=False):
     """A page's links by kind. Each is a URL; in the store, one that has a row is that row's id."""
 
@@ -48,6 +77,7 @@ class LinkGroups(Struct, array_like=True, omit_defaults=True, gc=False):
     other_pages: list[Any] = []  # out of scope, and only checked
     other_assets: list[Any] = []
     routes: list[Any] = []  # hash routes, which a scope that renders takes for pages
+    not_text: list[Any] = []  # what a source that takes only text does not ask for
 
     def __iter__(self) -> Iterator[Any]:
         return chain(*filter(None, astuple(self)))
@@ -74,3 +104,4 @@ class Reading(Struct, array_like=True, gc=False):
     modified: dict[str, float] = {}  # what a sitemap or a feed says of its entries
     next_pages: list[str] = []  # of a listing that has changed
     roots: dict[int, str] = {}  # the folder that a start page stands for, by source
+    gist: Gist | None = None  # if a source takes only text

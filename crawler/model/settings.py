@@ -94,6 +94,7 @@ class Source(Section, frozen=True):
     # "FILE.py:FUNCTION", or from Python any callable. "" takes away the one that a store remembers.
     handler: Annotated[Any, "handler"] = None
     render: RenderMode | None = None  # unless it is set, "never"
+    take: Literal["text", "everything"] | None = None  # see `engine/job.py` for the default
 
     @property
     def kind(self) -> str:
@@ -106,6 +107,10 @@ class Source(Section, frozen=True):
     @property
     def renders(self) -> bool:
         return self.render in ("auto", "always")
+
+    @property
+    def takes_text(self) -> bool:
+        return self.take == "text"
 
     @property
     def reads_pages(self) -> bool:

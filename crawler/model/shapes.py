@@ -6,6 +6,7 @@ from crawler.model import urls
 
 _PAGE_SUFFIX = re.compile(r"[sx]?html?|php\d?|[aj]spx?|cgi|pl|cfm|do|action")
 _SUFFIX = re.compile(r"\.([a-z][a-z0-9]{1,4}|7z)\Z")
+_SORTS = re.compile(r"[?&;](?:sort|order|desc|asc)(?:_?(?:by|dir|order))?=", re.IGNORECASE)
 _FIXED = re.compile(r"[a-z]+(?:[_-][a-z]+)?(?:\.[a-z]+)?")
 
 
@@ -25,11 +26,33 @@ def parameters(url: str) -> list[str]:
     return list(filter(None, re.split("[&;]", url.partition("#")[0].partition("?")[2])))
 
 
+def sorts(url: str) -> bool:
+    return bool(_SORTS.search(url))
+
+
 def extends(url: str, other: str) -> bool:
     """Whether it is `other` with more parameters, or with a longer path."""
     place, start = urls.place_of(url).rstrip("/"), urls.place_of(other).rstrip("/")
     ours, theirs = set(parameters(url)), set(parameters(other))
     return ours > theirs if place == start else place.startswith(f"{start}/") and ours >= theirs
+
+
+def is_at(url: str, address: str) -> bool:
+    """Whatever their schemes and their last slashes."""
+    return url.partition(":")[2].rstrip("/") == address.partition(":")[2].rstrip("/")
+
+
+def masked_path(url: str, page: str, *, with_folders: bool) -> str:
+    """That of a link on `page`, without the names in its last segment, and in those that the page has."""
+    segments, own = (
+        urls.path_of(url).rstrip("/").split("/"),
+        urls.path_of(page).rstrip("/").split("/"),
+    )
+    first = 1 if with_folders or extends(url, page) else len(segments) - 1
+    for place, segment in enumerate(segments[first:], first):
+        if not _FIXED.fullmatch(segment) or (segment == own[-1] and "." not in segment):
+            segments[place] = "*"
+    return f"{'/'.join(segments)}.{suffix_of(url)}"
 
 
 def pattern_of(url: str) -> str:

@@ -79,6 +79,7 @@ class Summary(Struct, kw_only=True):
     session_errors: dict[str, str] = {}  # why each of these origins was stopped
     withheld: list[str] = []  # those of the notes that say who did not get a credential
     failed_handlers: list[str] = []  # those that failed on every page that they were given
+    not_asked: dict[str, int] = {}  # the links that sources pass over to take only text, by reason
     documents: Documents | None = None  # of the `out` folder, if it holds text
     out_error: str | None = None  # why the `out` folder is not up to date
 

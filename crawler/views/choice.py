@@ -75,7 +75,7 @@ class _Page(msgspec.Struct, dict=True):
     def canonical(self) -> str | None:
         """If it is another address."""
         named = self.outline.canonical
-        return None if _is_at(named or self.address, self.address) else named
+        return None if shapes.is_at(named or self.address, self.address) else named
 
     @cached_property
     def rank(self) -> str:
@@ -100,13 +100,11 @@ def _address_mark(url: str) -> int:
     return _mark(urls.place_of(url).rstrip("/"), sorted(shapes.parameters(url)), urls.route_of(url))
 
 
-def _is_at(url: str, address: str) -> bool:
-    return url.partition(":")[2].rstrip("/") == address.partition(":")[2].rstrip("/")
-
-
 def says_noindex(outline: Outline, address: str, *, by_header: bool) -> bool:
     """Wikis mark a page so for days after each edit, while it names itself canonical."""
-    return (outline.says_noindex or by_header) and not _is_at(outline.canonical or "", address)
+    return (outline.says_noindex or by_header) and not shapes.is_at(
+        outline.canonical or "", address
+    )
 
 
 class Choice:
@@ -337,12 +335,12 @@ def _is_view(page: _Page, other: _Page) -> bool:
     return (
         shapes.extends(page.address, other.address)
         or len(shapes.parameters(page.address)) > len(shapes.parameters(other.address))
-        or _is_at(page.canonical or "", other.address)
+        or shapes.is_at(page.canonical or "", other.address)
     )
 
 
 def _is_copy(page: _Page, other: _Page) -> bool:
-    is_canonical = _is_at(page.canonical or "", other.address)
+    is_canonical = shapes.is_at(page.canonical or "", other.address)
     if page.outline.name != other.outline.name and not (
         is_canonical and page.outline.heading == other.outline.heading != 0
     ):

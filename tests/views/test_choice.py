@@ -15,7 +15,7 @@ PLAIN = {"/", *ARTICLES}
 
 def crawl(job, site, **options):
     job.settings |= {"out": str(job.folder / "out"), "view": "markdown"}
-    source = Source(url=site.url("/"), follow=True)
+    source = Source(url=site.url("/"), follow=True, take="everything")
     return job.crawler.sync(source, **options)
 
 

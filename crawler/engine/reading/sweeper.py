@@ -18,6 +18,7 @@ from crawler.isolation.signals import loop_in_thread
 from crawler.links import referrers
 from crawler.links.graph import Graph
 from crawler.links.sweep import Sweep
+from crawler.links.trials import ANSWERED
 from crawler.model.links import Unswept
 from crawler.model.settings import Settings
 from crawler.store.db.database import Database
@@ -59,6 +60,8 @@ class Sweeper:
 
     async def sweep(self) -> bool:
         """Returns whether there was anything to do."""
+        for source in await to_thread.run_sync(self._to_review, await self._due(Unswept.LINKS)):
+            await self._transact(partial(self._review, source))
         has_swept = await self._sweep_sources(Unswept.LINKS)
         if not await to_thread.run_sync(self._db.meta, REFERRERS_ARE_STALE):
             return has_swept
@@ -67,6 +70,17 @@ class Sweeper:
             await self._transact(partial(_save_referrers, rows))
         await self._transact(lambda recorder: recorder.db.set_meta(REFERRERS_ARE_STALE, None))
         return True
+
+    def _to_review(self, unswept: list[int]) -> list[int]:
+        sql = "SELECT id AS item FROM sources WHERE options ->> 'take' = 'text'"
+        return [
+            source
+            for source in self._db.decoded(int, sql)
+            if source in unswept or self._db.value(f"SELECT 1 {ANSWERED} LIMIT 1", (source,))
+        ]
+
+    def _review(self, source: int, _: Recorder) -> None:
+        self._graph.review_trials(source)
 
     async def _due(self, least: Unswept) -> list[int]:
         def due() -> list[int]:

@@ -33,6 +33,42 @@ CREATE TABLE todo(
 ) WITHOUT ROWID;
 CREATE INDEX todo_due ON todo(task, page) WHERE is_due;
 CREATE INDEX todo_kind ON todo(kind) WHERE kind IS NOT NULL;
+
+-- For sources that take only text; see links/trials.py. `link` is a hash of `url`, which `page` led to.
+CREATE TABLE trials(
+    source INT NOT NULL,
+    link INT NOT NULL,
+    url TEXT NOT NULL,
+    page INT NOT NULL,
+    trial INT NOT NULL,
+    shape INT,
+    kinds TEXT,
+    PRIMARY KEY(source, link)
+) WITHOUT ROWID;
+CREATE INDEX trials_state ON trials(source, trial);
+CREATE INDEX trials_shape ON trials(source, shape, trial);
+CREATE TABLE kinds(
+    source INT NOT NULL,
+    kind INT NOT NULL,
+    asked INT NOT NULL,
+    allowed INT NOT NULL,
+    is_open INT NOT NULL,
+    PRIMARY KEY(source, kind)
+) WITHOUT ROWID;
+
+-- See links/yields.py. `size` is that of the page's URL.
+CREATE TABLE gists(
+    page INTEGER PRIMARY KEY,
+    name INT NOT NULL,
+    heading INT NOT NULL,
+    size INT NOT NULL,
+    is_noindex INT NOT NULL,
+    is_prose INT NOT NULL,
+    gist BLOB NOT NULL
+);
+CREATE INDEX gists_name ON gists(name, size);
+CREATE INDEX gists_heading ON gists(heading, size);
+CREATE INDEX gists_indexed ON gists(page) WHERE NOT is_noindex;
 """
 
 SINCE_FORMAT_2 = """
@@ -86,6 +122,8 @@ CREATE TABLE traps(
 WRITER_TABLES = """
 CREATE TEMP TRIGGER forget_source AFTER DELETE ON main.sources BEGIN
     DELETE FROM stopped WHERE source = old.id;
+    DELETE FROM trials WHERE source = old.id;
+    DELETE FROM kinds WHERE source = old.id;
     DELETE FROM folders WHERE source = old.id;
 END;
 """

@@ -17,6 +17,7 @@ from crawler.model.summary import LeftOut
 from crawler.schedule.plan import Policy
 from crawler.store.db import codec, hashes, histories
 from crawler.store.db.database import Database, to_json
+from crawler.store.query import links
 from crawler.store.query.records import UrlRecord, chain, entry_sql, id_ranges
 from crawler.store.query.url_rows import UrlRow, UrlRows
 
@@ -42,6 +43,12 @@ def known_pages(db: Database, where: str, values: dict[str, Any]) -> Iterator[li
         yield db.decoded(Known, sql, values | {"first": first, "last": last})
 
 
+class NotAskedError(NotFoundError):
+    def __init__(self, url: str, left_out: LeftOut, found_on: str) -> None:
+        super().__init__(f"{url} was not asked for: {left_out.why}. To fetch it:  {links.TAKE_ALL}")
+        self.url, self.left_out, self.found_on = url, left_out, found_on
+
+
 def find(db: Database, url: str) -> UrlRecord:
     try:
         address = urls.parse(url)[0]
@@ -50,6 +57,8 @@ def find(db: Database, url: str) -> UrlRecord:
     except urls.InvalidUrlError as error:
         raise UsageError(f"{mask_secrets(url)} is not a URL: {error}") from None
     if not found:
+        if unasked := links.why_not_asked(db, address):
+            raise NotAskedError(mask_secrets(address), *unasked)
         raise NotFoundError(f"the store does not know {mask_secrets(url)}")
     return found[0].entry
 

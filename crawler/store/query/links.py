@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple, TypedDict
 
-from crawler.model.links import LinkGroups, Reading, Role
+from crawler.model.links import LinkGroups, Reading, Role, Trial, link_hash
+from crawler.model.summary import LeftOut
 from crawler.store.db import link_codec
 from crawler.store.db.database import Database, from_json, to_json
 
@@ -170,3 +171,37 @@ def stopped(db: Database, run: int | None, most: int) -> list[Stop]:
         (run, most),
     )
     return [Stop(rule=rule, links=links, example=example) for rule, links, example, _ in rows]
+
+
+UNASKED = {
+    Trial.WAITING: (
+        "shape",
+        "the URLs of its shape that were tried gave no document, and led to none",
+    ),
+    Trial.NOT_TEXT: ("not_text", "it is an asset, a feed or another file that holds no document"),
+}
+TAKE_ALL = "crawler sync --take everything"
+
+
+def not_asked(db: Database) -> dict[str, int]:
+    """The links that sources pass over since they take only text, by reason."""
+    sql = "SELECT count(*) FROM trials WHERE source IN (SELECT id FROM sources) AND trial = ?"
+    counts = {reason: db.value(sql, (int(trial),)) for trial, (reason, _) in UNASKED.items()}
+    return {reason: count for reason, count in counts.items() if count}
+
+
+def largest_unasked_shapes(db: Database, most: int) -> list[tuple[int, str]]:
+    """How many links each has, and one of them."""
+    return db.execute(
+        f"""SELECT count(*), min(url) FROM trials WHERE source IN (SELECT id FROM sources)
+        AND trial = {Trial.WAITING:d} GROUP BY shape ORDER BY 1 DESC, 2 LIMIT ?""",
+        (most,),
+    )
+
+
+def why_not_asked(db: Database, url: str) -> tuple[LeftOut, str] | None:
+    """With the page that it was found on."""
+    sql = f"""SELECT trial, urls.url FROM trials CROSS JOIN urls ON id = page
+        WHERE source IN (SELECT id FROM sources) AND link = ? AND trial < {Trial.ASKED:d}"""
+    rows = db.execute(sql, (link_hash(url),))
+    return (LeftOut(*UNASKED[rows[0][0]]), rows[0][1]) if rows else None

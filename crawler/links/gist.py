@@ -1,0 +1,110 @@
+"""What a crawl for text needs of a page: what it says, and what it calls its links. Workers do this."""
+
+import re
+from urllib.parse import urljoin
+from zlib import crc32
+
+from crawler.content.digest import Digest, length
+from crawler.content.links import base_in
+from crawler.content.parsed_page import ParsedPage
+from crawler.content.references import LinkResolver
+from crawler.content.volatile import without_dates
+from crawler.model import shapes
+from crawler.model.links import Gist, LinkGroups
+
+_SHORTEST_SENTENCE, _LONGEST_LABEL = 6, 80  # words, and characters
+_MOST_HASHES = 2000
+_DIGITS = re.compile(r"\d+")
+# A `<link>` of another relation names a feed, an API or the page itself.
+_LEADS_TO_PAGE = re.compile(r"\b(?:next|prev|previous|up|first|last|canonical|contents|index)\b")
+# Not `js` or `json`, since a manual has pages such as `/next.config.js`.
+_MEDIA = re.compile(
+    "rss|atom|ico|png|jpe?g|gif|webp|avif|svg|bmp|tiff?|woff2?|[ot]tf|mp[34]|ogg|wav|flac|m4a|webm|mov"
+    "|avi|mkv|zip|t?gz|bz2|xz|zst|7z|[rtj]ar|whl|deb|rpm|exe|msi|dmg|apk|iso|wasm"
+)
+_EMBEDDED_TEXT = frozenset(["pdf", "docx", "xlsx", "pptx", "md", "txt"])
+_PAGE_ABOUT_FILE = re.compile(r"[:]|%3A|/(?:blob|tree|src|browser|view|wiki|tags?)/", re.IGNORECASE)
+
+
+def read(page: ParsedPage, opt_outs: tuple[str, ...]) -> Gist:
+    digest, labels = Digest(page.content, page.content_type), _labels(page)
+    lines, sentences = set(), set()
+    for line in [each for each in digest.lines if len(each) < 4 or each not in digest.heading]:
+        masked = line
+        if _DIGITS.search(line):
+            masked = _DIGITS.sub("0", line := without_dates(line))
+        if words := length(line):
+            lines.add(hashed(line) << 6 | min(words, 63))
+        if words >= _SHORTEST_SENTENCE:
+            sentences.add(hashed(masked) << 6 | min(words, 63))
+    says_noindex = digest.says_noindex or not {"noindex", "none"}.isdisjoint(opt_outs)
+    is_canonical = bool(digest.canonical) and _leads_to(page.url, digest.canonical or "")
+    return Gist(
+        without_dates(digest.title).strip()[:200],
+        without_dates(digest.heading).strip()[:200],
+        says_noindex and not is_canonical,
+        sorted(lines)[:_MOST_HASHES],
+        sorted(sentences)[:_MOST_HASHES],
+        sorted({hashed(each) for each in labels.values() if each and not each.isdigit()})[
+            :_MOST_HASHES
+        ],
+        labels,
+    )
+
+
+def hashed(text: str) -> int:
+    return crc32(text.encode(errors="replace"))
+
+
+def _leads_to(url: str, reference: str) -> bool:
+    try:
+        return shapes.is_at(urljoin(url, reference), url)
+    except ValueError:
+        return False
+
+
+def _labels(page: ParsedPage) -> dict[str, str | None]:
+    """The longest text of the links to each URL. None for one that only a machine is told of."""
+    by_reference: dict[str, str | None] = {}
+    for link in page.tree.select("link[href][rel]:not([hreflang])"):
+        is_page = _LEADS_TO_PAGE.search((link.attr("rel") or "").lower())
+        if not is_page and link.attr("type") not in ("text/html", "application/pdf"):
+            by_reference[link.attr("href") or ""] = None
+    for link in page.tree.select('a[href]:not([href^="#"])'):
+        reference, label = (link.attr("href") or "").partition("#")[0], link.text.strip()
+        if not label or "://" in label:  # an address is no name
+            label = ((image := link.select_one("[alt]")) and image.attr("alt")) or ""
+        if len(label) >= len(by_reference.get(reference) or ""):
+            by_reference[reference] = label
+    resolver, labels = (
+        LinkResolver(base_in(page.tree, page.url), page.codec),
+        dict[str, str | None](),
+    )
+    for reference, text in by_reference.items():
+        if (url := resolver.resolve(reference)) and len(text or "") >= len(labels.get(url) or ""):
+            labels[url] = text and " ".join(text.split())[:_LONGEST_LABEL]
+    return labels
+
+
+def set_aside(groups: LinkGroups, labels: dict[str, str | None]) -> None:
+    """Move the links that can be no documents, and lead to none, to `not_text`."""
+    groups.not_text = [url for url in groups.assets if shapes.suffix_of(url) not in _EMBEDDED_TEXT]
+    groups.not_text += [
+        url for url in groups.pages if labels.get(url, "") is None or _is_media(url)
+    ]
+    unwanted = set(groups.not_text)
+    groups.assets = [url for url in groups.assets if url not in unwanted]
+    groups.pages = [
+        url for url in groups.pages if url not in unwanted or _is_also_page(url, labels)
+    ]
+
+
+def _is_media(url: str) -> bool:
+    return bool(_MEDIA.fullmatch(shapes.suffix_of(url))) and not _PAGE_ABOUT_FILE.search(
+        url, url.index("/", 8)
+    )
+
+
+def _is_also_page(url: str, labels: dict[str, str | None]) -> bool:
+    """A page may be prefetched like an asset."""
+    return labels.get(url) is not None and not _is_media(url)
