@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from crawler.blame.held_failures import HeldFailures
 from crawler.blame.host_state import TRANSITIONS, HostRecord, Outage, Recovery, Signal, State
-from crawler.blame.spells.groups import ACCEPTED_AFTER
 from crawler.model import text, urls
 from crawler.model.events import Deferred, Failed, Outcome, Unavailable
+from crawler.model.losses import DOUBTED_FOR
 from crawler.model.summary import Notice
 from crawler.model.visit import Report, Task, UnblamedFailure, Visit
 from crawler.schedule import retry as rounds
@@ -249,7 +249,7 @@ class HostHealth:
 
     def spell_found(self, answer: Outcome, now: float) -> None:
         fault = self._as_host_fault(answer)
-        fault = replace(fault, sha256=answer.sha256, content_type=answer.content_type)
+        fault = replace(fault, loss=answer.loss)
         outage = self._pause(Signal.SPELL_FOUND, fault, now, now, is_sure=True)
         outage.inferred = True
         self._spells += 1
@@ -258,7 +258,7 @@ class HostHealth:
 
     def spell_probed(self, outage: Outage, now: float, *, is_over: bool) -> None:
         reason = outage.fault.reason or ""
-        if not is_over and now - outage.began >= ACCEPTED_AFTER and reason != "login_page":
+        if not is_over and now - outage.began >= DOUBTED_FOR and reason != "login_page":
             self.record.accepted, is_over = (reason, now), True
         if is_over:
             self._resume(Signal.SPELL_ENDED, now)

@@ -91,6 +91,7 @@ def _selectors(parser: argparse.ArgumentParser, purpose: str) -> None:
     add("--since", type=_moment, metavar="2h|DATE", help="seen since then; dates are UTC")
     add("--sha256", metavar="HEX", help="with this body", **each)
     add("--dead", action="store_true", help="confirmed dead: gone at several checks over days")
+    add("--doubted", action="store_true", help="stored but doubted, or keeping links that it lost")
     add(
         "--opted-out",
         action=argparse.BooleanOptionalAction,

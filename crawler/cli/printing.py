@@ -219,6 +219,7 @@ def status(result: "Status") -> list[str]:
             f"next try {_moment(host['next_probe'])}"
             for host in result.paused_hosts
         ],
+        "Held or doubted": [f"  {line}" for line in result.doubts],
         "Hosts that work again": [
             f"  {host['host']}  since {_moment(host['at'])}, "
             f"after {text.duration(host['lasted_s'])} ({host['reason']})"

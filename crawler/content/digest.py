@@ -30,6 +30,7 @@ _LABEL = re.compile(
 )
 _DIRECTIVE = re.compile(r"<(?:meta|link)\b([^<>]*+)", re.IGNORECASE)
 _NOINDEX = re.compile(r"(?:^|,|[^:]\s)\s*(?:noindex|none)\b", re.IGNORECASE)
+_END_OF_CONTENT = re.compile(r"</(?:main|article)\b|<(?:aside|footer)\b", re.IGNORECASE)
 _INPUT = re.compile(r"<(form|input)\b([^<>]*+)", re.IGNORECASE)
 _ATTRIBUTE = re.compile(r"""([\w-]++)(?:\s*+=\s*+(?:"([^"]*+)|'([^']*+)|([^\s"']++)))?""")
 
@@ -76,6 +77,19 @@ class Digest:
         """Each two words in a row. Few of those are common to pages by chance."""
         return frozenset(pairwise(["", *words(self.text), ""]))
 
+    @property
+    def has_form(self) -> bool:
+        return bool(_INPUT.search(self._seen))
+
+    @property
+    def has_login_in_content(self) -> bool:
+        """Whether one lies between the main heading and the end of what that heads."""
+        if not self.logins:
+            return False
+        start = heading.end() if (heading := _HEADING.search(self._seen)) else 0
+        end = _END_OF_CONTENT.search(self._seen, start)
+        return bool(_logins(self._seen[start : end.start() if end else None]))
+
     @cached_property
     def _directives(self) -> list[dict[str, str]]:
         """The attributes of the tags that speak to robots."""
@@ -104,16 +118,20 @@ class Digest:
     @cached_property
     def logins(self) -> frozenset[tuple[str, str]]:
         """Each field for a password, or for the name before it: where it goes, and its name."""
-        found, action = set(), ""
-        for tag, rest in _INPUT.findall(self._seen):
-            said = _attributes(rest)
-            if tag.lower() == "form":
-                action = said.get("id") or said.get("action", "").partition("?")[0]
-            elif said.get("type", "").lower() == "password" or "username" in said.get(
-                "autocomplete", ""
-            ):
-                found.add((action, said.get("name", "")))
-        return frozenset(found)
+        may_have = any(word in self._markup for word in ("assword", "ASSWORD", "username"))
+        return _logins(self._seen) if may_have else frozenset()
+
+
+def _logins(markup: str) -> frozenset[tuple[str, str]]:
+    found, action = set(), ""
+    for tag, rest in _INPUT.findall(markup):
+        said = _attributes(rest)
+        is_name = "username" in said.get("autocomplete", "")
+        if tag.lower() == "form":
+            action = said.get("id") or said.get("action", "").partition("?")[0]
+        elif is_name or said.get("type", "").lower() == "password":
+            found.add((action, said.get("name", "")))
+    return frozenset(found)
 
 
 def _attributes(tag: str) -> dict[str, str]:

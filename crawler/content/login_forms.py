@@ -3,12 +3,31 @@
 from typing import NamedTuple
 
 from crawler.content import forms
+from crawler.content.digest import Digest, words
 from crawler.content.documents import ParseError
 from crawler.content.forms import Form, FormError, Submission
+from crawler.model import urls
+from crawler.model.classify import names_login
 from crawler.model.visit import LoginPage
 
 _PASSWORD = "input[type=password i]"
 _TYPED = "input:is(:not([type]), [type=text i], [type=email i], [type=tel i], [type=number i])"
+_BARE_FORM_WORDS = 30
+
+
+def is_login_itself(url: str) -> bool:
+    """Whether its last segment says so. Many pages lie below a folder such as `/auth/`."""
+    return names_login(urls.path_of(url).rstrip("/").rpartition("/")[2])
+
+
+def is_login_form(url: str, final_url: str | None, page: Digest) -> bool:
+    """Whether it has come in place of another page, and is only there to log in."""
+    if is_login_itself(url):
+        return False  # that is what was asked for
+    path = urls.path_of(final_url or url)
+    if path.rstrip("/") != urls.path_of(url).rstrip("/") and names_login(path) and page.has_form:
+        return True  # many ask for the password only in a second step
+    return bool(page.logins) and len(words(page.text)) <= _BARE_FORM_WORDS
 
 
 class Step(NamedTuple):

@@ -21,6 +21,7 @@ def _words(count: int) -> re.Pattern[bytes]:
 
 
 _ANY_TEXT, _SOME_TEXT = _words(3), _words(40)
+_MUCH_TEXT = _words(120)
 _SCRIPT = re.compile(rb"<script\b(?![^<>]*json)", re.IGNORECASE)
 # An element that waits to be filled: one with an id, the main one, or a custom one.
 _PLACEHOLDER = re.compile(
@@ -33,6 +34,11 @@ _PLACEHOLDER = re.compile(
 def is_blank(page: bytes) -> bool:
     """Whether it shows no more than a word or two, such as "Loading"."""
     return not _ANY_TEXT.match(page)
+
+
+def is_short(page: bytes) -> bool:
+    """Whether it says no more than a notice does."""
+    return not _MUCH_TEXT.match(page)
 
 
 def has_scripts(page: bytes) -> bool:

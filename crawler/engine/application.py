@@ -31,7 +31,8 @@ from crawler.store.db.layout import Layout
 from crawler.store.db.lock import StoreLock
 from crawler.store.db.writing import WritingDatabase
 from crawler.store.query import last_run, stored_sources
-from crawler.store.write import credentials, queue, runs, sources
+from crawler.store.query.selector import Selector
+from crawler.store.write import corrections, credentials, queue, runs, sources
 from crawler.store.write.config_sources import ConfigFile
 from crawler.store.write.recorder import Recorder
 
@@ -241,6 +242,8 @@ def _apply_settings(recorder: Recorder, settings: Settings, job: ResolvedJob, lo
         credentials.forget(recorder.db)
     for source in job.sources:
         sources.take_on(recorder, source, now)
+    if job.renders:  # which is the cure that the summary names
+        corrections.mark(recorder, Selector(reason=("empty_shell",)), None, now)
 
 
 def _within_descriptor_limit(settings: Settings, log: Log) -> Settings:

@@ -6,7 +6,9 @@ from typing import NamedTuple
 from crawler.blame.spells.groups import Screened
 from crawler.content import readable
 from crawler.links.graph import Graph, ReadPage
+from crawler.model import urls
 from crawler.model.events import NETWORK_REASONS, SUCCESSES, Discounted, Outcome
+from crawler.model.history import Doubt
 from crawler.model.links import Role, Work
 from crawler.model.visit import OutcomeBatch
 from crawler.schedule.decisions import Decisions
@@ -14,7 +16,7 @@ from crawler.store.bodies import catalog
 from crawler.store.db.database import to_json
 from crawler.store.query import screening
 from crawler.store.query.records import UrlRecord, load
-from crawler.store.write import corrections, queue, renders
+from crawler.store.write import corrections, doubts, queue, renders
 from crawler.store.write.recorder import Recorder, UrlUpdates
 from crawler.store.write.todo import NAMED
 
@@ -52,19 +54,22 @@ def record(
     known = load(db, (url_id for url_id, _ in every))
 
     judged, settled = (
-        confirmed.read([(known[url_id], outcome) for url_id, outcome in outcomes])
+        confirmed.read([(known[url_id], outcome) for url_id, outcome in outcomes], watch.screens)
         for outcomes in (batch.outcomes, decisions.outcomes)
     )
     passed, screened = screening.screen(db, judged, examined, watch)
     passed = passed + settled
     recorded = Recorded([], [], [], screened)
     repeats: list[tuple[int, Outcome]] = []
+    doubted: list[tuple[UrlRecord, Outcome, Doubt | None]] = []
     pages = _Pages(graph, read)
     for start in range(0, len(passed), _AT_ONCE):
         some = passed[start : start + _AT_ONCE]
         entries = UrlUpdates(recorder, {entry.id: entry for entry, _ in some})
         for entry, outcome in some:
             before, opt_outs = entry.history.body, entry.history.opt_outs
+            if outcome.loss or entry.history.doubt:
+                doubted.append((entry, outcome, entry.history.doubt))
             for event in entries.observe(entry, outcome):
                 recorded.observations.append((entry.url, event))
             if outcome.kind in SUCCESSES and (
@@ -76,10 +81,14 @@ def record(
                     recorded.changed.append((entry.url, outcome))
                 if entry.listing.role is None:
                     recorded.listed_files.append((entry.url, outcome))
-                if outcome.sha256 and entry.id not in firsts:
+                is_repeat = outcome.sha256 and entry.id not in firsts
+                if is_repeat and watch.screens(urls.origin_of(entry.url)):
                     repeats.append((entry.id, outcome))
         entries.save()
     pages.save(now)
+    twins = {twin: examined.losses[url_id].sketch for url_id, twin in examined.twins.items()}
+    doubts.doubt(recorder, twins, now, is_shared=True)
+    doubts.review(recorder, doubted, now)
     corrections.review(recorder, repeats, now)
     for suspicion, outcome in decisions.made_up_answers:
         corrections.answer(recorder, suspicion, outcome, now)

@@ -1,17 +1,15 @@
 """What a person should know at the end of a crawl that its counts don't show."""
 
-import shlex
 from collections.abc import Iterator
 
 from crawler.blame.host_state import Outage
 from crawler.engine.wiring import Parts
 from crawler.links import scopes
-from crawler.model import text, urls
-from crawler.model.events import SPELL_BODY_REASONS
+from crawler.model import text
 from crawler.model.summary import Summary
 from crawler.model.text import counted
 from crawler.store.db.database import Database
-from crawler.store.query import links, source_checks, totals
+from crawler.store.query import doubts, links, source_checks, totals
 
 _HOSTS_NAMED, _RULES_NAMED = 5, 10
 _SHAPES_NAMED = 3
@@ -23,6 +21,7 @@ def add_details(summary: Summary, parts: Parts, db: Database) -> None:
     summary.needs_render = totals.empty_pages(db)
     summary.not_asked = links.not_asked(db)
     summary.documents = parts.out_folder.documents if parts.out_folder else None
+    summary.removed = totals.removed(db, parts.first_seq)
     summary.notes = [
         *_about_run(summary, parts),
         *_about_store(summary, parts, db),
@@ -56,14 +55,14 @@ def _about_run(summary: Summary, parts: Parts) -> Iterator[str]:
 def _about_store(summary: Summary, parts: Parts, db: Database) -> Iterator[str]:
     now = parts.clock.now()
     for origin, outage in totals.down_hosts(db, _HOSTS_NAMED):
-        yield _about_host(origin, outage, now)
-    for group in summary.reasons:
-        if group.reason in SPELL_BODY_REASONS and not group.host_down:
-            yield (
-                f"{counted(group.urls, 'URL keeps its', 'URLs keep their')} last good body "
-                f"({group.reason}). If the new answer is the real one: "
-                f"crawler mark real --reason {group.reason}"
-            )
+        if not outage.is_spell:
+            yield _about_host(origin, outage, now)
+    yield from doubts.described(db, now)
+    if summary.removed:
+        yield (
+            f"This pass removed {counted(summary.removed, 'URL')}: gone, or no longer listed or "
+            f"linked. The bodies stay in the store. See:  crawler changes --after {parts.first_seq}"
+        )
     yield from parts.writer.odd_pages.notes()
     for stop in links.stopped(db, summary.run, _RULES_NAMED):
         yield (
@@ -98,13 +97,6 @@ def _about_store(summary: Summary, parts: Parts, db: Database) -> Iterator[str]:
 
 def _about_host(origin: str, outage: Outage, now: float) -> str:
     fault = outage.fault
-    if outage.is_spell:
-        answer = (fault.detail or "").removesuffix(" in place of the body") or f"a {fault.status}"
-        return (
-            f"{origin} gives {answer} for every URL that was tried, so nothing of it was replaced "
-            "or removed. The next sync looks again. If that answer is the real one: "
-            f"crawler mark real --host {shlex.quote(urls.authority_of(origin))}"
-        )
     return (
         f"{origin} is {'down' if fault.status is None else 'turning us away'} "
         f"({fault.reason}: {fault.detail or fault.status}); "

@@ -6,9 +6,11 @@ from anyio import to_thread
 
 from crawler.blame.host_state import State
 from crawler.engine.clock import wait
+from crawler.engine.reading import comparing, rescreening
 from crawler.engine.wiring import Parts
+from crawler.model.visit import Task
 from crawler.schedule.plan import Position, Queue
-from crawler.store.query import due, screening
+from crawler.store.query import due, witnesses
 from crawler.store.write import corrections
 
 _LOOK_AGAIN = 0.5
@@ -34,6 +36,7 @@ class Producer:
 
     async def run(self) -> None:
         frontier = self._frontier
+        await rescreening.run(self._parts, self._db)
         while True:
             self._wakeup.event.clear()
             self.last_loop_at = self._clock.now()
@@ -125,17 +128,20 @@ class Producer:
                 self._frontier.load(stored, self._clock.now())
 
     async def _load_witnesses(self) -> None:
-        for host in [h for h in self._frontier.to_review if h.held_answers.wants_witnesses]:
+        for host in list(self._frontier.to_review):
             record, answers = host.health.record, host.held_answers
-            turn = self._frontier.context.run + (record.outage.probes if record.outage else 0)
-            answers.witnesses = await to_thread.run_sync(
-                screening.witnesses, self._db, host.origin, record.good_url, turn
-            )
-            if record.outage is not None and record.outage.is_spell:
-                answers.spell = await to_thread.run_sync(
-                    screening.answer_in, self._db, host.origin, record.outage.fault
+            while answers.unjudged:
+                answer = answers.unjudged[0]
+                loss = await to_thread.run_sync(comparing.loss_of_witness, self._db, answer)
+                host.hear(answers.unjudged.pop(0), loss)
+            if answers.wants_witnesses:
+                turn = self._frontier.context.run + (record.outage.probes if record.outage else 0)
+                held, home = answers.suspect, f"{host.origin}/"
+                suspect = (held.task, held.new_links) if held else (Task(None, home, home), [])
+                answers.witnesses = await to_thread.run_sync(
+                    witnesses.to_ask, self._db, *suspect, record.good_url, turn
                 )
-            answers.wants_witnesses = False
+                answers.wants_witnesses = False
 
     async def _load_tasks(self, cutoff: Position) -> None:
         frontier = self._frontier

@@ -85,7 +85,9 @@ class Parts:
         stack.push_async_callback(_close, fetchers.close, log)
         self.wakeup = wakeup = Wakeup()
         graph = Graph(recorder, reading_rules(job, recorder.db, recorder.policy))
+        graph.screens = settings.screens
         pool, handling = open_pools(stack, job, settings, totals.handler_failures.add)
+        self.pool, self.first_seq = pool, recorder.db.last_id("events")
         if any(source.options.follow for source in stored_sources.remembered(recorder.db)):
             pool.warm_up(reading.__name__)
         arrivals = Arrivals(self.reader(), pool, graph, frontier)

@@ -8,7 +8,7 @@ from typing import TypeVar
 import anyio
 from anyio import to_thread
 
-from crawler.blame.spells.groups import MANY, HeldAnswer
+from crawler.blame.spells.groups import HeldAnswer
 from crawler.engine import commit
 from crawler.engine.clock import Clock, wait
 from crawler.engine.reading.arrivals import Arrivals
@@ -221,11 +221,13 @@ class Writer:
         hosts = frontier.owners(url_id for url_id, _ in batch.outcomes)
         records = {host.origin: host.health.record for host in hosts}
         return ScreeningContext(
+            frontier.context.settings.screens,
+            latest={origin: record.good_url for origin, record in records.items()},
             established={o for o, r in records.items() if r.good_url and r.first_worked < began},
-            busy={host.origin for host in hosts if host.served > MANY},
             holding={host.origin for host in frontier.to_review},
             alarmed={host.origin for host in frontier.to_review if host.held_answers.is_alarmed},
-            held_bodies=set(frontier.held_bodies()),
+            is_daemon=self.recorder.policy.daemon,
+            is_rendering=self.recorder.todo.is_rendering,
             has_known_pages=any(host.has_known_pages for host in hosts),
         )
 

@@ -9,15 +9,16 @@ from tempfile import TemporaryDirectory
 from msgspec import Struct
 from msgspec.structs import replace
 
-from crawler.blame.spells import answers
+from crawler.content import shells
 from crawler.fetch import logged_out
 from crawler.fetch.attempt import Attempts, UnreachableError
 from crawler.fetch.download import Downloads
 from crawler.fetch.outbox import Outbox
 from crawler.fetch.uploads import Uploads
-from crawler.model import urls
+from crawler.model import classify, urls
 from crawler.model.events import Deferred, Failed, Fetched, Outcome, Unavailable, Unchanged, recast
 from crawler.model.history import GoodBody
+from crawler.model.losses import COMPARED_BYTES
 from crawler.model.settings import Settings
 from crawler.model.visit import (
     Doubted,
@@ -205,7 +206,7 @@ class Fetcher:
     async def _ask_witness(
         self, report: Report, origin: str, task: Task, session: Session | None
     ) -> None:
-        most = answers.COMPARED_BYTES if task.suspicion is None else _LARGEST_SOFT_404
+        most = COMPARED_BYTES if task.suspicion is None else _LARGEST_SOFT_404
         result, start = await self._attempts.peek(origin, task, most, session)
         if isinstance(result, Task) or result.reason == "throttled":
             self._route_result(report, origin, task, result)
@@ -214,7 +215,9 @@ class Fetcher:
             sha256 = hashlib.sha256(start).hexdigest()
             kind = Unchanged if task.body and task.body.sha256 == sha256 else Fetched
             result = recast(result, kind, sha256=sha256, size=len(start))
-        sample = start[: answers.COMPARED_BYTES] if isinstance(result, Fetched) else None
+        if classify.is_html(result.content_type):
+            result = replace(result, looks_empty=shells.looks_empty(start))
+        sample = start[:COMPARED_BYTES] if isinstance(result, Fetched) else None
         report.witness_answers.append(WitnessAnswer(task, result, sample))
         report.answered += not _needs_judgement(result)
 

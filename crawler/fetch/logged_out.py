@@ -2,10 +2,11 @@
 
 import re
 
-from crawler.blame.spells import answers
 from crawler.content import login_forms
+from crawler.content.digest import Digest
 from crawler.model import classify, urls
 from crawler.model.events import Outcome
+from crawler.model.losses import COMPARED_BYTES
 from crawler.model.visit import LoginPage, Session, Task
 
 TEASER = "a link to log in"
@@ -18,7 +19,7 @@ _LOGIN_LINK = re.compile(rb"""href\s*=\s*["']?[^"'\s>]{0,300}(?:log|sign)[_-]?in
 
 
 def _is_login_url(page: LoginPage, url: str) -> bool:
-    return urls.place_of(url) == page.place or answers.names_login(url)
+    return urls.place_of(url) == page.place or classify.names_login(urls.path_of(url))
 
 
 def leads_to_login(page: LoginPage, url: str, target: str) -> bool:
@@ -71,15 +72,19 @@ def _may_ask(page: LoginPage, start: bytes) -> bool:
 
 def is_form(page: LoginPage, url: str, outcome: Outcome, body: bytes) -> bool:
     """Whether the login form has come in place of another page. A box beside its content has not."""
-    start = body[: answers.COMPARED_BYTES]
+    start = body[:COMPARED_BYTES]
     if not classify.is_html(outcome.content_type) or urls.place_of(url) == page.place:
         return False
     if not _may_ask(page, start):
         return False
     if page.fields:
         title = login_forms.title_if_asking(page, start, outcome.content_type, url)
-        if title is None or answers.is_login_itself(url):
+        if title is None or login_forms.is_login_itself(url):
             return False
         if title == page.title or urls.place_of(outcome.final_url or url) == page.place:
             return True
-    return answers.Content.of(url, outcome, start).kind == "login"
+    digest = Digest(start, outcome.content_type)
+    is_titled = digest.logins and classify.names_login(f"{digest.title} {digest.heading}")
+    return login_forms.is_login_form(url, outcome.final_url, digest) or bool(
+        is_titled and not login_forms.is_login_itself(url)
+    )

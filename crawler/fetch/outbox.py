@@ -6,11 +6,9 @@ from pathlib import Path
 
 from anyio import to_thread
 
-from crawler.blame.spells import answers
 from crawler.content import readable
-from crawler.model import classify
+from crawler.fetch.new_pages import NewPages
 from crawler.model.events import Outcome
-from crawler.model.links import Role
 from crawler.model.visit import Location, OutcomeBatch, Task
 from crawler.store.bodies.packs import NewBody, PackWriter
 from crawler.store.db.disk import disk_errors
@@ -29,7 +27,8 @@ class Outbox:
         self._known = known
         self._outcomes: list[tuple[int, Outcome]] = []
         self._bodies: dict[str, NewBody] = {}
-        self._samples: dict[int, bytes] = {}
+        self._new_pages = NewPages()
+        self._notices: dict[int, int] = {}
         self._contents: dict[int, bytes] = {}
         self._bytes = 0
         self._is_blocked = False
@@ -48,22 +47,13 @@ class Outbox:
             await self._emptied.wait()
 
     def add_outcome(self, task: Task, outcome: Outcome) -> None:
-        """Its body has just been added. One that may be a notice or a login form is sampled."""
+        """Its body has just been added."""
         self._outcomes.append((task.url_id, outcome))
-        if outcome.kind == "unchanged" or not (
-            classify.is_html(outcome.content_type) or outcome.reason == "wrong_type"
-        ):
-            return
-        content: bytes | Path | None = None
-        if body := self._bodies.get(outcome.sha256 or ""):
-            content = body.content
-        else:
-            content = self._contents.get(task.url_id)  # it is read for its links, and not kept
-        if isinstance(content, bytes) and (
-            answers.may_stand_in(task.url, outcome, content)
-            or (outcome.sha256 is None and task.role == Role.START)
-        ):
-            self._samples[task.url_id] = content[: answers.COMPARED_BYTES]
+        if task.body is None and outcome.status and outcome.status < 300:
+            body = self._bodies.get(outcome.sha256 or "")
+            content = body.content if body else self._contents.get(task.url_id)
+            if (twin := self._new_pages.look_at(task, outcome, content)) is not None:
+                self._notices[task.url_id] = twin
 
     def add_body(self, body: NewBody) -> None:
         if body.sha256 in self._bodies:
@@ -84,11 +74,11 @@ class Outbox:
         """Everything so far, made durable. The caller commits one batch before the next."""
         outcomes, bodies, contents = self._outcomes, self._bodies, self._contents
         self._outcomes, self._bodies, self._contents, self._bytes = [], {}, {}, 0
-        samples, self._samples = self._samples, {}
+        notices, self._notices = self._notices, {}
         self._emptied.set()
         self._emptied = asyncio.Event()
         locations = await to_thread.run_sync(self._store, bodies) if bodies else []
-        return OutcomeBatch(outcomes, locations, contents, samples)
+        return OutcomeBatch(outcomes, locations, contents, notices)
 
     def _store(self, bodies: dict[str, NewBody]) -> list[Location]:
         for sha256 in self._known(list(bodies)):

@@ -59,8 +59,8 @@ class Uploads:
             batch.outcomes.append((url_id, outcome))
             if url_id in new.contents:
                 batch.contents[url_id] = new.contents[url_id]
-            if url_id in new.samples:
-                batch.samples[url_id] = new.samples[url_id]
+            if url_id in new.notices:
+                batch.notices[url_id] = new.notices[url_id]
         return ready
 
     async def _advance(self, ready: OutcomeBatch, *, idle_for: float, flush: bool) -> None:

@@ -5,7 +5,7 @@ Here it only grows, so that fetching can go on at once. The sweep makes it true 
 """
 
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from itertools import filterfalse
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from crawler.content import sitemaps
-from crawler.links import reading
+from crawler.links import kept, reading
 from crawler.links.limits import LinkLimits
 from crawler.links.pagination import page_number
 from crawler.links.reading import Context, ReadingRules
@@ -23,6 +23,7 @@ from crawler.links.trials import Trials
 from crawler.model import urls
 from crawler.model.events import Relisted
 from crawler.model.links import UNSCOPED, LinkGroups, Reading, Role, Unswept, Work
+from crawler.model.losses import LONG_AGO
 from crawler.store.db import link_codec
 from crawler.store.db.database import to_json
 from crawler.store.query import links, observations
@@ -71,6 +72,7 @@ class Graph:
         self.trials = Trials(recorder.db)
         self.unread: list[tuple[str, str]] = []  # (URL, why it was not read whole), for the log
         self.failed: set[int] = set()  # the pages that this pass could not read whole
+        self.screens: Callable[[str], bool] = lambda origin: True
         self.changes = 0  # how often anything that a sweep goes by has changed
         # While a sweep is under way, the pages whose links have changed. None calls it off.
         self.linked_meanwhile: set[int] | None = None
@@ -96,7 +98,7 @@ class Graph:
                 and (old.key, old.digest) == (found.key, found.digest)
                 and not found.next_pages
             ):
-                same.append(_row(context, found, old.links))
+                same.append(_row(context, found, old.links)._replace(lost_at=old.lost_at))
             else:
                 others.append(page)
         self._db.write_rows("REPLACE INTO page_links {rows}", same)
@@ -137,11 +139,18 @@ class Graph:
                 offers.take(context, found, reach)
         url_ids = self._grant(offers, now)
         saved, changed = [], {grant.page for grant in offers.grants.values()}
+        replanned = []
         for context, found, login, _ in current:
             row, old = (
                 _row(context, found, link_codec.pack(found.links, url_ids)),
                 before.get(context.id),
             )
+            if old and old.links != row.links:
+                row = self._keeping_links(context, row, old, now)
+            elif old:
+                row = row._replace(lost_at=old.lost_at)
+            if row.lost_at != (old and old.lost_at):
+                replanned.append(context.id)
             if row.note and not self.recorder.policy.daemon:
                 self.failed.add(context.id)
             if row != old:
@@ -157,6 +166,8 @@ class Graph:
             if c.sha256 is None
         ]
         db.write_rows("REPLACE INTO page_links {rows}", saved)
+        if replanned:
+            self.recorder.reschedule(replanned)
         self.recorder.todo.add(Work.READ, [page.context.id for page in outdated])
         if db.value("SELECT 1 FROM page_links WHERE key IS NULL LIMIT 1"):
             reached = [url_ids[url] for taken in offers.taken.values() for url in taken]
@@ -169,6 +180,32 @@ class Graph:
             if c.id in changed or r[0] in self.limits.waiting
         }
         self._note_change(changed, affected)
+
+    def _keeping_links(
+        self, context: Context, row: StoredLinks, old: StoredLinks, now: float
+    ) -> StoredLinks:
+        """A new scope keeps nothing, and a feed's items stay anyway."""
+        db, before, after = self._db, link_codec.unpack(old.links), link_codec.unpack(row.links)
+        sql = f"SELECT id AS item FROM sources WHERE unswept < {Unswept.SCOPE:d}"
+        for source in before.keys() & after.keys() & set(db.decoded(int, sql)):
+            kept.keep(db, context.id, source, before[source], after[source])
+            if context.role == Role.FEED or not self.screens(urls.origin_of(context.url)):
+                after[source].kept = []
+        is_keeping = any(groups.kept for groups in after.values())
+        lost_at = (old.lost_at or now) if is_keeping else None
+        if is_keeping and observations.is_accepted(db, context.id, context.sha256, now):
+            lost_at = LONG_AGO
+        return row._replace(links=link_codec.pack(after, {}), lost_at=lost_at)
+
+    def forget_kept_links(self, pages: list[int], source: int) -> None:
+        rows = []
+        for row in links.stored(self._db, pages).values() if pages else ():
+            left = {n: replace(some, kept=[]) for n, some in link_codec.unpack(row.links).items()}
+            rows.append(row._replace(links=link_codec.pack(left, {}), lost_at=None))
+        if rows:
+            self._db.write_rows("REPLACE INTO page_links {rows}", rows)
+            self.recorder.reschedule(pages)
+            self._note_change(pages, {source})
 
     def _note_change(self, pages: Iterable[int], source_ids: set[int]) -> None:
         if source_ids:

@@ -23,6 +23,7 @@ from crawler.store.write import sources
 from crawler.store.write.todo import NAMED
 
 _PAGES_AT_ONCE, _SITEMAPS_AT_ONCE = 500, 8
+_MASS_REMOVAL = 10  # pages
 _PAGES = """SELECT depth, reach.root, links FROM json_each(?)
     LEFT JOIN reach ON url = value AND source = ? LEFT JOIN page_links ON page = value"""
 _REACH = "SELECT json_array(url, role, depth, root) AS item FROM reach WHERE source = ?"
@@ -49,6 +50,8 @@ class Sweep:
             lambda: array("q")
         )  # by depth and root
         self._rerooted = array("q")
+        self._keeping: list[tuple[int, list[int], int, int, str]] = []  # as `_follow` takes them
+        self._to_forget: list[int] = []  # the pages that need not keep their lost links
 
     def walk(self, db: Database) -> Iterator[None]:
         """It yields now and then, so that it can be called off."""
@@ -67,6 +70,29 @@ class Sweep:
                 self._room -= role in (Role.PAGE, Role.START)
                 self._visit(after, role, 0, root)
         yield from self._walk_levels(db)
+        yield from self._walk_kept_links(db)
+
+    def _walk_kept_links(self, db: Database) -> Iterator[None]:
+        """A mass removal needs two readings."""
+        is_agreed = observations.keeping_links(db, self.source)
+        before, waiting = bytes(self._reached), {n for n in is_agreed if not is_agreed[n]}
+        while self._keeping and self._cause != Unswept.SCOPE:
+            page, kept, role, depth, root = self._keeping.pop()
+            sql = f"""SELECT id AS item FROM urls WHERE id {NAMED} AND NOT delisted
+                AND coalesce(reason, '') NOT IN ('not_found', 'gone')"""
+            if page in waiting:
+                self._follow(
+                    page, LinkGroups(db.decoded(int, sql, (to_json(kept),))), role, depth, root
+                )
+                yield from self._walk_levels(db)
+        least = int(self._scope.entry_role)
+        saved = (
+            sum(a < least <= b for a, b in zip(before, self._reached, strict=False))
+            if waiting
+            else 0
+        )
+        self.is_withheld = saved >= _MASS_REMOVAL
+        self._to_forget = [n for n in is_agreed if is_agreed[n] or not self.is_withheld]
 
     def _visit(self, url_id: int, role: int, depth: int, root: str) -> None:
         self._reached[url_id] = role
@@ -92,6 +118,9 @@ class Sweep:
                         self._rerooted.extend([url_id] * (row[1] != root))
                     if row[2] and (groups := link_codec.unpack(row[2]).get(self.source)):
                         self._follow(url_id, groups, -role, depth, root)
+                        self._keeping += [(url_id, groups.kept, -role, depth, root)] * bool(
+                            groups.kept
+                        )
                 yield
         self._seat_newcomers()
 
@@ -151,20 +180,22 @@ class Sweep:
         rereading.link_again(list(self._wanting), now)
         graph.limits.is_sweeping = False
         # A link that seems lost may lie on a page that is still to be fetched or read.
-        is_unread = any(recorder.todo.next_due(work, 1) for work in Work)
+        is_unread = any(recorder.todo.next_due(work, 1) for work in recorder.todo.has_pages)
         graph.changes += bool(self._rerooted)
+        graph.forget_kept_links(self._to_forget, self.source)
         if graph.changes != changes or (is_unread and self._cause == Unswept.SCOPE):
             return
         self._catch_up(db, linked)
         graph.trials.forget(self.source, self._unasked.unseen())
         # Or on one that a bad spell hides.
-        self.is_withheld = (
+        is_hidden = (
             self._cause != Unswept.SCOPE
             and any(map(int.__lt__, self._reached, self._held))
             and observations.has_page_in_spell(db, self.source)
         )
-        if not self.is_withheld:
+        if not is_hidden:
             self._let_go(now)
+        self.is_withheld |= is_hidden
         left = Unswept.LINKS if linked or self.is_withheld else Unswept.NOTHING
         db.execute("UPDATE sources SET unswept = ? WHERE id = ?", (left, self.source))
         db.set_meta(links.REFERRERS_ARE_STALE, True)

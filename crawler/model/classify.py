@@ -44,6 +44,8 @@ _FILE_NAME = re.compile(
 )
 # Wikis and code hosts show a page about a file at a path that ends in the file's name.
 _PAGE_ABOUT_FILE = re.compile(r"/(?:wiki|blob|blame|tree|commits|src|view)/|%3A", re.IGNORECASE)
+# As programs spell it in URLs, whatever the language of their pages.
+_LOGIN = re.compile(r"(?<![a-z])(?:(?:log|sign)[ _-]?[io]n|sso|o?auth(?:orize)?)(?![a-z])", re.I)
 _BINARY_TYPES = ("image/", "audio/", "video/", "application/pdf", "application/zip")
 _TEXT_SUFFIXES = ("json", "xml", "javascript", "ecmascript", "yaml", "ndjson")
 _OPT_OUTS = ("noai", "noimageai", "noindex", "noimageindex", "nofollow", "noarchive", "none")
@@ -121,13 +123,21 @@ def is_html(content_type: str | None) -> bool:
     return media_type(content_type) in ("text/html", "application/xhtml+xml")
 
 
+def starts_as_html(start: bytes) -> bool:
+    return bool(_HTML_START.match(start))
+
+
 def is_html_in_place_of_file(url: str, content_type: str | None, start: bytes) -> bool:
-    if not _HTML_START.match(start):
+    if not starts_as_html(start):
         return False
     if media_type(content_type).startswith(_BINARY_TYPES):
         return True
     path = urls.path_of(url)
     return bool(_FILE_NAME.search(path)) and not _PAGE_ABOUT_FILE.search(path)
+
+
+def names_login(text: str) -> bool:
+    return bool(_LOGIN.search(text))
 
 
 def opt_outs(robots_tags: Iterable[str], token: str) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """What an event says besides its kind, reason, status and size, in words."""
 
-from crawler.model.events import Corrected, Discounted, Event, Observation, Rendered
+from crawler.model.events import Corrected, Discounted, Doubted, Event, Observation, Rendered
 
 _FAULTS = {"host": "the host's fault, not this URL's", "us": "our own network's fault"}
 
@@ -12,6 +12,7 @@ def facts_about(event: Event) -> list[str]:
             event.attempt > 1 and f"attempt {event.attempt}",
             event.final_url and f"at {event.final_url}",
             event.detail,
+            event.loss and event.kind == "fetched" and "doubted, so it is asked for again",
             _FAULTS.get(event.blame),
             event.note,
         ]
@@ -26,4 +27,7 @@ def facts_about(event: Event) -> list[str]:
         facts = [f"the body {event.sha256[:12]} is {verdict}", f"by {event.by}"]
     elif isinstance(event, Discounted):
         facts = ["the failures just before were our own outage"]
+    elif isinstance(event, Doubted):
+        fate = "the earlier body is back" if event.since else "its body is doubted"
+        facts = [f"other URLs give the same answer, so {fate}"]
     return [str(fact) for fact in facts if fact]

@@ -52,6 +52,8 @@ class Observation(_Event, frozen=True, kw_only=True):
     round_open: bool = False  # another attempt follows in this round
     note: str | None = None  # trouble after the outcome was fixed
     looks_empty: bool = False  # a page that shows next to nothing without its scripts
+    loss: str | None = None  # a `Sketch` of an answer that is held or doubted
+    shared: bool = False  # other URLs gave that answer too
 
 
 class Fetched(Observation, frozen=True, kw_only=True):
@@ -108,6 +110,17 @@ class Corrected(_Event, frozen=True, kw_only=True):
     by: Literal["crawler", "user"] = "crawler"
 
 
+class Doubted(_Event, frozen=True, kw_only=True):
+    """Another URL has turned out to give the answer `loss` too, which this one has as its body.
+
+    With `since`, the URL's good answers from then on are withdrawn, and its earlier body is back.
+    """
+
+    loss: str
+    shared: bool = False  # another URL is asked in its place
+    since: float | None = None
+
+
 class Rendered(_Event, frozen=True, kw_only=True):
     """The scripts of the URL's last good body were run, or found to be of no use.
 
@@ -128,13 +141,13 @@ class Rendered(_Event, frozen=True, kw_only=True):
 Outcome = (
     Fetched | Unchanged | Unavailable | Deferred | Failed | Rejected | Disallowed | Quarantined
 )
-Event = Outcome | Delisted | Relisted | Discounted | Corrected | Rendered
+Event = Outcome | Delisted | Relisted | Discounted | Corrected | Doubted | Rendered
 
 DOM_TYPE = "text/html; charset=utf-8"
 NOT_NEEDED = "not_needed"
 SUCCESSES = ("fetched", "unchanged")
-# Answers of a bad spell. They are asked for again at each sync.
-SPELL_BODY_REASONS = ("error_page", "login_page", "empty_body")
+# Answers that are held, and replace nothing. They are asked for again at each sync.
+SPELL_BODY_REASONS = ("error_page", "login_page", "empty_body", "empty_shell")
 # Refusals that a whole host may give in a spell. A 403 for everything is a ban.
 SPELL_STATUS_REASONS = (
     "not_found",
@@ -190,6 +203,7 @@ def is_spell(outcome: Observation) -> bool:
 
 def with_verdict(outcome: Outcome, reason: str | None) -> Outcome:
     """The same answer, read as the real file (no reason) or as a stand-in for it."""
+    outcome = msgspec.structs.replace(outcome, loss=None, shared=False)
     if reason is None and outcome.kind in SUCCESSES:
         return outcome
     kind = Fetched if reason is None else Rejected if reason in REASONS["rejected"] else Unavailable

@@ -17,6 +17,7 @@ from crawler.model.events import (
     Delisted,
     Disallowed,
     Discounted,
+    Doubted,
     Event,
     Failed,
     Fetched,
@@ -28,8 +29,10 @@ from crawler.model.events import (
     Unavailable,
     Unchanged,
     is_spell,
+    recast,
     with_verdict,
 )
+from crawler.model.losses import DOUBTED_FOR, Sketch
 
 # Old checks fade, so that a page that changes its habits is noticed.
 _MEMORY = 0.95
@@ -66,6 +69,23 @@ class Spell(Struct, gc=False):
     reason: str | None
 
 
+class Doubt(Struct, gc=False):
+    """Since when a URL has given an answer that may not be its own."""
+
+    since: float
+    loss: str
+    is_shared: bool
+    is_believed: bool  # it is the URL's body, or counts as its own refusal
+
+    def is_like(self, sketch: Sketch) -> bool:
+        return Sketch.read(self.loss).is_like(sketch)
+
+    @property
+    def is_asked_again(self) -> bool:
+        """Of the pages that were stored with one answer, a single one is asked for all."""
+        return self.is_believed and not self.is_shared
+
+
 class History(Struct, omit_defaults=True, gc=False):
     state: str = "new"
     reason: str | None = None
@@ -98,6 +118,7 @@ class History(Struct, omit_defaults=True, gc=False):
     verdicts: dict[str, str | None] | None = None  # by SHA-256; see events.Corrected
     unproven: str | None = None  # the SHA-256 of what the last attempt got, if that may be short
     spell: Spell | None = None
+    doubt: Doubt | None = None
     looks_empty: bool = False
     dom: Dom | None = None  # it outlasts a new body, until that is rendered
     render_seq: int = 0  # of the latest attempt
@@ -121,20 +142,25 @@ class History(Struct, omit_defaults=True, gc=False):
 
 def looks_back(event: Event) -> bool:
     """Whether the event changes what earlier ones mean, so that it needs `replay`, not `fold`."""
-    return event.kind in ("discounted", "corrected")
+    return event.kind in ("discounted", "corrected") or bool(getattr(event, "since", None))
 
 
 def replay(events: Sequence[tuple[int, int, Event]]) -> History:
     """Fold all of one URL's (seq, run, event), each read in the light of later corrections."""
-    verdicts, outages = {}, []
+    verdicts, outages, doubts = {}, [], []
     for seq, _, event in events:
         if type(event) is Corrected:
             verdicts[event.sha256] = event.reason
         elif type(event) is Discounted:
             outages.append((seq, event.since))
+        elif type(event) is Doubted and event.since:
+            doubts.append((seq, event.since, event.loss))
     history = History(verdicts=verdicts or None)
     discounted = False
     for seq, run, event in events:
+        for noticed, since, loss in doubts:
+            if isinstance(event, _Success) and seq < noticed and event.at >= since:
+                event = recast(event, Rejected, reason="error_page", loss=loss, shared=True)
         if (verdicts or outages) and isinstance(event, Observation):
             # A quarantine stands or falls with the failure before it.
             if event.reason != "budget_spent":
@@ -163,7 +189,11 @@ def fold(history: History, seq: int, run: int, event: Event) -> None:
             history.delisted = isinstance(event, Delisted)
         elif isinstance(event, Rendered):
             _render(history, seq, event)
+        elif isinstance(event, Doubted) and not event.since and not _is_marked(history):
+            history.doubt = Doubt(event.at, event.loss, event.shared, is_believed=True)
         return
+    if event.loss or history.doubt:
+        history.doubt = _doubt(history.doubt, event)
     if isinstance(event, _Success):
         _succeed(history, seq, event)
         history.spell = None
@@ -182,6 +212,22 @@ def fold(history: History, seq: int, run: int, event: Event) -> None:
         history.attempt = event.attempt
     elif history.attempt:
         history.attempt, history.misses, history.opened = 0, 0, 0.0
+
+
+def _is_marked(history: History) -> bool:
+    return history.body is not None and history.body.sha256 in (history.verdicts or ())
+
+
+def _doubt(old: Doubt | None, event: Outcome) -> Doubt | None:
+    if event.loss is not None:
+        since = old.since if old and old.is_like(Sketch.read(event.loss)) else event.at
+        is_believed = not is_spell(event) and event.reason != "soft_404"
+        old = Doubt(since, event.loss, event.shared, is_believed)
+    elif isinstance(event, Fetched) or (
+        isinstance(event, Unchanged) and not (old and old.is_believed)
+    ):
+        return None
+    return None if old and old.is_believed and event.at >= old.since + DOUBTED_FOR else old
 
 
 def _render(history: History, seq: int, event: Rendered) -> None:
@@ -224,7 +270,8 @@ def _fall_short(history: History, event: Outcome) -> None:
     if isinstance(event, Unavailable | Rejected) and own:
         history.streak = history.streak + 1 if state in ("unavailable", "rejected") else 1
         history.failures, history.failed_at, history.checksum = 0, 0.0, event.checksum
-        if event.reason == "gone" or event.reason == reason == "not_found":
+        is_notice = event.reason == "soft_404" and event.shared
+        if is_notice or event.reason == "gone" or event.reason == reason == "not_found":
             history.present = False
     elif isinstance(event, Deferred) and own:
         history.streak = history.streak + 1 if state == "deferred" else 1

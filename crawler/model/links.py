@@ -28,6 +28,7 @@ class Work(IntEnum):
 
     READ = 0  # for its links, and by its handlers
     RENDER = 1
+    SCREEN = 2  # its body has replaced another without that
 
 
 class Unswept(IntEnum):
@@ -78,6 +79,7 @@ class LinkGroups(Struct, array_like=True, omit_defaults=True, gc=False):
     other_assets: list[Any] = []
     routes: list[Any] = []  # hash routes, which a scope that renders takes for pages
     not_text: list[Any] = []  # what a source that takes only text does not ask for
+    kept: list[Any] = []  # it has lost most of its links, and these stay until that is confirmed
 
     def __iter__(self) -> Iterator[Any]:
         return chain(*filter(None, astuple(self)))

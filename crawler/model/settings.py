@@ -189,6 +189,7 @@ class HostRule(Section, frozen=True):
     per_host: Count | None = None
     rate: Rate | None = None
     robots: bool | None = None
+    screening: bool | None = None
     headers: Annotated[tuple[tuple[str, str], ...], "headers"] = ()
     content: Annotated[str | None, "text"] = None
     drop: Texts = ()
@@ -318,6 +319,10 @@ class Settings(Section, frozen=True):
                     rate=result.rate if rule.rate is None else rule.rate,
                 )
         return result
+
+    def screens(self, origin: str) -> bool:
+        said = [r.screening for r in self.host if r.screening is not None and r.matches(origin)]
+        return not said or said[-1]
 
     def rate_for(self, origin: str, *, is_named: bool) -> float:
         """Requests a second, or 0 for no limit. A loopback origin that the user named is their own."""

@@ -64,6 +64,7 @@ class Summary(Struct, kw_only=True):
     skipped: int = 0
     pending: int = 0
     invalid: int = 0
+    removed: int = 0  # URLs whose bodies this pass took out of exports
     handler_errors: int = 0
     rendered: int = 0
     render_errors: int = 0

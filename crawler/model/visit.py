@@ -19,6 +19,8 @@ from crawler.model.summary import Download
 Purpose = Literal["pages", "robots", "witness", "connect", "request"]
 # The reason with which a host is stopped for want of a session. No event ever has it.
 LOGGED_OUT = "logged_out"
+# A new page says no more than a notice; or is also far smaller than usual, or a form elsewhere.
+SHORT, SUDDEN = 0, -1
 
 
 class Request(Struct, frozen=True, array_like=True, gc=False):
@@ -189,7 +191,8 @@ class OutcomeBatch(Struct, array_like=True, gc=False):
     outcomes: list[tuple[int, Outcome]] = []
     bodies: list[Location] = []
     contents: dict[int, bytes] = {}  # of followed pages that are not kept, or are kept far away
-    samples: dict[int, bytes] = {}  # the starts of bodies that may stand in for the real ones
+    # New pages that may be notices: with an earlier URL that said the same, `SHORT` or `SUDDEN`.
+    notices: dict[int, int] = {}
     lost: list[int] = []  # tasks whose outcomes went down with a fetcher; they are still due
     more: bool = False  # some outcomes are kept back until their bodies are stored
     storage_error: str | None = None  # why those can't be stored just now
@@ -201,7 +204,7 @@ class OutcomeBatch(Struct, array_like=True, gc=False):
         self.outcomes += other.outcomes
         self.bodies += other.bodies
         self.contents |= other.contents
-        self.samples |= other.samples
+        self.notices |= other.notices
         self.more |= other.more
         self.received += other.received
         self.downloads += other.downloads

@@ -358,7 +358,7 @@ class Frontier:
                 self._move(task, now)
         if host.needs_review:
             self.to_review.add(host)
-            self.wants_more |= host.held_answers.wants_witnesses
+            self.wants_more |= host.held_answers.needs_the_store
         else:
             self.to_review.discard(host)
         for affected in (host, *host.signed_link_sources):
@@ -387,7 +387,7 @@ class Frontier:
             self._decisions.made_up_answers.append((answer.task.suspicion, answer.outcome))
         elif host := self.hosts.get(answer.task.witness_for or ""):
             host.take_witness_answer(answer)
-            self._review(host, now)
+            self._update(host, now)
 
     def _move(self, task: Task, now: float) -> None:
         target = self.host(urls.origin_of(task.target))

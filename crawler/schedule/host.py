@@ -8,11 +8,12 @@ from crawler.blame.held_failures import LONGEST_HOLD
 from crawler.blame.host_health import HostHealth
 from crawler.blame.host_state import HostRecord, Outage, State
 from crawler.blame.spells import groups
-from crawler.blame.spells.answers import names_login
 from crawler.blame.spells.groups import HeldAnswer
 from crawler.blame.spells.held import HeldAnswers
 from crawler.model import urls
+from crawler.model.classify import names_login
 from crawler.model.events import Disallowed, Outcome, Quarantined, Rejected
+from crawler.model.losses import Loss
 from crawler.model.settings import DAY
 from crawler.model.visit import Purpose, Report, Task, Visit, WitnessAnswer
 from crawler.schedule.decisions import Effects, RunContext, StoredHost
@@ -26,7 +27,6 @@ _SECOND_TRY_AFTER = 0.25  # of the timeout
 # A hop that has waited this long may have expired. A signed one may start again this often.
 _LONG_WAIT, _MOST_RESTARTS = 1.0, 8
 _HOLD_FOR_MORE_HOPS = 10.0
-_LONGEST_HOLD_UNDER_RUN = 60.0  # of a sudden answer, since a host's work may never end
 _MOST_BLOCKED = 1024
 _ACCEPTED_FOR = 7 * DAY
 
@@ -98,7 +98,7 @@ class Host:
     @property
     def needs_review(self) -> bool:
         answers = self.held_answers
-        return bool(answers) or answers.wants_witnesses or self.robots.is_doubted
+        return bool(answers) or answers.needs_the_store or self.robots.is_doubted
 
     @property
     def runs_short(self) -> bool:
@@ -273,7 +273,7 @@ class Host:
             # The head of the queue may be a run of URLs that really are broken.
             self.queue.rotate(int(len(self.queue) * 5 * jitter(outage.probes)))
         if outage.is_spell and waiting[0].id is not None:
-            self.put(self.held_answers.probe(waiting[0].restarted(), outage.probes))
+            self.put(self.held_answers.probe(waiting[0].restarted(), outage.fault, outage.probes))
         return self._pages(self.priority_queue or self.queue, 1, now)
 
     def _pages(self, waiting: deque[Task], most: int, now: float) -> Visit | None:
@@ -292,8 +292,15 @@ class Host:
         return self._visit("pages", tasks, now) if tasks else None
 
     def _closed_by_robots(self, task: Task, now: float) -> Outcome:
-        if task.body and task.hops and names_login(task.target) and not names_login(task.url):
+        asked, reached = (names_login(urls.path_of(url)) for url in (task.url, task.target))
+        if task.body and reached and not asked:
             return Rejected(at=now, reason="login_page", detail="a redirect to a login page")
+        if (
+            task.body
+            and not task.body.final_url
+            and any(h.status in (302, 303, 307) for h in task.hops)
+        ):
+            return Rejected(at=now, reason="error_page", detail="a redirect that robots.txt closes")
         soonest = now + SHORTEST_LIFETIME if self._context.is_daemon else 0.0
         return Disallowed(at=now, reason="robots", retry_at=max(self.robots.expiry, soonest))
 
@@ -324,7 +331,7 @@ class Host:
                 health.effects.settled.append((task, replace(health.permanent_outcome, at=now)))
             elif outage is not None:
                 retry_at = outage.probe_at if self._is_listed_elsewhere(task) else None
-                fault = replace(outage.fault, sha256=None, content_type=None)
+                fault = replace(outage.fault, loss=None)
                 health.effects.settled.append((task, replace(fault, at=now, retry_at=retry_at)))
         self.priority_queue, self.queue, self._robots_blocked = deque(), deque(), []
 
@@ -379,11 +386,17 @@ class Host:
 
     def take_witness_answer(self, answer: WitnessAnswer) -> None:
         if not self._is_listed_elsewhere(answer.task):
-            self.held_answers.take_witness_answer(answer.task, answer.outcome, answer.start)
+            self.held_answers.unjudged.append(answer)
             return
         self._asking_witness = False
         if self.health.state is not State.GIVEN_UP:
             self.health.record.good_via = None  # it no longer leads here
+
+    def hear(self, answer: WitnessAnswer, loss: Loss | None) -> None:
+        is_screened = (
+            self._context.settings.screens(self.origin) or answer.outcome.kind != "fetched"
+        )
+        self.held_answers.hear(answer, loss if is_screened else None)
 
     def stop(self) -> None:
         self.health.stop()
@@ -399,9 +412,9 @@ class Host:
                 self.held_answers.note_well(item)
                 if self.robots.file and item > self.robots.file.at:
                     self._reread_robots()
-            elif (
-                item.good_at < accepted_at < now < accepted_at + _ACCEPTED_FOR
-                and groups.as_rejected(item.outcome, item.answer.new).reason == reason
+            elif item.good_at < accepted_at < now < accepted_at + _ACCEPTED_FOR and (
+                item.loss.kind == "refusal"
+                or groups.as_held(item.outcome, item.loss, is_shared=True).reason == reason
             ):
                 self._settle([(item, item.outcome)])
             else:
@@ -415,8 +428,8 @@ class Host:
         at_the_end = not expects_more and len(self.loaded_ids) <= settled
         if outage is not None and outage.is_spell:
             self._settle(answers.blame_host())
-        held_since = now - _LONGEST_HOLD_UNDER_RUN if self._context.is_daemon else 0.0
-        result = answers.review(at_the_end=at_the_end, held_since=held_since)
+        held_since = now - groups.LONGEST_HOLD if self._context.is_daemon else 0.0
+        result = answers.review(now, at_the_end=at_the_end, held_since=held_since)
         self._settle(result.outcomes)
         for task in result.requests:
             self.put(task)

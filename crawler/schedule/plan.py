@@ -10,11 +10,11 @@ from enum import IntEnum
 import msgspec
 from msgspec import Struct
 
-from crawler.blame.spells.groups import ACCEPTED_AFTER
 from crawler.model.events import SUCCESSES
 from crawler.model.history import History
 from crawler.model.links import Role
-from crawler.model.settings import DAY, HOUR, NEVER, Retry, Revisit, Settings
+from crawler.model.losses import DOUBTED_FOR
+from crawler.model.settings import DAY, HOUR, MINUTE, NEVER, Retry, Revisit, Settings
 from crawler.schedule import retry as retry_rules
 from crawler.schedule.robots import product_token
 
@@ -23,6 +23,7 @@ PAGE_REVISIT = 12 * HOUR
 ADAPTIVE_RANGE = (1 / 4, 8)  # the least and the most that an interval is scaled by
 DEAD_AFTER_STRIKES = 3
 DEAD_AFTER = 3 * DAY
+LOOKED_AT_AGAIN_AFTER = 10 * MINUTE  # under `run`
 _IN_PRACTICE_NEVER = 1e15
 
 
@@ -94,6 +95,7 @@ class Listing(Struct, array_like=True, gc=False):
     checksum: str | None = None
     role: int | None = None
     every: float | None = None  # for a sitemap or a feed
+    lost_links_at: float | None = None  # if it keeps links that it no longer has
 
 
 class Policy(Struct, frozen=True):
@@ -145,6 +147,8 @@ def due(history: History, listing: Listing, want: int, policy: Policy) -> Due:
     if history.delisted:
         return _DELISTED
     planned = _planned(history, listing, policy)
+    if history.doubt or history.spell or listing.lost_links_at:
+        planned = _sooner_if_doubted(planned, history, listing, policy)
     if not (want or history.attempt):
         return planned
     # An open round goes on in this pass if its backoff ends soon enough to wait for.
@@ -171,7 +175,12 @@ def is_dead(history: History, queue: int, probed_at: float | None) -> bool:
 
 
 def may_send_validators(history: History, listing: Listing, want: int) -> bool:
-    """A 304 would say nothing about a checksum that the body was never held against."""
+    """A 304 would say nothing about a checksum that the body was never held against.
+
+    And a notice is mostly newer than the page that it stands in for, which so seems unmodified.
+    """
+    if history.doubt is not None and history.doubt.is_believed:
+        return False
     return want != RefetchKind.FORCE and (
         listing.checksum is None
         or (listing.checksum == history.checksum and history.reason != "checksum_mismatch")
@@ -214,6 +223,25 @@ def _planned(history: History, listing: Listing, policy: Policy) -> Due:
     return _after_failure(history, policy)
 
 
+def _sooner_if_doubted(planned: Due, history: History, listing: Listing, policy: Policy) -> Due:
+    if history.spell is not None:
+        since = history.doubt.since if history.doubt else history.spell.since
+        why = "its answer is held, and its last good body stays"
+    elif history.doubt is not None and history.doubt.is_asked_again:
+        since, why = history.doubt.since, "its answer is doubted"
+    elif listing.lost_links_at:
+        since, why = listing.lost_links_at, "it has lost most of its links, which are kept for now"
+    else:
+        return planned
+    lasted = history.seen - since
+    wait = max(lasted, LOOKED_AT_AGAIN_AFTER)  # so the waits double
+    if lasted < DOUBTED_FOR and not policy.daemon:
+        wait = 0.0
+    again = _after(history, wait, f"{why}; `crawler mark real` accepts it")
+    is_sooner = again.position < planned.position and planned.position.queue != Queue.PARKED
+    return again if is_sooner and history.state in (*SUCCESSES, "rejected") else planned
+
+
 def _after_success(history: History, listing: Listing, policy: Policy) -> Due:
     lacks_body = history.bodiless and policy.bodies and listing.role != Role.CHECK
     if lacks_body or (listing.checksum and _has_new_checksum(history, listing, policy)):
@@ -231,18 +259,11 @@ def _after_refusal(history: History, listing: Listing, policy: Policy) -> Due:
     # One 404 is no reason to look at a good URL less often.
     if history.good_at is not None and first < NEVER:
         first = min(first, _revisit(history, listing, policy)[0] or first)
-    if history.spell is None:
-        why = (
-            "it did not give its file, so it waits for revisit.unavailable, which doubles each "
-            "time that happens in a row (so far {history.streak})"
-        )
-        return _after(history, retry_rules.backoff_after(first, history.streak), why)
-    lasted = history.seen - history.spell.since
-    wait = min(first, max(lasted, policy.retry.backoff, 1.0))  # so the waits double
-    if lasted < ACCEPTED_AFTER and not policy.daemon:
-        wait = 0.0
-    why = "its answer looks like a passing fault, so its last good body stays; `crawler mark real` accepts it"
-    return _after(history, wait, why)
+    why = (
+        "it did not give its file, so it waits for revisit.unavailable, which doubles each "
+        "time that happens in a row (so far {history.streak})"
+    )
+    return _after(history, retry_rules.backoff_after(first, history.streak), why)
 
 
 def _after_disallowal(history: History, policy: Policy) -> Due:

@@ -125,17 +125,17 @@ def test_a_shorter_way_to_a_page_brings_its_links_within_max_depth(job, serve):
     assert listed(job, site) == {"/", "/a", "/b", "/c", "/z"}
 
 
-@pytest.mark.parametrize(("external", "left"), [("ignore", set()), ("check", {"/b"})])
-def test_a_page_whose_only_link_turns_nofollow_is_no_longer_followed(job, serve, external, left):
+@pytest.mark.parametrize("external", ["ignore", "check"])
+def test_nofollow_stops_new_links_and_withdraws_none(job, serve, external):
     site = serve({"/": page("a"), "/a": page("b"), "/b": page("c"), "/c": page("b", text="c")})
     follow(job, site.url("/"), external=external)
-    site.routes["/a"] = html("<a rel=nofollow href=b>")
+    site.routes["/a"] = html("<a rel=nofollow href=b><a rel=nofollow href=new>")
     job.sync(refresh=True)
-    assert listed(job, site) == {"/", "/a", *left}
+    assert listed(job, site) == {"/", "/a", "/b", "/c", *["/new"] * (external == "check")}
 
-    site.routes["/a"] = page("b")
+    site.routes["/a"] = html("<p>")
     job.sync(refresh=True)
-    assert listed(job, site) == {"/", "/a", "/b", "/c"}
+    assert listed(job, site) == {"/", "/a"}
 
 
 def test_links_without_bodies_come_whole_from_format_1(job, serve):

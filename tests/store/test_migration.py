@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,8 @@ from tests.scenarios.test_sites import follow, listed, page
 from tests.store.test_format import contents
 from tests.support.format_1 import as_format_1
 from tests.support.paths import FIXTURES, ROOT
+from tests.support.site import html
+from tests.support.walls import Shop
 
 OLD = FIXTURES / "format-1"
 EXPECTED = json.loads((OLD / "contents.json").read_text())
@@ -154,6 +157,30 @@ def test_a_site_that_the_last_release_followed_goes_on_with_no_request(
 
     follow(job, site.url("/"), max_depth=9)
     assert sorted(site.targets) == ["/", "/", "/beyond", "/deeper", "/skipped"]
+
+
+@pytest.mark.parametrize("is_followed", [True, False])
+def test_the_walls_that_the_last_release_took_are_asked_for_again(
+    job, serve, last_release, is_followed
+):
+    site, tokens = serve(default=(shop := Shop())), random.Random(0)
+    source = [site.url("/"), "--follow"] if is_followed else [job.list(site.urls(shop.titles))]
+    job.cli("sync", *source, env=last_release)
+    struck = [*shop.leaves[:30], "/s2/"]
+    shop.texts |= {leaf: shop.language.text(99) for leaf in shop.leaves[30:40]}
+    wall = "<html><title>Un instant…</title>{}</html>".format
+    site.routes |= {p: html(wall(" ".join(str(tokens.random()) for _ in range(7)))) for p in struck}
+    job.cli("sync", "--refresh", env=last_release)
+    assert b"Un instant" in job.crawler.body(site.url(struck[0]))
+
+    site.routes, site.log = {"/robots.txt": 404}, []
+    job.sync()
+    assert len(set(site.targets) - {*struck, "/"}) <= 2  # witnesses
+    assert {row.url for row in job.crawler.urls() if not row.delisted} == set(
+        site.urls(shop.titles)
+    )
+    assert all(job.crawler.body(site.url(path)).decode() == shop.page(path) for path in shop.titles)
+    assert job.crawler.status().doubts == job.crawler.verify().problems == []
 
 
 def test_a_page_that_a_kill_of_the_last_release_left_unread_is_read(job, serve, last_release):

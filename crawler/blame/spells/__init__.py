@@ -1,11 +1,6 @@
-"""Bad spells: a host that answers, but with the wrong thing.
+"""Bad spells: a host that answers, but with the wrong thing. docs/concepts/trust.md has the rules.
 
-An answer that is suddenly unlike its URL's last body is held back, and grouped with others like it.
-
-- If the host's other URLs, the witnesses, give that answer too, the fault is the host's.
-- If one is well, each held URL is asked once more, because the spell may just have ended. The same
-  answer is then the URL's own.
-- A login form, or a page that many URLs share, is refused even so.
-
-Nothing is stored about a held URL, so after a kill it is simply still due.
+An answer that has lost what made its URL's body its own is held back, and grouped with others like
+it. Other URLs of the host, the witnesses, then show whose it is: the URL's own, a few URLs', or
+the whole host's. Nothing is stored about a held URL, so after a kill it is simply still due.
 """

@@ -1,77 +1,85 @@
-"""Answers that are held back, and the groups of URLs that gave the same one."""
+"""Answers that are held back, the groups of URLs that gave the same one, and what each becomes."""
 
 from dataclasses import dataclass, field
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from crawler.blame.false_pages import SOFT_404_FROM
-from crawler.blame.spells import answers
-from crawler.blame.spells.answers import Answer, Content
-from crawler.model.events import SUCCESSES, Outcome, Rejected, recast
-from crawler.model.settings import DAY
+from crawler.blame.false_pages import is_home
+from crawler.model.events import Outcome, Rejected, Unavailable, recast
+from crawler.model.history import Doubt
+from crawler.model.links import Role
+from crawler.model.losses import DOUBTED_FOR, GONE_AFTER, Loss, Sketch, Weight
 from crawler.model.visit import Task
 
-MANY = 5
-ACCEPTED_AFTER = 3 * DAY
+MANY = 5  # refusals; with fewer there is no telling a spell from deletions
+LONGEST_HOLD = 60.0  # under `run`, since a host's work may never end
 
-_REFUSALS = {
-    "empty": ("empty_body", "an empty answer in place of the body"),
-    "login": ("login_page", "a login form in place of the body"),
-    "notice": ("error_page", "a notice in place of the body"),
-    "other": ("error_page", "one and the same page in place of the body"),
+_HELD_AS = {
+    "empty": ("empty_body", "an empty answer"),
+    "login": ("login_page", "a login form"),
+    "shell": ("empty_shell", "a page that is empty without JavaScript"),
+    "other": ("error_page", "a notice"),
 }
 
 
 class HeldAnswer(Struct, gc=False):
-    """An outcome that is held back."""
-
     task: Task
     outcome: Outcome  # as it is recorded if it proves to be the URL's own
-    answer: Answer
+    loss: Loss
     asked_at: float
-    was_good: bool = False
     good_at: float = 0.0
-    is_suspect_alone: bool = False  # enough by itself to ask a witness
-    is_routine: bool = False  # it was missing before too
-    loss: float = 0.0
     attempts: int = 0
-    refused_since: float | None = None  # if this same answer was refused in an earlier pass
-    new_links: tuple[str, ...] = ()  # of a start page, which may be that of a rebuilt site
+    wants_witness: bool = False
+    has_twin: bool = False  # it is a first answer, and so was the same one of another URL
+    sharers: dict[int, Weight] = {}  # the URLs that gave it in earlier commits, by their pasts
+    doubt: Doubt | None = None  # if the URL has given it before
+    is_host_mostly_well: bool = False
+    ends_doubt: bool = False  # it would replace a body that is doubted
+    new_links: list[str] = []  # of a start page, which may be that of a rebuilt site
+    waits_until: float = 0.0  # for other URLs to fall due
 
 
 # Of one host, in the order of the requests: a held answer, or the time of one with real content.
 Screened = list[HeldAnswer | float]
 
 
-class Witness(Struct, gc=False):
-    task: Task
-    old: Content | None
-    may_clear: bool = True  # false for robots.txt, which is often served by something else
+def is_start(task: Task) -> bool:
+    """A wall often spares the start page, so that is no witness."""
+    return task.role == Role.START or is_home(task.url)
 
 
-def as_rejected(outcome: Outcome, content: Content) -> Outcome:
+def as_held(outcome: Outcome, loss: Loss, *, is_shared: bool) -> Outcome:
     """The outcome, read as one that replaces no body."""
-    if content.kind == "missing":
+    if loss.kind == "refusal":
         return outcome
-    reason, detail = _REFUSALS[content.kind]
-    return recast(outcome, Rejected, reason=reason, detail=detail)
+    reason, what = _HELD_AS[loss.kind]
+    facts = {"loss": str(loss.sketch), "shared": is_shared}
+    return recast(outcome, Rejected, reason=reason, detail=f"{what} in place of the body", **facts)
 
 
-def is_well(answer: Answer, outcome: Outcome, suspect: Answer) -> bool:
-    """Whether a witness gave real content."""
-    if outcome.kind not in SUCCESSES:
-        return False
-    if answer.new.sha256 is not None and answer.new.sha256 == suspect.new.sha256:
-        return False
-    return outcome.kind == "unchanged" or not (
-        answer.stands_in or answers.are_same(answer, suspect)
-    )
-
-
-def has_moved(held: HeldAnswer) -> bool:
-    body, now = held.task.body, held.outcome.final_url
-    before = body.final_url if body else None
-    return now is not None and now.partition("?")[0] != (before or "").partition("?")[0]
+def verdict(held: HeldAnswer, *, is_shared: bool, is_witnessed: bool, is_single: bool) -> Outcome:
+    """What an answer is on a host that is well, or of which there is no telling."""
+    outcome, loss = held.outcome, held.loss
+    lasted = outcome.at - held.doubt.since if held.doubt else 0.0
+    if loss.kind == "refusal":
+        return outcome
+    if loss.kind == "login" and (is_shared or loss.weight == Weight.LOSS):
+        return as_held(outcome, loss, is_shared=is_shared)
+    if is_shared and held.is_host_mostly_well and lasted >= GONE_AFTER and loss.kind != "shell":
+        if loss.kind == "empty" and not loss.was_page:
+            return outcome
+        facts = {"detail": "the same notice as other URLs", "loss": str(loss.sketch)}
+        return recast(outcome, Unavailable, reason="soft_404", shared=True, **facts)
+    if lasted >= DOUBTED_FOR:
+        return outcome
+    if is_shared:
+        return as_held(outcome, loss, is_shared=True)
+    if loss.weight < Weight.LOSS or outcome.kind != "fetched" or (held.ends_doubt and is_single):
+        return outcome
+    if is_witnessed or held.ends_doubt:
+        return replace(outcome, loss=str(loss.sketch))
+    return as_held(outcome, loss, is_shared=False)
 
 
 @dataclass(eq=False)
@@ -80,62 +88,60 @@ class Group:
 
     first: HeldAnswer
     held: list[HeldAnswer] = field(default_factory=list)
-    well_at: float = 0.0  # when a request last left that got a different, good answer
-    inquiries: int = 0
-    is_suspect_alone: bool = False
-    has_good: bool = False
-    agreed: int = 0  # witnesses that gave this answer
-    # Up to MANY of the good URLs that gave it. Those that had one body before count as one.
-    sharers: set[object] = field(default_factory=set)
-    redirected: set[object] = field(default_factory=set)  # those of them that were sent to it
+    sharers: dict[int, Weight] = field(default_factory=dict)  # by their pasts, up to MANY
+    answers: int = 0
+    wants_witness: bool = False
+    has_twins: bool = False
+    has_doubted: bool = False  # one of the twins, which is asked again for them all
 
     @property
-    def kind(self) -> str:
-        return self.first.answer.new.kind
-
-    def count(self, url_id: int | None, answer: Answer, *, is_redirected: bool = False) -> None:
-        is_plain = self.kind == "other" and not self.is_suspect_alone
-        key = answer.old.sha256 if is_plain and answer.old else url_id
-        if len(self.redirected if is_redirected else self.sharers - self.redirected) < MANY:
-            self.sharers.add(key)
-            self.redirected.update([key] if is_redirected else [])
+    def is_refusal(self) -> bool:
+        return self.first.loss.kind == "refusal"
 
     @property
-    def may_be_spell(self) -> bool:
-        return self.is_suspect_alone or (self.has_good and len(self.sharers) > 1)
+    def is_shared(self) -> bool:
+        """Two files may well become the same, such as the latest release and the stable one."""
+        weights = self.sharers.values()
+        return len(weights) >= (2 if sum(map(bool, weights)) >= 2 else 3)
 
     @property
-    def has_long_streak(self) -> bool:
-        """Whether so many came in a row that a witness is due. Each inquiry doubles that number."""
-        in_a_row = sum(h.outcome.at >= self.well_at and not h.is_routine for h in self.held)
-        # New pages that are all the same would otherwise be taken for soft 404s.
-        enough = MANY if self.kind == "missing" or self.has_good else SOFT_404_FROM
-        return in_a_row >= enough << min(self.inquiries, 4)
+    def is_lone(self) -> bool:
+        return not (self.is_refusal or self.is_shared or self.has_twins)
 
-    def fits(self, answer: Answer) -> bool:
-        # A request id may happen to be a word of one old page, so there is a second to go by.
-        return any(answers.are_same(d.answer, answer) for d in (self.first, *self.held[-1:]))
+    def count(self, held: HeldAnswer) -> None:
+        own = {held.loss.sketch.past: held.loss.weight}
+        for past, weight in (held.sharers | own).items():
+            if past and len(self.sharers) < MANY:
+                self.sharers[past] = max(weight, self.sharers.get(past, weight))
+        self.answers += 1
+        self.has_twins |= held.has_twin
+        self.wants_witness |= held.wants_witness or held.has_twin or self.is_shared
+        self.wants_witness |= self.answers >= MANY and self.is_refusal
 
-    def take_cleared(self) -> list[HeldAnswer]:
-        cleared = [held for held in self.held if held.outcome.at < self.well_at]
-        self.held = [held for held in self.held if held.outcome.at >= self.well_at]
-        return cleared
+    def take(self, chosen: list[HeldAnswer]) -> list[HeldAnswer]:
+        taken = list(chosen)
+        ids = set(map(id, taken))
+        self.held = [held for held in self.held if id(held) not in ids]
+        return taken
 
-    def take_all(self) -> list[HeldAnswer]:
-        held, self.held = self.held, []
-        return held
+    def outcome_of(self, held: HeldAnswer, *, is_witnessed: bool) -> Outcome:
+        if self.has_twins and not self.is_shared and not held.loss.sketch.past:
+            follows, self.has_doubted = self.has_doubted, True
+            return replace(held.outcome, loss=str(self.first.loss.sketch), shared=follows)
+        return verdict(
+            held,
+            is_shared=self.is_shared,
+            is_witnessed=is_witnessed,
+            is_single=held is self.first and self.answers < 2,
+        )
 
-    def is_refused(self, held: HeldAnswer) -> bool:
-        new, old, outcome = held.answer.new, held.answer.old, held.outcome
-        if new.kind == "login":
-            return self.has_good and held.answer.stands_in
-        is_refused_again = held.refused_since is not None
-        if new.kind == "notice" or (new.kind == "empty" and old is not None and old.is_page):
-            return is_refused_again or (len(self.sharers) > 1 and held.answer.stands_in)
-        if new.kind == "missing" or has_moved(held):
-            return False
-        if new.kind == "other" and not new.is_page and not (old and old.is_page):
-            return False  # files do become copies of each other
-        if held.refused_since is not None:
-            return outcome.at - held.refused_since < ACCEPTED_AFTER
-        return len(self.sharers - self.redirected) >= MANY
+
+class Groups(dict[object, Group]):
+    def count(self, held: HeldAnswer) -> Group:
+        """In the group that it belongs to, which may be a new one."""
+        sketch = held.loss.sketch
+        # There are many files, and only the same bytes are alike.
+        alike = (key for key in self if isinstance(key, Sketch) and key.is_like(sketch))
+        key = next(alike, sketch) if sketch.size else sketch.words
+        (group := self.setdefault(key, Group(held))).count(held)
+        return group

@@ -1,4 +1,8 @@
-"""One host's held answers, and the requests that decide whose they are."""
+"""One host's held answers, and the requests that decide whose they are.
+
+An answer is cleared by later requests that got something else. The host's own work mostly brings
+those. Witnesses are asked only when that has run out, or has gone on for long without any.
+"""
 
 from collections import deque
 from dataclasses import dataclass
@@ -6,26 +10,17 @@ from dataclasses import dataclass
 from msgspec import Struct
 from msgspec.structs import replace
 
-from crawler.blame.spells import answers
-from crawler.blame.spells.answers import Answer, Content
-from crawler.blame.spells.groups import (
-    MANY,
-    Group,
-    HeldAnswer,
-    Witness,
-    as_rejected,
-    has_moved,
-    is_well,
-)
+from crawler.blame.spells.groups import MANY, Group, Groups, HeldAnswer, as_held, is_start
 from crawler.model.events import SUCCESSES, Outcome
-from crawler.model.visit import Task
+from crawler.model.losses import Loss, Sketch, Weight
+from crawler.model.visit import Task, WitnessAnswer
 
 MOST_WITNESSES = 6
 _MOST_FAILED_WITNESSES = 2
-_MOST_GROUPS = 16
-_MOST_HELD = 128  # in one group
+_MOST_HELD, _MOST_GROUPS = 100, 16
 _MOST_FRESH_STARTS = 2
-_NOTABLE_LOSS = 0.2  # such an answer waits for the end of the pass, as others may yet share it
+# What a later answer counts for: one with real content, and one that is another lone loss.
+_WELL, _OTHER_LOSS = 2, 1
 
 
 class ReviewResult(Struct):
@@ -40,252 +35,268 @@ class ReviewResult(Struct):
 
 @dataclass
 class _Inquiry:
-    group: Group
-    witnesses: deque[Witness]
-    asked: Witness | None = None
-    covers: float = 0.0  # the time of the last answer from before the witness was asked
+    witnesses: deque[Task]
+    covers: float  # the time of the last answer from before it began
+    asked: Task | None = None
+    heard: int = 0
     failed: int = 0
-    missing: int = 0
+
+
+@dataclass
+class _Probe:
+    fault: Outcome
+    asked: Task
+    others: list[Task]
+    faults: int = 0
+    has_answer: bool = False
 
 
 class HeldAnswers:
-    """One host's held answers."""
-
     def __init__(self, origin: str) -> None:
-        self.witnesses: list[Witness] | None = None
+        self.witnesses: list[Task] | None = None
         self.wants_witnesses = False
-        self.spell: Answer | None = None  # what the host answers while it has one
+        self.unjudged: list[WitnessAnswer] = []  # until `hear` gets each with its loss
         self._origin = origin
-        self._groups: list[Group] = []
+        self._groups = Groups()
+        # When the latest requests left that may clear others, each with its group if it has one.
+        self._later: list[tuple[float, Group | None]] = []
         self._inquiry: _Inquiry | None = None
-        self._repeating: dict[str, HeldAnswer] = {}
-        self._probe: Witness | None = None
+        self._repeating: dict[str, tuple[HeldAnswer, Group]] = {}
+        self._probe: _Probe | None = None
         self._has_repeated = False  # if so, a lone 404 may be the last of a run
         self._result = ReviewResult()
 
     def __len__(self) -> int:
-        held = sum(len(group.held) for group in self._groups)
-        return held + len(self._repeating) + len(self._result.outcomes)
+        return len(self._all()) + len(self._result.outcomes)
+
+    def _all(self) -> list[tuple[HeldAnswer, Group]]:
+        waiting = [(held, group) for group in self._groups.values() for held in group.held]
+        return [*self._repeating.values(), *waiting]
+
+    def outcomes(self) -> list[Outcome]:
+        return [held.outcome for held, _ in self._all()] + [o for _, o in self._result.outcomes]
 
     @property
     def is_alarmed(self) -> bool:
-        return any(group.is_suspect_alone or group.has_good for group in self._groups)
+        """Whether the first answers of URLs may be the same as a loss."""
+        return any(g.wants_witness and not g.is_refusal for g in self._groups.values())
 
-    def outcomes(self) -> list[Outcome]:
-        return [held.outcome for held in self._all()] + [o for _, o in self._result.outcomes]
-
-    def _all(self) -> list[HeldAnswer]:
-        return [*self._repeating.values(), *(held for g in self._groups for held in g.held)]
-
-    def add(self, held: HeldAnswer) -> None:
-        group = next((g for g in self._groups if g.fits(held.answer)), None)
-        if held.answer.new.kind == "other" and not held.is_suspect_alone:
-            self.note_well(held.asked_at, but=group)
-        if group is None:
-            self._groups.append(group := Group(held))
-        group.held.append(held)
-        group.is_suspect_alone |= held.is_suspect_alone
-        if held.was_good:
-            group.has_good = True
-            group.count(held.task.id, held.answer, is_redirected=has_moved(held))
-
-    def note_well(self, asked_at: float, but: Group | None = None) -> None:
-        """A request that left at this time got real content."""
-        for group in self._groups:
-            if group is not but:
-                group.well_at = max(group.well_at, asked_at)
-                is_alone = len(group.held) == 1 and not (group.agreed or self._has_repeated)
-                if group.kind == "missing" and is_alone:
-                    self._settle(group.take_cleared())  # one 404 between good answers
-
-    def review(self, *, at_the_end: bool, held_since: float) -> ReviewResult:
-        """Decide what can be decided. Answers from before `held_since` wait for no others."""
-        spare = sorted(self._groups, key=lambda g: (g.may_be_spell, g.first.loss))[:-_MOST_GROUPS]
-        for group in list(self._groups):
-            if group.held:
-                is_final = at_the_end or group in spare or group.held[0].outcome.at < held_since
-                self._review(group, is_final=is_final or len(group.held) >= _MOST_HELD)
-            is_idle = not group.held and not (self._inquiry and self._inquiry.group is group)
-            # One that was refused stays, so that later URLs with its answer are refused too.
-            if is_idle and (group in spare or group.kind == "missing" or len(group.sharers) < 2):
-                self._groups.remove(group)
-        result, self._result = self._result, ReviewResult()
-        return result
-
-    def _review(self, group: Group, *, is_final: bool) -> None:
-        is_run = group.has_long_streak
-        if not (group.may_be_spell or is_run or group.agreed):
-            if is_final:
-                self._settle(group.take_all())
-            elif group.first.loss < _NOTABLE_LOSS:
-                self._settle(group.take_cleared())
-            return
-        if self.witnesses is None:
-            self.wants_witnesses = True
-            return
-        if group.kind == "missing" and len(self.witnesses) < MANY:
-            self._settle(group.take_all())  # too few URLs to tell a spell from deletions
-            return
-        if is_final or group.kind == "missing" or len(group.sharers) >= MANY:
-            self._decide(group, group.take_cleared(), may_repeat=True)
-        if group.held and (is_final or is_run) and self._inquiry is None:
-            group.inquiries += 1
-            self._inquiry = _Inquiry(group, deque(self._witnesses_for(group)))
-            self._ask_next(self._inquiry)
-
-    def _settle(self, chosen: list[HeldAnswer]) -> None:
-        self._result.outcomes += [(held, held.outcome) for held in chosen]
-
-    def _decide(self, group: Group, chosen: list[HeldAnswer], *, may_repeat: bool) -> None:
-        """The host is well, or there is no telling."""
-        for held in chosen:
-            matters = held.was_good or held.is_suspect_alone or group.has_good or group.agreed
-            if group.is_refused(held):
-                self._result.outcomes.append((held, as_rejected(held.outcome, held.answer.new)))
-            elif may_repeat and matters and held.attempts < _MOST_FRESH_STARTS:
-                self._repeating[held.task.url] = held
-                self._has_repeated = True
-                self._request(held.task)
-            else:
-                self._settle([held])
-        group.agreed = group.agreed if group.held else 0
-
-    def _request(self, task: Task) -> None:
-        self._result.requests.append(replace(task, id=None, witness_for=self._origin))
-
-    def _witnesses_for(self, group: Group) -> list[Witness]:
-        suspects = {held.task.url for held in group.held}
-        # Where many are held, they are witnesses too: if one has recovered, the spell is over.
-        shared = group.first.answer.new
-        known = [w for w in self.witnesses or [] if not (w.old and w.old.sha256 == shared.sha256)]
-        # Files are often served by something else than pages, so pages speak for pages.
-        known.sort(
-            key=lambda w: (w.task.url in suspects, shared.is_page and not (w.old and w.old.is_page))
-        )
-        if group.kind != "missing" and len(group.sharers) < MANY:
-            known = [witness for witness in known if witness.task.url not in suspects]
-        links = [link for held in group.held for link in held.new_links if link not in suspects]
-        new = [Witness(Task(None, url, url, login=group.first.task.login), None) for url in links]
-        chosen = known[:1] + new + known[1:MOST_WITNESSES]
-        if group.kind in ("notice", "login") and not chosen:
-            url = f"{self._origin}/robots.txt"
-            chosen.append(Witness(Task(None, url, url), None, may_clear=False))
-        return chosen
-
-    def _ask_next(self, inquiry: _Inquiry) -> None:
-        if inquiry.witnesses and inquiry.failed < _MOST_FAILED_WITNESSES:
-            inquiry.asked = inquiry.witnesses.popleft()
-            inquiry.covers = max((held.outcome.at for held in inquiry.group.held), default=0)
-            self._request(inquiry.asked.task)
-            return
-        group, self._inquiry = inquiry.group, None
-        if self._is_spell(inquiry):
-            self._result.spell = as_rejected(group.first.outcome, group.first.answer.new)
-            self.spell = Answer(group.first.answer.new, Content("other"))
-        else:
-            self._decide(group, group.take_all(), may_repeat=False)
-
-    @staticmethod
-    def _is_spell(inquiry: _Inquiry) -> bool:
-        """No witness was well."""
-        group = inquiry.group
-        if not group.held:
-            return False  # its URLs have been cleared meanwhile
-        if group.kind == "missing":
-            return len(group.sharers) >= MANY
-        if group.agreed:
-            return True
-        if group.kind != "other":
-            return inquiry.failed + inquiry.missing > 0
-        # A new page that leads nowhere, and the rest gone: the site has closed, if it is true.
-        return inquiry.missing >= MANY - 1 and not any(held.new_links for held in group.held)
-
-    def take_witness_answer(self, task: Task, outcome: Outcome, start: bytes | None) -> None:
-        """Take the answer to one of our requests."""
-        content, inquiry = Content.of(task.url, outcome, start), self._inquiry
-        if inquiry is not None and inquiry.asked and inquiry.asked.task.url == task.url:
-            self._hear_witness(inquiry, inquiry.asked, outcome, Answer(content, inquiry.asked.old))
-        elif (held := self._repeating.pop(task.url, None)) is not None:
-            self._hear_again(held, outcome, content)
-        elif self._probe is not None and self._probe.task.url == task.url and self.spell:
-            answer, self._probe = Answer(content, self._probe.old), None
-            self._result.is_over = is_well(answer, outcome, self.spell)
-            if self._result.is_over:
-                self._prefer(Witness(task, answer.old))
-
-    def _hear_again(self, held: HeldAnswer, outcome: Outcome, content: Content) -> None:
-        old, first = held.answer.old or Content("other"), held.answer.new
-        if outcome.kind == "fetched" and content.sha256 is None and not first.words:
-            is_same = first.kind == content.kind  # too large to compare
-        else:
-            is_answer = outcome.kind == "fetched" or content.kind == "missing"
-            is_same = is_answer and answers.are_same(Answer(content, old), Answer(first, old))
-        if is_same:
-            self._settle([held])
-        else:
-            self._result.has_passed = True
-            self._blame_host(held, round_open=True)
-
-    def probe(self, waiting: Task, turn: int) -> Task:
-        """The request that tells whether the host's spell is over."""
-        known = self.witnesses or []
-        # A URL that has never worked may be all that a rebuilt host has.
-        if known and (turn % 2 == 0 or waiting.body is not None):
-            self._probe = known[turn % len(known)]
-        else:
-            self._probe = Witness(waiting, Content("other"))
-        return replace(self._probe.task, id=None, witness_for=self._origin)
+    @property
+    def needs_the_store(self) -> bool:
+        return self.wants_witnesses or bool(self.unjudged)
 
     @property
     def is_probing(self) -> bool:
         return self._probe is not None
 
-    def _hear_witness(
-        self, inquiry: _Inquiry, witness: Witness, outcome: Outcome, answer: Answer
-    ) -> None:
-        group = inquiry.group
-        if witness.may_clear and is_well(answer, outcome, group.first.answer):
-            self._inquiry = None
-            self._prefer(witness)
-            self.note_well(inquiry.covers + 1e-6)
-            return
-        if outcome.kind != "unchanged" and group.fits(answer):
-            group.agreed += 1
-            if witness.task.id:
-                group.count(witness.task.id, answer, is_redirected=outcome.final_url is not None)
-        elif witness.may_clear and answer.new.kind == "missing":
-            inquiry.missing += 1
-        elif witness.may_clear and outcome.kind not in (*SUCCESSES, "disallowed"):
-            inquiry.failed += 1
-        self._ask_next(inquiry)
+    @property
+    def suspect(self) -> HeldAnswer | None:
+        """The one that witnesses should be most like."""
+        waiting = [held for held, group in self._all() if group.wants_witness]
+        return max(waiting, key=lambda held: held.loss.kind != "refusal", default=None)
 
-    def _prefer(self, witness: Witness) -> None:
+    def add(self, held: HeldAnswer) -> None:
+        self._count(held).held.append(held)
+
+    def _count(self, held: HeldAnswer) -> Group:
+        group = self._groups.count(held)
+        if group.first is held and held.outcome.kind in SUCCESSES and not is_start(held.task):
+            self.note_well(held.asked_at, group)
+        return group
+
+    def note_well(self, asked_at: float, group: Group | None = None) -> None:
+        """A request that left at this time got real content, unless others come to share it."""
+        self._later.append((asked_at, group))
+        if len(self._later) > 4 * MOST_WITNESSES:
+            self._later = sorted(self._later, key=lambda pair: pair[0])[-2 * MOST_WITNESSES :]
+        refusals = self._groups.get(frozenset())
+        is_alone = refusals and refusals.answers == 1 and not self._has_repeated
+        if refusals and is_alone and group is None:  # one 404 between good answers
+            self._decide(refusals, self._cleared(refusals))
+
+    def _support(self, held: HeldAnswer, group: Group) -> int:
+        """How much the later answers speak for a host that is well."""
+        return sum(
+            _OTHER_LOSS if other and other.first.loss.weight else _WELL
+            for at, other in self._later
+            if at > held.outcome.at and other is not group
+            if other is None or (other.is_lone and other.answers < 2)
+        )
+
+    def _cleared(self, group: Group) -> list[HeldAnswer]:
+        is_lone_loss = group.is_lone and group.first.loss.weight == Weight.LOSS
+        needed = 2 * _WELL if is_lone_loss else _WELL
+        return [held for held in group.held if self._support(held, group) >= needed]
+
+    def review(self, now: float, *, at_the_end: bool, held_since: float) -> ReviewResult:
+        """Decide what can be decided. Answers from before `held_since` wait for no others."""
+        excess, is_stuck = len(self) - _MOST_HELD, False
+        for group in [group for group in self._groups.values() if group.held]:
+            first = group.held[0]
+            is_final = excess > 0 or first.outcome.at < held_since
+            is_final |= at_the_end and (now >= first.waits_until or not group.is_lone)
+            excess -= len(group.held)
+            if group.is_lone and group.sharers and not is_final:
+                continue  # another URL may yet share it
+            if not group.wants_witness:
+                self._decide(group, group.held if is_final else self._cleared(group))
+                continue
+            self._decide(group, self._cleared(group))
+            is_stuck |= is_final and bool(group.held)
+        if is_stuck and self._inquiry is None:
+            self._inquire()
+        idle = [key for key, group in self._groups.items() if not group.held]
+        kept = [key for key in idle if not self._groups[key].is_lone and key != frozenset()]
+        for key in set(idle).difference(kept[-_MOST_GROUPS:]) if self._inquiry is None else ():
+            del self._groups[key]
+        result, self._result = self._result, ReviewResult()
+        return result
+
+    def _decide(self, group: Group, chosen: list[HeldAnswer], *, is_cleared: bool = True) -> None:
+        """Several in a row may have come from a short spell, so each is asked once more."""
+        is_run = group.answers > 1 or (group.is_refusal and self._has_repeated)
+        may_repeat = is_cleared and is_run and group.wants_witness
+        may_repeat &= group.is_refusal or (group.is_lone and bool(group.sharers))
+        for held in group.take(chosen):
+            if may_repeat and held.attempts < _MOST_FRESH_STARTS:
+                self._repeating[held.task.url], self._has_repeated = (held, group), True
+                self._request(held.task)
+            else:
+                is_witnessed = is_cleared or self._support(held, group) > 0
+                outcome = group.outcome_of(held, is_witnessed=is_witnessed)
+                self._result.outcomes.append((held, outcome))
+        if group.is_refusal and not group.held and self._inquiry is None:
+            self._groups.pop(frozenset(), None)  # the next one begins another run
+
+    def _request(self, task: Task) -> None:
+        self._result.requests.append(replace(task, id=None, witness_for=self._origin))
+
+    # Witnesses
+
+    def _inquire(self) -> None:
+        if self.witnesses is None:
+            self.wants_witnesses = True
+            return
+        waiting = self._suspects(float("inf"))
+        if all(group.is_refusal for _, group in waiting) and len(self.witnesses) < MANY:
+            self._conclude(waiting, is_spell=False)
+            return
+        own = {held.task.url for held, _ in waiting}
+        # Where many are held, they are witnesses too: if one has recovered, the spell is over.
+        known = sorted(self.witnesses, key=lambda task: task.url in own)
+        known = [
+            task for task in known if not is_start(task) and (len(own) > 1 or task.url not in own)
+        ]
+        covers = max(held.outcome.at for held, _ in waiting)
+        self._inquiry = _Inquiry(deque(known[:MOST_WITNESSES]), covers)
+        self._ask_next(self._inquiry)
+
+    def _suspects(self, until: float) -> list[tuple[HeldAnswer, Group]]:
+        groups = [group for group in self._groups.values() if group.wants_witness]
+        cleared = {id(held) for group in groups for held in self._cleared(group)}
+        waiting = [(held, group) for group in groups for held in group.held]
+        return [(h, g) for h, g in waiting if h.outcome.at <= until and id(h) not in cleared]
+
+    def _ask_next(self, inquiry: _Inquiry) -> None:
+        waiting = self._suspects(inquiry.covers)
+        if waiting and inquiry.witnesses and inquiry.failed < _MOST_FAILED_WITNESSES:
+            inquiry.asked = inquiry.witnesses.popleft()
+            self._request(inquiry.asked)
+            return
+        self._inquiry = None
+        is_spell = any(
+            len(group.sharers) >= MANY
+            if group.is_refusal
+            else group.is_shared or (inquiry.heard > 0 and held.loss.weight == Weight.LOSS)
+            for held, group in waiting
+            if not self._support(held, group)
+        )
+        self._conclude(waiting, is_spell=is_spell)
+
+    def _conclude(self, waiting: list[tuple[HeldAnswer, Group]], *, is_spell: bool) -> None:
+        if is_spell:
+            held, _ = max(waiting, key=lambda pair: (not pair[1].is_refusal, len(pair[1].sharers)))
+            self._result.spell = as_held(held.outcome, held.loss, is_shared=True)
+            return
+        for held, group in waiting:
+            self._decide(group, [held], is_cleared=False)
+
+    def hear(self, answer: WitnessAnswer, loss: Loss | None) -> None:
+        """Take the answer to one of our requests."""
+        task, outcome, inquiry = answer.task, answer.outcome, self._inquiry
+        is_well = outcome.kind in SUCCESSES and loss is None
+        if inquiry is not None and inquiry.asked and inquiry.asked.url == task.url:
+            inquiry.heard += outcome.kind != "disallowed"
+            asked_at = inquiry.covers + 1e-6
+            if is_well:
+                self.note_well(asked_at)
+                self._prefer(inquiry.asked)
+            elif loss is not None:
+                self._count(HeldAnswer(task, outcome, loss, asked_at))
+            else:
+                inquiry.failed += outcome.kind != "disallowed"
+            self._ask_next(inquiry)
+        elif task.url in self._repeating:
+            held, group = self._repeating.pop(task.url)
+            if loss is not None and loss.sketch.is_like(held.loss.sketch):
+                self._result.outcomes.append((held, group.outcome_of(held, is_witnessed=True)))
+            else:
+                self._result.has_passed = True
+                self._blame_host(held, group, round_open=True)
+        elif self._probe is not None and self._probe.asked.url == task.url:
+            self._hear_probe(self._probe, outcome, loss)
+
+    def _hear_probe(self, probe: _Probe, outcome: Outcome, loss: Loss | None) -> None:
+        """The spell is over if a witness is well, or if the host now gives something else."""
+        fault, is_answer = probe.fault, outcome.kind in SUCCESSES
+        if loss is None or fault.loss is None:
+            is_fault = outcome.reason == fault.reason
+        else:
+            is_fault = loss.sketch.is_like(Sketch.read(fault.loss))
+        probe.faults += is_fault
+        probe.has_answer |= is_answer
+        if is_answer and not (is_fault or (loss and loss.weight) or is_start(probe.asked)):
+            self._prefer(probe.asked)
+            self._result.is_over, self._probe = True, None
+        elif probe.others and probe.faults < (1 if fault.loss else 2):  # one 404 may be its own
+            probe.asked = probe.others.pop(0)
+            self._request(probe.asked)
+        else:
+            self._result.is_over, self._probe = probe.has_answer and not probe.faults, None
+
+    def _prefer(self, witness: Task) -> None:
         """A witness that was well is asked first next time, so that verdicts agree."""
-        others = [known for known in self.witnesses or [] if known.task.url != witness.task.url]
+        others = [known for known in self.witnesses or [] if known.url != witness.url]
         self.witnesses = [witness, *others]
 
-    def _blame_host(self, held: HeldAnswer, *, round_open: bool) -> None:
-        outcome = as_rejected(held.outcome, held.answer.new)
+    def probe(self, waiting: Task, fault: Outcome, turn: int) -> Task:
+        """The first of up to three requests that tell whether the host's spell is over."""
+        known = [task for task in self.witnesses or [] if not is_start(task)]
+        chosen = (known * 2)[turn % len(known) :][:2] if known else []
+        # A start page, or a URL that has never worked, may be all that a rebuilt host has.
+        last = next(filter(is_start, self.witnesses or []), waiting) if waiting.body else waiting
+        chosen = [last, *chosen] if turn % 2 and not waiting.body else [*chosen, last]
+        self._probe = _Probe(fault, chosen[0], chosen[1:])
+        return replace(chosen[0], id=None, witness_for=self._origin)
+
+    # The end
+
+    def _blame_host(self, held: HeldAnswer, group: Group, *, round_open: bool) -> None:
+        outcome = as_held(held.outcome, held.loss, is_shared=group.is_shared)
         self._result.outcomes.append((held, replace(outcome, blame="host", round_open=round_open)))
 
     def blame_host(self) -> list[tuple[HeldAnswer, Outcome]]:
         """Give up all that is held: each URL waits until its host is well."""
-        is_empty_spell = self.spell is not None and self.spell.new.kind == "empty"
-        for group in self._groups if is_empty_spell else ():
-            # A lone new page only waited to see whether the next answer would be the same.
-            is_lone_page = group.kind == "other" and len(group.held) == 1
-            if is_lone_page and not (group.has_good or group.is_suspect_alone):
-                self._settle(group.take_all())
-        for held in self._all():
-            self._blame_host(held, round_open=False)
-        self._groups, self._repeating, self._inquiry = [], {}, None
+        for held, group in self._all():
+            self._blame_host(held, group, round_open=False)
+        self._groups, self._repeating, self._inquiry = Groups(), {}, None
         outcomes, self._result.outcomes = self._result.outcomes, []
         return outcomes
 
     def stop(self) -> list[tuple[HeldAnswer, Outcome]]:
         """What is beyond suspicion is recorded, and the rest stays due."""
-        for group in self._groups:
-            if not group.may_be_spell and group.kind != "missing":
-                self._settle(group.held)
-        self._groups = []
+        for group in list(self._groups.values()):
+            if not (group.wants_witness or group.is_refusal):
+                self._decide(group, group.held)
+        self._groups.clear()
         return self._result.outcomes

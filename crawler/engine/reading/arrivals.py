@@ -11,7 +11,6 @@ from typing import Any
 from anyio import to_thread
 from msgspec.structs import replace
 
-from crawler.blame.spells import answers
 from crawler.content import readable
 from crawler.engine.reading import comparing
 from crawler.isolation.pool import CallFailedError, Pool
@@ -19,21 +18,23 @@ from crawler.links import reading
 from crawler.links.graph import Graph, ReadPage
 from crawler.links.reading import Context
 from crawler.links.scopes import REACHES, Reach
-from crawler.model import urls
-from crawler.model.events import SPELL_STATUS_REASONS, Outcome
+from crawler.model import classify, urls
+from crawler.model.events import Outcome
 from crawler.model.links import Reading, Role
-from crawler.model.visit import Location, OutcomeBatch
+from crawler.model.losses import COMPARED_BYTES, Loss
+from crawler.model.visit import SHORT, Location, OutcomeBatch
 from crawler.schedule.frontier import Frontier
 from crawler.schedule.host import Host
 from crawler.store.bodies import catalog
 from crawler.store.db.database import Database, to_json
-from crawler.store.query import screening
 from crawler.store.query.records import HAS_LINKS, load
 from crawler.store.query.screening import Examined, ScreeningContext
+from crawler.store.query.witnesses import StoredBody
 
 _SLOW_AFTER = 1.0
 _MOST_WAITING = 48 << 20
 _OVERHEAD = 4 << 10  # what an outcome counts for
+_LARGEST_STAND_IN = 64 << 10  # for a file that is no page
 _MOST_LINKS = 2 << 20  # and its links, which take up to twice the size of their page
 
 # A URL, whether it has a good body, whether it has had any good answer, and its reaches.
@@ -50,11 +51,11 @@ class _Arrival:
     url: str
     memory: int = _OVERHEAD
     body: Location | bytes | None = None
-    sample: bytes | None = None
+    twin: int = 0
     context: Context | None = None  # if its links are wanted
-    sides: list[comparing.Side | None] | None = None  # if it is to be compared
+    case: comparing.Case | None = None  # if it is to be compared
     found: "asyncio.Future[Reading | None] | None" = None
-    compared: "asyncio.Future[answers.Comparison] | None" = None
+    compared: "asyncio.Future[Loss | None] | None" = None
     slow_at: Host | None = None
 
     @property
@@ -98,8 +99,8 @@ class Arrivals:
                 arrival.found = submit(
                     reading.read_stored, folder, context, arrival.body, size=size
                 )
-            if arrival.sides is not None:
-                arrival.compared = submit(comparing.compare, folder, arrival.url, *arrival.sides)
+            if arrival.case is not None:
+                arrival.compared = submit(comparing.compare, folder, arrival.case)
         self._waiting |= new
         if calls := [call for arrival in new.values() for call in arrival.calls]:
             for late in (await asyncio.wait(calls, timeout=patience))[1]:
@@ -124,7 +125,7 @@ class Arrivals:
 
     def give(self, batch: OutcomeBatch) -> Examined:
         """Put the outcomes that are ready into the batch."""
-        examined = Examined(batch.samples)
+        examined = Examined()
         for url_id, arrival in [pair for pair in self._waiting.items() if not pair[1].calls]:
             del self._waiting[url_id]
             if arrival.slow_at is not None:
@@ -134,10 +135,10 @@ class Arrivals:
                 examined.readings[url_id] = found
                 self.read[url_id] = ReadPage(context, found)
                 outcome = replace(outcome, note=found.note) if found.note else outcome
-            if arrival.compared and not isinstance(arrival.compared.exception(), CallFailedError):
-                examined.comparisons[url_id] = arrival.compared.result()
-            if arrival.sample is not None:
-                examined.samples[url_id] = arrival.sample
+            if arrival.case and (loss := _loss(arrival.compared)):
+                examined.losses[url_id] = loss
+                examined.twins |= {url_id: arrival.twin} if arrival.twin > 0 else {}
+                examined.is_seldom_changed.update([url_id] * arrival.case.is_seldom_changed)
             batch.outcomes.append((url_id, outcome))
         return examined
 
@@ -160,33 +161,30 @@ class Arrivals:
             )
             if context or url_id in compared:
                 arrival = arrivals[url_id] = _Arrival(outcome, url, context=context)
-                arrival.body, arrival.sample = batch.contents.get(url_id), batch.samples.get(url_id)
+                arrival.body, arrival.twin = (
+                    batch.contents.get(url_id),
+                    batch.notices.get(url_id, 0),
+                )
                 arrival.memory += min(2 * (outcome.size or 0), _MOST_LINKS) if context else 0
                 if arrival.body is not None or (context and context.role >= Role.SITEMAP):
                     size = len(batch.contents.get(url_id, b""))
                     arrival.memory += readable.memory_for(context.role if context else 0, size)
         if not arrivals:
             return {}
-        entries = list(load(db, compared).values())
-        earlier = screening.earlier_answers(db, entries)
         located = {location.sha256: location for location in batch.bodies}
-        outcomes = [a.outcome for a in arrivals.values()] + [
-            o for pair in earlier for o in pair if o
-        ]
-        if others := [o.sha256 for o in outcomes if o.sha256 and o.sha256 not in located]:
+        hashes = [a.outcome.sha256 for a in arrivals.values()]
+        if others := [sha256 for sha256 in hashes if sha256 and sha256 not in located]:
             located |= catalog.locate(db, others)
         for arrival in arrivals.values():
             if arrival.body is None:
                 arrival.body = located.get(arrival.outcome.sha256 or "")
-
-        def side(outcome: Outcome, body: Location | bytes | None = None) -> comparing.Side:
-            has_words = answers.has_words(outcome)
-            return outcome, (body or located.get(outcome.sha256 or "")) if has_words else None
-
-        for entry, before in zip(entries, earlier, strict=True):
-            arrival = arrivals[entry.id]
-            sides = [side(arrival.outcome, arrival.body), *(side(o) if o else None for o in before)]
-            arrival.sides = sides if any(each and each[1] for each in sides) else None
+        answers = [
+            (entry, StoredBody(entry.url, arrival.outcome, arrival.body))
+            for entry in load(db, compared).values()
+            if (arrival := arrivals[entry.id]).body is not None
+        ]
+        for url_id, case in comparing.cases(db, answers, watch.latest).items() if answers else ():
+            arrivals[url_id].case = case
         return arrivals
 
     def _context(
@@ -213,7 +211,10 @@ class Arrivals:
 
 
 def _may_be_watched(batch: OutcomeBatch, watch: ScreeningContext) -> bool:
-    return bool(watch.established or watch.alarmed or batch.samples)
+    """Whether URLs without a body are looked at."""
+    return bool(
+        watch.alarmed or (batch.notices and watch.established) or any(batch.notices.values())
+    )
 
 
 def _to_compare(
@@ -221,18 +222,30 @@ def _to_compare(
 ) -> set[int]:
     """The bodies that would replace another, and new ones that may be those of a bad spell."""
     chosen, alarmed, new = set(), set(watch.alarmed), []
-    for url_id, url, has_body, _, reaches in known:
+    for url_id, url, has_body, _, _ in known:
         outcome, origin = answered[url_id], urls.origin_of(url)
-        is_established = origin in watch.established
-        if outcome.reason in SPELL_STATUS_REASONS:
-            alarmed.update([origin] * bool(has_body or is_established))
-        elif outcome.sha256 and outcome.kind != "failed":
-            if has_body or url_id in batch.samples:
-                chosen.add(url_id)
-                alarmed.add(origin)
-            elif answers.has_words(outcome):
-                new.append((url_id, origin, is_established and reaches))
-    return chosen.union(n for n, origin, is_watched in new if is_watched or origin in alarmed)
+        is_proven = outcome.kind == "fetched" and outcome.checksum is not None
+        if outcome.kind not in ("fetched", "rejected") or is_proven or not watch.screens(origin):
+            continue
+        size, is_page = outcome.size or 0, classify.is_html(outcome.content_type)
+        if has_body and (is_page or size <= COMPARED_BYTES):
+            chosen.add(url_id)
+            alarmed.update([origin] * (size <= _LARGEST_STAND_IN))
+        elif url_id in batch.notices and (
+            batch.notices[url_id] != SHORT or origin in watch.established
+        ):
+            chosen.add(url_id)
+        elif size <= (COMPARED_BYTES if is_page else _LARGEST_STAND_IN):
+            new.append((url_id, origin))
+    return chosen.union(url_id for url_id, origin in new if origin in alarmed)
+
+
+def _loss(call: "asyncio.Future[Loss | None] | None") -> Loss | None:
+    """A body that can't be read, or held against the last, is a plain change."""
+    try:
+        return call.result() if call else None
+    except CallFailedError:
+        return None
 
 
 def _reading(context: Context, call: "asyncio.Future[Reading | None] | None") -> Reading | None:

@@ -38,9 +38,8 @@ class Sweeper:
     ) -> None:
         self._db, self._transact, self._graph = db, transact, graph
         self._readers, self._clock = readers, clock
-        self._withheld: dict[
-            int, int
-        ] = {}  # sources that wait for a bad spell, with `graph.changes` then
+        # Sources that wait for a spell to end or a loss to be confirmed, with `graph.changes` then.
+        self._withheld: dict[int, int] = {}
 
     async def run(self, is_wanted: asyncio.Event) -> None:
         while True:
@@ -89,7 +88,7 @@ class Sweeper:
                 source
                 for source in self._db.decoded(int, sql)
                 if self._withheld.get(source) != self._graph.changes
-                or not observations.has_page_in_spell(self._db, source)
+                or not observations.is_waiting(self._db, source)
             ]
 
         return await to_thread.run_sync(due)
@@ -117,6 +116,7 @@ class Sweeper:
 def take_in_all(recorder: Recorder, job: ResolvedJob, settings: Settings) -> Intake:
     """Read lists and pages, and sweep, in the caller's transaction, for a command that runs no crawl."""
     graph = Graph(recorder, reading_rules(job, recorder.db, recorder.policy))
+    graph.screens = settings.screens
 
     async def settle() -> Intake:
         has_work, db, clock = asyncio.Event(), recorder.db, Clock()

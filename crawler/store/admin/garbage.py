@@ -66,7 +66,8 @@ class GarbageCollection:
             # A body that may yet prove a stand-in must not push out the real one. DOMs count apart.
             db.execute(
                 f"""REPLACE INTO versions SELECT url, body, iif(kind = {codec.CODES["rendered"]}, 'dom',
-                    reason IS NULL AND body NOT IN (SELECT bodies.id FROM suspicions
+                    reason IS NULL AND NOT {codec.names_field("loss")}
+                    AND body NOT IN (SELECT bodies.id FROM suspicions
                     CROSS JOIN bodies ON {hashes.matches("suspicions.sha256")}
                     WHERE confirmed IS NULL)), seq
                 FROM events WHERE seq > ? AND seq <= ? AND body IS NOT NULL

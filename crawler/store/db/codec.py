@@ -35,6 +35,7 @@ _KINDS: tuple[type[Event], ...] = (
     model.Discounted,
     model.Corrected,
     model.Rendered,
+    model.Doubted,
 )
 KIND_NAMES = tuple(kind.kind for kind in _KINDS)
 CODES = {name: code for code, name in enumerate(KIND_NAMES)}

@@ -12,11 +12,13 @@ from msgspec.structs import replace
 
 from crawler.model.events import SUCCESSES
 from crawler.model.history import GoodBody, History
+from crawler.model.losses import DOUBTED_FOR
 from crawler.schedule import plan
 from crawler.schedule.plan import Position, Queue
 from crawler.store.db import dates, hashes
 from crawler.store.db.connection import Connection
 from crawler.store.db.json_text import from_json, to_json
+from crawler.store.db.schema import HAS_DOUBT
 
 _COLUMNS = (
     *("want", "queue", "due", "last_event", "state", "reason", "delisted", "status", "seen", "run"),
@@ -66,6 +68,11 @@ GOOD_AT = f"iif({_IS_GOOD}, urls.seen, urls.history ->> 'good_at')"
 # SQL for whether the row `urls` is a dead link. The rule is `plan.is_dead`.
 IS_DEAD = """iif(urls.history LIKE '%"first_bad"%', is_dead(urls.history, urls.state, urls.queue,
     (SELECT probed_at FROM hosts WHERE hosts.id = urls.host)), false)"""
+
+
+# SQL for whether its answer is stored but doubted.
+IS_DOUBTED = f"""urls.id IN (SELECT id FROM urls INDEXED BY urls_doubted WHERE {HAS_DOUBT} AND NOT delisted
+    AND history ->> '$.doubt.is_believed' AND history ->> '$.doubt.since' > :now - {DOUBTED_FOR})"""
 
 
 def is_dead(*columns: Any) -> bool:

@@ -12,8 +12,10 @@ CREATE TABLE page_links(
     closed_by TEXT,
     hides_referer INT NOT NULL,
     note TEXT,
-    links BLOB NOT NULL -- see link_codec.py
+    links BLOB NOT NULL, -- see link_codec.py
+    lost_at REAL -- since when some of them are only kept
 );
+CREATE INDEX page_links_kept ON page_links(page) WHERE lost_at IS NOT NULL;
 CREATE INDEX page_links_stale ON page_links(page) WHERE key IS NULL;
 CREATE INDEX page_links_noted ON page_links(page) WHERE note IS NOT NULL;
 """

@@ -11,6 +11,8 @@ STAMP = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMA
 ROBOTS_RULES = "robots ->> 2"
 EXPIRED_ROBOTS = "json_set(robots, '$[0]', 0)"
 LOOKS_EMPTY = """history LIKE '%"looks_empty"%'"""
+HAS_DOUBT = """history LIKE '%"doubt":%'"""
+DOUBTS_INDEX = f"CREATE INDEX urls_doubted ON urls(host) WHERE {HAS_DOUBT};"
 HAS_RECOVERED = """record LIKE '%"recovery":%'"""
 RECOVERED_AT = "record ->> '$.recovery[0]'"
 
@@ -65,6 +67,7 @@ CREATE TABLE urls(
 CREATE INDEX urls_due ON urls(host, queue, due) WHERE due IS NOT NULL;
 CREATE INDEX urls_body ON urls(body) WHERE body IS NOT NULL;
 CREATE INDEX urls_empty ON urls(id) WHERE {LOOKS_EMPTY};
+{DOUBTS_INDEX}
 
 CREATE TABLE logins(
     url INT NOT NULL,

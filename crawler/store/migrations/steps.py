@@ -7,6 +7,8 @@ pages. The file stays the same file, so SQLite's locks go on protecting whoever 
 from collections.abc import Generator
 from contextlib import closing
 
+from crawler.model.events import SUCCESSES
+from crawler.model.links import Work
 from crawler.store.db import schema
 from crawler.store.db.database import Database
 from crawler.store.db.disk import require_space_to_migrate
@@ -14,6 +16,10 @@ from crawler.store.db.lock import migration_lock
 from crawler.store.db.writing import WritingDatabase
 from crawler.store.migrations import format_1, links
 from crawler.store.migrations.progress import MigrationProgress
+
+# Both formats took many a wall for the page. The next crawl looks at each URL's last change.
+_SCREEN_AGAIN = f"""INSERT INTO todo(task, page) SELECT {Work.SCREEN:d}, id FROM urls
+    WHERE changes > 0 AND state IN {SUCCESSES};"""
 
 
 def migrate(db: WritingDatabase, version: int) -> None:
@@ -60,10 +66,10 @@ def _from_format_1(old: Database, new: WritingDatabase) -> Generator[float, None
     new.execute(f"PRAGMA page_size = {old.value('PRAGMA page_size')}")
     with old.snapshot():
         yield from format_1.convert(old, new)
-    new.execute(schema.STAMP)
+    new.execute(_SCREEN_AGAIN + schema.STAMP)
 
 
 def _from_format_2(db: WritingDatabase) -> Generator[float, None, None]:
     with db.transaction():
         yield from links.from_format_2(db)
-        db.execute(schema.STAMP)
+        db.execute(schema.DOUBTS_INDEX + _SCREEN_AGAIN + schema.STAMP)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from crawler.errors import NotFoundError, UsageError
 from crawler.model import text, urls
-from crawler.model.events import Discounted, Event, Observation
+from crawler.model.events import Discounted, Doubted, Event, Observation
 from crawler.model.secrets import mask_secrets
 from crawler.model.summary import LeftOut
 from crawler.schedule.plan import Policy
@@ -87,7 +87,7 @@ class EventRow(Struct, array_like=True, gc=False):
         row: dict[str, Any] = {"seq": self.seq, "url": self.url, "run": self.run, **fields}
         row["at"] = text.timestamp(event.at)
         if not isinstance(event, Observation):
-            if isinstance(event, Discounted):
+            if isinstance(event, Discounted | Doubted) and event.since:
                 row["since"] = text.timestamp(event.since)
             return row
         if event.retry_at is not None:

@@ -34,7 +34,7 @@ def _class_of(state: str, reason: str) -> str:
         WHEN {state} = 'new' THEN {_UNCHECKED}
         WHEN {reason} IN ({_KEPT_OUT}) THEN {_BLOCKED}
         WHEN {state} IN ('failed', 'deferred')
-            OR {reason} IN ('budget_spent', 'error_page', 'empty_body') THEN {_FLAKY}
+            OR {reason} IN ('budget_spent', 'error_page', 'empty_body', 'empty_shell') THEN {_FLAKY}
         ELSE {_BROKEN} END"""
 
 

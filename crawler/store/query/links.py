@@ -31,6 +31,7 @@ class StoredLinks(NamedTuple):
     hides_referer: bool
     note: str | None
     links: bytes
+    lost_at: float | None = None
 
 
 def stored(db: Database, pages: list[int]) -> dict[int, StoredLinks]:
@@ -49,6 +50,10 @@ def as_reading(db: Database, row: StoredLinks) -> Reading:
         for source, groups in links.items()
     }
     return Reading(named, row.closed_by, bool(row.hides_referer), row.note, row.key, row.digest)
+
+
+def pages_in(found: Reading) -> list[str]:
+    return [link for source, groups in found.links.items() if source for link in groups.pages]
 
 
 def in_portions(db: Database, ids: list[int]) -> Iterator[list[int]]:

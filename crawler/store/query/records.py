@@ -26,7 +26,9 @@ LISTING = f"""json_array(
     iif({HAS_LINKS}, (SELECT max(role) FROM reach WHERE url = urls.id
         AND (role >= {Role.PAGE} OR NOT EXISTS (SELECT 1 FROM listings WHERE url = urls.id)))),
     iif({HAS_LINKS}, (SELECT min(options ->> 'every') FROM reach JOIN sources ON id = source
-        WHERE url = urls.id AND role >= {Role.SITEMAP})))"""
+        WHERE url = urls.id AND role >= {Role.SITEMAP})),
+    iif(EXISTS (SELECT 1 FROM page_links WHERE lost_at NOT NULL),
+        (SELECT lost_at FROM page_links WHERE page = urls.id)))"""
 
 
 def entry_sql(history: str) -> str:

@@ -3,6 +3,7 @@
 import re
 import shlex
 import string
+import time
 from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
@@ -14,6 +15,7 @@ from crawler.errors import UsageError
 from crawler.model import text, urls
 from crawler.model.addresses import host_pattern
 from crawler.model.events import REASONS, STATES
+from crawler.model.losses import LONG_AGO
 from crawler.store.db import codec, hashes, histories
 from crawler.store.db.database import to_json
 
@@ -38,6 +40,7 @@ class Selector(Struct, frozen=True, omit_defaults=True):
     sha256: tuple[str, ...] = ()
     dead: bool = False
     opted_out: bool | None = None
+    doubted: bool = False
 
     def __post_init__(self) -> None:
         """A lone string would be read letter by letter, and its `*` would select everything."""
@@ -73,6 +76,7 @@ class Selector(Struct, frozen=True, omit_defaults=True):
             words += [word for value in getattr(self, name) for word in (f"--{name}", value)]
         words += ["--since", text.timestamp(self.since)] if self.since is not None else []
         words += ["--dead"] if self.dead else []
+        words += ["--doubted"] if self.doubted else []
         words += {True: ["--opted-out"], False: ["--no-opted-out"], None: []}[self.opted_out]
         return shlex.join(words)
 
@@ -116,6 +120,10 @@ class Selector(Struct, frozen=True, omit_defaults=True):
             values["url"] = to_json([glob for url in self.url for glob in _url_globs(url)])
         if self.dead:
             terms.append(histories.IS_DEAD)
+        if self.doubted:
+            keeps_links = f"urls.id IN (SELECT page FROM page_links WHERE lost_at > {LONG_AGO})"
+            terms.append(f"({histories.IS_DOUBTED} OR {keeps_links})")
+            values["now"] = time.time()
         if self.opted_out is not None:
             has_any = f"{histories.field('opt_outs')} IS NOT NULL"
             terms.append(has_any if self.opted_out else f"NOT ({has_any})")

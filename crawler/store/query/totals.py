@@ -10,7 +10,7 @@ from crawler.model.events import SUCCESSES
 from crawler.model.links import Work
 from crawler.model.summary import Reason
 from crawler.schedule.plan import Position, Queue
-from crawler.store.db import hashes, histories
+from crawler.store.db import codec, hashes, histories
 from crawler.store.db.counting import PERIOD
 from crawler.store.db.database import Database, to_json
 from crawler.store.db.schema import LOOKS_EMPTY
@@ -119,6 +119,14 @@ def due_by_host(db: Database, origins: list[str], cutoff: Position) -> dict[str,
 
 def listed(db: Database) -> int:
     return int(db.value(f"SELECT total(urls) FROM totals WHERE queue != {Queue.DELISTED:d}"))
+
+
+def removed(db: Database, after: int) -> int:
+    """How many URLs have lost their bodies since that event, and not got one back."""
+    sql = f"""SELECT count(DISTINCT urls.id) FROM changes CROSS JOIN events USING (seq)
+        CROSS JOIN urls ON urls.id = events.url WHERE seq > ? AND changes.body IS NULL
+        AND kind != {codec.CODES["doubted"]} AND (delisted OR state NOT IN {SUCCESSES})"""
+    return int(db.value(sql, (after,)))
 
 
 def to_render(db: Database, run: int) -> int:

@@ -6,6 +6,7 @@ request leaves no event.
 
 import secrets
 from collections import defaultdict
+from collections.abc import Callable
 
 from msgspec import Struct
 
@@ -13,12 +14,15 @@ from crawler.blame import false_pages
 from crawler.model import classify
 from crawler.model.events import MARKABLE, Corrected, Fetched, Outcome, with_verdict
 from crawler.model.links import Work
+from crawler.model.losses import LONG_AGO
+from crawler.model.urls import origin_of
 from crawler.store.db import hashes, histories
 from crawler.store.db.database import Database, to_json
 from crawler.store.query.records import PAGE, UrlRecord, event_at, load
 from crawler.store.query.selector import Selector
 from crawler.store.write import queue
 from crawler.store.write.recorder import Recorder
+from crawler.store.write.todo import NAMED
 
 _SAMPLE = 200
 _HOLDERS = f"SELECT id AS item FROM urls WHERE body = {hashes.id_of('unhex(:sha256)')}"
@@ -49,8 +53,12 @@ class ConfirmedSuspicions:
         for suspicion in db.decoded(Suspicion, sql, (to_json(bodies),)) if bodies else ():
             self._by_body[suspicion.sha256].append(suspicion)
 
-    def read(self, answers: list[tuple[UrlRecord, Outcome]]) -> list[tuple[UrlRecord, Outcome]]:
-        return [(e, self._read(e, outcome)) for e, outcome in answers] if self._by_body else answers
+    def read(
+        self, answers: list[tuple[UrlRecord, Outcome]], screens: Callable[[str], bool]
+    ) -> list[tuple[UrlRecord, Outcome]]:
+        if not self._by_body:
+            return answers
+        return [(e, self._read(e, o) if screens(origin_of(e.url)) else o) for e, o in answers]
 
     def _read(self, entry: UrlRecord, outcome: Outcome) -> Outcome:
         if isinstance(outcome, Fetched) and outcome.checksum is None:
@@ -164,6 +172,9 @@ def mark(recorder: Recorder, selector: Selector, reason: str | None, now: float)
         bodies = {entry.id: _body_in_question(db, entry, selector) for entry in entries}
         accepted = [e.id for e in entries if reason is None and e.history.spell is not None]
         queue.accept_spells(db, accepted, now)
+        if reason is None:  # the next sweep then lets go of the links that these only keep
+            sql = f"UPDATE page_links SET lost_at = {LONG_AGO} WHERE lost_at NOT NULL AND page {NAMED}"
+            db.execute(sql, (to_json(list(bodies)),))
         recorder.append(
             [
                 (url_id, Corrected(at=now, sha256=sha256, reason=reason, by="user"))

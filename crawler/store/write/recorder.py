@@ -24,7 +24,7 @@ from crawler.store.query.records import (
 )
 from crawler.store.write.todo import Todo
 
-_BRING_BACK = ("corrected", "relisted")
+_BRING_BACK = ("corrected", "doubted", "relisted")
 _PARKED = Queue.PARKED  # looking a member up is slow
 
 

@@ -30,7 +30,7 @@ class Todo:
     def __init__(self, db: WritingDatabase, run: int) -> None:
         self._db, self._run = db, run
         # Either may be true when nothing is left, until `next_pages` has looked.
-        self.has_pages = {work: bool(self.next_due(work, 1)) for work in Work}
+        self.has_pages = {work: bool(self.next_due(work, 1)) for work in _CAN_BE_DONE}
         self.is_rendering = False
         self.review_sources()
 

@@ -1,0 +1,468 @@
+"""The four rules of trust, each on the walls and the real changes that are met in the field."""
+
+import json
+import random
+import secrets
+
+import pytest
+
+from crawler import Selector, Source
+from tests.conftest import wait_for
+from tests.support.running import WallClock, get, start_running, start_serving, stop
+from tests.support.site import html, redirect
+from tests.support.spells import changes, standing
+from tests.support.walls import PNG, UTF8, Shop, typed
+
+HOUR, DAY = 3600, 86400
+
+
+class Served:
+    """While `wall` is set, it answers in place of `answer`, unless it gives None."""
+
+    def __init__(self, job, serve, answer):
+        self.job, self.answer, self.wall = job, answer, None
+        self.site = serve(default=lambda r: (self.wall and self.wall(r)) or self.answer(r))
+        self.url = self.site.url
+        job.settings["out"] = str(job.folder / "out")
+
+    def asked(self, action):
+        before = len(self.site.requests)
+        action()
+        return self.site.targets[before:]
+
+    def rejected(self):
+        return {url for url, (state, _) in self.job.states().items() if state == "rejected"}
+
+
+def crawled(job, serve, way="followed", **more):
+    served = Served(job, serve, shop := Shop(**more))
+    if way == "followed":
+        job.crawler.sync(Source(url=served.url("/"), follow=True))
+    else:
+        job.sync(map(served.url, shop.titles))
+    return shop, served
+
+
+def listed(job):
+    return sum(not row.delisted for row in job.crawler.urls())
+
+
+def notice(title, text):
+    return html(f"<html><title>{title}</title><h1>{title}</h1><p>{text}</p></html>", headers=UTF8)
+
+
+def challenge(request):
+    return notice("Just a moment…", " ".join(secrets.token_urlsafe(9) for _ in range(7)))
+
+
+def parked(request):
+    words = [
+        secrets.token_hex(4).translate(str.maketrans("0123456789", "ghijklmnop")) for _ in range(12)
+    ]
+    return notice(
+        "Parked", "Related searches: " + "".join(f"<a href='/{w}'>{w}</a> " for w in words)
+    )
+
+
+def consent(request):
+    if request.target.startswith("/wartung"):
+        return notice("Wartung", f"Gleich geht es weiter zu {request.target}")
+    return None if request.target == "/" else redirect(f"/wartung?next={request.target}")
+
+
+def nginx(request):
+    return notice("Welcome to nginx!", "The server works.") if request.target == "/" else 404
+
+
+def slow_down(request):
+    is_struck = request.target in ("/s0/p3", "/s1/p7", "/s2/p1", "/s2/p19")
+    return notice("Slow down", f"Request {secrets.token_hex(8)}") if is_struck else None
+
+
+WALLS = [challenge, parked, consent, nginx, slow_down]
+
+
+def run_through(job, served, rounds):
+    """`run`, with each URL falling due by itself, until it has made so many requests or pauses."""
+    job.settings |= {"revisit.fetched": "1s", "revisit.adaptive": False}
+    process, before = start_running(job), len(served.site.requests)
+    wait_for(lambda: len(served.site.requests) > before + rounds or job.logs("host.paused"))
+    stop(process)
+    del job.settings["revisit.fetched"], job.settings["revisit.adaptive"]
+
+
+@pytest.mark.parametrize("wall", WALLS)
+@pytest.mark.parametrize(
+    ("way", "command"), [("followed", "sync"), ("list", "sync"), ("followed", "run")]
+)
+def test_a_wall_replaces_nothing_and_one_sync_heals_it(job, serve, wall, way, command):
+    _, served = crawled(job, serve, way)
+    before, seen, served.wall = standing(job), changes(job), wall
+    if command == "run":
+        run_through(job, served, 150)
+        lines = job.crawler.status().doubts
+    else:
+        lines = job.sync(refresh=True).notes
+    assert any("held" in line and "crawler mark real" in line for line in lines)
+    assert (changes(job), standing(job)[1]) == (seen, before[1])
+
+    served.wall = None
+    summary = job.sync()
+    assert (standing(job), changes(job)) == (before, seen)
+    assert (summary.removed, job.crawler.status().doubts) == (0, [])
+    assert served.asked(job.sync) == ["/"] * (way == "followed")
+    assert job.crawler.verify().problems == []
+
+
+def picture(seed, size=2000):
+    return typed(PNG + random.Random(seed).randbytes(size), "image/png")
+
+
+FILES = {
+    "json": (
+        lambda r: typed(
+            json.dumps({"ok": 1, "id": r.target, "rows": [r.target] * 9}), "application/json"
+        ),
+        lambda r: typed(json.dumps({"ok": 1, "error": "upstream timeout"}), "application/json"),
+    ),
+    "json envelope": (
+        lambda r: typed(
+            json.dumps({"at": f"{r.target}-17:00", "data": [r.target]}), "application/json"
+        ),
+        lambda r: typed(
+            json.dumps({"at": secrets.token_hex(9) + "1", "data": None, "error": "x"}),
+            "application/json",
+        ),
+    ),
+    "picture": (lambda r: picture(r.target), lambda r: picture("over quota", 1900)),
+    "csv": (
+        lambda r: typed(f"day,value\n1,{r.target}\n2,7\n", "text/csv"),
+        lambda r: typed(f"Kontingent erschöpft ({secrets.token_hex(8)}1)", "text/csv"),
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", FILES)
+@pytest.mark.parametrize(("command", "share"), [("sync", 2), ("run", 1), ("run", 2)])
+def test_an_error_never_replaces_a_data_file(job, serve, kind, command, share):
+    answer, error = FILES[kind]
+    served = Served(job, serve, answer)
+    job.sync(served.url(f"/{n}") for n in range(30))
+    before, seen = standing(job), changes(job)
+    served.wall = lambda request: None if int(request.target[1:]) % share else error(request)
+    if command == "run":
+        run_through(job, served, 70)
+    else:
+        assert job.sync(refresh=True).rejected == 15
+    assert changes(job) == seen
+    served.wall = None
+    job.sync()
+    assert (standing(job), changes(job)) == (before, seen)
+
+
+@pytest.mark.parametrize("kind", ["json", "picture"])
+def test_a_believed_answer_is_withdrawn_when_others_come_to_share_it(job, serve, kind):
+    answer, error = FILES[kind]
+    served = Served(job, serve, answer)
+    job.sync(served.url(f"/{n}") for n in range(9))
+    before = standing(job)
+    struck = []
+    served.wall = lambda request: error(request) if request.target in struck else None
+    for path in ("/1", "/2", "/3"):
+        struck.append(path)
+        job.sync(refresh=True, selector=Selector(url=path))
+    assert standing(job)[1] == before[1]
+    assert served.rejected() == set(served.site.urls(["/1", "/2", "/3"]))
+    served.wall = None
+    job.sync()
+    assert standing(job) == before
+    assert job.crawler.verify().problems == []
+
+
+@pytest.mark.parametrize("way", ["followed", "list"])
+@pytest.mark.parametrize("ends_at", [40, 10**6])
+def test_a_wall_in_a_first_crawl_is_mended_by_the_next_sync(job, serve, way, ends_at):
+    served = Served(job, serve, shop := Shop())
+
+    def wall(request):
+        text = f"Bitte versuchen Sie es später. Kennung {secrets.token_hex(8)}1"
+        return notice("Störung", text) if 20 < len(served.site.requests) <= ends_at else None
+
+    served.wall = wall
+    source = (
+        Source(url=served.url("/"), follow=True)
+        if way == "followed"
+        else job.list(map(served.url, shop.titles))
+    )
+    job.crawler.sync(source)
+    assert job.crawler.status().doubts
+    served.wall = None
+    job.sync()
+    assert {path: job.crawler.body(served.url(path)).decode() for path in shop.titles} == {
+        path: shop.page(path) for path in shop.titles
+    }
+    assert job.crawler.status().doubts == []
+    assert served.asked(job.sync) == ["/"] * (way == "followed")
+
+
+def test_pages_that_are_alike_for_good_cost_one_request_a_sync_for_three_days(job, serve):
+    clock, served = WallClock(job), Served(job, serve, shop := Shop(pages=5))
+    served.wall = lambda r: (
+        notice("Keine Berechtigung", "Nur für Mitglieder.") if "?" in r.target else None
+    )
+    job.sync(map(served.url, [*shop.titles, *(f"{leaf}?edit" for leaf in shop.leaves), "/s0/"]))
+    job.sync()
+    assert served.rejected() == set()
+    assert len(served.asked(job.sync)) == 1
+    clock.shift(3.1 * DAY)
+    job.cli("sync")
+    assert served.asked(lambda: job.cli("sync")) == []
+
+
+# Links
+
+
+@pytest.mark.parametrize("menu", [0, 40])
+def test_a_mass_removal_needs_two_readings(job, serve, menu):
+    shop, served = crawled(job, serve)
+    shop.head = "".join(f"<a href='/s0/?{n}'>.</a>" for n in range(menu))
+    served.wall = lambda r: html(shop.framed(r.target, r.target)) if "?" in r.target else None
+    job.sync(refresh=True)
+    clock, (before, _), links = WallClock(job), standing(job), dict(shop.links)
+    shop.links |= dict.fromkeys(shop.sections, ())
+
+    (line,) = [note for note in job.sync(refresh=True).notes if "lost most links" in note]
+    assert line.startswith("3 pages")
+    assert job.crawler.status().doubts == [line]
+    assert {url: row[2] for url, row in standing(job)[0].items()} == {
+        url: row[2] for url, row in before.items()
+    }
+    assert sorted(served.asked(job.sync)) == ["/", *shop.sections]
+    shop.links = dict(links)
+    job.sync()
+    assert standing(job)[0] == before
+    assert served.asked(job.sync) == ["/"]
+
+    shop.links |= dict.fromkeys(shop.sections, ())
+    job.sync(refresh=True)
+    clock.shift(HOUR + 60)
+    assert "This pass removed 60 URLs" in job.cli("sync").text
+    assert listed(job) == 4 + menu
+    assert served.asked(lambda: job.cli("sync")) == ["/"]
+    assert job.crawler.verify().problems == []
+
+
+def test_mark_real_lets_a_mass_removal_go_ahead(job, serve):
+    shop, _ = crawled(job, serve)
+    shop.links["/"] = []
+    assert job.sync().removed == 0
+    assert job.cli("mark", "real", "--doubted").code == 0
+    assert job.sync().removed == 63
+
+
+def test_a_small_removal_does_not_wait(job, serve):
+    shop, served = crawled(job, serve, pages=9)
+    shop.links["/s0/"] = []
+    assert job.sync(refresh=True).removed == 9
+    assert served.asked(job.sync) == ["/"]
+
+
+@pytest.mark.parametrize("way", ["followed", "list"])
+def test_55_of_60_pages_may_be_deleted(job, serve, way):
+    shop, _ = crawled(job, serve, way)
+    for leaf in shop.leaves[5:]:
+        del shop.titles[leaf]
+        shop.links[leaf[:4]].remove(leaf)
+    summary = job.sync(refresh=True)
+    assert job.crawler.status().doubts == []
+    assert (summary.removed, summary.unavailable) == ((55, 0) if way == "followed" else (0, 55))
+
+
+@pytest.mark.parametrize("said_by", ["tag", "header"])
+def test_a_wiki_keeps_its_pages_for_as_long_as_its_start_page_says_nofollow(job, serve, said_by):
+    shop, served = crawled(job, serve)
+    shop.links["/"].append("/new")
+    shop.titles["/new"], shop.texts["/new"] = "New", "new"
+    tag = "<meta name=robots content='noindex,nofollow'>" * (said_by == "tag")
+    headers = UTF8 | ({"X-Robots-Tag": "nofollow"} if said_by == "header" else {})
+    served.wall = lambda r: html(shop.page("/") + tag, headers=headers) if r.target == "/" else None
+    clock = WallClock(job)
+    for shift in (0, 2 * HOUR, 9 * DAY):
+        clock.shift(shift)
+        shop.texts["/"] += " edited"
+        job.cli("sync")
+        assert listed(job) == 64
+    served.wall = None
+    job.cli("sync")
+    assert listed(job) == 65
+
+
+# Real changes
+
+
+@pytest.mark.parametrize(
+    ("count", "text"), [(2, "Currently unavailable"), (2, "for sale"), (30, "Sold out")]
+)
+@pytest.mark.parametrize("has_login_box", [False, True])
+def test_pages_that_keep_their_titles_are_taken_at_once(job, serve, count, text, has_login_box):
+    shop, served = crawled(job, serve, "list")
+    shop.footer += "<form><input name=u><input type=password name=p></form>" * has_login_box
+    job.sync(refresh=True)
+    shop.texts |= dict.fromkeys(shop.leaves[:count], text)
+    assert len(served.asked(lambda: job.sync(refresh=True))) == 64
+    assert text.encode() in job.crawler.body(served.url(shop.leaves[count - 1]))
+    assert (served.rejected(), served.asked(job.sync)) == (set(), [])
+
+
+@pytest.mark.parametrize(
+    ("label", "before", "after"),
+    [
+        ("text/plain", "running since {}", "error"),
+        ("application/json", "[{}]", "[]"),
+        ("application/json", '{{"items": [{}], "count": 1}}', '{"items": [], "count": 0}'),
+        ("application/json", "{}.5", "0.0"),
+        ("text/plain", "{}.5\n", "0.0\n"),
+        (
+            "text/html",
+            "<title>Gauge</title>It reads {}.5 now",
+            "<title>Gauge</title>It reads 0.0 now",
+        ),
+    ],
+)
+def test_data_may_turn_uniform(job, serve, label, before, after):
+    served = Served(job, serve, lambda request: typed(before.format(request.target[1:]), label))
+    job.sync(served.url(f"/{n}") for n in range(20))
+    served.wall = lambda request: typed(after, label)
+    assert len(served.asked(lambda: job.sync(refresh=True))) == 20
+    assert {job.crawler.body(url) for url in job.states()} == {after.encode()}
+
+
+def test_deleted_wiki_pages_are_gone_the_next_day_and_other_removals_do_not_wait(job, serve):
+    shop, served = crawled(job, serve)
+    clock, deleted = WallClock(job), shop.leaves[:6]
+    gone = shop.framed(f"Not found | {shop.name}", "This page does not exist anymore")
+    served.wall = lambda request: html(gone, headers=UTF8) if request.target in deleted else None
+    shop.links["/s2/"].pop()
+    assert job.sync(refresh=True).removed == 1
+    assert served.rejected() == set(served.site.urls(deleted))
+    for shift, removed in ((19 * HOUR, 0), (21 * HOUR, 6)):
+        clock.shift(shift)
+        assert job.cli("sync", "--json").json["removed"] == removed
+    assert {job.states()[served.url(path)] for path in deleted} == {("unavailable", "soft_404")}
+    assert job.crawler.body(served.url(deleted[0])).decode() == shop.page(deleted[0])
+    assert served.asked(lambda: job.cli("sync")) == ["/"]
+    clock.shift(9 * DAY)
+    job.cli("sync", "--refresh")
+    assert job.row(served.url(deleted[0])).reason == "soft_404"
+    served.wall = None
+    job.cli("sync", "--refresh")
+    assert changes(job)[-1][1] == "added"
+
+
+def test_files_that_stay_empty_for_a_day_are_believed(job, serve):
+    clock, served = WallClock(job), Served(job, serve, FILES["csv"][0])
+    job.sync(served.url(f"/{n}") for n in range(10))
+    served.wall = lambda request: typed("", "text/csv") if request.target < "/3" else None
+    assert job.sync(refresh=True).rejected == 3
+    clock.shift(21 * HOUR)
+    assert job.cli("sync", "--json").json["fetched"] == 3
+
+
+@pytest.mark.parametrize("keeps_title", [False, True])
+@pytest.mark.parametrize("count", [1, 6])
+def test_a_login_form_is_never_believed_and_never_means_gone(job, serve, count, keeps_title):
+    shop, served = crawled(job, serve, "list")
+    clock, seen = WallClock(job), changes(job)
+    form = "<form>Пароль <input type=password name=p></form>"
+    title = lambda path: f"{shop.titles[path]} | {shop.name}" if keeps_title else "Вход"  # noqa: E731
+    served.wall = lambda r: (
+        html(shop.framed(title(r.target), form), headers=UTF8)
+        if r.target in shop.leaves[:count]
+        else None
+    )
+    for shift in (0, DAY, 30 * DAY):
+        clock.shift(shift)
+        assert "for as long as that lasts" in job.cli("sync", "--refresh").text
+    assert changes(job) == seen
+
+
+def test_a_site_that_becomes_a_shell_is_held_and_the_summary_names_render(job, serve):
+    _, served = crawled(job, serve)
+    seen = changes(job)
+    served.wall = lambda request: html(
+        "<title>App</title><div id=root></div><script src=/a.js></script>"
+    )
+    assert any("add --render" in note for note in job.sync(refresh=True).notes)
+    assert changes(job) == seen
+
+
+def test_a_lone_loss_is_believed_after_witnesses_and_looked_at_again(job, serve):
+    shop, served = crawled(job, serve)
+    clock, real = WallClock(job), shop.page("/s1/p5")
+    served.wall = lambda r: (
+        notice("Ganz neu", "Ein anderer Text.") if r.target == "/s1/p5" else None
+    )
+    asked = served.asked(lambda: job.sync(refresh=True, selector=Selector(url="/s1/p5")))
+    assert len(set(asked) - {"/", "/s1/p5"}) == 2
+    assert b"Ganz neu" in job.crawler.body(served.url("/s1/p5"))
+    assert [row.url for row in job.crawler.urls(Selector(doubted=True))] == [served.url("/s1/p5")]
+    assert "1 answer is stored but doubted" in job.cli("status").text
+    assert sorted(served.asked(job.sync)) == ["/", "/s1/p5"]
+
+    wall, served.wall = served.wall, None
+    job.sync()
+    assert job.crawler.body(served.url("/s1/p5")).decode() == real
+    assert served.asked(job.sync) == ["/"]
+
+    served.wall = wall
+    job.sync(refresh=True)
+    clock.shift(3.1 * DAY)
+    job.cli("sync")
+    assert served.asked(lambda: job.cli("sync")) == ["/"]
+
+
+def test_under_run_a_doubt_is_looked_at_after_ten_minutes_and_shown_on_the_status_page(job, serve):
+    _, served = crawled(job, serve, "list")
+    clock, served.wall = WallClock(job), slow_down
+    job.sync(refresh=True)
+    process, port = start_serving(job)
+    assert "4 such answers are held" in get(port, "/").text
+    stop(process)
+    served.wall = None
+    clock.shift(12 * 60)
+    process = start_running(job)
+    wait_for(lambda: not served.rejected())
+    stop(process)
+
+
+def test_a_loss_with_no_other_url_to_ask_is_held_for_three_days(job, serve):
+    clock, served = WallClock(job), Served(job, serve, Shop())
+    job.sync([served.url("/s0/p0")])
+    served.wall = challenge
+    assert "crawler mark real --reason error_page" in job.cli("sync", "--refresh").text
+    for shift, count in ((2 * DAY, 0), (3.1 * DAY, 1)):
+        clock.shift(shift)
+        assert job.cli("sync", "--json").json["fetched"] == count
+
+
+def test_a_site_may_be_rewritten_at_the_same_urls(job, serve):
+    _, served = crawled(job, serve)
+    served.answer = Shop(random.Random(2), script="chinese")
+    assert job.sync(refresh=True).fetched == 64
+
+
+@pytest.mark.parametrize("status", [403, 404])
+def test_a_refusal_on_a_host_that_is_well_is_skipped_by_later_runs(job, serve, status):
+    shop, served = crawled(job, serve, "list")
+    served.wall = lambda request: status if request.target in shop.leaves[-8:] else None
+    assert job.sync(refresh=True).unavailable == 8
+    assert served.asked(job.sync) == []
+
+
+def test_screening_can_be_switched_off_for_a_host(job, serve):
+    served = Served(job, serve, FILES["picture"][0])
+    job.sync(served.url(f"/{n}") for n in range(20))
+    served.wall = lambda request: picture("snow", 70)
+    assert job.sync(refresh=True).rejected == 20
+    job.settings["host"] = [{"match": "127.0.0.1", "screening": False}]
+    assert job.sync().fetched == 20
