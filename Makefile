@@ -34,6 +34,7 @@ bench: $(VENV)/installed-test
 	$(BIN)/python -m benchmarks $(ARGS)
 
 bench-text: $(VENV)/installed-test
+	$(BIN)/pip install -q -c constraints.txt -r benchmarks/peers/text.txt
 	$(BIN)/python -m benchmarks.text_quality $(ARGS)
 
 bench-reading: $(VENV)/installed-test

@@ -1,14 +1,13 @@
 """Score the Markdown of whole manuals and of lone pages, beside trafilatura.
 
-    python -m benchmarks.text_quality [--pages wcxb-sample.jsonl.xz] [--every N]
+    python -m benchmarks.text_quality [--pages FOLDER] [--every N]
 
-The manuals are Debian's python3.11-doc, postgresql-doc-15 and apache2-doc. The lone pages are
-those of WCXB, as JSON Lines with `url`, `html` and the true `text`.
+The manuals are Debian's python3.11-doc, postgresql-doc-15 and apache2-doc. `public_pages.py`
+says what the folder of lone pages holds.
 """
 
 import argparse
 import json
-import lzma
 import os
 import re
 import resource
@@ -29,11 +28,8 @@ import lxml.html
 import turbohtml
 from markdown_it import MarkdownIt
 
-from benchmarks import pdf_quality
-from crawler.content.parsed_page import ParsedPage
-from crawler.content.text import extract
+from benchmarks import lone_pages, pdf_quality
 
-HTML = "text/html; charset=utf-8"
 KINDS = ("code", "tables", "headings")
 HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
 BLOCKS = (
@@ -150,34 +146,16 @@ def ours(pages: dict[str, bytes]) -> tuple[list[str], float]:
     return [content.get(url, "") for url in urls], seconds
 
 
-def theirs(pages: dict[str, bytes], output_format: str = "markdown") -> list[str]:
+def theirs(pages: dict[str, bytes]) -> list[str]:
     from trafilatura import extract
 
-    options = {"output_format": output_format, "include_comments": False}
+    options = {"output_format": "markdown", "include_comments": False}
     return [extract(body, **options) or "" for body in pages.values()]
-
-
-def read_lone_pages(path: Path) -> list[dict[str, str]]:
-    with lzma.open(path) as lines:
-        return [json.loads(line) for line in lines]
-
-
-def lone_scores(pages: list[dict[str, str]]) -> dict[str, float]:
-    f1 = {"crawler": [], "trafilatura": []}
-    for page in pages:
-        url, body, truth = (
-            page["url"] or "https://example.com/",
-            page["html"].encode(),
-            page["text"],
-        )
-        f1["crawler"].append(word_f1(extract(ParsedPage(body, HTML, url)).text, truth or ""))
-        f1["trafilatura"].append(word_f1(theirs({url: body}, "txt")[0], truth or ""))
-    return {tool: fmean(values) for tool, values in f1.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--pages", type=Path, help="the lone pages, compressed with xz")
+    parser.add_argument("--pages", type=Path, default=lone_pages.FOLDER, help="of lone pages")
     parser.add_argument("--every", type=int, default=1, help="take every Nth page of a manual")
     arguments = parser.parse_args()
     theirs({"": b"<p>Importing is not timed."})
@@ -194,10 +172,8 @@ def main() -> None:
             print(f"{name:<11}{tool:<12}{row}  CPU {seconds:.2f} s")
         ratio = results["trafilatura"][1] / results["crawler"][1]
         print(f"{name}: {len(pages)} pages, {ratio:.1f} times less CPU")
+    lone_pages.report(arguments.pages)
     pdf_quality.main()
-    if arguments.pages:
-        for tool, f1 in lone_scores(read_lone_pages(arguments.pages)).items():
-            print(f"{'Lone pages':<11}{tool:<12}F1 {f1:.3f}")
 
 
 if __name__ == "__main__":

@@ -193,6 +193,7 @@ class HostRule(Section, frozen=True):
     headers: Annotated[tuple[tuple[str, str], ...], "headers"] = ()
     content: Annotated[str | None, "text"] = None
     drop: Texts = ()
+    comments: bool | None = None
     cookies: FilePath = None
     login: Annotated[Login | None, "login"] = None
 

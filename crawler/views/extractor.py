@@ -10,7 +10,7 @@ from itertools import starmap
 
 from crawler.content import text
 from crawler.content.documents import check_selector
-from crawler.content.text import Frame, lone_page
+from crawler.content.text import Frame
 from crawler.errors import UsageError
 from crawler.isolation.pool import Call, Pool
 from crawler.model import urls
@@ -42,7 +42,7 @@ class Extractor:
         self._on_unreadable, self._whole = on_unreadable, whole
         self._host_rules = page.text_rules(settings)
         self.fingerprint = text_parsing.digest(
-            [(rule.match, TextRules(None, rule.content, rule.drop)) for rule in self._host_rules],
+            [(rule.match, rule.content, rule.drop, rule.comments) for rule in self._host_rules],
             TextRules(None, None, ()).fingerprint(),
         )
         check_selectors(settings)
@@ -60,11 +60,11 @@ class Extractor:
             if not is_html(version.content_type):
                 result.append(TextRules(None, None, ()))
                 continue
-            content, drop = page.text_selectors(self._host_rules, version.address)
+            choices = page.text_choices(self._host_rules, version.address)
             # What all routes of an app repeat may be all that its own page has to say.
             is_app = version.is_dom and versions.has_routes(self.db, version.url)
             frame = None if is_app else frames.get(urls.origin_of(version.url))
-            result.append(TextRules(frame, content, drop))
+            result.append(TextRules(frame, *choices))
         return result
 
     def documents(self, wanted: Sequence[Version]) -> Iterator[text.Document | Unreadable]:
@@ -81,8 +81,6 @@ class Extractor:
         ]
         known = self.cache.digests(keys) if digests_suffice else {}
         unknown = [pair for pair, key in zip(wanted, keys, strict=True) if key not in known]
-        if any(is_html(v.content_type) and not (r.frame or r.content) for v, r in unknown):
-            self._pool.warm_up(lone_page.LATE_IMPORT)
         bodies = read_bodies(self.db, [version.sha256 or "" for version, _ in unknown])
         calls = (
             Call((body, v.content_type, v.address, rules, self._whole), len(body))

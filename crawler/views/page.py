@@ -106,17 +106,18 @@ class Page:
 
 def text_rules(settings: Settings) -> tuple[HostRule, ...]:
     return tuple(
-        HostRule(rule.match, content=rule.content, drop=rule.drop)
+        HostRule(rule.match, content=rule.content, drop=rule.drop, comments=rule.comments)
         for rule in settings.host
-        if rule.content or rule.drop
+        if rule.content or rule.drop or rule.comments is not None
     )
 
 
-def text_selectors(rules: tuple[HostRule, ...], url: str) -> tuple[str | None, tuple[str, ...]]:
-    """The `content` and the `drop` that hold for a page."""
+def text_choices(rules: tuple[HostRule, ...], url: str) -> tuple[str | None, tuple[str, ...], bool]:
+    """The `content`, `drop` and `comments` that hold for a page."""
     own = [rule for rule in rules if rule.matches(urls.origin_of(url))]
     content = next((rule.content for rule in reversed(own) if rule.content), None)
-    return content, tuple(selector for rule in own for selector in rule.drop)
+    comments = next((rule.comments for rule in reversed(own) if rule.comments is not None), False)
+    return content, tuple(selector for rule in own for selector in rule.drop), comments
 
 
 def parsed_page(version: Version, content: bytes) -> ParsedPage:
@@ -127,6 +128,6 @@ def standing_alone(facts: PageFacts, parsed: ParsedPage, rules: tuple[HostRule, 
     """A page for a handler. Its text is found without the rest of the site, which a crawl lacks."""
 
     def document(version: Version) -> Document:
-        return extract(parsed, None, *text_selectors(rules, version.address))
+        return extract(parsed, None, *text_choices(rules, version.address))
 
     return Page(facts, parsed, document)

@@ -21,7 +21,7 @@ from crawler.views.calls import Unreadable, no_reader
 
 LATE_IMPORTS = ("crawler.content.text.html_pages", "w3lib.encoding")
 # Raise this when the same body would give other text, so that folders and cursors are renewed.
-_VERSION = 6
+_VERSION = 7
 _LINK_FOLDER = re.compile(r"\]\([^)]*/(?=[^)/])")
 
 
@@ -31,6 +31,7 @@ class TextRules(msgspec.Struct, frozen=True):
     frame: Frame | None
     content: str | None
     drop: tuple[str, ...]
+    comments: bool = False
 
     def fingerprint(self) -> str:
         return digest(_VERSION, self)
@@ -52,7 +53,7 @@ def parse(
     """The document, or why there is none. With `whole`, it is one block that holds only that view."""
     page = ParsedPage(body, content_type, url)
     try:
-        document = text.extract(page, rules.frame, rules.content, rules.drop)
+        document = text.extract(page, rules.frame, rules.content, rules.drop, rules.comments)
     except text.NoReaderError:
         return no_reader(content_type)
     except ParseError as error:

@@ -7,7 +7,6 @@ from benchmarks import text_quality
 from crawler.content.parsed_page import ParsedPage
 from crawler.content.text import Frame, extract
 from tests.support.manual import prose
-from tests.support.paths import PUBLIC
 
 HTML, URL = "text/html", "https://example.com/"
 
@@ -135,11 +134,3 @@ def test_manuals(name):
     scores = text_quality.scores(text_quality.ours(pages)[0], truths)
     assert scores.pop("F1") >= 0.98
     assert min(scores.values()) >= 0.97
-
-
-def test_lone_pages():
-    path = PUBLIC / "pages/wcxb-sample.jsonl.xz"
-    if not path.exists():
-        pytest.skip("the public pages are not there")
-    scores = text_quality.lone_scores(text_quality.read_lone_pages(path)[::6])
-    assert scores["crawler"] >= scores["trafilatura"]

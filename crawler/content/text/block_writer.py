@@ -1,7 +1,7 @@
 """Write an HTML tree as blocks of Markdown and text."""
 
 import re
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from turbohtml import Element, Node, Text
@@ -9,6 +9,7 @@ from turbohtml import Element, Node, Text
 from crawler.content.documents import REPEATS_TOO_MUCH, ParseError
 from crawler.content.text import html_tables, maths, syntax
 from crawler.content.text.document import Block, BlockKind
+from crawler.content.text.elements import HEADINGS
 from crawler.content.text.inline import Line
 
 _MAX_DEPTH = 150  # deeper elements give their bare text, to stay within Python's stack
@@ -23,23 +24,17 @@ _LANGUAGE = re.compile(
     r"(?:^| )(?:language-|lang-|highlight-(?:source-)?|brush: ?|sourceCode )([\w+#-]+)"
 )
 _NO_LANGUAGE = ("default", "none", "text", "plaintext")
+_HEADINGS = ", ".join(HEADINGS)
 _WORD = re.compile(r"\w")
 _LAZY_SOURCES = ("data-src", "data-lazy-src", "data-original", "src", "data-srcset", "srcset")
 
 
 class BlockWriter:
-    """Writes one tree. `only` holds the positions, in a full writing, of the blocks to keep."""
+    """Writes one tree."""
 
-    def __init__(
-        self,
-        resolve: Callable[[str], str | None],
-        allowance: int,
-        only: Container[int] | None = None,
-    ) -> None:
+    def __init__(self, resolve: Callable[[str], str | None], allowance: int) -> None:
         self._resolve = lru_cache(maxsize=None)(resolve)
         self._allowance = allowance  # of characters in links, which the parser may have copied
-        self._only = only
-        self._position = -1
         self._blocks: list[Block] = []
         self._line = Line()
         self._lines: list[tuple[str, str]] = []
@@ -57,7 +52,10 @@ class BlockWriter:
 
     def write(self, roots: list[Element]) -> list[Block]:
         for root in roots:
-            root.strip_tags("span:not(.math, .arithmatex)")  # They are most of the nodes.
+            for span in root.select("span[id]"):
+                if span.closest(_HEADINGS):
+                    span.tag = "a"  # which keeps the heading's anchor
+            root.strip_tags("span")  # They are most of the nodes.
             root.normalize()
             self._visit((root,))
             self._end_block()
@@ -109,9 +107,6 @@ class BlockWriter:
         return self._take_lines(between, " ")
 
     def _add(self, markdown: str, text: str, kind: BlockKind = "paragraph", level: int = 0) -> None:
-        self._position += 1
-        if self._only is not None and self._position not in self._only:
-            return
         separator = "\n\n"
         if indent := self._indent:
             markers = self._markers + indent[len(self._markers) :]
@@ -129,8 +124,7 @@ class BlockWriter:
         self._end_block()
         if anchor := node.attr("id"):
             self._anchor = anchor
-        if node.tag != "div" or not (_is_maths(node) and self._formula(node)):
-            self._visit(node.children)
+        self._visit(node.children)
         self._end_block()
 
     def _heading(self, node: Element) -> None:
@@ -221,7 +215,7 @@ class BlockWriter:
         if href and href[0] == "#":
             if not _WORD.search(node.text):
                 return  # a permalink's sign, or an arrow to the top
-            if self._flat and node.closest("h1, h2, h3, h4, h5, h6"):
+            if self._flat and node.closest(_HEADINGS):
                 href = None  # a heading's link to itself
         if href is None or self._link or not (url := self._resolve(href)):
             self._visit(node.children)
@@ -254,6 +248,13 @@ class BlockWriter:
             if source and (url := self._resolve(source)):
                 self._line.mark(f"![{syntax.escape(alt)}]({url})")
                 return
+
+    def _iframe(self, node: Element) -> None:
+        if url := self._resolve(source := node.attr("src") or ""):
+            self._end_block()
+            title = " ".join((node.attr("title") or "").split())
+            self._line.mark(f"[{syntax.escape(title or source)}]({url})", title)
+            self._end_block()
 
     def _code(self, node: Element) -> None:
         children = node.children
@@ -300,19 +301,10 @@ class BlockWriter:
                 opening, closing = opening + "(", ")"
             self._line.wrap(start, (f"<{tag}>", opening), (f"</{tag}>", closing))
 
-    def _formula(self, node: Element) -> bool:
+    def _formula(self, node: Element) -> None:
         if formula := maths.tex(node):
-            sign = "$$" if node.tag == "div" or node.attr("display") == "block" else "$"
+            sign = "$$" if node.matches('[display=block], [type*="mode=display"]') else "$"
             self._line.mark(sign + formula + sign, formula)
-        return formula is not None
-
-    def _span(self, node: Element) -> None:
-        if not (_is_maths(node) and self._formula(node)):
-            self._visit(node.children)
-
-
-def _is_maths(node: Element) -> bool:
-    return node.has_class("math") or node.has_class("arithmatex")
 
 
 def _ends_line(node: Node | None) -> bool:
@@ -332,10 +324,10 @@ def _language(pre: Element) -> str:
     return ""
 
 
-_ENDS_EMPHASIS = _BLOCKS | {"li", "h1", "h2", "h3", "h4", "h5", "h6"}
+_ENDS_EMPHASIS = _BLOCKS | {"li", *HEADINGS}
 _HANDLERS: dict[str, Callable[[BlockWriter, Element], object]] = {
     **dict.fromkeys([*_BLOCKS, "li"], BlockWriter._block),
-    **dict.fromkeys(("h1", "h2", "h3", "h4", "h5", "h6"), BlockWriter._heading),
+    **dict.fromkeys(HEADINGS, BlockWriter._heading),
     **dict.fromkeys(("ul", "ol", "menu"), BlockWriter._list),
     **dict.fromkeys(("code", "kbd", "samp", "tt"), BlockWriter._code),
     **dict.fromkeys(("b", "strong", "i", "em"), BlockWriter._emphasis),
@@ -344,8 +336,8 @@ _HANDLERS: dict[str, Callable[[BlockWriter, Element], object]] = {
     "a": BlockWriter._a,
     "blockquote": BlockWriter._quote,
     "br": BlockWriter._end_line,
+    "iframe": BlockWriter._iframe,
     "img": BlockWriter._img,
     "pre": BlockWriter._pre,
-    "span": BlockWriter._span,
     "table": BlockWriter._table,
 }

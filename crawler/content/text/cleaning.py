@@ -1,41 +1,56 @@
 """Remove from a page what is no content on any site."""
 
-from typing import TYPE_CHECKING
+from turbohtml import Document, Element
 
-if TYPE_CHECKING:
-    from turbohtml import Document, Element
+from crawler.content.text import maths, scripted
 
-_NEVER_TEXT = (
-    'script:not([type^="math/tex"]), style, template, svg, iframe, object, canvas, audio, video, '
-    "select, textarea, noembed, noframes"
+NEVER_TEXT = (
+    'script:not([type^="math/tex"]), style, template, svg, object, canvas, audio, video, '
+    "select, textarea, noembed, noframes, rt, rp, rtc"
 )
 _HIDDEN = '[hidden], [style*="display:none"], [style*="display: none"]'
-_CONTROLS = (
-    "noscript, dialog, button, .headerlink, .katex-html, .linenos, .lineno, td.gutter, "
-    ".lnt, .chroma .ln, .line-numbers-rows, .mw-editsection"
+_CONTROLS = "noscript, dialog, [role$=dialog], button, .headerlink, .katex-html, .mw-editsection"
+_LINE_NUMBERS = ".linenos, .lineno, td.gutter, .lnt, .chroma .ln, .line-numbers-rows"
+_FOLDED = (
+    ":is([role=tabpanel], [role=region], [hidden=until-found], [class*=tab-pane], [class*=answer i], "
+    "[class*=accordion i], [class*=collaps i], [class*=expander i]):not(button, dialog, [role$=dialog])"
 )
 _NAVIGATION = "nav, [role=navigation], [role=search], [role=banner], [role=contentinfo]"
-_COMMENTS = "#comments, .comments, .comments-area, .comment-list, .commentlist"
-_SHORTEST_ARTICLE = 300
+_SECTIONS = "article, main, [role=main], section, aside, blockquote, figure"
 _TITLE_WORDS = 3  # fewer are a label, such as "Show more"
 
 
-def visible_body(tree: "Document") -> "Element | None":
+def visible_body(tree: Document) -> Element | None:
     body = tree.select_one("body")
-    if body is not None:
-        body.remove(_NEVER_TEXT)
+    if body is None:
+        return None
+    formula = maths.delimiters(tree)
+    scripted.end_noscript(body)
+    scripted.place_streamed(body)
+    maths.keep_sources(body)
+    body.remove(NEVER_TEXT)
+    for frame in body.select("iframe"):
+        frame.clear()  # what a browser without frames would show
+    scripted.use_noscript(body)
+    if formula:
+        maths.mark_formulas(body, formula)
     return body
 
 
-def remove_controls(root: "Element") -> None:
+def remove_controls(root: Element) -> None:
+    if root.tag == "pre" or root.select_one("pre, code"):
+        root.remove(_LINE_NUMBERS)
     for node in root.select(f"{_CONTROLS}, {_HIDDEN}"):
         # Tabs and folded sections are content, and so is MathML that a picture stands in for.
-        folded = node.attr("role") == "tabpanel" or node.attr("hidden") == "until-found"
-        if not (folded or _is_title(node) or node.select_one(":scope > math")):
+        if node.matches(_FOLDED) or _is_title(node) or node.select_one(":scope > math"):
+            continue
+        if node.tag == "a" and node.attr("id"):
+            node.clear()  # It may be a heading's anchor.
+        else:
             node.extract()
 
 
-def _is_title(node: "Element") -> bool:
+def _is_title(node: Element) -> bool:
     """A button that folds a section open names it, as with a question or an API's operation."""
     if node.tag != "button":
         return False
@@ -44,8 +59,8 @@ def _is_title(node: "Element") -> bool:
     return has_words or node.closest("h1, h2, h3, h4, h5, h6, dt, th, td:first-child") is not None
 
 
-def main_content(body: "Element") -> "Element":
-    """What the page itself marks as its content, less navigation and readers' comments."""
+def main_content(body: Element) -> Element:
+    """What the page itself marks as its content, less navigation."""
     marked = body.select("main, [role=main]")
     root = marked[0] if marked and marked[0].text.strip() else body
     if len(marked) > 1 and len(root.select("main, [role=main]")) < len(marked) - 1:
@@ -55,10 +70,14 @@ def main_content(body: "Element") -> "Element":
         for node in root.select("footer"):
             if not node.closest("article, section, blockquote, figure"):
                 node.extract()
-    for node in root.select(_COMMENTS)[:3]:
-        if node.select_one("form, article, li.comment, div.comment"):
-            # Without an article above them, the comments are a forum's posts.
-            above = len(root.text) - len(node.text)
-            if above > _SHORTEST_ARTICLE:
-                node.extract()
     return root
+
+
+def remove_margins(body: Element) -> None:
+    """Take out what a page itself marks as its navigation, its banner and its footer."""
+    for node in body.select("nav, [role=navigation], header, footer"):
+        is_own = node.tag in ("header", "footer") and node.closest(_SECTIONS)
+        is_title = node.tag == "header" and node.select_one("a") is None
+        # One whose end tag is missing holds the content.
+        if not (is_own or is_title or node.select_one("h1, main, [role=tablist]")):
+            node.extract()

@@ -50,11 +50,13 @@ def extract(
     frame: Frame | None = None,
     content: str | None = None,
     drop: Sequence[str] = (),
+    comments: bool = False,
 ) -> Document:
     """The main content of a body.
 
     In HTML, the elements that match `drop` are removed, and those that match `content` are the
-    content. If none does, the content is found as usual.
+    content. If none does, the content is found as usual, and has readers' comments only
+    with `comments`.
     """
     kind = _format(page.content_type, page.url)
     if kind is None:
@@ -76,7 +78,7 @@ def extract(
     if kind == "html":
         from crawler.content.text.html_pages import read_page
 
-        return read_page(page, frame, content, drop)
+        return read_page(page, frame, content, drop, comments)
     if kind == "markdown":
         from crawler.content.text.markdown_files import read_markdown
 

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import msgspec
 
 from crawler.content.documents import ParseError, decode, parse_html
-from crawler.content.text import cleaning
 from crawler.model.classify import is_html
 
 if TYPE_CHECKING:
@@ -133,6 +132,8 @@ class _Page(NamedTuple):
 
 
 def _read(sample: Sample) -> list[_Page]:
+    from crawler.content.text import cleaning
+
     pages = {}
     for content, content_type in sample:
         if is_html(content_type):

@@ -1,8 +1,7 @@
 """Read an HTML page as a document."""
 
-import copy
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 
@@ -14,14 +13,13 @@ from turbohtml import Element
 from crawler.content import volatile
 from crawler.content.documents import reading_allowance
 from crawler.content.parsed_page import ParsedPage
-from crawler.content.text import cleaning, lone_page, plain, syntax
+from crawler.content.text import boilerplate, cleaning, comments, lone_page, syntax
 from crawler.content.text.block_writer import BlockWriter
 from crawler.content.text.document import Block, Document, own_address
+from crawler.content.text.elements import outermost
 from crawler.content.text.frame import Frame
+from crawler.content.text.page_parts import Parts
 
-# trafilatura's time grows faster than a page does, so larger pages go by their own landmarks.
-_MAX_LONE_TAGS = 30_000
-_SHORTEST_ARTICLE = 500
 _MAX_URL_LENGTH = 8000
 _RELATIVE_PATH = re.compile(r"[\w./][^:]*\Z")
 _PLAIN_FRAGMENT = re.compile(r"[\w.-]*", re.ASCII)
@@ -30,10 +28,12 @@ _LINKED_DATE = re.compile(r'"datePublished"\s*:\s*"([^"]*)"')
 
 
 def read_page(
-    page: ParsedPage, frame: Frame | None, content: str | None, drop: Sequence[str]
+    page: ParsedPage,
+    frame: Frame | None,
+    content: str | None,
+    drop: Sequence[str],
+    with_comments: bool = False,
 ) -> Document:
-    markup = page.text
-
     def own_tree() -> turbohtml.Document:
         tree = page.own_tree()
         for selector in drop:
@@ -44,59 +44,41 @@ def read_page(
     base = own_address(tree.base_url(page.url))
     resolve = partial(_resolve, base, base[: base.partition("?")[0].rfind("/") + 1])
     document = _metadata(tree, base)
-    allowance = reading_allowance(markup) + 200 * page.content.count(b"href")
+    allowance = reading_allowance(page.text) + 200 * page.content.count(b"href")
 
-    def write(roots: list[Element], only: set[int] | None = None) -> list[Block]:
+    def write(roots: list[Element]) -> list[Block]:
         for root in roots:
             volatile.remove_from(root)
-        return BlockWriter(resolve, allowance, only).write(roots)
+        return BlockWriter(resolve, allowance).write(roots)
 
-    if (root := cleaning.visible_body(tree)) is None:
-        return document
-    if content and (chosen := _outermost(tree.select(content))):
+    parts = Parts(tree, page.url, is_lone=not (frame or content))
+    if content and (chosen := outermost(tree.select(content))):
         for node in chosen:
             cleaning.remove_controls(node)
         blocks = write(chosen)
-    elif (frame and frame.remove_from(root)) or markup.count("<") > _MAX_LONE_TAGS:
-        root = cleaning.main_content(root)
-        cleaning.remove_controls(root)
-        blocks = write([root])
     else:
-        blocks = _lone_blocks(root, own_tree().html if drop else markup, write)
-    if not blocks and (root := cleaning.visible_body(own_tree())) is not None:
-        blocks = write([root])
+        blocks = boilerplate.without_labels(write(_content(parts, frame, with_comments)))
+    if not blocks:
+        blocks = write([Parts(own_tree(), page.url).body])
     title = document.title or next((block.text for block in blocks if block.level), None)
     return msgspec.structs.replace(document, blocks=tuple(blocks), title=title)
 
 
-def _lone_blocks(body: Element, markup: str, write: Callable[..., list[Block]]) -> list[Block]:
-    cleaning.remove_controls(body)
-    body.remove("nav, [role=navigation]")
-    everything = write([body])
-    central = cleaning.main_content(copy.deepcopy(body))
-    central.remove("aside, footer, form:not(:has(h1))")
-    text = lone_page.chosen_text(markup)
-    marked = write([central])
-    blocks = write([body], lone_page.matching(everything, text, marked))
-    if _length(blocks) < _SHORTEST_ARTICLE and lone_page.prose_length(marked) > 2 * _length(blocks):
-        return marked  # no article, but a page of short items, such as an API's operations
-    if 2 * _length(blocks) < len(text):
-        # It found text that the page does not show, as in JSON-LD or a `noscript`.
-        return plain.paragraphs(text.replace("\n", "\n\n"))
-    return blocks if _has_text(blocks) else everything
-
-
-def _length(blocks: list[Block]) -> int:
-    return sum(len(block.text) for block in blocks)
-
-
-def _has_text(blocks: list[Block]) -> bool:
-    return any(block.text for block in blocks)
-
-
-def _outermost(nodes: list[Element]) -> list[Element]:
-    chosen = set(nodes)
-    return [node for node in nodes if chosen.isdisjoint(node.ancestors)]
+def _content(parts: Parts, frame: Frame | None, with_comments: bool) -> list[Element]:
+    body = parts.body
+    has_frame = frame is not None and frame.remove_from(body)
+    if not (has_frame or parts.is_lone):
+        cleaning.remove_margins(body)
+    parts.clean()
+    if has_frame:
+        root = cleaning.main_content(body)
+    else:
+        root = body
+        lone_page.keep_content(parts)
+    if not (with_comments or parts.is_discussion):
+        return [root]
+    apart = [node for node in parts.comments if root not in node.ancestors]
+    return [root, *map(comments.without_forms, apart)]
 
 
 def _metadata(tree: turbohtml.Document, base: str) -> Document:

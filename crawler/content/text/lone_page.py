@@ -1,90 +1,205 @@
 """Choose the content of a page that has no known frame.
 
-trafilatura's own output loses code, tables and headings, so it only says which blocks to keep.
+A model finds the text. Rules then add what belongs with it, as the model's training pages do not
+agree on titles, callouts, prices and short replies, and say nothing of pictures.
 """
 
-import re
-import warnings
 from collections import Counter
-from importlib import import_module
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, compress, pairwise
 
-from crawler.content.text.document import Block
+from turbohtml import Element
 
-LATE_IMPORT = "trafilatura"
+from crawler.content.text import model
+from crawler.content.text.elements import HEADINGS, name_words
+from crawler.content.text.page_parts import Parts
+from crawler.content.text.segments import Box, Layout, Piece, Segment
 
-_WORDS = re.compile(r"[^\W_]+").findall
-_LINK_TEXTS = re.compile(r"(?<!!)\[([^\[\]]*)\]\(").findall
-_RUN = 24  # letters in a row that show where a text came from
-_MAX_GAP = 3
-
-
-def chosen_text(markup: str) -> str:
-    with warnings.catch_warnings(action="ignore"):  # about its own HTTP client, which we don't use
-        trafilatura = import_module(LATE_IMPORT)
-    return trafilatura.extract(markup, include_comments=False, favor_recall=True) or ""
-
-
-def matching(blocks: list[Block], chosen: str, central: list[Block]) -> set[int]:
-    """The positions of the blocks that hold the chosen text, and of those that belong with them.
-
-    `central` are the blocks outside the page's sidebars, forms and comments.
-    """
-    lines = [_letters(line) for line in chosen.splitlines()]
-    whole, short = "".join(lines), set(lines) - {""}
-    repeats = Counter(lines)
-    runs = {whole[i : i + _RUN] for i in range(len(whole))}
-    texts = [_letters(block.text) for block in blocks]
-    kept: set[int] = set()
-    seen: set[str] = set()
-    for position, text in enumerate(texts):
-        starts = range(0, len(text) - _RUN + 1, _RUN // 2)
-        found = sum(text[i : i + _RUN] in runs for i in starts)
-        if 2 * found > len(starts) and (text not in seen or repeats[text] > 1):
-            kept.add(position)
-            seen.add(text)
-    kept = kept or {position for position, text in enumerate(texts) if text in short}
-    if not kept:
-        return kept
-    # A short line may stand in a menu too, so it counts only next to what is kept.
-    for order in (range(len(blocks)), range(len(blocks) - 1, -1, -1)):
-        distance = _MAX_GAP + 1
-        for position in order:
-            text = texts[position]
-            if distance <= _MAX_GAP and text in short and text not in seen:
-                kept.add(position)
-            distance = 0 if position in kept else distance + bool(text)
-    kept |= _structure(blocks, kept)
-    prose = {block.text for block in central if not _is_mostly_links(block)}
-    kept.update(i for i in range(min(kept), max(kept)) if blocks[i].text in prose)
-    return kept
+_FLOW_SHARE = 0.3  # of the chosen text, in one element and its sections
+_REGION_SHARE = 0.9
+_AT_THE_EDGE = 0.2  # the least chance for what stands before or after an article's chosen text
+_SHORTEST_ARTICLE = 600
+_NEAR_THE_TITLE = 6  # segments
+_LONGEST_CAPTION = 4  # segments
+_CALLOUTS = (
+    "aside, blockquote, details, dl, figure, [role=note], [role=alert], .note, .tip, .warning, "
+    "[class*=admonition], [class*=callout]"
+)
+_CAPTIONS = "figure, [class*=caption i], [class*=credit i]"
+_TITLES = (*HEADINGS[1:], "legend", "summary", "dt", "caption")
+_OFFER = frozenset(["price", "stock", "availability"])
+_POSTS = frozenset(["comment", "reply", "answer", "post", "message", "note", "notes", "journal"])
+_POST_TEXTS = frozenset(["body", "text", "commtext"])
 
 
-def _structure(blocks: list[Block], kept: set[int]) -> set[int]:
-    """The code, tables and images among the kept blocks, and the headings over them."""
-    first, last = min(kept), max(kept)
-    added = set()
-    for position in range(first, len(blocks)):
-        block = blocks[position]
-        follows = position - 1 in kept or position - 1 in added
-        if block.kind in ("code", "table"):
-            if position < last or follows or blocks[position - 1].kind == "heading":
-                added.add(position)
-        elif not block.text and follows and position < last:
-            added.add(position)
-    for position in reversed(range(len(blocks) - 1)):
-        if blocks[position].kind == "heading" and (position + 1 in kept or position + 1 in added):
-            added.add(position)
-    titles = [position for position in range(first + 1) if blocks[position].level == 1]
-    return added.union(titles[-1:])
+def keep_content(parts: Parts) -> None:
+    """Remove all else from the body."""
+    layout = Layout(parts.body)
+    size = sum(len(segment.text) for segment in layout.segments)
+    if size < _SHORTEST_ARTICLE and not any(segment.linked for segment in layout.segments):
+        return  # A note with no link has nothing around it.
+    kept = Choice(layout, parts, model.trained().chances(layout, parts)).kept
+    kept_at = list(accumulate(kept, initial=0))
+    pieces = [*layout.segments, *layout.pictures]
+    kept += [_is_content(picture, layout, kept_at) for picture in layout.pictures]
+    wanted: set[Box | None] = {None}
+    for piece in compress(pieces, kept):
+        outer: Box | None = piece.box
+        while outer and outer not in wanted:
+            wanted.add(outer)
+            outer = outer.parent
+    for piece, is_kept in zip(pieces, kept, strict=True):
+        if not is_kept and (piece.box in wanted or piece.box.start == piece.box.end):
+            for node in piece.nodes:
+                node.extract()
+    for box in layout.boxes:
+        if box not in wanted and box.parent in wanted:
+            box.node.clear()  # It still parts the text around it, or holds a place in a table.
 
 
-def prose_length(blocks: list[Block]) -> int:
-    return sum(len(block.text) for block in blocks if not _is_mostly_links(block))
+class Choice:
+    """`kept` says of each segment whether it is content."""
+
+    def __init__(self, layout: Layout, parts: Parts, chances: Sequence[float]) -> None:
+        self._layout, self._segments, self._parts = layout, layout.segments, parts
+        self._chances = chances
+        least = _least_chance(layout.segments, chances)
+        self.kept = [chance >= least for chance in chances]
+        self._title = self._find_title()
+        for rule in (self._flows, self._region, self._posts, self._announced, self._headings):
+            for segment in rule():
+                self.kept[segment.position] = True
+
+    def _chosen(self) -> list[Segment]:
+        return list(compress(self._segments, self.kept))
+
+    def _left(self, start: int, end: int) -> list[Segment]:
+        return [segment for segment in self._segments[start:end] if not self.kept[segment.position]]
+
+    def _find_title(self) -> Segment | None:
+        """A chosen `h1`, or else the last before the text. A site's name links to its home."""
+        titles = [segment for segment in self._segments if segment.box.tag == "h1"]
+        start = max(self._chosen(), key=lambda segment: min(len(segment.text), 100)).position
+        before = (
+            title
+            for title in reversed(titles)
+            if title.position < start and not title.box.node.select_one('a[href="/"]')
+        )
+        return next((title for title in titles if self.kept[title.position]), next(before, None))
+
+    def _flows(self) -> Iterator[Segment]:
+        """What stands in the element that holds an article's paragraphs."""
+        sizes = Counter[Box]()
+        for segment in self._chosen():
+            box = segment.box
+            while box.parent and (box.end - box.start < 2 or self._is_section(box)):
+                box = box.parent
+            sizes[box] += len(segment.text)
+        least = _FLOW_SHARE * sizes.total()
+        for box in (box for box, size in sizes.items() if size >= least):
+            chosen = [i for i in range(box.start, box.end) if self.kept[i]]
+            for segment in self._left(box.start, box.end):
+                if self._parts.is_news and _is_aside_from_news(segment):
+                    continue
+                is_likely = self._chances[segment.position] > _AT_THE_EDGE
+                if chosen[0] < segment.position < chosen[-1] or (
+                    not _is_links(segment) and (is_likely or _is_callout(segment, box))
+                ):
+                    yield segment
+
+    def _is_section(self, box: Box) -> bool:
+        return box.tag == "section" or self._segments[box.start].box.tag in HEADINGS[1:]
+
+    def _region(self) -> Iterator[Segment]:
+        """From the title to the end of the element that holds it and nearly all the chosen text."""
+        sizes = (len(s.text) * self.kept[s.position] for s in self._segments)
+        size_at = list(accumulate(sizes, initial=0))
+        is_short = size_at[-1] < _SHORTEST_ARTICLE and not self._parts.is_article
+        start = self._title.position if self._title else self.kept.index(True)
+        region = next(
+            box
+            for box in reversed(self._layout.boxes)
+            if box.start <= start < box.end
+            and size_at[box.end] - size_at[box.start] >= _REGION_SHARE * size_at[-1]
+        )
+        is_whole_page = region.end - region.start == len(self._segments)
+        for segment in self._left(start, region.end):
+            box, position = segment.box, segment.position
+            if segment is self._title or box.tag == "pre":
+                yield segment
+            elif is_short and self._chances[position] > model.HOPELESS:
+                yield segment  # It is no article, but a page of short items.
+            elif _is_links(segment) or (is_whole_page and size_at[position] == size_at[-1]):
+                continue
+            elif box.tag == "table" or (position - start <= _NEAR_THE_TITLE and _has(box, _OFFER)):
+                yield segment
+
+    def _posts(self) -> Iterator[Segment]:
+        """A discussion's replies look like the comments that the model has learned to leave out."""
+        sections, end = set(self._parts.comments), 0
+        for box in self._layout.boxes if self._parts.is_discussion else ():
+            is_part = 2 * (box.end - box.start) < len(self._segments) and _has(box, _POSTS)
+            if box.start >= end and (is_part or box.node in sections):
+                end = box.end
+                for segment in self._left(box.start, end):
+                    is_text = segment.box.tag in ("p", "pre") or _has(segment.box, _POST_TEXTS)
+                    if is_text and not _is_links(segment):
+                        yield segment
+
+    def _announced(self) -> Iterator[Segment]:
+        for before, segment in pairwise(self._segments):
+            tag = segment.box.tag
+            is_announced = before.text.endswith((":", "：")) and tag in ("ul", "ol")
+            if self.kept[before.position] and (is_announced or tag in ("pre", "table")):
+                yield segment
+
+    def _headings(self) -> Iterator[Segment]:
+        for below, segment in pairwise(reversed(self._segments)):
+            is_title = segment.box.tag in _TITLES and below.box.tag != "h1"
+            if is_title and self.kept[below.position] and not _is_links(segment):
+                yield segment
 
 
-def _is_mostly_links(block: Block) -> bool:
-    return 2 * sum(map(len, _LINK_TEXTS(block.markdown))) >= len(block.text)
+def _least_chance(segments: list[Segment], chances: Sequence[float]) -> float:
+    """The cut that promises the best F1. Something is always above it."""
+    ranked = sorted(zip(chances, (len(s.text) for s in segments), strict=True), reverse=True)
+    right = list(accumulate(chance * size for chance, size in ranked))
+    taken = accumulate(size for _, size in ranked)
+    scores = [good / (size + right[-1]) for good, size in zip(right, taken, strict=True)]
+    return ranked[scores.index(max(scores))][0]
 
 
-def _letters(text: str) -> str:
-    return "".join(_WORDS(text))
+def _is_aside_from_news(segment: Segment) -> bool:
+    """A newspaper strews its reports with photographers' credits and links to other reports."""
+    return _is_links(segment) or bool(segment.box.node.closest(_CAPTIONS))
+
+
+def _is_callout(segment: Segment, flow: Box) -> bool:
+    """Outside an `article`, the same elements are sidebars."""
+    callout = segment.box.node.closest(_CALLOUTS)
+    return callout is not None and callout.parent == flow.node and bool(callout.closest("article"))
+
+
+def _is_content(picture: Piece, layout: Layout, kept_at: list[int]) -> bool:
+    """A picture goes with the text around it, other than its own caption."""
+    box = picture.box
+    while box.parent and kept_at[box.end] == kept_at[box.start]:
+        if box.end - box.start > _LONGEST_CAPTION or box.tag in ("header", "footer"):
+            return False
+        if not all(s.box.node.closest(_CAPTIONS) for s in layout.segments[box.start : box.end]):
+            return False
+        box = box.parent
+    if 0 < kept_at[picture.position] < kept_at[-1]:
+        return True
+    # Before or after all the text, it must share an element with it that holds little else.
+    first = picture.nodes[0]
+    is_linked = type(first) is Element and bool(first.closest("a") or first.select_one("a"))
+    return not is_linked and 2 * (kept_at[box.end] - kept_at[box.start]) >= box.end - box.start
+
+
+def _is_links(segment: Segment) -> bool:
+    return 2 * segment.linked > len(segment.text)
+
+
+def _has(box: Box, words: frozenset[str]) -> bool:
+    return any(words & name_words(names) for names in box.names if names)
