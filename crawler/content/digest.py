@@ -6,13 +6,15 @@ Fetchers need this too, so nothing is parsed. Each pattern reads a character onc
 import re
 from functools import cached_property
 from html import unescape
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from crawler.content.documents import decode
 from crawler.model.settings import PRODUCT_TOKEN
 
 _TITLE = re.compile(r"<title\b[^<>]*+>([^<]*+)", re.IGNORECASE)
 _HEADING = re.compile(r"<h1\b[^<>]*+>((?:[^<]++|<(?!/?h[1-6]\b))*+)", re.IGNORECASE)
+_ANY_HEADING = re.compile(r"<h([1-3])\b[^<>]*+>((?:[^<]++|<(?!/?h[1-6]\b))*+)", re.IGNORECASE)
+_FORM = re.compile(r"<form\b(?:[^<]++|<(?!/?form\b))*+", re.IGNORECASE)
 _UNSEEN = re.compile(
     r"<(script|style|noscript|template|svg)\b.*?(?:</\1[^<>]*+>|\Z)|<!--.*?(?:-->|\Z)",
     re.IGNORECASE | re.DOTALL,
@@ -51,6 +53,12 @@ class Digest:
     def heading(self) -> str:
         found = _HEADING.search(self._seen)
         return _text(found[1]) if found else ""
+
+    @property
+    def own_heading(self) -> str:
+        headings = [(int(m[1]), _text(m[2])) for m in islice(_ANY_HEADING.finditer(self._seen), 20)]
+        place = main_heading(self.title, headings)
+        return "" if place is None else headings[place][1]
 
     @cached_property
     def _seen(self) -> str:
@@ -115,11 +123,27 @@ class Digest:
         """Of its forms' fields."""
         return [_text(label) for _, label in _LABEL.findall(self._markup)]
 
+    @property
+    def in_forms(self) -> list[str]:
+        return list(map(_text, _FORM.findall(self._seen)))
+
     @cached_property
     def logins(self) -> frozenset[tuple[str, str]]:
         """Each field for a password, or for the name before it: where it goes, and its name."""
         may_have = any(word in self._markup for word in ("assword", "ASSWORD", "username"))
         return _logins(self._seen) if may_have else frozenset()
+
+
+def main_heading(title: str, headings: list[tuple[int, str]]) -> int | None:
+    """Its place among these levels and texts. The first `h1` may only name the site or a section."""
+    if not headings:
+        return None
+    first = next((place for place, (level, _) in enumerate(headings) if level == 1), 0)
+    starts = [title.find(text) if text else -1 for _, text in headings[first : first + 4]]
+    named = [
+        (start, first + place) for place, start in enumerate(starts) if 0 <= start <= starts[0]
+    ]
+    return min(named)[1] if named else first
 
 
 def _logins(markup: str) -> frozenset[tuple[str, str]]:

@@ -27,11 +27,11 @@ _UNIT = (
     r"|секунд\w?|минут\w?|час\w{0,2}|день|дн\w\w?|недел\w|месяц\w{0,2}|года?|лет)"
 )
 _SPAN = (
-    r"(?:(?:about|over|almost|less than|etwa|environ)\s)?"
-    rf"(?:(?:\d{{1,3}}\s?|(?:an?|one|a few|half a|eine[mr]|une?|una)\s){_UNIT}\b(?:,?\s(?=\d))?){{1,3}}"
+    r"(?:(?:about|over|almost|less than|etwa|environ)\s+)?"
+    rf"(?:(?:\d{{1,3}}\s*|(?:an?|one|a few|half a|eine[mr]|une?|una)\s+){_UNIT}\b(?:,?\s+(?=\d))?){{1,3}}"
 )
 _RELATIVE = re.compile(
-    rf"\b(?:{_SPAN}\s(?:ago|назад|atrás)|(?:vor|il y a|hace|há)\s{_SPAN}|just now|moments ago)\b"
+    rf"\b(?:{_SPAN}\s+(?:ago|назад|atrás)|(?:vor|il y a|hace|há)\s+{_SPAN}|just now|moments ago)\b"
     r"|\d{1,3} ?(?:秒|分钟?|時間|小时|日|天|週間|周|[かヶ个]月|年)前",
     re.IGNORECASE,
 )
@@ -41,7 +41,6 @@ _SAYS_WHEN = re.compile(
     re.IGNORECASE,
 )
 _TELLS = re.compile(r"\b(?:I|[Ww]e|[Mm]y|[Oo]ur|[Ii]t|was|were|ha[sd]|have)\b")
-_BLANKS = dict.fromkeys(map(ord, "\xa0\n\t"), " ")
 _COUNTED_STEMS = (
     "post", "messages", "topics", "threads", "view", "visits", "hits", "like", "reputation", "karma",
     "followers", "reaction score", "beiträge", "aufrufe", "mensajes", "vues", "сообщени", "просмотр", "投稿",
@@ -135,14 +134,13 @@ def _is_prose(line: str) -> bool:
 
 
 def _replace_time(nodes: list["Text"], line: "Element") -> None:
-    joined = "".join(node.data for node in nodes).translate(_BLANKS)
-    if (found := _RELATIVE.search(joined)) is None:
+    if (found := _RELATIVE.search(" ".join(node.data for node in nodes))) is None:
         return
     start, covered = 0, []
     for node in nodes:
         if start < found.end() and start + len(node.data) > found.start():
             covered.append((node, found.start() - start, found.end() - start))
-        start += len(node.data)
+        start += len(node.data) + 1
     date = _date_named_by(covered[0][0])
     first, begin, end = covered[0]
     stands_alone = not (first.data[:begin] + first.data[end:]).strip(" \n\t()·|-,")

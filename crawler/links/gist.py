@@ -28,8 +28,8 @@ _PAGE_ABOUT_FILE = re.compile(r"[:]|%3A|/(?:blob|tree|src|browser|view|wiki|tags
 
 def read(page: ParsedPage, opt_outs: tuple[str, ...]) -> Gist:
     digest, labels = Digest(page.content, page.content_type), _labels(page)
-    lines, sentences = set(), set()
-    for line in [each for each in digest.lines if len(each) < 4 or each not in digest.heading]:
+    heading, lines, sentences = digest.own_heading, set(), set()
+    for line in [each for each in digest.lines if len(each) < 4 or each not in heading]:
         masked = line
         if _DIGITS.search(line):
             masked = _DIGITS.sub("0", line := without_dates(line))
@@ -41,7 +41,7 @@ def read(page: ParsedPage, opt_outs: tuple[str, ...]) -> Gist:
     is_canonical = bool(digest.canonical) and _leads_to(page.url, digest.canonical or "")
     return Gist(
         without_dates(digest.title).strip()[:200],
-        without_dates(digest.heading).strip()[:200],
+        without_dates(heading).strip()[:200],
         says_noindex and not is_canonical,
         sorted(lines)[:_MOST_HASHES],
         sorted(sentences)[:_MOST_HASHES],

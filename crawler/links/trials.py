@@ -59,7 +59,9 @@ def _shape_and_words(url: str, page: str, label: str) -> tuple[str, list[str]]:
     # A value that the page's own URL has names the page, and not what is done with it.
     words = [f"{n}={value}" for n, _, value in pairs if _WORD.fullmatch(value) and value not in own]
     path = shapes.masked_path(url, page, with_folders=bool(pairs) or is_dated)
-    if pairs and urls.place_of(url) == urls.place_of(page):
+    if shapes.is_view_of_named(url):  # a link to one post bears its topic's name
+        label = ""
+    if shapes.is_view_of_named(url) or (pairs and urls.place_of(url) == urls.place_of(page)):
         path = "/".join(path.split("/")[:2]).rstrip(".")  # a filter is the same all over a section
         if shapes.sorts(url):  # whatever the column
             label, words = "", []
@@ -95,7 +97,7 @@ class Trials:
                 shape, words = _shape_and_words(url, address, label)
                 tried[url] = link_hash(shape), [link_hash(shape + word) for word in words]
                 allowed = _FIRST_TRIES_OF_DATES if traps.calendar_of(url) else _FIRST_TRIES
-                is_view = _adds_parameters(url, address)
+                is_view = _is_view(url, address)
                 new |= {n: _Kind(n, 0, allowed, not is_view) for n in tried[url][1]}
             elif states.get(url) == Trial.NOT_TEXT:  # to another page it was only an asset
                 self.forget(source, [link_hash(url)])
@@ -183,10 +185,11 @@ class Trials:
         self._db.execute(f"DELETE FROM trials WHERE {chosen}", values)
 
 
-def _adds_parameters(url: str, page: str) -> bool:
-    is_same_place = urls.place_of(url) == urls.place_of(page)
+def _is_view(url: str, page: str) -> bool:
+    if urls.place_of(url) != urls.place_of(page):
+        return shapes.is_view_of_named(url) and not page_number(url)
     is_longer = len(shapes.parameters(url)) > len(shapes.parameters(page))
-    return is_same_place and is_longer and page_number(url) <= page_number(page)
+    return is_longer and page_number(url) <= page_number(page)
 
 
 def _admit(kinds: list[_Kind], more: Counter[int]) -> bool:

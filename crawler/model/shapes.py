@@ -37,6 +37,12 @@ def extends(url: str, other: str) -> bool:
     return ours > theirs if place == start else place.startswith(f"{start}/") and ours >= theirs
 
 
+def is_view_of_named(url: str) -> bool:
+    """Whether it has a query, though its path names one thing already: `/topic/pears-12?post=3`."""
+    folder, _, name = urls.path_of(url).rstrip("/").rpartition("/")
+    return "?" in url and bool(folder) and "." not in name and any(map(str.isdigit, name))
+
+
 def is_at(url: str, address: str) -> bool:
     """Whatever their schemes and their last slashes."""
     return url.partition(":")[2].rstrip("/") == address.partition(":")[2].rstrip("/")

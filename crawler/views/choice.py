@@ -9,13 +9,14 @@ Invariants:
 """
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from crawler.content.text.outline import FACT, SENTENCE, Listing, Outline, size
+from crawler.content.text.outline import FACT, SENTENCE, Listing, Outline, size, without
 from crawler.model import shapes, urls
 from crawler.store.db.connection import Connection
 from crawler.store.db.database import Database, to_json
@@ -70,6 +71,9 @@ class _Page(msgspec.Struct, dict=True):
     @cached_property
     def statements(self) -> set[int]:
         return {*self.outline.own, *self.outline.entries}
+
+    def lacks(self, statements: Iterable[int]) -> set[int]:
+        return without(statements, self.statements)
 
     @cached_property
     def canonical(self) -> str | None:
@@ -280,6 +284,9 @@ class _Judge:
         has_own_heading = bool(outline.heading) and names <= {outline.name}
         for url in _plainer(page, by_path=not has_own_heading):
             others |= {other.rank: other for other in self._at(page, url) if other.rank < page.rank}
+        for other in self._at(page, outline.above) if outline.above else ():
+            if other.rank < page.rank and _shows_again(page, other):
+                return Verdict("part", other.url)
         for _, other in sorted(others.items()):
             # A copy that was not fetched again since the page was edited is an old revision.
             was_copy = page.stands_for == other.url and outline.name == other.outline.name
@@ -305,14 +312,22 @@ class _Judge:
         while size(own) > most or any(each & SENTENCE for each in own):
             if (url := next(targets, None)) is None:
                 return False
-            for other in self._at(page, url):
-                if other.outline.name != outline.name:
-                    own -= {each for each in other.statements if not each & SENTENCE}
-                    # Only the page that it calls by name has written what it quotes.
-                    if other.outline.heading in labels:
-                        is_mutual = other.outline.listing or outline.heading in other.outline.labels
-                        own -= set(other.outline.own) if is_mutual else other.statements
+            for other in self._listed(page, url):
+                own = {each for each in own if each & SENTENCE} | other.lacks(own)
+                # Only the page that it calls by name has written what it quotes.
+                if other.outline.heading in labels:
+                    is_mutual = other.outline.listing or outline.heading in other.outline.labels
+                    own = without(own, other.outline.own if is_mutual else other.statements)
         return True
+
+    def _listed(self, page: _Page, url: str) -> Iterator[_Page]:
+        """The page that a link leads to, with its further pages. A link to one post may not be stored."""
+        for other in chain(self._at(page, url), self._at(page, url.partition("?")[0])):
+            if other.outline.name != page.outline.name:
+                yield other
+                for rank, _ in self._ask(page, other.name_marks()[0]):
+                    yield self._page(rank.partition(" ")[2])
+                return
 
 
 def _plainer(page: _Page, *, by_path: bool) -> Iterator[str]:
@@ -345,18 +360,28 @@ def _is_copy(page: _Page, other: _Page) -> bool:
         is_canonical and page.outline.heading == other.outline.heading != 0
     ):
         return False
-    lacking = page.statements - other.statements
+    lacking = other.lacks(page.statements)
     if not (lacking and _is_view(page, other)):
         return not lacking
     most = min(_LONGEST_NOTICE, size(page.statements) // 5)
     return size(lacking) <= most and not any(each & (SENTENCE | FACT) for each in lacking)
 
 
+def _shows_again(page: _Page, other: _Page) -> bool:
+    """Of a page that is headed by the other, as its source is. It may add line numbers and names."""
+    sentences = {each for each in page.statements if each & SENTENCE}
+    lacking = other.lacks(page.statements)
+    is_only_more = not sentences & lacking and size(lacking) <= max(
+        _LONGEST_NOTICE, size(sentences)
+    )
+    return bool(sentences) and is_only_more and not other.outline.listing
+
+
 def _is_part(page: _Page, other: _Page) -> bool:
     """As a post's own page is of its topic. An article is no part of a listing that has its whole text."""
     if other.outline.listing or page.outline.heading in other.outline.labels:
         return False
-    lacking, more = page.statements - other.statements, other.statements - page.statements
+    lacking, more = other.lacks(page.statements), page.lacks(other.statements)
     return (
         any(each & SENTENCE for each in page.statements)
         and any(each & SENTENCE for each in more)

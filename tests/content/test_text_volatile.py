@@ -27,6 +27,7 @@ def text_of(markup, frame=None):
             "<p>Added by Ann <a title='05/01/2026 10:30 AM'>7 minutes</a> ago.",
             "Added by Ann 05/01/2026 10:30 AM.",
         ),
+        ("<h4>By <a href=/u>Ann</a> <a href=/a>7 minutes</a> ago</h4>", "By Ann"),
         ("<p>Ann · <span>vor 3 Tagen</span>", "Ann ·"),
         ("<table><tr><td>Crash<td>3 天前</table>", "Crash"),
         ("<div>Ann<br>Posts: 22<br>Berlin</div>", "Ann Berlin"),

@@ -155,7 +155,7 @@ def test_shapes_take_the_place_of_the_trap_budgets(job, serve):
 
     site = serve({"/": article("Home", links(["/calendar/2030/01", "/w?title=0"]))}, default=answer)
     summary = job.crawler.sync(Source(url=site.url("/"), follow=True, take="text"))
-    assert sum(target.startswith("/w") for target in site.targets) == 1100
+    assert sum(target.startswith("/w") for target in set(site.targets)) == 1100
     assert sum(target.startswith("/calendar") for target in site.targets) < 40
     assert not [note for note in summary.notes if "The rule" in note]
 
@@ -166,3 +166,12 @@ def test_max_pages_is_filled_and_run_lets_links_in_too(job, serve):
     assert len(crawl(job, site, max_pages=21)) == 20
     job.start("run", site.url("/"), "--max-pages", "100")
     wait_for(lambda: set(routes) <= set(site.targets))
+
+
+def test_links_to_single_posts_wait_even_if_they_bear_their_topics_name(job, serve):
+    topics = {f"/topic/t-{n}": article(f"Topic {n}") for n in range(30)}
+    latest = "".join(f"<p><a href='{path}?post=1'>Re: {path}</a>" for path in topics)
+    site = serve(topics | {"/": article("Home", latest + links(topics))})
+    site.routes |= {f"{path}?post=1": reply for path, reply in topics.items()}
+    assert crawl(job, site) == set(topics)
+    assert len(set(site.targets)) == 1 + 30 + 6

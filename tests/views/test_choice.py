@@ -41,6 +41,7 @@ def table(rows):
 ROWS = [("Mars", 642), ("Venus", 4867), ("Earth", 5972)]
 REPLY = f"<p>{sentences('reply')}"
 FORM = "<form><label>Name <input></label><label>Password <input type=password></label></form>"
+SOURCE = f"<table><tr><td>1<td>h1. Apples<tr><td>2<td><pre>{sentences('Apples')}</pre></table>"
 CANONICAL = "<link rel=canonical href=/apples>"
 
 
@@ -62,6 +63,24 @@ CANONICAL = "<link rel=canonical href=/apples>"
         ({"/tag": page("Fruit", quoting(ARTICLES, cut=True))}, []),
         ({"/all": page("Index", "<p>3 results" + links(ARTICLES))}, []),
         ({"/login": page("Log in", FORM)}, []),
+        ({"/find": page("Find", FORM.replace("</form>", "<p>Both are needed</form>"))}, []),
+        ({"/none": page("Files", "<p>No data to display")}, []),
+        (
+            {
+                "/ann": page(
+                    "Ann", "<p>35 posts found" + quoting(ARTICLES).replace("s>", "s?post=1>Re: ")
+                )
+            },
+            [],
+        ),
+        (
+            {
+                "/apples/source": page(
+                    "Source", SOURCE, heading="<a href=/apples>Apples</a> » Source"
+                )
+            },
+            [],
+        ),
         ({"/history": article("History", head=NOINDEX)}, []),
         ({"/history": article("History", headers={"X-Robots-Tag": "noindex"})}, []),
     ],

@@ -6,12 +6,12 @@ many of its words lie outside links to the site's pages.
 
 import re
 from collections.abc import Iterable
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 from zlib import crc32
 
 from msgspec import Struct
 
-from crawler.content.digest import Digest, length, words
+from crawler.content.digest import Digest, length, main_heading, words
 from crawler.content.text.document import Block, Document, own_address
 from crawler.content.volatile import without_dates
 from crawler.model import shapes, urls
@@ -22,7 +22,8 @@ _SHORTEST_SENTENCE, _SENTENCE_WITHOUT_STOP = 6, 12  # words
 _SHORTEST_TITLE = 3  # fewer words in a lone link name an author or a tag, and open no entry
 _LONGEST_INTRODUCTION = 40
 _FEWEST_LOOSE_LINKS = 3
-_LONGEST_FORM = 60
+_TOP_HEADINGS = 2
+_LONGEST_LABEL = 80  # characters
 _MOST_TARGETS = 200
 
 _MARKERS = re.compile(r"^(?:[ >]++|[-#]++ |\d++\. )*+")
@@ -31,10 +32,18 @@ _LINK = re.compile(r"(?<!\\)\[((?:[^\[\]\\]|\\.)*+)\]\(([^()\s]*+)\)")
 _LINKED = re.compile("\x01([^\x02]*+)\x02?")  # as `_Reader.line` marks a link's text
 _EMPHASIS = dict.fromkeys(map(ord, "*_`\\"))
 _BREAK = re.compile(r"(?<=[.!?]) ++(?![^\x01\x02]{0,200}+\x02)|(?<=[。！？])|\n|<br>")
+_CELL_BREAK = re.compile(r" \| |</?pre>")
 _STOP = re.compile(r"[.!?:。！？][\W]*\Z")
 _CUT_SHORT = re.compile(r"(?:…|\.\.\.)[\\\])]*+\s*(?:\x01[^\x02]*\x02)?\Z")
+_REPLY = re.compile(r"^\w{2,3}: ")
 _DIGITS = re.compile(r"\d+")
-_NO_RESULTS = re.compile(r"\**0\**\s[^\W\d]")
+_NO_RESULTS = re.compile(
+    r"\W*(?:0\W+|no )(?:matching )?(?:data|results|items|entries|products|posts|records)\b",
+    re.IGNORECASE,
+)
+_COUNTS = re.compile(
+    r"\W*\d+\W*(?:results?|items|entries|products|posts|topics|\d+ ?(?:/|of) ?\d)", re.IGNORECASE
+)
 _PRICE = re.compile(r"[$€£¥₽₹] ?\d|\d ?(?:[$€£¥₽₹円元]|(?:USD|EUR|GBP|CHF)\b)")
 
 
@@ -52,6 +61,7 @@ class Outline(Struct, array_like=True, gc=False):
     entries: list[int]  # the statements that stand beside or under a link to another page
     labels: list[int]  # the texts of those links, hashed as a heading is
     listing: Listing | None  # if it looks like one
+    above: str | None  # the page that it lies under and is headed by, as in "Pears » History"
     is_form: bool
     says_noindex: bool
     canonical: str | None
@@ -61,22 +71,26 @@ def size(statements: Iterable[int]) -> int:
     return sum(each % SENTENCE for each in statements)
 
 
+def without(statements: Iterable[int], others: Iterable[int]) -> set[int]:
+    """By their texts alone, as a quote may have lost its links."""
+    texts = {each >> 8 for each in others}
+    return {each for each in statements if each >> 8 not in texts}
+
+
 def outline_of(document: Document, url: str, page: Digest) -> Outline:
     blocks = document.blocks
     headings = [block for block in blocks if block.level]
-    main = next((block for block in headings if block.level == 1), None) or next(
-        iter(headings), None
-    )
-    reader = _Reader(url, main.text if main else "")
+    place = main_heading(document.title or "", [(each.level, each.text) for each in headings])
+    main = None if place is None else headings[place]
+    reader = _Reader(url, main.text if main else "", page)
     for block in blocks:
         if block is not main or reader.leads_away(block):
             reader.add(block)
-    own, entries = reader.own, reader.entries
-    fields = set() if size(own) > _LONGEST_FORM else reader.lines_made_of(page.labels)
-    labels = [each for each in own if each in fields]
-    own = [each for each in own if each not in fields]
+    own, entries, labels = reader.own, reader.entries, reader.form_labels
+    if own and 2 * size(labels) >= size(own):  # then what else stands in the form is its help
+        own = list(without(own, [n for n in reader.lines_made_of(page.in_forms) if not n & FACT]))
     is_form = not any(each & (SENTENCE | FACT) for each in own + entries) and (
-        2 * size(labels) >= size(own + entries) + 1 or (not own and bool(page.logins))
+        2 * size(labels) >= size(own + entries) + 1 or (not own and page.has_login_in_content)
     )
     heading = _hash(main.text) if main else 0
     return Outline(
@@ -86,6 +100,7 @@ def outline_of(document: Document, url: str, page: Digest) -> Outline:
         list(reader.files.union(entries)),
         list(reader.labels),
         reader.listing(),
+        next(filter(None, map(reader.link_upwards, headings[:_TOP_HEADINGS])), None),
         is_form,
         page.says_noindex,
         document.canonical,
@@ -110,9 +125,12 @@ def _statement(text: str) -> int:
 class _Reader:
     """Sorts a document's blocks into its own text and its entries for other pages."""
 
-    def __init__(self, url: str, heading: str) -> None:
+    def __init__(self, url: str, heading: str, page: Digest) -> None:
         self.own: list[int] = []
         self.entries: list[int] = []
+        self.form_labels: list[int] = []
+        self._label_words = set(words(" ".join(page.labels)))
+        self._cut: list[int] = []  # the sentences that end in an ellipsis
         self.files: set[int] = set()
         self._link_words = 0
         self.labels: set[int] = set()
@@ -128,8 +146,10 @@ class _Reader:
 
     def _link(self, found: re.Match[str]) -> str:
         label, target = found[1], found[2].partition("#")[0]
-        if not target.startswith(self._site) or target == self._address:
+        if not target.startswith(self._site):
             return label
+        if target == self._address:
+            return f"\x01{label}\x02"
         if shapes.is_file(target):
             self.files.add(_hash(target.partition("?")[0]) << 8 | FACT)
             return label
@@ -144,7 +164,13 @@ class _Reader:
 
     def leads_away(self, block: Block) -> bool:
         """Of a heading. That of a page's first entry is not the page's own."""
-        return block.level > 1 and self.line(_MARKERS.sub("", block.markdown)).startswith("\x01")
+        text = self.line(_MARKERS.sub("", block.markdown))
+        return block.level > 1 and bool(self._links) and text.startswith("\x01")
+
+    def link_upwards(self, heading: Block) -> str | None:
+        text = self.line(_MARKERS.sub("", heading.markdown))
+        target = self._links[0][1] if self._links and text.startswith("\x01") else None
+        return target if target and shapes.extends(self._address, target) else None
 
     def add(self, block: Block) -> None:
         markers = _MARKERS.match(block.markdown)
@@ -156,14 +182,15 @@ class _Reader:
             header, _, *rows = block.markdown.split("\n")
             count = len(self.targets)
             for row in [*rows, header]:
-                text = self.line(row.strip("| ").replace(" | ", "\n"))
+                text = self.line(_CELL_BREAK.sub("\n", row.strip("| ")))
                 is_entry = bool(self._links) or (row is header and len(self.targets) > count)
+                before = len(self.own)
                 self._keep(text, is_entry or self._is_under_link)
-                self._fields += not (is_entry or self._is_under_link)
+                self._fields += len(self.own) > before
         else:
             text = self.line(block.markdown[len(prefix) :])
             is_bare = bool(self._links) and not length(_LINKED.sub("", text))
-            if text.startswith("\x01") or is_bare:
+            if is_bare or (self._links and text.startswith(f"\x01{self._links[0][0]}")):
                 self._is_in_item |= bool(prefix.strip(" >#"))
                 self._is_under_link |= self._opens_entry(block, is_bare)
                 self._has_list |= self._is_in_item or bool(block.level)
@@ -191,6 +218,9 @@ class _Reader:
 
     def _keep(self, text: str, is_entry: bool, *, is_heading: bool = False) -> None:
         texts = [each for each in _BREAK.split(text) if each.strip()]
+        if self._label_words and not is_entry:
+            self.form_labels += map(_statement, filter(self._is_label, texts))
+            texts = list(filterfalse(self._is_label, texts))
         statements = [each for each in map(_statement, texts) if each % 256]
         if not is_entry:
             self.own += statements
@@ -204,10 +234,16 @@ class _Reader:
             self._excerpts += 1
             if _CUT_SHORT.search(text[-80:]):
                 self._teasers += 1 + text.endswith("]")  # only a program writes "[…]"
+                self._cut.append(statements[-1])
         for label, target in self._links:
             self._link_words += length(label)
-            self.labels.add(_hash(label))
+            self.labels.update([_hash(label), _hash(_REPLY.sub("", label))])
             self.targets[target] = None
+
+    def _is_label(self, line: str) -> bool:
+        """One with a number may be an option, with its price."""
+        is_short = len(line) < _LONGEST_LABEL and not _DIGITS.search(line)
+        return is_short and self._label_words.issuperset(words(line))
 
     def lines_made_of(self, labels: list[str]) -> set[int]:
         known = set(words(" ".join(labels)))
@@ -221,19 +257,22 @@ class _Reader:
             return None
         if not count:
             has_found_nothing = any(_NO_RESULTS.match(line) for line in self._introduction)
-            is_empty = has_found_nothing and "?" in self._address and own < _SENTENCE_WITHOUT_STOP
+            is_empty = has_found_nothing and own < _SENTENCE_WITHOUT_STOP
             return Listing([], [], [], 0) if is_empty else None
         is_list = self._has_list or count >= _FEWEST_LOOSE_LINKS
         if not is_list or own > 2 * (size(self.entries) + self._link_words):
             return None
         # Where most entries are cut short, all are excerpts.
-        quotes = [] if self._teasers > max(1, self._excerpts // 2) else list(set(self.entries))
+        cut = self.entries if 2 * self._teasers > self._excerpts else self._cut
+        quotes = list(set(self.entries).difference(cut if self._teasers > 1 else ()))
         introduction = [_statement(_uncounted(line, count)) for line in self._introduction]
         return Listing(introduction, quotes, list(self.targets)[:_MOST_TARGETS], self._link_words)
 
 
 def _uncounted(line: str, entries: int) -> str:
     """Without what counts the entries, as "9 results" and "showing 21 to 29" do."""
+    if len(line) < _LONGEST_LABEL and _COUNTS.match(line):
+        return ""
     numbers = [int(each[:9]) for each in _DIGITS.findall(line)]
     if entries not in numbers and all(b - a + 1 != entries for a, b in pairwise(numbers)):
         return line
