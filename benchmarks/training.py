@@ -30,9 +30,9 @@ FEWEST_HOSTS = 8  # that have a token
 PENALTIES = {"names": 300, "outer_names": 300, "texts": 20}
 SET_WEIGHTS = {"WCXB": 1, "Articles": 10}
 TREES = {
-    "iterations": 100,
+    "iterations": 60,
     "depth": 4,
-    "learning_rate": 0.18,
+    "learning_rate": 0.26,
     "l2_leaf_reg": 100,
     "rsm": 0.4,
     "border_count": 24,

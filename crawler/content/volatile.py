@@ -92,7 +92,9 @@ def remove_from(root: "Element") -> None:
     from turbohtml import Text
 
     root.remove("img.avatar, img.gravatar")  # their hosts take turns
-    if not _has_hint(" ".join(root.stripped_strings)):
+    if not _has_hint(
+        " ".join([text for text in root.stripped_strings if len(text) <= _LONGEST_LINE])
+    ):
         return
     texts = [node for node in root.descendants if type(node) is Text and not node.data.isspace()]
     for place, node in enumerate(texts):

@@ -41,13 +41,16 @@ class Extractor:
         self.db = db
         self._on_unreadable, self._whole = on_unreadable, whole
         self._host_rules = page.text_rules(settings)
-        self.fingerprint = text_parsing.digest(
-            [(rule.match, rule.content, rule.drop, rule.comments) for rule in self._host_rules],
-            TextRules(None, None, ()).fingerprint(),
-        )
         check_selectors(settings)
         self.cache = Cache(db)
         self._pool = Pool(preload=text_parsing.LATE_IMPORTS)
+
+    @property
+    def fingerprint(self) -> str:
+        return text_parsing.digest(
+            [(rule.match, rule.content, rule.drop, rule.comments) for rule in self._host_rules],
+            TextRules(None, None, (), all_named=versions.are_all_named(self.db)).fingerprint(),
+        )
 
     def close(self) -> None:
         self._pool.close()
@@ -55,7 +58,7 @@ class Extractor:
 
     def rules(self, wanted: Sequence[Version]) -> list[TextRules]:
         frames = self._frames({urls.origin_of(v.url) for v in wanted if is_html(v.content_type)})
-        result = []
+        result, all_named = [], versions.are_all_named(self.db)
         for version in wanted:
             if not is_html(version.content_type):
                 result.append(TextRules(None, None, ()))
@@ -64,7 +67,7 @@ class Extractor:
             # What all routes of an app repeat may be all that its own page has to say.
             is_app = version.is_dom and versions.has_routes(self.db, version.url)
             frame = None if is_app else frames.get(urls.origin_of(version.url))
-            result.append(TextRules(frame, *choices))
+            result.append(TextRules(frame, *choices, all_named))
         return result
 
     def documents(self, wanted: Sequence[Version]) -> Iterator[text.Document | Unreadable]:

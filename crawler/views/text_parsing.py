@@ -14,7 +14,7 @@ from crawler.content.links import language_of
 from crawler.content.parsed_page import ParsedPage
 from crawler.content.text import Frame
 from crawler.content.text.document import Block
-from crawler.content.text.outline import outline_of
+from crawler.content.text.outline import names_of, outline_of
 from crawler.model.settings import TextView
 from crawler.views.cache import TextDigests
 from crawler.views.calls import Unreadable, no_reader
@@ -32,6 +32,7 @@ class TextRules(msgspec.Struct, frozen=True):
     content: str | None
     drop: tuple[str, ...]
     comments: bool = False
+    all_named: bool = False  # Such pages are documents whatever they say, so none is compared.
 
     def fingerprint(self) -> str:
         return digest(_VERSION, self)
@@ -62,12 +63,17 @@ def parse(
     # Relative links differ in their folders, where one page is served from two places.
     main = _LINK_FOLDER.sub("](", markdown.replace(f"]({text.own_address(url)}#", "](#"))
     is_page = markdown and language_of(content_type, url) == "html" and body[:5] != b"%PDF-"
+    outline = None
+    if is_page and rules.all_named:
+        outline = names_of(document)
+    elif is_page:
+        outline = outline_of(document, url, Digest(body, content_type))
     digests = TextDigests(
         digest(title, markdown),
         digest(title, plain),
         digest(main) if markdown else None,
         document.canonical,
-        outline_of(document, url, Digest(body, content_type)) if is_page else None,
+        outline,
     )
     if whole is not None:  # which costs far less to send, to keep and to join
         block = Block(markdown[:-1], "") if whole == "markdown" else Block("", plain[:-1])

@@ -14,7 +14,7 @@ from turbohtml import Element
 from crawler.content.text.document import Block
 from crawler.content.text.elements import HEADINGS, length, name_words
 
-_CONTAINERS = ("div", "section", "aside", "ul", "ol", "p", "form", "footer", "nav", "ins")
+_CONTAINERS = ("div", "section", "aside", "ul", "ol", "form", "footer", "ins")
 _KINDS = {
     word: kind
     for kind, words in {
@@ -57,9 +57,11 @@ def by_kind(body: Element) -> dict[str, list[Element]]:
     """The containers whose names hint at a kind, in the page's order."""
     found = defaultdict(list)
     for node in body.iter_elements(_CONTAINERS):
-        classes, name = name_words(node.attr("class")), name_words(node.attr("id"))
-        if not (_HINTS.isdisjoint(classes) and _HINTS.isdisjoint(name)):
-            for kind in {_KINDS[word] for word in (classes | name) & _HINTS}:
+        words = name_words(node.attr("class"))
+        if name := node.attr("id"):
+            words |= name_words(name)
+        if not _HINTS.isdisjoint(words):
+            for kind in {_KINDS[word] for word in words & _HINTS}:
                 found[kind].append(node)
     return found
 

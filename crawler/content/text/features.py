@@ -17,7 +17,7 @@ from crawler.content.text.segments import Box, Layout, Segment
 _TAGS = ("div", "td", "li", "ul", "ol", "table", "pre", "p", "h6", "h5", "h4", "h3", "h2", "h1")
 _TAG_NUMBERS = {tag: number for number, tag in enumerate(_TAGS, 1)}
 _PLAIN = bytes.maketrans(b"123456789.,:;!?()", b"000000000        ")
-_FIRST_WORDS = 50  # characters
+_FIRST_WORDS = 36  # characters
 _NEAR = 5  # segments on each side
 _LONGEST = 1500  # A longer segment weighs no more.
 
@@ -51,7 +51,7 @@ def holding_most(layout: Layout) -> set[Box]:
 
 
 def logistic(score: float) -> float:
-    return 1 / (1 + exp(-max(score, -30)))
+    return 1 / (1 + exp(-score if score > -30 else 30))
 
 
 class Context:

@@ -55,7 +55,7 @@ def delimiters(tree: Document) -> re.Pattern[str] | None:
 
 def keep_sources(body: Element) -> None:
     """MathJax leaves a preview, a drawing, MathML and the source. One of them is enough."""
-    if body.select_one("[class*=math i], .arithmatex") is None:
+    if body.select_one("[class*=mat i]") is None:
         return
     for node in body.select(":is(span, div):is(.math, .arithmatex)"):
         if found := _DELIMITED.fullmatch(node.text.strip()):

@@ -76,8 +76,10 @@ class Model:
         return chances
 
     def _ask(self, values: tuple[float, ...], column: int) -> int:
-        places = map(bisect_left, self._thresholds[column:], values)
-        return sum(map(getitem, self._answers[column:], places))
+        thresholds, answers = self._thresholds, self._answers
+        if column:
+            thresholds, answers = thresholds[column:], answers[column:]
+        return sum(map(getitem, answers, map(bisect_left, thresholds, values)))
 
 
 def _sum(weights: dict[str, int], tokens: list[str]) -> float:

@@ -77,13 +77,25 @@ def without(statements: Iterable[int], others: Iterable[int]) -> set[int]:
     return {each for each in statements if each >> 8 not in texts}
 
 
-def outline_of(document: Document, url: str, page: Digest) -> Outline:
-    blocks = document.blocks
-    headings = [block for block in blocks if block.level]
+def names_of(document: Document) -> Outline:
+    """Of a page that is never compared with others by what it says."""
+    main = _headings(document)[1]
+    heading = _hash(main.text) if main else 0
+    name = _hash(f"{document.title} {heading}")
+    return Outline(name, heading, [], [], [], None, None, False, False, document.canonical)
+
+
+def _headings(document: Document) -> tuple[list[Block], Block | None]:
+    """All of them, and the main one."""
+    headings = [block for block in document.blocks if block.level]
     place = main_heading(document.title or "", [(each.level, each.text) for each in headings])
-    main = None if place is None else headings[place]
+    return headings, None if place is None else headings[place]
+
+
+def outline_of(document: Document, url: str, page: Digest) -> Outline:
+    headings, main = _headings(document)
     reader = _Reader(url, main.text if main else "", page)
-    for block in blocks:
+    for block in document.blocks:
         if block is not main or reader.leads_away(block):
             reader.add(block)
     own, entries, labels = reader.own, reader.entries, reader.form_labels
@@ -92,10 +104,10 @@ def outline_of(document: Document, url: str, page: Digest) -> Outline:
     is_form = not any(each & (SENTENCE | FACT) for each in own + entries) and (
         2 * size(labels) >= size(own + entries) + 1 or (not own and page.has_login_in_content)
     )
-    heading = _hash(main.text) if main else 0
+    names = names_of(document)
     return Outline(
-        _hash(f"{document.title} {heading}"),
-        heading,
+        names.name,
+        names.heading,
         list(set(own)),
         list(reader.files.union(entries)),
         list(reader.labels),

@@ -174,6 +174,11 @@ def named_by_user(db: Database, urls: list[str]) -> set[str]:
     return _those(db, urls, "EXISTS (SELECT 1 FROM listings WHERE listings.url = urls.id)")
 
 
+def are_all_named(db: Database) -> bool:
+    """Whether the user has listed every URL, as no link, sitemap or feed has led to any."""
+    return not db.value("SELECT 1 FROM reach LIMIT 1")
+
+
 def noindex_by_header(db: Database, urls: list[str]) -> set[str]:
     said = histories.field("opt_outs")
     return _those(db, urls, f"""{said} LIKE '%"noindex"%' OR {said} LIKE '%"none"%'""")
