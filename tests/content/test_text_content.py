@@ -1,5 +1,6 @@
 """What is content and what is not, on a lone page and within a site."""
 
+import json
 import random
 from functools import cache
 
@@ -155,6 +156,12 @@ def test_a_page_whose_text_is_for_browsers_without_scripts():
     assert LAST in extract(ParsedPage(body, HTML, SITE + "/")).text
 
 
+def test_a_shell_gives_the_article_that_it_has_in_json_ld():
+    linked = json.dumps({"@type": "NewsArticle", "articleBody": f"{FIRST}\n\n{LAST}"})
+    body = page("Loading", head=f"<script type=application/ld+json>{linked}</script>")
+    assert extract(ParsedPage(body, HTML, SITE + "/")).text == f"{FIRST}\n\n{LAST}\n"
+
+
 def test_a_counter_s_unclosed_frame_hides_nothing():
     body = f"<body><noscript><iframe src=//count.test/ /></noscript>{article()}".encode()
     assert extract(ParsedPage(body, HTML, SITE + "/")).markdown == expected()
@@ -284,6 +291,25 @@ def test_comments_are_left_out_unless_they_are_wanted(read, name):
 def test_replies_and_notes_are_content(read, name, path, head):
     found = read(page(article() + COMMENTS[name], head=head), path)
     assert (found.count(FIRST), found.count(SAID)) == (1, 1)
+
+
+def test_an_issue_keeps_its_fields_and_its_short_notes(read):
+    fields = "".join(
+        f"<div><div class=label>{name}:</div><div class=value>{value}</div></div>"
+        for name, value in (("Status", "New"), ("Priority", "High"))
+    )
+    notes = "".join(f"<div class=journal><p>{note}</div>" for note in ("Same here.", "Fixed."))
+    html = f"<h1>Crash</h1><div>{fields}</div><div><p>{FIRST}<p>{LAST}</div><div>{notes}</div>"
+    lines = ["# Crash", "Status:", "New", "Priority:", "High", FIRST, LAST, "Same here.", "Fixed."]
+    assert read(page(html), "/issues/12") == "\n\n".join(lines) + "\n"
+
+
+def test_a_product_keeps_its_price_and_its_table(read):
+    table, markdown = IN_THE_FLOW["table"]
+    html = (
+        f"<h1>Hive</h1><div class=price>£40</div><div><p>{FIRST}<p>{LAST}</div><div>{table}</div>"
+    )
+    assert read(page(html)) == f"# Hive\n\n£40\n\n{FIRST}\n\n{LAST}\n\n{markdown}\n"
 
 
 def test_a_page_of_nothing_but_comments_is_a_discussion(read):

@@ -124,6 +124,17 @@ def test_pages_whose_scripts_add_nothing_are_only_sampled(job, serve):
     assert (summary.rendered, tried) == (0, ["not_needed"] * 3)
 
 
+@pytest.mark.parametrize("mode", [None, "auto", "always"])
+def test_a_streamed_page_has_one_text_with_and_without_a_browser(job, serve, mode):
+    page = f"""<main><!--$?--><template id="B:0"></template>Loading…<!--/$--></main>
+        <div hidden id="S:0"><h1>Bees</h1><p>{WORDS}</p></div>
+        <script>const part = document.getElementById('S:0')
+        document.querySelector('main').replaceChildren(...part.children); part.remove()</script>"""
+    url = serve({"/": html(page)}, default=404).url("/")
+    job.crawler.sync(Source(url=url, render=mode))
+    assert text(job, url) == f"Bees\n\n{WORDS}\n"
+
+
 def test_hash_routes_are_pages_only_when_rendering(job, serve):
     script = """show(location.hash.split('?')[0] + ' has some words'); app.innerHTML += `<h2 id=x>X</h2>
         <a href="#/a">a</a> <a href="#!/b/c">b</a> <a href="#/">home</a> <a href="#/a#top">a</a>

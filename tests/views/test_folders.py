@@ -9,7 +9,7 @@ from crawler import UsageError
 from tests.conftest import wait_for
 from tests.support.manual import prose
 from tests.support.pdfs import pdf
-from tests.support.site import Reply, redirect
+from tests.support.site import Reply, html, redirect
 
 
 def files(folder):
@@ -118,6 +118,17 @@ def test_new_selectors_renew_the_folder_without_a_request(job, manual, corpus):
     assert job.crawler.export("files", corpus).written == 13
     assert "## Part" not in files(corpus)["p3.md"][0]
     assert manual.site.log == []
+
+
+def test_comments_are_a_host_s_setting(job, serve):
+    post = f"<h1>Bees</h1><p>{prose(1)}</p><div class=comments><p>Well said.</p></div>"
+    job.crawler.sync(serve({"/": html(post)}, default=404).url("/"))
+    every, own = {"match": "*", "comments": True}, {"match": "127.0.0.1", "comments": False}
+    for rules, has_comments in (([], False), ([every], True), ([every, own], False)):
+        job.settings["host"] = rules
+        job.crawler.export("files", job.folder / "posts", view="markdown")
+        [(text, *_)] = files(job.folder / "posts").values()
+        assert ("Well said." in text) == has_comments
 
 
 def test_a_folder_holds_one_view(job, corpus):

@@ -7,7 +7,7 @@ each rule also asks what the element holds.
 import re
 from collections import defaultdict
 from copy import deepcopy
-from itertools import takewhile
+from itertools import islice, takewhile
 
 from turbohtml import Element
 
@@ -51,6 +51,7 @@ _MORE = re.compile(
 _LONGEST_LABEL = 40
 _LONGEST_TEASER = 250  # outside its links
 _LONGEST_DIALOG = 2000
+_LARGEST = 20_000  # with the blanks of its markup
 
 
 def by_kind(body: Element) -> dict[str, list[Element]]:
@@ -70,13 +71,13 @@ def remove(body: Element, named: dict[str, list[Element]]) -> None:
     tests = {"ad": _is_ad, "share": _is_share_bar, "teasers": _are_teasers, "consent": _is_dialog}
     for kind, test in tests.items():
         for node in named[kind]:
-            if node.select_one("h1, main, pre, table") is None and test(node):
+            is_small = len(node.text) < _LARGEST and not node.select_one("h1, main, pre, table")
+            if is_small and test(node):
                 node.extract()
-    for link in body.select("a[href*='?']"):
-        if _SHARE_URL.search(link.attr("href") or ""):
-            bar = link.closest("ul, p, div")
-            if bar is not None and _is_share_bar(bar):
-                bar.extract()
+    sharing = (a for a in body.select("a[href*='?']") if _SHARE_URL.search(a.attr("href") or ""))
+    for bar in dict.fromkeys(link.closest("ul, p, div") for link in sharing):
+        if bar is not None and _is_share_bar(bar):
+            bar.extract()
     for title in list(body.iter_elements((*HEADINGS[1:], "p"))):
         if _MORE.match(title.text):
             _remove_teasers(title)
@@ -137,8 +138,10 @@ def _remove_teasers(title: Element) -> None:
     if _are_teasers(title) and len(_outside_links(title)) < _LONGEST_LABEL and title.tag == "p":
         title.extract()
         return
-    top = title
-    while type(parent := top.parent) is Element and length(parent) == length(title):
+    top, own = title, list(title.stripped_strings)
+    while type(parent := top.parent) is Element:
+        if list(islice(parent.stripped_strings, len(own) + 1)) != own:
+            break
         top = parent
     ends = HEADINGS[: int(title.tag[1]) if title.tag in HEADINGS else 2]
     following = (n for n in top.next_siblings if type(n) is Element and n.text.strip())

@@ -1,5 +1,6 @@
 """Read an HTML page as a document."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -20,10 +21,12 @@ from crawler.content.text.elements import outermost
 from crawler.content.text.frame import Frame
 from crawler.content.text.page_parts import Parts
 
+_SHORTEST_ARTICLE = 200
 _MAX_URL_LENGTH = 8000
 _RELATIVE_PATH = re.compile(r"[\w./][^:]*\Z")
 _PLAIN_FRAGMENT = re.compile(r"[\w.-]*", re.ASCII)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:T[\d:.]+(?:Z|[+-]\d\d:?\d\d)?)?")
+_ARTICLE_BODY = re.compile(r'"articleBody"\s*:\s*("(?:[^"\\]|\\.)*+")')
 _LINKED_DATE = re.compile(r'"datePublished"\s*:\s*"([^"]*)"')
 
 
@@ -60,6 +63,8 @@ def read_page(
         blocks = boilerplate.without_labels(write(_content(parts, frame, with_comments)))
     if not blocks:
         blocks = write([Parts(own_tree(), page.url).body])
+    if not content and sum(len(block.text) for block in blocks) < _SHORTEST_ARTICLE:
+        blocks = _undrawn_article(page) or blocks
     title = document.title or next((block.text for block in blocks if block.level), None)
     return msgspec.structs.replace(document, blocks=tuple(blocks), title=title)
 
@@ -79,6 +84,17 @@ def _content(parts: Parts, frame: Frame | None, with_comments: bool) -> list[Ele
         return [root]
     apart = [node for node in parts.comments if root not in node.ancestors]
     return [root, *map(comments.without_forms, apart)]
+
+
+def _undrawn_article(page: ParsedPage) -> list[Block]:
+    """A page that scripts have yet to fill may give its text to search engines, in JSON-LD."""
+    found = _ARTICLE_BODY.search(page.text)
+    with suppress(ValueError):
+        if found and len(markup := json.loads(found[1], strict=False)) > 2 * _SHORTEST_ARTICLE:
+            lines = re.sub("\n+", "<p>", markup).encode(errors="replace")
+            inner = ParsedPage(lines, "text/html; charset=utf-8", page.url)
+            return list(read_page(inner, None, "body", ()).blocks)
+    return []
 
 
 def _metadata(tree: turbohtml.Document, base: str) -> Document:

@@ -20,6 +20,8 @@ _REGION_SHARE = 0.9
 _AT_THE_EDGE = 0.2  # the least chance for what stands before or after an article's chosen text
 _SHORTEST_ARTICLE = 600
 _NEAR_THE_TITLE = 6  # segments
+_LONGEST_SECTION = 20  # segments
+_LONGEST_FIELD = 60  # characters
 _LONGEST_CAPTION = 4  # segments
 _CALLOUTS = (
     "aside, blockquote, details, dl, figure, [role=note], [role=alert], .note, .tip, .warning, "
@@ -66,7 +68,8 @@ class Choice:
         least = _least_chance(layout.segments, chances)
         self.kept = [chance >= least for chance in chances]
         self._title = self._find_title()
-        for rule in (self._flows, self._region, self._posts, self._announced, self._headings):
+        rules = self._flows, self._region, self._fields, self._posts, self._announced
+        for rule in (*rules, self._sections, self._headings):
             for segment in rule():
                 self.kept[segment.position] = True
 
@@ -134,6 +137,14 @@ class Choice:
             elif box.tag == "table" or (position - start <= _NEAR_THE_TITLE and _has(box, _OFFER)):
                 yield segment
 
+    def _fields(self) -> Iterator[Segment]:
+        """Such as "Status: New", between an issue's title and its text."""
+        first = next((s.position for s in self._chosen() if len(s.text) > _LONGEST_FIELD), 0)
+        start = self._title.position if self._title else 0
+        for label, value in pairwise(self._segments[start : first + 1]):
+            if self._parts.is_discussion and ":" in label.text and not _is_links(label):
+                yield from (label, value) if label.text.endswith(":") else (label,)
+
     def _posts(self) -> Iterator[Segment]:
         """A discussion's replies look like the comments that the model has learned to leave out."""
         sections, end = set(self._parts.comments), 0
@@ -152,6 +163,14 @@ class Choice:
             is_announced = before.text.endswith((":", "：")) and tag in ("ul", "ol")
             if self.kept[before.position] and (is_announced or tag in ("pre", "table")):
                 yield segment
+
+    def _sections(self) -> Iterator[Segment]:
+        """A heading is not kept without what it heads, such as a list of further reading."""
+        for box in self._layout.boxes:
+            is_short = 1 < box.end - box.start <= _LONGEST_SECTION
+            if is_short and self.kept[box.start] and self._segments[box.start].box.tag in _TITLES:
+                rest = self._left(box.start + 1, box.end)
+                yield from rest if len(rest) == box.end - box.start - 1 else ()
 
     def _headings(self) -> Iterator[Segment]:
         for below, segment in pairwise(reversed(self._segments)):

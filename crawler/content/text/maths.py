@@ -62,7 +62,9 @@ def keep_sources(body: Element) -> None:
             node.clear()
             node.append(_script(found[1], is_inline=node.tag == "span" and found[0][1] == "("))
     for node in body.select(_DRAWN):
-        following = (n for n in node.next_siblings if type(n) is Element or n.text.strip())
+        following = (
+            n for n in islice(node.next_siblings, 8) if type(n) is Element or n.text.strip()
+        )
         after = next((n for n in following if not (type(n) is Element and n.matches(_DRAWN))), None)
         if type(after) is Element and after.matches('script[type^="math/tex"]'):
             node.extract()

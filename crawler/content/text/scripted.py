@@ -42,7 +42,7 @@ def _remove_fallback(place: Element) -> None:
     for node in place.next_siblings:
         if type(node) is Comment:
             depth += (node.data in _OPENS_BOUNDARY) - (node.data == "/$")
-        if not depth:
+        if not depth or (depth == 1 and type(node) is Element and node.tag == "template"):
             break
         fallback.append(node)
     for node in () if depth else fallback:
@@ -83,13 +83,12 @@ def _placeholder(noscript: Element) -> Element | None:
 
 def label_tabs(body: Element, strips: list[Element]) -> None:
     """Show every panel, with its label above it. `strips` may each be a row of labels."""
-    by_id: dict[str | None, Element] = {}
+    by_id = {node.attr("id"): node for node in body.select("[id]")} if strips else {}
     for named in reversed(strips):  # the innermost first
         strip = named.select_one(":scope > ul:first-child") or named
         labels = strip.select("[role=tab]") or strip.select(_LABELS)
         if not labels or strip.parent is None or length(strip) != sum(map(length, labels)):
             continue
-        by_id = by_id or {node.attr("id"): node for node in body.select("[id]")}
         panels = [_target(label, by_id) for label in labels]
         if not any(panels):
             panels = [*_following_panels(strip, len(labels))]
