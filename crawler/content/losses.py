@@ -154,7 +154,7 @@ def _first(new: Body, peers: list[Body]) -> Loss:
     if new.type in ("page", "empty") and len(peers) > 1:
         runs, others = new.page.runs, [peer.page.runs for peer in peers]
         frame = _common(others)
-        if len(frame & runs) < _LITTLE * len(frame) and _FAR_MORE * len(runs) < max(
+        if len(frame & runs) <= _LITTLE * len(frame) and _FAR_MORE * len(runs) < max(
             map(len, others)
         ):
             weight = Weight.ODD

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 from msgspec.structs import replace
 
-from crawler.blame.false_pages import is_home
+from crawler.blame.false_pages import SOFT_404_FROM, is_home
 from crawler.model.events import Outcome, Rejected, Unavailable, recast
 from crawler.model.history import Doubt
 from crawler.model.links import Role
@@ -115,8 +115,10 @@ class Group:
                 self.sharers[past] = max(weight, self.sharers.get(past, weight))
         self.answers += 1
         self.has_twins |= held.has_twin
-        self.wants_witness |= held.wants_witness or held.has_twin or self.is_shared
+        self.wants_witness |= held.wants_witness or self.is_shared
         self.wants_witness |= self.answers >= MANY and self.is_refusal
+        # New pages that are all the same would otherwise be taken for soft 404s.
+        self.wants_witness |= self.has_twins and len(self.held) + 1 >= SOFT_404_FROM
 
     def take(self, chosen: list[HeldAnswer]) -> list[HeldAnswer]:
         taken = list(chosen)

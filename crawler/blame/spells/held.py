@@ -18,7 +18,7 @@ from crawler.model.visit import Task, WitnessAnswer
 MOST_WITNESSES = 6
 _MOST_FAILED_WITNESSES = 2
 _MOST_HELD, _MOST_GROUPS = 100, 16
-_MOST_FRESH_STARTS = 2
+_MOST_FRESH_STARTS, _SHORT_SPELL = 2, 50  # answers
 # What a later answer counts for: one with real content, and one that is another lone loss.
 _WELL, _OTHER_LOSS = 2, 1
 
@@ -156,9 +156,9 @@ class HeldAnswers:
         """Several in a row may have come from a short spell, so each is asked once more."""
         is_run = group.answers > 1 or (group.is_refusal and self._has_repeated)
         may_repeat = is_cleared and is_run and group.wants_witness
-        may_repeat &= group.is_refusal or (group.is_lone and bool(group.sharers))
+        may_repeat &= group.is_refusal or (bool(group.sharers) and group.answers <= _SHORT_SPELL)
         for held in group.take(chosen):
-            if may_repeat and held.attempts < _MOST_FRESH_STARTS:
+            if may_repeat and held.doubt is None and held.attempts < _MOST_FRESH_STARTS:
                 self._repeating[held.task.url], self._has_repeated = (held, group), True
                 self._request(held.task)
             else:

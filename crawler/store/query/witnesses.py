@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from crawler.blame.spells.held import MOST_WITNESSES
 from crawler.content.losses import Body
 from crawler.model import classify, urls
 from crawler.model.events import SPELL_STATUS_REASONS, Event, Outcome
@@ -17,8 +16,8 @@ from crawler.store.db.database import Database, to_json
 from crawler.store.query import links
 from crawler.store.query.records import HAS_LINKS, UrlRecord, chains, load
 
-_PEERS, _CANDIDATES, _NEAR_ROWS, _LINKS_TRIED = 5, 16, 300, 2
-_NEAR = f"""SELECT id AS item FROM (SELECT id, state FROM urls WHERE url {{}} :url
+_PEERS, _CANDIDATES, _NEAR_ROWS, _LINKS_TRIED = 5, 10, 200, 2
+_NEAR = f"""SELECT json_array(id, url) AS item FROM (SELECT id, url, state FROM urls WHERE url {{}} :url
     AND url >= :low AND url < :high ORDER BY url {{}} LIMIT {_NEAR_ROWS}) WHERE state != 'new'"""
 
 
@@ -76,16 +75,22 @@ def _located(db: Database, events: list[tuple[UrlRecord, Event | None]]) -> dict
 
 
 def near(db: Database, url: str, turn: int = 0) -> list[UrlRecord]:
-    """Good URLs of its host, spread over those before and after it."""
-    origin = urls.origin_of(url)
+    """Some good URLs of its host, from those before and after it. Its own suffix goes first."""
+    origin, suffix = urls.origin_of(url), _suffix(url)
     span = {"url": url, "low": f"{origin}/", "high": f"{origin}0"}
-    ids = db.decoded(int, _NEAR.format("<", "DESC"), span)[::-1]
-    ids += db.decoded(int, _NEAR.format(">=", "ASC"), span)
-    # Multiples of the golden ratio spread evenly, and fall in step with no pattern in a list.
-    shares = ((turn * MOST_WITNESSES + n) * 0.6180339887498949 % 1 for n in range(2 * _CANDIDATES))
-    chosen = list(dict.fromkeys(ids[int(share * len(ids))] for share in shares if ids))
-    entries = load(db, chosen[:_CANDIDATES])
-    return [entries[n] for n in chosen[:_CANDIDATES] if _is_trusted(entries[n].history)]
+    rows = [
+        row
+        for side in (("<", "DESC"), (">=", "ASC"))
+        for row in db.decoded(tuple[int, str], _NEAR.format(*side), span)
+    ]
+    # A hash falls in step with no pattern in a list. That of numbers is the same in each process.
+    rows.sort(key=lambda row: (_suffix(row[1]) != suffix, hash((turn, row[0]))))
+    entries = load(db, chosen := [url_id for url_id, _ in rows[:_CANDIDATES]])
+    return [entries[n] for n in chosen if _is_trusted(entries[n].history)]
+
+
+def _suffix(url: str) -> str:
+    return url.partition("?")[0].rpartition("/")[2].partition(".")[2][-4:]
 
 
 def _is_trusted(history: History) -> bool:
