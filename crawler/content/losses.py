@@ -116,7 +116,8 @@ def judge(new: Body, old: Body | None, peers: list[Body]) -> Loss | None:
         weight = _of_file(new, old)
     if weight is None:
         return None
-    if weight == Weight.LOSS and _was_notice(new, old, peers):
+    is_rotating = hops and old.outcome.final_url and _kind(new, old, peers) == "other"  # `/random`
+    if weight == Weight.LOSS and (is_rotating or _was_notice(new, old, peers)):
         weight = Weight.ODD
     past = old.outcome.sha256 or ""
     if old.type == "page":  # tokens and views must not make one page count twice
@@ -221,6 +222,8 @@ def _own_text(old: Body, peers: list[Body]) -> frozenset[tuple[str, str]]:
 
 def _is_login(new: Body, old: Body | None, peers: list[Body]) -> bool:
     """The box that the page had before, in the frame that it had before, is no login form."""
+    if old is None and len(new.said) < 2 * _NOTICE_WORDS and new.page.has_login_in_content:
+        return not (new.outcome.final_url and login_forms.is_login_itself(new.url))
     if old is None or not new.page.logins or login_forms.is_login_itself(new.url):
         return login_forms.is_login_form(new.url, new.outcome.final_url, new.page)
     if old.type != "page" or not new.page.logins <= old.page.logins:

@@ -233,6 +233,7 @@ def _apply_settings(recorder: Recorder, settings: Settings, job: ResolvedJob, lo
         log.info("plan.changed")
     runs.correct_for_clock(recorder, now)
     queue.probe_spells(recorder.db, now)
+    queue.probe_down(recorder.db)
     runs.adopt_part(recorder.db, settings.cluster.part)
     runs.adopt_storage(recorder.db, settings.cluster.packs)
     sources.give_another_chance(recorder.db)

@@ -62,12 +62,14 @@ def record(
     recorded = Recorded([], [], [], screened)
     repeats: list[tuple[int, Outcome]] = []
     doubted: list[tuple[UrlRecord, Outcome, Doubt | None]] = []
-    pages = _Pages(graph, read)
+    pages, recovered = _Pages(graph, read), set[int]()
     for start in range(0, len(passed), _AT_ONCE):
         some = passed[start : start + _AT_ONCE]
         entries = UrlUpdates(recorder, {entry.id: entry for entry, _ in some})
         for entry, outcome in some:
             before, opt_outs = entry.history.body, entry.history.opt_outs
+            if outcome.kind in SUCCESSES and queue.is_down(entry.history):
+                recovered.add(entry.host)
             if outcome.loss or entry.history.doubt:
                 doubted.append((entry, outcome, entry.history.doubt))
             for event in entries.observe(entry, outcome):
@@ -86,9 +88,11 @@ def record(
                     repeats.append((entry.id, outcome))
         entries.save()
     pages.save(now)
-    twins = {twin: examined.losses[url_id].sketch for url_id, twin in examined.twins.items()}
+    losses = {twin: examined.losses[url_id] for url_id, twin in examined.twins.items()}
+    twins = {twin: loss.sketch for twin, loss in losses.items() if loss.kind != "login"}
     doubts.doubt(recorder, twins, now, is_shared=True)
     doubts.review(recorder, doubted, now)
+    queue.ask_for_down(recorder, recovered)
     corrections.review(recorder, repeats, now)
     for suspicion, outcome in decisions.made_up_answers:
         corrections.answer(recorder, suspicion, outcome, now)

@@ -466,3 +466,44 @@ def test_screening_can_be_switched_off_for_a_host(job, serve):
     assert job.sync(refresh=True).rejected == 20
     job.settings["host"] = [{"match": "127.0.0.1", "screening": False}]
     assert job.sync().fetched == 20
+
+
+def with_pictures(job, serve):
+    """More pictures than pages, as on most sites."""
+    shop = Shop(pages=5)
+    served = Served(
+        job, serve, lambda r: picture(r.target) if r.target.endswith(".png") else shop(r)
+    )
+    job.sync(served.url(path + end) for path in shop.titles for end in ("", "1.png", "2.png"))
+    return served
+
+
+def test_an_application_that_was_down_beside_its_files_heals_in_one_sync(job, serve):
+    served = with_pictures(job, serve)
+    before, served.wall = standing(job), lambda request: None if "." in request.target else 500
+    assert job.sync(refresh=True).failed == 19
+    assert len(set(served.asked(job.sync))) <= 2
+    served.wall = None
+    job.sync()
+    assert standing(job) == before
+
+
+def test_pages_are_not_gone_for_a_wall_that_spares_only_the_pictures(job, serve):
+    clock, served = WallClock(job), with_pictures(job, serve)
+    served.wall = lambda request: None if "." in request.target else challenge(request)
+    job.sync(refresh=True)
+    clock.shift(2 * DAY)
+    assert job.cli("sync", "--json").json["rejected"] == 19
+
+
+def test_links_to_a_login_form_and_to_a_random_page_cost_no_later_request(job, serve):
+    shop, served = crawled(job, serve, "list")
+    form = html("<title>Anmelden</title><h1>Anmelden</h1><form><input type=password></form>")
+    served.site.routes["/random"] = [redirect(leaf) for leaf in shop.leaves]
+    served.wall = lambda request: form if "?" in request.target else None
+    job.settings["politeness.per_host"] = 1
+    more = [path for leaf in shop.leaves[:9] for path in (f"/konto?von={leaf}", f"{leaf}/")]
+    served.site.routes |= {f"{leaf}/": html(shop.page(leaf), headers=UTF8) for leaf in shop.leaves}
+    job.sync(map(served.url, [*shop.titles, "/random", *more]))
+    job.sync(refresh=True)
+    assert (served.asked(job.sync), job.crawler.status().doubts) == ([], [])

@@ -128,6 +128,8 @@ class Group:
 
     def outcome_of(self, held: HeldAnswer, *, is_witnessed: bool) -> Outcome:
         if self.has_twins and not self.is_shared and not held.loss.sketch.past:
+            if held.loss.kind == "login" and not self.wants_witness:
+                return held.outcome  # most sites have links to one, but seldom several in a row
             follows, self.has_doubted = self.has_doubted, True
             return replace(held.outcome, loss=str(self.first.loss.sketch), shared=follows)
         return verdict(

@@ -1,10 +1,11 @@
 """The URLs whose answers are held or doubted: who shares a loss, and what a person is told."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterator
 
-from crawler.model import text, urls
-from crawler.model.events import SPELL_BODY_REASONS, Outcome
+from crawler.model import classify, text, urls
+from crawler.model.events import SPELL_BODY_REASONS, SUCCESSES, Outcome
 from crawler.model.history import Doubt
 from crawler.model.losses import (
     DOUBTED_FOR,
@@ -20,9 +21,9 @@ from crawler.store.db import hashes, histories
 from crawler.store.db.database import Database
 from crawler.store.db.schema import HAS_DOUBT
 from crawler.store.query import totals
-from crawler.store.query.records import UrlRecord
+from crawler.store.query.records import UrlRecord, event_at
 
-_MOST_KNOWN, _NAMED = 64, 5
+_MOST_KNOWN, _MOST_COUNTED, _NAMED = 64, 20_000, 5
 _DOUBTED = f"FROM urls INDEXED BY urls_doubted WHERE {HAS_DOUBT} AND NOT delisted"
 _SINCE = histories.field("doubt.since")
 _WELL_KNOWN = {-1: Weight.LOSS, -2: Weight.LOSS}  # in place of the pasts of two URLs
@@ -54,7 +55,7 @@ class KnownLosses:
 
     def __init__(self, db: Database) -> None:
         self._db, self._of_host = db, dict[int, list[tuple[int, Doubt]]]()
-        self._is_mostly_well: dict[int, bool] = {}
+        self._balance: dict[str, Counter[str]] = {}  # by origin and type: good URLs less held ones
 
     def sharers(self, entry: UrlRecord, outcome: Outcome, loss: Loss) -> dict[int, Weight]:
         """The URLs that gave this answer in earlier commits, by their pasts."""
@@ -67,21 +68,33 @@ class KnownLosses:
         found, sketch = dict[int, Weight](), loss.sketch
         known = [doubt for _, doubt in self._of_host[host]] + [entry.history.doubt]
         for doubt in [doubt for doubt in known if doubt and doubt.is_like(sketch)]:
-            if doubt.is_shared and not doubt.is_believed:
+            past = Sketch.read(doubt.loss).past
+            if doubt.is_shared and not doubt.is_believed and past:
                 return _WELL_KNOWN
             if sketch.past:  # a first answer that was doubted counts too
-                found[Sketch.read(doubt.loss).past or -1] = Weight.LOSS
+                found[past or -1] = Weight.LOSS
         if sketch.past and loss.weight < Weight.LOSS:
             for _, before, _ in lately_changed_to(self._db, host, outcome):
                 found[Sketch.hash(before)] = loss.weight
         return found
 
-    def is_mostly_well(self, host: int) -> bool:
-        if host not in self._is_mostly_well:
-            sql = f"""SELECT good > (SELECT count(*) {_DOUBTED} AND host = ?1 AND state = 'rejected')
-                FROM hosts WHERE id = ?1"""
-            self._is_mostly_well[host] = bool(self._db.value(sql, (host,)))
-        return self._is_mostly_well[host]
+    def is_mostly_well(self, entry: UrlRecord) -> bool:
+        """Among the URLs of its type, since a wall spares the pictures and styles."""
+        db, origin, body = self._db, urls.origin_of(entry.url), entry.history.body
+        if origin not in self._balance:
+            rows = db.execute(
+                f"""SELECT template, sum(iif(state = 'rejected', -1, 1)) FROM (
+                    SELECT template, state FROM urls CROSS JOIN events ON seq = body_seq
+                    WHERE urls.url >= ?1 || '/' AND urls.url < ?1 || '0' AND NOT delisted AND template
+                    AND state IN {(*SUCCESSES, "rejected")} LIMIT {_MOST_COUNTED}) GROUP BY template""",
+                (origin,),
+            )
+            templates = db.templates.load({template for template, _ in rows})
+            balance = self._balance[origin] = Counter()
+            for template, count in rows:
+                balance[classify.media_type(templates[template][0])] += count
+        content_type = getattr(body and event_at(db, body.seq), "content_type", None)
+        return self._balance[origin][classify.media_type(content_type)] > 0
 
 
 def described(db: Database, now: float) -> Iterator[str]:

@@ -130,7 +130,7 @@ def _held_answer(
     if doubt and not doubt.is_believed and doubt.is_like(loss.sketch):
         held.doubt = doubt
         if outcome.at - doubt.since >= GONE_AFTER:
-            held.is_host_mostly_well = not history.present or known.is_mostly_well(entry.host)
+            held.is_host_mostly_well = not history.present or known.is_mostly_well(entry)
     if (found := batch.readings.get(entry.id)) and entry.listing.role == Role.START:
         held.new_links = links.pages_in(found)[:_LINKS_KEPT]
     if watch.is_daemon and held.wants_witness and loss.sketch.past:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from crawler.model.events import Doubted, Outcome, is_spell
 from crawler.model.history import Doubt
 from crawler.model.losses import Sketch
+from crawler.model.settings import HOUR
 from crawler.schedule.plan import RefetchKind
 from crawler.store.query import doubts
 from crawler.store.query.records import UrlRecord, event_at, load
@@ -52,7 +53,7 @@ def _withdraw(recorder: Recorder, host: int, outcome: Outcome, now: float) -> No
         url_id: other
         for url_id, other in doubts.of_host(db, host, now, is_believed=True)
         if other.is_like(Sketch.read(loss))
-        and (Sketch.read(other.loss).past or outcome.blame == "host")
+        and (Sketch.read(other.loss).past or (outcome.blame == "host" and other.since > now - HOUR))
     }
     for entry in load(db, alike).values():
         if entry.history.body is not None:

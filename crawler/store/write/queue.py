@@ -5,11 +5,13 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
+from crawler.blame.spells.groups import MANY
 from crawler.model.events import SPELL_BODY_REASONS, SPELL_STATUS_REASONS
+from crawler.model.history import History
 from crawler.model.settings import DAY, NEVER
 from crawler.schedule import plan
 from crawler.schedule.decisions import StoredHost
-from crawler.schedule.plan import Position, RefetchKind
+from crawler.schedule.plan import Position, Queue, RefetchKind
 from crawler.store.db import counting, schema
 from crawler.store.db.database import Database, to_json
 from crawler.store.db.writing import WritingDatabase
@@ -123,6 +125,30 @@ def probe_spells(db: WritingDatabase, now: float) -> None:
     """Have each host that is in a bad spell probed now. Waiting would leave it unhealed for a pass."""
     probed_now = "probe_at = :now, record = json_set(record, '$.outage.probe_at', :now)"
     update_hosts(db, probed_now, f"probe_at > :now AND {_IN_SPELL}", {"now": now})
+
+
+# An application that is down for a while gives 5xx for its pages, while its files are still served.
+_IS_DOWN = (
+    f"state = 'failed' AND reason = 'server_error' AND body NOT NULL AND queue = {Queue.TIMED:d}"
+)
+
+
+def is_down(history: History) -> bool:
+    return history.reason == "server_error" and history.body is not None and not history.attempt
+
+
+def probe_down(db: WritingDatabase) -> None:
+    """Ask for one URL of each host on which many good ones have come to answer 5xx."""
+    if db.value(f"SELECT total(urls) >= {MANY} FROM totals WHERE reason = 'server_error'"):
+        sql = f"SELECT id, min(seen) FROM urls WHERE {_IS_DOWN} GROUP BY host HAVING count(*) >= {MANY}"
+        ask_for(db, [url_id for url_id, _ in db.execute(sql)], RefetchKind.REFRESH)
+
+
+def ask_for_down(recorder: Recorder, hosts: Iterable[int]) -> None:
+    """One of those works again. The ones that this run has seen fail wait as usual."""
+    for host in hosts:
+        chosen = f"host = :host AND due NOT NULL AND {_IS_DOWN} AND run < :run AND NOT want"
+        enqueue(recorder.db, RefetchKind.REFRESH, chosen, {"host": host, "run": recorder.run})
 
 
 def end_request(db: WritingDatabase) -> None:
