@@ -21,6 +21,7 @@ _LARGEST, _LARGEST_SHORT = 256 << 10, 32 << 10
 _MOST_KEPT, _MOST_HOSTS = 64, 4096
 _MOST_MISSES = 3  # after which the title is one that real pages have in common
 _FEWEST_OWN = 3  # other bodies that the host must have given before
+_MOST_WORDS = 150
 _FEWEST_WORDS = 6  # or else numbers may be all that tells two pages apart
 
 
@@ -80,10 +81,18 @@ class NewPages:
 
 
 def _say_the_same(*pages: _Earlier) -> bool:
-    if pages[0].content == pages[1].content:
-        return True
+    """Two views of one page do, and so does a long page with its copy. Neither is a notice."""
+    if len({page.task.url.partition("&")[0] for page in pages}) == 1:
+        return False
     one, other = (Body(page.task.url, page.outcome, page.content) for page in pages)
-    return one.said == other.said and _details(one) == _details(other)
+    if (
+        len(one.said) > _MOST_WORDS
+        or one.url == other.outcome.final_url
+        or other.url == one.outcome.final_url
+    ):
+        return False
+    is_copy = pages[0].content == pages[1].content
+    return is_copy or (one.said == other.said and _details(one) == _details(other))
 
 
 def _details(body: Body) -> tuple[object, ...]:

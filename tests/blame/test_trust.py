@@ -507,3 +507,18 @@ def test_links_to_a_login_form_and_to_a_random_page_cost_no_later_request(job, s
     job.sync(map(served.url, [*shop.titles, "/random", *more]))
     job.sync(refresh=True)
     assert (served.asked(job.sync), job.crawler.status().doubts) == ([], [])
+
+
+@pytest.mark.parametrize("kind", ["page", "picture"])
+def test_a_redirect_to_what_has_just_changed_withdraws_nothing(job, serve, kind):
+    served = Served(job, serve, shop := Shop(pages=3))
+    versions = [picture(n, 1000 * 3**n) for n in range(3)]
+    served.site.routes |= (
+        {"/s0/p1": versions[:2], "/s0/p2": versions[2]} if kind == "picture" else {}
+    )
+    served.site.routes["/random"] = [redirect("/s0/p2"), redirect("/s0/p1")]
+    job.sync(map(served.url, [*shop.titles, "/random"]))
+    shop.texts["/s0/p1"] += " edited"
+    for path in ("/s0/p1", "/random"):
+        assert job.sync(refresh=True, selector=Selector(url=path)).fetched == 1
+    assert job.kinds(served.url("/s0/p1")) == ["fetched", "fetched"]

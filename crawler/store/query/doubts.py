@@ -40,14 +40,16 @@ def of_host(
 
 
 def lately_changed_to(db: Database, host: int, outcome: Outcome) -> list[tuple[int, str, float]]:
-    """The URLs that have these bytes in place of another body: each with that one's hash, and when."""
+    """The files that have these bytes in place of another body: each with that one's hash, and when."""
+    if classify.is_html(outcome.content_type):
+        return []  # a page that was a loss is among the doubted
     sql = f"""SELECT json_array(urls.id, {hashes.hex_of("before")}, at) AS item FROM urls
         CROSS JOIN changes ON changes.seq = body_seq CROSS JOIN events ON events.seq = body_seq
         WHERE urls.body = {hashes.id_of("unhex(:sha256)")} AND +host = :host AND at > :since
         AND (SELECT pack FROM bodies WHERE id = before) NOT NULL
-        AND {histories.field("verdicts")} IS NULL LIMIT {_MOST_KNOWN}"""
+        AND {histories.field("verdicts")} IS NULL AND urls.url IS NOT :reached LIMIT {_MOST_KNOWN}"""
     values = {"sha256": outcome.sha256, "host": host, "since": outcome.at - GONE_AFTER}
-    return db.decoded(tuple[int, str, float], sql, values)
+    return db.decoded(tuple[int, str, float], sql, values | {"reached": outcome.final_url})
 
 
 class KnownLosses:

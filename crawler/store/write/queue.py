@@ -145,9 +145,10 @@ def probe_down(db: WritingDatabase) -> None:
 
 
 def ask_for_down(recorder: Recorder, hosts: Iterable[int]) -> None:
-    """One of those works again. The ones that this run has seen fail wait as usual."""
+    """One of those works again, so what else went wrong there before this run may have passed too."""
     for host in hosts:
-        chosen = f"host = :host AND due NOT NULL AND {_IS_DOWN} AND run < :run AND NOT want"
+        chosen = f"""host = :host AND due NOT NULL AND queue = {Queue.TIMED:d} AND run < :run
+            AND (reason = 'server_error' OR reason = 'wrong_type' AND body NOT NULL) AND NOT want"""
         enqueue(recorder.db, RefetchKind.REFRESH, chosen, {"host": host, "run": recorder.run})
 
 
