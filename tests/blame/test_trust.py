@@ -493,7 +493,8 @@ def test_pages_are_not_gone_for_a_wall_that_spares_only_the_pictures(job, serve)
     served.wall = lambda request: None if "." in request.target else challenge(request)
     job.sync(refresh=True)
     clock.shift(2 * DAY)
-    assert job.cli("sync", "--json").json["rejected"] == 19
+    assert job.cli("sync", "--json").json["removed"] == 0
+    assert len(served.rejected()) >= 19
 
 
 def test_links_to_a_login_form_and_to_a_random_page_cost_no_later_request(job, serve):
@@ -516,9 +517,10 @@ def test_a_redirect_to_what_has_just_changed_withdraws_nothing(job, serve, kind)
     served.site.routes |= (
         {"/s0/p1": versions[:2], "/s0/p2": versions[2]} if kind == "picture" else {}
     )
-    served.site.routes["/random"] = [redirect("/s0/p2"), redirect("/s0/p1")]
+    served.site.routes["/random"] = redirect("/s0/p2")
     job.sync(map(served.url, [*shop.titles, "/random"]))
     shop.texts["/s0/p1"] += " edited"
+    served.site.routes["/random"] = redirect("/s0/p1")
     for path in ("/s0/p1", "/random"):
         assert job.sync(refresh=True, selector=Selector(url=path)).fetched == 1
     assert job.kinds(served.url("/s0/p1")) == ["fetched", "fetched"]

@@ -110,6 +110,9 @@ class Group:
 
     def count(self, held: HeldAnswer) -> None:
         own = {held.loss.sketch.past: held.loss.weight}
+        first = self.first
+        if first.task.url == held.outcome.final_url or held.task.url == first.outcome.final_url:
+            own = {}  # one only leads to the other
         for past, weight in (held.sharers | own).items():
             if past and len(self.sharers) < MANY:
                 self.sharers[past] = max(weight, self.sharers.get(past, weight))
