@@ -22,10 +22,12 @@ from crawler.model.losses import COMPARED_BYTES, Kind, Loss, Sketch, Weight
 T = TypeVar("T", bound=Hashable)
 
 _LITTLE = 0.2  # of its own text, is all that a loss keeps
-_LINE_BYTES, _LINE_RUNS, _NOTICE_WORDS = 200, 10, 60
+_LINE_BYTES, _LINE_RUNS = 200, 10
+_NOTICE_BYTES, _NOTICE_WORDS = 2000, 60
 _MOST_TOKENS = 20  # more are the content, as in a table of figures
 _ODD_SIZE, _FAR_MORE = 2, 4  # times
 _NO_HASH = "0" * 64
+_CONTROL = re.compile(rb"[\0-\x08\n-\x1a]")
 _JSON_START = re.compile(rb"\s*[{\[]")
 
 
@@ -68,16 +70,17 @@ class Body:
             return "json " + ("int" if type(self.json) is float else type(self.json).__name__)
         if classify.starts_as_html(self.start):
             return "page"
-        if found := filetype.guess_mime(self.start):
+        label, is_binary = self.outcome.content_type, b"\0" in self.start[:1024]
+        # Some signatures are two letters, with which a text may begin too.
+        if (is_binary or not classify.is_text(label)) and (
+            found := filetype.guess_mime(self.start)
+        ):
             return str(found)
-        if b"\0" in self.start[:1024]:
-            return "binary"
-        return "page" if classify.is_html(self.outcome.content_type) else "text"
+        return "page" if classify.is_html(label) and not is_binary else "file"
 
     @property
     def is_short_line(self) -> bool:
-        is_short = len(self.start) <= _LINE_BYTES and b"\n" not in self.start.strip()
-        return is_short and self.type == "text"
+        return len(self.start) <= _LINE_BYTES and not _CONTROL.search(self.start.strip())
 
     @cached_property
     def said(self) -> frozenset[str]:
@@ -107,7 +110,9 @@ def judge(new: Body, old: Body | None, peers: list[Body]) -> Loss | None:
         sketch = Sketch.of_file("", new.outcome.sha256 or _NO_HASH)
         return Loss("other", Weight.NOTHING, sketch, True) if _is_wrong_type(new, old) else None
     if new.type != old.type:
-        weight: Weight | None = Weight.NOTHING if old.type == "empty" else Weight.LOSS
+        # As when a file that was empty, or had one line of JSON, gets more.
+        has_grown = new.start.startswith(old.start.strip())
+        weight: Weight | None = Weight.NOTHING if has_grown else Weight.LOSS
     elif new.type == "page":
         weight = _of_page(new, old, peers)
     elif new.type.startswith("json"):
@@ -122,7 +127,7 @@ def judge(new: Body, old: Body | None, peers: list[Body]) -> Loss | None:
     past = old.outcome.sha256 or ""
     if old.type == "page":  # tokens and views must not make one page count twice
         past = " ".join(sorted(_own_name(old.page, peers)[1])) or old.page.text or past
-    sketch = _sketch(new, past, peers, by_words=weight > Weight.NOTHING)
+    sketch = _sketch(new, old, past, peers)
     return Loss(
         _kind(new, old, peers), weight, sketch, _is_wrong_type(new, old), old.type == "page"
     )
@@ -140,13 +145,12 @@ def _was_notice(new: Body, old: Body, peers: list[Body]) -> bool:
 
 
 def _is_wrong_type(new: Body, old: Body) -> bool:
-    was_file = old.type not in ("empty", "text") or not classify.is_html(
-        old.outcome.content_type or "text/html"
+    label, is_binary = old.outcome.content_type, b"\0" in old.start[:1024]
+    was_file = (
+        old.type not in ("empty", "file") or is_binary or not classify.is_html(label or "text/html")
     )
-    is_page = new.type == "page" or (
-        new.type == "empty" and classify.is_html(new.outcome.content_type)
-    )
-    return is_page and was_file and old.type != "page"
+    is_empty_page = new.type == "empty" and classify.is_html(new.outcome.content_type)
+    return (new.type == "page" or is_empty_page) and was_file and old.type != "page"
 
 
 def _first(new: Body, peers: list[Body]) -> Loss:
@@ -159,7 +163,7 @@ def _first(new: Body, peers: list[Body]) -> Loss:
             map(len, others)
         ):
             weight = Weight.ODD
-    return Loss(_kind(new, None, peers), weight, _sketch(new, "", peers, by_words=True))
+    return Loss(_kind(new, None, peers), weight, _sketch(new, None, "", peers))
 
 
 def _kind(new: Body, old: Body | None, peers: list[Body]) -> Kind:
@@ -170,15 +174,18 @@ def _kind(new: Body, old: Body | None, peers: list[Body]) -> Kind:
     return "shell" if new.outcome.looks_empty else "other"
 
 
-def _sketch(new: Body, past: str, peers: list[Body], *, by_words: bool) -> Sketch:
+def _sketch(new: Body, old: Body | None, past: str, peers: list[Body]) -> Sketch:
     if new.type == "page":
         pages = [peer for peer in peers if peer.type == "page"]
         frame = _common(peer.said for peer in pages) if len(pages) > 1 else set()
-        title = new.page.title if _own(words(new.page.title), pages, "title") else ""
+        title = new.page.title if _own(new.page.title, pages, "title") else ""
         return Sketch.of_words(past, title, new.said - frame)
-    is_worded = new.type.startswith("json") or (new.type == "text" and by_words)
-    if is_worded and len(new.start) <= _LINE_BYTES * 10:
-        return Sketch.of_words(past, "", new.said)
+    is_text = new.type == "file" and b"\0" not in new.start
+    if len(new.start) <= _NOTICE_BYTES and (is_text or new.type.startswith("json")):
+        # Tables that keep their header differ only in numbers, and are not the same for that.
+        kept = new.said & old.said if is_text and old and old.type == "file" else ()
+        if 2 * len(kept) < len(new.said):
+            return Sketch.of_words(past, "", new.said)
     return Sketch.of_file(past, (new.type != "empty" and new.outcome.sha256) or _NO_HASH)
 
 
@@ -192,14 +199,18 @@ def _common(each: Iterable[Collection[T]]) -> set[T]:
 # Pages
 
 
-def _own(name: list[str], peers: list[Body], part: str) -> set[str]:
-    return set(name) - _common(words(getattr(peer.page, part)) for peer in peers)
+def _own(name: str, peers: list[Body], part: str) -> set[str]:
+    """The words of a title or a heading that most peers lack; or all, if only their order is its own."""
+    others = [getattr(peer.page, part) for peer in peers]
+    if 2 * others.count(name) > len(others):
+        return set()
+    return set(words(name)) - _common(map(words, others)) or set(words(name))
 
 
 def _own_name(page: Digest, peers: list[Body]) -> tuple[str, set[str]]:
     """Its title's own words; or its main heading's, on a site that has one title for all."""
     for part in ("title", "heading"):
-        if own := _own(words(getattr(page, part)), peers, part):
+        if own := _own(getattr(page, part), peers, part):
             break
     return part, own
 

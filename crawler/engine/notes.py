@@ -9,7 +9,7 @@ from crawler.model import text
 from crawler.model.summary import Summary
 from crawler.model.text import counted
 from crawler.store.db.database import Database
-from crawler.store.query import doubts, links, source_checks, totals
+from crawler.store.query import doubt_notes, links, source_checks, totals
 
 _HOSTS_NAMED, _RULES_NAMED = 5, 10
 _SHAPES_NAMED = 3
@@ -57,7 +57,7 @@ def _about_store(summary: Summary, parts: Parts, db: Database) -> Iterator[str]:
     for origin, outage in totals.down_hosts(db, _HOSTS_NAMED):
         if not outage.is_spell:
             yield _about_host(origin, outage, now)
-    yield from doubts.described(db, now)
+    yield from doubt_notes.described(db, now)
     if summary.removed:
         yield (
             f"This pass removed {counted(summary.removed, 'URL')}: gone, or no longer listed or "

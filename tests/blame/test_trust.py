@@ -524,3 +524,12 @@ def test_a_redirect_to_what_has_just_changed_withdraws_nothing(job, serve, kind)
     for path in ("/s0/p1", "/random"):
         assert job.sync(refresh=True, selector=Selector(url=path)).fetched == 1
     assert job.kinds(served.url("/s0/p1")) == ["fetched", "fetched"]
+
+
+@pytest.mark.parametrize("header", ["day,value\n", ""])
+def test_small_tables_may_all_grow(job, serve, header):
+    rows = 2
+    served = Served(job, serve, lambda r: typed(header + f"1,{r.target[1:]}\n" * rows, "text/csv"))
+    job.sync(served.url(f"/{n}") for n in range(9))
+    rows = 12
+    assert job.sync(refresh=True).fetched == 9

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from msgspec import Struct
 from msgspec.structs import replace
 
-from crawler.blame.spells.groups import MANY, Group, Groups, HeldAnswer, as_held, is_start
+from crawler.blame.spells.groups import MANY, REFUSALS, Group, Groups, HeldAnswer, as_held, is_start
+from crawler.blame.spells.probe import Probe
 from crawler.model.events import SUCCESSES, Outcome
-from crawler.model.losses import Loss, Sketch, Weight
+from crawler.model.losses import Loss, Weight
 from crawler.model.visit import Task, WitnessAnswer
 
 MOST_WITNESSES = 6
@@ -42,15 +43,6 @@ class _Inquiry:
     failed: int = 0
 
 
-@dataclass
-class _Probe:
-    fault: Outcome
-    asked: Task
-    others: list[Task]
-    faults: int = 0
-    has_answer: bool = False
-
-
 class HeldAnswers:
     def __init__(self, origin: str) -> None:
         self.witnesses: list[Task] | None = None
@@ -62,12 +54,13 @@ class HeldAnswers:
         self._later: list[tuple[float, Group | None]] = []
         self._inquiry: _Inquiry | None = None
         self._repeating: dict[str, tuple[HeldAnswer, Group]] = {}
-        self._probe: _Probe | None = None
+        self._probe: Probe | None = None
         self._has_repeated = False  # if so, a lone 404 may be the last of a run
         self._result = ReviewResult()
 
     def __len__(self) -> int:
-        return len(self._all()) + len(self._result.outcomes)
+        held = sum(len(group.held) for group in self._groups.values()) if self._groups else 0
+        return held + len(self._repeating) + len(self._result.outcomes)
 
     def _all(self) -> list[tuple[HeldAnswer, Group]]:
         waiting = [(held, group) for group in self._groups.values() for held in group.held]
@@ -109,7 +102,7 @@ class HeldAnswers:
         self._later.append((asked_at, group))
         if len(self._later) > 4 * MOST_WITNESSES:
             self._later = sorted(self._later, key=lambda pair: pair[0])[-2 * MOST_WITNESSES :]
-        refusals = self._groups.get(frozenset())
+        refusals = self._groups.get(REFUSALS)
         is_alone = refusals and refusals.answers == 1 and not self._has_repeated
         if refusals and is_alone and group is None:  # one 404 between good answers
             self._decide(refusals, self._cleared(refusals))
@@ -146,7 +139,7 @@ class HeldAnswers:
         if is_stuck and self._inquiry is None:
             self._inquire()
         idle = [key for key, group in self._groups.items() if not group.held]
-        kept = [key for key in idle if not self._groups[key].is_lone and key != frozenset()]
+        kept = [key for key in idle if not self._groups[key].is_lone and key != REFUSALS]
         for key in set(idle).difference(kept[-_MOST_GROUPS:]) if self._inquiry is None else ():
             del self._groups[key]
         result, self._result = self._result, ReviewResult()
@@ -166,7 +159,7 @@ class HeldAnswers:
                 outcome = group.outcome_of(held, is_witnessed=is_witnessed)
                 self._result.outcomes.append((held, outcome))
         if group.is_refusal and not group.held and self._inquiry is None:
-            self._groups.pop(frozenset(), None)  # the next one begins another run
+            self._groups.pop(REFUSALS, None)  # the next one begins another run
 
     def _request(self, task: Task) -> None:
         self._result.requests.append(replace(task, id=None, witness_for=self._origin))
@@ -224,13 +217,13 @@ class HeldAnswers:
     def hear(self, answer: WitnessAnswer, loss: Loss | None) -> None:
         """Take the answer to one of our requests."""
         task, outcome, inquiry = answer.task, answer.outcome, self._inquiry
-        is_well = outcome.kind in SUCCESSES and loss is None
         if inquiry is not None and inquiry.asked and inquiry.asked.url == task.url:
             inquiry.heard += outcome.kind != "disallowed"
             asked_at = inquiry.covers + 1e-6
-            if is_well:
+            if outcome.kind in SUCCESSES and loss is None:
                 self.note_well(asked_at)
-                self._prefer(inquiry.asked)
+                # It is asked first next time, so that verdicts agree.
+                self.witnesses = sorted(self.witnesses or [], key=lambda each: each.url != task.url)
             elif loss is not None:
                 self._count(HeldAnswer(task, outcome, loss, asked_at))
             else:
@@ -244,40 +237,15 @@ class HeldAnswers:
                 self._result.has_passed = True
                 self._blame_host(held, group, round_open=True)
         elif self._probe is not None and self._probe.asked.url == task.url:
-            self._hear_probe(self._probe, outcome, loss)
-
-    def _hear_probe(self, probe: _Probe, outcome: Outcome, loss: Loss | None) -> None:
-        """The spell is over if a witness is well, or if the host now gives something else."""
-        fault, is_answer = probe.fault, outcome.kind in SUCCESSES
-        if loss is None or fault.loss is None:
-            is_fault = outcome.reason == fault.reason
-        else:
-            is_fault = loss.sketch.is_like(Sketch.read(fault.loss))
-        probe.faults += is_fault
-        probe.has_answer |= is_answer
-        if is_answer and not (is_fault or (loss and loss.weight) or is_start(probe.asked)):
-            self._prefer(probe.asked)
-            self._result.is_over, self._probe = True, None
-        elif probe.others and probe.faults < (1 if fault.loss else 2):  # one 404 may be its own
-            probe.asked = probe.others.pop(0)
-            self._request(probe.asked)
-        else:
-            self._result.is_over, self._probe = probe.has_answer and not probe.faults, None
-
-    def _prefer(self, witness: Task) -> None:
-        """A witness that was well is asked first next time, so that verdicts agree."""
-        others = [known for known in self.witnesses or [] if known.url != witness.url]
-        self.witnesses = [witness, *others]
+            if (is_over := self._probe.hear(outcome, loss)) is None:
+                self._request(self._probe.asked)
+            else:
+                self._result.is_over, self._probe = is_over, None
 
     def probe(self, waiting: Task, fault: Outcome, turn: int) -> Task:
-        """The first of up to three requests that tell whether the host's spell is over."""
-        known = [task for task in self.witnesses or [] if not is_start(task)]
-        chosen = (known * 2)[turn % len(known) :][:2] if known else []
-        # A start page, or a URL that has never worked, may be all that a rebuilt host has.
-        last = next(filter(is_start, self.witnesses or []), waiting) if waiting.body else waiting
-        chosen = [last, *chosen] if turn % 2 and not waiting.body else [*chosen, last]
-        self._probe = _Probe(fault, chosen[0], chosen[1:])
-        return replace(chosen[0], id=None, witness_for=self._origin)
+        """The first of the requests that tell whether the host's spell is over."""
+        self._probe = Probe(fault, self.witnesses or [], waiting, turn)
+        return replace(self._probe.asked, id=None, witness_for=self._origin)
 
     # The end
 

@@ -14,7 +14,7 @@ from crawler.schedule.plan import Policy, Position
 from crawler.store.db.database import Database, from_json
 from crawler.store.db.lock import is_locked
 from crawler.store.db.schema import HAS_RECOVERED, RECOVERED_AT
-from crawler.store.query import doubts, last_run, links, stored_sources, totals
+from crawler.store.query import doubt_notes, last_run, links, stored_sources, totals
 from crawler.store.query.records import id_pages, load
 from crawler.store.query.totals import Totals
 
@@ -62,7 +62,7 @@ def status(db: Database, policy: Policy, now: float) -> Status:
         worst_hosts=worst_hosts(db),
         paused_hosts=paused_hosts(db),
         recovered_hosts=_recovered_hosts(db, now),
-        doubts=list(doubts.described(db, now)),
+        doubts=list(doubt_notes.described(db, now)),
         shared_bodies=totals.shared_bodies(db, _LISTED),
         stopped_links=links.stopped(db, None, _LISTED),
         unread_pages=links.unread_pages(db, _LISTED),
