@@ -24,8 +24,8 @@ _LINK = re.compile(r"<a\s(?:[^<]++|<(?!/?a\b))*+", re.IGNORECASE)
 # Chinese and Japanese have no blanks, so each of their characters is a word.
 _CJK = r"\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_CJK}]|[^\W{_CJK}]++")
-_ASCII_RUN = re.compile(r"[!-~]{5,}+")
-_DIGIT = re.compile(r"\d")
+# A long run of ASCII, or one of five or more with a digit or a slash.
+_TOKEN = re.compile(r"(?<![!-~])(?:[!-~]{21,}+|(?=[!-~]{5})[!-~]*?[0-9/][!-~]*+)")
 _IDEOGRAPH = re.compile(f"[{_CJK}]")
 _LABEL = re.compile(
     r"<(label|legend)\b[^<>]*+>((?:[^<]++|<(?!/?(?:label|legend|select)\b))*+)", re.IGNORECASE
@@ -184,8 +184,4 @@ def _has_letter(word: str) -> bool:
 
 def without_tokens(text: str) -> str:
     """Without what differs from one request to the next: ids, times and addresses."""
-    return _ASCII_RUN.sub(lambda run: " " if _is_token(run[0]) else run[0], text)
-
-
-def _is_token(run: str) -> bool:
-    return len(run) > 20 or "/" in run or bool(_DIGIT.search(run))
+    return _TOKEN.sub(" ", text)

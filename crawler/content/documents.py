@@ -24,6 +24,13 @@ BLOCK_TAGS = frozenset(
     | {"title", "td", "th", "tr"}
 )
 UNREAD_TAGS = frozenset({"script", "style", "template", "iframe", "noembed", "noframes"})
+# Besides pages, the files that have text: each suffix with its reader.
+READERS = {
+    **{"pdf": "pdf", "md": "markdown", "markdown": "markdown", "txt": "text"},
+    **dict.fromkeys(("doc", "docx", "docm", "odt", "rtf", "epub"), "office"),
+    **dict.fromkeys(("xls", "xlsx", "xlsm", "xlsb", "ods"), "office"),
+    **dict.fromkeys(("ppt", "pptx", "pptm", "pps", "ppsx", "odp"), "office"),
+}
 
 _CHARSET_RULE = re.compile(rb'@charset "([\x00-\x21\x23-\x7f]*)";')
 _SELF_CLOSED = re.compile(r"<(script|style|title|textarea|iframe|template)(\s[^<>]*)?/>")

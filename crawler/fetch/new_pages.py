@@ -21,7 +21,7 @@ _LARGEST, _LARGEST_SHORT = 256 << 10, 32 << 10
 _MOST_KEPT, _MOST_HOSTS = 64, 4096
 _MOST_MISSES = 3  # after which the title is one that real pages have in common
 _FEWEST_OWN = 3  # other bodies that the host must have given before
-_MOST_WORDS = 150
+_MOST_WORDS, _MOST_DIFFERENCES = 150, 100
 _FEWEST_WORDS = 6  # or else numbers may be all that tells two pages apart
 
 
@@ -54,7 +54,8 @@ class NewPages:
         if not is_move and (twin := self._twin(origin, new)):
             return twin.task.url_id if twin.follows_others else SHORT
         self._count(origin, len(content))
-        is_short = len(content) <= _LARGEST_SHORT and shells.is_short(content)
+        is_usual = new.follows_others and 2 * len(content) > usual
+        is_short = not is_usual and len(content) <= _LARGEST_SHORT and shells.is_short(content)
         is_small = new.follows_others and 4 * len(content) < usual
         if (is_short and is_small) or (task.hops and not task.role and b"<form" in content):
             return SUDDEN
@@ -83,6 +84,9 @@ class NewPages:
 def _say_the_same(*pages: _Earlier) -> bool:
     """Two views of one page do, and so does a long page with its copy. Neither is a notice."""
     if len({page.task.url.partition("&")[0] for page in pages}) == 1:
+        return False
+    first, second = (set(page.content.split()) for page in pages)
+    if len(first ^ second) > _MOST_DIFFERENCES:  # which spares most pages a closer look
         return False
     one, other = (Body(page.task.url, page.outcome, page.content) for page in pages)
     if (

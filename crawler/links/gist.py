@@ -5,6 +5,7 @@ from urllib.parse import urljoin
 from zlib import crc32
 
 from crawler.content.digest import Digest, length
+from crawler.content.documents import READERS
 from crawler.content.links import base_in
 from crawler.content.parsed_page import ParsedPage
 from crawler.content.references import LinkResolver
@@ -22,7 +23,6 @@ _MEDIA = re.compile(
     "rss|atom|ico|png|jpe?g|gif|webp|avif|svg|bmp|tiff?|woff2?|[ot]tf|mp[34]|ogg|wav|flac|m4a|webm|mov"
     "|avi|mkv|zip|t?gz|bz2|xz|zst|7z|[rtj]ar|whl|deb|rpm|exe|msi|dmg|apk|iso|wasm"
 )
-_EMBEDDED_TEXT = frozenset(["pdf", "docx", "xlsx", "pptx", "md", "txt"])
 _PAGE_ABOUT_FILE = re.compile(r"[:]|%3A|/(?:blob|tree|src|browser|view|wiki|tags?)/", re.IGNORECASE)
 
 
@@ -88,7 +88,7 @@ def _labels(page: ParsedPage) -> dict[str, str | None]:
 
 def set_aside(groups: LinkGroups, labels: dict[str, str | None]) -> None:
     """Move the links that can be no documents, and lead to none, to `not_text`."""
-    groups.not_text = [url for url in groups.assets if shapes.suffix_of(url) not in _EMBEDDED_TEXT]
+    groups.not_text = [url for url in groups.assets if shapes.suffix_of(url) not in READERS]
     groups.not_text += [
         url for url in groups.pages if labels.get(url, "") is None or _is_media(url)
     ]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from crawler.content.documents import ParseError
+from crawler.content.documents import READERS, ParseError
 from crawler.content.parsed_page import ParsedPage
 from crawler.content.text.document import Document
 from crawler.content.text.frame import Frame
@@ -20,12 +20,6 @@ _OFFICE_TYPES = re.compile(
     r"text/rtf|application/(?:msword|(?:x-)?rtf|epub\+zip|vnd\.(?:ms-(?:word|excel|powerpoint)"
     r"|openxmlformats-officedocument|oasis\.opendocument\.(?:text|spreadsheet|presentation)))"
 )
-_SUFFIXES = {
-    **{"pdf": "pdf", "md": "markdown", "markdown": "markdown", "txt": "text"},
-    **dict.fromkeys(("doc", "docx", "docm", "odt", "rtf", "epub"), "office"),
-    **dict.fromkeys(("xls", "xlsx", "xlsm", "xlsb", "ods"), "office"),
-    **dict.fromkeys(("ppt", "pptx", "pptm", "pps", "ppsx", "odp"), "office"),
-}
 _UNTYPED = re.compile(
     r"|\w+/(?:x-)?(?:octet-stream|binary|(?:force-)?download|zip|zip-compressed|ole-storage)"
 )
@@ -99,7 +93,7 @@ def _format(content_type: str | None, url: str) -> str | None:
     if _NOT_PROSE.search(name):
         return None
     if media == "text/plain":
-        return _SUFFIXES.get(suffix, "text")
+        return READERS.get(suffix, "text")
     if suffix in ("html", "htm") or not (suffix or media):
         return "html"
-    return "unknown" if _SAYS_NO_FORMAT.fullmatch(suffix) else _SUFFIXES.get(suffix)
+    return "unknown" if _SAYS_NO_FORMAT.fullmatch(suffix) else READERS.get(suffix)
