@@ -8,8 +8,10 @@ NEVER_TEXT = (
     'script:not([type^="math/tex"]), style, template, svg, object, canvas, audio, video, '
     "select, textarea, noembed, noframes, rt, rp, rtc"
 )
-_HIDDEN = '[hidden], [style*="display:none"], [style*="display: none"]'
-_CONTROLS = "noscript, dialog, [role$=dialog], button, .headerlink, .katex-html, .mw-editsection"
+_HIDDEN = '[hidden], [style*=none]:is([style*="display:none"], [style*="display: none"])'
+_CONTROLS = (
+    "noscript, dialog, [role$=dialog], button, a.headerlink, span.katex-html, span.mw-editsection"
+)
 _LINE_NUMBERS = ".linenos, .lineno, td.gutter, .lnt, .chroma .ln, .line-numbers-rows"
 _FOLDED = (
     ":is([role=tabpanel], [role=region], [hidden=until-found], [class*=tab-pane], [class*=answer i], "

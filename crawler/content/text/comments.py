@@ -38,7 +38,8 @@ def declared_types(tree: Document) -> str:
     """What the page says that it is, in schema.org's terms, and the names of its body."""
     types = _TYPES(" ".join(n.text for n in tree.select('script[type="application/ld+json"]')))
     types += [(n.attr("itemtype") or "").rpartition("/")[2] for n in tree.select("[itemtype]")]
-    return " ".join([*types, *map(_names, tree.iter_elements("body"))])
+    body = tree.select_one("body")
+    return " ".join([*types, _names(body) if body else ""])
 
 
 def sections(body: Element, named: list[Element]) -> list[Element]:

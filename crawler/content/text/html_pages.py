@@ -47,12 +47,12 @@ def read_page(
     base = own_address(tree.base_url(page.url))
     resolve = partial(_resolve, base, base[: base.partition("?")[0].rfind("/") + 1])
     document = _metadata(tree, base)
-    allowance = reading_allowance(page.text) + 200 * page.content.count(b"href")
 
     def write(roots: list[Element]) -> list[Block]:
         for root in roots:
             volatile.remove_from(root)
-        return BlockWriter(resolve, allowance).write(roots)
+        links = sum(len(root.select("a")) for root in roots)
+        return BlockWriter(resolve, reading_allowance(page.text) + 200 * links).write(roots)
 
     parts = Parts(tree, page.url, is_lone=not (frame or content))
     if content and (chosen := outermost(tree.select(content))):

@@ -6,7 +6,8 @@ agree on titles, callouts, prices and short replies, and say nothing of pictures
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, compress, pairwise
+from itertools import accumulate, compress, pairwise, starmap
+from operator import itemgetter, mul
 
 from turbohtml import Element
 
@@ -16,8 +17,10 @@ from crawler.content.text.page_parts import Parts
 from crawler.content.text.segments import Box, Layout, Piece, Segment
 
 _FLOW_SHARE = 0.3  # of the chosen text, in one element and its sections
-_REGION_SHARE = 0.9
+_BODY_SHARE, _REGION_SHARE = 0.8, 0.9
+_SURE = 0.9  # a chance
 _AT_THE_EDGE = 0.2  # the least chance for what stands before or after an article's chosen text
+_ON_A_SHORT_PAGE = 0.1
 _SHORTEST_ARTICLE = 600
 _NEAR_THE_TITLE = 6  # segments
 _LONGEST_SECTION = 20  # segments
@@ -37,8 +40,8 @@ _POST_TEXTS = frozenset(["body", "text", "commtext"])
 def keep_content(parts: Parts) -> None:
     """Remove all else from the body."""
     layout = Layout(parts.body)
-    size = sum(len(segment.text) for segment in layout.segments)
-    if size < _SHORTEST_ARTICLE and not any(segment.linked for segment in layout.segments):
+    has_links = any(segment.linked for segment in layout.segments)
+    if not has_links and sum(len(s.text) for s in layout.segments) < _SHORTEST_ARTICLE:
         return  # A note with no link has nothing around it.
     kept = Choice(layout, parts, model.trained().chances(layout, parts)).kept
     kept_at = list(accumulate(kept, initial=0))
@@ -64,10 +67,14 @@ class Choice:
 
     def __init__(self, layout: Layout, parts: Parts, chances: Sequence[float]) -> None:
         self._layout, self._segments, self._parts = layout, layout.segments, parts
-        self._chances = chances
-        least = _least_chance(layout.segments, chances)
+        self._chances, self._sizes = chances, [len(segment.text) for segment in layout.segments]
+        least = _least_chance(self._sizes, chances)
         self.kept = [chance >= least for chance in chances]
         self._title = self._find_title()
+        if parts.is_article:  # What stands apart from an article's text is seldom a part of it.
+            body = self._holding(_BODY_SHARE)
+            for position in (*range(body.start), *range(body.end, len(chances))):
+                self.kept[position] &= chances[position] > _SURE
         rules = self._flows, self._region, self._fields, self._posts, self._announced
         for rule in (*rules, self._sections, self._headings):
             for segment in rule():
@@ -78,6 +85,17 @@ class Choice:
 
     def _left(self, start: int, end: int) -> list[Segment]:
         return [segment for segment in self._segments[start:end] if not self.kept[segment.position]]
+
+    def _holding(self, share: float, position: int | None = None) -> Box:
+        """The smallest box with this share of the chosen text, and with the segment at `position`."""
+        size_at = list(accumulate(map(mul, self._sizes, self.kept), initial=0))
+        least = share * size_at[-1]
+        return next(
+            box
+            for box in reversed(self._layout.boxes)
+            if size_at[box.end] - size_at[box.start] >= least
+            and (position is None or box.start <= position < box.end)
+        )
 
     def _find_title(self) -> Segment | None:
         """A chosen `h1`, or else the last before the text. A site's name links to its home."""
@@ -115,34 +133,31 @@ class Choice:
 
     def _region(self) -> Iterator[Segment]:
         """From the title to the end of the element that holds it and nearly all the chosen text."""
-        sizes = (len(s.text) * self.kept[s.position] for s in self._segments)
-        size_at = list(accumulate(sizes, initial=0))
-        is_short = size_at[-1] < _SHORTEST_ARTICLE and not self._parts.is_article
-        start = self._title.position if self._title else self.kept.index(True)
-        region = next(
-            box
-            for box in reversed(self._layout.boxes)
-            if box.start <= start < box.end
-            and size_at[box.end] - size_at[box.start] >= _REGION_SHARE * size_at[-1]
-        )
+        chosen = self._chosen()
+        size = sum(compress(self._sizes, self.kept))
+        is_short = size < _SHORTEST_ARTICLE and not self._parts.is_article
+        start = (self._title or chosen[0]).position
+        region = self._holding(_REGION_SHARE, start)
         is_whole_page = region.end - region.start == len(self._segments)
         for segment in self._left(start, region.end):
             box, position = segment.box, segment.position
             if segment is self._title or box.tag == "pre":
                 yield segment
-            elif is_short and self._chances[position] > model.HOPELESS:
+            elif is_short and self._chances[position] > _ON_A_SHORT_PAGE:
                 yield segment  # It is no article, but a page of short items.
-            elif _is_links(segment) or (is_whole_page and size_at[position] == size_at[-1]):
+            elif _is_links(segment) or (is_whole_page and position > chosen[-1].position):
                 continue
             elif box.tag == "table" or (position - start <= _NEAR_THE_TITLE and _has(box, _OFFER)):
                 yield segment
 
     def _fields(self) -> Iterator[Segment]:
         """Such as "Status: New", between an issue's title and its text."""
+        if not self._parts.is_discussion:
+            return
         first = next((s.position for s in self._chosen() if len(s.text) > _LONGEST_FIELD), 0)
         start = self._title.position if self._title else 0
         for label, value in pairwise(self._segments[start : first + 1]):
-            if self._parts.is_discussion and ":" in label.text and not _is_links(label):
+            if ":" in label.text and not _is_links(label):
                 yield from (label, value) if label.text.endswith(":") else (label,)
 
     def _posts(self) -> Iterator[Segment]:
@@ -158,9 +173,9 @@ class Choice:
                         yield segment
 
     def _announced(self) -> Iterator[Segment]:
-        for before, segment in pairwise(self._segments):
-            tag = segment.box.tag
-            is_announced = before.text.endswith((":", "：")) and tag in ("ul", "ol")
+        for segment in self._left(1, len(self._segments)):
+            before, tag = self._segments[segment.position - 1], segment.box.tag
+            is_announced = tag in ("ul", "ol") and before.text.endswith((":", "："))
             if self.kept[before.position] and (is_announced or tag in ("pre", "table")):
                 yield segment
 
@@ -173,17 +188,18 @@ class Choice:
                 yield from rest if len(rest) == box.end - box.start - 1 else ()
 
     def _headings(self) -> Iterator[Segment]:
-        for below, segment in pairwise(reversed(self._segments)):
+        for segment in reversed(self._left(0, -1)):
+            below = self._segments[segment.position + 1]
             is_title = segment.box.tag in _TITLES and below.box.tag != "h1"
             if is_title and self.kept[below.position] and not _is_links(segment):
                 yield segment
 
 
-def _least_chance(segments: list[Segment], chances: Sequence[float]) -> float:
+def _least_chance(sizes: list[int], chances: Sequence[float]) -> float:
     """The cut that promises the best F1. Something is always above it."""
-    ranked = sorted(zip(chances, (len(s.text) for s in segments), strict=True), reverse=True)
-    right = list(accumulate(chance * size for chance, size in ranked))
-    taken = accumulate(size for _, size in ranked)
+    ranked = sorted(zip(chances, sizes, strict=True), reverse=True)
+    right = list(accumulate(starmap(mul, ranked)))
+    taken = accumulate(map(itemgetter(1), ranked))
     scores = [good / (size + right[-1]) for good, size in zip(right, taken, strict=True)]
     return ranked[scores.index(max(scores))][0]
 

@@ -55,13 +55,11 @@ def delimiters(tree: Document) -> re.Pattern[str] | None:
 
 def keep_sources(body: Element) -> None:
     """MathJax leaves a preview, a drawing, MathML and the source. One of them is enough."""
-    if body.select_one("[class*=mat i]") is None:
-        return
-    for node in body.select(":is(span, div):is(.math, .arithmatex)"):
+    for node in body.select("span.math, div.math, .arithmatex"):
         if found := _DELIMITED.fullmatch(node.text.strip()):
             node.clear()
             node.append(_script(found[1], is_inline=node.tag == "span" and found[0][1] == "("))
-    for node in body.select(_DRAWN):
+    for node in body.select(_DRAWN) if body.select_one("[class*=MathJax]") else ():
         following = (
             n for n in islice(node.next_siblings, 8) if type(n) is Element or n.text.strip()
         )

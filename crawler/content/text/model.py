@@ -15,7 +15,7 @@ from crawler.content.text import features
 from crawler.content.text.page_parts import Parts
 from crawler.content.text.segments import Box, Layout
 
-HOPELESS = 0.1  # Trees do not save what the linear model finds less likely, so they skip it.
+HOPELESS = 0.15  # Trees do not save what the linear model finds less likely, so they skip it.
 SCALE = 1000  # Weights are whole thousandths, which add up alike on every machine.
 
 

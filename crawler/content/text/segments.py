@@ -73,7 +73,7 @@ class Layout:
                     if run:
                         self._add(run, "".join([each.text for each in run]), box, in_link)
                         run = []
-                    if type(child) is Element:
+                    if type(child) is Element and (len(child) or child.tag == "iframe"):
                         self._visit(child, box, depth + 1, in_link)
         box.end = len(segments)
         if box.end == box.start:
@@ -96,7 +96,7 @@ class Layout:
         for node in nodes:
             if type(node) is Element:
                 for link in (node,) if node.tag == "a" else node.select("a"):
-                    linked += len(" ".join(link.text.split())) + 1
+                    linked += len(link.text.strip()) + 1
         self.segments.append(Segment(nodes, box, len(self.segments), text, min(linked, len(text))))
 
 
