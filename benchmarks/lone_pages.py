@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -149,5 +149,11 @@ def report(folder: Path) -> None:
     for tool, (texts, seconds) in results.items():
         first, second = wcxb_f1(texts[: len(wcxb)], wcxb), article_f1(texts[len(wcxb) :], articles)
         print(f"Lone pages {tool:<12}WCXB {first:.3f}  articles {second:.3f}  CPU {seconds:.2f} s")
+    by_kind = defaultdict(list)
+    for text, page in zip(results["crawler"][0], wcxb, strict=False):
+        by_kind[page.kind].append(word_f1(text, page.text))
+    print(
+        *(f"{kind} ({len(f1)}) {fmean(f1):.3f}" for kind, f1 in sorted(by_kind.items())), sep=", "
+    )
     ratio = results["trafilatura"][1] / results["crawler"][1]
     print(f"Lone pages: {len(wcxb)} and {len(articles)} pages, {ratio:.1f} times less CPU")

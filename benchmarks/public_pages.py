@@ -1,6 +1,6 @@
 """The public pages that the model for lone pages is trained on, and those that it is scored on.
 
-A folder holds them as JSON Lines with `url`, `html` and the true `text`, compressed with xz:
+A folder holds them as JSON Lines with `url`, `type`, `html` and the true `text`, compressed with xz:
 
     wcxb-dev.jsonl.xz      the development split of Murrough-Foley/web-content-extraction-benchmark
     wcxb-sample.jsonl.xz   188 of those pages, with their scripts
@@ -27,6 +27,7 @@ class Page(NamedTuple):
     url: str
     html: str
     text: str
+    kind: str
 
     @property
     def host(self) -> str:
@@ -36,7 +37,10 @@ class Page(NamedTuple):
 def _read(folder: Path, name: str) -> list[Page]:
     with lzma.open(folder / f"{name}.jsonl.xz") as lines:
         rows = map(json.loads, lines)
-        return [Page(r["url"] or "https://unknown.test/", r["html"], r["text"] or "") for r in rows]
+        return [
+            Page(r["url"] or "https://unknown.test/", r["html"], r["text"] or "", r["type"])
+            for r in rows
+        ]
 
 
 def held_out(folder: Path) -> dict[str, list[Page]]:

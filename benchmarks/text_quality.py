@@ -58,13 +58,6 @@ MANUALS = {
 }
 
 
-def word_f1(found: str, true: str) -> float:
-    """The harmonic mean of precision and recall, over words in lower case with their repeats."""
-    ours, theirs = Counter(words(found.lower())), Counter(words(true.lower()))
-    total = ours.total() + theirs.total()
-    return 2 * (ours & theirs).total() / total if total else 1.0
-
-
 def contents(html: str) -> tuple[str, dict[str, Counter]]:
     """The visible text, and the code blocks, data tables and headings in comparable form."""
     root = lxml.html.document_fromstring(f"<html><body>{html}</body></html>")
@@ -97,7 +90,7 @@ def scores(markdown: list[str], truths: list[str]) -> dict[str, float]:
     f1, intact, total = [], Counter(), Counter()
     for page, truth in zip(markdown, truths, strict=True):
         (text, found), (true_text, wanted) = contents(render(page)), contents(truth)
-        f1.append(word_f1(text, true_text))
+        f1.append(lone_pages.word_f1(text, true_text))
         for kind in KINDS:
             intact[kind] += (found[kind] & wanted[kind]).total()
             total[kind] += wanted[kind].total()

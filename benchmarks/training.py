@@ -3,7 +3,7 @@
     pip install -r benchmarks/peers/training.txt
     python -m benchmarks.training FOLDER
 
-`public_pages.py` says what the folder holds. It takes about a minute, on one core.
+benchmarks/public_pages.py says what the folder holds. It takes about a minute, on one core.
 """
 
 import argparse
@@ -186,7 +186,9 @@ def train(examples: list[Example]) -> model.Weights:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("folder", type=Path, help="of the public pages")
     sets = public_pages.for_training(parser.parse_args().folder)
     examples = [Example(page, SET_WEIGHTS[name]) for name, pages in sets.items() for page in pages]

@@ -7,6 +7,7 @@ from functools import cache
 import pytest
 
 from benchmarks import lone_pages, public_pages
+from crawler.content.documents import ParseError
 from crawler.content.parsed_page import ParsedPage
 from crawler.content.text import Frame, extract
 from tests.support.manual import prose
@@ -302,6 +303,19 @@ def test_an_issue_keeps_its_fields_and_its_short_notes(read):
     html = f"<h1>Crash</h1><div>{fields}</div><div><p>{FIRST}<p>{LAST}</div><div>{notes}</div>"
     lines = ["# Crash", "Status:", "New", "Priority:", "High", FIRST, LAST, "Same here.", "Fixed."]
     assert read(page(html), "/issues/12") == "\n\n".join(lines) + "\n"
+
+
+def test_a_table_of_contents_has_no_holes(read):
+    names = [prose(n, 1 + n % 7) for n in range(40)]
+    entries = "".join(f"<dt><a href=/{n}>{name}</a></dt>" for n, name in enumerate(names))
+    found = read(page(f"<h1>Contents</h1><div class=toc><dl>{entries}</dl></div>"))
+    assert [name for name in names if name not in found] == []
+
+
+def test_a_link_that_is_never_closed_is_refused():
+    body = f"<p><a href=/{'x' * 7000}>a{'<p>b' * 1000}".encode()
+    with pytest.raises(ParseError, match="unclosed tags"):
+        extract(ParsedPage(body, HTML, SITE + "/"), content="body")
 
 
 def test_a_product_keeps_its_price_and_its_table(read):

@@ -221,3 +221,12 @@ def test_the_choice_is_that_of_a_fresh_export_and_no_page_comes_back(job, serve,
         assert not now & gone
         gone, before = gone | (before - now), now
     assert before == {"/t", *PLAIN}
+
+
+def test_a_listed_page_is_compared_once_links_are_followed(job, serve):
+    copy = page("Apples", f"<p>{sentences('Apples')}<p>Print view")
+    site = serve(with_front_page(ARTICLES | {"/apples?print=1": copy}))
+    job.settings |= {"out": str(job.folder / "out"), "view": "markdown"}
+    job.crawler.sync(Source(list=str(job.list([site.url("/apples")]))))
+    crawl(job, site)
+    assert paths_in(job.folder / "out", site) == PLAIN

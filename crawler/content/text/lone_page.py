@@ -32,6 +32,7 @@ _CALLOUTS = (
 )
 _CAPTIONS = "figure, [class*=caption i], [class*=credit i]"
 _TITLES = (*HEADINGS[1:], "legend", "summary", "dt", "caption")
+_ITEMS = ("li", "dt", "dd")
 _OFFER = frozenset(["price", "stock", "availability"])
 _POSTS = frozenset(["comment", "reply", "answer", "post", "message", "note", "notes", "journal"])
 _POST_TEXTS = frozenset(["body", "text", "commtext"])
@@ -76,7 +77,7 @@ class Choice:
             for position in (*range(body.start), *range(body.end, len(chances))):
                 self.kept[position] &= chances[position] > _SURE
         rules = self._flows, self._region, self._fields, self._posts, self._announced
-        for rule in (*rules, self._sections, self._headings):
+        for rule in (*rules, self._lists, self._sections, self._headings):
             for segment in rule():
                 self.kept[segment.position] = True
 
@@ -178,6 +179,15 @@ class Choice:
             is_announced = tag in ("ul", "ol") and before.text.endswith((":", "："))
             if self.kept[before.position] and (is_announced or tag in ("pre", "table")):
                 yield segment
+
+    def _lists(self) -> Iterator[Segment]:
+        """A list has no holes."""
+        end = 0
+        for box in self._layout.boxes:
+            if box.tag in ("ul", "ol", "dl") and box.start >= end:
+                end = box.end
+                if sum(self.kept[box.start : end]) >= _FLOW_SHARE * (end - box.start):
+                    yield from (s for s in self._left(box.start, end) if s.box.tag in _ITEMS)
 
     def _sections(self) -> Iterator[Segment]:
         """A heading is not kept without what it heads, such as a list of further reading."""
