@@ -71,7 +71,10 @@ _HINTS = [
             "назад",
             "前",
         ),
-        *(rf"{stem}(?:\w{{0,3}} ?:? ?\d|(?<=[\dkm] {stem}))" for stem in (*_COUNTED_STEMS, "read")),
+        *(
+            rf"{stem}(?:\w{{0,3}}[\s:]{{0,9}}\d|(?<=[\dkm\xa0]\s{stem}))"
+            for stem in (*_COUNTED_STEMS, "read")
+        ),
     )
 ]
 _KEYWORD = re.compile(

@@ -16,8 +16,10 @@ from crawler.model.links import Gist, LinkGroups
 _SHORTEST_SENTENCE, _LONGEST_LABEL = 6, 80  # words, and characters
 _MOST_HASHES = 2000
 _DIGITS = re.compile(r"\d+")
-# A `<link>` of another relation names a feed, an API or the page itself.
-_LEADS_TO_PAGE = re.compile(r"\b(?:next|prev|previous|up|first|last|canonical|contents|index)\b")
+# A `<link>` of such a relation names a feed, an API, or the page itself in another form.
+_FOR_MACHINES = re.compile(
+    r"://|alternate|shortlink|amphtml|edit|manifest|pingback|webmention|profile|service|hub|endpoint"
+)
 # Not `js` or `json`, since a manual has pages such as `/next.config.js`.
 _MEDIA = re.compile(
     "rss|atom|ico|png|jpe?g|gif|webp|avif|svg|bmp|tiff?|woff2?|[ot]tf|mp[34]|ogg|wav|flac|m4a|webm|mov"
@@ -67,11 +69,13 @@ def _labels(page: ParsedPage) -> dict[str, str | None]:
     """The longest text of the links to each URL. None for one that only a machine is told of."""
     by_reference: dict[str, str | None] = {}
     for link in page.tree.select("link[href][rel]:not([hreflang])"):
-        is_page = _LEADS_TO_PAGE.search((link.attr("rel") or "").lower())
-        if not is_page and link.attr("type") not in ("text/html", "application/pdf"):
+        is_for_machines = _FOR_MACHINES.search((link.attr("rel") or "").lower())
+        if is_for_machines and link.attr("type") not in ("text/html", "application/pdf"):
             by_reference[link.attr("href") or ""] = None
     for link in page.tree.select('a[href]:not([href^="#"])'):
         reference, label = (link.attr("href") or "").partition("#")[0], link.text.strip()
+        if "nofollow" in (link.attr("rel") or "") and by_reference.get(reference, "") is None:
+            continue
         if not label or "://" in label:  # an address is no name
             label = ((image := link.select_one("[alt]")) and image.attr("alt")) or ""
         if len(label) >= len(by_reference.get(reference) or ""):

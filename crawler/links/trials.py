@@ -63,8 +63,8 @@ def _shape_and_words(url: str, page: str, label: str) -> tuple[str, list[str]]:
         label = ""
     if shapes.is_view_of_named(url) or (pairs and urls.place_of(url) == urls.place_of(page)):
         path = "/".join(path.split("/")[:2]).rstrip(".")  # a filter is the same all over a section
-        if shapes.sorts(url):  # whatever the column
-            label, words = "", []
+        if shapes.sorts(url) and not page_number(url):  # whatever the column and the filters
+            return f"{urls.origin_of(url)}{path} sorted", [""]
     names = sorted({_DIGITS.sub("0", name) for name, _, _ in pairs})
     return f"{urls.origin_of(url)}{path}?{'&'.join(names)}", [f" {label}", *dict.fromkeys(words)]
 

@@ -40,7 +40,7 @@ def extends(url: str, other: str) -> bool:
 def is_view_of_named(url: str) -> bool:
     """Whether it has a query, though its path names one thing already: `/topic/pears-12?post=3`."""
     folder, _, name = urls.path_of(url).rstrip("/").rpartition("/")
-    return "?" in url and bool(folder) and "." not in name and any(map(str.isdigit, name))
+    return "?" in url and bool(folder) and "." not in name and not _FIXED.fullmatch(name)
 
 
 def is_at(url: str, address: str) -> bool:

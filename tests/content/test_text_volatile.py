@@ -31,6 +31,7 @@ def text_of(markup, frame=None):
         ("<p>Ann · <span>vor 3 Tagen</span>", "Ann ·"),
         ("<table><tr><td>Crash<td>3 天前</table>", "Crash"),
         ("<div>Ann<br>Posts: 22<br>Berlin</div>", "Ann Berlin"),
+        ("<div><b>Posts:</b>&nbsp;22</div>", ""),
         ("<dl><dt>Messages</dt><dd>1,204</dd></dl>", ""),
         ("<p><b>Views:</b> <a href=/v>13</a>", ""),
         ("<span>1.2k views</span>", ""),

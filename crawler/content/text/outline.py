@@ -23,7 +23,7 @@ _SHORTEST_TITLE = 3  # fewer words in a lone link name an author or a tag, and o
 _LONGEST_INTRODUCTION = 40
 _FEWEST_LOOSE_LINKS = 3
 _TOP_HEADINGS = 2
-_LONGEST_LABEL = 80  # characters
+_LONGEST_COUNT, _LONGEST_LABELS = 80, 400  # characters in a line
 _MOST_TARGETS = 200
 
 _MARKERS = re.compile(r"^(?:[ >]++|[-#]++ |\d++\. )*+")
@@ -230,7 +230,7 @@ class _Reader:
 
     def _keep(self, text: str, is_entry: bool, *, is_heading: bool = False) -> None:
         texts = [each for each in _BREAK.split(text) if each.strip()]
-        if self._label_words and not is_entry:
+        if self._label_words and not is_entry and len(self.own) < _LONGEST_INTRODUCTION:
             self.form_labels += map(_statement, filter(self._is_label, texts))
             texts = list(filterfalse(self._is_label, texts))
         statements = [each for each in map(_statement, texts) if each % 256]
@@ -254,7 +254,7 @@ class _Reader:
 
     def _is_label(self, line: str) -> bool:
         """One with a number may be an option, with its price."""
-        is_short = len(line) < _LONGEST_LABEL and not _DIGITS.search(line)
+        is_short = len(line) < _LONGEST_LABELS and not _DIGITS.search(line)
         return is_short and self._label_words.issuperset(words(line))
 
     def lines_made_of(self, labels: list[str]) -> set[int]:
@@ -283,7 +283,7 @@ class _Reader:
 
 def _uncounted(line: str, entries: int) -> str:
     """Without what counts the entries, as "9 results" and "showing 21 to 29" do."""
-    if len(line) < _LONGEST_LABEL and _COUNTS.match(line):
+    if len(line) < _LONGEST_COUNT and _COUNTS.match(line):
         return ""
     numbers = [int(each[:9]) for each in _DIGITS.findall(line)]
     if entries not in numbers and all(b - a + 1 != entries for a, b in pairwise(numbers)):
