@@ -28,7 +28,7 @@ import lxml.html
 import turbohtml
 from markdown_it import MarkdownIt
 
-from benchmarks import lone_pages, pdf_quality
+from benchmarks import documents, lone_pages, pdf_quality
 
 KINDS = ("code", "tables", "headings")
 HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
@@ -150,6 +150,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--pages", type=Path, default=lone_pages.FOLDER, help="of lone pages")
     parser.add_argument("--every", type=int, default=1, help="take every Nth page of a manual")
+    parser.add_argument(
+        "--apps", type=Path, default=documents.RECORDINGS, help="recorded applications"
+    )
     arguments = parser.parse_args()
     theirs({"": b"<p>Importing is not timed."})
     for name, manual in MANUALS.items():
@@ -167,6 +170,7 @@ def main() -> None:
         print(f"{name}: {len(pages)} pages, {ratio:.1f} times less CPU")
     lone_pages.report(arguments.pages)
     pdf_quality.main()
+    documents.report(arguments.apps, {name: each.folder for name, each in MANUALS.items()})
 
 
 if __name__ == "__main__":

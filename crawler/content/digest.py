@@ -26,6 +26,7 @@ _CJK = r"\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_CJK}]|[^\W{_CJK}]++")
 # A long run of ASCII, or one of five or more with a digit or a slash.
 _TOKEN = re.compile(r"(?<![!-~])(?:[!-~]{21,}+|(?=[!-~]{5})[!-~]*?[0-9/][!-~]*+)")
+_SPACED_WORD = re.compile(r"\w\S*+")
 _IDEOGRAPH = re.compile(f"[{_CJK}]")
 _LABEL = re.compile(
     r"<(label|legend)\b[^<>]*+>((?:[^<]++|<(?!/?(?:label|legend|select)\b))*+)", re.IGNORECASE
@@ -173,13 +174,9 @@ def words(text: str) -> list[str]:
 def length(text: str) -> int:
     """In words, of which a Chinese or Japanese one has about two characters."""
     if text.isascii():
-        return sum(map(_has_letter, text.split())) if len(text) < 60 else text.count(" ") + 1
+        return len(_SPACED_WORD.findall(text)) if len(text) < 60 else text.count(" ") + 1
     ideographs = len(_IDEOGRAPH.findall(text))
-    return (ideographs + 1) // 2 + sum(map(_has_letter, _IDEOGRAPH.sub(" ", text).split()))
-
-
-def _has_letter(word: str) -> bool:
-    return word.isalnum() or _WORD.search(word) is not None
+    return (ideographs + 1) // 2 + len(_SPACED_WORD.findall(_IDEOGRAPH.sub(" ", text)))
 
 
 def without_tokens(text: str) -> str:

@@ -94,10 +94,9 @@ def remove_from(root: "Element") -> None:
     """A relative time gives way to the date that its element names, if any. Prose is left alone."""
     from turbohtml import Text
 
-    root.remove("img.avatar, img.gravatar")  # their hosts take turns
-    if not _has_hint(
-        " ".join([text for text in root.stripped_strings if len(text) <= _LONGEST_LINE])
-    ):
+    root.remove("[class*=comment] img.avatar")  # their hosts take turns
+    short = [text for text in root.stripped_strings if len(text) <= _LONGEST_LINE]
+    if not _has_hint(" ".join(short)):
         return
     texts = [node for node in root.descendants if type(node) is Text and not node.data.isspace()]
     for place, node in enumerate(texts):

@@ -93,7 +93,7 @@ def resolve(
         # The settings say all about a source. A command line keeps the options that it does not set.
         before = kept.get(key, stored.get(key)) if index >= len(settings.source) else None
         source = source.laid_over(before) if before else source
-        if source.take is None and key in stored:
+        if source.take is None and source.follow and key in stored:
             source = replace(source, take=stored[key].take)
         kept[key] = _with_take(source, job, settings, is_new=key not in stored)
     if _needs_everything(job, settings):

@@ -9,6 +9,7 @@ from crawler.export.folders.folder_writer import FolderWriter
 from crawler.export.folders.tree import opened
 from crawler.export.output import Exported, Options, make_folder
 from crawler.export.problems import OncePerUrl
+from crawler.store.query import links
 from crawler.store.query.scan import Scan, StoredUrl
 
 
@@ -36,4 +37,6 @@ def export(scan: Scan, folder: Path, options: Options) -> Exported:
             tree.index.set_meta("flushed_seq", flushed)
         tree.write_manifest()
         result.documents = tree.documents() if tree.holds_text else None
+        if tree.view == "offline":
+            result.not_asked = sum(links.not_asked(scan.db).values())
     return result

@@ -47,6 +47,6 @@ def export(name: str, scan: "Scan", dest: Path, options: "Options") -> "Exported
         raise UsageError("a table of items has nothing else; use --items without --events and --as")
     # A format is imported only when it is asked for, to keep start-up short.
     result: Exported = import_module(f"crawler.export.{name}").export(scan, dest, options)
-    if name == "warc" or options.view == "offline" or options.items is not None:
+    if name == "warc" or options.items is not None:
         result.not_asked = sum(links.not_asked(scan.db).values())
     return result

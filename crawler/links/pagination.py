@@ -41,3 +41,7 @@ def next_pages(url: str, links: list[str], said: list[str], yielded: list[str]) 
 
 def page_number(url: str) -> int:
     return max(map(int, _PAGE_NUMBER.findall(url, url.index("/", 8))), default=0)
+
+
+def is_later_page(url: str, page: str) -> bool:
+    return page_number(url) > max(page_number(page), 1)

@@ -14,13 +14,14 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable
 from itertools import compress
+from math import isqrt
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
 from crawler.content.volatile import without_dates
 from crawler.links import traps
-from crawler.links.pagination import page_number
+from crawler.links.pagination import is_later_page, page_number
 from crawler.links.yields import Yields
 from crawler.model import shapes, urls
 from crawler.model.links import Trial, Work, link_hash
@@ -30,7 +31,6 @@ from crawler.store.db.writing import WritingDatabase
 _FIRST_TRIES, _FIRST_TRIES_OF_DATES = 6, 24  # a calendar may have empty years
 _ALWAYS_TRIED = 2  # of a new kind, whatever the link's other kinds have given
 _EARNED = {Trial.GAVE: 12, Trial.UNKNOWN: 2}
-_NOW_AND_THEN = 50  # one in so many waiting links is tried
 _AT_ONCE = 1000
 _WORD = re.compile(r"[A-Za-z_-]{1,16}")
 _DIGITS = re.compile(r"\d+")
@@ -53,7 +53,7 @@ def _shape_and_words(url: str, page: str, label: str) -> tuple[str, list[str]]:
     pairs = [pair.partition("=") for pair in shapes.parameters(url)]
     is_dated = traps.calendar_of(url) is not None
     label = without_dates(label).casefold()
-    if pairs or is_dated or not any(map(str.isalpha, label)):
+    if _is_view(url, page) or page_number(url) or is_dated or not any(map(str.isalpha, label)):
         label = _DIGITS.sub("0", label)
     own = re.split("[/?&;=]", page)
     # A value that the page's own URL has names the page, and not what is done with it.
@@ -63,10 +63,20 @@ def _shape_and_words(url: str, page: str, label: str) -> tuple[str, list[str]]:
         label = ""
     if shapes.is_view_of_named(url) or (pairs and urls.place_of(url) == urls.place_of(page)):
         path = "/".join(path.split("/")[:2]).rstrip(".")  # a filter is the same all over a section
-        if shapes.sorts(url) and not page_number(url):  # whatever the column and the filters
+        if shapes.sorts(url) and not is_later_page(url, page):  # whatever the column and filters
             return f"{urls.origin_of(url)}{path} sorted", [""]
+        if shapes.sorts(url):  # each order's pages are of a kind
+            return f"{urls.origin_of(url)}{path} in order", [_DIGITS.sub("0", url)]
     names = sorted({_DIGITS.sub("0", name) for name, _, _ in pairs})
     return f"{urls.origin_of(url)}{path}?{'&'.join(names)}", [f" {label}", *dict.fromkeys(words)]
+
+
+def _template(url: str, page: str) -> int:
+    """A wider shape, whose pages are compared with each other."""
+    names = sorted({pair.partition("=")[0] for pair in shapes.parameters(url)})
+    return link_hash(
+        f"{urls.origin_of(url)}{shapes.masked_path(url, page, with_folders=True)}{names}"
+    )
 
 
 class Trials:
@@ -92,10 +102,10 @@ class Trials:
         states = dict(self._db.execute(sql, (source, to_json(list(map(link_hash, links))))))
         waiting = {url for url in links if states.get(url) == Trial.WAITING}
         tried, new = {}, dict[int, _Kind]()
-        for url in links:
+        for url in sorted(links, key=link_hash):  # a list's first few may all be alike
             if (label := labels.get(url)) is not None and states.get(url, 0) <= Trial.WAITING:
                 shape, words = _shape_and_words(url, address, label)
-                tried[url] = link_hash(shape), [link_hash(shape + word) for word in words]
+                tried[url] = _template(url, address), [link_hash(shape + word) for word in words]
                 allowed = _FIRST_TRIES_OF_DATES if traps.calendar_of(url) else _FIRST_TRIES
                 is_view = _is_view(url, address)
                 new |= {n: _Kind(n, 0, allowed, not is_view) for n in tried[url][1]}
@@ -104,12 +114,12 @@ class Trials:
         if not tried:
             return waiting
         kinds, rows = new | self._kinds(source, new), []
-        for url, (shape_hash, its_kinds) in tried.items():
+        for url, (template, its_kinds) in tried.items():
             is_asked = _admit([kinds[n] for n in its_kinds], Counter())
             if is_asked or url not in waiting:
                 state = int(Trial.ASKED if is_asked else Trial.WAITING)
                 rows.append(
-                    (source, link_hash(url), url, page, state, shape_hash, to_json(its_kinds))
+                    (source, link_hash(url), url, page, state, template, to_json(its_kinds))
                 )
             (waiting.discard if is_asked else waiting.add)(url)
         self._db.write_rows("REPLACE INTO trials {rows}", rows)
@@ -156,9 +166,11 @@ class Trials:
     def _let_in(self, source: int) -> bool:
         """In the order of their hashes, so that the few that are tried are a fair sample."""
         db, chosen = self._db, f"source = ? AND trial = {Trial.WAITING:d}"
-        sql = f"""SELECT value, count(*) / {_NOW_AND_THEN} AS more FROM trials INDEXED BY trials_state,
-            json_each(kinds) WHERE {chosen} GROUP BY value HAVING more"""
-        more, after, has_any = Counter(dict(db.execute(sql, (source,)))), -(1 << 63), False
+        sql = f"""SELECT value, count(*) AS waiting FROM trials INDEXED BY trials_state,
+            json_each(kinds) WHERE {chosen} GROUP BY value HAVING waiting > 3"""
+        # Some more are tried. As a fixed share, that would never end where each leads to many more.
+        more = Counter({kind: isqrt(count) // 2 for kind, count in db.execute(sql, (source,))})
+        after, has_any = -(1 << 63), False
         sql = f"""SELECT link, kinds FROM trials INDEXED BY trials_state
             WHERE {chosen} AND link > ? ORDER BY link LIMIT {_AT_ONCE}"""
         while rows := [(n, from_json(k, list[int])) for n, k in db.execute(sql, (source, after))]:

@@ -1,7 +1,7 @@
 """Whether a page that was tried has given a document, as far as a crawl can tell.
 
-It is compared with the page that it was found on, with plainer pages of its name, and with others of its
-shape. In doubt it has: that costs a few requests, where the other mistake would cost pages.
+It is compared with the page that it was found on, with those above it, with plainer pages of its name,
+and with others of its shape. In doubt it has: that costs a few requests, and the other mistake costs pages.
 """
 
 from collections import Counter
@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from crawler.content.text import can_be_document
-from crawler.links.pagination import page_number
+from crawler.links.pagination import is_later_page, page_number
 from crawler.model import shapes, urls
 from crawler.model.events import SUCCESSES
 from crawler.model.links import Gist, Trial, link_hash
@@ -83,15 +83,19 @@ class Yields:
             page,
         )
         twins = self._plainer("name", _name(url, gist.title, gist.heading), url, page, _COMPARED)
-        if twins and shapes.sorts(url) and not page_number(url):  # its rows are on other pages too
-            return Trial.NOTHING
+        referrer = self._db.value("SELECT url FROM urls WHERE id = ?", (found_on,))
+        if twins and shapes.sorts(url) and not is_later_page(url, referrer):
+            return Trial.NOTHING  # its rows are on the plain pages too
         has_own_name = not twins and self._has_own_name(source, url, page, gist, siblings)
         is_named_after = any(
             each.heading and each.heading in gist.heading != each.heading for each in parents
         )
         if has_own_name and not is_named_after:  # as "Editing Pears" is
             return Trial.GAVE
-        lines, sentences, labels = _novelties(gist, parents + twins, siblings)
+        above = [each + slash for each in shapes.above(url) for slash in ("", "/")]
+        rest = "json_each(?) CROSS JOIN urls ON url = value CROSS JOIN gists ON page = urls.id"
+        known = parents + twins + self._gists(rest, to_json(above))
+        lines, sentences, labels = _novelties(gist, known, siblings)
         words, all_words = (sum(each % 64 for each in some) for some in (lines, gist.lines))
         has_text = (
             sentences

@@ -43,6 +43,12 @@ def is_view_of_named(url: str) -> bool:
     return "?" in url and bool(folder) and "." not in name and not _FIXED.fullmatch(name)
 
 
+def above(url: str) -> list[str]:
+    """The addresses one and two segments up, but not the front page's, as all lies below that."""
+    segments = url.partition("?")[0].rstrip("/").split("/")
+    return ["/".join(segments[:-up]) for up in (1, 2) if len(segments) - up > 3]
+
+
 def is_at(url: str, address: str) -> bool:
     """Whatever their schemes and their last slashes."""
     return url.partition(":")[2].rstrip("/") == address.partition(":")[2].rstrip("/")

@@ -21,6 +21,7 @@ from crawler.model import shapes, urls
 from crawler.store.db.connection import Connection
 from crawler.store.db.database import Database, to_json
 from crawler.store.query import stored_sources, versions
+from crawler.views.document_counts import COUNTS
 
 Reason = Literal["duplicate", "part", "listing", "form", "noindex", "empty"]
 
@@ -152,6 +153,7 @@ class Choice:
             self._set_marks(self._load(names), versions.starts(self._store, names))
             db.execute(f"UPDATE unjudged SET is_marked = 1 WHERE {_NAMED}", (to_json(names),))
         for names in self._waiting("true", should_stop):
+            db.set_meta(COUNTS, None)
             judge, changed = _Judge(db, self._load), []
             named = versions.named_by_user(self._store, names)
             for page in self._load(names):
@@ -339,10 +341,8 @@ def _plainer(page: _Page, *, by_path: bool) -> Iterator[str]:
         yield address
     for dropped in pairs[:_COUNTING] if len(pairs) > 1 else ():
         yield f"{address}?{'&'.join(pair for pair in pairs if pair != dropped)}"
-    for _ in range(2 * by_path):
-        address = address.rstrip("/").rpartition("/")[0]
-        if address.count("/") > 2:  # all lies below the front page
-            yield address
+    if by_path:
+        yield from shapes.above(address)
 
 
 def _is_view(page: _Page, other: _Page) -> bool:

@@ -1,14 +1,15 @@
 """What a consumer's index says of its documents: how many there are, and why a page is none."""
 
 from collections import Counter
-from collections.abc import Iterator
 
 from crawler.model import shapes, urls
 from crawler.model.summary import Documents, LeftOut, Shape
 from crawler.store.db.connection import Connection
+from crawler.store.db.json_text import from_json, to_json
 from crawler.store.migrations.folders_and_cursors import INHERITED
 
-_SHAPES_NAMED, _SHAPES_TRIED, _SHAPES_HELD = 3, 10, 10_000
+COUNTS = "counts"  # in `meta`, until a page is judged again
+_SHAPES_NAMED, _SHAPES_TRIED, _LARGEST_SAMPLE = 3, 10, 20_000
 _SMALLEST_SHAPE = 3
 _JOINED = "FROM choices CROSS JOIN documents USING (url)"
 _WHY = {
@@ -26,38 +27,37 @@ def _is_kept(db: Connection) -> str:
 
 
 def counts(db: Connection) -> Documents:
-    result, is_kept = Documents(), _is_kept(db)
-    sql = f"SELECT reason, {is_kept}, count(*) {_JOINED} WHERE address NOT NULL GROUP BY 1, 2"
-    for reason, kept, count in db.execute(sql):
-        if kept:
-            result.total += count
-        if reason and not kept:
-            result.left_out[reason] = count
-        elif reason and db.meta("all_pages") == INHERITED:
-            result.would_leave_out[reason] = count
+    if (known := db.meta(COUNTS)) is None:
+        db.set_meta(COUNTS, known := to_json(_count(db)))
+    result: Documents = from_json(known, Documents)
+    if db.meta("all_pages") != INHERITED:
+        result.would_leave_out = {}
     return result
 
 
-def largest_shapes(db: Connection) -> list[Shape]:
-    """Each with all the documents that its pattern would exclude. None covers them all."""
+def _count(db: Connection) -> Documents:
+    result = Documents(shapes=_largest_shapes(db))
+    sql = f"SELECT reason, {_is_kept(db)}, count(*) {_JOINED} WHERE address NOT NULL GROUP BY 1, 2"
+    for reason, is_kept, count in db.execute(sql):
+        result.total += count * is_kept
+        if reason:
+            (result.would_leave_out if is_kept else result.left_out)[reason] = count
+    return result
 
-    def kept() -> Iterator[list[str]]:
-        for rows in db.pages(f"SELECT url {_JOINED} WHERE {_is_kept(db)}"):
-            yield [url for (url,) in rows]
 
-    patterns, total = Counter[str](), 0
-    for page in kept():
-        patterns.update(map(shapes.pattern_of, page))
-        total += len(page)
-        if len(patterns) > _SHAPES_HELD:
-            patterns = Counter(dict(patterns.most_common(_SHAPES_HELD // 2)))
-    sizes = Counter({pattern: 0 for pattern, _ in patterns.most_common(_SHAPES_TRIED)})
-    matchers = {pattern: matcher for pattern in sizes if (matcher := urls.matcher((pattern,)))}
-    for page in kept():
-        for pattern, matcher in matchers.items():
-            sizes[pattern] += sum(map(bool, map(matcher.match, page)))
-    found = [Shape(*pair) for pair in sizes.most_common() if _SMALLEST_SHAPE <= pair[1] < total]
-    return found[:_SHAPES_NAMED]
+def _largest_shapes(db: Connection) -> list[Shape]:
+    """Each with the documents that its pattern would exclude, going by a sample if they are many."""
+    step = db.last_id("choices") // _LARGEST_SAMPLE + 1
+    sql = f"SELECT json_quote(url) AS item {_JOINED} WHERE choices.rowid % ? = 0 AND {_is_kept(db)}"
+    kept, sizes = db.decoded(str, sql, (step,)), Counter[str]()
+    for pattern, _ in Counter(map(shapes.pattern_of, kept)).most_common(_SHAPES_TRIED):
+        if matcher := urls.matcher((pattern,)):
+            sizes[pattern] = sum(map(bool, map(matcher.match, kept)))
+    return [
+        Shape(pattern, size * step)
+        for pattern, size in sizes.most_common()
+        if _SMALLEST_SHAPE <= size < len(kept)  # one that fits them all is no choice
+    ][:_SHAPES_NAMED]
 
 
 def why_left_out(db: Connection, url: str) -> LeftOut | None:

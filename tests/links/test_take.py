@@ -42,11 +42,11 @@ def test_a_new_site_for_text_is_spared_its_assets_and_views(job, serve):
     site, articles = wiki(serve)
     said = job.cli("sync", site.url("/"), *MARKDOWN).text
     assert articles <= set(site.targets)
-    assert len(site.targets) == 1 + 30 + 6 + 6
-    assert "Not asked for: 79 links (48 shape, 31 not_text)" in said
+    assert len(site.targets) == 1 + 30 + 8 + 8
+    assert "Not asked for: 75 links (44 shape, 31 not_text)" in said
     site.log.clear()
-    assert json.loads(job.cli("sync", "--refresh", "--json").stdout)["not_asked"]["shape"] == 48
-    assert len(site.targets) == 43
+    assert json.loads(job.cli("sync", "--refresh", "--json").stdout)["not_asked"]["shape"] == 44
+    assert len(site.targets) == 47
     spared = next(f"/a{n}/history" for n in range(30) if not site.hits(f"/a{n}/history"))
     explained = job.cli("explain", site.url(spared))
     assert "was not asked for: the URLs of its shape" in explained.text
@@ -98,7 +98,7 @@ def test_links_to_single_posts_and_sort_orders_cost_a_few_requests(job, serve):
 
     site = serve({"/": article("Home", links(["/topic", "/stars"]))}, default=answer)
     assert crawl(job, site) == {"/topic", "/stars"}
-    assert len(site.targets) < 25
+    assert len(site.targets) < 35
 
 
 def test_no_page_is_missed_behind_links_that_all_look_alike(job, serve):
@@ -174,4 +174,28 @@ def test_links_to_single_posts_wait_even_if_they_bear_their_topics_name(job, ser
     site = serve(topics | {"/": article("Home", latest + links(topics))})
     site.routes |= {f"{path}?post=1": reply for path, reply in topics.items()}
     assert crawl(job, site) == set(topics)
-    assert len(set(site.targets)) == 1 + 30 + 6
+    assert len(set(site.targets)) == 1 + 30 + 8
+
+
+def test_a_listing_whose_pages_name_their_order_is_followed_to_its_end(job, serve):
+    def answer(request):
+        if request.target.startswith("/i/"):
+            return article(f"Issue {request.target}")
+        query = parse_qs(request.target.partition("?")[2])
+        number, order = int(query.get("page", [1])[0]), query.get("sort", ["a"])[0]
+        issues = links([f"/i/{number * 3 + n}" for n in range(3)] if order == "a" else ["/i/3"])
+        orders = links([f"/list?page={number}&sort={by}" for by in "bcdefghijk"], "Sort")
+        following = links([f"/list?page={number + 1}&sort={order}"] * (number < 30), "Next")
+        return page("Issues", issues + orders + following)
+
+    site = serve({"/": article("Home", links(["/list"]))}, default=answer)
+    assert {f"/i/{n}" for n in range(3, 93)} <= crawl(job, site)
+    assert len(set(site.targets)) < 250  # of 421
+
+
+@pytest.mark.parametrize("label", ["Read more", None])
+def test_a_shape_whose_first_pages_are_empty_loses_no_later_one(job, serve, label):
+    routes = {f"/show?id={n}": page("Entry", "<p>Withdrawn") for n in range(10)}
+    wanted = {f"/show?id={n}": page("Entry", f"<p>{sentences(n)}") for n in range(10, 80)}
+    site = serve(routes | wanted | {"/": article("Home", links(routes | wanted, label))})
+    assert set(wanted) <= crawl(job, site)

@@ -112,6 +112,12 @@ def product(name, price, more=""):
                 ),
             )
         },
+        {
+            "/photo": page(
+                "Dawn",
+                "<p><a href=/apples>Back to the album</a><p><img src=/d.jpg>" + links(ARTICLES),
+            )
+        },
         {"/files": page("Downloads", links(["/a.pdf", "/b.pdf", "/c.zip"]))},
         {"/contact": page("Contact", "<p>Call 555 0100" + FORM)},
         {"/short": page("Short", "<p>Call us<p><a href=/apples>Back</a>")},

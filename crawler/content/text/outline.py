@@ -5,6 +5,7 @@ many of its words lie outside links to the site's pages.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from itertools import filterfalse, pairwise
 from zlib import crc32
@@ -30,7 +31,7 @@ _MARKERS = re.compile(r"^(?:[ >]++|[-#]++ |\d++\. )*+")
 _PICTURE = re.compile(r"!\[(?:[^\]\\]|\\.)*+\]\(([^()\s]*+)\)")
 _LINK = re.compile(r"(?<!\\)\[((?:[^\[\]\\]|\\.)*+)\]\(([^()\s]*+)\)")
 _LINKED = re.compile("\x01([^\x02]*+)\x02?")  # as `_Reader.line` marks a link's text
-_EMPHASIS = dict.fromkeys(map(ord, "*_`\\"))
+_UNCOMPARED = b"*_`\\ \t\n\x01\x02"
 _BREAK = re.compile(r"(?<=[.!?]) ++(?![^\x01\x02]{0,200}+\x02)|(?<=[。！？])|\n|<br>")
 _CELL_BREAK = re.compile(r" \| |</?pre>")
 _STOP = re.compile(r"[.!?:。！？][\W]*\Z")
@@ -94,7 +95,7 @@ def _headings(document: Document) -> tuple[list[Block], Block | None]:
 
 def outline_of(document: Document, url: str, page: Digest) -> Outline:
     headings, main = _headings(document)
-    reader = _Reader(url, main.text if main else "", page)
+    reader = _Reader(url, main.text if main else "", page, document.blocks)
     for block in document.blocks:
         if block is not main or reader.leads_away(block):
             reader.add(block)
@@ -120,7 +121,8 @@ def outline_of(document: Document, url: str, page: Digest) -> Outline:
 
 
 def _hash(text: str) -> int:
-    return crc32(" ".join(text.translate(_EMPHASIS).casefold().split()).encode(errors="replace"))
+    """Without the marks of emphasis and links, and whatever its blanks."""
+    return crc32(text.casefold().encode(errors="replace").translate(None, _UNCOMPARED))
 
 
 def _statement(text: str) -> int:
@@ -131,13 +133,13 @@ def _statement(text: str) -> int:
         count = length(without_dates(unlinked))
     least = _SHORTEST_SENTENCE if _STOP.search(text[-4:]) else _SENTENCE_WITHOUT_STOP
     kind = SENTENCE * (count >= least) + FACT * has_number
-    return _hash(text.replace("\x01", "").replace("\x02", "")) << 8 | kind | min(count, 63)
+    return _hash(text) << 8 | kind | min(count, 63)
 
 
 class _Reader:
     """Sorts a document's blocks into its own text and its entries for other pages."""
 
-    def __init__(self, url: str, heading: str, page: Digest) -> None:
+    def __init__(self, url: str, heading: str, page: Digest, blocks: Iterable[Block]) -> None:
         self.own: list[int] = []
         self.entries: list[int] = []
         self.form_labels: list[int] = []
@@ -152,6 +154,12 @@ class _Reader:
         self._links: list[tuple[str, str]] = []  # of the line in hand: each text and target
         self._introduction: list[str] = []  # its first own lines, without the headings
         self._fields = 0
+        # One that is like no other, such as "Back to the shop", opens no entry.
+        lone = (_LINK.fullmatch(each.markdown.strip("*")) for each in blocks)
+        targets = {found[2].partition("#")[0] for found in lone if found}
+        self._lone_links = Counter(
+            shapes.pattern_of(n) for n in targets if n.startswith(self._site)
+        )
         self._excerpts = self._teasers = 0  # the entries with prose, and those that are cut short
         self._has_list = False
         self._is_under_link = self._is_in_item = self._shows_something = False
@@ -160,7 +168,7 @@ class _Reader:
         label, target = found[1], found[2].partition("#")[0]
         if not target.startswith(self._site):
             return label
-        if target == self._address:
+        if shapes.is_at(target, self._address):
             return f"\x01{label}\x02"
         if shapes.is_file(target):
             self.files.add(_hash(target.partition("?")[0]) << 8 | FACT)
@@ -219,7 +227,8 @@ class _Reader:
         label = self._links[0][0].casefold()
         if block.level:  # a forum heads each post with a link, and the topic's title in it
             return not (self._heading and label.endswith(f": {self._heading}"))
-        return is_bare and len(self._links) == 1 and length(label) >= _SHORTEST_TITLE
+        is_title = is_bare and len(self._links) == 1 and length(label) >= _SHORTEST_TITLE
+        return is_title and self._lone_links[shapes.pattern_of(self._links[0][1])] > 1
 
     def _show(self, shown: str) -> None:
         is_entry = self._is_in_item or self._is_under_link
@@ -229,7 +238,7 @@ class _Reader:
         )
 
     def _keep(self, text: str, is_entry: bool, *, is_heading: bool = False) -> None:
-        texts = [each for each in _BREAK.split(text) if each.strip()]
+        texts = list(filter(str.strip, _BREAK.split(text)))
         if self._label_words and not is_entry and len(self.own) < _LONGEST_INTRODUCTION:
             self.form_labels += map(_statement, filter(self._is_label, texts))
             texts = list(filterfalse(self._is_label, texts))

@@ -181,7 +181,6 @@ class Tree:
         from crawler.views import document_counts
 
         index, result = self.index, document_counts.counts(self.index)
-        result.shapes = document_counts.largest_shapes(index)
         ((result.added, result.changed, result.removed),) = index.execute(
             """SELECT count(*) FILTER (WHERE old IS NULL AND new NOT NULL),
                 count(*) FILTER (WHERE old != new), count(*) FILTER (WHERE old NOT NULL AND new IS NULL)
