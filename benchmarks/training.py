@@ -28,13 +28,14 @@ from crawler.content.text.segments import Layout, Segment
 FOLDS = 4
 FEWEST_HOSTS = 8  # that have a token
 PENALTIES = {"names": 300, "outer_names": 300, "texts": 20}
-SET_WEIGHTS = {"WCXB": 1, "Articles": 10}
+SET_WEIGHTS = {"WCXB": 1, "Articles": 20}
 TREES = {
     "iterations": 60,
     "depth": 4,
     "learning_rate": 0.26,
     "l2_leaf_reg": 100,
-    "rsm": 0.4,
+    "bootstrap_type": "No",
+    "random_strength": 0,
     "border_count": 24,
     "leaf_estimation_iterations": 1,
 }

@@ -54,6 +54,14 @@ IN_THE_FLOW = {
         "<p>You will need:</p><ul><li><a href=/a>A hive</a><li><a href=/b>Smoke</a></ul>",
         f"You will need:\n\n- [A hive]({SITE}/a)\n- [Smoke]({SITE}/b)",
     ),
+    "see also": (
+        "<h2>See also</h2><ul><li><a href=/w>Wasps</a></ul>",
+        f"## See also\n\n- [Wasps]({SITE}/w)",
+    ),
+    "noscript in a figure": (
+        "<figure><img src=tiny.jpg><noscript><img src=r.jpg></noscript></figure>",
+        f"![]({SITE}/r.jpg)",
+    ),
     "code": ("<h2>Use</h2><pre>a:\n  b</pre>", "## Use\n\n```\na:\n  b\n```"),
     "table": ("<table><tr><th>a<th>b<tr><td>1<td>2</table>", "| a | b |\n| --- | --- |\n| 1 | 2 |"),
     "figure": (
@@ -123,6 +131,8 @@ BOILERPLATE = {
     "share": "<div class=shareBar>Share: <a href=#>Facebook</a> <a href=#>Email</a></div>",
     "share by address": "<p><a href='https://twitter.com/intent/tweet?url=x'>Tweet</a></p>",
     "share buttons": "<div class=social-share><h3>Share this:</h3><button>X</button></div>",
+    "share by name": "<div>Share <a href=/f>Facebook</a> <a href=/e>Email</a></div>",
+    "sign-up": "<div class=newsletter><h3>Get our letter</h3><form><input></form></div>",
     "more": f"<section><h2>More from Acme</h2>{TEASERS}</section>",
     "more in a line": "<p><b>Related:</b> <a href=/1>Wasps are back</a></p>",
     "related": f"<aside class=related-posts><b>Also</b>{TEASERS}</aside>",
@@ -166,6 +176,10 @@ def test_a_shell_gives_the_article_that_it_has_in_json_ld():
 def test_a_counter_s_unclosed_frame_hides_nothing():
     body = f"<body><noscript><iframe src=//count.test/ /></noscript>{article()}".encode()
     assert extract(ParsedPage(body, HTML, SITE + "/")).markdown == expected()
+
+
+def test_a_page_that_only_frames_another_has_no_menu(read):
+    assert read(page("<h1>Map</h1><iframe src=/m></iframe>")) == f"# Map\n\n[/m]({SITE}/m)\n"
 
 
 def test_a_frameset_gives_its_frames():
@@ -266,6 +280,8 @@ COMMENTS = {
     "blocks": f"<div class=wp-block-comments><h2>Comments</h2><ol><li>{ONE}</ol></div>",
     "items": f"<h2>Comments</h2><div class=comment>{ONE}</div>",
     "counted": f"<section class=x1><h3>2 responses to “Bees”</h3><div>{ONE}</div></section>",
+    "unsigned": f"<section id=comments><h2>Comments</h2><div><b>Ann</b><p>{SAID}</div></section>",
+    "responses": f"<section id=responses><div><cite>Ann</cite><p>{SAID}</div></section>",
     "modules": f"<div class=CommentList_root__a1><div>{ONE}</div></div>",
 }
 

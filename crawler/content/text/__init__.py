@@ -1,4 +1,4 @@
-"""The main content of a body, as Markdown and as plain text. Nothing here does I/O.
+"""The main content of a body, as Markdown and as plain text. Nothing here does I/O, but to load a model.
 
     frame = Frame.learn(sample)          # about SAMPLE_SIZE of a site's (body, content type)
     frame = frame.renewed(later_sample, has_grown=False)    # the same, but after a redesign

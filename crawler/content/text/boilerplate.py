@@ -1,4 +1,4 @@
-"""Remove ads, share buttons, teasers and consent dialogs, wherever in a page they stand.
+"""Remove ads, share buttons, teasers, sign-ups and consent dialogs, wherever in a page they stand.
 
 A name alone proves nothing, since a manual may have a section on cookies or on shared memory. So
 each rule also asks what the element holds.
@@ -22,7 +22,9 @@ _KINDS = {
         "share": "share sharing sharedaddy sharethis addthis addtoany social",
         "teasers": "related relatedposts promo outbrain taboola",
         "consent": "cookie cookies consent gdpr",
-        "comments": "comment comments commentlist disqus kommentare commentaires comentarios",
+        "sign-up": "newsletter subscribe",
+        "comments": "comment comments commentlist disqus responses replies "
+        "kommentare commentaires comentarios",
         "tabs": "tabs tabbed tab",
     }.items()
     for word in words.split()
@@ -33,7 +35,9 @@ _LABEL = re.compile(
     r"|publicidade?|реклама|广告|広告|(?:advertisement\W+)?(?:(?:story|article) continues|continue reading)"
     r" below(?: (?:this )?ad\w*)?|(?:advertisement\W+)?scroll to continue[\w ]*"
     r"|(?:skip|jump) to (?:the )?(?:main )?(?:content|navigation|search|footer)"
-    r"|share (?:this(?: \w+)?|on \w+))\W*",
+    r"|share (?:this(?: \w+)?|on \w+)"
+    r"|share(?: this)?(?:\W*(?:facebook|twitter|x|linkedin|whatsapp"
+    r"|reddit|pinterest|e-?mail|print))+)\W*",
     re.IGNORECASE,
 )
 _ASKS_TO_SHARE = re.compile(r"\W*(?:$|share|follow|tweet|teilen|partage|compart|condivid)", re.I)
@@ -69,6 +73,7 @@ def by_kind(body: Element) -> dict[str, list[Element]]:
 
 def remove(body: Element, named: dict[str, list[Element]]) -> None:
     tests = {"ad": _is_ad, "share": _is_share_bar, "teasers": _are_teasers, "consent": _is_dialog}
+    tests["sign-up"] = _is_sign_up
     for kind, test in tests.items():
         for node in named[kind]:
             is_small = len(node.text) < _LARGEST and not node.select_one("h1, main, pre, table")
@@ -131,6 +136,10 @@ def _is_dialog(node: Element) -> bool:
     text = node.text.lower()
     is_about_consent = length(node) < _LONGEST_DIALOG and ("cookie" in text or "consent" in text)
     return is_about_consent and node.select_one('button, [role=button], a[href="#"]') is not None
+
+
+def _is_sign_up(node: Element) -> bool:
+    return length(node) < _LONGEST_TEASER and node.select_one("input") is not None
 
 
 def _remove_teasers(title: Element) -> None:

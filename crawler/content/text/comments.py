@@ -25,6 +25,7 @@ _SECTION = re.compile(
     r"omment(?:s|are|aires|[-_]*(?:list|area|section|thread|respond|form))|disqus|comentarios",
     re.IGNORECASE,
 )
+_REPLIES = frozenset(["responses", "replies"])
 _SIGNED = "time, [class*=author i], [class*=avatar i], [class*=reply i], [class*=user i], cite"
 _COUNTED = re.compile(
     r"\s*(?:(?:\d+|one|no) (?:comments?|responses?|repl(?:y|ies)|thoughts?)(?:\s*$| (?:to|on) [“\"])"
@@ -63,7 +64,11 @@ def _holds_comments(node: Element) -> bool:
     if _SECTION.search(_ABOUT_COMMENTS.sub("", node.attr("class") or "")):
         return True
     if _SECTION.search(node.attr("id") or ""):
-        return bool(node.select_one(f"form, article, .comment:not(pre *, code *), {_SIGNED}"))
+        signs = f"form, article, .comment:not(pre *, code *), {_SIGNED}"
+        is_chapter = node.attr("id") != "comments" or node.select_one(":scope > p, pre, table, dl")
+        return bool(node.select_one(signs)) or not is_chapter
+    if not _REPLIES.isdisjoint(name_words(_names(node))):
+        return bool(node.select_one("time, cite, [class*=avatar i]"))
     return node.has_class("comment") and bool(node.select_one(_SIGNED))
 
 

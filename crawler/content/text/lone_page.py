@@ -72,6 +72,11 @@ class Choice:
         least = _least_chance(self._sizes, chances)
         self.kept = [chance >= least for chance in chances]
         self._title = self._find_title()
+        self._is_short = sum(compress(self._sizes, self.kept)) < _SHORTEST_ARTICLE
+        if self._title and self._is_short:  # With so little text, even a menu stands out.
+            self.kept[self._title.position] = True
+            for segment in filter(_is_links, layout.segments[: self._title.position]):
+                self.kept[segment.position] = False
         if parts.is_article:  # What stands apart from an article's text is seldom a part of it.
             body = self._holding(_BODY_SHARE)
             for position in (*range(body.start), *range(body.end, len(chances))):
@@ -135,8 +140,7 @@ class Choice:
     def _region(self) -> Iterator[Segment]:
         """From the title to the end of the element that holds it and nearly all the chosen text."""
         chosen = self._chosen()
-        size = sum(compress(self._sizes, self.kept))
-        is_short = size < _SHORTEST_ARTICLE and not self._parts.is_article
+        is_short = self._is_short and not self._parts.is_article
         start = (self._title or chosen[0]).position
         region = self._holding(_REGION_SHARE, start)
         is_whole_page = region.end - region.start == len(self._segments)
@@ -176,7 +180,8 @@ class Choice:
     def _announced(self) -> Iterator[Segment]:
         for segment in self._left(1, len(self._segments)):
             before, tag = self._segments[segment.position - 1], segment.box.tag
-            is_announced = tag in ("ul", "ol") and before.text.endswith((":", "："))
+            announces = before.text.endswith((":", "：")) or before.box.tag in _TITLES
+            is_announced = announces and tag in ("ul", "ol")
             if self.kept[before.position] and (is_announced or tag in ("pre", "table")):
                 yield segment
 

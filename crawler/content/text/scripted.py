@@ -76,7 +76,8 @@ def _placeholder(noscript: Element) -> Element | None:
             is_lazy = "lazy" in (image.attr("class") or "") or any(
                 name.startswith("data-") for name in image.attrs
             )
-            if is_lazy or source in sources or re.search("^data:|blank|spacer|placeholder", source):
+            is_same = source in sources or noscript.closest("figure, picture")
+            if is_lazy or is_same or re.search("^data:|blank|spacer|placeholder", source):
                 return image
     return None
 
