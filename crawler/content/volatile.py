@@ -77,8 +77,8 @@ _HINTS = [
         ),
     )
 ]
-_KEYWORD = re.compile(
-    rf"\b(?:ago|now|vor|il y|hace|há|atrás|назад|read|{'|'.join(_COUNTED_STEMS)})|前", re.IGNORECASE
+_KEYWORD = re.compile(  # in lower case
+    rf"\b(?:ago|now|vor|il y|hace|há|atrás|назад|read|{'|'.join(_COUNTED_STEMS)})|前"
 )
 _LONGEST_LINE = 100  # characters
 _MOST_NODES = 3  # that a phrase is spread over
@@ -100,7 +100,7 @@ def remove_from(root: "Element") -> None:
         return
     texts = [node for node in root.descendants if type(node) is Text and not node.data.isspace()]
     for place, node in enumerate(texts):
-        if len(node.data.strip()) > _LONGEST_LINE or not _KEYWORD.search(node.data):
+        if len(text := node.data.strip()) > _LONGEST_LINE or not _KEYWORD.search(text.lower()):
             continue
         if (line := _line_of(node)) is not None and not node.closest(_WRITTEN):
             near = texts[max(place - _MOST_NODES + 1, 0) : place + _MOST_NODES]

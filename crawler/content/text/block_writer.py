@@ -124,8 +124,9 @@ class BlockWriter:
         self._end_block()
         if anchor := node.attr("id"):
             self._anchor = anchor
-        self._visit(node.children)
-        self._end_block()
+        if children := node.children:
+            self._visit(children)
+            self._end_block()
 
     def _heading(self, node: Element) -> None:
         if self._flat:

@@ -4,7 +4,7 @@ A model finds the text. Rules then add what belongs with it, as the model's trai
 agree on titles, callouts, prices and short replies, and say nothing of pictures.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, compress, pairwise, starmap
 from operator import itemgetter, mul
@@ -31,7 +31,8 @@ _CALLOUTS = (
     "[class*=admonition], [class*=callout]"
 )
 _CAPTIONS = "figure, [class*=caption i], [class*=credit i]"
-_TITLES = (*HEADINGS[1:], "legend", "summary", "dt", "caption")
+_SUBHEADINGS = frozenset(HEADINGS[1:])
+_TITLES = _SUBHEADINGS | {"legend", "summary", "dt", "caption"}
 _ITEMS = ("li", "dt", "dd")
 _OFFER = frozenset(["price", "stock", "availability"])
 _POSTS = frozenset(["comment", "reply", "answer", "post", "message", "note", "notes", "journal"])
@@ -106,23 +107,25 @@ class Choice:
     def _find_title(self) -> Segment | None:
         """A chosen `h1`, or else the last before the text. A site's name links to its home."""
         titles = [segment for segment in self._segments if segment.box.tag == "h1"]
+        if chosen := next((title for title in titles if self.kept[title.position]), None):
+            return chosen
         start = max(self._chosen(), key=lambda segment: min(len(segment.text), 100)).position
         before = (
             title
             for title in reversed(titles)
             if title.position < start and not title.box.node.select_one('a[href="/"]')
         )
-        return next((title for title in titles if self.kept[title.position]), next(before, None))
+        return next(before, None)
 
     def _flows(self) -> Iterator[Segment]:
         """What stands in the element that holds an article's paragraphs."""
-        sizes = Counter[Box]()
+        sizes: dict[Box, int] = defaultdict(int)
         for segment in self._chosen():
             box = segment.box
             while box.parent and (box.end - box.start < 2 or self._is_section(box)):
                 box = box.parent
             sizes[box] += len(segment.text)
-        least = _FLOW_SHARE * sizes.total()
+        least = _FLOW_SHARE * sum(sizes.values())
         for box in (box for box, size in sizes.items() if size >= least):
             chosen = [i for i in range(box.start, box.end) if self.kept[i]]
             for segment in self._left(box.start, box.end):
@@ -135,7 +138,7 @@ class Choice:
                     yield segment
 
     def _is_section(self, box: Box) -> bool:
-        return box.tag == "section" or self._segments[box.start].box.tag in HEADINGS[1:]
+        return box.tag == "section" or self._segments[box.start].box.tag in _SUBHEADINGS
 
     def _region(self) -> Iterator[Segment]:
         """From the title to the end of the element that holds it and nearly all the chosen text."""

@@ -46,7 +46,8 @@ _NOT_TYPESET = "pre, code, script, math, .tex2jax_ignore, .mathjax_ignore"
 
 def delimiters(tree: Document) -> re.Pattern[str] | None:
     """What marks a formula in the text of a page that loads MathJax or KaTeX."""
-    text = "".join(f"{node.attr('src')} {node.text[:3000]}" for node in tree.select("script"))
+    scripts = tree.select("script:not([type*=json])")
+    text = "".join([node.attr("src") or node.text[:3000] for node in scripts])
     lowered = text.lower()
     if not any(name in lowered for name in ("mathjax", "katex", "-chtml.js", "tex-svg")):
         return None
