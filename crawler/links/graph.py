@@ -109,9 +109,13 @@ class Graph:
     def _note_gists(self, pages: list[ReadPage]) -> None:
         self.trials.yields.note([(c.id, c.url, found.gist) for c, found in pages if found.gist])
 
-    def review_trials(self, source: int) -> None:
-        if self.trials.review(source):
+    def review_trials(self, source: int) -> bool:
+        """One step. Returns whether there is more to do."""
+        if self.trials.judge(source):
+            return True
+        if self.trials.let_in(source):
             self._note_change([], {source})
+        return False
 
     def link(self, pages: list[ReadPage], now: float) -> None:
         """Store what was read from these pages' last good bodies, and follow it."""

@@ -5,7 +5,7 @@ The idea is that of Bar-Yossef, Keidar and Schonfeld, "Do Not Crawl in the DUST"
 - A link has a few *kinds*: its shape with its label, and its shape with each word of its query. An
   article is linked by its own name, and so is one of a kind. Its views are linked by labels that repeat.
 - Each kind may have a few URLs asked for. Each that gives a document, or leads to one, earns it more.
-- A link that has to wait stays among its page's links. The sweep passes it over, until `review` lets it in.
+- A link that has to wait stays among its page's links. The sweep passes it over, until it is let in.
 """
 
 import re
@@ -31,7 +31,7 @@ from crawler.store.db.writing import WritingDatabase
 _FIRST_TRIES, _FIRST_TRIES_OF_DATES = 6, 24  # a calendar may have empty years
 _ALWAYS_TRIED = 2  # of a new kind, whatever the link's other kinds have given
 _EARNED = {Trial.GAVE: 12, Trial.UNKNOWN: 2}
-_AT_ONCE = 1000
+_AT_ONCE, _JUDGED_AT_ONCE = 1000, 200
 _WORD = re.compile(r"[A-Za-z_-]{1,16}")
 _DIGITS = re.compile(r"\d+")
 _IN = "IN (SELECT value FROM json_each(?))"
@@ -137,16 +137,12 @@ class Trials:
             "REPLACE INTO kinds {rows}", [(source, *astuple(k)) for k in kinds.values()]
         )
 
-    def review(self, source: int) -> bool:
-        """Judge the answers, and let in the links that have room now. Returns whether there are any."""
-        sql = f"SELECT link, urls.id, page, shape {ANSWERED} LIMIT {_AT_ONCE}"
-        while answered := self._db.execute(sql, (source,)):
-            for link, url_id, page, shape in answered:
-                self._settle(source, link, self.yields.of(source, url_id, page, shape))
-        self._db.execute(
-            "UPDATE kinds SET is_open = true WHERE source = ? AND NOT is_open", (source,)
-        )
-        return self._let_in(source)
+    def judge(self, source: int) -> bool:
+        """A few of the answers, so that the writer is not held up. Returns whether there were any."""
+        sql = f"SELECT link, urls.id, page, shape {ANSWERED} LIMIT {_JUDGED_AT_ONCE}"
+        for link, url_id, page, shape in (answered := self._db.execute(sql, (source,))):
+            self._settle(source, link, self.yields.of(source, url_id, page, shape))
+        return bool(answered)
 
     def _settle(self, source: int, link: int | None, result: Trial) -> None:
         """A document also counts for the pages that led to it."""
@@ -163,9 +159,10 @@ class Trials:
             self._db.execute(sql, (_EARNED[result], source, rows[0][0]))
             link = link_hash(rows[0][1]) if result == Trial.GAVE else None
 
-    def _let_in(self, source: int) -> bool:
-        """In the order of their hashes, so that the few that are tried are a fair sample."""
+    def let_in(self, source: int) -> bool:
+        """The links that have room now, in the order of their hashes. Returns whether there are any."""
         db, chosen = self._db, f"source = ? AND trial = {Trial.WAITING:d}"
+        db.execute("UPDATE kinds SET is_open = true WHERE source = ? AND NOT is_open", (source,))
         sql = f"""SELECT value, count(*) AS waiting FROM trials INDEXED BY trials_state,
             json_each(kinds) WHERE {chosen} GROUP BY value HAVING waiting > 3"""
         # Some more are tried. As a fixed share, that would never end where each leads to many more.

@@ -60,7 +60,8 @@ class Sweeper:
     async def sweep(self) -> bool:
         """Returns whether there was anything to do."""
         for source in await to_thread.run_sync(self._to_review, await self._due(Unswept.LINKS)):
-            await self._transact(partial(self._review, source))
+            while await self._transact(partial(self._review, source)):
+                pass
         has_swept = await self._sweep_sources(Unswept.LINKS)
         if not await to_thread.run_sync(self._db.meta, REFERRERS_ARE_STALE):
             return has_swept
@@ -78,8 +79,8 @@ class Sweeper:
             if source in unswept or self._db.value(f"SELECT 1 {ANSWERED} LIMIT 1", (source,))
         ]
 
-    def _review(self, source: int, _: Recorder) -> None:
-        self._graph.review_trials(source)
+    def _review(self, source: int, _: Recorder) -> bool:
+        return self._graph.review_trials(source)
 
     async def _due(self, least: Unswept) -> list[int]:
         def due() -> list[int]:
