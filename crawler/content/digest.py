@@ -75,12 +75,6 @@ class Digest:
         """Without the links."""
         return _text(_LINK.sub(" ", self._seen))
 
-    @property
-    def lines(self) -> set[str]:
-        """The texts between its tags, without the links and the title."""
-        texts = set(_TAG.split(_LINK.sub("<br>", _TITLE.sub("", self._seen, 1))))
-        return {" ".join(unescape(text).split()) for text in texts} - {""}
-
     @cached_property
     def runs(self) -> frozenset[tuple[str, str]]:
         """Each two words in a row. Few of those are common to pages by chance."""

@@ -1,6 +1,7 @@
 """What a crawl for text needs of a page: what it says, and what it calls its links. Workers do this."""
 
 import re
+from collections import Counter
 from urllib.parse import urljoin
 from zlib import crc32
 
@@ -15,6 +16,7 @@ from crawler.model.links import Gist, LinkGroups
 
 _SHORTEST_SENTENCE, _LONGEST_LABEL = 6, 80  # words, and characters
 _MOST_HASHES = 2000
+_NO_LINES = "a[href], script, style, noscript, template, svg"
 _DIGITS = re.compile(r"\d+")
 # A `<link>` of such a relation names a feed, an API, or the page itself in another form.
 _FOR_MACHINES = re.compile(
@@ -31,7 +33,7 @@ _PAGE_ABOUT_FILE = re.compile(r"[:]|%3A|/(?:blob|tree|src|browser|view|wiki|tags
 def read(page: ParsedPage, opt_outs: tuple[str, ...]) -> Gist:
     digest, labels = Digest(page.content, page.content_type), _labels(page)
     heading, lines, sentences = digest.own_heading, set(), set()
-    for line in [each for each in digest.lines if len(each) < 4 or each not in heading]:
+    for line in [each for each in _lines(page) if len(each) < 4 or each not in heading]:
         masked = line
         if _DIGITS.search(line):
             masked = _DIGITS.sub("0", line := without_dates(line))
@@ -52,6 +54,13 @@ def read(page: ParsedPage, opt_outs: tuple[str, ...]) -> Gist:
         ],
         labels,
     )
+
+
+def _lines(page: ParsedPage) -> set[str]:
+    """Its texts, but for those of its links."""
+    body = page.tree.select_one("body") or page.tree
+    others = Counter(text for node in body.select(_NO_LINES) for text in node.stripped_strings)
+    return set(Counter(body.stripped_strings) - others)
 
 
 def hashed(text: str) -> int:

@@ -1,6 +1,7 @@
 """The shapes of URLs: what is left of one when the parts that name a particular thing are masked."""
 
 import re
+from functools import lru_cache
 
 from crawler.model import urls
 
@@ -15,6 +16,7 @@ def suffix_of(url: str) -> str:
     return found[1] if found else ""
 
 
+@lru_cache(maxsize=4096)
 def is_file(url: str) -> bool:
     """By its name, as a download is."""
     suffix = suffix_of(url)

@@ -36,7 +36,6 @@ _BREAK = re.compile(r"(?<=[.!?]) ++(?![^\x01\x02]{0,200}+\x02)|(?<=[。！？])|
 _CELL_BREAK = re.compile(r" \| |</?pre>")
 _STOP = re.compile(r"[.!?:。！？][\W]*\Z")
 _CUT_SHORT = re.compile(r"(?:…|\.\.\.)[\\\])]*+\s*(?:\x01[^\x02]*\x02)?\Z")
-_REPLY = re.compile(r"^\w{2,3}: ")
 _DIGITS = re.compile(r"\d+")
 _NO_RESULTS = re.compile(
     r"\W*(?:0\W+|no )(?:matching )?(?:data|results|items|entries|products|posts|records)\b",
@@ -258,7 +257,9 @@ class _Reader:
                 self._cut.append(statements[-1])
         for label, target in self._links:
             self._link_words += length(label)
-            self.labels.update([_hash(label), _hash(_REPLY.sub("", label))])
+            self.labels.add(_hash(label))
+            if ": " in label[:5]:  # "Re: Pears" names the topic too
+                self.labels.add(_hash(label.partition(": ")[2]))
             self.targets[target] = None
 
     def _is_label(self, line: str) -> bool:
