@@ -46,6 +46,7 @@ def read(page: ParsedPage, opt_outs: tuple[str, ...]) -> Gist:
     return Gist(
         without_dates(digest.title).strip()[:200],
         without_dates(heading).strip()[:200],
+        says_noindex,
         says_noindex and not is_canonical,
         sorted(lines)[:_MOST_HASHES],
         sorted(sentences)[:_MOST_HASHES],

@@ -43,7 +43,7 @@ class Yields:
             self._sentences.update(gist.sentences)
             names = _name(url, gist.title, gist.heading), _name(url, gist.heading)
             packed = _encode(replace(gist, links={}))
-            rows.append((page, *names, len(url), gist.is_noindex, is_prose, packed))
+            rows.append((page, *names, len(url), gist.says_noindex, is_prose, packed))
         self._db.write_rows("REPLACE INTO gists {rows}", rows)
         if pages:
             self._db.execute(

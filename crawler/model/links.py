@@ -60,7 +60,8 @@ class Gist(Struct, array_like=True, gc=False):
 
     title: str
     heading: str
-    is_noindex: bool
+    says_noindex: bool
+    is_noindex: bool  # not if it names itself canonical, as a wiki's page does after an edit
     lines: list[int]  # outside its links and its heading, each with its words in the last six bits
     sentences: list[int]  # likewise: the long lines, whatever their numbers
     labels: list[int]

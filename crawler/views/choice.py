@@ -105,11 +105,9 @@ def _address_mark(url: str) -> int:
     return _mark(urls.place_of(url).rstrip("/"), sorted(shapes.parameters(url)), urls.route_of(url))
 
 
-def says_noindex(outline: Outline, address: str, *, by_header: bool) -> bool:
+def means_noindex(outline: Outline, address: str) -> bool:
     """Wikis mark a page so for days after each edit, while it names itself canonical."""
-    return (outline.says_noindex or by_header) and not shapes.is_at(
-        outline.canonical or "", address
-    )
+    return outline.says_noindex and not shapes.is_at(outline.canonical or "", address)
 
 
 class Choice:
@@ -221,7 +219,7 @@ def _marks(page: _Page, is_start: bool) -> Iterator[tuple[int, int | str]]:
     yield _mark("text", page.main), 0
     yield from ((mark, page.main) for mark in page.name_marks())
     yield page.mark("heading", page.outline.heading), page.outline.name
-    if not (page.outline.says_noindex or page.is_noindex):
+    if not page.outline.says_noindex:
         yield page.mark("indexed"), 0
     if listing := page.outline.listing:
         yield from ((page.mark("introduction", each), 0) for each in listing.introduction)

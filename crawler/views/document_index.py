@@ -26,7 +26,7 @@ from crawler.store.query.selector import Selector
 from crawler.store.query.versions import Version
 from crawler.views import document_counts
 from crawler.views.calls import OnUnreadable, Unreadable, no_reader
-from crawler.views.choice import Choice, says_noindex
+from crawler.views.choice import Choice, means_noindex
 from crawler.views.extractor import Extractor
 from crawler.views.text_parsing import TextRules
 
@@ -144,9 +144,9 @@ class DocumentIndex:
                     self.on_unreadable(version.url, Unreadable(result.left_out, is_part=True))
                 found, key = result.digests, to_json(version)
                 outline, by_header = found.outline, version.url in marked
-                is_noindex = outline is not None and says_noindex(
-                    outline, version.address, by_header=by_header
-                )
+                if outline and by_header:
+                    outline = replace(outline, says_noindex=True)
+                is_noindex = outline is not None and means_noindex(outline, version.address)
                 rank, main = self._rank(version, found.canonical), found.main
                 if main and outline and not self.all_pages:
                     main += f" {outline.name:x}"  # pages with different titles are not the same

@@ -199,3 +199,14 @@ def test_a_shape_whose_first_pages_are_empty_loses_no_later_one(job, serve, labe
     wanted = {f"/show?id={n}": page("Entry", f"<p>{sentences(n)}") for n in range(10, 80)}
     site = serve(routes | wanted | {"/": article("Home", links(routes | wanted, label))})
     assert set(wanted) <= crawl(job, site)
+
+
+def test_a_staging_site_is_taken_whole_though_some_pages_are_canonical(job, serve):
+    def staged(path, more="", is_canonical=False):
+        head = f"<link rel=canonical href={path}>" * is_canonical
+        return article(f"Page {path}", more, head=head, headers={"X-Robots-Tag": "noindex"})
+
+    routes = {f"/p/{n}": staged(f"/p/{n}") for n in range(30)}
+    routes |= {path: staged(path, is_canonical=True) for path in ("/a", "/b")}
+    site = serve(routes | {"/": staged("/", links(routes, "More"), is_canonical=True)})
+    assert crawl(job, site) == set(routes)
