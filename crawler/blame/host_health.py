@@ -42,6 +42,7 @@ class HostHealth:
         # A host that answers probes and nothing else keeps its count, or a pass might never end.
         self._last_outage: Outage | None = None
         self._spells = 0
+        self._has_witness = False  # from this run, and other than a start page
 
     @property
     def has_worked(self) -> bool:
@@ -122,10 +123,13 @@ class HostHealth:
         if not (record.first_worked or record.good_url):
             record.first_worked = now
         record.worked_in, record.slowdown = self._run, min(record.slowdown, self._pace.slowdown)
-        record.good_url = report.good_url or record.good_url or self._redirecting_url(report)
+        record.good_url = (
+            report.good_url or record.good_url or report.good_start or self._redirecting_url(report)
+        )
         record.good_via = report.good_via or record.good_via
         after = record.worked_in, record.slowdown, bool(record.good_url), bool(record.good_via)
-        self.effects.needs_saving |= after != before
+        self.effects.needs_saving |= after != before or bool(report.good_url) > self._has_witness
+        self._has_witness |= bool(report.good_url)
 
     def _redirecting_url(self, report: Report) -> str | None:
         """A host that only redirects has no better URL with which to show a ban."""

@@ -23,7 +23,7 @@ T = TypeVar("T", bound=Hashable)
 
 _LITTLE = 0.2  # of its own text, is all that a loss keeps
 _LINE_BYTES, _LINE_RUNS = 200, 10
-_NOTICE_BYTES, _NOTICE_WORDS = 2000, 60
+_NOTICE_BYTES, _NOTICE_WORDS = 16 << 10, 60
 _MOST_TOKENS = 20  # more are the content, as in a table of figures
 _ODD_SIZE, _FAR_MORE = 2, 4  # times
 _NO_HASH = "0" * 64
@@ -87,8 +87,14 @@ class Body:
         """Its words, without numbers, tokens, links and its own URL."""
         if self.type == "page":
             text = self.page.prose
+        elif self.type.startswith("json"):  # without its escapes
+            text = (
+                msgspec.json.encode(self.json)[:COMPARED_BYTES]
+                .decode(errors="ignore")
+                .replace('"', " ")
+            )
         else:
-            text = decode(self.start, self.outcome.content_type)[1].replace('"', " ")
+            text = decode(self.start, self.outcome.content_type)[1]
         plain = {word for word in words(without_tokens(text)) if word.isalpha()}
         if len(text.split()) - len(without_tokens(text).split()) > _MOST_TOKENS:
             plain = set(words(text))
@@ -126,7 +132,8 @@ def judge(new: Body, old: Body | None, peers: list[Body]) -> Loss | None:
         weight = Weight.ODD
     past = old.outcome.sha256 or ""
     if old.type == "page":  # tokens and views must not make one page count twice
-        past = " ".join(sorted(_own_name(old.page, peers)[1])) or old.page.text or past
+        past = f"{old.page.title} {old.page.heading}"
+        past = past if _own_name(old.page, peers)[1] else old.page.text or old.outcome.sha256 or ""
     sketch = _sketch(new, old, past, peers)
     return Loss(
         _kind(new, old, peers), weight, sketch, _is_wrong_type(new, old), old.type == "page"
@@ -178,13 +185,15 @@ def _sketch(new: Body, old: Body | None, past: str, peers: list[Body]) -> Sketch
     if new.type == "page":
         pages = [peer for peer in peers if peer.type == "page"]
         frame = _common(peer.said for peer in pages) if len(pages) > 1 else set()
-        title = new.page.title if _own(new.page.title, pages, "title") else ""
+        is_new = not (old and old.type == "page" and old.page.title == new.page.title)
+        title = new.page.title if is_new and _own(new.page.title, pages, "title") else ""
         return Sketch.of_words(past, title, new.said - frame)
     is_text = new.type == "file" and b"\0" not in new.start
     if len(new.start) <= _NOTICE_BYTES and (is_text or new.type.startswith("json")):
-        # Tables that keep their header differ only in numbers, and are not the same for that.
-        kept = new.said & old.said if is_text and old and old.type == "file" else ()
-        if 2 * len(kept) < len(new.said):
+        # Tables that keep their header, and JSON that keeps its names, differ in little else.
+        had = old.said if old and old.type != "page" and b"\0" not in old.start else frozenset()
+        had = had if is_text else had.difference(*(peer.said for peer in peers)) if peers else had
+        if new.said and 2 * len(had & new.said) < max(min(len(had), len(new.said)), 1):
             return Sketch.of_words(past, "", new.said)
     return Sketch.of_file(past, (new.type != "empty" and new.outcome.sha256) or _NO_HASH)
 
@@ -200,11 +209,10 @@ def _common(each: Iterable[Collection[T]]) -> set[T]:
 
 
 def _own(name: str, peers: list[Body], part: str) -> set[str]:
-    """The words of a title or a heading that most peers lack; or all, if only their order is its own."""
+    """The words of a title or a heading that most peers lack. A peer or two may have them by chance."""
     others = [getattr(peer.page, part) for peer in peers]
-    if 2 * others.count(name) > len(others):
-        return set()
-    return set(words(name)) - _common(map(words, others)) or set(words(name))
+    own = set(words(name)) - _common(map(words, others))
+    return own or (set(words(name)) if len(others) < 3 and name not in others else own)
 
 
 def _own_name(page: Digest, peers: list[Body]) -> tuple[str, set[str]]:
@@ -218,8 +226,9 @@ def _own_name(page: Digest, peers: list[Body]) -> tuple[str, set[str]]:
 def _keeps_name(new: Body, old: Body, peers: list[Body]) -> bool:
     part, own = _own_name(old.page, peers)
     before, now = getattr(old.page, part), getattr(new.page, part)
-    if len(path := unquote(urls.path_of(new.url))) > 1 and path not in before:
-        now = now.replace(path, " ")  # as an error page may name it
+    path = unquote(urls.path_of(new.url)).strip("/")
+    for echo in (path, path.rpartition("/")[2]):  # as an error page may name it
+        now = now.replace(echo, " ") if echo and echo not in before else now
     before, now = set(words(before)), set(words(now))
     return 2 * len(own & now) >= len(own) > 0 and 2 * len(before & now) > min(len(before), len(now))
 
@@ -252,8 +261,8 @@ def _of_page(new: Body, old: Body, peers: list[Body]) -> Weight | None:
         return None
     if keeps_name:  # a login form under the page's title, or else new text beside a new login box
         return Weight.LOSS if 2 * len(new.said - old.said) < _NOTICE_WORDS else Weight.ODD
-    is_line = not old.page.title and len(old.page.runs) <= _LINE_RUNS
-    return Weight.NOTHING if is_line and not new.page.logins else Weight.LOSS
+    are_lines = all(not b.page.title and len(b.page.runs) <= _LINE_RUNS for b in (old, new))
+    return Weight.NOTHING if are_lines and not new.page.logins else Weight.LOSS
 
 
 # Other files
@@ -270,12 +279,14 @@ def _of_json(new: object, old: object, peers: list[Body]) -> Weight | None:
     shared = _common({key for key in had if other.get(key) == old[key]} for other in others)
     own = had - shared or had
     if new.keys() - old.keys():  # an error may come in the usual envelope, with a new id and time
-        kept = {key for key in kept if new[key] == old[key] or not _is_token(old[key])}
+        kept = {key for key in kept if not _is_replaced(old[key], new[key])}
     return None if own & kept else Weight.LOSS
 
 
-def _is_token(value: object) -> bool:
-    return isinstance(value, str) and not without_tokens(value).strip()
+def _is_replaced(old: object, new: object) -> bool:
+    """Whether only the key is the same: its value has another type, or is a new id or time."""
+    is_token = isinstance(old, str | int | float) and not without_tokens(str(old)).strip()
+    return old != new and (is_token or isinstance(old, str) != isinstance(new, str))
 
 
 def _of_file(new: Body, old: Body) -> Weight | None:

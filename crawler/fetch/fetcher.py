@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from msgspec import Struct
 from msgspec.structs import replace
 
+from crawler.blame.spells.groups import is_start
 from crawler.content import shells
 from crawler.fetch import logged_out
 from crawler.fetch.attempt import Attempts, UnreachableError
@@ -187,7 +188,9 @@ class Fetcher:
         elif isinstance(result, Fetched | Unchanged):
             self._outbox.add_outcome(task, result)
             if not task.login:
-                if not task.is_signed:
+                if not task.is_signed and is_start(task):
+                    report.good_start = task.target
+                elif not task.is_signed:
                     report.good_url = task.target
                 elif urls.origin_of(task.url) != origin:
                     report.good_via = task.url

@@ -2,6 +2,7 @@
 
 from crawler.model.links import LinkGroups
 from crawler.store.db.database import Database, to_json
+from crawler.store.query import observations
 from crawler.store.write.todo import NAMED
 
 _FEWEST_CHILDREN = 5
@@ -18,7 +19,8 @@ def keep(db: Database, page: int, source: int, before: LinkGroups, now: LinkGrou
     now.kept = []
     if 2 * len(gained) >= len(lost):
         return
-    if 2 * len(lost) <= len(had):  # the rest may be its menu, which leads no deeper
+    # What is left may be its menu, which leads no deeper, and which a notice has too.
+    if 2 * len(lost) <= len(had) and not observations.is_doubted(db, page):
         sql = f"""SELECT url AS item FROM reach WHERE source = ?1 AND url {NAMED.replace("?", "?3")}
             AND depth > (SELECT depth FROM reach WHERE source = ?1 AND url = ?2)"""
         children = db.decoded(int, sql, (source, page, to_json(had)))

@@ -68,8 +68,8 @@ class Sketch(NamedTuple):
     def is_like(self, other: "Sketch") -> bool:
         if not (self.size and other.size):
             return self.words == other.words
-        if self.title and self.title == other.title:
-            return True
+        if self.title and other.title:  # unless a token or the URL is all that differs
+            return self.title == other.title or self.words == other.words
         samples = [each for each in (self, other) if len(each.words) == _WORDS_KEPT]
         limit = min((max(each.words) for each in samples), default=0xFFFF)
         ours, theirs = ({word for word in each.words if word <= limit} for each in (self, other))

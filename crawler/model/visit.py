@@ -160,6 +160,7 @@ class Report(Struct, array_like=True, gc=False):
     trouble: UnblamedFailure | None = None  # it ends the visit
     robots: RobotsFile | None = None
     good_via: str | None = None  # a listed URL that led to a good answer here by a signed link
+    good_start: str | None = None  # a witness only where there is no other, as a ban may spare it
     witness_answers: list[WitnessAnswer] = []
     cookies: list[Cookie] = []  # that the answers have set, if the visit had a session
     member_url: str | None = None  # as in its session

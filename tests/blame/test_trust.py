@@ -426,7 +426,7 @@ def test_under_run_a_doubt_is_looked_at_after_ten_minutes_and_shown_on_the_statu
     clock, served.wall = WallClock(job), slow_down
     job.sync(refresh=True)
     process, port = start_serving(job)
-    assert "4 such answers are held" in get(port, "/").text
+    assert "4 answers are held" in get(port, "/").text
     stop(process)
     served.wall = None
     clock.shift(12 * 60)
@@ -439,7 +439,7 @@ def test_a_loss_with_no_other_url_to_ask_is_held_for_three_days(job, serve):
     clock, served = WallClock(job), Served(job, serve, Shop())
     job.sync([served.url("/s0/p0")])
     served.wall = challenge
-    assert "crawler mark real --reason error_page" in job.cli("sync", "--refresh").text
+    assert "--reason error_page" in job.cli("sync", "--refresh").text
     for shift, count in ((2 * DAY, 0), (3.1 * DAY, 1)):
         clock.shift(shift)
         assert job.cli("sync", "--json").json["fetched"] == count
@@ -533,3 +533,96 @@ def test_small_tables_may_all_grow(job, serve, header):
     job.sync(served.url(f"/{n}") for n in range(9))
     rows = 12
     assert job.sync(refresh=True).fetched == 9
+
+
+def test_a_failed_request_is_no_second_reading(job, serve):
+    shop, served = crawled(job, serve)
+    clock, shop.links["/s0/"] = WallClock(job), []
+    job.sync(refresh=True)
+    served.wall = lambda request: 500 if request.target == "/s0/" else None
+    clock.shift(2 * HOUR)
+    assert job.cli("sync", "--json").json["removed"] == 0
+
+
+def test_a_lone_notice_keeps_the_links_of_a_page_with_a_long_menu(job, serve):
+    served = Served(job, serve, shop := Shop(pages=12))
+    shop.head = "".join(f"<a href='/s1/p{n}'>.</a>" for n in range(9))
+    shop.links["/s0/p0"], shop.links["/s0/"] = shop.links["/s0/"][1:], ["/s0/p0"]
+    job.crawler.sync(Source(url=served.url("/"), follow=True))
+    error = html(shop.framed("Fehler", "Bitte später."), headers=UTF8)
+    served.wall = lambda request: error if request.target == "/s0/" else None
+    assert job.sync(refresh=True).removed == 0
+
+
+def test_a_site_that_is_rebuilt_after_its_maintenance_gets_through(job, serve):
+    _, served = crawled(job, serve)
+    served.wall = challenge
+    job.sync(refresh=True)
+    new = Shop(random.Random(2), pages=3)
+
+    def rebuilt(request):
+        path = request.target.replace("/v2", "")
+        is_there = path in new.titles and (path == "/" or path != request.target)
+        return html(new.page(path).replace("'/s", "'/v2/s"), headers=UTF8) if is_there else 404
+
+    served.wall = rebuilt
+    job.sync()
+    assert job.crawler.status().paused_hosts == []
+    assert job.row(served.url("/v2/s2/p2")).state == "fetched"
+
+
+def test_short_pages_of_one_template_may_get_new_titles(job, serve):
+    shop, served = crawled(job, serve, "list")
+    for leaf in shop.leaves[:20]:
+        shop.titles[leaf], shop.texts[leaf] = shop.language.name(), "Made by hand. Ships in a week."
+    job.sync(refresh=True)
+    assert served.rejected() == set()
+
+
+def test_an_api_may_wrap_its_lists(job, serve):
+    names = Shop().titles
+    rows = {f"/{n}": [{"id": n, "name": name}] for n, name in enumerate(names.values())}
+    served = Served(job, serve, lambda r: typed(json.dumps(rows[r.target]), "application/json"))
+    job.sync(map(served.url, rows))
+    rows = {path: {"items": items} for path, items in rows.items()}
+    assert job.sync(refresh=True).fetched == len(rows)
+
+
+@pytest.mark.parametrize("case", ["slug", "one title", "site's title"])
+def test_a_wall_is_seen_whatever_the_titles(job, serve, case):
+    served = Served(job, serve, shop := Shop(pages=5))
+    slugs = {
+        f"/{title.replace(' ', '-')}".encode("ascii", "ignore").decode(): p
+        for p, title in shop.titles.items()
+    }
+
+    def titled(request):
+        path = slugs[request.target]
+        own = {"slug": request.target[1:].replace("-", " "), "one title": shop.titles[path]}.get(
+            case, ""
+        )
+        own = "Archive" if case == "one title" and path.startswith("/s0") else own
+        own = shop.titles[path] * (path != "/") if case == "site's title" else own
+        return html(
+            shop.framed(f"{own} {shop.name}", f"<h1>{shop.titles[path]}</h1>{shop.texts[path]}"),
+            headers=UTF8,
+        )
+
+    served.answer = titled
+    job.sync(map(served.url, slugs))
+    seen, title = changes(job), {"slug": "Blocked: {}", "one title": "Blocked"}.get(case, shop.name)
+    struck = [slug for slug, path in slugs.items() if case != "one title" or path.startswith("/s0")]
+    served.wall = lambda r: (
+        notice(title.format(r.target[1:]), "Not now.") if r.target in struck else None
+    )
+    job.sync(refresh=True)
+    assert changes(job) == seen
+
+
+def test_a_403_for_all_but_the_start_page_heals_in_one_sync(job, serve):
+    _, served = crawled(job, serve, pages=9)
+    before, served.wall = standing(job), lambda request: None if request.target == "/" else 403
+    assert job.sync(refresh=True).unavailable == 0
+    served.wall = None
+    job.sync()
+    assert standing(job) == before

@@ -169,8 +169,11 @@ def test_the_walls_that_the_last_release_took_are_asked_for_again(
     struck = [*shop.leaves[:30], "/s2/"]
     shop.texts |= {leaf: shop.language.text(99) for leaf in shop.leaves[30:40]}
     wall = "<html><title>Un instant…</title>{}</html>".format
-    site.routes |= {p: html(wall(" ".join(str(tokens.random()) for _ in range(7)))) for p in struck}
-    job.cli("sync", "--refresh", env=last_release)
+    for _ in range(2):
+        site.routes |= {
+            p: html(wall(" ".join(str(tokens.random()) for _ in range(7)))) for p in struck
+        }
+        job.cli("sync", "--refresh", env=last_release)
     assert b"Un instant" in job.crawler.body(site.url(struck[0]))
 
     site.routes, site.log = {"/robots.txt": 404}, []

@@ -86,7 +86,9 @@ class HeldAnswers:
     def suspect(self) -> HeldAnswer | None:
         """The one that witnesses should be most like."""
         waiting = [held for held, group in self._all() if group.wants_witness]
-        return max(waiting, key=lambda held: held.loss.kind != "refusal", default=None)
+        return max(
+            waiting, key=lambda h: (bool(h.new_links), h.loss.kind != "refusal"), default=None
+        )
 
     def add(self, held: HeldAnswer) -> None:
         self._count(held).held.append(held)
@@ -241,6 +243,7 @@ class HeldAnswers:
                 self._request(self._probe.asked)
             else:
                 self._result.is_over, self._probe = is_over, None
+                self.witnesses = None if is_over else self.witnesses  # the site may be a new one
 
     def probe(self, waiting: Task, fault: Outcome, turn: int) -> Task:
         """The first of the requests that tell whether the host's spell is over."""

@@ -72,6 +72,7 @@ IS_DEAD = """iif(urls.history LIKE '%"first_bad"%', is_dead(urls.history, urls.s
 
 # SQL for whether its answer is stored but doubted.
 IS_DOUBTED = f"""urls.id IN (SELECT id FROM urls INDEXED BY urls_doubted WHERE {HAS_DOUBT} AND NOT delisted
+    AND history -> 'spell' IS NULL
     AND history ->> '$.doubt.is_believed' AND history ->> '$.doubt.since' > :now - {DOUBTED_FOR})"""
 
 

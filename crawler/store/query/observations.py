@@ -22,7 +22,7 @@ def has_page_in_spell(db: Database, source: int) -> bool:
 
 def keeping_links(db: Database, source: int) -> dict[int, bool]:
     """The source's pages that keep lost links, each with whether a later pass has agreed."""
-    sql = f"""SELECT page, seen >= lost_at + {LINKS_KEPT_FOR} AND {histories.field("spell")} IS NULL
+    sql = f"""SELECT page, coalesce({histories.GOOD_AT}, 0) >= lost_at + {LINKS_KEPT_FOR}
         FROM page_links CROSS JOIN urls ON urls.id = page WHERE lost_at NOT NULL
         AND EXISTS (SELECT 1 FROM reach WHERE reach.url = page AND source = ?)"""
     return dict(db.execute(sql, (source,)))
@@ -33,6 +33,12 @@ def is_accepted(db: Database, page: int, sha256: str | None, now: float) -> bool
     sql = f"""SELECT {histories.field("verdicts")} -> ?2 NOT NULL OR record ->> '$.accepted[1]' > ?3
         FROM urls CROSS JOIN hosts ON hosts.id = host WHERE urls.id = ?1"""
     return bool(db.value(sql, (page, f'$."{sha256}"', now - HOUR)))
+
+
+def is_doubted(db: Database, page: int) -> bool:
+    return bool(
+        db.value(f"SELECT {histories.field('doubt.is_believed')} FROM urls WHERE id = ?", (page,))
+    )
 
 
 def is_waiting(db: Database, source: int) -> bool:

@@ -59,11 +59,11 @@ def last_good(db: Database, entries: Iterable[UrlRecord]) -> dict[int, StoredBod
 
 
 def replaced(db: Database, entries: list[UrlRecord]) -> dict[int, StoredBody]:
-    """Likewise, the good bodies from before those."""
+    """Likewise, the first that each had before. The one just before may have been a wall too."""
     bodies = [(entry, entry.history.body.seq) for entry in entries if entry.history.body]
     stories = chains(db, [seq for _, seq in bodies])
     earlier = [(e, [o for *_, o in stories[seq][:-1] if o.kind == "fetched"]) for e, seq in bodies]
-    return _located(db, [(entry, events[-1]) for entry, events in earlier if events])
+    return _located(db, [(entry, event) for entry, events in earlier for event in reversed(events)])
 
 
 def _located(db: Database, events: list[tuple[UrlRecord, Event | None]]) -> dict[int, StoredBody]:
@@ -132,7 +132,7 @@ def to_ask(
     tasks += [
         task_of(linked[url]) if url in linked else Task(None, url, url, login=suspect.login)
         for url in new[: 4 * _LINKS_TRIED]
-        if url not in linked or _is_trusted(linked[url].history)
+        if url not in linked or not linked[url].last_event or _is_trusted(linked[url].history)
     ][:_LINKS_TRIED]
     tasks += map(task_of, known)
     types = {
