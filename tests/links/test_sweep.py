@@ -234,14 +234,14 @@ class RandomSite:
 
 
 def documents(folder):
-    """Each file's text without its times, but for those that are marked as removed."""
+    """Each file's text without what names its body, but for those that are marked as removed."""
     rows = map(json.loads, (folder / "manifest.jsonl").read_text().splitlines())
     removed = {row["path"] for row in rows if row.get("removed")}
     texts = {
         str(file.relative_to(folder)): file.read_text() for file in folder.glob("[!.]*/**/*.md")
     }
     return {
-        name: re.sub(r"\d{4}-\d\d-\d\dT[\d:.]+Z", "", text)
+        name: re.sub(r"(?m)^(?:fetched_at|sha256): .*", "", text)
         for name, text in texts.items()
         if name not in removed
     }
