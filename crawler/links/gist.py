@@ -33,10 +33,14 @@ _PAGE_ABOUT_FILE = re.compile(r"[:]|%3A|/(?:blob|tree|src|browser|view|wiki|tags
 def read(page: ParsedPage, opt_outs: tuple[str, ...]) -> Gist:
     digest, labels = Digest(page.content, page.content_type), _labels(page)
     heading, lines, sentences = digest.own_heading, set(), set()
+    facts = {hashed(each.attr("src") or "") for each in page.tree.select("img, iframe, frame")}
+    in_url = set(_DIGITS.findall(page.url, page.url.index("/", 8)))
     for line in [each for each in _lines(page) if len(each) < 4 or each not in heading]:
         masked = line
         if _DIGITS.search(line):
             masked = _DIGITS.sub("0", line := without_dates(line))
+            if not in_url.issuperset(_DIGITS.findall(line)):  # "Page 7" only repeats the question
+                facts.add(hashed(masked) << 32 | hashed(line))
         if words := length(line):
             lines.add(hashed(line) << 6 | min(words, 63))
         if words >= _SHORTEST_SENTENCE:
@@ -53,6 +57,7 @@ def read(page: ParsedPage, opt_outs: tuple[str, ...]) -> Gist:
         sorted({hashed(each) for each in labels.values() if each and not each.isdigit()})[
             :_MOST_HASHES
         ],
+        sorted(facts)[:_MOST_HASHES],
         labels,
     )
 

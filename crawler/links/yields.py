@@ -71,7 +71,9 @@ class Yields:
         if not (found := self._gists("gists WHERE page = ?", page)):
             return Trial.GAVE if self._is_document(url) else Trial.NOTHING
         (gist,) = found
-        if gist.is_noindex and self._obeys_noindex(source):
+        referrer = self._db.value("SELECT url FROM urls WHERE id = ?", (found_on,))
+        is_next = is_later_page(url, referrer)  # an archive says `noindex`, and lists what does not
+        if gist.is_noindex and not is_next and self._obeys_noindex(source):
             return Trial.NOTHING
         parents = self._gists("gists WHERE page = ?", found_on)
         siblings = self._gists(
@@ -83,8 +85,7 @@ class Yields:
             page,
         )
         twins = self._plainer("name", _name(url, gist.title, gist.heading), url, page, _COMPARED)
-        referrer = self._db.value("SELECT url FROM urls WHERE id = ?", (found_on,))
-        if twins and shapes.sorts(url) and not is_later_page(url, referrer):
+        if twins and shapes.sorts(url) and not is_next:
             return Trial.NOTHING  # its rows are on the plain pages too
         has_own_name = not twins and self._has_own_name(source, url, page, gist, siblings)
         is_named_after = any(
@@ -95,10 +96,13 @@ class Yields:
         above = [each + slash for each in shapes.above(url) for slash in ("", "/")]
         rest = "json_each(?) CROSS JOIN urls ON url = value CROSS JOIN gists ON page = urls.id"
         known = parents + twins + self._gists(rest, to_json(above))
-        lines, sentences, labels = _novelties(gist, known, siblings)
+        lines, sentences, labels, facts = _novelties(gist, known, siblings)
+        # A line that the start page has with other numbers is a clock or a counter.
+        counters = {n >> 32 for each in self._starts(source) for n in each.facts} - {0}
         words, all_words = (sum(each % 64 for each in some) for some in (lines, gist.lines))
         has_text = (
             sentences
+            or any(n >> 32 not in counters for n in facts)
             or len(lines) >= (1 if has_own_name else _FEWEST_LINES)
             or 10 * words > all_words
         )
@@ -146,9 +150,9 @@ def _name(url: str, *texts: str) -> int:
 
 
 def _novelties(gist: Gist, known: list[Gist], siblings: list[Gist]) -> list[set[int]]:
-    """The lines, sentences and labels that none of the `known` has, nor most of its siblings."""
+    """The lines, sentences, labels and facts that none of the `known` has, nor most of its siblings."""
     novelties = []
-    for field in ("lines", "sentences", "labels"):
+    for field in ("lines", "sentences", "labels", "facts"):
         new = set(getattr(gist, field)).difference(*(getattr(each, field) for each in known))
         counts = Counter(n for each in siblings for n in new.intersection(getattr(each, field)))
         novelties.append({n for n in new if counts[n] < max(2, len(siblings) // 2)})

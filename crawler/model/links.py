@@ -65,6 +65,7 @@ class Gist(Struct, array_like=True, gc=False):
     lines: list[int]  # outside its links and its heading, each with its words in the last six bits
     sentences: list[int]  # likewise: the long lines, whatever their numbers
     labels: list[int]
+    facts: list[int]  # its pictures, frames and lines with numbers. The upper half is without those
     links: dict[str, str | None] = {}  # each URL's label. They are not stored
 
 

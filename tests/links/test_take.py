@@ -210,3 +210,34 @@ def test_a_staging_site_is_taken_whole_though_some_pages_are_canonical(job, serv
     routes |= {path: staged(path, is_canonical=True) for path in ("/a", "/b")}
     site = serve(routes | {"/": staged("/", links(routes, "More"), is_canonical=True)})
     assert crawl(job, site) == set(routes)
+
+
+@pytest.mark.parametrize(
+    "own", ["<p>Length: {}0 mm", "<img src=/{}.jpg>", "<iframe src=/t{}></iframe>"]
+)
+def test_pages_that_differ_only_in_a_number_or_a_picture_are_all_asked_for(job, serve, own):
+    routes = {f"/p?id={n}": article("Screw", own.format(n + 50)) for n in range(20)}
+    site = serve(routes | {"/": article("Home", links(routes, "Details"))})
+    crawl(job, site)
+    assert set(routes) <= set(site.targets)
+
+
+def test_a_clock_and_an_echo_of_the_url_earn_no_requests(job, serve):
+    def answer(request):
+        views = links([f"/?view={n}" for n in range(40)], "View")
+        clock = f"<p>Made in {len(site.targets)} ms<p>{request.target}"
+        return article("Home", f"<p>{sentences('a')}<p>{sentences('b')}{clock}{views}")
+
+    crawl(job, site := serve(default=answer))
+    assert len(site.targets) < 15
+
+
+def test_an_archive_that_says_noindex_is_followed_to_its_oldest_article(job, serve):
+    routes = {f"/a{n}": article(f"Article {n}") for n in range(48)}
+    site = serve(routes | {"/": article("Home", links([*list(routes)[:40], "/all?page=1"]))})
+    for n in range(1, 25):
+        listed = links([f"/a{2 * n - 2}", f"/a{2 * n - 1}"]) + links(
+            [f"/all?page={n + 1}"], "Older"
+        )
+        site.routes[f"/all?page={n}"] = page("Archive", listed, head=NOINDEX)
+    assert crawl(job, site) == set(routes)
