@@ -28,6 +28,7 @@ _MOST_TOKENS = 20  # more are the content, as in a table of figures
 _ODD_SIZE, _FAR_MORE = 2, 4  # times
 _NO_HASH = "0" * 64
 _CONTROL = re.compile(rb"[\0-\x08\n-\x1a]")
+_MARKUP = re.compile(r"</?|>")
 _JSON_START = re.compile(rb"\s*[{\[]")
 
 
@@ -94,7 +95,7 @@ class Body:
                 .replace('"', " ")
             )
         else:
-            text = decode(self.start, self.outcome.content_type)[1]
+            text = _MARKUP.sub(" ", decode(self.start, self.outcome.content_type)[1])
         plain = {word for word in words(without_tokens(text)) if word.isalpha()}
         if len(text.split()) - len(without_tokens(text).split()) > _MOST_TOKENS:
             plain = set(words(text))
@@ -126,7 +127,7 @@ def judge(new: Body, old: Body | None, peers: list[Body]) -> Loss | None:
     else:
         weight = _of_file(new, old)
     if weight is None:
-        return None
+        return _only_an_echo(new, old)
     is_rotating = hops and old.outcome.final_url and _kind(new, old, peers) == "other"  # `/random`
     if weight == Weight.LOSS and (is_rotating or _was_notice(new, old, peers)):
         weight = Weight.ODD
@@ -281,6 +282,18 @@ def _of_json(new: object, old: object, peers: list[Body]) -> Weight | None:
     if new.keys() - old.keys():  # an error may come in the usual envelope, with a new id and time
         kept = {key for key in kept if not _is_replaced(old[key], new[key])}
     return None if own & kept else Weight.LOSS
+
+
+def _only_an_echo(new: Body, old: Body) -> Loss | None:
+    """An error may repeat the id that was asked for. So may a real change, which is taken at once."""
+    if not (new.type == "json dict" and isinstance(new.json, dict) and isinstance(old.json, dict)):
+        return None
+    kept = [value for key, value in new.json.items() if old.json.get(key) == value]
+    has_other_keys = new.json.keys() - old.json.keys() and old.json.keys() - new.json.keys()
+    if not has_other_keys or any(new.without_url(words(str(value))) for value in kept):
+        return None
+    sketch = Sketch.of_file(new.url, new.outcome.sha256 or _NO_HASH)
+    return Loss("other", Weight.NOTHING, sketch, is_doubted=True)
 
 
 def _is_replaced(old: object, new: object) -> bool:

@@ -84,6 +84,7 @@ class Loss(NamedTuple):
     sketch: Sketch
     is_wrong_type: bool = False  # a page, where the URL had another kind of file
     was_page: bool = False
+    is_doubted: bool = False  # although it is taken at once
 
     def with_past(self, past: str) -> "Loss":
         """For a URL that has worked, but has no body to show for it."""

@@ -135,6 +135,15 @@ FILES = {
         ),
     ),
     "picture": (lambda r: picture(r.target), lambda r: picture("over quota", 1900)),
+    "xml": (
+        lambda r: typed(
+            f"<?xml version='1.0'?>\n<feed><item>{r.target}</item>{'<a/>' * 20}</feed>", "text/xml"
+        ),
+        lambda r: typed(
+            f"<?xml version='1.0'?>\n<Error><Code>SlowDown</Code><Id>{secrets.token_hex(8)}1</Id></Error>",
+            "text/xml",
+        ),
+    ),
     "csv": (
         lambda r: typed(f"day,value\n1,{r.target}\n2,7\n", "text/csv"),
         lambda r: typed(f"Kontingent erschöpft ({secrets.token_hex(8)}1)", "text/csv"),
@@ -626,3 +635,51 @@ def test_a_403_for_all_but_the_start_page_heals_in_one_sync(job, serve):
     served.wall = None
     job.sync()
     assert standing(job) == before
+
+
+def test_a_json_error_that_repeats_its_id_is_mended_by_the_next_sync(job, serve):
+    def answer(**fields):
+        return lambda r: typed(json.dumps({"id": int(r.target[1:]), **fields}), "application/json")
+
+    served = Served(job, serve, answer(name="chair", price=3))
+    job.sync(served.url(f"/{n}") for n in range(9))
+    before, served.wall = standing(job), answer(error="upstream timeout")
+    job.sync(refresh=True)
+    served.wall = None
+    job.sync()
+    assert (standing(job), served.asked(job.sync)) == (before, [])
+
+
+def test_the_first_change_among_files_that_never_change_needs_a_witness(job, serve):
+    served = Served(job, serve, FILES["picture"][0])
+    job.sync(served.url(f"/{n}") for n in range(9))
+    seen, served.wall = changes(job), FILES["picture"][1]
+    job.sync(refresh=True, selector=Selector(url="/1"))
+    assert changes(job) == seen
+
+
+def test_under_run_a_lone_loss_waits_for_the_urls_that_fall_due_after_it(job, serve):
+    served = Served(job, serve, shop := Shop())
+    struck, others = ["/s0/p3", "/s1/p7"], shop.leaves[-5:]
+    lists = [
+        job.list(map(served.url, paths), f"{n}.txt")
+        for n, paths in enumerate([struck[:1], struck[1:], others])
+    ]
+    job.crawler.sync(
+        *(
+            Source(list=str(file), revisit=wait)
+            for file, wait in zip(lists, (2, 3.5, DAY), strict=True)
+        )
+    )
+    seen, served.wall = changes(job), slow_down
+    process = start_running(job)
+    wait_for(lambda: len(served.rejected()) == 2)
+    stop(process)
+    assert changes(job) == seen
+
+
+def test_404s_that_came_in_a_row_are_asked_for_once_more(job, serve):
+    _, served = crawled(job, serve, "list")
+    first = len(served.site.requests)
+    served.wall = lambda request: 404 if 20 < len(served.site.requests) - first < 28 else None
+    assert job.sync(refresh=True).unavailable == 0

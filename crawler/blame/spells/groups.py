@@ -76,9 +76,10 @@ def verdict(held: HeldAnswer, *, is_shared: bool, is_witnessed: bool, is_single:
         return outcome
     if is_shared:
         return as_held(outcome, loss, is_shared=True)
-    if loss.weight < Weight.LOSS or outcome.kind != "fetched" or (held.ends_doubt and is_single):
+    is_doubted = loss.weight == Weight.LOSS or loss.is_doubted
+    if not is_doubted or outcome.kind != "fetched" or (held.ends_doubt and is_single):
         return outcome
-    if is_witnessed or held.ends_doubt:
+    if is_witnessed or held.ends_doubt or loss.is_doubted:
         return replace(outcome, loss=str(loss.sketch))
     return as_held(outcome, loss, is_shared=False)
 
