@@ -23,11 +23,12 @@ _TAG = re.compile(r"<[a-zA-Z/!?][^<>]*+>?")
 _LINK = re.compile(r"<a\s(?:[^<]++|<(?!/?a\b))*+", re.IGNORECASE)
 # Chinese and Japanese have no blanks, so each of their characters is a word.
 _CJK = r"\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"[{_CJK}]|[^\W{_CJK}]++")
+# These take 4 ms to compile, so that waits for their first use.
+_WORD, _IDEOGRAPH = rf"[{_CJK}]|[^\W{_CJK}]++", f"[{_CJK}]"
 # A long run of ASCII, or one of five or more with a digit or a slash.
 _TOKEN = re.compile(r"(?<![!-~])(?:[!-~]{21,}+|(?=[!-~]{5})[!-~]*?[0-9/][!-~]*+)")
 _SPACED_WORD = re.compile(r"\w\S*+")
-_IDEOGRAPH = re.compile(f"[{_CJK}]")
+_SIGNS = re.sub(r"[\w\s]", "", bytes(range(128)).decode()).encode()
 _LABEL = re.compile(
     r"<(label|legend)\b[^<>]*+>((?:[^<]++|<(?!/?(?:label|legend|select)\b))*+)", re.IGNORECASE
 )
@@ -162,15 +163,17 @@ def _text(markup: str) -> str:
 
 
 def words(text: str) -> list[str]:
-    return _WORD.findall(text.casefold())
+    return re.findall(_WORD, text.casefold())
 
 
 def length(text: str) -> int:
     """In words, of which a Chinese or Japanese one has about two characters."""
     if text.isascii():
-        return len(_SPACED_WORD.findall(text)) if len(text) < 60 else text.count(" ") + 1
-    ideographs = len(_IDEOGRAPH.findall(text))
-    return (ideographs + 1) // 2 + len(_SPACED_WORD.findall(_IDEOGRAPH.sub(" ", text)))
+        if len(text) >= 60:
+            return text.count(" ") + 1
+        return len(text.encode().translate(None, _SIGNS).decode().split())
+    spaced, ideographs = re.subn(_IDEOGRAPH, " ", text)
+    return (ideographs + 1) // 2 + len(_SPACED_WORD.findall(spaced))
 
 
 def without_tokens(text: str) -> str:

@@ -5,18 +5,15 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from turbohtml import Element, Text
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    pass
 
 _MONTH = (
-    r"\b(?:jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])"
+    r"(?:jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])"
     r"(?:uary?|ruary?|ch|z|il|e|i|y|ust|tember|ober|ember)?\b\.?"
 )
 _DATE = re.compile(
-    rf"\b\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}\b|\b\d\d?:\d\d(?::\d\d)?(?: ?[ap]\.?m\b\.?)?"
-    rf"|(?:\b\d\d?\.? )?{_MONTH}(?: \d\d?(?:st|nd|rd|th)?\b,?)?(?: \d{{4}}\b)?",
+    r"\b(?=[\dadfjmnos])"  # which most places in a text fail at once
+    r"(?:\d{1,4}[-/.]\d\d?[-/.]\d{1,4}\b|\d\d?:\d\d(?::\d\d)?(?: ?[ap]\.?m\b\.?)?"
+    rf"|(?:\d\d?\.? )?{_MONTH}(?: \d\d?(?:st|nd|rd|th)?\b,?)?(?: \d{{4}}\b)?)",
     re.IGNORECASE,
 )
 _UNIT = (
@@ -35,6 +32,8 @@ _RELATIVE = re.compile(
     r"|\d{1,3} ?(?:秒|分钟?|時間|小时|日|天|週間|周|[かヶ个]月|年)前",
     re.IGNORECASE,
 )
+# Each of those has one of these words, which are far quicker to look for.
+_MAY_BE_RELATIVE = re.compile("ago|назад|atrás|vor|l y a|hace|há|just now|前")
 _SAYS_WHEN = re.compile(
     r"\b(?:by|von|par|por|posted|published|updated|added|edited|modified|changed|created|opened"
     r"|closed|asked|answered|commented|replied|wrote|joined|started|last|aktualisiert|erstellt)\b",
@@ -87,7 +86,8 @@ _LINES = "p, div, li, td, th, dd, dl, h2, h3, h4, h5, h6, header, footer, body"
 
 
 def without_dates(text: str) -> str:
-    return _RELATIVE.sub(" ", _DATE.sub(" ", text))
+    text = _DATE.sub(" ", text)
+    return _RELATIVE.sub(" ", text) if _MAY_BE_RELATIVE.search(text.casefold()) else text
 
 
 def remove_from(root: "Element") -> None:
@@ -98,9 +98,11 @@ def remove_from(root: "Element") -> None:
     short = [text for text in root.stripped_strings if len(text) <= _LONGEST_LINE]
     if not _has_hint(" ".join(short)):
         return
+    plain = {text for text in set(short) if not _KEYWORD.search(text.lower())}
     texts = [node for node in root.descendants if type(node) is Text and not node.data.isspace()]
     for place, node in enumerate(texts):
-        if len(text := node.data.strip()) > _LONGEST_LINE or not _KEYWORD.search(text.lower()):
+        text = node.data.strip()  # which an earlier turn may have changed
+        if text in plain or len(text) > _LONGEST_LINE or not _KEYWORD.search(text.lower()):
             continue
         if (line := _line_of(node)) is not None and not node.closest(_WRITTEN):
             near = texts[max(place - _MOST_NODES + 1, 0) : place + _MOST_NODES]

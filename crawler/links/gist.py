@@ -17,7 +17,7 @@ from crawler.model.links import Gist, LinkGroups
 _SHORTEST_SENTENCE, _LONGEST_LABEL = 6, 80  # words, and characters
 _MOST_HASHES = 2000
 _NO_LINES = "a[href], script, style, noscript, template, svg"
-_DIGITS = re.compile(r"\d+")
+_DIGITS = re.compile(r"\d\d*")  # which is searched for faster than `\d+`
 # A `<link>` of such a relation names a feed, an API, or the page itself in another form.
 _FOR_MACHINES = re.compile(
     r"://|alternate|shortlink|amphtml|edit|manifest|pingback|webmention|profile|service|hub|endpoint"
@@ -41,10 +41,10 @@ def read(page: ParsedPage, opt_outs: tuple[str, ...]) -> Gist:
             masked = _DIGITS.sub("0", line := without_dates(line))
             if not in_url.issuperset(_DIGITS.findall(line)):  # "Page 7" only repeats the question
                 facts.add(hashed(masked) << 32 | hashed(line))
-        if words := length(line):
-            lines.add(hashed(line) << 6 | min(words, 63))
+        if words := min(length(line), 63):
+            lines.add(key := hashed(line) << 6 | words)
         if words >= _SHORTEST_SENTENCE:
-            sentences.add(hashed(masked) << 6 | min(words, 63))
+            sentences.add(key if masked is line else hashed(masked) << 6 | words)
     says_noindex = digest.says_noindex or not {"noindex", "none"}.isdisjoint(opt_outs)
     is_canonical = bool(digest.canonical) and _leads_to(page.url, digest.canonical or "")
     return Gist(
@@ -62,11 +62,11 @@ def read(page: ParsedPage, opt_outs: tuple[str, ...]) -> Gist:
     )
 
 
-def _lines(page: ParsedPage) -> set[str]:
+def _lines(page: ParsedPage) -> list[str]:
     """Its texts, but for those of its links."""
     body = page.tree.select_one("body") or page.tree
-    others = Counter(text for node in body.select(_NO_LINES) for text in node.stripped_strings)
-    return set(Counter(body.stripped_strings) - others)
+    others = Counter([text for node in body.select(_NO_LINES) for text in node.stripped_strings])
+    return [text for text, n in Counter(body.stripped_strings).items() if n > others.get(text, 0)]
 
 
 def hashed(text: str) -> int:

@@ -69,6 +69,7 @@ def masked_path(url: str, page: str, *, with_folders: bool) -> str:
     return f"{'/'.join(segments)}.{suffix_of(url)}"
 
 
+@lru_cache(maxsize=4096)
 def pattern_of(url: str) -> str:
     """As `--exclude` takes it: `/shop/*/reviews/*`, or `/index.php?title=*&action=*`."""
     first, *others = urls.path_of(url)[1:].split("/")

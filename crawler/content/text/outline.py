@@ -29,14 +29,18 @@ _MOST_TARGETS = 200
 
 _MARKERS = re.compile(r"^(?:[ >]++|[-#]++ |\d++\. )*+")
 _PICTURE = re.compile(r"!\[(?:[^\]\\]|\\.)*+\]\(([^()\s]*+)\)")
-_LINK = re.compile(r"(?<!\\)\[((?:[^\[\]\\]|\\.)*+)\]\(([^()\s]*+)\)")
+_LINK = re.compile(r"\[(?<!\\\[)((?:[^\[\]\\]++|\\.)*+)\]\(([^()\s]*+)\)")
 _LINKED = re.compile("\x01([^\x02]*+)\x02?")  # as `_Reader.line` marks a link's text
 _UNCOMPARED = b"*_`\\ \t\n\x01\x02"
-_BREAK = re.compile(r"(?<=[.!?]) ++(?![^\x01\x02]{0,200}+\x02)|(?<=[。！？])|\n|<br>")
+_GAP = r" ++(?![^\x01\x02]{0,200}+\x02)"  # outside a link
+# Up to the end of a sentence or a line. To split there takes three times as long.
+_PIECE = re.compile(
+    rf"((?:[^.!?。！？\n<]++|[.!?](?!{_GAP})|<(?!br>))*[.!?。！？]?)(?:(?<=[.!?]) ++|\n|<br>)?"
+)
 _CELL_BREAK = re.compile(r" \| |</?pre>")
 _STOP = re.compile(r"[.!?:。！？][\W]*\Z")
 _CUT_SHORT = re.compile(r"(?:…|\.\.\.)[\\\])]*+\s*(?:\x01[^\x02]*\x02)?\Z")
-_DIGITS = re.compile(r"\d+")
+_DIGITS = re.compile(r"\d\d*")  # which is searched for faster than `\d+`
 _NO_RESULTS = re.compile(
     r"\W*(?:0\W+|no )(?:matching )?(?:data|results|items|entries|products|posts|records)\b",
     re.IGNORECASE,
@@ -237,7 +241,7 @@ class _Reader:
         )
 
     def _keep(self, text: str, is_entry: bool, *, is_heading: bool = False) -> None:
-        texts = list(filter(str.strip, _BREAK.split(text)))
+        texts = list(filter(str.strip, _PIECE.findall(text)))
         if self._label_words and not is_entry and len(self.own) < _LONGEST_INTRODUCTION:
             self.form_labels += map(_statement, filter(self._is_label, texts))
             texts = list(filterfalse(self._is_label, texts))
