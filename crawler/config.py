@@ -1,6 +1,5 @@
 """From a TOML file and `--set` options to frozen settings."""
 
-import difflib
 import ipaddress
 import os
 import re
@@ -198,6 +197,8 @@ def _describe(kind: inspect.Type) -> str:
 
 
 def _suggest(path: str) -> str:
+    import difflib
+
     names = []
     for key, hint in typing.get_type_hints(Settings).items():
         section = (typing.get_args(hint) or (hint,))[0]

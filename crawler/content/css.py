@@ -5,16 +5,14 @@ from collections.abc import Iterator
 
 _ESCAPE = r"\\(?:[0-9a-fA-F]{1,6}+[ \t\n]?+|.|\Z)"
 _NAME = rf"(?:[\w-]++|[^\x00-\x7f]|{_ESCAPE})++"
-_TOKEN = re.compile(
-    rf"""
+# It is slow to compile, so that waits for its first use.
+_TOKEN = rf"""(?xs)
     (?: [^-\w\x80-\U0010ffff\\/"'@();{{] | {_NAME}(?!\() | /\*.*?(?:\*/|\Z) | / )*+
     (?: (?P<quote>["']) (?P<string>(?:{_ESCAPE}|(?!(?P=quote))[^\n])*+) (?P<end>.?)
       | (?P<function>{_NAME})?\(
       | @(?P<rule>{_NAME})
       | (?P<mark>.|\Z) )
-    """,
-    re.VERBOSE | re.DOTALL,
-)
+    """
 _UNQUOTED = re.compile(rf"""[ \t\n]*+(?!["'])((?:{_ESCAPE}|[^)])*+)\)?""", re.DOTALL)
 _GOOD_URL = re.compile(rf"""((?:{_ESCAPE}|[^\x00-\x20\x7f"'(])*+)[ \t\n]*""", re.DOTALL)
 _ESCAPED = re.compile(_ESCAPE, re.DOTALL)
@@ -39,8 +37,8 @@ def references(css: str) -> Iterator[tuple[str, Span]]:
 def _urls(css: str) -> Iterator[tuple[str, Span]]:
     rule = ""
     takes_strings: list[bool] = []  # for each open bracket
-    position = 0
-    while position < len(css) and (token := _TOKEN.match(css, position)):
+    position, tokens = 0, re.compile(_TOKEN)
+    while position < len(css) and (token := tokens.match(css, position)):
         position = token.end()
         if token["quote"]:
             is_url = takes_strings[-1] if takes_strings else rule == "import"

@@ -6,14 +6,13 @@ Fetchers need this too, so nothing is parsed. Each pattern reads a character onc
 import re
 from functools import cached_property
 from html import unescape
-from itertools import islice, pairwise
+from itertools import pairwise
 
 from crawler.content.documents import decode
 from crawler.model.settings import PRODUCT_TOKEN
 
 _TITLE = re.compile(r"<title\b[^<>]*+>([^<]*+)", re.IGNORECASE)
 _HEADING = re.compile(r"<h1\b[^<>]*+>((?:[^<]++|<(?!/?h[1-6]\b))*+)", re.IGNORECASE)
-_ANY_HEADING = re.compile(r"<h([1-3])\b[^<>]*+>((?:[^<]++|<(?!/?h[1-6]\b))*+)", re.IGNORECASE)
 _FORM = re.compile(r"<form\b(?:[^<]++|<(?!/?form\b))*+", re.IGNORECASE)
 _UNSEEN = re.compile(
     r"<(script|style|noscript|template|svg)\b.*?(?:</\1[^<>]*+>|\Z)|<!--.*?(?:-->|\Z)",
@@ -23,7 +22,7 @@ _TAG = re.compile(r"<[a-zA-Z/!?][^<>]*+>?")
 _LINK = re.compile(r"<a\s(?:[^<]++|<(?!/?a\b))*+", re.IGNORECASE)
 # Chinese and Japanese have no blanks, so each of their characters is a word.
 _CJK = r"\u3040-\u30ff\u3400-\u9fff"
-# These take 4 ms to compile, so that waits for their first use.
+# These are slow to compile, so that waits for their first use.
 _WORD, _IDEOGRAPH = rf"[{_CJK}]|[^\W{_CJK}]++", f"[{_CJK}]"
 # A long run of ASCII, or one of five or more with a digit or a slash.
 _TOKEN = re.compile(r"(?<![!-~])(?:[!-~]{21,}+|(?=[!-~]{5})[!-~]*?[0-9/][!-~]*+)")
@@ -55,12 +54,6 @@ class Digest:
     def heading(self) -> str:
         found = _HEADING.search(self._seen)
         return _text(found[1]) if found else ""
-
-    @property
-    def own_heading(self) -> str:
-        headings = [(int(m[1]), _text(m[2])) for m in islice(_ANY_HEADING.finditer(self._seen), 20)]
-        place = main_heading(self.title, headings)
-        return "" if place is None else headings[place][1]
 
     @cached_property
     def _seen(self) -> str:

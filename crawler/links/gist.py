@@ -2,10 +2,12 @@
 
 import re
 from collections import Counter
+from copy import deepcopy
+from itertools import islice
 from urllib.parse import urljoin
 from zlib import crc32
 
-from crawler.content.digest import Digest, length
+from crawler.content.digest import Digest, length, main_heading
 from crawler.content.documents import READERS
 from crawler.content.links import base_in
 from crawler.content.parsed_page import ParsedPage
@@ -16,7 +18,8 @@ from crawler.model.links import Gist, LinkGroups
 
 _SHORTEST_SENTENCE, _LONGEST_LABEL = 6, 80  # words, and characters
 _MOST_HASHES = 2000
-_NO_LINES = "a[href], script, style, noscript, template, svg"
+_UNSEEN = "script, style, noscript, template, svg"
+_NO_LINES = f"a[href], {_UNSEEN}"
 _DIGITS = re.compile(r"\d\d*")  # which is searched for faster than `\d+`
 # A `<link>` of such a relation names a feed, an API, or the page itself in another form.
 _FOR_MACHINES = re.compile(
@@ -32,7 +35,7 @@ _PAGE_ABOUT_FILE = re.compile(r"[:]|%3A|/(?:blob|tree|src|browser|view|wiki|tags
 
 def read(page: ParsedPage, opt_outs: tuple[str, ...]) -> Gist:
     digest, labels = Digest(page.content, page.content_type), _labels(page)
-    heading, lines, sentences = digest.own_heading, set(), set()
+    heading, lines, sentences = _heading(page, digest.title), set(), set()
     facts = {hashed(each.attr("src") or "") for each in page.tree.select("img, iframe, frame")}
     in_url = set(_DIGITS.findall(page.url, page.url.index("/", 8)))
     for line in [each for each in _lines(page) if len(each) < 4 or each not in heading]:
@@ -60,6 +63,16 @@ def read(page: ParsedPage, opt_outs: tuple[str, ...]) -> Gist:
         sorted(facts)[:_MOST_HASHES],
         labels,
     )
+
+
+def _heading(page: ParsedPage, title: str) -> str:
+    seen = (n for n in page.tree.iter_elements(("h1", "h2", "h3")) if not n.closest(_UNSEEN))
+    headings = [
+        (int(node.tag[1]), " ".join(" ".join(deepcopy(node).remove(_UNSEEN).strings).split()))
+        for node in islice(seen, 20)
+    ]
+    place = main_heading(title, headings)
+    return "" if place is None else headings[place][1]
 
 
 def _lines(page: ParsedPage) -> list[str]:

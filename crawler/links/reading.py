@@ -10,7 +10,7 @@ from crawler.content import feeds, links, logouts, readable, sitemaps
 from crawler.content.documents import MAX_BYTES, ParseError
 from crawler.content.parsed_page import ParsedPage
 from crawler.errors import StoreError
-from crawler.links import gist, pagination
+from crawler.links import pagination
 from crawler.links.scope import Scope, root_of
 from crawler.model import urls
 from crawler.model.links import UNSCOPED, Gist, LinkGroups, Reading, Role
@@ -148,6 +148,8 @@ def scoped(
         named.yielded = yielded.get(holder.handler or "", []) if yielded else []
         found.links[holder.source] = in_scope(context, found, holder, named)
         if holder.scope.source.takes_text:
+            from crawler.links import gist  # which is slow to import
+
             gist.set_aside(found.links[holder.source], found.gist.links if found.gist else {})
     if context.has_changed:
         said_next, found.next_pages = found.next_pages, []
@@ -218,6 +220,8 @@ def _read_page(context: Context, page: ParsedPage) -> Reading:
 
 
 def _gist(context: Context, page: ParsedPage) -> Gist | None:
+    from crawler.links import gist
+
     if not links.can_have_links(context.content_type, context.base):
         return None
     found = gist.read(page, context.opt_outs)

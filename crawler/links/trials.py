@@ -19,7 +19,6 @@ from math import isqrt
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from crawler.content.volatile import without_dates
 from crawler.links import traps
 from crawler.links.pagination import is_later_page, page_number
 from crawler.links.yields import Yields
@@ -50,6 +49,8 @@ class _Kind(Struct, gc=False):
 
 
 def _shape_and_words(url: str, page: str, label: str) -> tuple[str, list[str]]:
+    from crawler.content.volatile import without_dates  # which is slow to import
+
     pairs = [pair.partition("=") for pair in shapes.parameters(url)]
     is_dated = traps.calendar_of(url) is not None
     label = without_dates(label).casefold()

@@ -9,7 +9,6 @@ from collections import Counter
 import msgspec
 from msgspec.structs import replace
 
-from crawler.content.text import can_be_document
 from crawler.links.pagination import is_later_page, page_number
 from crawler.model import shapes, urls
 from crawler.model.events import SUCCESSES
@@ -110,6 +109,8 @@ class Yields:
         return Trial.GAVE if has_text or lists_others else Trial.NOTHING
 
     def _is_document(self, url: str) -> bool:
+        from crawler.content.text import can_be_document  # which is slow to import
+
         (stored,) = Scan(self._db, Selector()).named([url])
         return stored.arrival is None or can_be_document(stored.arrival.content_type, stored.url)
 

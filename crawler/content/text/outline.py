@@ -33,7 +33,7 @@ _LINK = re.compile(r"\[(?<!\\\[)((?:[^\[\]\\]++|\\.)*+)\]\(([^()\s]*+)\)")
 _LINKED = re.compile("\x01([^\x02]*+)\x02?")  # as `_Reader.line` marks a link's text
 _UNCOMPARED = b"*_`\\ \t\n\x01\x02"
 _GAP = r" ++(?![^\x01\x02]{0,200}+\x02)"  # outside a link
-# Up to the end of a sentence or a line. To split there takes three times as long.
+# Up to the end of a sentence or a line. A split by look-behinds is slower.
 _PIECE = re.compile(
     rf"((?:[^.!?。！？\n<]++|[.!?](?!{_GAP})|<(?!br>))*[.!?。！？]?)(?:(?<=[.!?]) ++|\n|<br>)?"
 )
@@ -134,9 +134,10 @@ def _statement(text: str) -> int:
     count = length(unlinked)
     if has_number and count < _SENTENCE_WITHOUT_STOP:
         count = length(without_dates(unlinked))
-    least = _SHORTEST_SENTENCE if _STOP.search(text[-4:]) else _SENTENCE_WITHOUT_STOP
-    kind = SENTENCE * (count >= least) + FACT * has_number
-    return _hash(text) << 8 | kind | min(count, 63)
+    is_sentence = count >= _SENTENCE_WITHOUT_STOP or (
+        count >= _SHORTEST_SENTENCE and bool(_STOP.search(text[-4:]))
+    )
+    return _hash(text) << 8 | SENTENCE * is_sentence | FACT * has_number | min(count, 63)
 
 
 class _Reader:
@@ -250,7 +251,7 @@ class _Reader:
             self.own += statements
             if len(self._introduction) <= _LONGEST_INTRODUCTION and not is_heading:
                 self._introduction += texts
-                self._fields += sum(length(each) <= 3 and ":" in each for each in texts)
+                self._fields += sum(":" in each and length(each) <= 3 for each in texts)
                 self._shows_something |= bool(_PRICE.search(text))
             return
         self.entries += statements
