@@ -83,7 +83,8 @@ class NewPages:
 
 def _say_the_same(*pages: _Earlier) -> bool:
     """Two views of one page do, and so does a long page with its copy. Neither is a notice."""
-    if len({page.task.url.partition("&")[0] for page in pages}) == 1:
+    plain, view = sorted((page.task.url.partition("&")[0] for page in pages), key=len)
+    if plain in (view, view.partition("?")[0]):
         return False
     first, second = (set(page.content.split()) for page in pages)
     if len(first ^ second) > _MOST_DIFFERENCES:  # which spares most pages a closer look

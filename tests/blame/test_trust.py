@@ -8,6 +8,7 @@ import pytest
 
 from crawler import Selector, Source
 from tests.conftest import wait_for
+from tests.support.pages import article
 from tests.support.running import WallClock, get, start_running, start_serving, stop
 from tests.support.site import html, redirect
 from tests.support.spells import changes, standing
@@ -683,3 +684,13 @@ def test_404s_that_came_in_a_row_are_asked_for_once_more(job, serve):
     first = len(served.site.requests)
     served.wall = lambda request: 404 if 20 < len(served.site.requests) - first < 28 else None
     assert job.sync(refresh=True).unavailable == 0
+
+
+def test_a_short_page_and_its_print_view_are_not_doubted(job, serve):
+    routes = {
+        f"/{name}{view}": article(name)
+        for name in ("apples", "pears", "plums", "figs", "limes")
+        for view in ("", "?print=1")
+    }
+    job.sync(map(serve(routes).url, routes))
+    assert job.crawler.status().doubts == []
