@@ -34,9 +34,9 @@ _RELATIVE = re.compile(
 )
 # Each of those has one of these words, which are far quicker to look for.
 _MAY_BE_RELATIVE = re.compile("ago|назад|atrás|vor|l y a|hace|há|just now|前")
-_SAYS_WHEN = re.compile(
+SAYS_WHEN = re.compile(
     r"\b(?:by|von|par|por|posted|published|updated|added|edited|modified|changed|created|opened"
-    r"|closed|asked|answered|commented|replied|wrote|joined|started|last|aktualisiert|erstellt)\b",
+    r"|closed|asked|answered|commented|replied|wrote|joined|started|last|aktualisiert|erstellt|geändert)\b",
     re.IGNORECASE,
 )
 _TELLS = re.compile(r"\b(?:I|[Ww]e|[Mm]y|[Oo]ur|[Ii]t|was|were|ha[sd]|have)\b")
@@ -151,9 +151,7 @@ def _replace_time(nodes: list["Text"], line: "Element") -> None:
     first, begin, end = covered[0]
     stands_alone = not (first.data[:begin] + first.data[end:]).strip(" \n\t()·|-,")
     said = " ".join(line.stripped_strings)
-    is_byline = (
-        len(said) < 2 * _LONGEST_LINE and _SAYS_WHEN.search(said) and not _TELLS.search(said)
-    )
+    is_byline = len(said) < 2 * _LONGEST_LINE and SAYS_WHEN.search(said) and not _TELLS.search(said)
     if date or is_byline or (stands_alone and not _is_prose(said)):
         for node, begin, end in covered:
             node.data = node.data[: max(begin, 0)] + date + node.data[end:]

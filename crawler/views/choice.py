@@ -17,6 +17,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from crawler.content.text.outline import FACT, SENTENCE, Listing, Outline, size, without
+from crawler.links.pagination import page_number
 from crawler.model import shapes, urls
 from crawler.store.db.connection import Connection
 from crawler.store.db.database import Database, to_json
@@ -271,7 +272,17 @@ class _Judge:
 
     def _obeys_noindex(self, page: _Page) -> bool:
         has_others = len(self._ask(page, page.mark("indexed"))) > 1
-        return has_others and not self._ask(page, page.mark("all noindex"))
+        is_meant = has_others and not self._ask(page, page.mark("all noindex"))
+        return is_meant and not self._continues(page)
+
+    def _continues(self, page: _Page) -> bool:
+        """A later page of an article or a topic says `noindex` only so that readers land on the first."""
+        return page_number(page.address) > 1 and any(
+            other.outline.heading == page.outline.heading != 0
+            and not (other.is_noindex or other.outline.listing)
+            for url in _plainer(page, by_path=True)
+            for other in self._at(page, url)
+        )
 
     def _original(self, page: _Page) -> Verdict:
         """The plainest page that this one is a copy or a part of."""

@@ -101,6 +101,13 @@ def product(name, price, more=""):
         {"/a": product("Shirt", 9, "<p>Red"), "/b": product("Shirt", 9, "<p>Blue")},
         {"/shirt": page("Shirt", "<p>£9" + links(ARTICLES))},
         {"/t": article("Topic"), "/t?page=2": article("Topic", REPLY)},
+        {"/t": article("Topic"), "/t?page=2": page("Topic", REPLY, head=NOINDEX)},
+        {"/shirt": article("Shirt"), "/shirt?c=r": article("Shirt", "<p>Colour: red")},
+        {
+            "/a": page("Stock", table([("Pears", "Yes"), ("Plums", "No")])),
+            "/b": page("Stock", table([("Pears", "No"), ("Plums", "Yes")])),
+        },
+        {f"/e/{n}": article("Open day", f"<p>Starts: {n}.5.2025") for n in range(1, 7)},
         {"/a": page("A", "<p>Soon", heading="Soon"), "/b": page("B", "<p>Soon", heading="Soon")},
         {"/guide": page("Guide", "<p>Read these chapters in their order." + links(ARTICLES))},
         {"/guide": page("Guide", "<ul><li><a href=/apples>Apples</a> " + sentences("why", 1))},

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import msgspec
 
 from crawler.content.documents import ParseError, decode, parse_html
+from crawler.content.volatile import SAYS_WHEN
 from crawler.model.classify import is_html
 
 if TYPE_CHECKING:
@@ -246,9 +247,17 @@ def _as_part(nodes: dict[int, "Element"], pages: list[_Page], unique: list[int])
         return None
     if not landmark and not _surrounds(first, plain, bool(named), bool(repeated)):
         return None
+    if plain and _are_own_dates([node.text.strip() for node in nodes.values()], first):
+        return None
     words = sorted({word for piece in repeated for word in _WORDS(piece)})
     sampled = words[:: len(words) // _MAX_WORDS + 1]
     return Part(tuple(sampled), max(map(_outside_links, nodes.values())))
+
+
+def _are_own_dates(texts: list[str], first: "Element") -> bool:
+    """As "Starts: 1.5.2025" is under an event's title, where "Updated: 1.5.2025" is the template's."""
+    is_field = bool(_FIELD.match(texts[0])) and not SAYS_WHEN.search(texts[0])
+    return is_field and 2 * len(set(texts)) > len(texts) and first.matches(":not(body) > h1 ~ *")
 
 
 def _surrounds(node: "Element", plain: bool, named: bool, repeated: bool) -> bool:

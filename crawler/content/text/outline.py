@@ -17,7 +17,7 @@ from crawler.content.text.document import Block, Document, own_address
 from crawler.content.volatile import without_dates
 from crawler.model import shapes, urls
 
-SENTENCE, FACT = 64, 128  # a fact is a picture, code, or a line with a number
+SENTENCE, FACT = 64, 128  # a fact is a picture, code, a field, or a line with a number
 
 _SHORTEST_SENTENCE, _SENTENCE_WITHOUT_STOP = 6, 12  # words
 _SHORTEST_TITLE = 3  # fewer words in a lone link name an author or a tag, and open no entry
@@ -41,6 +41,7 @@ _CELL_BREAK = re.compile(r" \| |</?pre>")
 _STOP = re.compile(r"[.!?:。！？][\W]*\Z")
 _CUT_SHORT = re.compile(r"(?:…|\.\.\.)[\\\])]*+\s*(?:\x01[^\x02]*\x02)?\Z")
 _DIGITS = re.compile(r"\d\d*")  # which is searched for faster than `\d+`
+_FIELD = re.compile(r"[^:：]{1,24}(?::[* ]|：)\W*\w[^.:]{0,24}")  # "Colour: dark red"
 _NO_RESULTS = re.compile(
     r"\W*(?:0\W+|no )(?:matching )?(?:data|results|items|entries|products|posts|records)\b",
     re.IGNORECASE,
@@ -137,7 +138,8 @@ def _statement(text: str) -> int:
     is_sentence = count >= _SENTENCE_WITHOUT_STOP or (
         count >= _SHORTEST_SENTENCE and bool(_STOP.search(text[-4:]))
     )
-    return _hash(text) << 8 | SENTENCE * is_sentence | FACT * has_number | min(count, 63)
+    is_fact = has_number or (not is_sentence and bool(_FIELD.fullmatch(unlinked)))
+    return _hash(text) << 8 | SENTENCE * is_sentence | FACT * is_fact | min(count, 63)
 
 
 class _Reader:
@@ -211,6 +213,8 @@ class _Reader:
                 before = len(self.own)
                 self._keep(text, is_entry or self._is_under_link)
                 self._fields += len(self.own) > before
+                if len(self.own) > before + 1:  # another table may have these cells in other rows
+                    self.own.append(_hash(text) << 8)
         else:
             text = self.line(block.markdown[len(prefix) :])
             is_bare = bool(self._links) and not length(_LINKED.sub("", text))
