@@ -69,10 +69,12 @@ _HINTS = [
             "atrás",
             "назад",
             "前",
+            rf"read\s+{_NUMBER}\s+times",
         ),
         *(
-            rf"{stem}(?:\w{{0,3}}[\s:]{{0,9}}\d|(?<=[\dkm\xa0]\s{stem}))"
-            for stem in (*_COUNTED_STEMS, "read")
+            rf"{stem}(?<!\w{stem})"
+            rf"(?:\w{{0,3}}[\s:]{{0,9}}\d|(?<=[\d\xa0]\s{stem})|(?<=\d[km]\s{stem}))"
+            for stem in _COUNTED_STEMS
         ),
     )
 ]
@@ -98,11 +100,9 @@ def remove_from(root: "Element") -> None:
     short = [text for text in root.stripped_strings if len(text) <= _LONGEST_LINE]
     if not _has_hint(" ".join(short)):
         return
-    plain = {text for text in set(short) if not _KEYWORD.search(text.lower())}
     texts = [node for node in root.descendants if type(node) is Text and not node.data.isspace()]
     for place, node in enumerate(texts):
-        text = node.data.strip()  # which an earlier turn may have changed
-        if text in plain or len(text) > _LONGEST_LINE or not _KEYWORD.search(text.lower()):
+        if len(text := node.data.strip()) > _LONGEST_LINE or not _KEYWORD.search(text.lower()):
             continue
         if (line := _line_of(node)) is not None and not node.closest(_WRITTEN):
             near = texts[max(place - _MOST_NODES + 1, 0) : place + _MOST_NODES]

@@ -4,6 +4,7 @@ import pytest
 
 from crawler.content.parsed_page import ParsedPage
 from crawler.content.text import Frame, extract
+from crawler.content.volatile import without_dates
 from tests.support.pages import sentences
 
 HTML = "text/html; charset=utf-8"
@@ -35,6 +36,7 @@ def text_of(markup, frame=None):
         ("<dl><dt>Messages</dt><dd>1,204</dd></dl>", ""),
         ("<p><b>Views:</b> <a href=/v>13</a>", ""),
         ("<span>1.2k views</span>", ""),
+        ("<span>Read 1,204 times</span>", ""),
     ],
 )
 def test_what_changes_by_itself_is_left_out(markup, text):
@@ -55,6 +57,18 @@ def test_what_changes_by_itself_is_left_out(markup, text):
 )
 def test_prose_and_facts_stay(text):
     assert text_of(f"<p>{text}</p><pre>5 minutes ago</pre>") == f"{text} 5 minutes ago"
+
+
+@pytest.mark.parametrize(
+    "when",
+    [
+        *("2026-05-01", "10:30 PM", "1. März 2026", "Oct 3rd, 2026", "2 DAYS AGO", "Just now"),
+        *("vor 3 Tagen", "Il y a 2 ans", "hace 3 días", "há 2 anos", "2 anos atrás"),
+        *("3 дня назад", "3 天前"),
+    ],
+)
+def test_dates_are_taken_from_a_line(when):
+    assert without_dates(f"Ann {when} (12)").split() == ["Ann", "(12)"]
 
 
 def test_a_table_keeps_its_counts():
