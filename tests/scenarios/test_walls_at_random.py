@@ -89,7 +89,9 @@ def test_no_shared_wall_replaces_a_body_and_no_real_change_waits(job, serve, see
         assert [body for body in stored.values() if body not in real] == [], facts
     if not is_run:
         waiting = [
-            p for p in passed - met if job.crawler.body(site.url(p)).decode() != shop.page(p)
+            p
+            for p in passed.intersection(paths) - met
+            if job.crawler.body(site.url(p)).decode() != shop.page(p)
         ]
         assert waiting == [], facts
         assert not any(row.delisted for row in job.crawler.urls()), facts

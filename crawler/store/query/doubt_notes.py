@@ -15,7 +15,7 @@ from crawler.store.query.doubts import DOUBTED, SINCE
 _NAMED = 5
 _HELD = f"""SELECT count(*), url, min({SINCE}), reason, max({histories.field("doubt.is_shared")})
     {DOUBTED} AND reason IN {SPELL_BODY_REASONS} AND {histories.field("host_fault")} IS NULL
-    GROUP BY host, reason ORDER BY 1 DESC"""
+    AND (SELECT probe_at FROM hosts WHERE hosts.id = host) IS NULL GROUP BY host, reason ORDER BY 1 DESC"""
 _BELIEVED = f"""SELECT count(*), url, max({SINCE}) FROM urls WHERE {histories.IS_DOUBTED}
     GROUP BY host ORDER BY 1 DESC"""
 _KEEPING = f"""SELECT count(*), url, max(lost_at) FROM page_links CROSS JOIN urls ON id = page
