@@ -42,8 +42,10 @@ def read(page: ParsedPage, opt_outs: tuple[str, ...]) -> Gist:
         masked = line
         if _DIGITS.search(line):
             masked = _DIGITS.sub("0", line := without_dates(line))
-            if not in_url.issuperset(_DIGITS.findall(line)):  # "Page 7" only repeats the question
+            if not in_url.issuperset(_DIGITS.findall(line)):
                 facts.add(hashed(masked) << 32 | hashed(line))
+            elif masked != line and length(line) < _SHORTEST_SENTENCE:
+                continue  # "Page 7" only repeats the question
         if words := min(length(line), 63):
             lines.add(key := hashed(line) << 6 | words)
         if words >= _SHORTEST_SENTENCE:

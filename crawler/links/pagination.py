@@ -10,6 +10,9 @@ _PAGE_NUMBER = re.compile(
     r"(?<![a-z])(?:paged?|pg|pagina|seite|offset|start|skip)(?:_?n[a-z]*)?(?:%5D|\])?[=/_-]?(\d{1,9})(?![a-z\d])",
     re.IGNORECASE,
 )
+_CURSOR = re.compile(
+    r"[?&;][\w-]*(?:after|before|cursor|token|from|until|max|max_id)=", re.IGNORECASE
+)
 _IS_NUMBERED = re.compile(r"\d[^/]*/?\Z|\?")
 _MARKED_NEXT = "[href][rel~=next i],a[href].next,.next>a[href],a[href][aria-label^=next i]"
 _SAYS_NEXT = re.compile(
@@ -41,6 +44,11 @@ def next_pages(url: str, links: list[str], said: list[str], yielded: list[str]) 
 
 def page_number(url: str) -> int:
     return max(map(int, _PAGE_NUMBER.findall(url, url.index("/", 8))), default=0)
+
+
+def is_paged(url: str) -> bool:
+    """By a number, or by the entry that it follows."""
+    return page_number(url) > 0 or bool(_CURSOR.search(url))
 
 
 def is_later_page(url: str, page: str) -> bool:

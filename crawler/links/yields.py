@@ -9,7 +9,7 @@ from collections import Counter
 import msgspec
 from msgspec.structs import replace
 
-from crawler.links.pagination import is_later_page, page_number
+from crawler.links.pagination import is_later_page, is_paged
 from crawler.model import shapes, urls
 from crawler.model.events import SUCCESSES
 from crawler.model.links import Gist, Trial, link_hash
@@ -99,13 +99,17 @@ class Yields:
         # A line that the start page has with other numbers is a clock or a counter.
         counters = {n >> 32 for each in self._starts(source) for n in each.facts} - {0}
         words, all_words = (sum(each % 64 for each in some) for some in (lines, gist.lines))
+        # The filters of a stored page also show a line that the others lack, and are no variants.
+        is_variant = bool(twins) and not (
+            "?" in url and self._gists(rest, to_json([url.partition("?")[0]]))
+        )
         has_text = (
             sentences
             or any(n >> 32 not in counters for n in facts)
-            or len(lines) >= (1 if has_own_name else _FEWEST_LINES)
+            or len(lines) >= (1 if has_own_name or is_variant else _FEWEST_LINES)
             or 10 * words > all_words
         )
-        lists_others = page_number(url) > 0 and len(labels) >= _FEWEST_LABELS
+        lists_others = is_paged(url) and len(labels) >= _FEWEST_LABELS
         return Trial.GAVE if has_text or lists_others else Trial.NOTHING
 
     def _is_document(self, url: str) -> bool:

@@ -213,11 +213,12 @@ def test_a_staging_site_is_taken_whole_though_some_pages_are_canonical(job, serv
 
 
 @pytest.mark.parametrize(
-    "own", ["<p>Length: {}0 mm", "<img src=/{}.jpg>", "<iframe src=/t{}></iframe>"]
+    "own",
+    ["<p>Length: {0}0 mm", "<p>Grade {1}", "<img src=/{0}.jpg>", "<iframe src=/t{0}></iframe>"],
 )
-def test_pages_that_differ_only_in_a_number_or_a_picture_are_all_asked_for(job, serve, own):
-    routes = {f"/p?id={n}": article("Screw", own.format(n + 50)) for n in range(20)}
-    site = serve(routes | {"/": article("Home", links(routes, "Details"))})
+def test_pages_that_differ_only_in_a_line_or_a_picture_are_all_asked_for(job, serve, own):
+    routes = {f"/p?id={n}": article("Screw", own.format(n + 50, chr(65 + n))) for n in range(20)}
+    site = serve(routes | {"/": article("Home", "<p>Length: 1 mm" + links(routes, "Details"))})
     crawl(job, site)
     assert set(routes) <= set(site.targets)
 
@@ -232,12 +233,11 @@ def test_a_clock_and_an_echo_of_the_url_earn_no_requests(job, serve):
     assert len(site.targets) < 15
 
 
-def test_an_archive_that_says_noindex_is_followed_to_its_oldest_article(job, serve):
+@pytest.mark.parametrize(("path", "head"), [("/all?page=", NOINDEX), ("/all?after=x", "")])
+def test_an_archive_is_followed_to_its_oldest_article(job, serve, path, head):
     routes = {f"/a{n}": article(f"Article {n}") for n in range(48)}
-    site = serve(routes | {"/": article("Home", links([*list(routes)[:40], "/all?page=1"]))})
+    site = serve(routes | {"/": article("Home", links([*list(routes)[:40], f"{path}1"]))})
     for n in range(1, 25):
-        listed = links([f"/a{2 * n - 2}", f"/a{2 * n - 1}"]) + links(
-            [f"/all?page={n + 1}"], "Older"
-        )
-        site.routes[f"/all?page={n}"] = page("Archive", listed, head=NOINDEX)
+        listed = links([f"/a{2 * n - 2}", f"/a{2 * n - 1}"]) + links([f"{path}{n + 1}"], "Older")
+        site.routes[f"{path}{n}"] = page("Archive", listed, head=head)
     assert crawl(job, site) == set(routes)

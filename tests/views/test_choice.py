@@ -102,6 +102,7 @@ def product(name, price, more=""):
         {"/shirt": page("Shirt", "<p>£9" + links(ARTICLES))},
         {"/t": article("Topic"), "/t?page=2": article("Topic", REPLY)},
         {"/t": article("Topic"), "/t?page=2": page("Topic", REPLY, head=NOINDEX)},
+        {"/a": product("exit", 9), "/b": product("_Exit", 9)},
         {"/shirt": article("Shirt"), "/shirt?c=r": article("Shirt", "<p>Colour: red")},
         {
             "/a": page("Stock", table([("Pears", "Yes"), ("Plums", "No")])),

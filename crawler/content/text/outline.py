@@ -86,7 +86,8 @@ def names_of(document: Document) -> Outline:
     """Of a page that is never compared with others by what it says."""
     main = _headings(document)[1]
     heading = _hash(main.text) if main else 0
-    name = _hash(f"{document.title} {heading}")
+    # The title counts as it is written, since `exit` is not `_Exit`.
+    name = crc32(" ".join(f"{document.title} {heading}".split()).encode(errors="replace"))
     return Outline(name, heading, [], [], [], None, None, False, False, document.canonical)
 
 
