@@ -3,7 +3,6 @@
 import ipaddress
 import os
 import re
-import tomllib
 import typing
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -67,6 +66,8 @@ def load(file: Path | None = None, overrides: Iterable[tuple[str, object]] = ())
 
 def store_named_in(file: Path) -> str:
     """The `store` of a file that may have mistakes in its other lines."""
+    import tomllib  # which is slow to import, and many commands read no TOML
+
     store = Settings().store
     for line in re.split(r"(?m)^\s*\[", file.read_text("utf-8-sig", "replace"))[0].splitlines():
         with suppress(ValueError):
@@ -76,6 +77,8 @@ def store_named_in(file: Path) -> str:
 
 
 def _read(file: Path) -> dict[str, Any]:
+    import tomllib
+
     try:
         content = file.read_text("utf-8-sig")
         return tomllib.loads(content)
@@ -98,6 +101,8 @@ def _hint(content: str, error: Exception) -> str:
 
 def parse_override(override: str) -> tuple[str, object]:
     """`section.key=VALUE`, where VALUE is TOML or a bare word."""
+    import tomllib
+
     path, equals, text = override.partition("=")
     if not equals:
         raise UsageError(f"--set {override}: write it as section.key=VALUE")
