@@ -13,6 +13,7 @@ _PAGE_NUMBER = re.compile(
 _CURSOR = re.compile(
     r"[?&;][\w-]*(?:after|before|cursor|token|from|until|max|max_id)=", re.IGNORECASE
 )
+_LAST_NUMBER = re.compile(r"(?<=[=/])\d{1,3}(?=/?\Z)")
 _IS_NUMBERED = re.compile(r"\d[^/]*/?\Z|\?")
 _MARKED_NEXT = "[href][rel~=next i],a[href].next,.next>a[href],a[href][aria-label^=next i]"
 _SAYS_NEXT = re.compile(
@@ -46,9 +47,10 @@ def page_number(url: str) -> int:
     return max(map(int, _PAGE_NUMBER.findall(url, url.index("/", 8))), default=0)
 
 
-def is_paged(url: str) -> bool:
-    """By a number, or by the entry that it follows."""
-    return page_number(url) > 0 or bool(_CURSOR.search(url))
+def is_paged(url: str, page: str) -> bool:
+    """By a number, by the entry that it follows, or by counting on from `page`, as `?p=3` does."""
+    counted_on = _LAST_NUMBER.sub(lambda found: str(int(found[0]) + 1), page)
+    return page_number(url) > 0 or bool(_CURSOR.search(url)) or url == counted_on
 
 
 def is_later_page(url: str, page: str) -> bool:

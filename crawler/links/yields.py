@@ -109,7 +109,7 @@ class Yields:
             or len(lines) >= (1 if has_own_name or is_variant else _FEWEST_LINES)
             or 10 * words > all_words
         )
-        lists_others = is_paged(url) and len(labels) >= _FEWEST_LABELS
+        lists_others = is_paged(url, referrer) and len(labels) >= _FEWEST_LABELS
         return Trial.GAVE if has_text or lists_others else Trial.NOTHING
 
     def _is_document(self, url: str) -> bool:

@@ -233,7 +233,9 @@ def test_a_clock_and_an_echo_of_the_url_earn_no_requests(job, serve):
     assert len(site.targets) < 15
 
 
-@pytest.mark.parametrize(("path", "head"), [("/all?page=", NOINDEX), ("/all?after=x", "")])
+@pytest.mark.parametrize(
+    ("path", "head"), [("/all?page=", NOINDEX), ("/all?after=x", ""), ("/all?p=", "")]
+)
 def test_an_archive_is_followed_to_its_oldest_article(job, serve, path, head):
     routes = {f"/a{n}": article(f"Article {n}") for n in range(48)}
     site = serve(routes | {"/": article("Home", links([*list(routes)[:40], f"{path}1"]))})
