@@ -13,9 +13,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from crawler.content import sitemaps
+from crawler.content.pagination import page_number
 from crawler.links import kept, reading
 from crawler.links.limits import LinkLimits
-from crawler.links.pagination import page_number
 from crawler.links.reading import Context, ReadingRules
 from crawler.links.scopes import REACHES, Reach, Scopes, adopt_sources
 from crawler.links.traps import DEEPEST_INDEX

@@ -6,11 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from crawler.content import feeds, links, logouts, readable, sitemaps
+from crawler.content import feeds, links, logouts, pagination, readable, sitemaps
 from crawler.content.documents import MAX_BYTES, ParseError
 from crawler.content.parsed_page import ParsedPage
 from crawler.errors import StoreError
-from crawler.links import pagination
 from crawler.links.scope import Scope, root_of
 from crawler.model import urls
 from crawler.model.links import UNSCOPED, Gist, LinkGroups, Reading, Role

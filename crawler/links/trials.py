@@ -19,8 +19,8 @@ from math import isqrt
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from crawler.content.pagination import is_later_page, page_number
 from crawler.links import traps
-from crawler.links.pagination import is_later_page, page_number
 from crawler.links.yields import Yields
 from crawler.model import shapes, urls
 from crawler.model.links import Trial, Work, link_hash

@@ -9,7 +9,7 @@ from collections import Counter
 import msgspec
 from msgspec.structs import replace
 
-from crawler.links.pagination import is_later_page, is_paged
+from crawler.content.pagination import is_later_page, is_paged
 from crawler.model import shapes, urls
 from crawler.model.events import SUCCESSES
 from crawler.model.links import Gist, Trial, link_hash

@@ -16,8 +16,8 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from crawler.content.pagination import page_number
 from crawler.content.text.outline import FACT, SENTENCE, Listing, Outline, size, without
-from crawler.links.pagination import page_number
 from crawler.model import shapes, urls
 from crawler.store.db.connection import Connection
 from crawler.store.db.database import Database, to_json

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from crawler import Selector
-from crawler.links import pagination
+from crawler.content import pagination
 from tests.conftest import Job, wait_for
 from tests.scenarios.test_sites import changes, follow, listed, page
 from tests.support.running import WallClock, start_running
