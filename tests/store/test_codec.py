@@ -5,7 +5,6 @@ from contextlib import closing
 from email.utils import formatdate
 from pathlib import Path
 
-import msgspec
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -14,6 +13,7 @@ from crawler.lists.rows import Row
 from crawler.model import events as model
 from crawler.model.events import Fetched, Hop
 from crawler.model.history import replay
+from crawler.model.losses import Sketch
 from crawler.model.settings import Settings
 from crawler.schedule.plan import Policy
 from crawler.store.db import codec, counting, dates, schema
@@ -50,6 +50,7 @@ HEADERS = (
     st.lists(st.builds("{}: {}\r\n".format, NAMES, VALUES), max_size=4).map("".join) | st.text()
 )
 HASHES = st.sampled_from(["0" * 64, "0" * 63 + "1", "ab" * 32])
+SKETCHES = st.sampled_from([str(Sketch.of_words("", "", words)) for words in ("a", "xyz")])
 HOPS = st.builds(Hop, st.sampled_from(["http://a.test/", ""]), st.just(302), HEADERS)
 
 
@@ -73,6 +74,8 @@ def observations(kind, **own):
         etag=optional(VALUES),
         last_modified=optional(VALUES),
         final_url=optional(st.just("http://b.test/")),
+        loss=optional(SKETCHES),
+        shared=st.booleans(),
         redirects=st.lists(HOPS, max_size=2).map(tuple),
         opt_outs=st.sampled_from([(), ("noai", "noindex")]),
         checksum=optional(st.just("md5:00")),
@@ -91,6 +94,7 @@ EVENTS = st.one_of(
     observations(model.Disallowed, access=optional(st.just("abc"))),
     st.builds(model.Delisted, at=TIMES),
     st.builds(model.Relisted, at=TIMES),
+    st.builds(model.Doubted, at=TIMES, loss=SKETCHES, shared=st.booleans(), since=optional(TIMES)),
     st.builds(model.Discounted, at=TIMES, since=TIMES),
     st.builds(
         model.Corrected,
@@ -119,7 +123,7 @@ def stored_again(db, events):
 def test_events_come_back_to_the_byte(events):
     with in_memory() as db:
         again = stored_again(db, events)
-    assert (again, msgspec.json.encode(again)) == (events, msgspec.json.encode(events))
+    assert (again, repr(again)) == (events, repr(events))  # which tells 1 from 1.0
 
 
 @settings(max_examples=100)
