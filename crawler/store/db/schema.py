@@ -12,7 +12,8 @@ ROBOTS_RULES = "robots ->> 2"
 EXPIRED_ROBOTS = "json_set(robots, '$[0]', 0)"
 LOOKS_EMPTY = """history LIKE '%"looks_empty"%'"""
 HAS_DOUBT = """history LIKE '%"doubt":%'"""
-DOUBTS_INDEX = f"CREATE INDEX urls_doubted ON urls(host) WHERE {HAS_DOUBT};"
+DOUBTS_INDEX = f"""CREATE INDEX urls_doubted ON urls(host, history ->> '$.doubt.is_believed')
+    WHERE {HAS_DOUBT};"""
 HAS_RECOVERED = """record LIKE '%"recovery":%'"""
 RECOVERED_AT = "record ->> '$.recovery[0]'"
 
