@@ -111,8 +111,7 @@ def judge(new: Body, old: Body | None, peers: list[Body]) -> Loss | None:
     if old is None:
         return _first(new, peers)
     hops = new.outcome.redirects
-    is_permanent = hops and all(hop.status in (301, 308) for hop in hops)
-    has_moved = is_permanent and new.outcome.final_url != old.outcome.final_url
+    has_moved = classify.is_move(hops) and new.outcome.final_url != old.outcome.final_url
     if has_moved and _kind(new, old, peers) != "login":
         sketch = Sketch.of_file("", new.outcome.sha256 or _NO_HASH)
         return Loss("other", Weight.NOTHING, sketch, True) if _is_wrong_type(new, old) else None

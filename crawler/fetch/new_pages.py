@@ -48,10 +48,9 @@ class NewPages:
             return None
         if outcome.looks_empty:
             return None  # all routes of an app give one shell
-        is_move = task.hops and all(hop.status in (301, 308) for hop in task.hops)
         count, usual = self._own.get(origin, (0, 0))
         new = _Earlier(task, outcome, content, count >= _FEWEST_OWN)
-        if not is_move and (twin := self._twin(origin, new)):
+        if not classify.is_move(task.hops) and (twin := self._twin(origin, new)):
             return twin.task.url_id if twin.follows_others else SHORT
         self._count(origin, len(content))
         is_usual = new.follows_others and 2 * len(content) > usual

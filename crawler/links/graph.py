@@ -23,7 +23,6 @@ from crawler.links.trials import Trials
 from crawler.model import urls
 from crawler.model.events import Relisted
 from crawler.model.links import UNSCOPED, LinkGroups, Reading, Role, Unswept, Work
-from crawler.model.losses import LONG_AGO
 from crawler.store.db import link_codec
 from crawler.store.db.database import to_json
 from crawler.store.query import links, observations
@@ -150,7 +149,9 @@ class Graph:
                 before.get(context.id),
             )
             if old and old.links != row.links:
-                row = self._keeping_links(context, row, old, now)
+                is_screened = self.screens(urls.origin_of(context.url))
+                may_keep = is_screened and context.role != Role.FEED  # a feed's items stay anyway
+                row = kept.with_lost_links(db, row, old, now, may_keep=may_keep)
             elif old:
                 row = row._replace(lost_at=old.lost_at)
             if row.lost_at != (old and old.lost_at):
@@ -185,28 +186,9 @@ class Graph:
         }
         self._note_change(changed, affected)
 
-    def _keeping_links(
-        self, context: Context, row: StoredLinks, old: StoredLinks, now: float
-    ) -> StoredLinks:
-        """A new scope keeps nothing, and a feed's items stay anyway."""
-        db, before, after = self._db, link_codec.unpack(old.links), link_codec.unpack(row.links)
-        sql = f"SELECT id AS item FROM sources WHERE unswept < {Unswept.SCOPE:d}"
-        for source in before.keys() & after.keys() & set(db.decoded(int, sql)):
-            kept.keep(db, context.id, source, before[source], after[source])
-            if context.role == Role.FEED or not self.screens(urls.origin_of(context.url)):
-                after[source].kept = []
-        is_keeping = any(groups.kept for groups in after.values())
-        lost_at = (old.lost_at or now) if is_keeping else None
-        if is_keeping and observations.is_accepted(db, context.id, context.sha256, now):
-            lost_at = LONG_AGO
-        return row._replace(links=link_codec.pack(after, {}), lost_at=lost_at)
-
     def forget_kept_links(self, pages: list[int], source: int) -> None:
-        rows = []
-        for row in links.stored(self._db, pages).values() if pages else ():
-            left = {n: replace(some, kept=[]) for n, some in link_codec.unpack(row.links).items()}
-            rows.append(row._replace(links=link_codec.pack(left, {}), lost_at=None))
-        if rows:
+        if pages:
+            rows = [kept.without_lost_links(row) for row in links.stored(self._db, pages).values()]
             self._db.write_rows("REPLACE INTO page_links {rows}", rows)
             self.recorder.reschedule(pages)
             self._note_change(pages, {source})

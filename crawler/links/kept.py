@@ -1,14 +1,42 @@
 """The links that a page keeps although its body no longer has them, or no longer offers them."""
 
-from crawler.model.links import LinkGroups
+from msgspec.structs import replace
+
+from crawler.model.links import LinkGroups, Unswept
+from crawler.model.losses import LONG_AGO
+from crawler.store.db import link_codec
 from crawler.store.db.database import Database, to_json
 from crawler.store.query import observations
+from crawler.store.query.links import StoredLinks
 from crawler.store.write.todo import NAMED
 
 _FEWEST_CHILDREN = 5
 
 
-def keep(db: Database, page: int, source: int, before: LinkGroups, now: LinkGroups) -> None:
+def with_lost_links(
+    db: Database, row: StoredLinks, old: StoredLinks, now: float, *, may_keep: bool
+) -> StoredLinks:
+    """A new scope keeps nothing."""
+    before, after = link_codec.unpack(old.links), link_codec.unpack(row.links)
+    sql = f"SELECT id AS item FROM sources WHERE unswept < {Unswept.SCOPE:d}"
+    for source in before.keys() & after.keys() & set(db.decoded(int, sql)):
+        _keep(db, row.page, source, before[source], after[source])
+        if not may_keep:
+            after[source].kept = []
+    lost_at = None
+    if any(groups.kept for groups in after.values()):
+        sha256 = row.sha256.hex() if row.sha256 else None
+        is_accepted = observations.is_accepted(db, row.page, sha256, now)
+        lost_at = LONG_AGO if is_accepted else old.lost_at or now
+    return row._replace(links=link_codec.pack(after, {}), lost_at=lost_at)
+
+
+def without_lost_links(row: StoredLinks) -> StoredLinks:
+    left = {n: replace(some, kept=[]) for n, some in link_codec.unpack(row.links).items()}
+    return row._replace(links=link_codec.pack(left, {}), lost_at=None)
+
+
+def _keep(db: Database, page: int, source: int, before: LinkGroups, now: LinkGroups) -> None:
     """Change `now`, whose links are numbered, as are those `before`."""
     had = {n for n in (*before.pages, *before.yielded, *before.kept) if type(n) is int}
     # `nofollow` stops new links, and withdraws none.

@@ -75,23 +75,18 @@ class Sweep:
     def _walk_kept_links(self, db: Database) -> Iterator[None]:
         """A mass removal needs two readings."""
         is_agreed = observations.keeping_links(db, self.source)
-        before, waiting = bytes(self._reached), {n for n in is_agreed if not is_agreed[n]}
-        while self._keeping and self._cause != Unswept.SCOPE:
-            page, kept, role, depth, root = self._keeping.pop()
+        if waiting := {page for page in is_agreed if not is_agreed[page]}:
+            before, least = bytes(self._reached), int(self._scope.entry_role)
             sql = f"""SELECT id AS item FROM urls WHERE id {NAMED} AND NOT delisted
                 AND coalesce(reason, '') NOT IN ('not_found', 'gone')"""
-            if page in waiting:
-                self._follow(
-                    page, LinkGroups(db.decoded(int, sql, (to_json(kept),))), role, depth, root
-                )
-                yield from self._walk_levels(db)
-        least = int(self._scope.entry_role)
-        saved = (
-            sum(a < least <= b for a, b in zip(before, self._reached, strict=False))
-            if waiting
-            else 0
-        )
-        self.is_withheld = saved >= _MASS_REMOVAL
+            while self._keeping and self._cause != Unswept.SCOPE:
+                page, kept, role, depth, root = self._keeping.pop()
+                if page in waiting:
+                    groups = LinkGroups(db.decoded(int, sql, (to_json(kept),)))
+                    self._follow(page, groups, role, depth, root)
+                    yield from self._walk_levels(db)
+            saved = sum(a < least <= b for a, b in zip(before, self._reached, strict=False))
+            self.is_withheld = saved >= _MASS_REMOVAL
         self._to_forget = [n for n in is_agreed if is_agreed[n] or not self.is_withheld]
 
     def _visit(self, url_id: int, role: int, depth: int, root: str) -> None:
@@ -118,9 +113,8 @@ class Sweep:
                         self._rerooted.extend([url_id] * (row[1] != root))
                     if row[2] and (groups := link_codec.unpack(row[2]).get(self.source)):
                         self._follow(url_id, groups, -role, depth, root)
-                        self._keeping += [(url_id, groups.kept, -role, depth, root)] * bool(
-                            groups.kept
-                        )
+                        if groups.kept:
+                            self._keeping.append((url_id, groups.kept, -role, depth, root))
                 yield
         self._seat_newcomers()
 

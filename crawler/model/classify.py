@@ -6,7 +6,7 @@ from datetime import UTC
 from functools import lru_cache
 
 from crawler.model import urls
-from crawler.model.events import Deferred, Failed, Outcome, Unavailable
+from crawler.model.events import Deferred, Failed, Hop, Outcome, Unavailable
 from crawler.model.settings import DAY
 
 REDIRECTS = frozenset({300, 301, 302, 303, 307, 308})
@@ -134,6 +134,11 @@ def is_html_in_place_of_file(url: str, content_type: str | None, start: bytes) -
         return True
     path = urls.path_of(url)
     return bool(_FILE_NAME.search(path)) and not _PAGE_ABOUT_FILE.search(path)
+
+
+def is_move(hops: tuple[Hop, ...]) -> bool:
+    """Whether there were redirects, and all of them permanent."""
+    return bool(hops) and all(hop.status in (301, 308) for hop in hops)
 
 
 def names_login(text: str) -> bool:

@@ -137,8 +137,10 @@ class Arrivals:
                 outcome = replace(outcome, note=found.note) if found.note else outcome
             if arrival.case and (loss := _loss(arrival.compared)):
                 examined.losses[url_id] = loss
-                examined.twins |= {url_id: arrival.twin} if arrival.twin > 0 else {}
-                examined.is_seldom_changed.update([url_id] * arrival.case.is_seldom_changed)
+                if arrival.twin > 0:
+                    examined.twins[url_id] = arrival.twin
+                if arrival.case.is_seldom_changed:
+                    examined.is_seldom_changed.add(url_id)
             batch.outcomes.append((url_id, outcome))
         return examined
 
@@ -230,7 +232,8 @@ def _to_compare(
         size, is_page = outcome.size or 0, classify.is_html(outcome.content_type)
         if has_body and (is_page or size <= COMPARED_BYTES):
             chosen.add(url_id)
-            alarmed.update([origin] * (size <= _LARGEST_STAND_IN))
+            if size <= _LARGEST_STAND_IN:
+                alarmed.add(origin)
         elif url_id in batch.notices and (
             batch.notices[url_id] != SHORT or origin in watch.established
         ):
