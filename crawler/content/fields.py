@@ -69,7 +69,7 @@ class Fields(NamedTuple):
             text = element.attr(field.attribute)
             if text is None:
                 return None
-            return _absolute(base(), text.strip()) if field.is_url else text.strip()
+            return absolute(base(), text) if field.is_url else text.strip()
 
         for root in [tree] if self.each is None else tree.select(self.each):
             item: dict[str, Value] = {}
@@ -119,7 +119,9 @@ def _matches(root: "Document | Element", field: Field) -> "list[Element]":
     return [] if first is None else [first]
 
 
-def _absolute(base: str, reference: str) -> str:
+def absolute(base: str, reference: str) -> str:
+    """Of any scheme, and with its fragment. What is no URL stays as it is."""
+    reference = reference.strip()
     try:
         url: str = ada_url.join_url(base, reference)
     except ValueError:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from html import escape
 from html.entities import html5
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -16,7 +16,7 @@ from crawler.model import urls
 from crawler.model.classify import is_html, media_type
 
 if TYPE_CHECKING:
-    from turbohtml import Document
+    from turbohtml import Document, Node
 
 MAX_DEPTH = 256
 MAX_TAGS = 4_000_000
@@ -33,6 +33,7 @@ _HTML_START = re.compile(r"<(?:!doctype\s+html|html)\b", re.IGNORECASE)
 _DECLARATION = re.compile(rb"(?:\xef\xbb\xbf)?\s*<\?xml\s+version")
 _HTML_TAG = re.compile(rb"<(?:!doctype\s+html|html|body)[\s>]", re.IGNORECASE)
 _SUFFIXES = (".xml", ".xml.gz", ".rss", ".atom")
+_PREFIX = re.compile(r"(?<![\w.-])([\w.-]++):(?!:)")
 _YEAR_OR_MONTH = re.compile(r"\d{4}(?:-\d\d)?")
 
 
@@ -155,6 +156,13 @@ def for_selectors(text: str) -> "Document":
         return turbohtml.parse_xml("".join(pieces))
     except turbohtml.HTMLParseError as error:
         raise ParseError(f"its XML is broken ({error})") from None
+
+
+def xpath(node: "Node", path: str, **variables: Any) -> Any:
+    """A prefix is its own namespace, as in `for_selectors`. One that a page lacks finds nothing."""
+    prefixes = {prefix: prefix for prefix in _PREFIX.findall(path) if prefix != "xml"}
+    variables.setdefault("namespaces", prefixes)
+    return node.xpath(path, **variables)
 
 
 def _read(

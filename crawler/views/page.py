@@ -7,11 +7,12 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import asdict
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from crawler.content import json_ld, links
+from crawler.content import fields, json_ld, links, xml_tree
 from crawler.content.parsed_page import ParsedPage
 from crawler.content.text import Document, NoReaderError, can_be_document, extract
 from crawler.model import urls
@@ -20,6 +21,7 @@ from crawler.model.secrets import mask_secrets
 from crawler.model.settings import HostRule, Settings
 from crawler.store.query.event_rows import header_pairs
 from crawler.store.query.versions import PageFacts, Version
+from crawler.views.element import Element, wrapped
 
 if TYPE_CHECKING:
     import turbohtml
@@ -37,6 +39,23 @@ class Page:
         self.final_url = self._version.address
         self.content = parsed.content
         self.data = facts.data
+        self.status = 200 if facts.status == 206 else facts.status  # a resumed body is whole
+
+    @staticmethod
+    def from_file(
+        path: str | Path,
+        url: str = "http://localhost/",
+        *,
+        data: dict[str, Any] | None = None,
+        content_type: str | None = None,
+    ) -> "Page":
+        """For a handler's tests. The type is that of the file's suffix, or else HTML."""
+        from mimetypes import MimeTypes
+
+        kind = content_type or MimeTypes().guess_type(path)[0] or "text/html"
+        version = Version(urls.parse(url)[0], 0, 0, content_type=kind)
+        facts = PageFacts(version, f"Content-Type: {kind}\r\n", data or {})
+        return standing_alone(facts, parsed_page(version, Path(path).read_bytes()), ())
 
     @cached_property
     def headers(self) -> CIMultiDictProxy[str]:
@@ -80,14 +99,28 @@ class Page:
         found = links.extract(self._parsed)
         return found.pages + found.nofollow + (found.routes if self._version.is_dom else [])
 
-    def css(self, selector: str) -> "list[turbohtml.Element]":
-        return self.tree.select(selector)
+    @cached_property
+    def source(self) -> str:
+        """The body, decoded."""
+        if self.is_xml:
+            return xml_tree.read_text(self.content, self._version.content_type)
+        return self._parsed.text
 
-    def xpath(self, path: str) -> Any:
+    @cached_property
+    def _base(self) -> str:
+        has_base = links.language_of(self._version.content_type, self.final_url) == "html"
+        return links.base_in(self.tree, self.final_url) if has_base else self.final_url
+
+    def urljoin(self, href: str) -> str:
+        """The absolute URL that a link on this page leads to."""
+        return fields.absolute(self._base, href)
+
+    def css(self, selector: str) -> list[Element]:
+        return list(map(Element, self.tree.select(selector)))
+
+    def xpath(self, path: str, **variables: Any) -> Any:
         """A list of elements or strings; or the number, string or truth that a function gives."""
-        declared = root.attrs if self.is_xml and (root := self.tree.root) is not None else {}
-        prefixes = [name[6:] for name in declared if name.startswith("xmlns:")]
-        return self.tree.xpath(path, namespaces={prefix: prefix for prefix in prefixes})
+        return wrapped(xml_tree.xpath(self.tree, path, **variables))
 
     def json(self) -> Any:
         return json.loads(self._parsed.text)

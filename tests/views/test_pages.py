@@ -1,6 +1,6 @@
 import pytest
 
-from crawler import NotFoundError, ParseError, Selector
+from crawler import NotFoundError, Page, ParseError, Selector
 from tests.support.site import Reply, html, redirect
 
 PAGE = """<title> A  title </title><meta property="og:type" content="article">
@@ -26,6 +26,43 @@ def test_a_page_has_its_parts(job, serve):
     assert page.structured["json_ld"] == [{"@type": "Thing"}]
     assert page.structured["opengraph"] == {"og:type": "article"}
     assert page.structured["microdata"][0]["properties"] == {"url": [site.url("/dir/me")]}
+
+
+def test_a_page_has_its_status_and_source_also_after_a_304(job, serve):
+    body = "<base href=/shop/><p>Grüße".encode("latin-1")
+    headers = {"Content-Type": "text/html; charset=latin-1", "ETag": '"1"'}
+    site = serve({"/": [Reply(body, status=203, headers=headers), 304]})
+    job.sync(site.urls())
+    job.crawler.sync(refresh=True)
+    page = job.crawler.page(site.url("/"))
+    assert (page.status, page.source) == (203, "<base href=/shop/><p>Grüße")
+    assert page.urljoin(" a b#top ") == site.url("/shop/a%20b#top")
+    assert page.urljoin("mailto:a@example.com") == "mailto:a@example.com"
+
+
+def test_an_element_is_searched_as_a_page_is(tmp_path):
+    file = tmp_path / "saved"
+    file.write_text("<a>0</a><div><a href=1>1</a></div><div><p><a href=2>2</a></div>")
+    page = Page.from_file(file, url="https://Example.com/a/", data={"n": 1})
+    first, second = page.css("div")
+    assert [a.text for a in second.css("a")] == ["2"]
+    assert second.xpath(".//a/@href") == ["2"]
+    assert page.xpath("//div")[0].css("a")[0].html == '<a href="1">1</a>'
+    assert second.xpath("p")[0].parent.css("p > a") == page.xpath("//a[@href=$n]", n="2")
+    assert first.select_one("a").closest("div") == first != second
+    assert [child.css("a")[0].text for child in second] == ["2"]
+    assert page.xpath("//a[re:test(@href, '2')]/text()") == ["2"]
+    assert (page.urljoin("b"), page.data, page.status) == ("https://example.com/a/b", {"n": 1}, 200)
+    assert page.headers["content-type"] == "text/html"
+
+
+def test_an_element_of_xml_is_searched_with_its_prefixes(tmp_path):
+    file = tmp_path / "stores.xml"
+    file.write_text('<All xmlns="u"><Store><g:lat>1</g:lat></Store><Store xml:lang="de"/></All>')
+    stores = Page.from_file(file).css("Store")
+    assert [store.xpath("g:lat/text()") for store in stores] == [["1"], []]
+    assert [len(store.css(r"g\:lat")) for store in stores] == [1, 0]
+    assert stores[1].xpath("@xml:lang | other:name") == ["de"]
 
 
 def test_pages_have_their_text_during_the_loop_and_after_it(job, synced):

@@ -41,6 +41,7 @@ class BodyEvent(Struct, gc=False):
     size: int = 0
     content_type: str | None = None
     headers: str | None = None
+    status: int = 200
 
 
 class StoredUrl(Struct, array_like=True, gc=False):
@@ -58,7 +59,9 @@ class StoredUrl(Struct, array_like=True, gc=False):
         if dom is None or self.arrival is None:
             return self
         body = GoodBody(dom.seq, dom.sha256, final_url=dom.final_url)
-        arrival = BodyEvent(dom.at, dom.sha256, dom.size, DOM_TYPE, self.arrival.headers)
+        arrival = replace(
+            self.arrival, at=dom.at, sha256=dom.sha256, size=dom.size, content_type=DOM_TYPE
+        )
         return replace(self, history=replace(self.history, body=body), arrival=arrival)
 
 
@@ -80,7 +83,7 @@ _HOLDING = f"""SELECT format('[%d,%s,%s,%s,%s]', urls.id, json_quote(urls.url),
 def _body_event(event: Event) -> BodyEvent:
     assert isinstance(event, Observation)
     sha256, size = event.sha256 or "", event.size or 0
-    return BodyEvent(event.at, sha256, size, event.content_type, event.headers)
+    return BodyEvent(event.at, sha256, size, event.content_type, event.headers, event.status or 200)
 
 
 def _ignore(_done: int, _total: int) -> None:

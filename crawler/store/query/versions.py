@@ -47,11 +47,14 @@ class PageFacts(Struct, array_like=True, gc=False):
     version: Version
     headers: str | None
     data: dict[str, Any]
+    status: int = 200
 
 
 def facts_of(stored: StoredUrl) -> PageFacts:
-    headers = stored.arrival.headers if stored.arrival else None
-    return PageFacts(last_good(stored), headers, stored.rows[0] if stored.rows else {})
+    arrival, data = stored.arrival, stored.rows[0] if stored.rows else {}
+    if arrival is None:
+        return PageFacts(last_good(stored), None, data)
+    return PageFacts(last_good(stored), arrival.headers, data, arrival.status)
 
 
 def last_good(stored: StoredUrl) -> Version:
@@ -89,12 +92,12 @@ def facts_at(
     for event in events:
         if isinstance(event, Rendered) and event.sha256 == sha256:
             version = Version(url, seq, events[0].at, sha256, DOM_TYPE, event.final_url, True)
-            headers = next((e.headers for e in events if isinstance(e, Fetched)), None)
-            return PageFacts(version, headers, data)
+            fetched = next((e for e in events if isinstance(e, Fetched)), Fetched(at=0))
+            return PageFacts(version, fetched.headers, data, fetched.status or 200)
         if isinstance(event, Observation) and event.sha256 == sha256 and event.content_type:
             latest = next(e for e in events if isinstance(e, Observation) and e.sha256 == sha256)
             version = Version(url, seq, events[0].at, sha256, event.content_type, latest.final_url)
-            return PageFacts(version, event.headers, data)
+            return PageFacts(version, event.headers, data, event.status or 200)
     return PageFacts(Version(url, seq, events[0].at, sha256), None, data)
 
 
