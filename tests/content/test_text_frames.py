@@ -79,6 +79,24 @@ def test_the_frame_goes_and_the_content_stays(count, mixed, template, kept, drop
     assert [piece for piece in [*dropped, "About", "Acme", "2024"] if piece in found] == []
 
 
+def test_a_few_listings_that_share_most_entries_keep_them():
+    def grid(first):
+        cards = (f"<li><a href=/{i}>{prose((0, i), 3)}</a>" for i in range(first, first + 12))
+        return f"<h1>Shelf {first}</h1><ol class=grid>{''.join(cards)}</ol>"
+
+    pages = [*map(grid, range(5)), *map(product, range(25))]
+    assert prose((0, 6), 3) in text(site(grid(2)), Frame.learn(sample(map(site, pages))))
+
+
+def test_a_heading_that_most_pages_share_is_no_frame_on_the_others():
+    def headed(n):
+        heading = "Reviews" if n > 2 else f"Shelf {n}"
+        return f"<div class=head><h1>{heading}</h1></div><div class=text>{prose(n)}</div>"
+
+    frame = Frame.learn(sample(site(headed(n)) for n in range(30)))
+    assert "Shelf 1" in text(site(headed(1)), frame)
+
+
 def test_a_frame_fits_until_a_redesign():
     learned = Frame.learn(sample(site(post(n)) for n in range(30)))
     frame = msgspec.json.decode(msgspec.json.encode(learned), type=Frame)

@@ -119,6 +119,8 @@ class Frame(msgspec.Struct, frozen=True):
                 if (part := self.parts.get(path)) is None:
                     if path in above:
                         waiting.append((path, node))
+                elif node.tag == "h1" and not set(_WORDS(node.text)).issuperset(part.words):
+                    continue  # It names this page, however many others share one heading.
                 elif _outside_links(node) <= 2 * part.longest + 100:
                     found[path] = node
                     if part.words and not recognised:
@@ -153,7 +155,7 @@ def _learn(pages: list[_Page]) -> dict[str, Part]:
     everything = [_pieces(page.body) for page in pages]
     fewest = max(2, len(pages) // 6)
     counts = Counter(piece for pieces in everything for piece in pieces)
-    unique = [sum(len(p) for p in pieces if counts[p] < fewest) for pieces in everything]
+    unique = [{piece for piece in pieces if counts[piece] < fewest} for pieces in everything]
     fields = [_status_block(page, lambda piece: counts[piece] >= fewest) for page in pages]
     waiting = [("", {number: page.body for number, page in enumerate(pages)})]
     while waiting:
@@ -210,7 +212,9 @@ def _status_block(page: _Page, repeats: Callable[[str], bool]) -> set["Element"]
     return {each for each in holders if type(each) is Element} if len(fields) > 1 else set()
 
 
-def _as_part(nodes: dict[int, "Element"], pages: list[_Page], unique: list[int]) -> Part | None:
+def _as_part(
+    nodes: dict[int, "Element"], pages: list[_Page], unique: list[set[str]]
+) -> Part | None:
     first = next(iter(nodes.values()))
     if 2 * sum(bool(n.select_one("pre, main, [role=main]")) for n in nodes.values()) > len(nodes):
         return None
@@ -237,7 +241,9 @@ def _as_part(nodes: dict[int, "Element"], pages: list[_Page], unique: list[int])
         linked.append(_size(varying & links) / size)
         titled = bool(varying & _pieces(*node.select("h1"))) or (node.tag == "h1" and bool(varying))
         only_headings = bool(pieces) and pieces <= headings - links
-        central.append(titled or only_headings or _size(varying) > 0.6 * unique[number] > 0)
+        # A few listings of one catalogue share most entries, which the rest of the site lacks.
+        rare = varying | (pieces & unique[number])
+        central.append(titled or only_headings or _size(rare) > 0.6 * _size(unique[number]) > 0)
     landmark = first.tag in _LANDMARKS and not inside
     if fmean(central) >= 0.5 or fmean(own) > (0.5 if landmark else 0.15):
         return None
