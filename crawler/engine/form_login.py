@@ -15,7 +15,7 @@ from crawler.model.domains import site_of
 from crawler.model.events import Outcome
 from crawler.model.links import Role
 from crawler.model.settings import HostRule
-from crawler.model.visit import LoginPage, Request, Session, Task, UnblamedFailure, Visit
+from crawler.model.visit import LoginPage, OwnRequest, Session, Task, UnblamedFailure, Visit
 from crawler.schedule.frontier import Frontier
 
 _LARGEST_PAGE = 4 << 20
@@ -78,7 +78,9 @@ class Requester:
             (task,) = report.redirected
 
     async def get(self, url: str, jar: Jar, role: Role | None = None) -> Landing:
-        return await self.ask(Task(None, url, url, role=role, request=Request(_LARGEST_PAGE)), jar)
+        return await self.ask(
+            Task(None, url, url, role=role, request=OwnRequest(_LARGEST_PAGE)), jar
+        )
 
     async def fill_in_form(self, rule: HostRule) -> FilledForm:
         """The form with the password. One that asks only for the name is sent on the way.
@@ -134,7 +136,7 @@ def _task(submission: Submission, page: str) -> Task:
     headers = (
         (("Content-Type", content_type), ("Origin", urls.origin_of(page))) if content_type else ()
     )
-    request = Request(_LARGEST_PAGE, method, headers, body)
+    request = OwnRequest(_LARGEST_PAGE, method, headers, body)
     return Task(None, url, url, role=Role.PAGE, referer=page, request=request)
 
 

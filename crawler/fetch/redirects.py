@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from crawler.model import cookies, urls
 from crawler.model.events import Failed, Hop, Outcome, Quarantined
-from crawler.model.visit import Request, Task
+from crawler.model.visit import OwnRequest, Task
 from crawler.net.response import Head
 
 MAX_REDIRECTS = 20
@@ -35,5 +35,5 @@ def follow(task: Task, head: Head, location: str, facts: dict[str, Any]) -> Outc
     kept = (*task.cookies, *cookies_set_by(task.target, head))[-_MOST_COOKIES:]
     request = task.request
     if request is not None and request.method != "GET" and head.code not in (307, 308):
-        request = Request(request.most)  # as browsers do (RFC 9110, 15.4)
+        request = OwnRequest(request.most)  # as browsers do (RFC 9110, 15.4)
     return replace(task, target=target, hops=hops, cookies=kept, request=request)

@@ -23,7 +23,7 @@ LOGGED_OUT = "logged_out"
 SHORT, SUDDEN = 0, -1
 
 
-class Request(Struct, frozen=True, array_like=True, gc=False):
+class OwnRequest(Struct, frozen=True, array_like=True, gc=False):
     """A request of our own, whose answer comes back in the report and is not stored."""
 
     most: int  # bytes of the answer's body that are wanted, whatever its status
@@ -37,7 +37,7 @@ class Request(Struct, frozen=True, array_like=True, gc=False):
     time_limit: float | None = None
 
     def __repr__(self) -> str:
-        return f"Request({self.method})"  # the rest may be a password
+        return f"OwnRequest({self.method})"  # the rest may be a password
 
 
 class LoginPage(Struct, frozen=True, array_like=True, gc=False):
@@ -83,7 +83,7 @@ class Task(Struct, array_like=True, gc=False):
     queued_at: float = 0.0  # when the last redirect was seen
     has_waited: bool = False  # for so long since then that a signature may have expired
     restarts: int = 0
-    request: Request | None = None
+    request: OwnRequest | None = None
     is_for_handler: bool = False  # only a handler reads it, so it need not be HTML
     may_be_teaser: bool = False  # it offers to log in although the session is alive
     # An origin, and the `match` of each [[host]] whose secret headers it gets.

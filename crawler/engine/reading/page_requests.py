@@ -12,7 +12,7 @@ from crawler.engine.clock import Clock
 from crawler.model import urls
 from crawler.model.domains import site_of
 from crawler.model.page_requests import PageRequest, PageResponse
-from crawler.model.visit import Request, Task, WitnessAnswer
+from crawler.model.visit import OwnRequest, Task, WitnessAnswer
 from crawler.render.exchange import Exchange
 from crawler.schedule.frontier import Frontier
 from crawler.store.query.event_rows import header_pairs
@@ -77,7 +77,7 @@ class PageRequests:
         )
         has_credentials = request.has_credentials and (is_at_home or is_granted)
         number, exchange = self._answers.expect()
-        asked = Request(
+        asked = OwnRequest(
             min(self._settings.fetch.max_size, MAX_BYTES),
             request.method,
             request.headers,
