@@ -77,12 +77,11 @@ def load_settings(
 
 
 def _warn_unreadable(url: str, why: str) -> None:
-    warnings.warn(f"can't read {url}: {why}", stacklevel=1)
+    _warn(f"can't read {url}: {why}")
 
 
-def _warn_unmatched(names: list[str]) -> None:
-    if names:
-        warnings.warn(f"matched on no page: {', '.join(names)}", stacklevel=1)
+def _warn(note: str) -> None:
+    warnings.warn(note, stacklevel=1)
 
 
 class ReadingApi:
@@ -182,7 +181,7 @@ class ReadingApi:
         on_unreadable: Callable[[str, str], None] = _warn_unreadable,
         items: Items | bool = False,
         on_failure: Callable[[HandlerFailure], None] | None = None,
-        on_unmatched: Callable[[list[str]], None] = _warn_unmatched,
+        on_note: Callable[[str], None] = _warn,
         on_documents: Callable[[Documents], None] | None = None,
     ) -> Generator[Change, None, None]:
         """What was added, changed or removed. The first arguments are those of `events`."""
@@ -198,15 +197,12 @@ class ReadingApi:
             with self._consuming(cursor, follow, is_raw=not is_text) as (db, position):
                 scans = _scans(db, selector, after, position, follow)
                 if asked is not None:
-                    from crawler.views import item_changes
+                    from crawler.views.item_changes import ItemChanges
                     from crawler.views.item_reader import ItemReader
 
                     with closing(ItemReader(db, self.settings, asked, report)) as reader:
-                        for scan in scans:
-                            for seq, found in item_changes.since(scan, reader, on_unreadable):
-                                yield from found
-                                position.advance(seq)
-                        on_unmatched(reader.unmatched())
+                        found = ItemChanges(position, reader, on_unreadable, on_note)
+                        yield from found.of(scans, follow=follow)
                 elif view == "markdown" or view == "text":
                     from crawler.views.document_changes import DocumentChanges
                     from crawler.views.document_index import DocumentIndex
@@ -283,7 +279,9 @@ class ReadingApi:
             yield from ItemRows(scan, self.settings, items or Items(), result).rows()
         for url, why in result.unreadable_urls.items():
             _warn_unreadable(url, why)
-        _warn_unmatched(result.unmatched)
+        result.repeated = 0  # which is what a key is for
+        for note in result.item_notes():
+            _warn(note)
         if result.damaged:
             raise StoreError(result.notes()["damaged"])
         if result.handler_failures:

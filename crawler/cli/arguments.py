@@ -210,10 +210,12 @@ def _item_options(parser: argparse.ArgumentParser, purpose: str) -> None:
         action="append",
         default=[],
         metavar="NAME=SELECTOR",
-        help="the first match's text; SELECTOR@attr takes an attribute, and NAME[] all matches",
+        help="the first match's text. Also NAME[]= for all matches, SELECTOR@attr, SELECTOR@html, "
+        "xpath:PATH, and 'SELECTOR | number'",
     )
     add("--each", metavar="SELECTOR", help="an item for each match, in place of one for each page")
     add("--handler", metavar="FILE.py:FUNCTION", help="a function of each page, which yields dicts")
+    add("--key", metavar="FIELD", help="the field that tells an item from others, on any page")
 
 
 def _view(
@@ -244,6 +246,8 @@ def _export_options(parser: argparse.ArgumentParser) -> None:
     )
     _view(parser, "files, jsonl, csv, parquet: each document's main content", folder=True)
     _item_options(parser, "jsonl, csv, parquet: a row for each item")
+    about = "exit 3 if the export has fewer than N items, or other rows or files"
+    parser.add_argument("--min-items", type=_at_least(0), default=0, metavar="N", help=about)
     add = parser.add_argument_group("webdataset").add_argument
     add("--caption", metavar="COLUMN", help="default: the column named caption, text or alt")
     add("--shard-size", type=int, metavar="N", help="samples in a shard; default: 10000")
@@ -280,11 +284,12 @@ def _add_options(name: str, parser: argparse.ArgumentParser) -> None:
             _refreshing(parser)
             add(
                 "--fail-on",
-                type=_one_of(STATES),
+                type=_one_of((*STATES, "handler_error")),
                 action="extend",
                 default=[],
                 metavar="STATE,...",
-                help="refresh, then exit 3 if any URL is in one of these states",
+                help="refresh, then exit 3 if any URL is in one of these states, or with "
+                "handler_error if a handler has failed on any page",
             )
         case "run":
             _source_options(parser)

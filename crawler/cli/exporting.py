@@ -81,17 +81,13 @@ def log_unreadable(crawler: ReadingApi, url: str, why: str) -> None:
 
 
 def items_asked_for(args: Namespace) -> Items | bool:
-    items = Items(tuple(args.field), args.each, args.handler)
+    items = Items(tuple(args.field), args.each, args.handler, args.key)
     return items if items != Items() else bool(args.items)
 
 
 def warn(*paragraphs: object) -> None:
     for line in (line for each in paragraphs for line in str(each).split("\n")):
         to_stderr(printable(mask_secrets(line)))
-
-
-def unmatched(names: list[str]) -> list[str]:
-    return [f"Matched on no page, so check the selector: {', '.join(names)}"] if names else []
 
 
 def export(crawler: ReadingApi, args: Namespace) -> int:
@@ -122,8 +118,12 @@ def export(crawler: ReadingApi, args: Namespace) -> int:
         warn(
             *result.notes().values(),
             *printing.left_out(result.documents),
-            *unmatched(result.unmatched),
+            *result.item_notes(),
         )
+    if (count := result.written + result.unchanged) < args.min_items and not result.damaged:
+        found = counted(count, FORMATS[args.format].unit)
+        warn(f"The export has {found}, and --min-items asks for {args.min_items:,}.")
+        return exits.FAIL_ON
     return exits.ABORTED if result.damaged or result.handler_errors else exits.FINISHED
 
 
@@ -134,7 +134,7 @@ def _summary(args: Namespace, result: Exported) -> list[str]:
         *result.without_text(),
         *printing.left_out(result.documents),
         f"To export only what comes later, add:  --after {result.last_seq}",
-        *unmatched(result.unmatched),
+        *result.item_notes(),
     ]
 
 

@@ -13,15 +13,18 @@ from crawler.cli.store_options import advising, open_crawler, own_options
 from crawler.engine import inbox
 from crawler.engine.job import Job
 from crawler.errors import UsageError
+from crawler.links.graph import HANDLER_FAILED
 from crawler.lists.stamps import folder_path
 from crawler.model.settings import Source
 from crawler.model.summary import Summary
 from crawler.model.text import counted
 from crawler.schedule.plan import RefetchKind
 from crawler.startup import importing_quickly
-from crawler.store.query import stored_sources
+from crawler.store.query import links, stored_sources
 from crawler.store.query.selector import Selector
 from crawler.store.write.queue import RefetchRequest
+
+_FAILURES_SHOWN = 20
 
 
 def _sources(crawler: Crawler, args: Namespace) -> list[Source]:
@@ -76,7 +79,7 @@ def _job(crawler: Crawler, args: Namespace) -> Job:
         force=args.force,
         selector=selector(args),
     )
-    if args.fail_on and job.request is not None:
+    if set(args.fail_on) - {"handler_error"} and job.request is not None:
         return replace(job, request=replace(job.request, with_quarantined=True), checks_links=True)
     return job
 
@@ -111,10 +114,17 @@ def _crawl(crawler: Crawler, job: Job, args: Namespace) -> int:
 
 def _matches(crawler: Crawler, args: Namespace) -> list[str]:
     states = [*args.fail_on, *(["quarantined"] if "failed" in args.fail_on else [])]
-    failing = Selector(state=tuple(dict.fromkeys(states)))
-    count = crawler.count(failing)
+    failing = Selector(state=tuple(dict.fromkeys(s for s in states if s != "handler_error")))
+    count, lines = crawler.count(failing) if failing.state else 0, []
+    if "handler_error" in states:  # also of an earlier pass, as an unchanged page is not read again
+        with crawler.reading() as db:
+            failed = links.unread_pages(db, _FAILURES_SHOWN, HANDLER_FAILED)
+        if failed["pages"]:
+            lines = [f"--fail-on matched {counted(failed['pages'], 'page')} whose handler failed:"]
+            lines += [f"  {page['url']}" for page in failed["examples"]]
+            lines.append("To run the handler again, and see its errors, add --reread.")
     rows = (row for row in crawler.urls(failing) if not row.delisted)
-    return printing.matches(count, rows, failing, own_options(args)) if count else []
+    return lines + (printing.matches(count, rows, failing, own_options(args)) if count else [])
 
 
 def sync(crawler: Crawler, args: Namespace) -> int:

@@ -47,7 +47,7 @@ EXIT_CODES = """exit codes:
   0    finished; a URL that is unavailable or failed is recorded, and is no error
   1    aborted by the disk, a damaged store or a bug; also no body for cat, or a failed handler
   2    bad usage or settings, a named source that can't be read, or a refused login
-  3    check found a broken link; or --fail-on matched, or could not check a source
+  3    check found a broken link; --fail-on matched, or could not check a source; or --min-items
   75   try later: another process has the store or the status port, or our network stayed down
   130, 143   interrupted; everything that was fetched is saved (`run` ends this way, and exits 0)"""
 

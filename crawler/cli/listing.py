@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from crawler.cli import exits, printing
 from crawler.cli.arguments import selector
-from crawler.cli.exporting import items_asked_for, log_unreadable, unmatched, warn
+from crawler.cli.exporting import items_asked_for, log_unreadable, warn
 from crawler.cli.store_options import advising
 from crawler.export.escaping import json_lines
 from crawler.model.settings import View
@@ -80,7 +80,7 @@ def changes(crawler: ReadingApi, args: Namespace) -> int:
         on_unreadable=on_unreadable,
         items=items,
         on_failure=note_failure,
-        on_unmatched=lambda names: warn(*unmatched(names)),
+        on_note=warn,
         on_documents=note_documents if args.cursor else None,
     )
     with advising(args, "changes --items"):

@@ -276,6 +276,11 @@ def change_lines(change: Change) -> list[str]:
         lines[0] += f"  {change.id}"
     if change.item is not None:
         lines[0] += f"  {to_json(change.item)}"
+    for name in change.fields or ():
+        values = [(item or {}).get(name, ...) for item in (change.previous_item, change.item)]
+        is_plain = all(isinstance(value, str) and value for value in values)
+        old, new = ("(absent)" if v is ... else v if is_plain else to_json(v) for v in values)
+        lines.append(f"{'':>9}{name}: {old} → {new}")
     if change.diff is not None:
         lines += change.diff.expandtabs().split("\n")[:-1] or ["(the text is the same)"]
     return lines

@@ -173,8 +173,7 @@ def _handlers(
         return {}
     from crawler.views import handlers, item_rules  # only here: they are slow to import
 
-    for rule in settings.items:
-        item_rules.parsed(rule)
+    item_rules.configured_fields(settings)
     return {name: loaded.get(name) or handlers.load(given[name]) for name in wanted}
 
 

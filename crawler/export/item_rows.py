@@ -1,26 +1,27 @@
 """The rows of a table of items."""
 
 import pickle
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 from itertools import islice
 from tempfile import TemporaryFile
-from typing import Any
 
 from crawler.export import problems
+from crawler.export.item_types import Types
 from crawler.export.output import Exported
-from crawler.export.tables import ColumnKind, ExportTable, free_name, kind_of
+from crawler.export.tables import ColumnKind, ExportTable, free_name
 from crawler.model.settings import Items, Settings
 from crawler.model.text import timestamp
 from crawler.store.db.disk import disk_errors
 from crawler.store.query import versions
 from crawler.store.query.scan import Scan
-from crawler.views.item_reader import ItemData, ItemReader
+from crawler.views.item_keys import ItemData, SeenKeys
+from crawler.views.item_reader import ItemReader
 
 _OWN_COLUMNS: dict[str, ColumnKind] = {"url": "text", "fetched_at": "time"}
 _ROWS_AT_ONCE = 1000
-_TYPES = {bool: "boolean", float: "real"}
 
 
 class ItemRows:
@@ -28,19 +29,19 @@ class ItemRows:
 
     def __init__(self, scan: Scan, settings: Settings, asked: Items, result: Exported) -> None:
         self._scan, self._result = scan, result
-        self._reader = ItemReader(scan.db, settings, asked, partial(problems.count, result))
+        self._reader = ItemReader(scan.db, settings, asked, partial(problems.count, result), result)
 
     def rows(self) -> Iterator[ItemData]:
         lists = (
             [versions.facts_of(held) for held in page if held.history.current]
             for page in self._scan.with_new_bodies(rendered=True)
         )
-        with closing(self._reader):
+        with closing(self._reader), closing(SeenKeys(self._scan.db, self._result)) as keys:
             for facts, items in self._reader.read(lists):
                 own = {"url": facts.version.url, "fetched_at": timestamp(facts.version.at)}
-                for item in items or ():
+                for item in keys.unseen(facts.version.url, items or []):
                     yield own | (item if own.keys().isdisjoint(item) else _renamed(item))
-        self._result.unmatched = self._reader.unmatched()
+        self._reader.take_counts()  # which completes those in the result
 
     def pages(self) -> Iterator[list[ItemData]]:
         rows = self.rows()
@@ -48,16 +49,18 @@ class ItemRows:
             yield page
 
     def table(self) -> ExportTable:
-        rules = self._reader.rules
-        types: dict[str, set[str]] = {}
+        rules, types = self._reader.rules, defaultdict[str, Types](Types)
         for field in (field for rule in rules.fields for field in rule.fields):
             (name,) = _renamed({field.name: None})
-            types.setdefault(name, set()).add("strings" if field.takes_all else "text")
-        pages = _spooled(self.pages(), types) if rules.has_handlers else self.pages()
-        columns, keys = dict(_OWN_COLUMNS), [*_OWN_COLUMNS, *types]
+            if field.takes_all:
+                types[name].own.add("list")
+            (types[name].inner(None) if field.takes_all else types[name]).own.add(field.kind)
+        pages = _spooled(self.pages(), types) if rules.handlers else self.pages()
+        columns, keys, mixed = dict(_OWN_COLUMNS), [*_OWN_COLUMNS, *types], list[str]()
         for name, found in types.items():
-            columns[free_name(name, columns)] = kind_of(found)
-        return ExportTable.of(columns, ([tuple(map(row.get, keys)) for row in p] for p in pages))
+            columns[free_name(name, columns)] = found.kind(name, mixed)
+        rows = ([tuple(map(row.get, keys)) for row in page] for page in pages)
+        return ExportTable.of(columns, rows)._replace(mixed=tuple(mixed))
 
 
 def _renamed(item: ItemData) -> ItemData:
@@ -66,9 +69,7 @@ def _renamed(item: ItemData) -> ItemData:
     return {free_name(k, taken) if k in _OWN_COLUMNS else k: value for k, value in item.items()}
 
 
-def _spooled(
-    pages: Iterator[list[ItemData]], types: dict[str, set[str]]
-) -> Iterator[list[ItemData]]:
+def _spooled(pages: Iterator[list[ItemData]], types: dict[str, Types]) -> Iterator[list[ItemData]]:
     """A handler's columns are known only after its last item. They are added to `types` at once."""
     count = 0
     with disk_errors("keep the items in a temporary file"):
@@ -77,7 +78,7 @@ def _spooled(
             pickle.dump(page, spool)
             for row in page:
                 for name, value in islice(row.items(), len(_OWN_COLUMNS), None):
-                    types.setdefault(name, set()).update(_type_of(value))
+                    types[name].add(value)
 
     def again() -> Iterator[list[ItemData]]:
         with spool:
@@ -85,13 +86,3 @@ def _spooled(
             yield from (pickle.load(spool) for _ in range(count))
 
     return again()
-
-
-def _type_of(value: Any) -> tuple[str, ...]:
-    if value is None:
-        return ()
-    if type(value) is int and abs(value) < 2**63:
-        return ("integer" if abs(value) <= 2**53 else "long",)
-    if type(value) is list and all(type(each) is str for each in value):
-        return ("strings",)
-    return (_TYPES.get(type(value), "text"),)

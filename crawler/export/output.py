@@ -15,7 +15,8 @@ from crawler.export.escaping import guarded
 from crawler.export.images import Images
 from crawler.lists.list_files import would_hold
 from crawler.model.settings import Items, Settings, TextView, View
-from crawler.model.summary import Documents
+from crawler.model.summary import Documents, ItemCounts
+from crawler.model.text import agreeing
 from crawler.model.visit import HandlerFailure
 from crawler.schedule.plan import Policy
 from crawler.store.db.database import Database
@@ -28,16 +29,17 @@ PRIVATE = ".crawler"  # in an exported folder: our lock, index and unfinished fi
 _STDOUT = ("-", "/dev/stdout")
 _TYPES_NAMED = 10
 _NOTES = {
-    "unchanged": "were there already",
-    "removed": "were removed",
-    "edited": "had been edited, and were left alone",
-    "undecodable": "bodies are no whole images, and were left out",
-    "unreadable": "documents could not be read",
-    "incomplete": "documents could be read only in part",
-    "handler_errors": "pages made the handler fail, and have no rows",
-    "not_asked": f"links were not asked for, as only text was taken: `{TAKE_ALL}` fetches them",
-    "missing": "bodies are no longer in the store",
-    "damaged": "bodies are damaged: `crawler verify --repair` has them fetched again",
+    "unchanged": "[was|were] there already",
+    "removed": "[was|were] removed",
+    "edited": "had been edited, and [was|were] left alone",
+    "undecodable": "bod[y is|ies are] no whole image[|s], and [was|were] left out",
+    "unreadable": "document[|s] could not be read",
+    "incomplete": "document[|s] could be read only in part",
+    "handler_errors": "page[|s] made the handler fail, and [has|have] no rows",
+    "not_asked": "link[ was|s were] not asked for, as only text was taken: "
+    f"`{TAKE_ALL}` fetches [it|them]",
+    "missing": "bod[y is|ies are] no longer in the store",
+    "damaged": "bod[y is|ies are] damaged: `crawler verify --repair` has [it|them] fetched again",
 }
 
 
@@ -60,7 +62,7 @@ class Options(NamedTuple):
         return self.view in get_args(TextView)
 
 
-class Exported(Struct, kw_only=True):
+class Exported(ItemCounts, Struct, kw_only=True):
     """What an export did. Give `last_seq` as `after` to the next one."""
 
     last_seq: int
@@ -79,18 +81,24 @@ class Exported(Struct, kw_only=True):
     no_reader: dict[str, int] = {}  # bodies that are no documents, by media type
     handler_errors: int = 0  # pages, whose items are left out
     handler_failures: list[HandlerFailure] = []  # the first of those
-    unmatched: list[str] = []  # the fields, and the `each` selectors, that matched on no page
+    mixed_fields: list[str] = []  # those that Parquet holds as text, since no one type fits
     documents: Documents | None = None  # of a text view
 
     def notes(self) -> dict[str, str]:
         """A line for each count that is not zero, besides `written`."""
         notes = {
-            name: f"{n:,} {note}" for name, note in _NOTES.items() if (n := getattr(self, name))
+            name: agreeing(n, note) for name, note in _NOTES.items() if (n := getattr(self, name))
         }
         if counts := Counter(self.no_reader):
             types = [f"{n:,} {name}" for name, n in counts.most_common(_TYPES_NAMED)]
             types += ["others"] * (len(counts) > _TYPES_NAMED)
-            notes["no_reader"] = f"{counts.total():,} files have no reader: {', '.join(types)}"
+            files = agreeing(counts.total(), "file[ has|s have] no reader")
+            notes["no_reader"] = f"{files}: {', '.join(types)}"
+        if names := self.mixed_fields:
+            fields = agreeing(
+                len(names), "field[|s] fit[s|] no one type, and [is|are] text or JSON"
+            )
+            notes["mixed_fields"] = f"{fields}: {', '.join(names[:_TYPES_NAMED])}"
         return notes
 
     def without_text(self) -> list[str]:

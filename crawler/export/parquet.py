@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from msgspec.structs import replace
+
 from crawler import extras
 from crawler.export.names import as_text
 from crawler.export.output import Exported, Options
@@ -20,7 +22,24 @@ _GROUP_BYTES = 32 << 20
 
 
 def export(scan: Scan, dest: Path, options: Options) -> Exported:
-    return export_table(scan, dest, options, _write)
+    mixed: list[str] = []
+
+    def write(file: BinaryIO, table: ExportTable) -> int:
+        mixed.extend(table.mixed)
+        return _write(file, table)
+
+    return replace(export_table(scan, dest, options, write), mixed_fields=mixed)
+
+
+def _fitted(kind: ColumnKind, value: Any) -> Any:
+    """With JSON wherever the kind has text and the value has not."""
+    if value is None:
+        return None
+    if isinstance(kind, dict):
+        return {name: _fitted(kind[name], inner) for name, inner in value.items()}
+    if isinstance(kind, list):
+        return [_fitted(kind[0], inner) for inner in value]
+    return as_text(value) if kind == "text" else value
 
 
 def _write(file: BinaryIO, table: ExportTable) -> int:
@@ -33,20 +52,25 @@ def _write(file: BinaryIO, table: ExportTable) -> int:
         "boolean": arrow.bool_(),
         "time": arrow.timestamp("ms", "UTC"),
         "texts": arrow.list_(arrow.string()),
-        "strings": arrow.list_(arrow.string()),
     }
+
+    def type_of(kind: ColumnKind) -> Any:
+        if isinstance(kind, dict):
+            return arrow.struct([(name, type_of(inner)) for name, inner in kind.items()])
+        return arrow.list_(type_of(kind[0])) if isinstance(kind, list) else types[kind]
 
     def column(kind: ColumnKind, values: Sequence[Any]) -> Any:
         if kind == "time":
-            return arrow.array(values, arrow.string()).cast(types[kind])
-        if kind == "text" and not set(map(type, values)) <= {str, type(None)}:
-            values = [None if value is None else as_text(value) for value in values]
+            return arrow.array(values, arrow.string()).cast(type_of(kind))
+        is_text = kind == "text" and not set(map(type, values)) <= {str, type(None)}
+        if is_text or (table.mixed and not isinstance(kind, str)):
+            values = [_fitted(kind, value) for value in values]
         try:
-            return arrow.array(values, types[kind])
+            return arrow.array(values, type_of(kind))
         except (arrow.ArrowInvalid, arrow.ArrowTypeError, OverflowError) as error:
             raise ListsChangedError from error
 
-    schema = arrow.schema([(name, types[kind]) for name, kind in table.columns.items()])
+    schema = arrow.schema([(name, type_of(kind)) for name, kind in table.columns.items()])
 
     def batch(page: TableRows) -> Any:
         columns = list(map(column, table.columns.values(), zip(*page, strict=True)))

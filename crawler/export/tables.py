@@ -11,7 +11,12 @@ from crawler.export.url_listing import Manifest, UrlListing, path_for
 from crawler.store.query.scan import Scan
 from crawler.store.query.url_rows import UrlRow
 
-ColumnKind = Literal["text", "integer", "real", "boolean", "time", "texts", "strings"]
+# A list holds the kind of its elements, and a dict those of an object's fields.
+ColumnKind = (
+    Literal["text", "integer", "real", "boolean", "time", "texts"]
+    | list["ColumnKind"]
+    | dict[str, "ColumnKind"]
+)
 TableRows = list[tuple[Any, ...]]
 
 _URL_COLUMNS: dict[str, ColumnKind] = {
@@ -63,7 +68,7 @@ _DOCUMENT_COLUMNS: dict[str, ColumnKind] = {
     "sha256": "text",
     "fetched_at": "time",
 }
-_CHUNK_COLUMNS: dict[str, ColumnKind] = {"id": "text", "headings": "strings", "anchor_url": "text"}
+_CHUNK_COLUMNS: dict[str, ColumnKind] = {"id": "text", "headings": ["text"], "anchor_url": "text"}
 _KINDS: dict[frozenset[str], ColumnKind] = {
     frozenset({"integer"}): "integer",
     frozenset({"long"}): "integer",
@@ -71,7 +76,6 @@ _KINDS: dict[frozenset[str], ColumnKind] = {
     frozenset({"real"}): "real",
     frozenset({"integer", "real"}): "real",
     frozenset({"boolean"}): "boolean",
-    frozenset({"strings"}): "strings",
 }
 
 
@@ -81,6 +85,7 @@ class ExportTable(NamedTuple):
     columns: dict[str, ColumnKind]
     # What a function makes of each page of rows. It may run in another process.
     converted: Callable[[Callable[[TableRows], Any]], Iterator[Any]]
+    mixed: tuple[str, ...] = ()  # the items' fields that are "text" for want of one type
 
     @classmethod
     def of(cls, columns: dict[str, ColumnKind], pages: Iterable[TableRows]) -> "ExportTable":

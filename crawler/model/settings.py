@@ -228,9 +228,15 @@ class HostRule(Section, frozen=True):
 
 
 class ItemRule(Section, frozen=True):
-    fields: Annotated[tuple[tuple[str, str], ...], "fields"]
+    fields: Annotated[tuple[tuple[str, str], ...], "fields"] = ()
     match: Texts = ()
     each: Annotated[str | None, "text"] = None
+    key: Annotated[str | None, "text"] = None
+
+    @property
+    def is_for_handlers(self) -> bool:
+        """It only gives their items a key."""
+        return self.key is not None and not self.fields and self.each is None
 
 
 class Items(Struct, frozen=True):
@@ -239,6 +245,7 @@ class Items(Struct, frozen=True):
     fields: Mapping[str, str] | tuple[tuple[str, str], ...] = ()
     each: str | None = None
     handler: str | Callable[[Any], object] | None = None
+    key: str | None = None
 
     def __post_init__(self) -> None:
         if self.handler is not None:

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from crawler.model.events import KINDS
+from crawler.model.text import agreeing
 
 Result = Literal["finished", "interrupted", "network_down", "storage_down", "aborted", "restarting"]
 
@@ -50,6 +51,41 @@ class Documents(Struct, kw_only=True):
     would_leave_out: dict[str, int] = {}  # where all pages are kept only since they once were
     would_remove: int = 0  # files of pages that are gone, which are kept for that reason
     shapes: list[Shape] = []  # the largest among the documents
+
+
+_ITEM_NOTES = {
+    "repeated": "item[|s] came again, and [is|are] there only once",
+    "conflicting": "item[|s] differ[s|] from an earlier one with the same key, and [is|are] left out",
+    "without_key": "item[|s] lack[s|] the key, and [is|are] kept without one",
+    "unclear_numbers": "value[|s] [is|are] null, as [it has|they have] several numbers or readings "
+    "(number(,) or number(.) names the decimal mark)",
+}
+
+
+class ItemCounts(Struct, kw_only=True):
+    """What a person should know of the items that were read."""
+
+    repeated: int = 0  # equal to an earlier one with the same key
+    conflicting: int = 0
+    without_key: int = 0
+    unclear_numbers: int = 0
+    examples: dict[str, str] = {}  # the first case of each of the three above
+    unmatched: list[str] = []  # the fields, and the `each` selectors, that matched on no page
+
+    def add(self, name: str, example: str, count: int = 1) -> None:
+        setattr(self, name, getattr(self, name) + count)
+        self.examples.setdefault(name, example)
+
+    def item_notes(self) -> list[str]:
+        notes = [
+            agreeing(count, note)
+            + (f", such as {self.examples[name]}" if name in self.examples else "")
+            for name, note in _ITEM_NOTES.items()
+            if (count := getattr(self, name))
+        ]
+        if self.unmatched:
+            notes.append(f"Matched on no page, so check the selector: {', '.join(self.unmatched)}")
+        return notes
 
 
 class Summary(Struct, kw_only=True):

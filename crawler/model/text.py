@@ -10,6 +10,7 @@ from crawler.model.settings import DAY, HOUR, MINUTE
 _LAST_MOMENT = 253402300799.0  # the end of the year 9999
 _SECONDS = [f"{number:02}" for number in range(60)]
 _MILLISECONDS = [f".{number:03}Z" for number in range(1000)]
+_FORMS = re.compile(r"\[([^][|]*)\|([^][|]*)\]")
 # Control characters, and those that reorder the text around them.
 _UNPRINTABLE = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -57,6 +58,11 @@ def rate(count: float) -> str:
 
 def counted(count: int, one: str, many: str | None = None) -> str:
     return f"{count:,} {one if count == 1 else many or f'{one}s'}"
+
+
+def agreeing(count: int, words: str) -> str:
+    """The count before words such as "page[|s] [is|are] gone", which have the forms for one and many."""
+    return counted(count, *(_FORMS.sub(form, words) for form in (r"\1", r"\2")))
 
 
 def printable(text: str) -> str:

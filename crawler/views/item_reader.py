@@ -1,35 +1,50 @@
 """From stored bodies to items."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from crawler.content import readable
 from crawler.content.documents import ParseError
 from crawler.isolation.pool import Call, CallFailedError, Pool
 from crawler.model.settings import HostRule, Items, Settings
+from crawler.model.summary import ItemCounts
 from crawler.model.visit import HandlerFailure
 from crawler.store.db.database import Database
 from crawler.store.query.versions import PageFacts
 from crawler.views import calls, handlers, page
 from crawler.views.calls import Unreadable
+from crawler.views.item_keys import Item, ItemData, key_of
 from crawler.views.item_rules import ItemRules, PageRules
 
-ItemData = dict[str, Any]
 ItemProblem = Unreadable | HandlerFailure
 OnProblem = Callable[[str, ItemProblem], None]
 
 
-class _PageItems(NamedTuple):
-    items: list[ItemData]
-    problem: ItemProblem | None
-    matched: set[str]  # the fields that have a value, and the `each` selectors that have a match
+class _PageItems(Struct):
+    items: list[Item] = []
+    problem: ItemProblem | None = None
+    matched: set[str] = set()  # the fields and the `each` selectors that have a match
+    without_key: int = 0
+    unclear_numbers: list[str] = []
+
+    def add(self, items: list[ItemData], key: str | None) -> None:
+        keyed = [(key_of(item, key), item) for item in items]
+        self.items += keyed
+        self.without_key += sum(found is None for found, _ in keyed) if key else 0
 
 
 class ItemReader:
     def __init__(
-        self, db: Database, settings: Settings, asked: Items, on_problem: OnProblem
+        self,
+        db: Database,
+        settings: Settings,
+        asked: Items,
+        on_problem: OnProblem,
+        counts: ItemCounts | None = None,
     ) -> None:
         self.rules = ItemRules(db, settings, asked)
+        self.counts = counts or ItemCounts()
         self._db = db
         self._text_rules = page.text_rules(settings)
         self._on_problem = on_problem
@@ -42,36 +57,48 @@ class ItemReader:
     def close(self) -> None:
         self._pool.close()
 
-    def unmatched(self) -> list[str]:
-        """The fields, and the `each` selectors, that matched on none of the pages."""
-        names = []
-        for rule in self.rules.fields if self._has_read else ():
+    def take_counts(self, *, with_unmatched: bool = True) -> ItemCounts:
+        """Those since the last call. Whether a selector matches nothing shows only at the end."""
+        counts, self.counts, names = self.counts, ItemCounts(), []
+        for rule in self.rules.fields if self._has_read and with_unmatched else ():
             has_items = rule.each is None or rule.each in self._matched
             names += [field.name for field in rule.fields] if has_items else [str(rule.each)]
-        return [name for name in dict.fromkeys(names) if name not in self._matched]
+        counts.unmatched = [name for name in dict.fromkeys(names) if name not in self._matched]
+        return counts
 
     def read(
         self, lists: Iterable[list[PageFacts]], *, quietly: bool = False
-    ) -> Iterator[tuple[PageFacts, list[ItemData] | None]]:
+    ) -> Iterator[tuple[PageFacts, list[Item] | None]]:
         """The pages that a rule is for, in order. Their items are None if they can't all be had."""
-        wanted = self._calls(lists, quietly)
+        wanted = self._calls(lists)
         results: Iterable[tuple[tuple[PageFacts, PageRules], _PageItems | CallFailedError]]
         if all(handler.is_from_file for handler in self.rules.handlers):
             results = self._pool.map(_read_page, wanted)
         else:
-            results = ((key, _read_page(*call.arguments)) for key, call in wanted)
+            results = (
+                (k, _read_page(*c.arguments) if isinstance(c, Call) else c) for k, c in wanted
+            )
         for (facts, rules), found in results:
+            url = facts.version.url
             if isinstance(found, CallFailedError):
-                failure = HandlerFailure(facts.version.url, str(found), "")
-                found = _PageItems([], failure if rules.handlers else Unreadable(str(found)), set())
+                failure = HandlerFailure(url, str(found), "")
+                found = _PageItems(problem=failure if rules.handlers else Unreadable(str(found)))
             self._matched |= found.matched
-            if found.problem is not None and not quietly:
-                self._on_problem(facts.version.url, found.problem)
+            if not quietly:
+                self._count(url, found)
             yield facts, None if found.problem else found.items
 
+    def _count(self, url: str, found: _PageItems) -> None:
+        if found.problem is not None:
+            self._on_problem(url, found.problem)
+        if found.without_key:
+            self.counts.add("without_key", f"one on {url}", found.without_key)
+        if unclear := found.unclear_numbers:
+            self.counts.add("unclear_numbers", f"{unclear[0]} on {url}", len(unclear))
+
     def _calls(
-        self, lists: Iterable[list[PageFacts]], quietly: bool
-    ) -> Iterator[tuple[tuple[PageFacts, PageRules], Call]]:
+        self, lists: Iterable[list[PageFacts]]
+    ) -> Iterator[tuple[tuple[PageFacts, PageRules], Call | _PageItems]]:
         for pages in lists:
             self._has_read |= bool(pages)
             chosen = self.rules.of([facts.version for facts in pages])
@@ -80,30 +107,33 @@ class ItemReader:
                 self._db, [facts.version.sha256 or "" for facts, _ in wanted]
             )
             for (facts, rules), body in zip(wanted, bodies, strict=True):
-                if not isinstance(body, Unreadable):
+                if isinstance(body, Unreadable):
+                    yield (facts, rules), _PageItems(problem=body)
+                else:
                     yield (facts, rules), Call((facts, body, self._text_rules, rules), len(body))
-                elif not quietly:
-                    self._on_problem(facts.version.url, body)
 
 
 def _read_page(
     facts: PageFacts, body: bytes, text_rules: tuple[HostRule, ...], rules: PageRules
 ) -> _PageItems:
     parsed = page.parsed_page(facts.version, body)
-    read = page.standing_alone(facts, parsed, text_rules)
-    items: list[ItemData] = []
-    matched: set[str] = set()
+    read, found = page.standing_alone(facts, parsed, text_rules), _PageItems()
+
+    def on_unclear(name: str, text: str) -> None:
+        found.matched.add(name)
+        found.unclear_numbers.append(f"{name} = {text!r}")
+
     for rule in rules.fields:
         try:
-            found = list(rule.items(parsed))
+            items: list[ItemData] = list(rule.items(parsed, on_unclear))
         except ParseError as error:
-            return _PageItems([], Unreadable(str(error)), matched)
-        items += found
-        matched.update(name for item in found for name in item if item[name] is not None)
-        matched.update([rule.each] if found and rule.each else [])
+            return _PageItems(problem=Unreadable(str(error)), matched=found.matched)
+        found.add(items, rule.key)
+        found.matched.update(name for item in items for name in item if item[name] is not None)
+        found.matched.update([rule.each] if items and rule.each else [])
     for handler in rules.handlers:
         result = handler.call(read)
         if result.failure is not None:
-            return _PageItems([], result.failure, matched)
-        items += result.items
-    return _PageItems(items, None, matched)
+            return _PageItems(problem=result.failure, matched=found.matched)
+        found.add(result.items, rules.key)
+    return found

@@ -267,3 +267,79 @@ def test_a_change_that_can_not_be_compared_is_named(job, serve):
         assert [(line["event"], line["url"]) for line in done.logs] == [
             ("text.unreadable", site.url("/"))
         ]
+
+
+CARD = """<base href=/b/><div class=card id=7><h2> A <i>lamp</i></h2><a href=" x ">x</a><!-- note -->
+<p class=sale><del>$24.00</del> <ins>$19<sup>99</sup></ins></p><p class=unclear>1.299 €</p>
+<p class=split><b>1,299</b><b>.</b><b>50</b></p><ul><li>1,5 kg<li>none<li>3 kg</ul></div>"""
+
+
+def test_fields_by_xpath_as_html_and_as_numbers(job, serve):
+    site = serve({"/": html(CARD)})
+    job.sync(site.urls())
+    cases = {
+        "xpath:.//h2": "A lamp",
+        "xpath:h2/text()": "A",
+        "xpath:.//a/@href": site.url("/b/x"),
+        "xpath:comment()": "note",
+        "xpath:count(.//li)": 3,
+        "xpath:boolean(.//del)": True,
+        "xpath:string(h3)": None,
+        "xpath:h2@html": "A <i>lamp</i>",
+        "xpath:h3 | a": "x",
+        "xpath:@id | number": 7,
+        "h2@html": "A <i>lamp</i>",
+        "@id|number": 7,
+        ".sale | number": 19.99,
+        "del | number": 24,
+        ".split | number": 1299.5,
+        ".unclear | number": None,
+        ".unclear | number(,)": 1299,
+    }
+    fields = {selector: selector for selector in cases} | {"all[]": "li | number"}
+    items = Items(fields, each="xpath://div[@id]")
+    result = job.crawler.export("parquet", job.folder / "out", items=items)
+    rows = pyarrow.parquet.read_table(job.folder / "out").to_pylist()
+    assert values(rows) == [cases | {"all": [1.5, None, 3]}]
+    assert (result.unclear_numbers, result.unmatched) == (1, ["xpath:string(h3)"])
+    assert result.item_notes()[0].endswith(f".unclear | number = '1.299 €' on {site.url('/')}")
+    mistakes = {
+        "//h2": "write xpath://h2",
+        "xpath:a[": "not an XPath",
+        "h2 | int": "can come number",
+    }
+    for selector, advice in mistakes.items():
+        with pytest.raises(UsageError, match=advice):
+            list(job.crawler.items(Items({"a": selector})))
+
+
+def test_parquet_keeps_the_shape_of_items_and_names_what_has_none(job, serve):
+    job.sync(serve({"/": "x"}).urls())
+    late = {"n": 2**60, "list": [1, 2.5], "offer": {"price": 1.5, "tags": [{"id": 1}]}, "none": []}
+    odd = {"varies": [1, {"a": "x"}, "y"], "offer": {"code": 7}, "empty": {}, "huge": 2**70}
+    rows = [dict.fromkeys(late)] * 5000 + [late, odd, {"offer": {"code": "A7", "price": 2}}]
+    result = job.crawler.export("parquet", job.folder / "o", items=Items(handler=lambda _: rows))
+    first, second, third = values(pyarrow.parquet.read_table(job.folder / "o").to_pylist()[-3:])
+    assert {name: first[name] for name in late} == late | {"offer": late["offer"] | {"code": None}}
+    assert [second[name] for name in odd] == [
+        *(["1", '{"a":"x"}', "y"], {"price": None, "tags": None, "code": "7"}, "{}", str(2**70))
+    ]
+    assert third["offer"] == {"price": 2, "tags": None, "code": "A7"}
+    assert result.notes() == {
+        "mixed_fields": "4 fields fit no one type, and are text or JSON: "
+        "offer.code, varies[], empty, huge"
+    }
+
+
+def test_a_job_that_stops_finding_things_exits_with_3(job, serve):
+    site = api(serve)
+    name = handler(job, API + "    assert data['next']\n")
+    for _ in range(2):  # the second pass finds all unchanged
+        done = job.cli("sync", site.url("/api/0"), "--handler", name, "--fail-on=handler_error")
+        assert (done.code, f"handler failed:\n  {site.url('/api/2')}\n" in done.text) == (3, True)
+    assert job.cli("sync", "--handler", handler(job), "--fail-on=handler_error").code == 0
+    export = ("export", "jsonl", "-", "--handler", name, "--min-items")
+    assert job.cli(*export, 3).code == 0
+    done = job.cli(*export, 4)
+    assert (done.code, len(done.lines)) == (3, 3)
+    assert done.stderr == "The export has 3 rows, and --min-items asks for 4.\n"

@@ -15,7 +15,7 @@ from crawler.store.db.disk import disk_errors
 from crawler.store.migrations import folders_and_cursors
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,63}")
-_SAVE_EVERY = 1.0
+SAVE_EVERY = 1.0
 
 
 class Cursor:
@@ -42,7 +42,7 @@ class Cursor:
 
     def advance(self, seq: int) -> None:
         self.seq = max(self.seq, seq)
-        if time.monotonic() - self._saved_at >= _SAVE_EVERY:
+        if time.monotonic() - self._saved_at >= SAVE_EVERY:
             self.save()
 
     def save(self) -> None:

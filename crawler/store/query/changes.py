@@ -7,9 +7,13 @@ from msgspec import Struct
 
 from crawler.model import text
 from crawler.store.db import codec, hashes
-from crawler.store.db.database import Database
+from crawler.store.db.database import Database, to_json
+from crawler.store.db.lock import is_locked
+from crawler.store.query import totals
 from crawler.store.query.scan import RECEIVED, RENDERED, Scan
 from crawler.store.query.versions import at_event
+
+_SETTLES_WITHIN = 60.0
 
 
 class Change(Struct, kw_only=True, omit_defaults=True):
@@ -31,6 +35,7 @@ class Change(Struct, kw_only=True, omit_defaults=True):
     # Of an item:
     item: dict[str, Any] | None = None
     previous_item: dict[str, Any] | None = None
+    fields: tuple[str, ...] | None = None  # those in which the two differ
 
 
 class _ChangeRow(Struct, array_like=True, gc=False):
@@ -70,6 +75,40 @@ def pages(scan: Scan, *, rendered: bool = False) -> Iterator[list[Change]]:
             )
             for row in rows
         ]
+
+
+def with_passes(scan: Scan) -> Iterator[list[tuple[Change, int, int]]]:
+    """Each change of a body or a DOM, with its URL's id and its pass: the run that finished it."""
+    sql = """SELECT json_array(url, coalesce((SELECT min(id) FROM runs
+            WHERE id >= run AND result = 'finished'), -1)) AS item
+        FROM json_each(?) CROSS JOIN events ON seq = value"""
+    for page in pages(scan, rendered=True):
+        found = scan.db.decoded(tuple[int, int], sql, (to_json([change.seq for change in page]),))
+        yield [(change, *place) for change, place in zip(page, found, strict=True)]
+
+
+def settled(scan: Scan, now: float) -> tuple[int, bool]:
+    """The event up to which no pass is half done, and whether changes wait behind it.
+
+    What a page has lost may be on one that is yet to be fetched. New pages need not wait. `run` has no
+    passes, so there a change waits while its host has URLs that are due, for a minute at most.
+    """
+    db = scan.db
+    with db.snapshot():
+        last = db.last_id("events")
+        run = db.execute("SELECT id, command, result FROM runs ORDER BY id DESC LIMIT 1")
+    if not run or run[0][2] is not None or not is_locked(db.layout.lock):
+        return last, False
+    where, values = scan.selector.for_events()
+    sql = f"""SELECT seq, :command != 'run' OR (at > :now - {_SETTLES_WITHIN} AND EXISTS (
+            SELECT 1 FROM hosts WHERE id = urls.host AND {totals.HOST_IS_DUE}))
+        FROM changes CROSS JOIN events USING (seq) CROSS JOIN urls ON urls.id = events.url
+        WHERE changes.seq > :after AND changes.seq <= :last AND events.run = :run AND {where}
+        AND {RENDERED["old"]} NOT NULL AND {RENDERED["old"]} IS NOT {RENDERED["new"]}
+        ORDER BY changes.seq LIMIT 1"""
+    values |= {"after": scan.after or 0, "last": last, "now": now}
+    first = db.execute(sql, values | {"run": run[0][0], "command": run[0][1]})
+    return (first[0][0] - 1, True) if first and first[0][1] else (last, False)
 
 
 def _earlier_type(db: Database, row: _ChangeRow) -> str | None:

@@ -150,13 +150,13 @@ class UnreadPages(TypedDict):
     examples: list[dict[str, str]]
 
 
-def unread_pages(db: Database, most: int) -> UnreadPages:
-    """Those that could not be read whole."""
+def unread_pages(db: Database, most: int, why: str | None = None) -> UnreadPages:
+    """Those that could not be read whole, for this cause or for any."""
     chosen = """FROM page_links INDEXED BY page_links_noted CROSS JOIN urls ON id = page
-        WHERE note IS NOT NULL AND NOT delisted"""
-    rows = db.execute(f"SELECT url, note {chosen} LIMIT ?", (most,))
+        WHERE note IS NOT NULL AND note = coalesce(?, note) AND NOT delisted"""
+    rows = db.execute(f"SELECT url, note {chosen} LIMIT ?", (why, most))
     examples = [{"url": url, "why": why} for url, why in rows]
-    return UnreadPages(pages=db.value(f"SELECT count(*) {chosen}"), examples=examples)
+    return UnreadPages(pages=db.value(f"SELECT count(*) {chosen}", (why,)), examples=examples)
 
 
 class Stop(TypedDict):
