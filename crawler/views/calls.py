@@ -48,7 +48,11 @@ def _whole(pieces: Iterable[bytes], largest: int) -> bytes | Unreadable:
 
 
 def in_order(
-    pool: Pool, function: Callable[..., T], calls: Iterable[Call | Unreadable]
+    pool: Pool | None, function: Callable[..., T], calls: Iterable[Call | Unreadable]
 ) -> Iterator[T | Unreadable]:
+    """Without a pool, in this process."""
+    if pool is None:
+        yield from (function(*c.arguments) if isinstance(c, Call) else c for c in calls)
+        return
     for _, result in pool.map(function, enumerate(calls)):
         yield Unreadable(str(result)) if isinstance(result, CallFailedError) else result

@@ -36,6 +36,8 @@ class Extractor:
         settings: Settings,
         on_unreadable: OnUnreadable,
         whole: TextView | None = None,
+        *,
+        in_worker: bool = False,
     ) -> None:
         """A caller that needs no chunks, and only one view, names that as `whole`."""
         self.db = db
@@ -43,7 +45,7 @@ class Extractor:
         self._host_rules = page.text_rules(settings)
         check_selectors(settings)
         self.cache = Cache(db)
-        self._pool = Pool(preload=text_parsing.LATE_IMPORTS)
+        self._pool = None if in_worker else Pool(preload=text_parsing.LATE_IMPORTS)
 
     @property
     def fingerprint(self) -> str:
@@ -53,7 +55,8 @@ class Extractor:
         )
 
     def close(self) -> None:
-        self._pool.close()
+        if self._pool is not None:
+            self._pool.close()
         self.cache.close()
 
     def rules(self, wanted: Sequence[Version]) -> list[TextRules]:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from crawler.content import readable
 from crawler.content.documents import ParseError
 from crawler.isolation.pool import Call, CallFailedError, Pool
-from crawler.model.settings import HostRule, Items, Settings
+from crawler.model.settings import Items, Settings
 from crawler.model.summary import ItemCounts
 from crawler.model.visit import HandlerFailure
 from crawler.store.db.database import Database
@@ -16,6 +16,7 @@ from crawler.views import calls, handlers, page
 from crawler.views.calls import Unreadable
 from crawler.views.item_keys import Item, ItemData, key_of
 from crawler.views.item_rules import ItemRules, PageRules
+from crawler.views.stored_pages import PagesOfStore
 
 ItemProblem = Unreadable | HandlerFailure
 OnProblem = Callable[[str, ItemProblem], None]
@@ -46,7 +47,7 @@ class ItemReader:
         self.rules = ItemRules(db, settings, asked)
         self.counts = counts or ItemCounts()
         self._db = db
-        self._text_rules = page.text_rules(settings)
+        self._pages = PagesOfStore(str(db.layout.root), page.text_rules(settings))
         self._on_problem = on_problem
         self._matched: set[str] = set()
         self._has_read = False
@@ -56,6 +57,7 @@ class ItemReader:
 
     def close(self) -> None:
         self._pool.close()
+        self._pages.close()
 
     def take_counts(self, *, with_unmatched: bool = True) -> ItemCounts:
         """Those since the last call. Whether a selector matches nothing shows only at the end."""
@@ -110,14 +112,12 @@ class ItemReader:
                 if isinstance(body, Unreadable):
                     yield (facts, rules), _PageItems(problem=body)
                 else:
-                    yield (facts, rules), Call((facts, body, self._text_rules, rules), len(body))
+                    yield (facts, rules), Call((facts, body, self._pages, rules), len(body))
 
 
-def _read_page(
-    facts: PageFacts, body: bytes, text_rules: tuple[HostRule, ...], rules: PageRules
-) -> _PageItems:
+def _read_page(facts: PageFacts, body: bytes, pages: PagesOfStore, rules: PageRules) -> _PageItems:
     parsed = page.parsed_page(facts.version, body)
-    read, found = page.standing_alone(facts, parsed, text_rules), _PageItems()
+    read, found = pages.page(facts, parsed), _PageItems()
 
     def on_unclear(name: str, text: str) -> None:
         found.matched.add(name)

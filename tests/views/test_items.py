@@ -343,3 +343,16 @@ def test_a_job_that_stops_finding_things_exits_with_3(job, serve):
     done = job.cli(*export, 4)
     assert (done.code, len(done.lines)) == (3, 3)
     assert done.stderr == "The export has 3 rows, and --min-items asks for 4.\n"
+
+
+@pytest.mark.parametrize("in_file", [True, False])
+def test_a_handlers_markdown_is_that_of_the_export(job, serve, in_file):
+    offer = "<p>Every order of this month is sent free of charge, to any address in the country."
+    own = "<p>Article {0} is made of oak, and has been in the range for {0} years by now."
+    site = serve({f"/{n}": html(f"<h1>Part {n}</h1>{own.format(n) * 3}{offer}") for n in range(9)})
+    job.sync(site.urls())
+    code = "def parse(page): return {'content': page.markdown}"
+    parse = handler(job, code) if in_file else lambda page: {"content": page.markdown}
+    found = [row["content"] for row in job.crawler.items(Items(handler=parse))]
+    assert found == [job.crawler.body(url, view="markdown").decode() for url in site.urls()]
+    assert ["oak" in text and "free of charge" not in text for text in found] == [True] * 9
