@@ -278,6 +278,15 @@ class Changes(Section, frozen=True):
     ignore_patterns: Annotated[tuple[str, ...], "patterns"] = ()
 
 
+class Check(Section, frozen=True):
+    exclude: Texts = ()
+    root: FilePath = None
+    base_url: HttpUrl = None
+    baseline: FilePath = None
+    offline: bool = False
+    strict: bool = False
+
+
 class Cluster(Section, frozen=True):
     address: Annotated[str | None, "text"] = None
     fetchers: Count = 8
@@ -312,6 +321,7 @@ class Settings(Section, frozen=True):
     render: Render = Render()
     retention: Retention = Retention()
     changes: Changes = Changes()
+    check: Check = Check()
     log: Logging = Logging()
     serve: Serve = Serve()
     cluster: Cluster = Cluster()

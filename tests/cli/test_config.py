@@ -144,6 +144,8 @@ def test_the_template_shows_the_defaults(load, tmp_path, monkeypatch):
     examples = {name: getattr(uncommented, name) for name in names}
     examples["render"] = replace(defaults.render, browser="chromium", wait_for="main h1")
     examples["fetch"] = replace(defaults.fetch, user_agent=uncommented.fetch.user_agent)
+    unset = {key: getattr(uncommented.check, key) for key in ("root", "base_url", "baseline")}
+    examples["check"] = replace(defaults.check, **unset)
     examples["cluster"] = replace(defaults.cluster, address="auto", packs="s3://bucket/prefix")
     assert uncommented == replace(defaults, **examples)
 
