@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 # The top of any page, a text fragment, and the routes and parameters that a script reads.
 _NO_ANCHOR = re.compile(r"top\Z|[/!?]|\w+=|.*:~:", re.IGNORECASE | re.DOTALL)
-_SOURCE_LINES = re.compile(r"L\d+(C\d+)?(-L\d+(C\d+)?)?")
+_ON_ANY_FILE = re.compile(r"readme|L\d+(C\d+)?(-L\d+(C\d+)?)?")
 _GITHUB_PREFIX = "user-content-"
 
 
@@ -22,4 +22,4 @@ def is_among(fragment: str, anchors: Set[str], *, as_on_github: bool) -> bool:
         return False
     names = {name.removeprefix(_GITHUB_PREFIX) for name in (decoded, decoded.lower())}
     names |= {_GITHUB_PREFIX + name for name in names}
-    return not names.isdisjoint(anchors) or _SOURCE_LINES.fullmatch(fragment) is not None
+    return not names.isdisjoint(anchors) or _ON_ANY_FILE.fullmatch(fragment) is not None

@@ -10,35 +10,48 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import unquote
 
-from crawler.check import anchors, digests, suggestions, verdicts
+from msgspec.structs import replace
+
+from crawler.check import anchors, digests, suggestions
+from crawler.check.baseline import Baseline
 from crawler.check.digests import (
     MARKDOWN,
     CheckRules,
     Digest,
     FileOrPage,
-    is_file,
-    shown,
+    LinkPlace,
     type_of_file,
 )
 from crawler.check.folders import Root
 from crawler.check.index import Index
-from crawler.check.kept_digests import KeptDigests
 from crawler.check.named_files import Files
-from crawler.check.requests import Fetching
+from crawler.check.paths import as_text, is_file, shown
 from crawler.content import links
 from crawler.content.parsed_page import ParsedPage
 from crawler.errors import UsageError
 from crawler.isolation.pool import Call, Pool
 from crawler.model import urls
-from crawler.model.findings import VERDICTS, CheckResult, Finding, Problem, Skipped, Verdict
+from crawler.model.findings import (
+    GENERATED,
+    VERDICTS,
+    CheckResult,
+    Finding,
+    Problem,
+    Skipped,
+    Verdict,
+)
+
+if TYPE_CHECKING:
+    from crawler.check.kept_digests import KeptDigests
+    from crawler.check.requests import Fetching
 
 K = TypeVar("K")
 T = TypeVar("T")
 
+_ANY_ROOT = Root("/", None, None, is_served=False)  # of a file that is read only for its anchors
 _MOST_SUGGESTIONS = 1000  # a search costs milliseconds, and more faults than these are no typos
 
 
@@ -48,11 +61,14 @@ class Checker:
         rules: CheckRules,
         pool: Pool,
         index: Index,
-        open_store: Callable[[], Fetching],
+        open_store: Callable[[], "Fetching"],
         notes: list[str],
+        baseline: Baseline | None,
     ) -> None:
         self._rules, self._pool, self._index, self._notes = rules, pool, index, notes
-        self._open_store = open_store
+        self._open_store, self._baseline = open_store, baseline
+        self._starts: list[str] = []
+        self._files: dict[str, FileOrPage] = {}  # those that were read, if only for their anchors
         self._pages = 0
         self._counts = Counter[str]()
         self._targets: dict[str, bool] = {}  # and whether the target's anchors are wanted
@@ -63,9 +79,11 @@ class Checker:
         self._findings: list[Finding] = []
         self._suggestions: dict[tuple[str, str], str | None] = {}
         self._anchor_problem = lru_cache(maxsize=1 << 16)(self._judge_anchor)
+        self._built_anchors = lru_cache(maxsize=1024)(self._ask_generator)
+        self._nearest_files = suggestions.NearestFiles()
 
     @cached_property
-    def _store(self) -> Fetching:
+    def _store(self) -> "Fetching":
         """A folder that needs no request is checked without one."""
         return self._open_store()
 
@@ -74,6 +92,8 @@ class Checker:
             self._store  # noqa: B018  # so that a store that can't be used is refused first
         self._read((file.name, file) for file in files.documents if not self._is_excluded(file))
         if has_sites:
+            from tempfile import TemporaryDirectory
+
             with TemporaryDirectory(prefix="crawler-check-") as folder:
                 self._read_sites(self._store.crawl_sites(self._rules, Path(folder)))
         if not self._pages:
@@ -84,6 +104,7 @@ class Checker:
         if asked or keeps_store:
             self._ask(asked)
         self._read_anchors()
+        self._findings = [each for each in self._findings if not self._is_accepted(each)]
         self._locate_problems(files)
         if asked or has_sites:
             self._notes += dict.fromkeys(self._store.notes)
@@ -93,7 +114,8 @@ class Checker:
         return result
 
     def _is_excluded(self, file: FileOrPage) -> bool:
-        return file.root is not None and self._rules.excludes_file(file.name, file.root)
+        rules = self._rules
+        return bool(rules.exclude and file.root and rules.excludes_file(file.name, file.root))
 
     # Reading
 
@@ -135,7 +157,7 @@ class Checker:
             self._note_unreadable(name, "its body is no longer in the store")
 
     def _digests(
-        self, wanted: Iterable[tuple[str, FileOrPage]], kept: KeptDigests | None = None
+        self, wanted: Iterable[tuple[str, FileOrPage]], kept: "KeptDigests | None" = None
     ) -> Iterator[tuple[FileOrPage, Digest]]:
         """Their anchors go into the index."""
 
@@ -150,12 +172,14 @@ class Checker:
 
         for target, document, digest in each():
             self._index.add_anchors(target, digest)
+            if document.root:
+                self._files[target] = document
             if not self._rules.is_own(document.name):
                 self._leaving.add(target)
             yield document, digest
 
     def _read(
-        self, wanted: Iterable[tuple[str, FileOrPage]], kept: KeptDigests | None = None
+        self, wanted: Iterable[tuple[str, FileOrPage]], kept: "KeptDigests | None" = None
     ) -> None:
         seen = set()
         for document, digest in self._digests(wanted, kept):
@@ -166,20 +190,21 @@ class Checker:
             seen.add(identity)
             self._index.add_links(document, digest)
             self._pages += document.is_page
-            self._counts.update(digest.counts)
+            for fate, count in digest.counts.items():
+                self._counts[fate] += count
             for linked, fragments in digest.targets.items():
                 if fragments or not (is_file(linked) or linked in self._targets):
                     self._targets[linked] = bool(fragments)
 
-    def _read_sites(self, kept: KeptDigests) -> None:
-        self._rules = kept.rules
+    def _read_sites(self, kept: "KeptDigests") -> None:
+        self._rules, self._starts = kept.rules, self._store.starts
         for answer in self._store.answers(self._store.starts):
             if answer.reason == "robots":
                 raise UsageError(
                     f"robots.txt forbids {answer.url}. If the site is yours, "
                     "add --set politeness.robots=false"
                 )
-            if problem := verdicts.judge(answer, self._rules):
+            if problem := self._store.judge(answer, self._rules):
                 self._findings.append(_finding(answer.url, 0, "", answer.url, problem))
         documents = []
         for url, document in self._store.crawled():
@@ -205,7 +230,7 @@ class Checker:
             and not self._index.has_anchors(target)
         ]
         documents = [
-            (path, FileOrPage(path, kind, Root("/", None, None, is_served=False)))
+            (path, FileOrPage(path, kind, _ANY_ROOT))
             for path in filter(is_file, wanted)
             if (kind := type_of_file(path)) and Path(path).is_file()
         ]
@@ -223,7 +248,7 @@ class Checker:
         wanted = {url: self._targets[url] and _may_be_a_page(url) for url in asked}
         self._store.ask(wanted, self._rules)
         for answer in self._store.answers(asked):
-            if problem := verdicts.judge(answer, self._rules):
+            if problem := self._store.judge(answer, self._rules):
                 self._problems[answer.url] = problem
             elif answer.reason == "too_large" and _may_be_a_page(answer.url):
                 self._note_too_large(answer.url, answer.detail or "too large")
@@ -245,41 +270,87 @@ class Checker:
             if unread == target or not _may_be_a_page(unread):
                 return None  # it has no anchors, or has a finding of its own
             return Problem("unchecked", "missing_anchor", f"it refreshes to {shown(unread)}")
+        built, may_have_more = self._built_anchors(target)
+        if anchors.is_among(fragment, built, as_on_github=False):
+            return None
+        if may_have_more:
+            return Problem("unsure", "missing_anchor", GENERATED)
         if is_own:
             return Problem("broken", "missing_anchor")
         return Problem("unsure", "missing_anchor", "unless a script adds it")
 
-    def _bad_links(
-        self, files: Files
-    ) -> Iterator[tuple[tuple[dict[str, Problem], ...], FileOrPage]]:
-        """The problems of each document that has any: by target, or by target and fragment."""
-        for document, targets, faults in self._index.links():
-            bad = {target: Problem("broken", reason) for target, reason in faults.items()}
-            for target, fragments in targets.items():
-                if target in self._problems:
-                    bad[target] = self._problems[target]
-                    continue
-                if is_file(target) and files.is_left_behind(target, by=document.name):
-                    bad[target] = Problem("broken", "not_found", "git ignores it")
-                    continue
+    def _ask_generator(self, target: str) -> tuple[set[str], bool]:
+        """Few pages lack an anchor, so only they are read for those that a generator would give."""
+        if file := self._files.get(target):
+            found = self._pool.result(
+                self._pool.start(digests.built_anchors, file, size=digests.size_of(file))
+            )
+            if isinstance(found, tuple):
+                return found
+        return set(), False
+
+    def _locate_problems(self, files: Files) -> None:
+        to_read = []
+        for document, (targets, bad, places) in self._index.links():
+            bad |= self._bad_targets(document, targets, files)
+            if bad and places is None:
+                to_read.append(((bad, bad), document))
+            elif bad and places:
+                self._report(document, bad, places)
+        for bad, document, places in self._each(digests.places, to_read):
+            self._report(document, bad, places)
+
+    def _bad_targets(
+        self, document: FileOrPage, targets: dict[str, list[str]], files: Files
+    ) -> dict[str, Problem]:
+        """By target, or by target and fragment."""
+        bad = {}
+        for target, fragments in targets.items():
+            if target in self._problems:
+                bad[target] = self._problems[target]
+            elif is_file(target) and files.is_left_behind(target, by=document.name):
+                bad[target] = Problem("broken", "not_found", "git ignores it")
+            else:
                 for fragment in fragments:
                     if problem := self._anchor_problem(target, fragment):
                         bad[f"{target}#{fragment}"] = problem
-            if bad:
-                yield (bad, bad), document
+        return bad
 
-    def _locate_problems(self, files: Files) -> None:
-        for bad, document, places in self._each(digests.places, self._bad_links(files)):
-            page = shown(document.name)
-            for line, text, target, fragment in places:
-                problem = bad.get(target) or bad[f"{target}#{fragment}"]
+    def _report(
+        self, document: FileOrPage, bad: dict[str, Problem], places: list[LinkPlace]
+    ) -> None:
+        page = shown(document.name)
+        for line, text, target, fragment in places:
+            if problem := bad.get(target) or bad.get(f"{target}#{fragment}"):
                 name = target if problem.reason == "invalid_host" else shown(target)
-                name += f"#{fragment}" if fragment else ""
-                key = target, "" if target in bad else fragment
-                if key not in self._suggestions and len(self._suggestions) < _MOST_SUGGESTIONS:
-                    self._suggestions[key] = self._suggest(*key, problem.reason)
-                meant = self._suggestions.get(key)
-                self._findings.append(_finding(page, line, text, name, problem, meant))
+                finding = _finding(
+                    page, line, text, f"{name}#{fragment}" if fragment else name, problem
+                )
+                if not self._is_accepted(finding):
+                    meant = self._meant(target, "" if target in bad else fragment, problem)
+                    self._findings.append(replace(finding, suggestion=meant) if meant else finding)
+
+    def _is_accepted(self, finding: Finding) -> bool:
+        return self._baseline is not None and self._baseline.accepts(finding)
+
+    def _was_checked(self, page: str, target: str) -> bool:
+        """Whether a link from there would have been judged, if it were still there."""
+        if urls.looks_like_url(target) and not self._rules.allows(f"{target}/"):
+            return False
+        if is_file(page):
+            file = self._files.get(page)
+            return (file is not None and file.root is not _ANY_ROOT) or not Path(page).exists()
+        folders = tuple(start.rpartition("/")[0] + "/" for start in self._starts)
+        return (
+            page.startswith(folders) and self._rules.allows(page) and page not in self._unreadable
+        )
+
+    def _meant(self, target: str, fragment: str, problem: Problem) -> str | None:
+        key = target, fragment
+        has_room = len(self._suggestions) < _MOST_SUGGESTIONS
+        if has_room and key not in self._suggestions and problem.detail != GENERATED:
+            self._suggestions[key] = self._suggest(*key, problem.reason)
+        return self._suggestions.get(key)
 
     def _suggest(self, target: str, fragment: str, reason: str) -> str | None:
         if reason == "missing_anchor":
@@ -289,7 +360,7 @@ class Checker:
         if reason != "not_found" or not self._rules.is_own(target):
             return None
         if is_file(target):
-            file = suggestions.nearest_file(target)
+            file = self._nearest_files.to(target)
             return file and shown(file)
         folder, _, typed = target.partition("?")[0].rstrip("/").rpartition("/")
         near = self._index.pages_under(f"{folder}/", suggestions.MOST_CANDIDATES)
@@ -299,19 +370,24 @@ class Checker:
     def _result(self) -> CheckResult:
         counts = self._counts
         self._findings.sort(key=lambda f: (VERDICTS.index(f.verdict), f.subject, f.page, f.line))
+        if any(finding.detail == GENERATED for finding in self._findings):
+            self._notes.append(
+                "Some links are unsure because only the site's generator knows where they lead. "
+                "Build the site, and check the built folder."
+            )
         return CheckResult(
             pages=self._pages,
             links=counts.total(),
-            skipped=Skipped(counts["excluded"], counts["offline"], counts["other_scheme"]),
+            skipped=Skipped(*(counts[name] for name in Skipped.__struct_fields__)),
             findings=self._findings,
-            notes=[digests.as_text(note) for note in self._notes],
+            notes=[as_text(note) for note in self._notes],
+            baseline=self._baseline.finish(self._was_checked) if self._baseline else None,
+            strict=self._rules.strict,
         )
 
 
-def _finding(
-    page: str, line: int, text: str, target: str, problem: Problem, meant: str | None = None
-) -> Finding:
-    return Finding(page, line, text, target, problem.verdict, problem.reason, problem.detail, meant)
+def _finding(page: str, line: int, text: str, target: str, problem: Problem) -> Finding:
+    return Finding(page, line, text, target, problem.verdict, problem.reason, problem.detail)
 
 
 def _may_be_a_page(target: str) -> bool:

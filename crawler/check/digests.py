@@ -3,38 +3,31 @@
 A target is the URL of what a link leads to, or the absolute path of a file. It has no fragment.
 """
 
+import os
 import re
-from collections import Counter
-from collections.abc import Container, Iterator
+from collections.abc import Container
 from functools import lru_cache
-from pathlib import Path
 from typing import NamedTuple
 
 from crawler.check import anchors
 from crawler.check.folders import Root
-from crawler.content import links, markup
+from crawler.check.paths import is_file, shown
+from crawler.content import links
 from crawler.content.documents import MAX_BYTES, ParseError
 from crawler.content.links import Link
 from crawler.content.parsed_page import ParsedPage
 from crawler.model import urls
+from crawler.model.findings import Problem
 from crawler.model.urls import matcher
 
 MARKDOWN = "text/markdown"
-EMPTY = "()"  # stands for the target of `[text]()`
 
 _TYPES = {
     **dict.fromkeys(("html", "htm", "shtml"), "text/html"),
-    **dict.fromkeys(("md", "markdown", "mdown", "mkd"), MARKDOWN),
+    **dict.fromkeys(("md", "mdx", "markdown", "mdown", "mkd"), MARKDOWN),
     "xhtml": "application/xhtml+xml",
     "css": "text/css",
 }
-# These name an address for programs, which need not answer a reader.
-_ENDPOINTS = frozenset(
-    {"canonical", "pingback", "webmention", "micropub", "hub", "edituri", "openid.server"}
-    | {"openid2.provider", "authorization_endpoint", "token_endpoint"}
-)
-# One letter is a drive, as in `C:\shot.png`.
-_OTHER_SCHEME = re.compile(r"[\x00- ]*(?!https?:)[a-z][a-z0-9+.-]+:", re.IGNORECASE)
 
 
 @lru_cache(maxsize=8)
@@ -50,13 +43,15 @@ class FileOrPage(NamedTuple):
 
     @property
     def is_page(self) -> bool:
-        url = self.name if self.root is None else "https://-/"
-        return links.language_of(self.content_type, url) != "css"
+        if self.root is not None:
+            return self.content_type != "text/css"
+        return links.language_of(self.content_type, self.name) != "css"
 
 
 class CheckRules(NamedTuple):
     exclude: tuple[str, ...]
     offline: bool
+    strict: bool
     sites: frozenset[str] = frozenset()  # those that are being checked; see `site_of`
 
     def is_own(self, target: str) -> bool:
@@ -86,21 +81,18 @@ def _for_files(
     return _patterns(rooted), _patterns(tuple(each for each in patterns if each not in rooted))
 
 
+LinkPlace = tuple[int, str, str, str]  # a link's line, text, target and fragment
+
+
 class Digest(NamedTuple):
-    """A document without the places of its links, which are needed only for the few bad ones."""
+    """The places of a page's links take a slower parse, and are needed only for the few bad ones."""
 
     anchors: set[str] | None  # None if a fragment means something else in it
     refresh: str | None  # the target that it sends its reader on to
     targets: dict[str, list[str]]  # each with the fragments that have to be found there
-    faults: dict[str, str]  # the reason, for each target that is already known to be bad
-    counts: Counter[str]  # of its links, by what becomes of them
-
-
-class LinkPlace(NamedTuple):
-    line: int
-    text: str
-    target: str
-    fragment: str
+    faults: dict[str, Problem]  # the targets that are already known to be bad
+    counts: dict[str, int]  # of its links, by what becomes of them
+    places: list[LinkPlace] | None  # of those targets, in Markdown, which gives them at no cost
 
 
 def type_of_file(name: str) -> str | None:
@@ -110,22 +102,9 @@ def type_of_file(name: str) -> str | None:
 def size_of(file: FileOrPage) -> int:
     """As far as it is read. One that has vanished is noticed then."""
     try:
-        return min(Path(file.name).stat().st_size, MAX_BYTES)
+        return min(os.stat(file.name).st_size, MAX_BYTES)  # noqa: PTH116  # it is quicker
     except OSError:
         return 0
-
-
-def is_file(target: str) -> bool:
-    return target.startswith("/")
-
-
-def shown(target: str) -> str:
-    """A file under the working folder is shown from there, as editors and code hosts expect."""
-    return as_text(target.removeprefix(f"{Path.cwd()}/") or ".") if is_file(target) else target
-
-
-def as_text(name: str) -> str:
-    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def site_of(url: str) -> str:
@@ -135,105 +114,54 @@ def site_of(url: str) -> str:
 
 def digest(document: FileOrPage, page: ParsedPage | None, rules: CheckRules) -> Digest | str:
     """Or why it can't be read. A file is read here, and has no `page`."""
+    from crawler.check import fates  # only a child process needs it
+
     try:
-        outline = _outline(document, page)
+        outline = fates.outline_of(document, page)
     except (ParseError, OSError) as error:
         return getattr(error, "strerror", None) or str(error)
     targets: dict[str, list[str]] = {}
-    faults, counts, refresh = {}, Counter[str](), None
-    for (link, *others), fate, target in _fates(document, outline, rules):
-        counts[fate] += 1 + len(others)
-        if link.attribute == "content" and link.url:
+    faults, counts, refresh = {}, dict[str, int](), None
+    places: list[LinkPlace] | None = [] if document.content_type == MARKDOWN else None
+    for same, fate, target in fates.of_links(document, outline, rules):
+        link = same[0]
+        if link.attribute == "content" and link.kind == "page" and link.url:
             refresh = target
-        if fate == "checked":
+        if isinstance(fate, Problem):
+            faults[target], fate = fate, "checked"
+        elif fate == "checked":
             fragments, fragment = targets.setdefault(target, []), link.fragment
             is_found = target == document.name and fragment in outline.anchors
             if fragment and not is_found and anchors.names_one(fragment):
                 fragments.append(fragment)
-        elif fate in ("not_found", "invalid_host", "empty_link"):
-            faults[target] = fate
-    return Digest(outline.anchors if document.is_page else None, refresh, targets, faults, counts)
+        counts[fate] = counts.get(fate, 0) + len(same)
+        if places is not None and fate == "checked":
+            places += _places(same, target)
+    names = outline.anchors if document.is_page else None
+    return Digest(names, refresh, targets, faults, counts, places)
 
 
 def places(
     document: FileOrPage, page: ParsedPage | None, rules: CheckRules, wanted: Container[str]
 ) -> list[LinkPlace]:
     """Of the links to these targets. Each is written with `#` and a fragment, or means any."""
-    outline = _outline(document, page, with_lines=True)
+    from crawler.check import fates
+
+    outline = fates.outline_of(document, page, with_lines=True)
     return [
-        LinkPlace(link.line, link.text, target, link.fragment)
-        for same, fate, target in _fates(document, outline, rules)
-        if fate != "excluded" and (target in wanted or f"{target}#{same[0].fragment}" in wanted)
-        for link in same
+        place
+        for same, fate, target in fates.of_links(document, outline, rules)
+        if fate == "checked" or isinstance(fate, Problem)
+        if target in wanted or f"{target}#{same[0].fragment}" in wanted
+        for place in _places(same, target)
     ]
 
 
-def _outline(
-    document: FileOrPage, page: ParsedPage | None, *, with_lines: bool = False
-) -> links.Outline:
-    if page is None:
-        assert document.root is not None
-        is_markdown = document.content_type == MARKDOWN
-        url = document.root.url_of(document.name, is_markdown=is_markdown)
-        with Path(document.name).open("rb") as file:
-            body = file.read(size_of(document) + 1)
-        if is_markdown:
-            from crawler.check import markdown
+def built_anchors(file: FileOrPage) -> tuple[set[str], bool]:
+    from crawler.check import fates
 
-            return markdown.outline(body, url)
-        page = ParsedPage(body, document.content_type, url)
-    return links.outline(page, with_lines=with_lines)
+    return fates.built_anchors(file)
 
 
-def _fates(
-    document: FileOrPage, outline: links.Outline, rules: CheckRules
-) -> Iterator[tuple[list[Link], str, str]]:
-    """The links that are written alike, what becomes of them, and their target."""
-    root, from_markdown = document.root, document.content_type == MARKDOWN
-    alike: dict[tuple[str | None, str], list[Link]] = {}
-    for link in outline.links:
-        if _is_for_readers(link, root):
-            alike.setdefault((link.url, link.reference), []).append(link)
-    for (url, reference), same in alike.items():
-        if url is None and not reference:
-            fate, target = "empty_link", EMPTY
-        elif url is None:
-            is_other = _OTHER_SCHEME.match(reference)
-            fate, target = (
-                "other_scheme" if is_other else "invalid_host",
-                reference.partition("#")[0],
-            )
-        else:
-            fate, target = _fate(url, root, from_markdown, rules)
-        if rules.exclude and _is_excluded(same[0], target, root, rules):
-            fate = "excluded"
-        yield same, fate, target
-
-
-def _is_for_readers(link: Link, root: Root | None) -> bool:
-    element = link.element
-    if element is None or element.tag not in ("link", "form"):
-        return True
-    if element.tag == "link":
-        relations = markup.words(element, "rel")  # DocBook gives its author's address with none
-        return link.kind == "asset" or (bool(relations) and _ENDPOINTS.isdisjoint(relations))
-    # A server may refuse a form that is sent without its fields. A file is there or not.
-    is_local = root and link.url and root.locate(link.url, from_markdown=False)
-    return bool(is_local) and markup.words(element, "method") in ([], ["get"])
-
-
-@lru_cache(maxsize=16384)
-def _fate(url: str, root: Root | None, from_markdown: bool, rules: CheckRules) -> tuple[str, str]:
-    """The pages of a site repeat its menu, so most links are answered from the cache."""
-    if root and (found := root.locate(url, from_markdown=from_markdown)):
-        return "checked" if found[1] else "not_found", found[0]
-    return "offline" if rules.offline and not rules.is_own(url) else "checked", url
-
-
-def _is_excluded(link: Link, target: str, root: Root | None, rules: CheckRules) -> bool:
-    endings = {"", f"#{link.fragment}" if link.fragment else ""}
-    if root is None or not is_file(target):
-        return any(rules.excludes_url(target + ending) for ending in endings)
-    if urls.looks_like_url(link.reference) and rules.excludes_url(link.reference):
-        return True
-    return any(rules.excludes_file(target + ending, root) for ending in endings)
+def _places(same: list[Link], target: str) -> list[LinkPlace]:
+    return [(link.line, link.text, target, link.fragment) for link in same]

@@ -24,6 +24,7 @@ class Root(NamedTuple):
     base_url: str | None
     repository: str | None
     is_served: bool  # it was named as a folder, and is not only where some named files lie
+    markdown_root: str | None = None  # what `/` means in Markdown, if the user has said so
 
     def url_of(self, file: str, *, is_markdown: bool) -> str:
         """On a host, `..` stops at the root. In Markdown and in single files it goes on."""
@@ -61,26 +62,33 @@ class Root(NamedTuple):
         return found
 
 
+def under(folder: str, reference: str) -> tuple[str, bool]:
+    """As `locate`, for a Markdown link that begins with `/`, if that means this folder."""
+    path = urls.path_of(urls.resolve(_NOWHERE, reference.replace("\\", "%5C")))
+    return _served(folder, path, ("index.html", "index.md", "README.md"))
+
+
 def _served(folder: str, url_path: str, indexes: tuple[str, ...]) -> tuple[str, bool]:
     names = [unquote(name, errors="surrogateescape") for name in url_path.split("/") if name]
     path, is_folder = join(folder, "/".join(names).lstrip("/")), url_path[-1:] in ("", "/")
-    choices = [] if is_folder else [names, [*names[:-1], f"{names[-1]}.html"]]
-    choices += [[*names, index] for index in indexes]
-    for choice in choices:
-        if _is_spelled_so(folder, choice) and isfile(file := join(folder, *choice)):
+    parent = _spelled_so(folder, names[:-1])
+    choices = [] if is_folder else [(parent, names[-1]), (parent, f"{names[-1]}.html")]
+    inner = parent and _spelled_so(parent, names[-1:])
+    for holder, name in (*choices, *((inner, index) for index in indexes)):
+        if holder and (file := _spelled_so(holder, [name])) and isfile(file):
             return file, True
     # A code host lists a folder that has no index.
-    is_listed = "README.md" in indexes and _is_spelled_so(folder, names) and isdir(path)
+    is_listed = "README.md" in indexes and inner is not None and isdir(path)
     return join(path, "") if is_folder else path, is_listed
 
 
-def _is_spelled_so(folder: str, names: list[str]) -> bool:
+def _spelled_so(folder: str, names: list[str]) -> str | None:
     """Asking for the path would not do: some disks ignore letter case, and hosts don't."""
     for name in names:
-        if name not in _cached_entries(folder):
-            return False
-        folder = join(folder, name)
-    return True
+        if name not in cached_entries(folder):
+            return None
+        folder = f"{folder.rstrip('/')}/{name}"
+    return folder
 
 
 def entries(folder: str) -> frozenset[str]:
@@ -90,4 +98,4 @@ def entries(folder: str) -> frozenset[str]:
         return frozenset()
 
 
-_cached_entries = lru_cache(maxsize=1024)(entries)
+cached_entries = lru_cache(maxsize=1024)(entries)

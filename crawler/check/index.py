@@ -6,18 +6,22 @@ from functools import lru_cache
 
 import apsw
 
-from crawler.check.digests import Digest, FileOrPage
+from crawler.check.digests import Digest, FileOrPage, LinkPlace
+from crawler.model.findings import Problem
 
 _TABLES = """PRAGMA journal_mode = OFF; PRAGMA cache_size = -32000; BEGIN;
     CREATE TABLE anchors(name BLOB PRIMARY KEY, data); CREATE TABLE pages(data)"""
 _HOPS = 5
 _ANCHORS_KEPT = 1024  # of that many documents
 
+Links = tuple[dict[str, list[str]], dict[str, Problem], list[LinkPlace] | None]
+
 
 class Index:
     def __init__(self) -> None:
         self._db = apsw.Connection("")
         self._db.execute(_TABLES).fetchall()
+        self._linking: list[FileOrPage] = []  # in the order of `pages`
         self._load = lru_cache(maxsize=_ANCHORS_KEPT)(self._loaded)
 
     def close(self) -> None:
@@ -29,8 +33,10 @@ class Index:
             self._db.execute("REPLACE INTO anchors VALUES (?, ?)", (_key(target), data))
 
     def add_links(self, document: FileOrPage, digest: Digest) -> None:
-        data = pickle.dumps((document, digest.targets, digest.faults))
-        self._db.execute("INSERT INTO pages VALUES (?)", (data,))
+        if digest.targets or digest.faults:
+            data = pickle.dumps((digest.targets, digest.faults, digest.places))
+            self._db.execute("INSERT INTO pages VALUES (?)", (data,))
+            self._linking.append(document)
 
     def has_anchors(self, target: str) -> bool:
         sql = "SELECT 1 FROM anchors WHERE name = ?"
@@ -61,9 +67,10 @@ class Index:
         rows = self._db.execute(sql, (_key(folder), _key(folder) + b"\xff", most))
         return [name.decode() for (name,) in rows]
 
-    def links(self) -> Iterator[tuple[FileOrPage, dict[str, list[str]], dict[str, str]]]:
-        """Each document, with the targets and the faults of its digest."""
-        return (pickle.loads(data) for (data,) in self._db.execute("SELECT data FROM pages"))
+    def links(self) -> Iterator[tuple[FileOrPage, Links]]:
+        """Each document, with the targets, the faults and the places of its digest."""
+        rows = self._db.execute("SELECT data FROM pages ORDER BY rowid")
+        return zip(self._linking, (pickle.loads(data) for (data,) in rows), strict=True)
 
 
 def _key(target: str) -> bytes:

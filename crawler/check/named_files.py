@@ -1,25 +1,27 @@
 """The files that a folder or some named files stand for."""
 
 import os
-import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from crawler.check.digests import MARKDOWN, FileOrPage, shown, type_of_file
+from crawler.check.digests import MARKDOWN, FileOrPage, type_of_file
 from crawler.check.folders import Root
 from crawler.check.git import Repository
+from crawler.check.paths import repository_of, shown
 from crawler.errors import UsageError
-from crawler.export.output import PRIVATE
 from crawler.lists.stamps import given_path
+from crawler.store.db.layout import PRIVATE
 
 _MOST_NAMED = 5  # in a note
 _IGNORED, _LINKED, _NESTED = "ignored by git", "symbolic links", "other repositories"
 
 
 class Files:
-    def __init__(self, names: list[str], base_url: str | None, notes: list[str]) -> None:
-        self._base_url, self._notes = base_url, notes
-        self._repositories: dict[Path, Repository | None] = {}
+    def __init__(
+        self, names: list[str], base_url: str | None, root: str | None, notes: list[str]
+    ) -> None:
+        self._base_url, self._markdown_root, self._notes = base_url, root, notes
+        self._repositories: dict[str, Repository | None] = {}
         self._found: dict[str, FileOrPage] = {}  # each under the first target that holds it
         self._pushed: dict[str, Repository] = {}  # the files whose readers lack the ignored
         self._skipped: dict[str, str] = {}  # why, for each path
@@ -43,29 +45,29 @@ class Files:
             raise UsageError(
                 f"{name} is no file or folder. A site's URL starts with http:// or https://"
             )
-        top = next((up for up in (path, *path.parents) if (up / ".git").exists()), None)
+        top = repository_of(str(path))
         git = self._repository(top) if top else None
         if path.is_dir():
-            folder, files = path, self._in_folder(str(path), git, is_top=path == top)
+            folder, files = str(path), self._in_folder(str(path), git, is_top=str(path) == top)
         elif path.is_file() and type_of_file(path.name):
             here = Path.cwd() if path.is_relative_to(Path.cwd()) else path.parent
-            folder, files = top or here, [str(path)]
+            folder, files = top or str(here), [str(path)]
         else:
             raise UsageError(
                 f"{name} is no HTML or Markdown file. For a list of URLs, use "
                 "`crawler sync LIST --fail-on unavailable,failed`"
             )
-        root = Root(str(folder), self._base_url, str(top) if top else None, path.is_dir())
+        root = Root(folder, self._base_url, top, path.is_dir(), self._markdown_root)
         for file in files:
             self._found.setdefault(file, FileOrPage(file, type_of_file(file), root=root))
         if git:
             self._pushed |= dict.fromkeys(_pushed(files, git), git)
         return str(path)
 
-    def _repository(self, top: Path) -> Repository | None:
+    def _repository(self, top: str) -> Repository | None:
         if top not in self._repositories:
             try:
-                self._repositories[top] = Repository(str(top))
+                self._repositories[top] = Repository(top)
             except OSError as error:
                 self._repositories[top] = None
                 self._notes.append(
@@ -81,7 +83,7 @@ class Files:
         skipped: dict[str, str] = {}
 
         def why_not(path: str, is_folder: bool) -> str | None:
-            if is_folder and Path(path).is_symlink():
+            if is_folder and os.path.islink(path):  # noqa: PTH114
                 return _LINKED
             if git is None:
                 return None
@@ -125,22 +127,25 @@ def _pushed(files: list[str], git: Repository) -> list[str]:
 
 def _walk(folder: str, is_wanted: Callable[[str, bool], bool]) -> Iterator[str]:
     """Its documents, and the folders that can't be listed, which will be reported as unreadable."""
-    errors: list[OSError] = []
-    for parent, folders, names in os.walk(folder, onerror=errors.append):
-        at = f"{parent.rstrip('/')}/"
-        folders[:] = [n for n in folders if n not in (".git", PRIVATE) and is_wanted(at + n, True)]
-        paths = (at + name for name in names if type_of_file(name))
-        yield from (path for path in paths if _can_be_a_file(path) and is_wanted(path, False))
-    yield from (error.filename for error in errors)
+    waiting = [folder]
+    while waiting:
+        try:
+            with os.scandir(parent := waiting.pop()) as listing:
+                found = list(listing)
+        except OSError:
+            yield parent
+            continue
+        for entry in found:
+            try:
+                # Reading a pipe would never end, and a dangling link has nothing to check.
+                is_folder, is_file = entry.is_dir(), entry.is_file()
+            except OSError:
+                is_folder, is_file = False, True
+            if is_folder and entry.name not in (".git", PRIVATE) and is_wanted(entry.path, True):
+                waiting.append(entry.path)
+            elif is_file and type_of_file(entry.name) and is_wanted(entry.path, False):
+                yield entry.path
 
 
 def _holds_a_document(path: str) -> bool:
     return not Path(path).is_dir() or any(_walk(path, lambda _path, _is_folder: True))
-
-
-def _can_be_a_file(path: str) -> bool:
-    """Reading a pipe would never end, and a dangling link has nothing to check."""
-    try:
-        return stat.S_ISREG(Path(path).stat().st_mode)
-    except OSError as error:
-        return not isinstance(error, FileNotFoundError)

@@ -11,6 +11,7 @@ import anyio
 from msgspec.structs import replace
 
 from crawler.api import Crawler
+from crawler.check import verdicts
 from crawler.check.digests import CheckRules, FileOrPage, site_of
 from crawler.check.kept_digests import KeptDigests
 from crawler.content import readable
@@ -41,6 +42,8 @@ _PATIENCE = 20.0
 
 
 class Fetching(Crawler):
+    judge = staticmethod(verdicts.judge)
+
     def __init__(self, settings: Settings, lock: StoreLock, sites: list[Source]) -> None:
         """The lock is held for the whole check, as another would change its list of links."""
         self._lock = lock

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from difflib import get_close_matches
-from pathlib import Path
+from functools import lru_cache
 
 from crawler.check import folders
 
@@ -25,11 +25,21 @@ def nearest_name(typed: str, names: Collection[str]) -> str | None:
     return exact or stems.get(nearest(typed.rpartition(".")[0] or typed, stems) or "")
 
 
-def nearest_file(missing: str) -> str | None:
-    found = Path("/")
-    for typed in Path(missing).parts[1:]:
-        names = folders.entries(str(found))
-        if (name := typed if typed in names else nearest_name(typed, names)) is None:
-            return None
-        found /= name
-    return None if found == Path(missing) else str(found)
+class NearestFiles:
+    """Many wrong paths go astray at the same folder, so each step is remembered."""
+
+    def __init__(self) -> None:
+        self._entries = lru_cache(maxsize=1024)(folders.entries)
+        self._step = lru_cache(maxsize=1 << 14)(self._nearest_entry)
+
+    def to(self, missing: str) -> str | None:
+        found = ""
+        for typed in filter(None, missing.split("/")):
+            if (name := self._step(found or "/", typed)) is None:
+                return None
+            found += f"/{name}"
+        return None if found == missing.rstrip("/") else found
+
+    def _nearest_entry(self, folder: str, typed: str) -> str | None:
+        names = self._entries(folder)
+        return typed if typed in names else nearest_name(typed, names)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import msgspec
 
@@ -19,8 +19,10 @@ from crawler.export.formats import FORMATS
 from crawler.model.events import MARKABLE, STATES
 from crawler.model.secrets import mask_secrets
 from crawler.model.settings import TextView, View
-from crawler.store.query.selector import ALL_REASONS, Selector
 from crawler.version import __version__
+
+if TYPE_CHECKING:  # a link check need not wait for the store's modules
+    from crawler.store.query.selector import Selector
 
 
 def _one_of(choices: Sequence[str]) -> Callable[[str], list[str]]:
@@ -80,6 +82,8 @@ def _common(parser: argparse.ArgumentParser, *, before_command: bool) -> None:
 
 
 def _selectors(parser: argparse.ArgumentParser, purpose: str) -> None:
+    from crawler.store.query.selector import ALL_REASONS
+
     add = parser.add_argument_group("selectors", f"{purpose} They combine with AND.").add_argument
     many: dict[str, Any] = {"action": "extend", "default": []}
     add("--state", type=_one_of(STATES), help=", ".join(STATES), **many)
@@ -99,7 +103,9 @@ def _selectors(parser: argparse.ArgumentParser, purpose: str) -> None:
     )
 
 
-def selector(args: argparse.Namespace) -> Selector:
+def selector(args: argparse.Namespace) -> "Selector":
+    from crawler.store.query.selector import Selector
+
     values = {name: getattr(args, name) for name in Selector.__struct_fields__}
     return msgspec.convert(values, Selector)
 

@@ -13,8 +13,8 @@ def add(parser: argparse.ArgumentParser) -> None:
         help="a site's URL, a folder, or HTML and Markdown files",
     )
     option = parser.add_argument
-    option("--offline", action="store_true", help="ask no other site")
-    option("--strict", action="store_true", help="let unsure links fail too")
+    option("--offline", action=argparse.BooleanOptionalAction, help="ask no other site")
+    option("--strict", action=argparse.BooleanOptionalAction, help="let unsure links fail too")
     option(
         "--exclude",
         action="append",
@@ -27,6 +27,9 @@ def add(parser: argparse.ArgumentParser) -> None:
         metavar="URL",
         help="where the folder will be served; links to there are checked in the folder",
     )
+    option("--root", metavar="DIR", help="what / means in Markdown")
+    option("--baseline", metavar="FILE", help="the findings in this file fail nothing")
+    option("--update-baseline", action="store_true", help="write today's findings to that file")
     option("--format", choices=("text", "github", "junit"), default="text", help="default: text")
     add_rendering(parser, can_stop=False)
     credential_options.add_options(parser)

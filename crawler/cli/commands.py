@@ -30,6 +30,10 @@ def execute(args: Namespace) -> Any:
     module = import_module(f"crawler.cli.{name}")
     if args.command == "init":  # the config that it is to write can't be read yet
         return module.init(args)
+    if args.command == "check":
+        settings = store_options.settings_for_check(args)
+        progress_log.set(partial(_log_migration, settings))
+        return module.check(settings, args)
     if args.command in _WITH_POOL:
         from crawler.isolation import forkserver
 

@@ -19,15 +19,15 @@ from crawler.model.settings import Logging
 from crawler.model.summary import Documents, Reason, Summary
 from crawler.model.text import counted
 from crawler.store.db.json_text import to_json
-from crawler.store.query.changes import Change
-from crawler.store.query.event_rows import EventRow, Explanation
-from crawler.store.query.selector import Selector
-from crawler.store.query.url_rows import UrlRow
 
 if TYPE_CHECKING:
     from crawler.engine.preview import Preview
     from crawler.store.admin.maintenance import Findings
+    from crawler.store.query.changes import Change
+    from crawler.store.query.event_rows import EventRow, Explanation
+    from crawler.store.query.selector import Selector
     from crawler.store.query.status import Status
+    from crawler.store.query.url_rows import UrlRow
 
 _ALWAYS_COUNTED = ("fetched", "unchanged", "skipped", "unavailable", "failed")
 _HEADLINES = {"finished": "Finished in", "interrupted": "Interrupted after"}
@@ -170,7 +170,9 @@ def left_out(found: Documents | None) -> list[str]:
     return lines
 
 
-def matches(count: int, rows: Iterable[UrlRow], failing: Selector, own: OwnOptions) -> list[str]:
+def matches(
+    count: int, rows: Iterable["UrlRow"], failing: "Selector", own: OwnOptions
+) -> list[str]:
     lines = [f"--fail-on matched {counted(count, 'URL')}:"]
     for row in islice(rows, _MATCHES_SHOWN):
         lines += [url_line(row), *(f"    found on {page}" for page in row.found_on[:_PAGES_SHOWN])]
@@ -252,13 +254,13 @@ def status(result: "Status") -> list[str]:
     return lines
 
 
-def url_line(row: UrlRow) -> str:
+def url_line(row: "UrlRow") -> str:
     marks = [mark for mark in ("dead", "delisted") if getattr(row, mark)]
     line = f"{_label(row.state, row.reason):<28} {row.status or '-':>3}  {row.url}"
     return f"{line}  [{', '.join(marks)}]" if marks else line
 
 
-def _event_text(row: EventRow) -> str:
+def _event_text(row: "EventRow") -> str:
     event = row.event
     label, facts = event.kind, facts_about(event)
     if isinstance(event, Observation | Rendered):
@@ -269,7 +271,7 @@ def _event_text(row: EventRow) -> str:
     return f"{label:<28} {', '.join(facts)}".rstrip()
 
 
-def change_lines(change: Change) -> list[str]:
+def change_lines(change: "Change") -> list[str]:
     place = change.anchor_url or change.url
     lines = [f"{change.seq:>7}  {change.at[:19]}Z  {change.change:<7}  {place}"]
     if change.id is not None:
@@ -286,11 +288,11 @@ def change_lines(change: Change) -> list[str]:
     return lines
 
 
-def event_line(row: EventRow) -> str:
+def event_line(row: "EventRow") -> str:
     return f"{row.seq:>7}  {text.timestamp(row.event.at)[:19]}Z  {row.url}  {_event_text(row)}"
 
 
-def explanation(story: Explanation) -> list[str]:
+def explanation(story: "Explanation") -> list[str]:
     row = story.row
     facts = {
         "State": _label(row.state, row.reason) + (", confirmed dead" if row.dead else ""),

@@ -12,10 +12,11 @@ from crawler import config
 from crawler.cli import credential_options, printing
 from crawler.errors import NotGivenError, UsageError
 from crawler.model.secrets import mask_secrets
-from crawler.read_api import ReadingApi, load_settings
+from crawler.model.settings import Settings
 
 if TYPE_CHECKING:
     from crawler.api import Crawler
+    from crawler.read_api import ReadingApi
 
 _SECRET_SETTING = re.compile("header|login")
 _CRAWLING = ("sync", "run", "retry", "plan")
@@ -29,8 +30,17 @@ def overrides(args: Namespace) -> list[tuple[str, object]]:
     return list(map(config.parse_override, args.set_before + args.set))
 
 
-def open_reader(args: Namespace) -> ReadingApi:
+def open_reader(args: Namespace) -> "ReadingApi":
+    from crawler.read_api import ReadingApi, load_settings
+
     return ReadingApi(load_settings(args.store, config_file(args), overrides(args)))
+
+
+def settings_for_check(args: Namespace) -> Settings:
+    """Without the imports of a crawl, unless there are credentials."""
+    if args.header or args.cookies:
+        return open_crawler(args).settings
+    return config.load(config_file(args), overrides(args))
 
 
 def open_crawler(args: Namespace) -> "Crawler":

@@ -13,14 +13,17 @@ from crawler.content.documents import ParseError
 OPTIONS = Options.ENABLE_TABLES | Options.ENABLE_FOOTNOTES | Options.ENABLE_STRIKETHROUGH
 PARSER = Markdown(options=OPTIONS)
 FRONT_MATTER = re.compile(
-    r"(---|\+\+\+) *\n(?P<fields>[\w-]+ *[:=].*?\n)(?:\1|\.\.\.) *(?:\n|\Z)", re.DOTALL
+    r"(---|\+\+\+) *\n(?: *(?:#[^\n]*)?\n)*+"  # comments may come before the first key or table
+    r"""(?P<fields>(?:[\w.$-]+ *[:=]|(["'])[^\n]*?\3 *[:=]|\[+[\w.]+\]+\n).*?\n)"""
+    r"(?:\1|\.\.\.) *(?:\n|\Z)",
+    re.DOTALL,
 )
 MAX_LINK_TEXT = 16 << 20
 
 # These HTML blocks go on until their end, however far away that is (CommonMark 4.6, kinds 1 to 5).
 _LONG_BLOCK = re.compile(
-    r"^[ \t>*+\d.)-]*+(?=<(?:(pre|script|style|textarea)(?![^\s>])|(!--|\?|!\[CDATA\[|![a-z])))",
-    re.MULTILINE | re.IGNORECASE,
+    r"\n[ \t>*+\d.)-]*+(?=<(?:(pre|script|style|textarea)(?![^\s>])|(!--|\?|!\[CDATA\[|![a-z])))",
+    re.IGNORECASE,
 )
 _ENDS = {"!--": "-->", "?": "?>", "![CDATA[": "]]>"}
 _END_IN_CAPITALS = re.compile(r"</(?![a-z]+>)(?i:pre|script|style|textarea)>")
@@ -51,12 +54,12 @@ def prepared(source: str) -> str:
     """The source after one more line, which is blank. Raises ParseError past a limit."""
     # The parser knows a block's end tag only in lower case, so it is given a second one.
     source = _END_IN_CAPITALS.sub(lambda tag: tag[0] + _MARK + tag[0].lower(), source)
-    source = _LONG_BLOCK.sub(_marked_if_endless, source)
+    source = _LONG_BLOCK.sub(_marked_if_endless, f"\n{source}")
     # Once references have yielded as many bytes as the source has, the parser takes the rest for
     # text, and does not say so. Blanks make the source long enough.
     definitions = PARSER.reference_definitions(source).values() if "]:" in source else ()
     most = source.count("[") * max(map(_size, definitions), default=0)
-    source = f"{' ' * min(most, MAX_LINK_TEXT)}\n{source}"
+    source = f"{' ' * min(most, MAX_LINK_TEXT)}{source}"
     if most > MAX_LINK_TEXT and sum(map(_link_size, PARSER.events(source))) >= MAX_LINK_TEXT:
         raise ParseError(f"its links add up to more than {MAX_LINK_TEXT >> 20} MiB")
     return source
@@ -73,8 +76,12 @@ def contained(html: str) -> str:
         return closed + (f"{loading}</{name}>" if loading else "&lt;" if left_open else "")
 
     # Each comment after the last `-->` would be searched to the end, in quadratic time.
-    head, end, tail = _MARKED.sub("", html).rpartition("-->")
+    head, end, tail = unmarked(html).rpartition("-->")
     return _UP_TO_OPEN.sub(mended, head + end + tail.replace("<!--", "&lt;!--"))
+
+
+def unmarked(html: str) -> str:
+    return _MARKED.sub("", html) if _MARK in html else html
 
 
 def _marked_if_endless(indent: re.Match[str]) -> str:

@@ -1,5 +1,6 @@
 """What an HTML page or a style sheet links to: as lists for a crawl, or with each link's place."""
 
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
 
@@ -22,6 +23,8 @@ DEEPEST_FRAME = 3  # each level is parsed once more
 _UNLABELLED = ("", "application/octet-stream", "application/unknown", "unknown/unknown", "*/*")
 _HTML_SUFFIXES = ("/", ".html", ".htm", ".xhtml", ".shtml")
 _LONGEST_TEXT = 200
+# The meta tags that name a file for other sites to show beside a link to the page.
+_PREVIEW = re.compile(r"(?i)(og:(image|video|audio)|twitter:image)(:(url|secure_url|src))?")
 
 
 class Links(msgspec.Struct):
@@ -46,6 +49,7 @@ class Link(msgspec.Struct, gc=False):
     element: "Element | None" = None
     attribute: str | None = None
     known_line: int | None = None
+    known_text: str = ""  # of one that has no element
 
     @property
     def fragment(self) -> str:
@@ -63,12 +67,15 @@ class Link(msgspec.Struct, gc=False):
         """What a reader sees of it, or is told in place of a picture."""
         element = self.element
         if element is None:
-            return ""
+            return _shortened(self.known_text)
         text = element.text.strip() if element.tag == "a" else element.attr("alt")
         if not text and element.tag == "a" and (image := element.select_one("img[alt]")):
             text = image.attr("alt")
-        text = text or element.attr("aria-label") or element.attr("title") or ""
-        return " ".join(text.split(maxsplit=_LONGEST_TEXT))[:_LONGEST_TEXT]
+        return _shortened(text or element.attr("aria-label") or element.attr("title") or "")
+
+
+def _shortened(text: str) -> str:
+    return " ".join(text.split(maxsplit=_LONGEST_TEXT))[:_LONGEST_TEXT]
 
 
 class Outline(msgspec.Struct):
@@ -157,6 +164,10 @@ def outline_of(page: Markup, url: str, codec: str = "utf-8") -> Outline:
                     sheet, lines = element, Lines(markup.style_text(element), _line_of(element))
                 line = lines.at(span[0])
             links.append(Link(kind, reference, resolved[key], element, attribute, line))
+    for meta in page.directives:
+        name = meta.attr("property") or meta.attr("name") or ""
+        if _PREVIEW.fullmatch(name) and (file := (meta.attr("content") or "").strip()):
+            links.append(Link("asset", file, resolver.resolve(file), meta, "content"))
     named = page.document.select("[id],a[name]")
     anchors = {element.attr("id") or "" for element in named}
     anchors.update(element.attr("name") or "" for element in named if element.tag == "a")

@@ -4,7 +4,6 @@ import re
 import zlib
 from collections.abc import Callable
 from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from html import escape
 from html.entities import html5
 from typing import TYPE_CHECKING, Any
@@ -208,6 +207,8 @@ def _mend(found: re.Match[str]) -> str:
 
 def moment(text: str) -> float | None:
     """A W3C or RFC 822 date in epoch seconds. Without a zone it is UTC, and junk is None."""
+    from email.utils import parsedate_to_datetime  # which is slow to import
+
     if len(text) > 100:
         return None
     if _YEAR_OR_MONTH.fullmatch(text):

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from crawler.errors import UsageError
-from crawler.store.query import links
 
 if TYPE_CHECKING:
     from crawler.export.output import Exported, Options
@@ -48,5 +47,7 @@ def export(name: str, scan: "Scan", dest: Path, options: "Options") -> "Exported
     # A format is imported only when it is asked for, to keep start-up short.
     result: Exported = import_module(f"crawler.export.{name}").export(scan, dest, options)
     if name == "warc" or options.items is not None:
+        from crawler.store.query import links
+
         result.not_asked = sum(links.not_asked(scan.db).values())
     return result

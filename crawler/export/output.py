@@ -21,11 +21,10 @@ from crawler.model.visit import HandlerFailure
 from crawler.schedule.plan import Policy
 from crawler.store.db.database import Database
 from crawler.store.db.disk import disk_errors, sync_file
-from crawler.store.db.layout import Layout
+from crawler.store.db.layout import PRIVATE, Layout
 from crawler.store.query import stored_sources
 from crawler.store.query.links import TAKE_ALL
 
-PRIVATE = ".crawler"  # in an exported folder: our lock, index and unfinished files
 _STDOUT = ("-", "/dev/stdout")
 _TYPES_NAMED = 10
 _NOTES = {

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from crawler.export.output import PRIVATE, make_folder, not_ours, whole_file
+from crawler.export.output import make_folder, not_ours, whole_file
 from crawler.store.db.disk import disk_errors
-from crawler.store.db.layout import Layout
+from crawler.store.db.layout import PRIVATE, Layout
 from crawler.store.db.lock import write_lock
 from crawler.store.query.scan import Scan
 

@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 import apsw
 from msgspec import Struct
 
-from crawler.export.output import PRIVATE
 from crawler.model.settings import Settings
 from crawler.schedule.plan import Policy
 from crawler.store.consumers.consumer import layout_at
 from crawler.store.db.connection import Connection
 from crawler.store.db.database import from_json, to_json
+from crawler.store.db.layout import PRIVATE
 from crawler.store.query import last_run
 from crawler.store.query.scan import Scan
 from crawler.store.query.url_rows import UrlRow, UrlRows

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from crawler.errors import SourceError, UsageError
 from crawler.lists.failures import source_errors
 from crawler.lists.list_files import expand
-from crawler.schedule.plan import fingerprint
 
 
 class Stamp(NamedTuple):
@@ -22,6 +21,8 @@ class Stamp(NamedTuple):
 
 
 def stamp(location: str, column: str | None) -> Stamp:
+    from crawler.schedule.plan import fingerprint  # not every command needs the schedule
+
     try:
         files = expand(location)
         with source_errors(location):

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 Verdict = Literal["broken", "unsure", "unchecked"]
 VERDICTS: tuple[Verdict, ...] = ("broken", "unsure", "unchecked")
+GENERATED = "unless the site's generator makes it"  # the detail of an unsure link in its sources
 
 
 class Problem(Struct, frozen=True, gc=False):
@@ -44,6 +45,16 @@ class Skipped(Struct):
     excluded: int = 0
     offline: int = 0
     other_scheme: int = 0
+    template: int = 0
+    code_host: int = 0  # such as `../../issues`
+
+
+class Accepted(Struct):
+    """What became of a baseline's findings. They are not among the result's."""
+
+    known: int
+    mended: int
+    is_updated: bool
 
 
 class CheckResult(Struct, kw_only=True):
@@ -52,10 +63,12 @@ class CheckResult(Struct, kw_only=True):
     skipped: Skipped
     findings: list[Finding]  # by verdict, target, page and line
     notes: list[str]  # what may have kept links from being seen
+    baseline: Accepted | None = None
+    strict: bool = False
 
     def count(self, verdict: Verdict) -> int:
         return sum(finding.verdict == verdict for finding in self.findings)
 
-    def failures(self, *, strict: bool = False) -> list[Finding]:
-        failing = VERDICTS[: 1 + strict]
+    def failures(self, *, strict: bool | None = None) -> list[Finding]:
+        failing = VERDICTS[: 1 + (self.strict if strict is None else strict)]
         return [finding for finding in self.findings if finding.verdict in failing]

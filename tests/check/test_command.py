@@ -1,10 +1,15 @@
+import re
 import subprocess
 import sys
+from functools import partial
+from pathlib import Path
 from xml.etree import ElementTree
 
+import pytest
 import yaml
 
-from crawler.check.reports import FORMATS
+from crawler.check import check
+from crawler.check.reports import FORMATS, step_summary
 from crawler.cli import arguments
 from crawler.model.findings import CheckResult, Finding, Skipped
 from tests.check.conftest import links_to
@@ -54,7 +59,7 @@ def formatted(name):
         Finding("http://a.test/", 1, "", "http://b.test/", "unsure", "timeout"),
     ]
     result = CheckResult(pages=1, links=2, skipped=Skipped(), findings=findings, notes=[])
-    return list(FORMATS[name](result, strict=False))
+    return list(FORMATS[name](result))
 
 
 def test_hostile_text_stays_text():
@@ -73,3 +78,62 @@ def test_the_pre_commit_hook_is_a_command():
     (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
     args = arguments.parse(hook["entry"].split()[1:] + hook["args"])
     assert (args.command, args.offline, args.targets) == ("check", True, ["."])
+
+
+def test_github_gets_paths_from_the_repository_and_every_finding(job, write, tmp_path, monkeypatch):
+    text = "".join(f"[<b>{n}](none{n}.md)\n" for n in range(30))
+    write(
+        {".git/HEAD": "", "docs/a.md": text, "README.md": "[`</pre>`](docs/b.md)", "summary": "a\n"}
+    )
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "summary"))
+    command = [sys.executable, "-m", "crawler", "check", ".", "../README.md", "--format=github"]
+    done = subprocess.run(command, cwd="docs", capture_output=True, text=True)
+    places = re.findall(r"(?m)^::error file=(.*?),line=(\d+),.*::(\S+)", done.stdout)
+    expected = [("docs/a.md", str(n + 1), f"docs/none{n}.md") for n in range(30)]
+    assert (done.returncode, set(places)) == (3, {*expected, ("README.md", "1", "docs/b.md")})
+    summary = (tmp_path / "summary").read_text()
+    assert all(
+        f"broken: {target} " in summary and f"{a}:{b} " in summary for a, b, target in places
+    )
+    assert (summary[:2], summary.count("</pre>"), "--baseline" in summary) == ("a\n", 1, True)
+
+
+@pytest.mark.parametrize("room", [0, 30, 200, 1000])
+def test_a_summary_is_cut_to_what_github_takes(room):
+    findings = [Finding("a.md", n, "é", f"{n}.md", "broken", "not_found") for n in range(99)]
+    result = CheckResult(pages=1, links=99, skipped=Skipped(), findings=findings, notes=[])
+    summary = step_summary(result, room)
+    assert len(summary) <= room
+    assert room < 100 or summary.decode().endswith("The rest is in the log.\n</pre>\n")
+
+
+def test_the_config_has_the_same_options(job, write, serve):
+    other = serve({"/": 403})
+    config = "[check]\nexclude = ['/old/*']\nroot = 'docs'\nbaseline = 'known.jsonl'\n"
+    config += "offline = true\nstrict = true\nbase_url = 'https://a.test/'\n"
+    text = f"[a](/b.md) [c](old/d) [e](https://a.test/none) <{other.url('/')}> [f](g.zip)"
+    write({"check.toml": config, "docs/b.md": "", "a.md": text})
+    run = partial(job.cli, "check", ".", "-c", "check.toml", "--exclude", "*.zip", "--json")
+    done = run("--update-baseline")
+    assert (done.code, done.json["skipped"]["excluded"], other.log) == (0, 2, [])
+    assert Path("known.jsonl").read_text() == '{"page":"a.md","target":"none"}\n'
+    online = ("--no-offline", "--set", "network.allow_private=['127.0.0.1/32']")
+    assert (run(*online).code, run(*online, "--no-strict").code) == (3, 0)
+    result = check(".", config_file="check.toml")
+    assert ([f.target for f in result.failures()], result.baseline.known) == (["g.zip"], 1)
+    assert not check(
+        ".", config_file="check.toml", settings={"check.exclude": ["*.zip", "/old"]}
+    ).findings
+
+
+def test_the_guides_workflow_and_hook_use_real_options():
+    guide = (ROOT / "docs/guides/checking.md").read_text()
+    workflow, hooks = map(yaml.safe_load, re.findall(r"(?s)```yaml\n(.*?)```", guide))
+    assert (
+        arguments.parse(workflow["jobs"]["links"]["steps"][-1]["run"].split()[1:]).format
+        == "github"
+    )
+    (ours,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
+    (hook,) = hooks["repos"][0]["hooks"]
+    assert hook["id"] == ours["id"]
+    assert arguments.parse(ours["entry"].split()[1:] + hook["args"]).targets

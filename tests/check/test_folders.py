@@ -223,6 +223,10 @@ def test_a_page_that_cannot_be_read_does_not_pass(write, monkeypatch):
         ("ftp://a.test/", {}, "only http and https"),
         (".", {"base_url": "/docs/"}, "is not a URL"),
         (".", {"exclude": ""}, "empty --exclude"),
+        (".", {"root": "none"}, "is no folder"),
+        (".", {"update_baseline": True}, "add --baseline"),
+        (".", {"baseline": "none"}, "add --update-baseline"),
+        (".", {"baseline": "."}, "Is a directory"),
     ],
 )
 def test_bad_usage(write, target, options, message):
@@ -236,3 +240,15 @@ def test_the_python_manual(write):
     found = {f.subject for f in checked(PYTHON_DOCS, offline=True).findings}
     names = "whatsnew/changelog.html", "glossary.html#index-19", "glossary.html#index-20"
     assert found == {f"{PYTHON_DOCS}/{name}" for name in names}
+
+
+def test_the_picture_of_a_preview_is_checked(write):
+    tags = {"og:image": "https://a.test/one.png", "og:image:width": "9", "og:title": "a.png"}
+    tags |= {"og:video": "two.mp4", "og:image:secure_url": "/there.png"}
+    page = "".join(f'<meta property="{name}" content="{value}">' for name, value in tags.items())
+    write({"a.html": f'{page}<meta name="twitter:image" content="three.png">', "there.png": ""})
+    write({"b.html": links_to("a.html#none")})
+    assert verdicts(checked(".", base_url="https://a.test/")) == {
+        **dict.fromkeys(["one.png", "two.mp4", "three.png"], "broken not_found"),
+        "a.html#none": "broken missing_anchor",
+    }

@@ -8,7 +8,8 @@ from crawler.content import links
 from crawler.content.documents import ParseError
 from crawler.content.parsed_page import ParsedPage
 from crawler.content.text import extract
-from tests.check.conftest import checked
+from tests.check.conftest import checked, links_to, verdicts
+from tests.support.site import html
 
 SOURCE = """\
 ---
@@ -41,12 +42,18 @@ https://fenced.test/
 """
 
 
+def outline(source, **options):
+    found = markdown.outline(source, "http://a/", **options)
+    found.links.sort(key=lambda link: (link.line, link.element is None))
+    return found
+
+
 @pytest.mark.parametrize(
     "body",
     [SOURCE.encode(), SOURCE.replace("\n", "\r\n").encode("utf-8-sig"), SOURCE.encode("utf-16")],
 )
 def test_links_and_their_lines(body):
-    assert [(x.line, x.reference, x.text) for x in markdown.outline(body, "http://a/").links] == [
+    assert [(x.line, x.reference, x.text) for x in outline(markdown.text_of(body)).links] == [
         (4, "a b", "inline"),
         (5, "g", "reference"),
         (5, "i.png", "picture"),
@@ -78,7 +85,7 @@ def test_links_and_their_lines(body):
     ],
 )
 def test_heading_anchors(source, anchors):
-    assert markdown.outline(source.encode(), "http://a/").anchors == set(anchors.split())
+    assert outline(source).anchors == set(anchors.split())
 
 
 _PARTS = ["\n", "\n\n", "- ", "\n> ", "`a\nb` ", "*c* ", "\n# ", "[d\ne](f\n'g') ", "<b\nid=h>i "]
@@ -95,7 +102,7 @@ _PARTS += [
 @given(st.lists(st.sampled_from(_PARTS), max_size=10))
 def test_a_link_is_found_on_its_own_line(parts):
     before = "".join(parts)
-    found = markdown.outline(f"{before}z [x](last)".encode(), "http://a/").links[-1]
+    found = outline(f"{before}z [x](last)").links[-1]
     assert (found.reference, found.line) == ("last", before.count("\n") + 1)
 
 
@@ -110,7 +117,7 @@ def test_another_parser_finds_the_same_links(parts):
 
 
 def references(source):
-    return [link.reference for link in markdown.outline(source.encode(), "http://a/").links]
+    return [link.reference for link in outline(source).links]
 
 
 _NAMES = "textarea title script style pre xmp iframe noembed noframes noscript plaintext template"
@@ -130,8 +137,8 @@ _NAMES += " select frameset svg math table object TEXTAREA"
     ids=lambda before: before[:20],
 )
 def test_nothing_hides_the_rest_of_a_file(before):
-    source = f"{before}\n\n# End\n\n[a][r]\n\n---\n\n[r]: last\n".encode()
-    found = markdown.outline(source, "http://a/")
+    source = f"{before}\n\n# End\n\n[a][r]\n\n---\n\n[r]: last\n"
+    found = outline(source)
     assert [(x.line, x.reference) for x in found.links] == [(before.count("\n") + 5, "last")]
     assert "end" in found.anchors
 
@@ -198,3 +205,87 @@ def test_backslashes_and_empty_targets_are_broken(write):
         (8, r"img/sho\t.png", "not_found"),
     ]
     assert checked(".", exclude="*()").skipped.excluded == 4
+
+
+def test_a_readme_as_github_shows_it(write):
+    good = ["../../issues", "../../issues/new?title=a", "../../wiki/Home", "/../../releases/latest"]
+    good += ["#readme", "docs/a.md#readme", "#%E2%80%8D-development", "#a", "#️-heart"]
+    bad = ["../issues", "../../isues", "#development", "#a-comment"]
+    text = "---\n# A comment\n\nimage: https://front.test/\n---\n"
+    text += "## 👨‍💻 Development\n## `[^a]`\n## ❤️ Heart\n"
+    write({"r/README.md": text + "".join(f"[a]({target})\n" for target in good + bad)})
+    write({"r/docs/a.md": "[a](../../../pulls)", "r/.git/HEAD": ""})
+    result = checked("r", offline=True)
+    assert sorted(f.line for f in result.findings) == [9 + len(good) + n for n in range(len(bad))]
+    assert (result.skipped.code_host, result.skipped.offline) == (5, 0)
+
+
+@pytest.mark.parametrize(
+    "matter",
+    [
+        "---\n# [a](no)\n\n  # b\nc: '[d](no)'\n---",
+        '---\n"a b": "[d](no)"\n---',
+        "---\nog.title: '[d](no)'\n---",
+        "+++\n# a\n[extra]\nb = '[d](no)'\n+++",
+    ],
+)
+def test_front_matter_is_not_read(matter):
+    found = outline(f"{matter}\n[a](b)")
+    assert ([link.reference for link in found.links], found.anchors) == (["b"], set())
+
+
+def test_a_heading_between_rules_is_no_front_matter():
+    assert references("---\n# [a](b)\n\nSome text\n\n---") == ["b"]
+
+
+def test_the_links_of_templates_are_counted_and_skipped(write):
+    values = ["{{ url }}", "{% static 'a.css' %}", "/a/{{ id }}/", "#{{ id }}", "<%= path %>"]
+    values += ["<?php echo $a ?>", "${base}/a", "%PUBLIC_URL%/a", "https://a.test/{{ version }}/"]
+    write({"a.html": links_to(*values, "none.html", "a%20b%2Fc") + '<a href="{% url "a" %}">'})
+    text = '[a]({{ site.url }}/b) [c]({% link d.md %}) [e]({{< ref "f" >}}#g) [h][i]\n\n'
+    write({"b.md": f"{text}[i]: {{{{ site.url }}}}/j"})
+    result = checked(".")
+    assert (result.skipped.template, set(verdicts(result))) == (14, {"none.html", "a b/c"})
+
+
+def test_a_served_page_should_have_no_template_left(serve):
+    site = serve({"/": html(links_to("{{ url }}"))})
+    assert [f.reason for f in checked(site.url("/")).failures()] == ["not_found"]
+
+
+def test_mdx(write):
+    lines = ["import Tabs from '@theme/Tabs'", "", "<Tabs>", "    [a](one.mdx)", "</Tabs>", ""]
+    lines += ["{/* [b](no)", "", "*/}", "<Tab>", "    ```", "    [c](no)", "    ```", "    ## Part"]
+    lines += ["</Tab>", '<a href={url}>d</a> <img src="two.png" /> [e](#part) [f](b.md#three)']
+    write({"a.mdx": "\n".join(lines), "b.md": "[a](a.mdx#part)"})
+    assert [(f.line, f.target) for f in checked(".").failures()] == [
+        (16, "b.md#three"),
+        (4, "one.mdx"),
+        (16, "two.png"),
+    ]
+
+
+def test_the_text_of_an_admonition_is_no_code():
+    source = '!!! note\n\n    [a](b)\n\n    ```\n    [c](no)\n    ```\n\n=== "Tab"\n\n    [d](e)\n'
+    assert references(f"{source}\nText\n\n    [f](no)") == ["b", "e"]
+
+
+def test_an_undefined_reference_is_unsure_where_the_file_defines_others(write):
+    text = "[a][good] [b][GOOD]\n[the text][typo] [c][] ![d][e]\n\n"
+    text += "[plain] m[i][j] `[f][g]` [^1][^2] \\[h][i] - [x] done\n\n"
+    write({"a.md": f"{text}[good]: b.md", "b.md": text})
+    assert [(f.page, f.line, f.text, f.target, f.verdict) for f in checked(".").findings] == [
+        ("a.md", 2, "c", "[c]", "unsure"),
+        ("a.md", 2, "d", "[e]", "unsure"),
+        ("a.md", 2, "the text", "[typo]", "unsure"),
+    ]
+
+
+@pytest.mark.parametrize("base_url", [None, "https://a.test/b/"])
+def test_root_says_what_a_slash_means(write, base_url):
+    text = "[a](/b.md#c) [d](/guide/#e) [f](../README.md) [g](/README.md) [h](/b.md#none)"
+    write({"docs/a.md": text, "docs/b.md": "# C", "docs/guide/index.md": "# E", "README.md": ""})
+    assert verdicts(checked(".", root="docs", base_url=base_url)) == {
+        "docs/README.md": "broken not_found",
+        "docs/b.md#none": "broken missing_anchor",
+    }

@@ -24,13 +24,14 @@ from msgspec.structs import astuple
 from crawler.errors import UsageError
 from crawler.export import names
 from crawler.export.folders.staging import Move, Staging
-from crawler.export.output import PRIVATE, not_ours
+from crawler.export.output import not_ours
 from crawler.model.settings import TextView, View
 from crawler.model.summary import Documents
 from crawler.store.consumers import consumer
 from crawler.store.consumers.consumer import Consumer, Delivered
 from crawler.store.db.database import to_json
 from crawler.store.db.disk import disk_errors, sync_folder
+from crawler.store.db.layout import PRIVATE
 from crawler.store.migrations import folders_and_cursors
 
 MANIFEST = "manifest.jsonl"

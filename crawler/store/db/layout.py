@@ -6,6 +6,8 @@ from pathlib import Path
 from crawler.errors import StoreError, UsageError
 from crawler.store.db.disk import disk_errors, sync_folder
 
+PRIVATE = ".crawler"  # in an exported folder: our lock, index and unfinished files
+
 
 class Layout:
     def __init__(self, root: Path) -> None:

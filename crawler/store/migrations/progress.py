@@ -1,6 +1,5 @@
 """Where a migration says how far it has come."""
 
-import logging
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -11,6 +10,8 @@ REPORT_EVERY = 2.0
 
 
 def _to_logging(**fields: object) -> None:
+    import logging  # which is slow to import
+
     logging.getLogger("crawler").info(to_json({"event": "store.migrating", **fields}))
 
 

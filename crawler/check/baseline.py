@@ -1,0 +1,88 @@
+"""The findings that a project has accepted: a line of JSON for each page and target, sorted.
+
+Paths start at the repository, and the checked site's URLs at `/`. So the file is the same from any
+working folder, and on any port.
+"""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from crawler.check.paths import rebased
+from crawler.errors import UsageError
+from crawler.export.escaping import json_lines
+from crawler.model import urls
+from crawler.model.findings import Accepted, Finding
+
+
+class _Entry(msgspec.Struct, frozen=True, order=True):
+    page: str
+    target: str
+
+
+class Baseline:
+    def __init__(
+        self, file: str, top: str | None, origin: str, *, is_updated: bool, strict: bool
+    ) -> None:
+        self._file, self._origin = Path(file), origin
+        self._top = top or str(self._file.parent)
+        self._is_updated, self._strict = is_updated, strict
+        self._known = self._load()
+        self._found: set[_Entry] = set()
+        self._count = 0
+
+    def _load(self) -> set[_Entry]:
+        try:
+            lines = self._file.read_bytes()
+            return set(msgspec.json.Decoder(_Entry).decode_lines(lines))
+        except FileNotFoundError:
+            if self._is_updated:
+                return set()
+            raise UsageError(
+                f"there is no {self._file}; add --update-baseline to write it"
+            ) from None
+        except OSError as error:
+            raise UsageError(f"can't read {self._file}: {error.strerror}") from None
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise UsageError(f"{self._file} is no baseline ({error}); mend or delete it") from None
+
+    def accepts(self, finding: Finding) -> bool:
+        entry = self._entry(finding)
+        # Another site's bad day would make the file differ at each run, and hide a later 404.
+        is_lasting = finding.verdict == "broken" or (
+            finding.verdict == "unsure"
+            and (self._strict or not urls.looks_like_url(finding.target))
+        )
+        if entry not in self._known and not (self._is_updated and is_lasting):
+            return False
+        self._found.add(entry)
+        self._count += 1
+        return True
+
+    def _entry(self, finding: Finding) -> _Entry:
+        finding = rebased(finding, self._top)
+        return _Entry(self._from_origin(finding.page), self._from_origin(finding.target))
+
+    def _from_origin(self, name: str) -> str:
+        return name.removeprefix(self._origin) if name.startswith(f"{self._origin}/") else name
+
+    def finish(self, was_checked: Callable[[str, str], bool]) -> Accepted:
+        """What this check did not look at is not mended, and stays in the file."""
+
+        def is_mended(entry: _Entry) -> bool:
+            page = entry.page
+            if page.startswith("/"):
+                return bool(self._origin) and was_checked(self._origin + page, entry.target)
+            if not urls.looks_like_url(page):
+                page = os.path.normpath(Path(self._top, page))
+            return was_checked(page, entry.target)
+
+        mended = set(filter(is_mended, self._known - self._found))
+        if self._is_updated:
+            from crawler.export.output import whole_file  # which is slow to import
+
+            with whole_file(self._file) as file:
+                file.write(json_lines(sorted((self._known | self._found) - mended)))
+        return Accepted(self._count, len(mended), self._is_updated)

@@ -1,0 +1,185 @@
+"""Reading a document in a child process, and what becomes of each of its links.
+
+A link's fate is `checked`, the reason why it is skipped, or the problem that it is known to have.
+"""
+
+# As in folders.py, pathlib would be too slow.
+# ruff: noqa: PTH118, PTH120, PTH123
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from os.path import dirname, join, normpath, relpath
+from urllib.parse import quote
+
+from crawler.check import markdown, sites
+from crawler.check.digests import MARKDOWN, CheckRules, FileOrPage, size_of
+from crawler.check.folders import Root, under
+from crawler.check.paths import is_file
+from crawler.check.sites import MISSING, Site
+from crawler.content import links, markup
+from crawler.content.links import Link
+from crawler.content.parsed_page import ParsedPage
+from crawler.model import urls
+from crawler.model.findings import Problem
+
+Fate = str | Problem
+
+_EMPTY = "()"  # stands for the target of `[text]()`
+_UNDEFINED = Problem("unsure", "undefined_reference")
+# These name an address for programs, which need not answer a reader.
+_ENDPOINTS = frozenset(
+    {"canonical", "pingback", "webmention", "micropub", "hub", "edituri", "openid.server"}
+    | {"openid2.provider", "authorization_endpoint", "token_endpoint"}
+)
+# One letter is a drive, as in `C:\shot.png`.
+_OTHER_SCHEME = re.compile(r"[\x00- ]*(?!https?:)[a-z][a-z0-9+.-]+:", re.IGNORECASE)
+# Jinja, Liquid and Go; JSX, shells and JavaScript; ERB and PHP; create-react-app.
+_TEMPLATE = re.compile(r"\{[{%]|\A\{|\$\{|\{[\w.]+\}|<[%?]|%[A-Z]+_[A-Z_]+%")
+_IS_RELATIVE = re.compile(r"(?!/|https?:)", re.IGNORECASE)
+_NAMES_A_FILE = re.compile(r"(?!/)[^?#]*\w\.\w+(?:[?#]|\Z)")  # which needs no generator
+# GitHub shows a file at OWNER/REPOSITORY/blob/BRANCH/, so these lie two folders above the top.
+_ON_GITHUB = re.compile(
+    r"\.\./\.\.(/(actions|activity|archive|blame|blob|branches|commits?|community|compare"
+    r"|contributors|deployments|discussions|edit|forks?|graphs|issues|labels|milestones?|network"
+    r"|packages|pkgs|projects|pulls?|pulse|raw|releases|security|settings|stargazers|tags|tree"
+    r"|watchers|wiki|workflows)(/.*)?)?"
+)
+
+
+def outline_of(
+    document: FileOrPage, page: ParsedPage | None, *, with_lines: bool = False
+) -> links.Outline:
+    if page is not None:
+        return links.outline(page, with_lines=with_lines)
+    assert document.root is not None
+    is_markdown = document.content_type == MARKDOWN
+    url = document.root.url_of(document.name, is_markdown=is_markdown)
+    if is_markdown:
+        return markdown.outline(markdown.text_of(_body(document)), url, is_mdx=_is_mdx(document))
+    return links.outline(
+        ParsedPage(_body(document), document.content_type, url), with_lines=with_lines
+    )
+
+
+def built_anchors(file: FileOrPage) -> tuple[set[str], bool]:
+    """Those that a site generator gives it, and whether it may give more."""
+    if (site := _site_of(file)) is None:
+        return set(), False
+    source = markdown.text_of(_body(file))
+    if file.content_type != MARKDOWN:  # a template is one part of a page
+        return set(), source.startswith("---") or re.search(r"\{[{%]", source) is not None
+    found = markdown.built_anchors(source, site.generator.slug, is_mdx=_is_mdx(file))
+    return found, site.may_add_anchors(source)
+
+
+def _body(file: FileOrPage) -> bytes:
+    with open(file.name, "rb") as opened:
+        return opened.read(size_of(file) + 1)
+
+
+def _is_mdx(file: FileOrPage) -> bool:
+    return file.name.lower().endswith(".mdx")
+
+
+def _site_of(document: FileOrPage) -> Site | None:
+    """A named folder of HTML may be what was built, so a config above it does not count."""
+    if (root := document.root) is None:
+        return None
+    is_markdown = document.content_type == MARKDOWN
+    top = (root.repository or "/") if is_markdown else root.folder
+    return sites.site_of(dirname(document.name), top, is_markdown=is_markdown)
+
+
+def of_links(
+    document: FileOrPage, outline: links.Outline, rules: CheckRules
+) -> Iterator[tuple[list[Link], Fate, str]]:
+    """The links that are written alike, their fate, and their target."""
+    root = document.root
+    alike: dict[tuple[str | None, str], list[Link]] = {}
+    for link in outline.links:
+        if link.element is None or _is_for_readers(link, root):
+            alike.setdefault((link.url, link.reference), []).append(link)
+    judged = [(same, *_fate(same[0], document, rules)) for same in alike.values()]
+    if isinstance(outline, markdown.Outline):
+        judged += [([link], _UNDEFINED, link.reference) for link in outline.undefined]
+    for same, fate, target in judged:
+        is_excluded = rules.exclude and _is_excluded(same[0], target, root, rules)
+        yield same, "excluded" if is_excluded else fate, target
+
+
+def _is_for_readers(link: Link, root: Root | None) -> bool:
+    element = link.element
+    if element is None or element.tag not in ("link", "form"):
+        return True
+    if element.tag == "link":
+        relations = markup.words(element, "rel")  # DocBook gives its author's address with none
+        return link.kind == "asset" or (bool(relations) and _ENDPOINTS.isdisjoint(relations))
+    # A server may refuse a form that is sent without its fields. A file is there or not.
+    is_local = root and link.url and root.locate(link.url, from_markdown=False)
+    return bool(is_local) and markup.words(element, "method") in ([], ["get"])
+
+
+def _fate(link: Link, document: FileOrPage, rules: CheckRules) -> tuple[Fate, str]:
+    root, reference = document.root, link.reference
+    if not (reference or link.url):
+        return Problem("broken", "empty_link"), _EMPTY
+    if root and _TEMPLATE.search(reference):  # a served page should have none left
+        return "template", reference
+    if link.url is None:
+        is_other = _OTHER_SCHEME.match(reference)
+        fate = "other_scheme" if is_other else Problem("broken", "invalid_host")
+        return fate, reference.partition("#")[0]
+    is_markdown = document.content_type == MARKDOWN
+    is_rooted = reference.startswith("/") and not reference.startswith("//")
+    if is_rooted and is_markdown and root and root.markdown_root:
+        target, is_there = under(root.markdown_root, reference)
+        return ("checked", target) if is_there else _in_site(document, reference, MISSING, target)
+    fate, target = _located(link.url, root, is_markdown, rules)
+    if root is None or not is_file(target) or reference.startswith(("#", "?")):
+        return fate, target
+    if fate is MISSING and is_markdown and _is_on_github(reference, document.name, root):
+        return "code_host", target
+    if fate is not MISSING and _NAMES_A_FILE.match(reference):
+        return fate, target
+    if root.base_url and not _IS_RELATIVE.match(reference):
+        reference = quote(root.path_of(target), errors="surrogateescape")
+    return _in_site(document, reference, fate, target)
+
+
+def _in_site(document: FileOrPage, reference: str, fate: Fate, target: str) -> tuple[Fate, str]:
+    """A link is good if it works in the site that is built, or else among the sources."""
+    if site := _site_of(document):
+        found = site.find(document.name, reference)
+        if isinstance(found, str):
+            return "checked", found
+        if fate is MISSING:
+            return found, target
+    return fate, target
+
+
+@lru_cache(maxsize=16384)
+def _located(
+    url: str, root: Root | None, from_markdown: bool, rules: CheckRules
+) -> tuple[Fate, str]:
+    """The pages of a site repeat its menu, so most links are answered from the cache."""
+    if root and (found := root.locate(url, from_markdown=from_markdown)):
+        return "checked" if found[1] else MISSING, found[0]
+    return "offline" if rules.offline and not rules.is_own(url) else "checked", url
+
+
+def _is_on_github(reference: str, file: str, root: Root) -> bool:
+    if "../" not in reference or ".html" in reference:
+        return False
+    folder = "" if reference[0] == "/" else relpath(dirname(file), root.repository or root.folder)
+    path = normpath(join(folder, re.split("[?#]", reference)[0].lstrip("/")))
+    return _ON_GITHUB.fullmatch(path) is not None
+
+
+def _is_excluded(link: Link, target: str, root: Root | None, rules: CheckRules) -> bool:
+    endings = {"", f"#{link.fragment}" if link.fragment else ""}
+    if root is None or not is_file(target):
+        return any(rules.excludes_url(target + ending) for ending in endings)
+    if urls.looks_like_url(link.reference) and rules.excludes_url(link.reference):
+        return True
+    return any(rules.excludes_file(target + ending, root) for ending in endings)
