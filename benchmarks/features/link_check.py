@@ -1,8 +1,9 @@
-"""Checking the links of Python's manual, as a folder and as a site, beside lychee."""
+"""Checking the links of Python's manual in HTML and of Rust's in Markdown, beside lychee."""
 
 import hashlib
 import json
 import shlex
+import shutil
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,9 @@ from benchmarks.workloads import Job, Workload
 
 _MISSING_FILES = ("changelog.html",)
 _MISSING_ANCHORS = ("glossary.html#index-19", "glossary.html#index-20")
+_RUST = Path("/usr/src/rustc-1.63.0")
+_MARKDOWN_FILES = 1500
+_ADDED_FAULTS = ("no-such-file.md", "intro.md#no-such-anchor")
 
 
 def _digest(targets: Iterable[str]) -> set[str]:
@@ -29,19 +33,40 @@ def manual(www: Path, scale: float) -> corpora.Corpus:
     return corpus
 
 
+def rust_books(www: Path, scale: float) -> corpora.Corpus:
+    """A repository of Rust's books with their configs and pictures, filled up with its error codes."""
+    if not _RUST.is_dir():
+        raise tools.missing(_RUST, "rust-src")
+    folders = ("src/doc", "compiler/rustc_error_codes")
+    files = [file for folder in folders for file in sorted((_RUST / folder).rglob("*"))]
+    pages = [file for file in files if file.suffix == ".md"][:_MARKDOWN_FILES]
+    for file in pages + [file for file in files if file.suffix in (".toml", ".png", ".svg")]:
+        (copy := www / file.relative_to(_RUST)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, copy)
+    with (www / "src/doc/guide.md").open("a") as page:
+        page.writelines(f"\n[link]({target})\n" for target in _ADDED_FAULTS)
+    tools.output_of("git", "init", www)
+    tools.output_of("git", "-C", www, "add", ".")
+    return corpora.Corpus(digests=set(_ADDED_FAULTS), size=sum(f.stat().st_size for f in pages))
+
+
 def _reporting(command: Command, found_some: int) -> Command:
     return ["sh", "-c", f"{shlex.join(map(str, command))} > report.json; [ $? = {found_some} ]"]
 
 
+def _folder(job: Job) -> Path:
+    return (job.home / "www").resolve()
+
+
 def crawler(job: Job, *, as_site: bool = False) -> Command:
-    targets = job.urls() if as_site else [corpora.PYTHON_DOCS]
+    targets = job.urls() if as_site else [_folder(job)]
     options = [f"--set={pair}" for pair in job.overrides]
     return _reporting([clients.CRAWLER, "check", "--offline", "--json", *targets, *options], 3)
 
 
-def lychee(job: Job, *flags: str) -> Command:
-    options = ["--offline", "--no-progress", "--format", "json", "--root-dir", corpora.PYTHON_DOCS]
-    pages = f"{corpora.PYTHON_DOCS}/**/*.html"
+def lychee(job: Job, *flags: str, suffix: str = "html") -> Command:
+    options = ["--offline", "--no-progress", "--format", "json", "--root-dir", _folder(job)]
+    pages = f"{_folder(job)}/**/*.{suffix}"
     return _reporting([tools.peer_bin("lychee") / "lychee", *options, *flags, pages], 2)
 
 
@@ -59,6 +84,12 @@ def lychee_findings(folder: Path, spared: tuple[str, ...] = ()) -> set[str]:
     return _digest([*found, *spared])
 
 
+def _added_faults(folder: Path) -> set[str]:
+    """The other findings differ, since lychee does not know mdBook's addresses."""
+    report = (folder / "report.json").read_text()
+    return {target for target in _ADDED_FAULTS if f'/{target}"' in report}
+
+
 def _lychee_label(what: str) -> str:
     return f"lychee {tools.pinned_version('lychee')}, {what}"
 
@@ -71,8 +102,21 @@ WORKLOADS = {
         concurrency=4,
         per_host=4,
     ),
+    "check-markdown": Workload(
+        "the links and anchors of 1,500 Markdown files of Rust 1.63; both must find two added faults",
+        rust_books,
+        clients=("crawler-check-markdown", "lychee-markdown"),
+        concurrency=4,
+        per_host=4,
+    ),
 }
 CLIENTS = {
+    "crawler-check-markdown": Client(lambda: "crawler check", crawler, _added_faults),
+    "lychee-markdown": Client(
+        partial(_lychee_label, "with anchors"),
+        lambda job: lychee(job, "--include-fragments", suffix="md"),
+        _added_faults,
+    ),
     "crawler-check": Client(lambda: "crawler check, the folder", crawler, our_findings),
     "crawler-check-site": Client(
         lambda: "crawler check, the same as a site", partial(crawler, as_site=True), our_findings
