@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from crawler.store.query.selector import Selector as Selector
     from crawler.store.query.url_rows import UrlRow as UrlRow
     from crawler.views.page import Page as Page
+    from crawler.views.request import Request as Request
 
 _HOMES = {
     "Body": "read_api",
@@ -44,6 +45,7 @@ _HOMES = {
     "Page": "views.page",
     "ParseError": "content.documents",
     "PortBusyError": "errors",
+    "Request": "views.request",
     "Selector": "store.query.selector",
     "Source": "model.settings",
     "SourceError": "errors",

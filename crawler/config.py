@@ -289,7 +289,7 @@ def _header_value(value: object) -> str:
     return value.strip()
 
 
-def _headers(value: object) -> tuple[tuple[str, str], ...]:
+def checked_headers(value: object) -> tuple[tuple[str, str], ...]:
     if not isinstance(value, dict):
         raise ValueError('it must be a table such as { Authorization = "Bearer ${TOKEN}" }')
     for name in value:
@@ -300,7 +300,7 @@ def _headers(value: object) -> tuple[tuple[str, str], ...]:
 
 
 def parse_headers(table: dict[str, str]) -> tuple[tuple[str, str], ...]:
-    return _headers(_expand(table))
+    return checked_headers(_expand(table))
 
 
 def _login(value: object) -> Login:
@@ -371,7 +371,7 @@ _NOTATIONS: dict[str, Callable[[Any], object]] = {
     "listen": _listen,
     "column": lambda value: str(value) if type(value) is int else _text(value),
     "header_value": _header_value,
-    "headers": _headers,
+    "headers": checked_headers,
     "fields": _fields,
     "login": _login,
     "patterns": _patterns,

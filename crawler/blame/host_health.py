@@ -135,7 +135,7 @@ class HostHealth:
         """A host that only redirects has no better URL with which to show a ban."""
         for task in report.redirected:
             leaves = len(task.hops) == 1 and urls.origin_of(task.target) != self._origin
-            if leaves and not task.login and task.id is not None:
+            if leaves and task.can_be_witness and task.id is not None:
                 return task.url
         return None
 

@@ -5,8 +5,10 @@ No script runs, nothing is validated, and a file input has no file.
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote_plus
 
@@ -31,6 +33,7 @@ _LABELS = {
     "mac-cyrillic": "x-mac-cyrillic", "iso8859-16": "iso-8859-16",
 }  # fmt: skip
 
+Fields = Mapping[str, str | Sequence[str]]  # a field may be sent several times, or not at all
 Entry = tuple[str, str | None]  # a name and its value; None is a file that was not chosen
 
 
@@ -101,13 +104,17 @@ def _written_in(
     return found
 
 
-def submit(form: Form, fields: Mapping[str, str], *, default_method: str = "get") -> Submission:
+def submit(
+    form: Form, fields: Fields, *, click: str | bool = True, default_method: str = "get"
+) -> Submission:
     """The request for the form with these values filled in. Raises FormError.
 
-    A field that names a submit button clicks it. Otherwise the first is clicked, as by Enter.
+    `click` is a submit button's name, id, value, label or selector, or False for none. Without
+    that, a field that names a button clicks it, or else the first is clicked, as by Enter.
     A field that the form lacks is added at the end.
     """
-    button = _clicked(form, fields)
+    button = _named(form, click) if isinstance(click, str) else None
+    button = _clicked(form, fields) if click is True else button
 
     def setting(name: str) -> str | None:
         own = None if button is None else button.attr(f"form{name}")
@@ -134,10 +141,30 @@ def submit(form: Form, fields: Mapping[str, str], *, default_method: str = "get"
     return Submission("POST", url, _URLENCODED, _urlencoded(entries, codec).encode())
 
 
-def _clicked(form: Form, fields: Mapping[str, str]) -> "Element | None":
+def _named(form: Form, wanted: str) -> "Element":
+    buttons = {
+        each: [*map(each.attr, ("name", "id", "value")), " ".join(each.text.split())]
+        for each in form.controls
+        if each.matches(_SUBMIT)
+    }
+    with suppress(ValueError):  # then it is no selector
+        for button in chain(
+            (each for each in buttons if wanted in buttons[each]),
+            (each for each in buttons if each.matches(wanted)),
+        ):
+            return button
+    known = ", ".join(repr(next(filter(None, names), "")) for names in buttons.values())
+    raise FormError(f"has a form with no button {wanted!r}; it has: {known or 'none'}")
+
+
+def _texts(value: str | Sequence[str]) -> Sequence[str]:
+    return [value] if isinstance(value, str) else value
+
+
+def _clicked(form: Form, fields: Fields) -> "Element | None":
     def fit(button: "Element") -> tuple[bool, bool]:
-        value = fields.get(button.attr("name") or "")
-        return value is not None, value is not None and value == button.attr("value")
+        values = _texts(fields.get(button.attr("name") or "", ()))
+        return bool(values), button.attr("value") in values
 
     return max((c for c in form.controls if c.matches(_SUBMIT)), key=fit, default=None)
 
@@ -150,10 +177,8 @@ def _codec(form: Form) -> str:
     return "utf-8" if codec.startswith(("utf-", "replacement")) else codec
 
 
-def _entries(
-    form: Form, button: "Element | None", fields: Mapping[str, str], codec: str
-) -> Iterator[Entry]:
-    left = dict(fields)
+def _entries(form: Form, button: "Element | None", fields: Fields, codec: str) -> Iterator[Entry]:
+    left = {name: [(name, text) for text in _texts(value)] for name, value in fields.items()}
     # Of a group's radio buttons, only the last that says so is checked.
     radios = {c.attr("name"): c for c in form.controls if c.matches("[type=radio i][checked]")}
     for control in form.controls:
@@ -165,9 +190,9 @@ def _entries(
                 left.pop(name, None)
                 yield from ((f"{name}.{axis}" if name else axis, "0") for axis in "xy")
             elif name:
-                yield name, left.pop(name, control.attr("value") or "")
+                yield from left.pop(name, [(name, control.attr("value") or "")])
         elif name in left:
-            yield name, left.pop(name)
+            yield from left.pop(name)
         elif name and name not in fields and not control.matches(":disabled"):
             if not control.matches("[type=radio i]") or control == radios.get(name):
                 yield from _own_entries(control, name, codec)
@@ -176,7 +201,7 @@ def _entries(
         if dirname := control.attr("dirname"):
             marked = control.closest("[dir=ltr i], [dir=rtl i]")
             yield dirname, "ltr" if marked is None else (marked.attr("dir") or "").lower()
-    yield from left.items()
+    yield from chain(*left.values())
 
 
 def _own_entries(control: "Element", name: str, codec: str) -> list[Entry]:

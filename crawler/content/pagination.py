@@ -5,6 +5,7 @@ import re
 from crawler.content.links import base_in
 from crawler.content.parsed_page import ParsedPage
 from crawler.content.references import LinkResolver
+from crawler.model import requests, urls
 
 _PAGE_NUMBER = re.compile(
     r"(?<![a-z])(?:paged?|pg|pagina|seite|offset|start|skip)(?:_?n[a-z]*)?(?:%5D|\])?[=/_-]?(\d{1,9})(?![a-z\d])",
@@ -34,9 +35,11 @@ def said_next(page: ParsedPage) -> list[str]:
 
 def next_pages(url: str, links: list[str], said: list[str], yielded: list[str]) -> list[str]:
     """A manual's chapters are `said` to be next too, so that counts only with a number or a query."""
-    own, address = page_number(url), url.partition("?")[0]
+    own, address = page_number(url), urls.place_of(url)
     found = [link for link in said if _IS_NUMBERED.search(link, link.index("/", 8))]
-    found += [link for link in yielded if link.partition("?")[0] == address]
+    # A page that gives requests with keys has a token, and so changes at each visit.
+    yielded = [link for link in yielded if not requests.has_key(link)]
+    found += [link for link in yielded if urls.place_of(link) == address]
     every = links + yielded
     if _PAGE_NUMBER.search("\n".join(every)):
         found += [link for link in every if page_number(link) > own]

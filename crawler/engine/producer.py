@@ -29,6 +29,9 @@ class Producer:
         self._cursor = due.START
         self._next_made_up_urls = self._looked_at_all = 0.0
         self.last_loop_at: float | None = None
+        # Due hosts whose URLs all wait for their parents, as of this many transactions.
+        self._waiting: set[str] = set()
+        self._waiting_since = 0
 
     def end_intake(self) -> None:
         self._expects_more = False
@@ -79,10 +82,8 @@ class Producer:
 
     async def _sleep(self, now: float) -> None:
         at = None if self._cutoff else await to_thread.run_sync(due.next_due, self._db, now)
-        await wait(
-            self._wakeup.event,
-            min(at - self._clock.now(), _LONGEST_SLEEP) if at else _LONGEST_SLEEP,
-        )
+        longest = _LOOK_AGAIN if self._waiting else _LONGEST_SLEEP
+        await wait(self._wakeup.event, min(at - self._clock.now(), longest) if at else longest)
 
     async def _admit_hosts(self, cutoff: Position) -> None:
         frontier, now = self._frontier, self._clock.now()
@@ -98,8 +99,10 @@ class Producer:
         # A host is due until its last URL is committed, and looking past those that it holds is dear.
         looks_at_all = now >= self._looked_at_all + _LOOK_AGAIN
         self._looked_at_all = now if looks_at_all else self._looked_at_all
+        if looks_at_all or self._waiting_since != self._parts.writer.transactions:
+            self._waiting.clear()
         for found in hosts:
-            if found.origin in frontier.stopped:
+            if found.origin in frontier.stopped or found.origin in self._waiting:
                 continue
             if host := frontier.hosts.get(found.origin):
                 host.more |= looks_at_all or host.runs_short
@@ -150,17 +153,22 @@ class Producer:
             return
         # Copied before the read: a URL that is committed during it must not be loaded again.
         held = [url_id for host in hosts for url_id in host.loaded_ids]
+        idle = {host for host in hosts if not host.loaded_ids}
         demands = [
             due.HostToFill(
                 h.origin, h.health.state is not State.GIVEN_UP and cutoff.queue != Queue.RETRY
             )
             for h in hosts
         ]
-        policy = self._parts.writer.recorder.policy
+        policy, since = self._parts.writer.recorder.policy, self._parts.writer.transactions
         loaded = await to_thread.run_sync(
             due.due_tasks, self._db, demands, held, frontier.share, cutoff, policy
         )
         now = self._clock.now()
+        if since != self._waiting_since:
+            self._waiting, self._waiting_since = set(), since
         for host, (tasks, more) in zip(hosts, loaded, strict=True):
             host.more = more
+            if not tasks and host in idle:
+                self._waiting.add(host.origin)
             frontier.add(host, tasks, now)

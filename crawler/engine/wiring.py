@@ -9,8 +9,10 @@ import anyio
 
 from crawler.blame.network import NetworkWatch
 from crawler.engine.clock import Clock
+from crawler.engine.handler_requests import HandlerRequests
 from crawler.engine.intake import Intake
 from crawler.engine.job import ResolvedJob, reading_rules
+from crawler.engine.kept_cookies import KeptCookies
 from crawler.engine.reading.arrivals import Arrivals
 from crawler.engine.reading.page_requests import PageAnswers, PageRequests
 from crawler.engine.reading.readers import Readers, open_pools
@@ -101,6 +103,10 @@ class Parts:
             grants = Grants(context, job.cookies, fetchers, self.reader(), writer.transact, log)
             self.sessions = Sessions(grants, Requester(frontier, grants, clock), log)
         answers, make_visit = PageAnswers(), (self.sessions or fetchers).visit
+        if handling or any(rule.keep_cookies for rule in settings.host):
+            make_visit = KeptCookies(settings, make_visit).visit
+        if handling:
+            make_visit = HandlerRequests(self, handling, make_visit).visit
         self.workers = Workers(frontier, fetchers, make_visit, answers, writer, wakeup, clock, log)
         has_work = writer.has_pages[Work.READ]
         self.readers = Readers(

@@ -126,6 +126,7 @@ class Attempts:
         facts = self._facts(task, first, started)
         if (
             session
+            and session.is_login
             and isinstance(body := received.content, bytes)
             and (sign := logged_out.sign_in_body(session, task, Fetched(**facts), body))
         ):
@@ -260,7 +261,7 @@ class Attempts:
                 session.renewed += redirects.cookies_set_by(task.target, head)
             # A rendered page needs its headers whole. They are stored only to show a host's trouble.
             is_stored = task.request is None or head.code >= 400
-            if is_stored and (session or task.login or self._requests.has_secrets):
+            if is_stored and (session or not task.can_be_witness or self._requests.has_secrets):
                 head.text = self._requests.without_secrets(head.text, task, session)
             return connection, head
 

@@ -97,7 +97,7 @@ class Downloads:
         ]
 
     def may_resume(self, task: Task) -> bool:
-        return task.retrying or task.url_id in self._left_over
+        return task.is_get and (task.retrying or task.url_id in self._left_over)
 
     async def recover(self, task: Task) -> Spool | None:
         if not (self._folder / f"{task.id}.json").exists():
@@ -127,7 +127,7 @@ class Downloads:
                 return Received(content, digests)
         is_part = head.code == 206 and not encoded
         expected = span[2] if is_part and (span := response.content_range(head)) else None
-        validator = None if encoded else response.strong_validator(head)
+        validator = None if encoded or not task.is_get else response.strong_validator(head)
         can_resume = spool is not None or validator is not None
         spill_at = _BLOCK if spool or (length or 0) >= OWN_PACK_FROM else OWN_PACK_FROM
         waiting: list[bytes] = []

@@ -161,7 +161,11 @@ class Fetcher:
                     await self._ask_witness(report, origin, task, session)
                 else:
                     result = await self._attempts.fetch(origin, task, session)
-                    if session is None or not logged_out.is_sign(session.login_page, task, result):
+                    if not (
+                        session
+                        and session.is_login
+                        and logged_out.is_sign(session.login_page, task, result)
+                    ):
                         self._route_result(report, origin, task, result)
                     elif isinstance(result, Task):
                         report.doubted = Doubted(task, None, result)
@@ -173,6 +177,7 @@ class Fetcher:
             if (
                 report.trouble is not None
                 or report.doubted is not None
+                or report.settled
                 or (report.redirected and report.redirected[-1].is_signed)
             ):
                 report.unreached = visit.tasks[index + 1 :]
@@ -187,7 +192,7 @@ class Fetcher:
             report.redirected.append(result)
         elif isinstance(result, Fetched | Unchanged):
             self._outbox.add_outcome(task, result)
-            if not task.login:
+            if task.can_be_witness:
                 if not task.is_signed and is_start(task):
                     report.good_start = task.target
                 elif not task.is_signed:
@@ -202,6 +207,8 @@ class Fetcher:
             if result.reason == "throttled":
                 self.stop_asking(origin)
             return
+        elif task.payload and classify.may_be_stale(result):
+            report.settled.append((task, result))  # where it can still be taken back
         else:
             self._outbox.add_outcome(task, result)
         report.answered += 1

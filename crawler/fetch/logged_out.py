@@ -42,7 +42,7 @@ def sign_in_body(session: Session, task: Task, outcome: Outcome, body: bytes) ->
     if is_form(session.login_page, task.url, outcome, body):
         return "the login form"
     if offers_logout(outcome, body):
-        session.member_url = task.target
+        session.member_url = task.target if task.payload is None else session.member_url
         return None
     can_be_judged = session.doubts_teasers and (session.has_member_url or session.member_url)
     was_judged = task.may_be_teaser or leads_to_login(session.login_page, task.url, task.target)

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from crawler.model import cookies, urls
-from crawler.model.events import Failed, Hop, Outcome, Quarantined
+from crawler.model.events import Failed, Hop, Outcome, Quarantined, Unavailable
 from crawler.model.visit import OwnRequest, Task
 from crawler.net.response import Head
 
@@ -33,7 +33,16 @@ def follow(task: Task, head: Head, location: str, facts: dict[str, Any]) -> Outc
     if len(hops) > MAX_REDIRECTS or sum(hop.url == target for hop in hops) > 1:
         return Failed(reason="redirect_loop", detail=f"after {len(hops)} redirects", **facts)
     kept = (*task.cookies, *cookies_set_by(task.target, head))[-_MOST_COOKIES:]
-    request = task.request
+    request, is_away = task.request, not urls.is_at_home(*map(urls.origin_of, (target, task.url)))
+    if (
+        is_away
+        and task.has_own_method
+        and head.code in (307, 308)
+        and task.payload
+        and task.payload.body
+    ):
+        detail = f"a {head.code} would send its body to {urls.origin_of(target)}; ask for it there"
+        return Unavailable(reason="client_error", detail=detail, **facts)
     if request is not None and request.method != "GET" and head.code not in (307, 308):
         request = OwnRequest(request.most)  # as browsers do (RFC 9110, 15.4)
     return replace(task, target=target, hops=hops, cookies=kept, request=request)

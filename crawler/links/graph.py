@@ -28,7 +28,7 @@ from crawler.store.db.database import to_json
 from crawler.store.query import links, observations
 from crawler.store.query.links import StoredLinks
 from crawler.store.query.records import load
-from crawler.store.write import queue, sources
+from crawler.store.write import queue, requests, sources
 from crawler.store.write.recorder import Recorder
 from crawler.store.write.todo import NAMED
 
@@ -184,6 +184,13 @@ class Graph:
             for r in some
             if c.id in changed or r[0] in self.limits.waiting
         }
+        yields = {
+            (c.id, n): some for c, found, _, _ in current for n, some in found.requests.items()
+        }
+        partial = {c.id for c, found, _, _ in current if found.note or found.has_failed_handler}
+        if yields and (contested := requests.save(self.recorder, yields, partial, now)):
+            changed.update(page for page, source in yields if source in contested)
+            affected |= contested
         self._note_change(changed, affected)
 
     def forget_kept_links(self, pages: list[int], source: int) -> None:

@@ -13,6 +13,7 @@ from crawler.errors import StoreError
 from crawler.links.scope import Scope, root_of
 from crawler.model import urls
 from crawler.model.links import UNSCOPED, Gist, LinkGroups, Reading, Role
+from crawler.model.requests import Yielded
 from crawler.model.visit import Location
 from crawler.schedule import robots
 from crawler.schedule.plan import fingerprint
@@ -135,7 +136,7 @@ def read(context: Context, page: ParsedPage) -> Reading:
 
 
 def scoped(
-    context: Context, found: Reading, yielded: dict[str, list[str]] | None = None
+    context: Context, found: Reading, yielded: dict[str, list[Yielded]] | None = None
 ) -> Reading:
     """Apply each holder's scope. The other links are kept only where no body is."""
     named = found.links.get(UNSCOPED) or LinkGroups()
@@ -144,7 +145,10 @@ def scoped(
         if holder.role == Role.START:
             root = holder.scope.folder_of_start(context.url, context.base, holder.root, named)
             found.roots[holder.source] = root or ""
-        named.yielded = yielded.get(holder.handler or "", []) if yielded else []
+        own = (yielded or {}).get(holder.handler or "")
+        named.yielded = list({each.url: None for each in own or ()})
+        if own is not None:
+            found.requests[holder.source] = holder.scope.requests(own)
         found.links[holder.source] = in_scope(context, found, holder, named)
         if holder.scope.source.takes_text:
             from crawler.links import gist  # which is slow to import

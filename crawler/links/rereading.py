@@ -78,8 +78,16 @@ class Rereading:
             self._todo.remove(Work.READ, set(ids).difference(page.context.id for page in unread))
             self._graph.link(read, now)
             pages += unread
+        return self._with_facts(pages)
+
+    def to_handle(self, url_id: int) -> UnreadPage | None:
+        """The page, if a handler reads it, although its links are known."""
+        pages = self._with_facts(self._sort_out([url_id], anew=True)[0])
+        return pages[0] if pages and pages[0].facts else None
+
+    def _with_facts(self, pages: list[UnreadPage]) -> list[UnreadPage]:
         handled = [page.context.url for page in pages if page.context.handlers]
-        stored = Scan(db, Selector()).named(handled) if handled else []
+        stored = Scan(self._db, Selector()).named(handled) if handled else []
         facts = {held.id: versions.facts_of(held) for held in stored}
         return [page._replace(facts=facts.get(page.context.id)) for page in pages]
 
@@ -95,7 +103,9 @@ class Rereading:
             self._todo.add(Work.READ, [page.context.id for page in unread], anew=False)
             self._graph.link(read, now)
 
-    def _sort_out(self, ids: list[int]) -> tuple[list[UnreadPage], list[ReadPage]]:
+    def _sort_out(
+        self, ids: list[int], *, anew: bool = False
+    ) -> tuple[list[UnreadPage], list[ReadPage]]:
         db, unread, read = self._db, [], []
         rows, entries = links.stored(db, ids), load(db, ids)
         described = self._describe(entries, rows)
@@ -107,7 +117,7 @@ class Rereading:
                 found = Reading(key=context.key)
             elif not (context.has_links or context.handlers):
                 found = reading.scoped(context, Reading())
-            elif row and is_same_body and row.key == context.key:
+            elif row and is_same_body and row.key == context.key and not anew:
                 found = links.as_reading(db, row)
             elif context.sha256 in locations:
                 seq = _typed_by(entry.history)

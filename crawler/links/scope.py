@@ -7,10 +7,12 @@ from itertools import filterfalse
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from crawler.model import urls
 from crawler.model.links import LinkGroups, Role
 from crawler.model.memo import Memo
+from crawler.model.requests import Yielded
 from crawler.model.settings import Source
 from crawler.model.urls import matcher
 
@@ -138,6 +140,11 @@ class Scope:
             taken.other_pages = self._wanted(list(filterfalse(as_page, pages + nofollow)))
         return taken
 
+    def requests(self, yielded: list[Yielded]) -> list[Yielded]:
+        """Those that give more than a URL, each under the URL that the source takes."""
+        named = ((self._wanted_as[each.url], each) for each in yielded if not each.is_bare)
+        return [replace(each, url=url) for url, each in named if url]
+
     def offers(self, links: LinkGroups, role: int, depth: int, checks_links: bool) -> list[Offer]:
         """What a page at this depth leads to, the highest role first."""
         source, offers = self.source, list[Offer]()
@@ -206,6 +213,9 @@ class Scope:
     def without_tracking(self, link: str) -> str:
         if "?" not in link and ";" not in link:
             return link
+        if "#" in link:
+            link, mark, fragment = link.partition("#")
+            return self.without_tracking(link) + mark + fragment
         address, mark, query = link.partition("?")
         if ";" in address:  # Java servers put the session there
             origin = urls.origin_of(address)

@@ -120,6 +120,8 @@ def adopt_sources(recorder: Recorder, scopes: Scopes) -> bool:
                 AND id NOT IN (SELECT page FROM page_links)"""
             recorder.todo.add_where(Work.READ, unread, (source.id,))
             db.execute("DELETE FROM stopped WHERE source = ?", (source.id,))
+            if not source.options.handler:
+                db.execute("DELETE FROM requests WHERE source = ?", (source.id,))
             for table in () if source.options.takes_text else ("trials", "kinds"):
                 db.execute(f"DELETE FROM {table} WHERE source = ?", (source.id,))
         db.execute(

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from itertools import compress, count, islice
 
 from crawler.links.graph import Graph
+from crawler.links.parents import Parents
 from crawler.links.rereading import Rereading
 from crawler.links.scope import role_of_seed
 from crawler.links.trials import UnaskedLinks
@@ -19,7 +20,7 @@ from crawler.store.db import link_codec
 from crawler.store.db.database import Database, to_json
 from crawler.store.query import links, observations
 from crawler.store.query.records import PAGE
-from crawler.store.write import sources
+from crawler.store.write import requests, sources
 from crawler.store.write.todo import NAMED
 
 _PAGES_AT_ONCE, _SITEMAPS_AT_ONCE = 500, 8
@@ -58,6 +59,7 @@ class Sweep:
         sql = "SELECT url, role AS byte FROM reach WHERE source = ?"
         self._held = links.by_url_id(db, sql, (self.source,))
         self._unasked = UnaskedLinks(db, self.source)
+        self._parents = Parents(db, self.source)
         self._reached, after = bytearray(len(self._held)), 0
         while role_of_seed(self._scope.source) and (
             seeds := db.decoded(
@@ -112,6 +114,7 @@ class Sweep:
                         self._moved[depth, root].append(url_id)
                         self._rerooted.extend([url_id] * (row[1] != root))
                     if row[2] and (groups := link_codec.unpack(row[2]).get(self.source)):
+                        self._parents.note(url_id, groups)
                         self._follow(url_id, groups, -role, depth, root)
                         if groups.kept:
                             self._keeping.append((url_id, groups.kept, -role, depth, root))
@@ -190,6 +193,8 @@ class Sweep:
         if not is_hidden:
             self._let_go(now)
         self.is_withheld |= is_hidden
+        if not (self.is_withheld or linked):
+            self._parents.settle(recorder, now)
         left = Unswept.LINKS if linked or self.is_withheld else Unswept.NOTHING
         db.execute("UPDATE sources SET unswept = ? WHERE id = ?", (left, self.source))
         db.set_meta(links.REFERRERS_ARE_STALE, True)
@@ -221,6 +226,7 @@ class Sweep:
                 f"DELETE FROM reach WHERE source = ? AND url {NAMED} AND NOT role",
                 (self.source, to_json(ids)),
             )
+            requests.withdraw(db, self.source, ids)
             sources.review_listed(recorder, ids, now)
             recorder.todo.add(Work.READ, ids)
         sql = f"SELECT json_quote(url) AS item FROM urls WHERE id {NAMED}"

@@ -11,6 +11,7 @@ from crawler.model.settings import DAY
 
 REDIRECTS = frozenset({300, 301, 302, 303, 307, 308})
 LONGEST_RETRY_AFTER = DAY
+REFUSALS = ("unauthorized", "forbidden", "client_error")  # of a request as it was sent
 
 Classification = tuple[type[Outcome], str]
 
@@ -50,6 +51,11 @@ _BINARY_TYPES = ("image/", "audio/", "video/", "application/pdf", "application/z
 _TEXT_SUFFIXES = ("json", "xml", "javascript", "ecmascript", "yaml", "ndjson")
 _OPT_OUTS = ("noai", "noimageai", "noindex", "noimageindex", "nofollow", "noarchive", "none")
 _VALUED_DIRECTIVES = ("unavailable_after", "max-snippet", "max-image-preview", "max-video-preview")
+
+
+def may_be_stale(outcome: Outcome) -> bool:
+    """Whether a server may answer so to a token or a cookie that has expired."""
+    return outcome.reason in REFUSALS and (outcome.status or 0) >= 400
 
 
 def by_head(status: int, headers: Mapping[str, str]) -> Classification | None:

@@ -96,6 +96,10 @@ class Relisted(_Event, frozen=True, kw_only=True):
     """A source holds the URL again."""
 
 
+class Carried(_Event, frozen=True, kw_only=True):
+    """The request for the URL now carries other data, or names another function."""
+
+
 class Discounted(_Event, frozen=True, kw_only=True):
     """The URL's failures since `since` were caused by an outage of our own."""
 
@@ -141,7 +145,7 @@ class Rendered(_Event, frozen=True, kw_only=True):
 Outcome = (
     Fetched | Unchanged | Unavailable | Deferred | Failed | Rejected | Disallowed | Quarantined
 )
-Event = Outcome | Delisted | Relisted | Discounted | Corrected | Doubted | Rendered
+Event = Outcome | Delisted | Relisted | Carried | Discounted | Corrected | Doubted | Rendered
 
 DOM_TYPE = "text/html; charset=utf-8"
 NOT_NEEDED = "not_needed"

@@ -9,6 +9,9 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from crawler.model.requests import Yielded
+from crawler.model.visit import HandlerFailure
+
 UNSCOPED = 0  # in place of a source's id: all that a page names, whatever the scope
 
 
@@ -104,8 +107,13 @@ class Reading(Struct, array_like=True, gc=False):
     key: str | None = None  # of the context that it was read in
     digest: int = 0  # of its links, where they alone make its row
     # The rest is not stored with the links.
-    has_failed_handler: bool = False
+    handled: dict[str, HandlerFailure | None] = {}  # by the name of each handler that has run
+    requests: dict[int, list[Yielded]] = {}  # by source, if its handler has run
     modified: dict[str, float] = {}  # what a sitemap or a feed says of its entries
     next_pages: list[str] = []  # of a listing that has changed
     roots: dict[int, str] = {}  # the folder that a start page stands for, by source
     gist: Gist | None = None  # if a source takes only text
+
+    @property
+    def has_failed_handler(self) -> bool:
+        return any(self.handled.values())

@@ -190,6 +190,7 @@ class HostRule(Section, frozen=True):
     rate: Rate | None = None
     robots: bool | None = None
     screening: bool | None = None
+    keep_cookies: bool | None = None
     headers: Annotated[tuple[tuple[str, str], ...], "headers"] = ()
     content: Annotated[str | None, "text"] = None
     drop: Texts = ()
@@ -341,6 +342,10 @@ class Settings(Section, frozen=True):
     def screens(self, origin: str) -> bool:
         said = [r.screening for r in self.host if r.screening is not None and r.matches(origin)]
         return not said or said[-1]
+
+    def keeps_cookies(self, origin: str, *, has_handler: bool) -> bool:
+        rules = [r for r in self.host if r.keep_cookies is not None and r.matches(origin)]
+        return bool(rules[-1].keep_cookies) if rules else has_handler
 
     def rate_for(self, origin: str, *, is_named: bool) -> float:
         """Requests a second, or 0 for no limit. A loopback origin that the user named is their own."""

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from crawler.model.cookies import Cookie
 from crawler.model.events import Hop, Outcome
 from crawler.model.history import GoodBody
+from crawler.model.requests import Payload
 from crawler.model.summary import Download
 
 # pages: fetch the tasks. robots: read robots.txt. witness: only see whether a URL still answers.
@@ -59,6 +60,7 @@ class Session(Struct, array_like=True, gc=False):
     doubts_teasers: bool = False  # once any page has offered to log out
     has_member_url: bool = False  # from an earlier visit
     member_url: str | None = None  # a page of this visit that offered to log out
+    is_login: bool = True  # if not, it only keeps what the host sets, and can't end
 
 
 class Task(Struct, array_like=True, gc=False):
@@ -88,6 +90,10 @@ class Task(Struct, array_like=True, gc=False):
     may_be_teaser: bool = False  # it offers to log in although the session is alive
     # An origin, and the `match` of each [[host]] whose secret headers it gets.
     grant: tuple[str, tuple[str, ...]] = ("", ())
+    has_handler: bool = False
+    parent: int = 0  # the page whose handler gives its payload, if it needs one
+    payload: Payload | None = None
+    payload_seq: int = 0  # that page's last event then
 
     @property
     def url_id(self) -> int:
@@ -101,6 +107,20 @@ class Task(Struct, array_like=True, gc=False):
             return False
         query = self.target.partition("?")[2]
         return bool(self.cookies) or query not in ("", self.url.partition("?")[2])
+
+    @property
+    def has_own_method(self) -> bool:
+        """Whether it has a payload that its redirects have not made a GET (RFC 9110, 15.4)."""
+        return self.payload is not None and all(hop.status in (307, 308) for hop in self.hops)
+
+    @property
+    def is_get(self) -> bool:
+        return not self.payload or self.payload.method == "GET" or not self.has_own_method
+
+    @property
+    def can_be_witness(self) -> bool:
+        """Whether a plain GET of its target would get the same answer."""
+        return not (self.login or self.payload)
 
     def restarted(self) -> "Task":
         """The task at its listed URL again."""

@@ -30,6 +30,7 @@ _MEANINGFUL = re.compile(
     r"link|location|refresh|content-.*|etag|last-modified|date|x-robots-tag|referrer-policy",
     re.IGNORECASE,
 )
+_PUBLIC = ("accept", "content-type", "origin")  # of a handler's headers
 _STRICTER_POLICY = re.compile(
     r"^referrer-policy:.*(?<![\w-])(?:no-referrer|same-origin)\r$", re.IGNORECASE | re.MULTILINE
 )
@@ -50,6 +51,7 @@ def has_validators(task: Task) -> bool:
     return (
         body is not None
         and task.conditional
+        and task.is_get
         and (body.final_url or task.url) == task.target
         and bool(body.etag or body.last_modified)
     )
@@ -79,10 +81,7 @@ class Requests:
         self._agent = _line("User-Agent", agent)
         self._rules = [rule for rule in settings.host if rule.headers]
         values = [_as_sent(value) for rule in self._rules for value in rule.secret_headers]
-        self._secrets = {
-            *values,
-            *(part for value in values for part in re.split("[ ;]|=(?!=|$)", value)),
-        }
+        self._secrets = _with_parts(values)
         self.has_secrets = bool(values)
 
     def build(
@@ -96,8 +95,10 @@ class Requests:
         target = task.target if connection.proxy else task.target[len(origin) :]
         if "#" in target:
             target = urls.without_route(target)
-        is_personal = task.request or (
-            (self._rules or task.login or task.cookies or session) and not task.anonymous
+        is_personal = (
+            task.request
+            or task.payload
+            or ((self._rules or task.login or task.cookies or session) and not task.anonymous)
         )
         accept = _PAGE_TYPES if task.role in _PAGE_ROLES and not task.is_for_handler else _ALL_TYPES
         page = task.referer and _referer(task)
@@ -119,9 +120,9 @@ class Requests:
             if task.body.last_modified:
                 headers += f"If-Modified-Since: {task.body.last_modified}\r\n"
         host = origin.partition("://")[2]
-        if task.request is None:
+        if (own := task.request or (task.payload if task.has_own_method else None)) is None:
             return f"GET {target} HTTP/1.1\r\nHost: {host}\r\n{headers}\r\n".encode("latin-1")
-        method, body = task.request.method, task.request.body
+        method, body = own.method, own.body
         headers += f"Content-Length: {len(body)}\r\n" if body or method != "GET" else ""
         return (
             f"{method} {target} HTTP/1.1\r\nHost: {host}\r\n{headers}\r\n".encode("latin-1") + body
@@ -131,10 +132,17 @@ class Requests:
         """A response's header text for the store. It may repeat a key or a cookie."""
         cookies = (*session.cookies, *session.renewed) if session else ()
         basic = [basic_authorization(task.login).partition(" ")[2]] if task.login else []
+        given = task.payload.headers if task.payload else ()
+        values = [_as_sent(value) for name, value in given if name.lower() not in _PUBLIC]
         # What the URL holds is stored with it anyway.
         found = [
             secret
-            for secret in (*self._secrets, *basic, *(cookie.value for cookie in cookies))
+            for secret in (
+                *self._secrets,
+                *basic,
+                *_with_parts(values),
+                *(cookie.value for cookie in cookies),
+            )
             if len(secret) >= _SHORTEST_SECRET and secret in text and secret not in task.target
         ]
         if not found:
@@ -155,6 +163,9 @@ class Requests:
         for name, value in task.request.headers if task.request else ():
             if at_home or name.lower() == "content-type":  # which goes wherever the body does
                 lines[name.lower()] = _line(name.title(), value)
+        for name, value in task.payload.headers if task.payload and at_home else ():
+            if task.has_own_method or not name.lower().startswith("content-"):
+                lines[name.lower()] = _line(name, value)
         if task.anonymous:
             return "".join(lines.values())
         if task.login and at_home:
@@ -180,6 +191,10 @@ class Requests:
         if cookies:
             lines["cookie"] = f"Cookie: {'; '.join(cookies)}\r\n"
         return "".join(lines.values())
+
+
+def _with_parts(values: list[str]) -> set[str]:
+    return {*values, *(part for value in values for part in re.split("[ ;]|=(?!=|$)", value))}
 
 
 def _line(name: str, value: str) -> str:

@@ -139,6 +139,14 @@ class Frontier:
         for host in self.hosts.values():
             self._empty_queue(host, more=True)
 
+    def give_back(self, tasks: list[Task]) -> None:
+        """Return these to the store, with what their hosts have waiting. All stay due."""
+        ids = [task.url_id for task in tasks]
+        for host in self.owners(ids):
+            self._empty_queue(host, more=True)
+        self.release(ids)
+        self.wants_more = True
+
     def _empty_queue(self, host: Host, *, more: bool) -> None:
         self.release(task.url_id for task in host.queue)
         host.queue, host.more = deque(), more

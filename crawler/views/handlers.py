@@ -11,7 +11,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import redirect_stdout, suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path, PurePath
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -20,9 +20,11 @@ import msgspec
 
 from crawler.errors import UsageError
 from crawler.model import urls
+from crawler.model.requests import Yielded
 from crawler.model.settings import handler_name
 from crawler.model.visit import HandlerFailure
 from crawler.views.page import Page
+from crawler.views.request import Request
 
 Function = Callable[[Page], Any]
 
@@ -33,7 +35,7 @@ class HandlerResult(NamedTuple):
     """What was yielded, up to a failure if there was one."""
 
     items: list[dict[str, Any]]
-    urls: list[str]
+    requests: list[Yielded]
     failure: HandlerFailure | None
 
 
@@ -50,40 +52,92 @@ class _InFile(msgspec.Struct, frozen=True):
         atexit.register(lambda: vars(sys.modules[self.module]).clear())
         _module(self.file, self.code, self.module)
 
-    def __call__(self, page: Page) -> Any:
-        return getattr(_module(self.file, self.code, self.module), self.name)(page)
+    def loaded(self) -> Function:
+        function: Function = getattr(_module(self.file, self.code, self.module), self.name)
+        return function
 
 
 class Handler(NamedTuple):
     name: str  # as a store remembers it
     version: str  # changes with its code
-    function: Function
+    function: Function | _InFile
 
     @property
     def is_from_file(self) -> bool:
         """If so it runs in the pool, and otherwise in a thread."""
         return isinstance(self.function, _InFile)
 
-    def call(self, page: Page) -> HandlerResult:
+    def call(self, page: Page, function: str | None = None) -> HandlerResult:
+        """`function` names another of its file, which a request has chosen."""
         items: list[dict[str, Any]] = []
-        links: list[str] = []
+        links: list[Yielded] = []
         try:
-            for value in _values(self.function(page)):
+            first = self.function.loaded() if isinstance(self.function, _InFile) else self.function
+            others = _Functions(first)
+            for value in _values((others.named(function) if function else first)(page)):
                 if isinstance(value, Mapping):
                     items.append(msgspec.json.decode(_encode(dict(value))))
                 elif isinstance(value, str):
                     with suppress(urls.InvalidUrlError):  # such as mailto:, as among links
-                        links.append(urls.resolve(page.final_url, str(value)))
+                        links.append(Yielded(urls.resolve(page.final_url, str(value))))
+                elif isinstance(value, Request):
+                    with suppress(urls.UnsupportedSchemeError):
+                        links.append(value.yielded_by(page.final_url, others.name(value.handler)))
                 elif value is not None:
                     kind = type(value).__name__
                     raise TypeError(
-                        f"a handler yields dicts (items) and strings (URLs), not {kind}"
+                        f"a handler yields dicts (items), strings (URLs) and Requests, not {kind}"
                     )
         except (Exception, SystemExit) as error:
             if isinstance(error, MemoryError) and self.is_from_file:
                 raise  # for the pool, which names the limit and replaces the worker
             return HandlerResult(items, links, _failure(page.url, error))
         return HandlerResult(items, links, None)
+
+
+class _Functions:
+    """Those that a handler's requests may name: of its own file, and within its reach."""
+
+    def __init__(self, first: Any) -> None:
+        self._first = first
+
+    @cached_property
+    def _by_name(self) -> dict[str, Function]:
+        first = self._first
+        while isinstance(first, partial):
+            first = first.func
+        own = inspect.unwrap(first if inspect.isroutine(first) else first.__call__)
+        found = dict(getattr(own, "__globals__", {}))
+        if inspect.ismethod(own):
+            found |= dict(inspect.getmembers(own.__self__, inspect.ismethod))
+        waiting, seen = [own], set()
+        while waiting:  # functions that lie within another know each other by their closures
+            if inspect.isfunction(each := waiting.pop()) and each not in seen:
+                seen.add(each)
+                near = inspect.getclosurevars(each).nonlocals if each.__closure__ else {}
+                found |= near
+                waiting += near.values()
+        return {
+            name: each
+            for name, each in found.items()
+            if inspect.isroutine(each) and getattr(each, "__module__", None) == own.__module__
+        }
+
+    def name(self, function: Function | None) -> str | None:
+        if function is None or function == self._first:
+            return None
+        for name, each in self._by_name.items():
+            if each == function:
+                return name
+        raise TypeError(
+            "a request's handler must be a named function of the same file; "
+            "give it other values in data={...}"
+        )
+
+    def named(self, name: str) -> Function:
+        if name not in self._by_name:
+            raise LookupError(f"the handler's file no longer has the function {name}; sync again")
+        return _checked(name, self._by_name[name])
 
 
 def _values(returned: Any) -> Iterable[Any]:

@@ -132,7 +132,7 @@ def _read_page(facts: PageFacts, body: bytes, pages: PagesOfStore, rules: PageRu
         found.matched.update(name for item in items for name in item if item[name] is not None)
         found.matched.update([rule.each] if items and rule.each else [])
     for handler in rules.handlers:
-        result = handler.call(read)
+        result = handler.call(read, facts.functions.get(handler.name))
         if result.failure is not None:
             return _PageItems(problem=result.failure, matched=found.matched)
         found.add(result.items, rules.key)

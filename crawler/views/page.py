@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from crawler.content import fields, json_ld, links, xml_tree
+from crawler.content import fields, forms, json_ld, links, xml_tree
 from crawler.content.parsed_page import ParsedPage
 from crawler.content.text import Document, NoReaderError, can_be_document, extract
 from crawler.model import urls
@@ -22,6 +22,7 @@ from crawler.model.settings import HostRule, Settings
 from crawler.store.query.event_rows import header_pairs
 from crawler.store.query.versions import PageFacts, Version
 from crawler.views.element import Element, wrapped
+from crawler.views.form import Form
 
 if TYPE_CHECKING:
     import turbohtml
@@ -121,6 +122,13 @@ class Page:
     def xpath(self, path: str, **variables: Any) -> Any:
         """A list of elements or strings; or the number, string or truth that a function gives."""
         return wrapped(xml_tree.xpath(self.tree, path, **variables))
+
+    @cached_property
+    def _forms(self) -> list[forms.Form]:
+        return forms.read(self.content, self._version.content_type, self.final_url)
+
+    def form(self, selector: str = "form") -> Form:
+        return Form(self._forms, selector)
 
     def json(self) -> Any:
         return json.loads(self._parsed.text)

@@ -11,12 +11,14 @@ from typing import NamedTuple
 from anyio import CapacityLimiter, to_thread
 
 from crawler.content import readable
+from crawler.engine.reading.payloads import Payloads
 from crawler.errors import StoreError
 from crawler.isolation.pool import CallFailedError, Pool
 from crawler.links import reading
 from crawler.links.rereading import UnreadPage
 from crawler.model.links import Reading
-from crawler.model.settings import HostRule, Settings
+from crawler.model.requests import Yielded
+from crawler.model.settings import NEVER, HostRule, Settings
 from crawler.model.visit import HandlerFailure, Location
 from crawler.store.query.versions import PageFacts
 from crawler.views import page
@@ -34,6 +36,7 @@ class Handling:
         size: int,
         on_result: OnResult,
     ) -> None:
+        self.payloads = Payloads()
         self._handlers = handlers
         self._text_rules = page.text_rules(settings)
         self._on_result = on_result
@@ -64,10 +67,15 @@ class Handling:
             )
         if done is None:
             return None
-        for handler in handlers:
-            self._on_result(handler.name, done.failures.get(handler.name))
-        done.found.has_failed_handler = bool(done.failures)
+        done.found.handled = {handler.name: done.failures.get(handler.name) for handler in handlers}
         return reading.scoped(context, done.found, done.yielded)
+
+    def note(self, unread: UnreadPage, found: Reading) -> None:
+        """Of a reading that is to be committed."""
+        for name, failure in found.handled.items():
+            self._on_result(name, failure)
+        yielded = [each for some in found.requests.values() for each in some]
+        self.payloads.put(unread.context.id, unread.last_event, yielded, NEVER)
 
     def close(self) -> None:
         self._pool.close()
@@ -75,7 +83,7 @@ class Handling:
 
 class _Handled(NamedTuple):
     found: Reading
-    yielded: dict[str, list[str]]  # by each handler's name
+    yielded: dict[str, list[Yielded]]  # by each handler's name
     failures: dict[str, HandlerFailure]
 
 
@@ -94,9 +102,11 @@ def _read(
         return None
     done = done or _Handled(reading.read(context, parsed), {}, {})
     for handler in handlers:
-        result = handler.call(page.standing_alone(facts, parsed, text_rules))
-        if result.urls:
-            done.yielded[handler.name] = reading.without_logouts(context, parsed, result.urls)
+        given = page.standing_alone(facts, parsed, text_rules)
+        result = handler.call(given, facts.functions.get(handler.name))
+        names = [each.url for each in result.requests]
+        safe = set(reading.without_logouts(context, parsed, names)) if names else ()
+        done.yielded[handler.name] = [each for each in result.requests if each.url in safe]
         if result.failure is not None:
             done.failures[handler.name] = result.failure
     return done

@@ -109,8 +109,7 @@ class Readers:
         self._waiting += pages
         self._committed.set()
 
-    async def _read(self, page: UnreadPage) -> None:
-        result: Reading | StoreError | None
+    async def read(self, page: UnreadPage) -> Reading | StoreError:
         try:
             if (result := await self._read_from(page, page.body)) is None:
                 # `gc` may have moved it. If not, this gives the cause.
@@ -120,8 +119,14 @@ class Readers:
                 )
                 result = await self._read_from(page, content)
         except StoreError as error:
-            result = error
+            return error
         assert result is not None
+        return result
+
+    async def _read(self, page: UnreadPage) -> None:
+        result = await self.read(page)
+        if self._handling is not None and isinstance(result, Reading):
+            self._handling.note(page, result)
         self._results[page.context.id] = page, result
         self._has_work.set()
         if len(self._results) == len(self._started):

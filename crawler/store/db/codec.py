@@ -36,6 +36,7 @@ _KINDS: tuple[type[Event], ...] = (
     model.Corrected,
     model.Rendered,
     model.Doubted,
+    model.Carried,
 )
 KIND_NAMES = tuple(kind.kind for kind in _KINDS)
 CODES = {name: code for code, name in enumerate(KIND_NAMES)}

@@ -36,6 +36,23 @@ CREATE TABLE todo(
 CREATE INDEX todo_due ON todo(task, page) WHERE is_due;
 CREATE INDEX todo_kind ON todo(kind) WHERE kind IS NOT NULL;
 
+-- What each page's handler gives with a URL; see write/requests.py. Headers and a body are not
+-- stored: `has_payload` says that the handler has to run again for them.
+CREATE TABLE requests(
+    url TEXT NOT NULL,
+    source INT NOT NULL,
+    page INT NOT NULL,
+    standing INT NOT NULL,
+    has_payload INT NOT NULL,
+    function TEXT,
+    data TEXT,
+    UNIQUE(url, source, page)
+);
+CREATE INDEX requests_page ON requests(page);
+CREATE INDEX requests_open ON requests(source, url) WHERE standing != 1;
+-- What a URL's requests gave it before its event `seq`, which is of the kind `carried`.
+CREATE TABLE carried_before(url INT NOT NULL, seq INT NOT NULL, carried TEXT NOT NULL, UNIQUE(url, seq));
+
 -- For sources that take only text; see links/trials.py. `link` is a hash of `url`, which `page` led to.
 CREATE TABLE trials(
     source INT NOT NULL,
@@ -123,6 +140,7 @@ CREATE TABLE traps(
 
 WRITER_TABLES = """
 CREATE TEMP TRIGGER forget_source AFTER DELETE ON main.sources BEGIN
+    DELETE FROM requests WHERE source = old.id;
     DELETE FROM stopped WHERE source = old.id;
     DELETE FROM trials WHERE source = old.id;
     DELETE FROM kinds WHERE source = old.id;

@@ -13,7 +13,7 @@ from crawler.schedule.plan import Listing, Policy, Position, Queue
 from crawler.store.bodies import catalog
 from crawler.store.db import codec, histories
 from crawler.store.db.database import Database, to_json
-from crawler.store.query import totals
+from crawler.store.query import requests, totals
 from crawler.store.query.records import HAS_LINKS, LISTING
 
 # Where the last choice of hosts stopped. Going on from there gives every host its turn.
@@ -47,6 +47,8 @@ class _DueUrl(Struct, array_like=True, gc=False):
     distrusted_at: float | None
     referer: tuple[str, int, int] | None
     is_for_handler: int
+    has_handler: int
+    parent: int
 
 
 def due_hosts(
@@ -96,7 +98,8 @@ def witnesses(db: Database) -> dict[str, str]:
 
 def _range(condition: str) -> str:
     return f"""SELECT id FROM (SELECT id FROM urls WHERE host = hosts.id AND {condition}
-        AND due IS NOT NULL AND id NOT IN held ORDER BY queue, due LIMIT :each)"""
+        AND due IS NOT NULL AND id NOT IN held AND NOT {requests.WAITS}
+        ORDER BY queue, due LIMIT :each)"""
 
 
 # A page that links to the URL, whether its markup hides it as a referer, and its last answer.
@@ -110,16 +113,20 @@ _ONLY_HANDLING = (
 )
 _IS_FOR_HANDLER = f"""iif(EXISTS ({_ONLY_HANDLING}), NOT EXISTS (
     SELECT 1 FROM reach WHERE reach.url = urls.id AND source NOT IN ({_ONLY_HANDLING})), false)"""
+_HANDLING = "SELECT id FROM sources WHERE options ->> 'handler' NOT NULL"
+_HAS_HANDLER = f"""iif(EXISTS ({_HANDLING}), EXISTS (
+    SELECT 1 FROM reach WHERE reach.url = urls.id AND source IN ({_HANDLING})), false)"""
 _HIDING_POLICY = re.compile(r"referrer-policy: .*(no-referrer(?!-)|same-origin)", re.IGNORECASE)
 
 _DUE_URLS = f"""
 WITH held AS MATERIALIZED (SELECT value FROM json_each(:held))
-SELECT format('[%d,%d,%d,%s,%s,%d,%d,%s,%s,%s,%s,%d]', demand.key, urls.queue < {Queue.TIMED:d},
+SELECT format('[%d,%d,%d,%s,%s,%d,%d,%s,%s,%s,%s,%d,%d,%d]', demand.key, urls.queue < {Queue.TIMED:d},
     urls.id, json_quote(url), json_quote(login), want,
     urls.body NOT NULL AND {catalog.is_held("urls.body")},
     iif(last_event IS NULL, 'null', {histories.HISTORY}), {LISTING},
     json_quote(iif(urls.body, (SELECT good_at FROM distrusted WHERE distrusted.url = urls.id))),
-    iif({HAS_LINKS}, {_REFERER}, 'null'), {_IS_FOR_HANDLER}) AS item
+    iif({HAS_LINKS}, {_REFERER}, 'null'), {_IS_FOR_HANDLER}, {_HAS_HANDLER},
+    {requests.PARENT}) AS item
 FROM json_each(:demands) AS demand
 CROSS JOIN hosts ON origin = demand.value ->> 0
 CROSS JOIN urls ON urls.id IN (
@@ -154,6 +161,7 @@ def due_tasks(
             row.id, row.url, row.url, login=row.login, checksum=listing.checksum, role=listing.role
         )
         task.is_for_handler = bool(row.is_for_handler)
+        task.has_handler, task.parent = bool(row.has_handler), row.parent
         if row.referer is not None:
             task.referer, hides, seq = row.referer
             task.hides_referer = bool(hides) or seq in hiding

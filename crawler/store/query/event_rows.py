@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from crawler.errors import NotFoundError, UsageError
 from crawler.model import text, urls
 from crawler.model.events import Discounted, Doubted, Event, Observation
+from crawler.model.requests import mark_of
 from crawler.model.secrets import mask_secrets
 from crawler.model.summary import LeftOut
 from crawler.schedule.plan import Policy
@@ -53,7 +54,7 @@ def find(db: Database, url: str) -> UrlRecord:
     try:
         address = urls.parse(url)[0]
         sql = f"{_KNOWN} WHERE urls.url IN (?, ?) ORDER BY urls.url DESC"
-        found = db.decoded(Known, sql, (address + urls.route_of(url), address))
+        found = db.decoded(Known, sql, (address + (urls.route_of(url) or mark_of(url)), address))
     except urls.InvalidUrlError as error:
         raise UsageError(f"{mask_secrets(url)} is not a URL: {error}") from None
     if not found:

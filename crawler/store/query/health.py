@@ -166,7 +166,7 @@ _TURNS = f"""SELECT format('[%d,%s,%d,%s]', url, at, CASE
         FROM events CROSS JOIN health ON health.id = events.url
         WHERE seq > :low AND seq <= :high AND seq <= last_event
             AND (class >= {_DEAD} OR seq < last_event OR previous IS NOT NULL)) AS events
-    WHERE seq = last_event OR name NOT IN ('delisted', 'relisted')
+    WHERE seq = last_event OR name NOT IN ('delisted', 'relisted', 'carried')
     ORDER BY seq"""
 
 

@@ -13,7 +13,7 @@ from crawler.model.visit import Location
 from crawler.store.bodies import bulk, catalog
 from crawler.store.db import codec, histories, parallel
 from crawler.store.db.database import Database, from_json, to_json
-from crawler.store.query import event_rows, url_rows
+from crawler.store.query import event_rows, requests, url_rows
 from crawler.store.query.records import PAGE, id_ranges
 from crawler.store.query.selector import Selector
 
@@ -50,8 +50,9 @@ class StoredUrl(Struct, array_like=True, gc=False):
     id: int
     url: str
     history: History
-    rows: list[dict[str, Any]] | None
+    rows: list[dict[str, Any]] | None  # of its lists, with its carried data
     arrival: BodyEvent | None
+    functions: dict[str, str] = {}  # that requests have named, by handler
 
     def as_rendered(self) -> "StoredUrl":
         """With its DOM, if it has one, in place of its body."""
@@ -71,13 +72,14 @@ class _StoredRow(Struct, array_like=True, gc=False):
     history: History
     rows: list[dict[str, Any]] | None
     arrival: codec.Packed | None
+    carried: list[requests.Carried]
 
 
 _Located = tuple[list[StoredUrl], dict[str, Location]]
-_HOLDING = f"""SELECT format('[%d,%s,%s,%s,%s]', urls.id, json_quote(urls.url),
+_HOLDING = f"""SELECT format('[%d,%s,%s,%s,%s,%s]', urls.id, json_quote(urls.url),
     {histories.WITHOUT_VALIDATORS}, coalesce({url_rows.ROWS}, 'null'),
-    coalesce((SELECT {codec.PACKED} FROM events WHERE seq = urls.body_seq), 'null')) AS item
-    FROM urls"""
+    coalesce((SELECT {codec.PACKED} FROM events WHERE seq = urls.body_seq), 'null'),
+    {requests.CARRIED}) AS item FROM urls"""
 
 
 def _body_event(event: Event) -> BodyEvent:
@@ -173,10 +175,15 @@ class Scan:
 
     def _with_arrivals(self, page: list[_StoredRow]) -> list[StoredUrl]:
         arrivals = map(_body_event, codec.decode(self.db, [r.arrival for r in page if r.arrival]))
-        return [
+        found = [
             StoredUrl(r.id, r.url, r.history, r.rows, next(arrivals) if r.arrival else None)
             for r in page
         ]
+        for stored, row in zip(found, page, strict=True):
+            if row.carried:
+                stored.rows = requests.laid_over(row.rows, row.carried)
+                stored.functions = requests.functions(row.carried)
+        return found
 
     def with_new_bodies(self, *, rendered: bool = False) -> Iterator[list[StoredUrl]]:
         has_changed = _BODY_CHANGED.format_map(RENDERED if rendered else RECEIVED)
@@ -226,13 +233,16 @@ class Scan:
             yield next(contents) if sha256 in found else None
 
     def list_columns(self) -> dict[str, set[str]]:
-        """The lists' other columns, in the order they first appear, each with its JSON types."""
+        """Also those of carried data, in the order they first appear, each with its JSON types."""
         columns: dict[str, set[str]] = {}
         # An integer that a float can't hold exactly has a type of its own.
         sql = f"""SELECT DISTINCT key, CASE WHEN type IN ('true', 'false') THEN 'boolean'
                 WHEN type != 'integer' OR value BETWEEN {-(2**53)} AND {2**53} THEN type
                 WHEN typeof(value) = 'integer' THEN 'long' ELSE 'text' END
-            FROM listings, json_each(data) WHERE url BETWEEN ? AND ? AND data IS NOT NULL"""
+            FROM (SELECT data FROM listings WHERE url BETWEEN ?1 AND ?2
+                UNION ALL SELECT data FROM urls CROSS JOIN requests USING (url)
+                WHERE {requests.ANY} AND id BETWEEN ?1 AND ?2 AND standing
+            ), json_each(data) WHERE data IS NOT NULL"""
         spans = id_ranges(self.db, 10 * PAGE)
         for found in parallel.each_part(
             self.db, lambda n: self.db.execute(sql, spans[n]), len(spans)

@@ -16,6 +16,7 @@ from crawler.model import text, urls
 from crawler.model.addresses import host_pattern
 from crawler.model.events import REASONS, STATES
 from crawler.model.losses import LONG_AGO
+from crawler.model.requests import mark_of
 from crawler.store.db import codec, hashes, histories
 from crawler.store.db.database import to_json
 
@@ -137,7 +138,7 @@ def _url_globs(pattern: str) -> set[str]:
     is_whole = "://" in pattern and not pattern.startswith("/")
     if is_whole:
         with suppress(urls.InvalidUrlError):  # such as one with a wildcard for its scheme
-            spellings.add(urls.parse(pattern)[0] + urls.route_of(pattern))
+            spellings.add(urls.parse(pattern)[0] + (urls.route_of(pattern) or mark_of(pattern)))
     start = "" if is_whole or pattern.startswith("/") else "*"
     end = "" if is_whole or "*" in pattern else "*"
     return {start + _glob(each).replace("?", "[?]") + end for each in spellings}

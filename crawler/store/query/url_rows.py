@@ -12,7 +12,7 @@ from crawler.schedule import plan
 from crawler.schedule.plan import Policy
 from crawler.store.db import codec, histories
 from crawler.store.db.database import Database, from_json
-from crawler.store.query import last_run
+from crawler.store.query import last_run, requests
 from crawler.store.query.links import MOST_REFERRERS
 from crawler.store.query.records import load
 
@@ -25,15 +25,16 @@ FOUND_ON = f"""(SELECT json_group_array(url) FROM (
     WHERE target = urls.id AND NOT page.delisted LIMIT {MOST_REFERRERS}))"""
 _USUAL = History()
 
-# The first column is JSON: the history's rare fields, the list rows, and the linking pages.
+# The first column is JSON: the history's rare fields, the list rows, the linking pages, and carried data.
 _SELECT = f"""SELECT '[' || coalesce(urls.history, 'null') || ',' || coalesce({ROWS}, '[]') || ','
-            || iif(EXISTS (SELECT 1 FROM referrers), {FOUND_ON}, '[]') || ']',
+            || iif(EXISTS (SELECT 1 FROM referrers), {FOUND_ON}, '[]')
+            || ',' || {requests.CARRIED} || ']',
         events.template, events.details, iif({{is_outdated}}, urls.id), urls.url, urls.state,
         urls.reason, urls.status, bodies.sha256, urls.final_url, urls.delisted, urls.seen,
         urls.queue, urls.due, hosts.probe_at, hosts.not_before, hosts.probed_at
     FROM urls CROSS JOIN hosts ON hosts.id = urls.host
     LEFT JOIN bodies ON bodies.id = urls.body LEFT JOIN events ON seq = urls.body_seq"""
-_Nested = list[tuple[History | None, list[dict[str, Any]], list[str]]]
+_Nested = list[tuple[History | None, list[dict[str, Any]], list[str], list[requests.Carried]]]
 
 
 class UrlRow(Struct, gc=False):
@@ -73,9 +74,12 @@ class UrlRows:
         nested = from_json(f"[{','.join([row[0] for row in found])}]", _Nested)
         bodies = codec.sizes_and_types(db, [row[1:3] for row in found])
         entries = load(db, [row[3] for row in found if row[3]])
-        for row, (rare, rows, found_on), (size, kind) in zip(found, nested, bodies, strict=True):
+        for row, (rare, rows, found_on, carried), (size, kind) in zip(
+            found, nested, bodies, strict=True
+        ):
             outdated, url, state, reason, status, sha256, final_url, delisted, seen = row[3:12]
             queue, time, probe_at, not_before, probed_at = row[12:]
+            rows = requests.laid_over(rows, carried) if carried else rows
             if outdated:
                 due = entries[outdated].due(self._policy).moment(now, probe_at, not_before)
             else:

@@ -48,13 +48,14 @@ class PageFacts(Struct, array_like=True, gc=False):
     headers: str | None
     data: dict[str, Any]
     status: int = 200
+    functions: dict[str, str] = {}  # as in `StoredUrl`
 
 
 def facts_of(stored: StoredUrl) -> PageFacts:
     arrival, data = stored.arrival, stored.rows[0] if stored.rows else {}
     if arrival is None:
         return PageFacts(last_good(stored), None, data)
-    return PageFacts(last_good(stored), arrival.headers, data, arrival.status)
+    return PageFacts(last_good(stored), arrival.headers, data, arrival.status, stored.functions)
 
 
 def last_good(stored: StoredUrl) -> Version:
@@ -202,7 +203,7 @@ def page_sources(db: Database, urls: list[str]) -> dict[str, set[int]]:
 
 
 def has_routes(db: Database, url: str) -> bool:
-    sql = "SELECT 1 FROM urls WHERE url > :url || '#' AND url < :url || '$' LIMIT 1"
+    sql = "SELECT 1 FROM urls WHERE url > :url || '#' AND url < :url || '#0' LIMIT 1"
     return "#" not in url and bool(db.value(sql, {"url": url}))
 
 

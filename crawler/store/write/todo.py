@@ -16,7 +16,8 @@ NAMED = "IN (SELECT value FROM json_each(?))"
 _CAN_BE_DONE = {
     Work.READ: f"""last_event NOT NULL
         AND EXISTS (SELECT 1 FROM reach WHERE reach.url = urls.id AND role > {Role.CHECK:d})""",
-    Work.RENDER: f"state IN {SUCCESSES} AND body IS NOT NULL AND NOT delisted",
+    Work.RENDER: f"""state IN {SUCCESSES} AND body IS NOT NULL AND NOT delisted
+        AND urls.url NOT GLOB '*#[A-Z]*'""",  # a browser can't open the answer to a POST
 }
 
 

@@ -1,0 +1,68 @@
+"""What handlers' requests give to their URLs, and the pages that they come from."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from crawler.model.links import Work
+from crawler.model.requests import Standing
+from crawler.store.db.database import Database, from_json
+
+ANY = "EXISTS (SELECT 1 FROM requests)"
+_OWN = "requests.url = urls.url"
+# SQL for the row `urls`: the JSON of its `Carried`, one for each source.
+CARRIED = f"""iif({ANY}, (SELECT json_group_array(json_array(options ->> 'handler', function,
+        json(coalesce(data, '{{}}')), has_payload))
+    FROM requests CROSS JOIN sources ON sources.id = source WHERE {_OWN} AND standing), '[]')"""
+# The page that gives its payload, or 0. Only a URL with a mark can't do without one.
+PARENT = f"""coalesce(iif({ANY}, (SELECT page FROM requests WHERE {_OWN} AND has_payload
+    AND (standing OR urls.url GLOB '*#[A-Z]*')
+    ORDER BY standing = {Standing.WITHDRAWN:d}, standing DESC LIMIT 1)), 0)"""
+# SQL for the row `parent`: it is to be fetched by the cutoff `:queue` and `:time`, or to be read.
+_IS_PENDING = f"""(parent.due NOT NULL AND (parent.queue, parent.due) <= (:queue, :time)
+    OR EXISTS (SELECT 1 FROM todo WHERE task IN ({Work.READ:d}, {Work.RENDER:d}) AND todo.page = parent.id
+        AND is_due AND failed_in IS NULL))"""
+WAITS = f"""iif({ANY}, EXISTS (SELECT 1 FROM requests CROSS JOIN urls AS parent ON parent.id = page
+    WHERE {_OWN} AND standing AND has_payload AND {_IS_PENDING}), false)"""
+
+
+class Carried(Struct, array_like=True, gc=False):
+    handler: str | None
+    function: str | None
+    data: dict[str, Any]
+    has_payload: int
+
+
+def laid_over(rows: list[dict[str, Any]] | None, carried: list[Carried]) -> list[dict[str, Any]]:
+    """A URL's list rows, with its carried data."""
+    data = {name: value for each in reversed(carried) for name, value in each.data.items()}
+    return [row | data for row in rows or [{}]] if data else rows or []
+
+
+def functions(carried: list[Carried]) -> dict[str, str]:
+    """By the handler's name."""
+    return {c.handler: c.function for c in reversed(carried) if c.handler and c.function}
+
+
+def carried_at(db: Database, url_id: int, seq: int) -> list[Carried] | None:
+    """After that event. None if it is what the URL has today."""
+    sql = "SELECT carried FROM carried_before WHERE url = ? AND seq > ? ORDER BY seq LIMIT 1"
+    text = db.value(sql, (url_id, seq))
+    return None if text is None else from_json(text, list[Carried])
+
+
+def parent_of(db: Database, url: str) -> int:
+    return int(db.value(f"SELECT {PARENT} FROM urls WHERE url = ?", (url,)) or 0)
+
+
+def chain(db: Database, page: int) -> list[int]:
+    """The page, and those above it up to the first that needs no payload."""
+    sql = f"""WITH RECURSIVE above(item) AS (
+        SELECT ? UNION SELECT {PARENT} FROM above CROSS JOIN urls ON id = item)
+        SELECT item FROM above WHERE item"""
+    return db.decoded(int, sql, (page,))
+
+
+def is_pending(db: Database, page: int, queue: int, time: float) -> bool:
+    sql = f"SELECT 1 FROM urls AS parent WHERE id = :page AND {_IS_PENDING}"
+    return bool(db.value(sql, {"page": page, "queue": queue, "time": time}))
