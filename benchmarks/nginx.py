@@ -45,6 +45,12 @@ AT_ONCE = """
     location /forbidden/ { return 403; }
     location /echo/ { return 200 $request_uri; }
 """
+API = """
+    location = /api {
+        default_type application/json;
+        echo_read_request_body; echo -n '{"product":'; echo_request_body; echo '}';
+    }
+"""
 DELAYED = """
     location / {{ echo_sleep {seconds}; echo_exec /late$uri; }}
     location /late/ {{ internal; alias www/; }}
@@ -58,7 +64,7 @@ def free_port() -> int:
 
 
 def _servers(home: Path, port: int, tls: bool, latency: float) -> Iterator[str]:
-    locations = DELAYED.format(seconds=latency) if latency else AT_ONCE
+    locations = DELAYED.format(seconds=latency) if latency else AT_ONCE + API
     authority = trustme.CA()
     authority.cert_pem.write_to_path(home / "ca.pem")
     for address in ADDRESSES:
@@ -75,11 +81,9 @@ def _servers(home: Path, port: int, tls: bool, latency: float) -> Iterator[str]:
 def serving(home: Path, port: int, *, tls: bool, latency: float, logged: bool) -> Iterator[None]:
     """Serve `home`/www on every address. The certificates' authority is in `home`/ca.pem."""
     nginx = program("nginx", "nginx-light")
-    preamble = []
-    if latency:
-        if not ECHO_MODULE.exists():
-            raise missing(ECHO_MODULE, "libnginx-mod-http-echo")
-        preamble.append(f"load_module {ECHO_MODULE};")
+    if not ECHO_MODULE.exists():
+        raise missing(ECHO_MODULE, "libnginx-mod-http-echo")
+    preamble = [f"load_module {ECHO_MODULE};"]
     if os.geteuid() == 0:
         preamble.append("user root;")  # The default, nobody, may not be able to read the checkout.
     config = CONFIG.format(

@@ -1,7 +1,7 @@
 """A Scrapy spider that saves each body to a file. It runs in Scrapy's own environment.
 
 Arguments: list|follow LIST NAMESERVER SETTINGS_JSON
-With FIELDS among the settings, it scrapes a shop's products instead.
+With FIELDS among the settings, it scrapes a shop's products instead, and with POSTS its API.
 """
 
 # mypy: disable-error-code="import-not-found, misc"
@@ -18,7 +18,7 @@ from urllib.parse import urljoin
 import aiohttp
 from scrapy import Request, Spider
 from scrapy.crawler import AsyncCrawlerProcess
-from scrapy.http import HtmlResponse, Response
+from scrapy.http import HtmlResponse, JsonRequest, Response
 from scrapy.linkextractors import LinkExtractor
 
 MODE, URL_LIST, NAMESERVER, GIVEN_SETTINGS = sys.argv[1:]
@@ -82,10 +82,28 @@ class Scraper(Spider):
         yield {name: response.css(f"{selector}::text").get() for name, selector in fields}
 
 
+class Poster(Spider):
+    name = "poster"
+    start_urls = URLS
+
+    def parse(self, response: Response) -> Iterator[Request]:
+        yield from response.follow_all(response.json(), callback=self.listing)
+
+    def listing(self, response: Response) -> Iterator[Request]:
+        for entry in response.json():
+            query = {"id": entry["id"], "fields": ["name", "stock"]}
+            carried = {"price": entry["price"]}
+            yield JsonRequest(response.urljoin("/api"), self.product, data=query, cb_kwargs=carried)
+
+    def product(self, response: Response, price: str) -> Iterator[dict[str, object]]:
+        yield {"id": response.json()["product"]["id"], "price": price}
+
+
 if __name__ == "__main__":
     # Scrapy has no setting for a name server, and leaves the choice of resolver to aiohttp.
     stub_resolver = partial(aiohttp.AsyncResolver, nameservers=[NAMESERVER])
     aiohttp.connector.DefaultResolver = stub_resolver  # type: ignore[attr-defined, assignment]
     process = AsyncCrawlerProcess(SETTINGS | json.loads(GIVEN_SETTINGS))
-    process.crawl(Scraper if process.settings["FIELDS"] else Saver)
+    given = process.settings
+    process.crawl(Scraper if given["FIELDS"] else Poster if given["POSTS"] else Saver)
     process.start()

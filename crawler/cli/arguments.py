@@ -248,7 +248,9 @@ def _export_options(parser: argparse.ArgumentParser) -> None:
         "--events", action="store_true", help="jsonl, csv, parquet: a row for each event, not URL"
     )
     parser.add_argument(
-        "--name", metavar="TEMPLATE", help="files: names from list columns, such as '{label}/{id}'"
+        "--name",
+        metavar="TEMPLATE",
+        help="files: names from list columns or carried data, such as '{label}/{id}'",
     )
     _view(parser, "files, jsonl, csv, parquet: each document's main content", folder=True)
     _item_options(parser, "jsonl, csv, parquet: a row for each item")

@@ -19,7 +19,7 @@ def export(scan: Scan, folder: Path, options: Options) -> Exported:
         for field in names.NameTemplate(options.name).fields:
             if field not in known:
                 raise UsageError(
-                    f"no list has a column {field!r}; a name can use {', '.join(known)}"
+                    f"no list and no request has a column {field!r}; a name can use {', '.join(known)}"
                 )
     make_folder(scan.db.layout, folder)
     result = Exported(last_seq=scan.last)

@@ -12,8 +12,8 @@ from crawler.model import urls
 from crawler.model.links import LinkGroups, Role, Unswept, Work
 from crawler.model.settings import HOUR
 from crawler.schedule.plan import fingerprint
-from crawler.store.db.database import Database
-from crawler.store.query import stored_sources
+from crawler.store.db.database import Database, to_json
+from crawler.store.query import requests, stored_sources
 from crawler.store.query.records import PAGE, load
 from crawler.store.query.stored_sources import StoredSource
 from crawler.store.write import renders
@@ -106,6 +106,8 @@ def adopt_sources(recorder: Recorder, scopes: Scopes) -> bool:
     """
     db, has_changed = recorder.db, False
     renders.review(recorder)
+    if scopes.rules.handlers:
+        db.set_meta(requests.HANDLER_VERSIONS, to_json(scopes.rules.handlers))
     for source in scopes.load(db):
         key, read = _key(source, scopes.rules), f"{source.generation} {source.complete:d}"
         if (source.scope, source.planted) == (key, read):

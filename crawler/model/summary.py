@@ -59,6 +59,7 @@ _ITEM_NOTES = {
     "without_key": "item[|s] lack[s|] the key, and [is|are] kept without one",
     "unclear_numbers": "value[|s] [is|are] null, as [it has|they have] several numbers or readings "
     "(number(,) or number(.) names the decimal mark)",
+    "outdated": "page[|s] now yield[s|] other requests, so `crawler sync` has to renew the carried data",
 }
 
 
@@ -69,7 +70,8 @@ class ItemCounts(Struct, kw_only=True):
     conflicting: int = 0
     without_key: int = 0
     unclear_numbers: int = 0
-    examples: dict[str, str] = {}  # the first case of each of the three above
+    outdated: int = 0  # pages whose requests have changed with the handler
+    examples: dict[str, str] = {}  # the first case of each of the four above
     unmatched: list[str] = []  # the fields, and the `each` selectors, that matched on no page
 
     def add(self, name: str, example: str, count: int = 1) -> None:

@@ -39,6 +39,8 @@ CREATE TEMP TABLE batch(seq INTEGER PRIMARY KEY, page INT UNIQUE, change);
 CREATE TEMP TABLE touched(key PRIMARY KEY, seq INT, digest, item);
 CREATE TEMP TABLE differences(seq INT, digest, old, new, is_single, is_listed);
 CREATE INDEX differences_seq ON differences(seq)"""
+_IN_PLACE_OF_CARRIED = """UPDATE batch SET seq = ?1, change = ?3
+    WHERE page = ?2 AND change ->> 'sha256' = change ->> 'previous_sha256'"""
 _FIRST = "(SELECT rowid FROM items WHERE key = {} ORDER BY page, place LIMIT 1)"
 _TOUCH = f"""INSERT OR IGNORE INTO touched SELECT column1, column2, digest, item
     FROM ({{rows}}) LEFT JOIN items ON items.rowid = {_FIRST.format("column1")}"""
@@ -83,7 +85,7 @@ class ItemChanges:
             self._adopt_rules(scan.selector)
             for first, last in self._batches(scan):
                 with self._db.transaction():
-                    self._compare_batch(scan.selector, first)
+                    self._compare_batch(scan.selector, first, last)
                     self._cursor.advance(last)
                     self._cursor.save()
                 yield from self._deliver()
@@ -109,7 +111,10 @@ class ItemChanges:
             is_all_new &= change.previous_sha256 is None
             row = change.seq, page, to_json(change)
             is_over = its_pass != in_pass or (is_all_new and change.seq > first + 5 * _AT_ONCE)
-            if is_over or not self._db.changed(insert, row):
+            # Carried data is compared for a batch as a whole, so it need not end one.
+            is_carried = change.sha256 == change.previous_sha256
+            is_twice = not (is_over or self._db.changed(insert, row) or is_carried)
+            if is_over or (is_twice and not self._db.changed(_IN_PLACE_OF_CARRIED, row)):
                 if first:
                     yield first, last
                 self._db.execute(f"DELETE FROM batch; {insert}", row)
@@ -124,7 +129,7 @@ class ItemChanges:
             yield [(page, from_json(change, Change)) for _, page, change in rows]
             after = rows[-1][0]
 
-    def _compare_batch(self, selector: Selector, first: int) -> None:
+    def _compare_batch(self, selector: Selector, first: int, last: int) -> None:
         db = self._db
         if self._reader.rules.has_keys:
             earlier = Scan(self._store, Selector(host=selector.host, url=selector.url))
@@ -134,9 +139,9 @@ class ItemChanges:
             db.set_meta("items_known", first - 1)
         for some in self._in_batch():
             self._note([_Body(page, c.url, c.seq, c.previous_sha256) for page, c in some])
-        self._read_earlier()
+        self._read_earlier(first - 1)
         for some in self._in_batch():
-            self._take([_Body(page, c.url, c.seq, c.sha256) for page, c in some])
+            self._take([_Body(page, c.url, c.seq, c.sha256) for page, c in some], last)
         db.execute(f"{_DROP_MOVES}; {_BY_KEY}")
         for key, urls, variants in chain.from_iterable(db.pages(_CONFLICTS)):
             self._reader.counts.add("conflicting", f"{key} on {urls[:300]}", variants - 1)
@@ -158,24 +163,25 @@ class ItemChanges:
             [(*body, body.sha256 is None) for body in bodies],
         )
 
-    def _read_earlier(self) -> None:
+    def _read_earlier(self, at: int) -> None:
         sql = f"SELECT page, url, seq, sha256 FROM item_pages WHERE NOT is_read LIMIT {_AT_ONCE}"
         while bodies := [_Body(*row) for row in self._db.execute(sql)]:
             stored = catalog.known(self._store, [body.sha256 for body in bodies if body.sha256])
             for body in bodies:
                 if body.sha256 and body.sha256 not in stored:
                     self._on_unreadable(body.url, _NOT_COMPARED)
-            found = self._read(bodies, quietly=True)
+            found = self._read(bodies, at, quietly=True)
             self._save(bodies, {body.page: found[body.page] or [] for body in bodies})
 
-    def _read(self, bodies: list[_Body], *, quietly: bool) -> dict[int, list[Item] | None]:
-        """By page. None if its items can't be had."""
+    def _read(self, bodies: list[_Body], at: int, *, quietly: bool) -> dict[int, list[Item] | None]:
+        """By page, with the carried data of the event `at`. None if its items can't be had."""
         names = [body.url for body in bodies if body.sha256]
         stored = {held.url: held for held in Scan(self._store, Selector()).named(names)}
         pages: dict[bool, list[versions.PageFacts]] = {True: [], False: []}
         for _, url, seq, sha256 in bodies:
             if sha256 is not None:
                 facts = versions.facts_at(self._store, url, seq, sha256, stored[url].rows)
+                facts = versions.carried_at(self._store, stored[url], facts, at)
                 # A handler is written for the DOM, and may well fail on the shell before it.
                 is_shell = stored[url].history.dom is not None and not facts.version.is_dom
                 pages[quietly or is_shell].append(facts)
@@ -196,9 +202,11 @@ class ItemChanges:
         ]
         db.write_rows("INSERT INTO items {rows}", rows)
 
-    def _take(self, bodies: list[_Body]) -> None:
+    def _take(self, bodies: list[_Body], at: int) -> None:
         """A page whose items can't be had keeps those that it had."""
-        found = {p: new for p, new in self._read(bodies, quietly=False).items() if new is not None}
+        found = {
+            p: new for p, new in self._read(bodies, at, quietly=False).items() if new is not None
+        }
         keys, loose = [], list[tuple[object, ...]]()
         for page, _, seq, _ in (body for body in bodies if body.page in found):
             sql = "SELECT key, digest, item FROM items WHERE page = ? ORDER BY place"

@@ -10,7 +10,8 @@ from crawler.isolation.pool import Call, CallFailedError, Pool
 from crawler.model.settings import Items, Settings
 from crawler.model.summary import ItemCounts
 from crawler.model.visit import HandlerFailure
-from crawler.store.db.database import Database
+from crawler.store.db.database import Database, from_json
+from crawler.store.query import requests
 from crawler.store.query.versions import PageFacts
 from crawler.views import calls, handlers, page
 from crawler.views.calls import Unreadable
@@ -28,6 +29,7 @@ class _PageItems(Struct):
     matched: set[str] = set()  # the fields and the `each` selectors that have a match
     without_key: int = 0
     unclear_numbers: list[str] = []
+    carried: set[tuple[str | None, str | None]] = set()  # its requests' functions and data
 
     def add(self, items: list[ItemData], key: str | None) -> None:
         keyed = [(key_of(item, key), item) for item in items]
@@ -51,6 +53,10 @@ class ItemReader:
         self._on_problem = on_problem
         self._matched: set[str] = set()
         self._has_read = False
+        crawled_by = from_json(db.meta(requests.HANDLER_VERSIONS) or "{}", dict[str, str])
+        self._is_edited = any(
+            crawled_by.get(h.name, h.version) != h.version for h in self.rules.handlers
+        )
         self._pool = Pool(
             preload=readable.LATE_IMPORTS, prepare=handlers.loaders(self.rules.handlers)
         )
@@ -93,6 +99,8 @@ class ItemReader:
     def _count(self, url: str, found: _PageItems) -> None:
         if found.problem is not None:
             self._on_problem(url, found.problem)
+        elif self._is_edited and _is_outdated(requests.yielded_by(self._db, url), found):
+            self.counts.add("outdated", url)
         if found.without_key:
             self.counts.add("without_key", f"one on {url}", found.without_key)
         if unclear := found.unclear_numbers:
@@ -113,6 +121,11 @@ class ItemReader:
                     yield (facts, rules), _PageItems(problem=body)
                 else:
                     yield (facts, rules), Call((facts, body, self._pages, rules), len(body))
+
+
+def _is_outdated(stored: set[tuple[str | None, str | None]], found: _PageItems) -> bool:
+    """Some that it yields may not be stored, as the source excludes them."""
+    return not stored <= found.carried or bool(found.carried and not stored)
 
 
 def _read_page(facts: PageFacts, body: bytes, pages: PagesOfStore, rules: PageRules) -> _PageItems:
@@ -136,4 +149,5 @@ def _read_page(facts: PageFacts, body: bytes, pages: PagesOfStore, rules: PageRu
         if result.failure is not None:
             return _PageItems(problem=result.failure, matched=found.matched)
         found.add(result.items, rules.key)
+        found.carried |= {(r.function, r.data) for r in result.requests if r.function or r.data}
     return found

@@ -305,9 +305,10 @@ def test_data_that_changes_on_the_listing_changes_the_item_with_no_request(job, 
         job.cli("sync", *handler)
     assert items(job) == [{"name": "desk", "price": "80.00"}, {"name": "lamp", "price": "19.00"}]
     assert site.hits("/lamp") == 1
-    rows = job.cli("changes", "--items", "--cursor", "c", "--json", *handler).lines
-    assert {row["change"] for row in rows} == {"changed"}
-    assert (rows[0]["previous_item"]["price"], rows[-1]["item"]["price"]) == ("24.00", "19.00")
+    for cursor, first in ((["--cursor", "c"], 0), ([], 2)):
+        rows = job.cli("changes", "--items", *cursor, "--json", *handler).lines[first:]
+        prices = [(row["previous_item"]["price"], row["item"]["price"]) for row in rows]
+        assert prices == [("24.00", "21.00"), ("21.00", "19.00")]
 
 
 def test_an_edit_needs_no_request_for_what_is_stored(job, serve):
@@ -324,6 +325,8 @@ def test_an_edit_needs_no_request_for_what_is_stored(job, serve):
         (SHOP, "price"),
         (SHOP.replace("product", "item").replace('"price"', '"cost"'), "cost"),
     ):
+        early = job.cli("export", "jsonl", "-", "--items", *write(job, code))
+        assert "1 page now yields other requests, so `crawler sync`" in early.stderr
         assert job.cli("sync", *write(job, code), "--json").json["handler_errors"] == 0
         assert items(job) == [{"name": "lamp", field: "24.00"}]
     assert site.hits("/lamp") == 1

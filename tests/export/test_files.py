@@ -169,7 +169,7 @@ def test_a_template_names_a_file_for_each_list_row(job, serve, out):
     one, two = site.urls()
     rows = ["url,label,id", f"{one},cat,7", f"{one},../dog,8", f"{two},cat,7"]
     job.crawler.sync(job.list(rows, "list.csv"))
-    with pytest.raises(UsageError, match="no list has a column 'lable'"):
+    with pytest.raises(UsageError, match="no list and no request has a column 'lable'"):
         job.crawler.export("files", out, name="{lable}")
     job.crawler.export("files", out, name="{label}/{id}.{ext}")
     first, second, third = (line["path"] for line in manifest(out))

@@ -51,7 +51,8 @@ CREATE TABLE requests(
 CREATE INDEX requests_page ON requests(page);
 CREATE INDEX requests_open ON requests(source, url) WHERE standing != 1;
 -- What a URL's requests gave it before its event `seq`, which is of the kind `carried`.
-CREATE TABLE carried_before(url INT NOT NULL, seq INT NOT NULL, carried TEXT NOT NULL, UNIQUE(url, seq));
+CREATE TABLE carried_before(url INT NOT NULL, seq INTEGER PRIMARY KEY, carried TEXT NOT NULL);
+CREATE INDEX carried_before_url ON carried_before(url);
 
 -- For sources that take only text; see links/trials.py. `link` is a hash of `url`, which `page` led to.
 CREATE TABLE trials(

@@ -6,10 +6,12 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from crawler.model import text
+from crawler.model.history import replay
 from crawler.store.db import codec, hashes
 from crawler.store.db.database import Database, to_json
 from crawler.store.db.lock import is_locked
 from crawler.store.query import totals
+from crawler.store.query.records import chains
 from crawler.store.query.scan import RECEIVED, RENDERED, Scan
 from crawler.store.query.versions import at_event
 
@@ -78,13 +80,43 @@ def pages(scan: Scan, *, rendered: bool = False) -> Iterator[list[Change]]:
 
 
 def with_passes(scan: Scan) -> Iterator[list[tuple[Change, int, int]]]:
-    """Each change of a body or a DOM, with its URL's id and its pass: the run that finished it."""
+    """Each change of a body, a DOM or carried data, with its URL's id and the run that finished it."""
     sql = """SELECT json_array(url, coalesce((SELECT min(id) FROM runs
             WHERE id >= run AND result = 'finished'), -1)) AS item
         FROM json_each(?) CROSS JOIN events ON seq = value"""
-    for page in pages(scan, rendered=True):
+    after = scan.after or 0
+    for changed in pages(scan, rendered=True):
+        page = sorted(changed + _carried(scan, after), key=lambda change: change.seq)
+        after = scan.position
         found = scan.db.decoded(tuple[int, int], sql, (to_json([change.seq for change in page]),))
         yield [(change, *place) for change, place in zip(page, found, strict=True)]
+
+
+def _carried(scan: Scan, after: int) -> list[Change]:
+    """Up to the end of the scan's page in hand. Their bodies stay the same."""
+    where, values = scan.selector.for_events()
+    sql = f"""SELECT json_array(seq, urls.url, at) AS item FROM carried_before
+        CROSS JOIN events USING (seq) CROSS JOIN urls ON urls.id = events.url
+        WHERE carried_before.seq > :low AND carried_before.seq <= :high AND {where}"""
+    rows = scan.db.decoded(
+        tuple[int, str, float], sql, values | {"low": after, "high": scan.position}
+    )
+    stories, found = chains(scan.db, [seq for seq, *_ in rows]) if rows else {}, []
+    for seq, url, at in rows:
+        history = replay(stories[seq])
+        if sha256 := history.current_dom or history.current:
+            found.append(
+                Change(
+                    seq=seq,
+                    url=url,
+                    change="changed",
+                    sha256=sha256,
+                    previous_sha256=sha256,
+                    content_type=at_event(scan.db, url, seq, sha256).content_type,
+                    at=text.timestamp(at),
+                )
+            )
+    return found
 
 
 def settled(scan: Scan, now: float) -> tuple[int, bool]:

@@ -6,8 +6,9 @@ from msgspec import Struct
 
 from crawler.model.links import Work
 from crawler.model.requests import Standing
-from crawler.store.db.database import Database, from_json
+from crawler.store.db.database import Database
 
+HANDLER_VERSIONS = "handler_versions"  # in `meta`: by name, those that pages were last read by
 ANY = "EXISTS (SELECT 1 FROM requests)"
 _OWN = "requests.url = urls.url"
 # SQL for the row `urls`: the JSON of its `Carried`, one for each source.
@@ -44,11 +45,11 @@ def functions(carried: list[Carried]) -> dict[str, str]:
     return {c.handler: c.function for c in reversed(carried) if c.handler and c.function}
 
 
-def carried_at(db: Database, url_id: int, seq: int) -> list[Carried] | None:
-    """After that event. None if it is what the URL has today."""
-    sql = "SELECT carried FROM carried_before WHERE url = ? AND seq > ? ORDER BY seq LIMIT 1"
-    text = db.value(sql, (url_id, seq))
-    return None if text is None else from_json(text, list[Carried])
+def yielded_by(db: Database, page: str) -> set[tuple[str | None, str | None]]:
+    """The functions and the data that the page's requests had when it was last read."""
+    sql = f"""SELECT function, data FROM urls CROSS JOIN requests ON page = id
+        WHERE urls.url = ? AND standing != {Standing.WITHDRAWN:d} AND coalesce(function, data) NOT NULL"""
+    return set(db.execute(sql, (page,)))
 
 
 def parent_of(db: Database, url: str) -> int:

@@ -12,6 +12,7 @@ from crawler.model.history import replay
 from crawler.model.links import Role
 from crawler.store.db import codec, hashes, histories
 from crawler.store.db.database import Database, to_json
+from crawler.store.query import requests, url_rows
 from crawler.store.query.records import chain
 from crawler.store.query.scan import RENDERED, Scan, StoredUrl
 from crawler.store.query.selector import Selector
@@ -100,6 +101,17 @@ def facts_at(
             version = Version(url, seq, events[0].at, sha256, event.content_type, latest.final_url)
             return PageFacts(version, event.headers, data, event.status or 200)
     return PageFacts(Version(url, seq, events[0].at, sha256), None, data)
+
+
+def carried_at(db: Database, stored: StoredUrl, facts: PageFacts, seq: int) -> PageFacts:
+    """With the carried data and the functions that the URL had after that event."""
+    sql = f"""SELECT json_array(json({url_rows.ROWS}), json(carried)) AS item
+        FROM urls CROSS JOIN carried_before ON carried_before.url = id
+        WHERE id = ? AND seq > ? ORDER BY seq LIMIT 1"""
+    for listed, carried in db.decoded(tuple[Any, list[requests.Carried]], sql, (stored.id, seq)):
+        rows = requests.laid_over(listed, carried)
+        return replace(facts, data=rows[0] if rows else {}, functions=requests.functions(carried))
+    return replace(facts, functions=stored.functions)
 
 
 def history(scan: Scan, last: int) -> Iterator[list[tuple[int, Version]]]:
