@@ -222,6 +222,25 @@ def test_a_refresh_asks_each_postback_after_its_parent(job, serve):
     assert [request.status for request in site.requests] == [200] * 10
 
 
+def test_a_refresh_asks_for_no_cursor_that_is_out_of_date(job, serve):
+    def start(page):
+        yield from (Request("/api", json=cursor) for cursor in page.json())
+
+    first, site = 10, serve({"/": as_json([0])})
+
+    def api(request):
+        cursor = json.loads(request.body)
+        return as_json([cursor + 1 if cursor else first] * (cursor % 10 < 3))
+
+    site.routes["/api"], source = api, Source(url=site.url("/"), handler=start)
+    job.crawler.sync(source)
+    first = 20
+    site.log.clear()
+    summary = job.crawler.sync(source, refresh=True)
+    assert [json.loads(request.body) for request in posts(site)] == [0, 20, 21, 22, 23]
+    assert (summary.removed, summary.pending, summary.deferred) == (4, 0, 0)
+
+
 SEARCHES = """
 def start(page):
     for n in range(40):

@@ -17,14 +17,15 @@ CARRIED = f"""iif({ANY}, (SELECT json_group_array(json_array(options ->> 'handle
     FROM requests CROSS JOIN sources ON sources.id = source WHERE {_OWN} AND standing), '[]')"""
 # The page that gives its payload, or 0. Only a URL with a mark can't do without one.
 PARENT = f"""coalesce(iif({ANY}, (SELECT page FROM requests WHERE {_OWN} AND has_payload
-    AND (standing OR urls.url GLOB '*#[A-Z]*')
-    ORDER BY standing = {Standing.WITHDRAWN:d}, standing DESC LIMIT 1)), 0)"""
+    AND (standing OR urls.url GLOB '*#[A-Z]*') ORDER BY standing DESC LIMIT 1)), 0)"""
 # SQL for the row `parent`: it is to be fetched by the cutoff `:queue` and `:time`, or to be read.
 _IS_PENDING = f"""(parent.due NOT NULL AND (parent.queue, parent.due) <= (:queue, :time)
     OR EXISTS (SELECT 1 FROM todo WHERE task IN ({Work.READ:d}, {Work.RENDER:d}) AND todo.page = parent.id
         AND is_due AND failed_in IS NULL))"""
+# One that its parent has withdrawn waits for the sweep, which delists it or finds another.
 WAITS = f"""iif({ANY}, EXISTS (SELECT 1 FROM requests CROSS JOIN urls AS parent ON parent.id = page
-    WHERE {_OWN} AND standing AND has_payload AND {_IS_PENDING}), false)"""
+    WHERE {_OWN} AND standing AND has_payload
+        AND (standing = {Standing.WITHDRAWN:d} OR {_IS_PENDING})), false)"""
 
 
 class Carried(Struct, array_like=True, gc=False):
