@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from crawler.model.settings import Items as Items
     from crawler.model.settings import Source as Source
     from crawler.model.summary import Summary as Summary
+    from crawler.one_page import get as get
     from crawler.read_api import Body as Body
     from crawler.store.query.changes import Change as Change
     from crawler.store.query.event_rows import EventRow as EventRow
@@ -54,6 +55,7 @@ _HOMES = {
     "Summary": "model.summary",
     "UrlRow": "store.query.url_rows",
     "UsageError": "errors",
+    "get": "one_page",
 }
 
 if not TYPE_CHECKING:

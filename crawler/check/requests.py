@@ -22,7 +22,7 @@ from crawler.errors import UsageError
 from crawler.model import urls
 from crawler.model.addresses import AddressGuard, is_loopback
 from crawler.model.findings import CheckResult
-from crawler.model.settings import Cluster, HostRule, Network, Retry, Serve, Settings, Source
+from crawler.model.settings import HostRule, Settings, Source
 from crawler.model.text import counted
 from crawler.schedule.plan import RefetchKind
 from crawler.store.db.lock import StoreLock
@@ -36,9 +36,6 @@ from crawler.store.write import link_checks as sources
 from crawler.store.write.queue import RefetchRequest
 
 T = TypeVar("T")
-
-# Someone waits for a build, so a host that is down or throttles, or our own network, gets less time.
-_PATIENCE = 20.0
 
 
 class Fetching(Crawler):
@@ -154,25 +151,14 @@ def _document(version: Version) -> FileOrPage:
 
 
 def _for_checking(settings: Settings, starts: list[str]) -> Settings:
-    fetch, retry, network = settings.fetch, settings.retry, settings.network
+    settings = settings.for_one_job()
     own = [origin for origin in map(urls.origin_of, starts) if _is_private(origin, settings)]
     return replace(
         settings,
-        source=(),
-        out=None,
-        view=None,
-        serve=Serve(),
-        cluster=Cluster(),
         # A larger body would not be read, and its head shows that it is there.
-        fetch=replace(fetch, bodies=True, max_size=min(fetch.max_size, MAX_BYTES)),
-        retry=replace(retry, max_wait=_unless_set(retry.max_wait, Retry().max_wait)),
-        network=replace(network, patience=_unless_set(network.patience, Network().patience)),
+        fetch=replace(settings.fetch, max_size=min(settings.fetch.max_size, MAX_BYTES)),
         host=(*(HostRule(match=urls.authority_of(at), robots=False) for at in own), *settings.host),
     )
-
-
-def _unless_set(seconds: float, default: float) -> float:
-    return _PATIENCE if seconds == default else seconds
 
 
 def _is_private(origin: str, settings: Settings) -> bool:

@@ -1,6 +1,7 @@
 """The commands and their options."""
 
 import argparse
+import os
 import sys
 import time
 from collections.abc import Callable, Container, Sequence
@@ -13,11 +14,10 @@ from typing import TYPE_CHECKING, Any, get_args
 import msgspec
 
 from crawler import config
-from crawler.cli import check_options, credential_options, help_text
+from crawler.cli import check_options, credential_options, help_text, mistakes
 from crawler.export import images
 from crawler.export.formats import FORMATS
 from crawler.model.events import MARKABLE, STATES
-from crawler.model.secrets import mask_secrets
 from crawler.model.settings import TextView, View
 from crawler.version import __version__
 
@@ -25,15 +25,19 @@ if TYPE_CHECKING:  # a link check need not wait for the store's modules
     from crawler.store.query.selector import Selector
 
 
-def _one_of(choices: Sequence[str]) -> Callable[[str], list[str]]:
-    def parse(text: str) -> list[str]:
+class _OneOf:
+    """Several of the choices, with commas between them."""
+
+    def __init__(self, choices: Sequence[str]) -> None:
+        self.choices = choices
+
+    def __call__(self, text: str) -> list[str]:
         names = [name.strip() for name in text.split(",")]
         for name in names:
-            if name not in choices:
-                raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(choices)}")
+            if name not in self.choices:
+                advice = f"{', '.join(self.choices)}{mistakes.nearest(name, self.choices)}"
+                raise argparse.ArgumentTypeError(f"{name!r} is not one of {advice}")
         return names
-
-    return parse
 
 
 def _statuses(text: str) -> list[int]:
@@ -86,8 +90,8 @@ def _selectors(parser: argparse.ArgumentParser, purpose: str) -> None:
 
     add = parser.add_argument_group("selectors", f"{purpose} They combine with AND.").add_argument
     many: dict[str, Any] = {"action": "extend", "default": []}
-    add("--state", type=_one_of(STATES), help=", ".join(STATES), **many)
-    add("--reason", type=_one_of(ALL_REASONS), help="such as not_found,gone or timeout", **many)
+    add("--state", type=_OneOf(STATES), help=", ".join(STATES), **many)
+    add("--reason", type=_OneOf(ALL_REASONS), help="such as not_found,gone or timeout", **many)
     add("--status", type=_statuses, help="HTTP statuses, such as 403,5xx", **many)
     each: dict[str, Any] = {"action": "append", "default": []}
     add("--host", metavar="GLOB", help="such as '*.example.com'", **each)
@@ -283,16 +287,23 @@ def _writing_options(parser: argparse.ArgumentParser) -> None:
 def _add_options(name: str, parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     _common(parser, before_command=False)
-    if name not in ("cat", "init"):
+    if name not in ("get", "cat", "init", "completion"):
         add("--json", action="store_true", help="print the result as JSON")
     match name:
+        case "get":
+            add("target", metavar="URL")
+            about = "default: markdown for a document, and raw for anything else"
+            add("--as", dest="view", choices=("markdown", "text", "raw", "dom"), help=about)
+            _item_options(parser, "print the items that [[items]] in the config gives")
+            check_options.add_rendering(parser, can_stop=False)
+            credential_options.add_options(parser)
         case "sync":
             _source_options(parser)
             _writing_options(parser)
             _refreshing(parser)
             add(
                 "--fail-on",
-                type=_one_of((*STATES, "handler_error")),
+                type=_OneOf((*STATES, "handler_error")),
                 action="extend",
                 default=[],
                 metavar="STATE,...",
@@ -340,6 +351,8 @@ def _add_options(name: str, parser: argparse.ArgumentParser) -> None:
         case "mark":
             add("verdict", choices=("real", *MARKABLE), help="what the latest body is")
             _selectors(parser, "Choose which URLs; at least one is needed.")
+        case "completion":
+            add("shell", choices=("bash", "zsh", "fish"))
         case "drop":
             add("source", metavar="SOURCE", help="as `crawler status` shows it")
         case "verify":
@@ -354,7 +367,7 @@ def build(
 ) -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
     """Only the commands among `words` get their options, which takes a while."""
     raw: dict[str, Any] = {"formatter_class": argparse.RawDescriptionHelpFormatter}
-    parser = argparse.ArgumentParser(
+    parser = mistakes.Parser(
         "crawler", "crawler COMMAND [OPTION...]", help_text.overview(), help_text.EXIT_CODES, **raw
     )
     parser.add_argument("--version", action="version", version=f"crawler {__version__}")
@@ -370,8 +383,26 @@ def build(
     return parser, dict(commands.choices)
 
 
+def _complete() -> None:
+    """Ends the process."""
+    import argcomplete
+    from argcomplete.completers import FilesCompleter
+
+    def values(action: argparse.Action, **others: Any) -> Any:
+        if isinstance(action.type, _OneOf):
+            given = "".join(others["prefix"].rpartition(",")[:2])
+            return [given + choice for choice in action.type.choices]
+        return FilesCompleter()(**others)
+
+    parser, _ = build(os.environ.get("COMP_LINE", "").split())
+    options: Any = {"always_complete_options": False, "default_completer": values}
+    argcomplete.autocomplete(parser, **options)
+
+
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     argv = sys.argv[1:] if argv is None else argv
+    if "_ARGCOMPLETE" in os.environ:  # a shell asks, as Tab was pressed
+        _complete()
     parser, commands = build(argv)
     args, rest = parser.parse_known_args(argv)
     if args.command is None:
@@ -381,7 +412,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     is_source = [word == "-" or not word.startswith("-") for word in rest]
     takes_many = getattr(args, "sources", getattr(args, "targets", None))
     if rest and not (takes_many is not None and all(is_source)):
-        commands[args.command].error(f"unrecognized arguments: {mask_secrets(' '.join(rest))}")
+        every = build(help_text.COMMANDS)[1]
+        commands[args.command].error(mistakes.unrecognized(rest, args.command, every))
     if takes_many is not None:
         takes_many += rest
     return args

@@ -19,6 +19,7 @@ _READING = {
 _CHANGING = {
     "fetching": ("sync", "run", "retry", "plan"),
     "checking": ("check",),
+    "getting": ("get",),
     "maintaining": ("verify", "mark", "drop", "reindex", "gc", "init"),
 }
 # These may use the pool. A crawl and a link check start its server themselves, after their imports.
@@ -26,6 +27,10 @@ _WITH_POOL = ("urls", "events", "changes", "export", "verify", "reindex")
 
 
 def execute(args: Namespace) -> Any:
+    if args.command == "completion":
+        import argcomplete
+
+        return print(argcomplete.shellcode(["crawler"], shell=args.shell))
     (name,) = (name for name, held in (_READING | _CHANGING).items() if args.command in held)
     module = import_module(f"crawler.cli.{name}")
     if args.command == "init":  # the config that it is to write can't be read yet

@@ -63,6 +63,7 @@ def origins_for_headers(crawler: "Crawler", args: argparse.Namespace) -> list[st
     given = {f"{name}: {HIDDEN_VALUE}".lower() for name, _ in _headers(args.header)}
     named = [n for key in ("sources", "sitemap", "feed") for n in getattr(args, key, [])]
     named += [target for target in getattr(args, "targets", []) if urls.looks_like_url(target)]
+    named += [args.target] if args.command == "get" else []
     if named:
         return list(dict.fromkeys(origin for name in named for origin in _origins(name, args)))
     with crawler.reading(missing_ok=True) as db:

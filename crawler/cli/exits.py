@@ -11,6 +11,10 @@ BY_SIGNAL = 128
 INTERRUPTED = 130
 
 
+class SignalledError(KeyboardInterrupt):
+    """Its argument is the signal's number. Like Ctrl-C, it passes a handler's `except Exception`."""
+
+
 def exit_code(error: BaseException) -> int:
     if isinstance(error, UsageError):
         return BAD_USAGE

@@ -1,7 +1,8 @@
 """What `--help` says about the commands: their groups, what each does, and an example."""
 
 _JOBS = {
-    "fetch lists and sites": {
+    "fetch pages, lists and sites": {
+        "get": ("print one page, or its items, and keep nothing", "get https://example.com/"),
         "sync": ("fetch what is new or due, once", "sync urls.txt --out files/"),
         "run": (
             "keep fetching as URLs fall due, until it is stopped",
@@ -40,12 +41,18 @@ _JOBS = {
         "gc": ("remove old bodies, and reclaim their space", "gc --set retention.versions=3"),
         "reindex": ("rebuild the index from the events", "reindex"),
     },
+    "set up a shell": {
+        "completion": (
+            "print code for its rc file to eval, so that Tab completes",
+            "completion bash",
+        ),
+    },
 }
 COMMANDS = {name: about for commands in _JOBS.values() for name, about in commands.items()}
 
 EXIT_CODES = """exit codes:
   0    finished; a URL that is unavailable or failed is recorded, and is no error
-  1    aborted by the disk, a damaged store or a bug; also no body for cat, or a failed handler
+  1    aborted by the disk, a damaged store or a bug; also no body for cat or get, or a failed handler
   2    bad usage or settings, a named source that can't be read, or a refused login
   3    check found a broken link; --fail-on matched, or could not check a source; or --min-items
   75   try later: another process has the store or the status port, or our network stayed down
@@ -57,7 +64,7 @@ def overview() -> str:
     for job, commands in _JOBS.items():
         lines += ["", f"{job}:"]
         for name, (summary, example) in commands.items():
-            lines += [f"  {name:<9}{summary}", f"{'':<13}$ crawler {example}"]
+            lines += [f"  {name:<11}{summary}", f"{'':<15}$ crawler {example}"]
     return "\n".join([*lines, "", "`crawler COMMAND --help` lists a command's options."])
 
 

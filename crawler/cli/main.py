@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from crawler.cli.exits import FINISHED, INTERRUPTED, exit_code
+from crawler.cli.exits import BY_SIGNAL, FINISHED, INTERRUPTED, SignalledError, exit_code
 from crawler.errors import CrawlerError
 from crawler.version import __version__
 
@@ -37,8 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         with suppress(OSError):
             print(f"crawler: {text.printable(mask_secrets(_cause(error)))}", file=sys.stderr)
         code = code or exit_code(error)
-    except KeyboardInterrupt:
-        code = INTERRUPTED
+    except KeyboardInterrupt as error:
+        code = BY_SIGNAL + error.args[0] if isinstance(error, SignalledError) else INTERRUPTED
     _drop_closed_streams()
     return code
 

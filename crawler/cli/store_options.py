@@ -51,7 +51,7 @@ def open_crawler(args: Namespace) -> "Crawler":
         given = {name: getattr(args, name) for name in ("view", "all_pages", "keep_removed")}
         settings += [pair for pair in given.items() if pair[1] is not None]
     crawler = Crawler.open(args.store, config_file=config_file(args), settings=settings)
-    if args.command in (*_CRAWLING, "check") and (args.header or args.cookies):
+    if args.command in (*_CRAWLING, "check", "get") and (args.header or args.cookies):
         origins = credential_options.origins_for_headers(crawler, args) if args.header else []
         return Crawler(
             credential_options.with_credentials(crawler.settings, args, origins),

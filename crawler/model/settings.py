@@ -16,6 +16,7 @@ HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 NEVER = float("inf")
 USUAL_RATE = 20.0
+_SHORT_PATIENCE = 20.0
 PRODUCT_TOKEN = "ledger-crawler"
 HIDDEN_VALUE = "..."  # in place of a secret, in a command that is printed
 COOKIES_OPTION = "**"  # the `match` of the rule that `--cookies` makes
@@ -326,6 +327,22 @@ class Settings(Section, frozen=True):
     log: Logging = Logging()
     serve: Serve = Serve()
     cluster: Cluster = Cluster()
+
+    def for_one_job(self) -> "Settings":
+        """Of a command that brings its own URLs, and that someone waits for.
+
+        A host that is down or throttles, or our own network, gets less time, unless that is set.
+        """
+        retry, network, replace = self.retry, self.network, structs.replace
+        if retry.max_wait == Retry().max_wait:
+            retry = replace(retry, max_wait=_SHORT_PATIENCE)
+        if network.patience == Network().patience:
+            network = replace(network, patience=_SHORT_PATIENCE)
+        fetch = replace(self.fetch, bodies=True)
+        alone = replace(self, source=(), out=None, view=None, all_pages=None, keep_removed=None)
+        return replace(
+            alone, fetch=fetch, retry=retry, network=network, serve=Serve(), cluster=Cluster()
+        )
 
     def politeness_for(self, origin: str) -> Politeness:
         """`[politeness]` with each matching `[[host]]` laid over it, in the file's order."""

@@ -20,7 +20,7 @@ def blocks(path, language):
 def commands_in(path):
     shell = "\n".join(blocks(path, "sh")) if path.suffix == ".md" else path.read_text()
     for line in re.findall(r"(?m)^(?:#   |\S*/)?crawler (.*)", shell.replace("\\\n", " ")):
-        yield shlex.split(re.split(r" (?:\||2?>)", line)[0], comments=True)
+        yield shlex.split(re.split(r" (?:\|(?! number)|2?>)", line)[0], comments=True)
 
 
 def test_each_command_parses():
