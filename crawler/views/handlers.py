@@ -11,7 +11,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import redirect_stdout, suppress
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path, PurePath
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -52,15 +52,11 @@ class _InFile(msgspec.Struct, frozen=True):
         atexit.register(lambda: vars(sys.modules[self.module]).clear())
         _module(self.file, self.code, self.module)
 
-    def loaded(self) -> Function:
-        function: Function = getattr(_module(self.file, self.code, self.module), self.name)
-        return function
-
 
 class Handler(NamedTuple):
     name: str  # as a store remembers it
     version: str  # changes with its code
-    function: Function | _InFile
+    function: "_Functions | _InFile"
 
     @property
     def is_from_file(self) -> bool:
@@ -72,9 +68,8 @@ class Handler(NamedTuple):
         items: list[dict[str, Any]] = []
         links: list[Yielded] = []
         try:
-            first = self.function.loaded() if isinstance(self.function, _InFile) else self.function
-            others = _Functions(first)
-            for value in _values((others.named(function) if function else first)(page)):
+            own = _loaded(self.function) if isinstance(self.function, _InFile) else self.function
+            for value in _values(own.named(function)(page)):
                 if isinstance(value, Mapping):
                     items.append(msgspec.json.decode(_encode(dict(value))))
                 elif isinstance(value, str):
@@ -82,7 +77,7 @@ class Handler(NamedTuple):
                         links.append(Yielded(urls.resolve(page.final_url, str(value))))
                 elif isinstance(value, Request):
                     with suppress(urls.UnsupportedSchemeError):
-                        links.append(value.yielded_by(page.final_url, others.name(value.handler)))
+                        links.append(value.yielded_by(page.final_url, own.name(value.handler)))
                 elif value is not None:
                     kind = type(value).__name__
                     raise TypeError(
@@ -98,12 +93,12 @@ class Handler(NamedTuple):
 class _Functions:
     """Those that a handler's requests may name: of its own file, and within its reach."""
 
-    def __init__(self, first: Any) -> None:
+    def __init__(self, first: Function) -> None:
         self._first = first
 
     @cached_property
     def _by_name(self) -> dict[str, Function]:
-        first = self._first
+        first: Any = self._first
         while isinstance(first, partial):
             first = first.func
         own = inspect.unwrap(first if inspect.isroutine(first) else first.__call__)
@@ -121,6 +116,7 @@ class _Functions:
             name: each
             for name, each in found.items()
             if inspect.isroutine(each) and getattr(each, "__module__", None) == own.__module__
+            if not (inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each))
         }
 
     def name(self, function: Function | None) -> str | None:
@@ -130,14 +126,21 @@ class _Functions:
             if each == function:
                 return name
         raise TypeError(
-            "a request's handler must be a named function of the same file; "
+            "a request's handler must be a named function of the same file, and not async; "
             "give it other values in data={...}"
         )
 
-    def named(self, name: str) -> Function:
+    def named(self, name: str | None) -> Function:
+        if name is None:
+            return self._first
         if name not in self._by_name:
             raise LookupError(f"the handler's file no longer has the function {name}; sync again")
-        return _checked(name, self._by_name[name])
+        return self._by_name[name]
+
+
+@lru_cache(maxsize=16)
+def _loaded(handler: _InFile) -> _Functions:
+    return _Functions(getattr(_module(handler.file, handler.code, handler.module), handler.name))
 
 
 def _values(returned: Any) -> Iterable[Any]:
@@ -169,7 +172,7 @@ def load(handler: str | Function) -> Handler:
     """From `FILE.py:FUNCTION`, or from a callable. Raises UsageError."""
     name = handler_name(handler)
     if not isinstance(handler, str):
-        return Handler(name, _version_of(_checked(name, handler)), handler)
+        return Handler(name, _version_of(_checked(name, handler)), _Functions(handler))
     file, _, function = name.rpartition(":")
     try:
         code = Path(file).read_bytes()
