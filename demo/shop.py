@@ -1,11 +1,10 @@
 """A small shop on loopback, for trying the crawler: python -m demo.shop [PORT]
 
-It has product pages, a paged API, a members' area behind a login form, one page that needs its
+It has product pages, a sale, an API for stock that takes a POST, a members' area behind a login form, one page that needs its
 script, and one broken link.
 """
 
 import json
-import re
 import secrets
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -16,13 +15,14 @@ PRODUCTS = {
     2: ("Oak chair", "89.50", ["wood"]),
     3: ("Linen blind", "35.00", ["cloth", "light"]),
 }
-REVIEWS = [(1, 5), (1, 4), (2, 3), (3, 5), (3, 2)]
+SALE = {1: "19.00", 3: "29.00"}
 USER, PASSWORD = "demo", "open-sesame"
 FORM = """<form method="post"><input type="hidden" name="form" value="members">
 <input name="user"><input name="password" type="password"><button>Log in</button></form>"""
 OFFERS = """<div id="app"></div><script>fetch("/api/offer").then((answer) => answer.json())
 .then((offer) => { app.innerHTML = `<h1>${offer.title}</h1><p>${offer.text}</p>` })</script>"""
 sessions: set[str] = set()
+stock = {1: 8, 2: 2, 3: 14}
 
 
 def product(number: int) -> str:
@@ -39,19 +39,20 @@ def catalogue() -> str:
     return f"<h1>Shop</h1><ul>{''.join(cards)}</ul>"
 
 
-def reviews(page: int) -> dict[str, object]:
-    some = [{"product": n, "stars": stars} for n, stars in REVIEWS[2 * page - 2 : 2 * page]]
-    return {"reviews": some, "next": f"?page={page + 1}" if 2 * page < len(REVIEWS) else None}
+def sale() -> str:
+    cards = (
+        f'<li class="card" data-id="{n}"><a href="/products/{n}">{PRODUCTS[n][0]}</a> <b>{price} €</b></li>'
+        for n, price in SALE.items()
+    )
+    return f"<h1>Sale</h1><ul>{''.join(cards)}</ul>"
 
 
 class Shop(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         pages = {f"/products/{number}": product(number) for number in PRODUCTS}
-        pages |= {"/": catalogue(), "/login": FORM, "/offers": OFFERS}
+        pages |= {"/": catalogue(), "/sale": sale(), "/login": FORM, "/offers": OFFERS}
         if self.path in pages:
             self.answer(pages[self.path])
-        elif found := re.fullmatch(r"/api/reviews(?:\?page=([1-9]))?", self.path):
-            self.answer(reviews(int(found[1] or 1)))
         elif self.path == "/api/offer":
             self.answer({"title": "This week", "text": "Every lamp costs a tenth less."})
         elif self.path != "/orders":
@@ -62,8 +63,13 @@ class Shop(BaseHTTPRequestHandler):
             self.answer("", 302, Location="/login")
 
     def do_POST(self) -> None:
-        sent = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())
-        if sent != {"form": ["members"], "user": [USER], "password": [PASSWORD]}:
+        body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        if self.path == "/api/stock":
+            number = int(json.loads(body)["id"])
+            stock[number] -= number == 1  # lamps sell well, so that there is a change to see
+            self.answer({"left": stock[number]})
+            return
+        if parse_qs(body) != {"form": ["members"], "user": [USER], "password": [PASSWORD]}:
             self.answer(FORM)
             return
         sessions.add(cookie := f"session={secrets.token_hex(8)}")

@@ -51,7 +51,7 @@ def test_the_readme(shop, tmp_path):
     assert type_in("README.md", shop, tmp_path) == 8
 
 
-@pytest.mark.parametrize(("page", "steps"), [("scraping", 8), ("logins", 2)])
+@pytest.mark.parametrize(("page", "steps"), [("scraping", 11), ("logins", 2)])
 def test_a_guide(shop, tmp_path, page, steps):
     assert type_in(f"docs/guides/{page}.md", shop, tmp_path) == steps
 
