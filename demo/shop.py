@@ -1,7 +1,7 @@
 """A small shop on loopback, for trying the crawler: python -m demo.shop [PORT]
 
-It has product pages, a sale, an API for stock that takes a POST, a members' area behind a login form, one page that needs its
-script, and one broken link.
+It has product pages, a sale, an API for stock that takes a POST, a members' area behind a login
+form, one page that needs its script, and one broken link.
 """
 
 import json
