@@ -19,11 +19,11 @@ from anyio import to_thread
 from crawler.engine.kept_cookies import MakeVisit
 from crawler.model import classify
 from crawler.model.events import Deferred, Outcome
+from crawler.model.requests import mark_of
 from crawler.model.visit import Report, Task, Visit
 from crawler.schedule.plan import Position, Queue, RefetchKind
 from crawler.store.query import requests
 from crawler.store.query.records import load
-from crawler.store.write import queue
 from crawler.store.write.recorder import Recorder
 
 if TYPE_CHECKING:
@@ -47,7 +47,10 @@ class HandlerRequests:
         self._in_vain = Counter[str]()  # by origin
 
     async def visit(self, visit: Visit) -> Report:
-        if visit.purpose != "pages" or not any(t.parent or t.witness_for for t in visit.tasks):
+        may_need_one = any(
+            task.parent or task.witness_for or "#" in task.url for task in visit.tasks
+        )
+        if visit.purpose != "pages" or not may_need_one:
             return await self._make_visit(visit)
         lacking, tasks = await self._fill(visit), visit.tasks
         if lacking:
@@ -85,7 +88,9 @@ class HandlerRequests:
                 async with self._running.setdefault(task.parent, asyncio.Lock()):
                     if not self._take(task):
                         await self._run_parent(task)
-                        lacking += [] if self._take(task) else [task]
+                        self._take(task)
+            if not task.payload and (task.parent or mark_of(task.url)):
+                lacking.append(task)
         if has_waited and pace.gap:  # visits that have waited must not leave together
             if pace.next_start == next_start:
                 pace.next_start = 0.0  # its turn is still its own
@@ -133,5 +138,5 @@ class HandlerRequests:
             return False
         self._renewed.add(task.id)
         want = RefetchKind.RETRY if cutoff.queue == Queue.RETRY else RefetchKind.FORCE
-        queue.ask_for(db, requests.chain(db, parent.id), want)
+        recorder.ask_again(requests.chain(db, parent.id), want)
         return True

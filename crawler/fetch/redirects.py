@@ -15,9 +15,9 @@ _MOST_COOKIES = 50
 
 
 def cookies_set_by(url: str, head: Head) -> list[cookies.Cookie]:
-    found = (
-        cookies.parse(url, text, time.time()) for text in head.headers.getall("set-cookie", ())
-    )
+    if "set-cookie" not in head.headers:
+        return []
+    found = (cookies.parse(url, text, time.time()) for text in head.headers.getall("set-cookie"))
     return [cookie for cookie in found if cookie is not None]
 
 

@@ -76,7 +76,8 @@ class Context(NamedTuple):
         if not self.rules.handlers:
             return []
         # A source that has left the config holds its pages a moment longer, without its handler.
-        return sorted(self.rules.handlers.keys() & {holder.handler for holder in self.holders})
+        own = [holder.handler for holder in self.holders]
+        return [name for name in self.rules.handlers if name in own]
 
     @property
     def has_links(self) -> bool:
@@ -164,7 +165,7 @@ def scoped(
     else:
         found.next_pages = []
     found.key = context.key
-    is_plain = context.role < Role.START and not (found.note or found.has_failed_handler)
+    is_plain = context.role < Role.START and not (found.note or found.handled)
     found.digest = int(fingerprint(found.links), 16) if is_plain else 0
     return found
 
@@ -178,8 +179,8 @@ def root_for(context: Context, found: Reading, holder: Holder) -> str:
 
 
 def in_scope(context: Context, found: Reading, holder: Holder, named: LinkGroups) -> LinkGroups:
-    if context.role >= Role.SITEMAP > holder.role:
-        return LinkGroups()  # it was not read as a page
+    if context.role >= Role.SITEMAP > holder.role or not any(named):
+        return LinkGroups()  # it was not read as a page, or leads nowhere
     is_style = readable.is_style(context.content_type, context.base)
     root = root_for(context, found, holder)
     return holder.scope.applied(named, holder.role, root, None if is_style else context.base)

@@ -131,9 +131,11 @@ class Requests:
     def without_secrets(self, text: str, task: Task, session: Session | None) -> str:
         """A response's header text for the store. It may repeat a key or a cookie."""
         cookies = (*session.cookies, *session.renewed) if session else ()
-        basic = [basic_authorization(task.login).partition(" ")[2]] if task.login else []
         given = task.payload.headers if task.payload else ()
         values = [_as_sent(value) for name, value in given if name.lower() not in _PUBLIC]
+        if not (cookies or values or task.login or self._secrets):
+            return text
+        basic = [basic_authorization(task.login).partition(" ")[2]] if task.login else []
         # What the URL holds is stored with it anyway.
         found = [
             secret

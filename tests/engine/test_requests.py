@@ -268,7 +268,7 @@ def searching(lifetime, refused=()):
 def test_a_token_that_expires_is_fetched_again(job, serve):
     site = serve({"/": searching(15)})
     summary = job.cli("sync", site.url("/"), *write(job, SEARCHES), "--json").json
-    assert (summary["unavailable"], len(items(job))) == (0, 40)
+    assert (summary["fetched"], summary["pending"], len(items(job))) == (41, 0, 40)
     assert len(site.requests) - len(posts(site)) == 3
 
 

@@ -12,7 +12,7 @@ from crawler.model.history import looks_back
 from crawler.model.links import Work
 from crawler.model.settings import NEVER
 from crawler.schedule import plan
-from crawler.schedule.plan import Policy, Position, Queue
+from crawler.schedule.plan import Policy, Position, Queue, RefetchKind
 from crawler.schedule.retry import events_for_attempt
 from crawler.store.db import codec, histories
 from crawler.store.db.writing import WritingDatabase
@@ -59,6 +59,13 @@ class Recorder:
             Work.READ, [n for n, e in events if e.kind in (*_BRING_BACK, "rendered", "carried")]
         )
         self.todo.add(Work.RENDER, [n for n, e in events if e.kind in _BRING_BACK])
+
+    def ask_again(self, ids: Iterable[int], want: RefetchKind) -> None:
+        """Make URLs due that this run may have counted already."""
+        entries = self.entries(ids)
+        for entry in entries.by_id.values():
+            entry.want = entry.want if entry.history.delisted else entry.want or want
+        entries.save()
 
     def replan(self, condition: str, now: float = NEVER) -> None:
         for ids in id_pages(self.db, f"last_event IS NOT NULL AND ({condition})"):

@@ -16,7 +16,6 @@ from crawler.schedule.plan import RefetchKind
 from crawler.store.db.database import to_json
 from crawler.store.db.writing import WritingDatabase
 from crawler.store.query import requests
-from crawler.store.write import queue
 from crawler.store.write.recorder import Recorder
 from crawler.store.write.todo import NAMED
 
@@ -127,4 +126,4 @@ def _noting_changes(recorder: Recorder, names: str, now: float) -> Iterator[None
         # It may have been refused for want of the headers that it has now.
         refused = f"""SELECT id AS item FROM urls
             WHERE id {NAMED} AND reason IN {REFUSALS} AND {requests.PARENT}"""
-        queue.ask_for(db, db.decoded(int, refused, (to_json(ids),)), RefetchKind.REFRESH)
+        recorder.ask_again(db.decoded(int, refused, (to_json(ids),)), RefetchKind.REFRESH)
