@@ -8,6 +8,7 @@ time, for its line and text.
 import mimetypes
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -335,8 +336,9 @@ class Checker:
 
     def _was_checked(self, page: str, target: str) -> bool:
         """Whether a link from there would have been judged, if it were still there."""
-        if urls.looks_like_url(target) and not self._rules.allows(f"{target}/"):
-            return False
+        with suppress(urls.InvalidUrlError):  # a path, or a malformed URL, is always judged
+            if not self._rules.allows(urls.parse(target)[0]):
+                return False
         if is_file(page):
             file = self._files.get(page)
             return (file is not None and file.root is not _ANY_ROOT) or not Path(page).exists()

@@ -127,7 +127,7 @@ def digest(document: FileOrPage, page: ParsedPage | None, rules: CheckRules) -> 
         link = same[0]
         if link.attribute == "content" and link.kind == "page" and link.url:
             refresh = target
-        if isinstance(fate, Problem):
+        if not isinstance(fate, str):
             faults[target], fate = fate, "checked"
         elif fate == "checked":
             fragments, fragment = targets.setdefault(target, []), link.fragment
@@ -164,4 +164,5 @@ def built_anchors(file: FileOrPage) -> tuple[set[str], bool]:
 
 
 def _places(same: list[Link], target: str) -> list[LinkPlace]:
-    return [(link.line, link.text, target, link.fragment) for link in same]
+    fragment = "" if "#" in target and not same[0].url else same[0].fragment  # as in `[#12]`
+    return [(link.line, link.text, target, fragment) for link in same]

@@ -4,11 +4,12 @@ A link's fate is `checked`, the reason why it is skipped, or the problem that it
 """
 
 # As in folders.py, pathlib would be too slow.
-# ruff: noqa: PTH118, PTH120, PTH123
+# ruff: noqa: PTH109, PTH118, PTH120, PTH123
 
+import os
 import re
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from os.path import dirname, join, normpath, relpath
 from urllib.parse import quote
 
@@ -34,8 +35,8 @@ _ENDPOINTS = frozenset(
 )
 # One letter is a drive, as in `C:\shot.png`.
 _OTHER_SCHEME = re.compile(r"[\x00- ]*(?!https?:)[a-z][a-z0-9+.-]+:", re.IGNORECASE)
-# Jinja, Liquid and Go; JSX, shells and JavaScript; ERB and PHP; create-react-app.
-_TEMPLATE = re.compile(r"\{[{%]|\A\{|\$\{|\{[\w.]+\}|<[%?]|%[A-Z]+_[A-Z_]+%")
+# Jinja, Liquid and Go; JSX, shells and JavaScript; ERB and PHP; React and Vite.
+_TEMPLATE = re.compile(r"\{[{%]|\A\{|\$\{|\{[\w.]+\}|<[%?]|%(?:PUBLIC|REACT|VITE)_\w+%")
 _IS_RELATIVE = re.compile(r"(?!/|https?:)", re.IGNORECASE)
 _NAMES_A_FILE = re.compile(r"(?!/)[^?#]*\w\.\w+(?:[?#]|\Z)")  # which needs no generator
 # GitHub shows a file at OWNER/REPOSITORY/blob/BRANCH/, so these lie two folders above the top.
@@ -87,20 +88,27 @@ def _site_of(document: FileOrPage) -> Site | None:
     if (root := document.root) is None:
         return None
     is_markdown = document.content_type == MARKDOWN
-    top = (root.repository or "/") if is_markdown else root.folder
+    top = (root.repository or _surroundings(root.folder)) if is_markdown else root.folder
     return sites.site_of(dirname(document.name), top, is_markdown=is_markdown)
+
+
+@cache
+def _surroundings(folder: str) -> str:
+    """Outside a repository, a config that lies far above is someone else's."""
+    here = os.getcwd()
+    return here if folder.startswith(f"{here}/") else dirname(folder)
 
 
 def of_links(
     document: FileOrPage, outline: links.Outline, rules: CheckRules
 ) -> Iterator[tuple[list[Link], Fate, str]]:
     """The links that are written alike, their fate, and their target."""
-    root = document.root
+    root, site = document.root, _site_of(document)
     alike: dict[tuple[str | None, str], list[Link]] = {}
     for link in outline.links:
         if link.element is None or _is_for_readers(link, root):
             alike.setdefault((link.url, link.reference), []).append(link)
-    judged = [(same, *_fate(same[0], document, rules)) for same in alike.values()]
+    judged = [(same, *_fate(same[0], document, site, rules)) for same in alike.values()]
     if isinstance(outline, markdown.Outline):
         judged += [([link], _UNDEFINED, link.reference) for link in outline.undefined]
     for same, fate, target in judged:
@@ -120,42 +128,44 @@ def _is_for_readers(link: Link, root: Root | None) -> bool:
     return bool(is_local) and markup.words(element, "method") in ([], ["get"])
 
 
-def _fate(link: Link, document: FileOrPage, rules: CheckRules) -> tuple[Fate, str]:
+def _fate(
+    link: Link, document: FileOrPage, site: Site | None, rules: CheckRules
+) -> tuple[Fate, str]:
     root, reference = document.root, link.reference
     if not (reference or link.url):
         return Problem("broken", "empty_link"), _EMPTY
-    if root and _TEMPLATE.search(reference):  # a served page should have none left
+    if link.url is None and _OTHER_SCHEME.match(reference):
+        return "other_scheme", reference.partition("#")[0]
+    # A served page should have none left.
+    if (
+        root
+        and ("{" in reference or "<" in reference or "%" in reference)
+        and _TEMPLATE.search(reference)
+    ):
         return "template", reference
     if link.url is None:
-        is_other = _OTHER_SCHEME.match(reference)
-        fate = "other_scheme" if is_other else Problem("broken", "invalid_host")
-        return fate, reference.partition("#")[0]
+        return Problem("broken", "invalid_host"), reference.partition("#")[0]
     is_markdown = document.content_type == MARKDOWN
-    is_rooted = reference.startswith("/") and not reference.startswith("//")
-    if is_rooted and is_markdown and root and root.markdown_root:
+    if is_markdown and root and root.markdown_root and re.match("/(?!/)", reference):
         target, is_there = under(root.markdown_root, reference)
-        return ("checked", target) if is_there else _in_site(document, reference, MISSING, target)
-    fate, target = _located(link.url, root, is_markdown, rules)
-    if root is None or not is_file(target) or reference.startswith(("#", "?")):
-        return fate, target
-    if fate is MISSING and is_markdown and _is_on_github(reference, document.name, root):
+        if is_there:
+            return "checked", target
+        fate: Fate = MISSING
+    else:
+        fate, target = _located(link.url, root, is_markdown, rules)
+    if fate is MISSING and is_markdown and root and _is_on_github(reference, document.name, root):
         return "code_host", target
+    if site is None or not is_file(target) or reference.startswith(("#", "?")):
+        return fate, target
     if fate is not MISSING and _NAMES_A_FILE.match(reference):
         return fate, target
-    if root.base_url and not _IS_RELATIVE.match(reference):
+    if root and root.base_url and not _IS_RELATIVE.match(reference):
         reference = quote(root.path_of(target), errors="surrogateescape")
-    return _in_site(document, reference, fate, target)
-
-
-def _in_site(document: FileOrPage, reference: str, fate: Fate, target: str) -> tuple[Fate, str]:
-    """A link is good if it works in the site that is built, or else among the sources."""
-    if site := _site_of(document):
-        found = site.find(document.name, reference)
-        if isinstance(found, str):
-            return "checked", found
-        if fate is MISSING:
-            return found, target
-    return fate, target
+    # A link is good if it works in the site that is built, or else among the sources.
+    found = site.find(document.name, reference)
+    if isinstance(found, str):
+        return "checked", found
+    return found if fate is MISSING else fate, target
 
 
 @lru_cache(maxsize=16384)

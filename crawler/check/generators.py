@@ -184,14 +184,17 @@ class Docusaurus(_Known):
     marks = r"docusaurus\.config\.\w+"
     adds_pages = reads_front_matter = links_from_root = True
 
+    def __init__(self, folder: str, config: str) -> None:
+        super().__init__(folder, config)
+        docs = "".join(re.findall(r"\bdocs: *\{([^{}]*)", config)[:1]).replace(",", "\n")
+        self._source = setting(docs, "path", " *") or "docs"
+        self._docs = join("/", setting(docs, "routeBasePath", " *") or "docs", "")
+
     def mounts(self) -> dict[str, str]:
-        docs = "".join(re.findall(r"\bdocs: *\{([^{}]*)", self.config)[:1]).replace(",", "\n")
-        base = join("/", setting(docs, "routeBasePath", " *") or "docs", "")
         mounts = {"static": "/", "src/pages": "/", "blog": "/blog/", "i18n": "/i18n/"}
         for name in entries(join(self.folder, "versioned_docs")):
-            mounts[f"versioned_docs/{name}"] = f"{base}{name.removeprefix('version-')}/"
-        self._docs = base
-        return mounts | {setting(docs, "path", " *") or "docs": base}
+            mounts[f"versioned_docs/{name}"] = f"{self._docs}{name.removeprefix('version-')}/"
+        return mounts | {self._source: self._docs}
 
     def addresses(self, page: str, front_matter: str) -> list[str]:
         folder, _, name = _NUMBER_PREFIX.sub("", page).rpartition("/")

@@ -15,6 +15,7 @@ class Repository:
     def __init__(self, top: str) -> None:
         self._top = os.path.realpath(top)
         self._real_folder = lru_cache(maxsize=None)(os.path.realpath)
+        self._is_in_ignored = lru_cache(maxsize=None)(self._lies_in_ignored)
         self._tracked = self._paths("ls-files", "-z", "--cached")
         # A folder stands for its files if all are ignored, whether or not a rule names the folder.
         self._ignored = self._paths(
@@ -26,10 +27,12 @@ class Repository:
         return self._real(path) in self._tracked
 
     def ignores(self, path: str) -> bool:
-        path = self._real(path)
-        while path and path not in self._ignored:
-            path = path.rpartition("/")[0]
-        return bool(path)
+        return bool(self._ignored) and self._is_in_ignored(self._real(path))
+
+    def _lies_in_ignored(self, real: str) -> bool:
+        return real in self._ignored or (
+            bool(real) and self._is_in_ignored(real.rpartition("/")[0])
+        )
 
     def ignores_by_name(self, folder: str) -> bool:
         """As `build/` does, and `*.html` does not."""

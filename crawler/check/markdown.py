@@ -27,7 +27,7 @@ _TEXT_BLOCKS = ("Paragraph", "Item", "TableCell")
 _PUNCTUATION = re.compile(r"[^\w -]")
 _JOINERS = "\u200c\u200d"
 # HTML without any of these has no link and no anchor, and hides none.
-_TELLING = re.compile(r"=(?<!class=)|<(?:h\d|style|script)|<!--(?![^\n]*-->)", re.IGNORECASE)
+_TELLING = re.compile(r"=(?<!class=)|<(?:h\d|style|script)|<!--(?!.*?-->)", re.IGNORECASE)
 _HIDING = re.compile(r"<!--.*?-->|<(script|style)\b.*?</\1", re.DOTALL | re.IGNORECASE)
 _UNDEFINED = re.compile(rb"(?<![\w\]])!?\[(?!\^)(.*?)\](?!\[\^)", re.DOTALL)
 
@@ -167,8 +167,11 @@ class _Reader:
                     self._start(tag, place)
                 elif tag in _TEXT_BLOCKS:
                     self._is_plain, self._block = True, place
-            elif "End" in event or "Code" in event:
+            elif "End" in event:
                 continue
+            elif "Code" in event:
+                if not self._is_plain:
+                    self.html.append(_as_html(event["Code"]))
             elif "Html" in event:
                 self._write(place["start"], event["Html"])
             elif "InlineHtml" in event:
@@ -197,14 +200,14 @@ class _Reader:
             event, place = next(self._events)
             if isinstance(event, str):  # a break, which gives a heading's anchor no `-`
                 text += "\n"
-            elif "Text" in event:
-                text += event["Text"]
-                if not is_link and self._is_plain and ("://" in text or "www." in text):
+            elif piece := event.get("Text") or event.get("Code"):
+                text += piece
+                if not self._is_plain:
+                    self.html.append(_as_html(piece))
+                elif not is_link and "Text" in event and ("://" in piece or "www." in piece):
                     self._bare_urls(place["start"], place["end"])
             elif "End" in event:
                 depth -= 1
-            elif "Code" in event:
-                text += event["Code"]
             elif "InlineHtml" in event:
                 if self._inline_html(place["start"], event["InlineHtml"]).startswith("&lt;"):
                     text += event["InlineHtml"]

@@ -32,7 +32,8 @@ class Finding(Struct, frozen=True, gc=False):
     @property
     def subject(self) -> str:
         """What is wrong. The fragment is no part of that if the page itself is."""
-        return self.target if self.reason == "missing_anchor" else self.target.partition("#")[0]
+        is_whole = self.reason in ("missing_anchor", "undefined_reference")
+        return self.target if is_whole else self.target.partition("#")[0]
 
     @property
     def cause(self) -> str:

@@ -61,16 +61,19 @@ def test_the_file_is_sorted_and_the_same_from_anywhere(write, tmp_path, monkeypa
 
 def test_what_a_check_does_not_look_at_is_not_mended(write, serve):
     other = serve()
-    write({"a.md": f"[a](x) <{other.url('/dead')}> [b](b.md#c)", "b.md": "# C\n[a](x)"})
+    write(
+        {"a.md": f"[a](x) <{other.url('/dead')}> [b](b.md#c) [d](http://[)", "b.md": "# C\n[a](x)"}
+    )
     write({"old/c.md": "[a](x)", "drafts/d.md": "[a](x)"})
-    assert updated(".").baseline == Accepted(5, 0, True)
+    assert updated(".").baseline == Accepted(6, 0, True)
     before = Path(FILE).read_text()
-    assert updated("a.md", offline=True).baseline == Accepted(1, 0, True)
+    assert updated("a.md", offline=True).baseline == Accepted(2, 0, True)
     assert updated(".", exclude="/drafts/*").baseline.mended == 0
     assert Path(FILE).read_text() == before
     shutil.rmtree("old")
     write({"a.md": ""})
-    assert updated(".").baseline == Accepted(2, 3, True)
+    assert updated(".", offline=True).baseline == Accepted(2, 3, True)
+    assert updated(".").baseline == Accepted(2, 1, True)
     assert len(Path(FILE).read_text().splitlines()) == 2
 
 

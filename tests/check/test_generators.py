@@ -167,6 +167,13 @@ def test_a_config_counts_only_for_its_sources(write):
     assert verdicts(checked("docs")) == verdicts(checked("docs/a.md")) == {}
 
 
+def test_a_config_far_above_is_someone_elses(write, monkeypatch):
+    write({"_config.yml": "", "a/b/page.md": "[a](x.html)", "a/b/x.md": ""})
+    assert verdicts(checked("a/b")) == {}
+    monkeypatch.chdir("a")
+    assert verdicts(checked("b")) == {"b/x.html": "broken not_found"}
+
+
 def test_links_to_where_the_site_is_served_are_found_too(write):
     text = "[a](https://a.test/b/x.html) [c](/b/x.html) [d](https://a.test/b/y.html)"
     write({"book.toml": "", "src/page.md": text, "src/x.md": ""})

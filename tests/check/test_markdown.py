@@ -172,6 +172,11 @@ def test_what_is_a_link(source, expected):
     assert references(source) == expected.split()
 
 
+@pytest.mark.parametrize("start", ["The", "#"])
+def test_the_text_of_a_link_in_html_may_be_markdown(start):
+    assert [x.text for x in outline(f'{start} <a href="b">`c` *d*</a> e').links] == ["c d"]
+
+
 def test_code_keeps_its_tags():
     source = "```\n<textarea>\n<!-- a\n</PRE>\n```\n"
     assert extract(ParsedPage(source.encode(), "text/markdown", "http://a/")).markdown == source
@@ -241,11 +246,16 @@ def test_a_heading_between_rules_is_no_front_matter():
 def test_the_links_of_templates_are_counted_and_skipped(write):
     values = ["{{ url }}", "{% static 'a.css' %}", "/a/{{ id }}/", "#{{ id }}", "<%= path %>"]
     values += ["<?php echo $a ?>", "${base}/a", "%PUBLIC_URL%/a", "https://a.test/{{ version }}/"]
-    write({"a.html": links_to(*values, "none.html", "a%20b%2Fc") + '<a href="{% url "a" %}">'})
+    write(
+        {
+            "a.html": links_to(*values, "none.html", "a%20b%2Fc", "%D0%BA_I_%D0%BA")
+            + '<a href="{% url "a" %}">'
+        }
+    )
     text = '[a]({{ site.url }}/b) [c]({% link d.md %}) [e]({{< ref "f" >}}#g) [h][i]\n\n'
     write({"b.md": f"{text}[i]: {{{{ site.url }}}}/j"})
     result = checked(".")
-    assert (result.skipped.template, set(verdicts(result))) == (14, {"none.html", "a b/c"})
+    assert (result.skipped.template, set(verdicts(result))) == (14, {"none.html", "a b/c", "к_I_к"})
 
 
 def test_a_served_page_should_have_no_template_left(serve):
@@ -271,11 +281,11 @@ def test_the_text_of_an_admonition_is_no_code():
 
 
 def test_an_undefined_reference_is_unsure_where_the_file_defines_others(write):
-    text = "[a][good] [b][GOOD]\n[the text][typo] [c][] ![d][e]\n\n"
+    text = "[a][good] [b][GOOD]\n[the text][typo] [#c][] ![d][e]\n\n"
     text += "[plain] m[i][j] `[f][g]` [^1][^2] \\[h][i] - [x] done\n\n"
     write({"a.md": f"{text}[good]: b.md", "b.md": text})
     assert [(f.page, f.line, f.text, f.target, f.verdict) for f in checked(".").findings] == [
-        ("a.md", 2, "c", "[c]", "unsure"),
+        ("a.md", 2, "#c", "[#c]", "unsure"),
         ("a.md", 2, "d", "[e]", "unsure"),
         ("a.md", 2, "the text", "[typo]", "unsure"),
     ]
