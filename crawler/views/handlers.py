@@ -11,7 +11,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import redirect_stdout, suppress
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from pathlib import Path, PurePath
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -23,10 +23,9 @@ from crawler.model import urls
 from crawler.model.requests import Yielded
 from crawler.model.settings import handler_name
 from crawler.model.visit import HandlerFailure
+from crawler.views.functions import Function, Functions
 from crawler.views.page import Page
 from crawler.views.request import Request
-
-Function = Callable[[Page], Any]
 
 _PACKAGE = str(Path(__file__).parent.parent) + "/"
 
@@ -56,7 +55,7 @@ class _InFile(msgspec.Struct, frozen=True):
 class Handler(NamedTuple):
     name: str  # as a store remembers it
     version: str  # changes with its code
-    function: "_Functions | _InFile"
+    function: Functions | _InFile
 
     @property
     def is_from_file(self) -> bool:
@@ -90,57 +89,9 @@ class Handler(NamedTuple):
         return HandlerResult(items, links, None)
 
 
-class _Functions:
-    """Those that a handler's requests may name: of its own file, and within its reach."""
-
-    def __init__(self, first: Function) -> None:
-        self._first = first
-
-    @cached_property
-    def _by_name(self) -> dict[str, Function]:
-        first: Any = self._first
-        while isinstance(first, partial):
-            first = first.func
-        own = inspect.unwrap(first if inspect.isroutine(first) else first.__call__)
-        found = dict(getattr(own, "__globals__", {}))
-        if inspect.ismethod(own):
-            found |= dict(inspect.getmembers(own.__self__, inspect.ismethod))
-        waiting, seen = [own], set()
-        while waiting:  # functions that lie within another know each other by their closures
-            if inspect.isfunction(each := waiting.pop()) and each not in seen:
-                seen.add(each)
-                near = inspect.getclosurevars(each).nonlocals if each.__closure__ else {}
-                found |= near
-                waiting += near.values()
-        return {
-            name: each
-            for name, each in found.items()
-            if inspect.isroutine(each) and getattr(each, "__module__", None) == own.__module__
-            if not (inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each))
-        }
-
-    def name(self, function: Function | None) -> str | None:
-        if function is None or function == self._first:
-            return None
-        for name, each in self._by_name.items():
-            if each == function:
-                return name
-        raise TypeError(
-            "a request's handler must be a named function of the same file, and not async; "
-            "give it other values in data={...}"
-        )
-
-    def named(self, name: str | None) -> Function:
-        if name is None:
-            return self._first
-        if name not in self._by_name:
-            raise LookupError(f"the handler's file no longer has the function {name}; sync again")
-        return self._by_name[name]
-
-
 @lru_cache(maxsize=16)
-def _loaded(handler: _InFile) -> _Functions:
-    return _Functions(getattr(_module(handler.file, handler.code, handler.module), handler.name))
+def _loaded(handler: _InFile) -> Functions:
+    return Functions(getattr(_module(handler.file, handler.code, handler.module), handler.name))
 
 
 def _values(returned: Any) -> Iterable[Any]:
@@ -172,7 +123,7 @@ def load(handler: str | Function) -> Handler:
     """From `FILE.py:FUNCTION`, or from a callable. Raises UsageError."""
     name = handler_name(handler)
     if not isinstance(handler, str):
-        return Handler(name, _version_of(_checked(name, handler)), _Functions(handler))
+        return Handler(name, _version_of(_checked(name, handler)), Functions(handler))
     file, _, function = name.rpartition(":")
     try:
         code = Path(file).read_bytes()
