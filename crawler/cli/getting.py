@@ -20,9 +20,9 @@ from crawler.errors import UsageError
 from crawler.export.escaping import guarded, json_lines
 from crawler.export.output import Exported
 from crawler.isolation import forkserver
-from crawler.isolation.pool import CallFailedError, Pool
+from crawler.isolation.pool import Call, Pool
 from crawler.model import urls
-from crawler.model.classify import media_type
+from crawler.model.classify import is_html, media_type
 from crawler.model.requests import Payload, Yielded, has_key
 from crawler.model.settings import HostRule, Items, Source, TextView, View
 from crawler.model.text import size
@@ -30,7 +30,7 @@ from crawler.startup import importing_quickly, tune_interpreter
 from crawler.store.query.scan import Scan
 from crawler.store.query.selector import Selector
 from crawler.store.query.versions import Version
-from crawler.views.calls import read_bodies
+from crawler.views.calls import Unreadable, in_order, no_reader, read_bodies
 
 if TYPE_CHECKING:
     from crawler.views.page import Page
@@ -87,8 +87,8 @@ def _nothing(_: "Page") -> None:
 
 def _text(
     body: bytes, version: Version, rules: tuple[HostRule, ...], view: TextView
-) -> tuple[str | None, str | None] | None:
-    """In a worker: a document's text, or None, and what is amiss. None for what is no document."""
+) -> tuple[str, str | None] | Unreadable:
+    """In a worker: a document's text, and what it lacks."""
     from crawler.content.text import NoReaderError, extract
     from crawler.views import page
 
@@ -96,9 +96,9 @@ def _text(
         choices = page.text_choices(rules, version.address)
         document = extract(page.parsed_page(version, body), None, *choices)
     except NoReaderError:
-        return None
+        return no_reader(version.content_type)
     except ParseError as error:
-        return None, str(error)
+        return Unreadable(str(error))
     return getattr(document, view), document.left_out
 
 
@@ -108,20 +108,22 @@ def _warm_up() -> None:
 
 def _print_text(crawler: Crawler, version: Version, view: TextView | None, pool: Pool) -> bool:
     """False if it is no document, and none was asked for."""
+    if view is None and not is_html(version.content_type):  # which spares a page this import
+        from crawler.content.text import can_be_document
+
+        if not can_be_document(version.content_type, version.address):
+            return False
     with crawler.reading() as db:
         (body,) = read_bodies(db, [version.sha256 or ""])
-    found: Any = None if view is None or isinstance(body, bytes) else (None, body.why)
-    if isinstance(body, bytes):
-        rules = crawler.settings.host
-        call = pool.start(_text, body, version, rules, view or "markdown", size=len(body))
-        found = pool.result(call)
-    if found is None and view is None:
-        return False
-    if isinstance(found, CallFailedError):
-        found = None, str(found)
-    text, problem = found or (None, f"{media_type(version.content_type)} is not a document")
-    if text is None:
-        raise ParseError(f"can't read the text of {version.url}: {problem}. {_AS_IT_IS}")
+    arguments = body, version, crawler.settings.host, view or "markdown"
+    (found,) = in_order(
+        pool, _text, [Call(arguments, len(body)) if isinstance(body, bytes) else body]
+    )
+    if isinstance(found, Unreadable):
+        if found.unknown_type and view is None:
+            return False
+        raise ParseError(f"can't read the text of {version.url}: {found.why}. {_AS_IT_IS}")
+    text, problem = found
     guarded(sys.stdout.buffer).write(text.encode())
     if problem or not text.strip():
         warn(f"Only a part of it: {problem}" if problem else f"It has no main content. {_AS_IT_IS}")

@@ -13,14 +13,25 @@ class Element:
     """turbohtml's class can't be subclassed, so all that is not named here is passed on to it."""
 
     __slots__ = ("_node",)
-    _node: "turbohtml.Element"
 
     def __init__(self, node: "turbohtml.Element") -> None:
-        object.__setattr__(self, "_node", node)
+        self._node = node
 
     @property
     def text(self) -> str:
         return self._node.text
+
+    @text.setter
+    def text(self, value: str) -> None:
+        self._node.text = value
+
+    @property
+    def tag(self) -> str:
+        return self._node.tag
+
+    @tag.setter
+    def tag(self, value: str) -> None:
+        self._node.tag = value
 
     def attr(self, name: str, default: str | None = None) -> str | None:
         return self._node.attr(name, default)
@@ -32,13 +43,10 @@ class Element:
         return wrapped(xml_tree.xpath(self._node, path, **variables))
 
     def __getattr__(self, name: str) -> Any:
-        found = getattr(object.__getattribute__(self, "_node"), name)
+        found = getattr(self._node, name)
         if not callable(found):
             return wrapped(found)
         return lambda *values, **named: wrapped(found(*map(_bare, values), **named))
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._node, name, value)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Element, (self._node,)

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import chain, groupby
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -21,7 +21,7 @@ from crawler.store.query import changes, versions
 from crawler.store.query.changes import Change
 from crawler.store.query.scan import Scan
 from crawler.store.query.selector import Selector
-from crawler.views.item_keys import Item, ItemData, digest
+from crawler.views.item_keys import ItemData, digest
 from crawler.views.item_reader import ItemReader
 
 _AT_ONCE = 200  # pages, whose items are all in memory
@@ -48,15 +48,22 @@ _BY_KEY = f"""INSERT INTO differences(seq, old, new)
     SELECT coalesce(batch.seq, touched.seq), touched.item, items.item FROM touched
     LEFT JOIN items ON items.rowid = {_FIRST.format("touched.key")} LEFT JOIN batch USING (page)
     WHERE touched.digest IS NOT items.digest ORDER BY place, touched.rowid"""
-_CONFLICTS = """SELECT touched.key, group_concat(url, ' and ' ORDER BY page), count(DISTINCT items.digest)
-    FROM touched CROSS JOIN items USING (key) CROSS JOIN item_pages USING (page)
-    GROUP BY touched.key HAVING count(DISTINCT items.digest) > 1"""
+_CONFLICTS = """SELECT key, count(DISTINCT items.digest) - 1 AS others
+    FROM touched CROSS JOIN items USING (key) GROUP BY key HAVING others"""
+_HOLDERS = """SELECT url, min(page) FROM items CROSS JOIN item_pages USING (page)
+    WHERE key = ? GROUP BY digest ORDER BY 2 LIMIT 2"""
+_IS_MOSTLY_FREE = """SELECT file != '' AND freelist_count > 4096 + page_count / 2
+    FROM pragma_database_list, pragma_freelist_count, pragma_page_count WHERE name = 'main'"""
 # Two products' own pages can trade their prices, which is no move.
 _DROP_MOVES = """DELETE FROM differences WHERE rowid IN (SELECT id FROM (
     SELECT rowid AS id, row_number() OVER (PARTITION BY digest, new IS NULL ORDER BY rowid) AS n,
         min(count(old) OVER equal, count(new) OVER equal) AS moves,
         max(is_listed) OVER equal OR NOT max(is_single) OVER equal AS can_move
-    FROM differences WINDOW equal AS (PARTITION BY digest)) WHERE n <= moves AND can_move)"""
+    FROM differences WHERE digest IN (SELECT digest FROM differences WHERE new IS NULL)
+    WINDOW equal AS (PARTITION BY digest)) WHERE n <= moves AND can_move)"""
+
+
+_Held = tuple[str | None, bytes, str]  # an item's key, digest and JSON
 
 
 class _Body(NamedTuple):
@@ -89,6 +96,8 @@ class ItemChanges:
                     self._cursor.advance(last)
                     self._cursor.save()
                 yield from self._deliver()
+            if self._db.value(_IS_MOSTLY_FREE):  # as after the rows of a large first pass
+                self._db.execute("VACUUM")
             counts = self._reader.take_counts(with_unmatched=not follow)
             for note in counts.item_notes() + [_WAITING] * (is_waiting and not follow):
                 self._on_note(note)
@@ -143,8 +152,11 @@ class ItemChanges:
         for some in self._in_batch():
             self._take([_Body(page, c.url, c.seq, c.sha256) for page, c in some], last)
         db.execute(f"{_DROP_MOVES}; {_BY_KEY}")
-        for key, urls, variants in chain.from_iterable(db.pages(_CONFLICTS)):
-            self._reader.counts.add("conflicting", f"{key} on {urls[:300]}", variants - 1)
+        for key, count in db.execute(
+            f"SELECT min(key), sum(others) FROM ({_CONFLICTS}) HAVING count()"
+        ):
+            urls = " and ".join(url for url, _ in db.execute(_HOLDERS, (key,)))
+            self._reader.counts.add("conflicting", f"{key} on {urls}", count)
         for some in self._in_batch():
             by_seq = {change.seq: change for _, change in some}
             sql = """SELECT seq, digest, old, new, is_single FROM differences
@@ -173,7 +185,9 @@ class ItemChanges:
             found = self._read(bodies, at, quietly=True)
             self._save(bodies, {body.page: found[body.page] or [] for body in bodies})
 
-    def _read(self, bodies: list[_Body], at: int, *, quietly: bool) -> dict[int, list[Item] | None]:
+    def _read(
+        self, bodies: list[_Body], at: int, *, quietly: bool
+    ) -> dict[int, list[_Held] | None]:
         """By page, with the carried data of the event `at`. None if its items can't be had."""
         names = [body.url for body in bodies if body.sha256]
         stored = {held.url: held for held in Scan(self._store, Selector()).named(names)}
@@ -185,20 +199,21 @@ class ItemChanges:
                 # A handler is written for the DOM, and may well fail on the shell before it.
                 is_shell = stored[url].history.dom is not None and not facts.version.is_dom
                 pages[quietly or is_shell].append(facts)
-        found: dict[int, list[Item] | None] = {body.page: [] for body in bodies}
+        found: dict[int, list[_Held] | None] = {body.page: [] for body in bodies}
         for is_quiet, some in pages.items():
             for facts, items in self._reader.read([some], quietly=is_quiet):
-                found[stored[facts.version.url].id] = items
+                held = [(key, digest(data), to_json(data)) for key, data in items or ()]
+                found[stored[facts.version.url].id] = None if items is None else held
         return found
 
-    def _save(self, bodies: list[_Body], found: dict[int, list[Item]]) -> None:
+    def _save(self, bodies: list[_Body], found: dict[int, list[_Held]]) -> None:
         db = self._db
         db.write_rows("REPLACE INTO item_pages {rows}", [(*body, True) for body in bodies])
         db.write_rows("DELETE FROM items WHERE page IN ({rows})", [(page,) for page in found])
         rows = [
-            (page, place, key, digest(data), to_json(data))
+            (page, place, *item)
             for page, items in found.items()
-            for place, (key, data) in enumerate(items)
+            for place, item in enumerate(items)
         ]
         db.write_rows("INSERT INTO items {rows}", rows)
 
@@ -211,7 +226,7 @@ class ItemChanges:
         for page, _, seq, _ in (body for body in bodies if body.page in found):
             sql = "SELECT key, digest, item FROM items WHERE page = ? ORDER BY place"
             old = self._db.execute(sql, (page,))
-            new = [(key, digest(data), to_json(data)) for key, data in found[page]]
+            new = found[page]
             keys += [(key, seq) for key, _, _ in old + new if key]
             is_listed = max(len(old), len(new)) > 1 or self._reader.rules.are_listings
             kind = len(old) == len(new) == 1, is_listed
@@ -234,9 +249,6 @@ class ItemChanges:
                 self._db.execute("DELETE FROM outbox WHERE id <= ?", (done,))
 
 
-_Held = tuple[str | None, bytes, str]  # an item's key, digest and JSON
-
-
 def _without(items: list[_Held], others: list[_Held]) -> Iterator[tuple[bytes, str]]:
     """Of those that have no key."""
     spare = Counter(hashed for _, hashed, _ in others)
@@ -246,14 +258,14 @@ def _without(items: list[_Held], others: list[_Held]) -> Iterator[tuple[bytes, s
             yield hashed, item
 
 
-def _rows(change: Change, differences: list[tuple[int, bytes, str, str, bool]]) -> list[Change]:
+def _rows(change: Change, differences: list[tuple[int, bytes, Any, Any, bool]]) -> list[Change]:
     """Without a key, an item has changed if it is its page's only one, or has kept its first field."""
     gone: dict[object, list[ItemData]] = {}
-    rows = []
+    rows, has_gone = [], any(new is None for _, _, _, new, _ in differences)
     for number, (_, hashed, old_text, new_text, is_single) in enumerate(differences):
-        old, new = (from_json(text or "null", ItemData | None) for text in (old_text, new_text))
+        old, new = old_text and from_json(old_text, dict), new_text and from_json(new_text, dict)
         identity: object = number
-        if hashed is not None:
+        if hashed is not None and has_gone:
             identity = None if is_single else digest(next(iter((old or new or {}).items()), None))
         if new is None:
             gone.setdefault(identity, []).append(old)

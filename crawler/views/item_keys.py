@@ -15,8 +15,8 @@ Item = tuple[str | None, ItemData]  # with its key, as JSON
 _encode = msgspec.json.Encoder(order="sorted").encode
 
 
-def key_of(item: ItemData, field: str | None) -> str | None:
-    if field is None or item.get(field) in (None, "", [], {}):
+def key_of(item: ItemData, field: str) -> str | None:
+    if item.get(field) in (None, "", [], {}):
         return None
     return _encode({field: item[field]}).decode()
 

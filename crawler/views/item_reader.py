@@ -32,9 +32,9 @@ class _PageItems(Struct):
     carried: set[tuple[str | None, str | None]] = set()  # its requests' functions and data
 
     def add(self, items: list[ItemData], key: str | None) -> None:
-        keyed = [(key_of(item, key), item) for item in items]
-        self.items += keyed
-        self.without_key += sum(found is None for found, _ in keyed) if key else 0
+        keys = [key_of(item, key) for item in items] if key else [None] * len(items)
+        self.items += zip(keys, items, strict=True)
+        self.without_key += keys.count(None) if key else 0
 
 
 class ItemReader:

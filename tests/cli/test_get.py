@@ -62,7 +62,7 @@ def test_without_a_body_or_its_text_it_names_the_cause(job, site):
     cases = {
         ("/gone",): "unavailable (gone), status 410",
         ("/broken.pdf",): "the PDF is broken",
-        ("/api", "--as=text"): "application/json is not a document",
+        ("/api", "--as=text"): "no reader for application/json",
     }
     for (path, *options), cause in cases.items():
         done = job.cli("get", site.url(path), *options)
