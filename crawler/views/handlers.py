@@ -73,10 +73,10 @@ class Handler(NamedTuple):
                     items.append(msgspec.json.decode(_encode(dict(value))))
                 elif isinstance(value, str):
                     with suppress(urls.InvalidUrlError):  # such as mailto:, as among links
-                        links.append(Yielded(urls.resolve(page.final_url, str(value))))
+                        links.append(Yielded(urls.resolve(page.base_url, str(value))))
                 elif isinstance(value, Request):
                     with suppress(urls.UnsupportedSchemeError):
-                        links.append(value.yielded_by(page.final_url, own.name(value.handler)))
+                        links.append(value.yielded_by(page.base_url, own.name(value.handler)))
                 elif value is not None:
                     kind = type(value).__name__
                     raise TypeError(

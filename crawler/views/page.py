@@ -1,6 +1,7 @@
 """A stored body, for a program to read: as text, by selectors, or as JSON."""
 
 import json
+import re
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -26,6 +27,8 @@ from crawler.views.form import Form
 
 if TYPE_CHECKING:
     import turbohtml
+
+_BASE = re.compile("<base", re.IGNORECASE)
 
 
 class Page:
@@ -108,13 +111,15 @@ class Page:
         return self._parsed.text
 
     @cached_property
-    def _base(self) -> str:
-        has_base = links.language_of(self._version.content_type, self.final_url) == "html"
+    def base_url(self) -> str:
+        """What its links are relative to."""
+        is_page = links.language_of(self._version.content_type, self.final_url) == "html"
+        has_base = is_page and _BASE.search(self._parsed.text)  # which spares most pages a parse
         return links.base_in(self.tree, self.final_url) if has_base else self.final_url
 
     def urljoin(self, href: str) -> str:
         """The absolute URL that a link on this page leads to."""
-        return fields.absolute(self._base, href)
+        return fields.absolute(self.base_url, href)
 
     def css(self, selector: str) -> list[Element]:
         return list(map(Element, self.tree.select(selector)))

@@ -323,6 +323,7 @@ def test_data_that_changes_on_the_listing_changes_the_item_with_no_request(job, 
         site.routes["/all"] = as_json({"lamp": price, "desk": "80.00"})
         job.cli("sync", *handler)
     assert items(job) == [{"name": "desk", "price": "80.00"}, {"name": "lamp", "price": "19.00"}]
+    assert items(job, "--after", "3") == [{"name": "lamp", "price": "19.00"}]
     assert site.hits("/lamp") == 1
     for cursor, first in ((["--cursor", "c"], 0), ([], 2)):
         rows = job.cli("changes", "--items", *cursor, "--json", *handler).lines[first:]
@@ -397,6 +398,12 @@ def test_after_any_edits_each_page_has_the_data_of_a_breadth_first_walk(job, ser
         found = job.crawler.items(items=Items(handler=start))
         assert {item["name"]: (item["depth"], item["from"]) for item in found} == expected
         links |= {name: rng.sample(names, 2) for name in rng.sample(names, 4)}
+
+
+def test_what_a_handler_yields_is_relative_to_the_pages_base(job, serve):
+    site = serve({"/": html("<BASE href=/shop/>")}, default=404)
+    job.crawler.sync(Source(url=site.url("/"), handler=lambda page: ["a", Request("b", body="x")]))
+    assert sorted(site.targets) == ["/", "/shop/a", "/shop/b"]
 
 
 def test_methods_and_inner_functions_can_be_handlers(job, serve):

@@ -28,6 +28,7 @@ _BODY_CHANGED = """EXISTS (
     WITH RECURSIVE recent(seq) AS (SELECT urls.last_event
         UNION ALL SELECT previous FROM recent CROSS JOIN events USING (seq) WHERE previous > :after)
     SELECT 1 FROM recent CROSS JOIN changes USING (seq) WHERE {new} IS NOT {old} AND {new} NOT NULL)"""
+_DATA_CHANGED = "EXISTS (SELECT 1 FROM carried_before WHERE url = urls.id AND seq > :after)"
 # SQL for a row of `changes`: its body and the one before, as received and as rendered.
 RECEIVED = {"new": "changes.body", "old": "before"}
 RENDERED = {"new": "coalesce(dom, changes.body)", "old": "coalesce(dom_before, before)"}
@@ -186,7 +187,9 @@ class Scan:
         return found
 
     def with_new_bodies(self, *, rendered: bool = False) -> Iterator[list[StoredUrl]]:
+        """New carried data makes a body new too."""
         has_changed = _BODY_CHANGED.format_map(RENDERED if rendered else RECEIVED)
+        has_changed = f"({has_changed} OR {_DATA_CHANGED})"
         condition = "urls.body IS NOT NULL AND NOT delisted"
         for page in self._stored(condition + (f" AND {has_changed}" if self.after else "")):
             yield [stored.as_rendered() for stored in page] if rendered else page
