@@ -133,11 +133,11 @@ def _with_take(source: Source, job: Job, settings: Settings, *, is_new: bool) ->
 
 
 def _check_rendering(settings: Settings) -> None:
-    from crawler.render.browser_search import find_browser
+    from crawler.render.browser_search import find_browsers
 
     if not settings.fetch.bodies:
         raise UsageError("rendering runs stored pages, so it needs fetch.bodies = true")
-    find_browser(settings.render.browser)
+    find_browsers(settings.render.browser)
     if (selector := settings.render.wait_for) is not None:
         try:
             check_selector(selector)

@@ -55,6 +55,7 @@ class Monitor:
         summary.failed_handlers = self._totals.handler_failures.never_worked
         summary.rendered = self._totals.renders.rendered
         summary.render_errors = self._totals.renders.errors
+        summary.render_doubts = self._totals.renders.doubts.total()
         summary.source_errors = dict(self._intake.errors)
         return summary
 

@@ -65,7 +65,7 @@ class RenderNotes:
         self.rendered = self.errors = 0
         self.done = 0  # with the pages that were passed over
         self._failures: list[str] = []
-        self._doubts = Counter[str]()
+        self.doubts = Counter[str]()
         self._doubted: dict[str, str] = {}  # the first page with each doubt
         self._kept_out: str | None = None
         self._log = log
@@ -78,7 +78,7 @@ class RenderNotes:
         if event.reason is None:
             self.rendered += 1
             if event.detail is not None:
-                self._doubts[event.detail] += 1
+                self.doubts[event.detail] += 1
                 self._doubted.setdefault(event.detail, url)
             self._log.debug("render.finished", url=url, elapsed_ms=event.elapsed_ms)
             if before and before.sha256 != event.sha256 and self._log.admits("url.changed"):
@@ -107,7 +107,7 @@ class RenderNotes:
         notes += [
             f"{text.counted(count, 'rendered page')} may lack content, such as {self._doubted[why]}: "
             f"{why}. Look at it in a browser, or set render.wait_for."
-            for why, count in self._doubts.items()
+            for why, count in self.doubts.items()
         ]
         if empty_pages and not is_rendering:
             notes.append(

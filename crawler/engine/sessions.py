@@ -22,7 +22,7 @@ from crawler.engine.form_login import Landing, LoginError, NoAnswerError, Reques
 from crawler.engine.grants import Grants
 from crawler.fetch import logged_out
 from crawler.model import urls
-from crawler.model.cookies import Jar
+from crawler.model.cookies import Cookie, Jar
 from crawler.model.events import Disallowed, Rejected
 from crawler.model.links import Role
 from crawler.model.settings import HostRule, Login
@@ -73,6 +73,10 @@ class Sessions:
     def notes(self) -> list[str]:
         stopped = [f"Stopped {origin}: {why}." for origin, why in self.errors.items()]
         return stopped + self.grants.notes()
+
+    def cookies_of(self, origin: str) -> list[Cookie]:
+        state = self._by_origin.get(origin)
+        return state.jar.for_origin(origin) if state else []
 
     def _state_of(self, origin: str, rules: list[HostRule]) -> _SessionState | None:
         if origin in self._by_origin:

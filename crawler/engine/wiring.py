@@ -117,8 +117,9 @@ class Parts:
 
             send = PageRequests(frontier, self.workers.dispatch, answers, clock).send
             db, rereading = self.reader(), self.readers.rereading
+            cookies = self.sessions.cookies_of if self.sessions else lambda _: []
             self.rendering = Rendering(
-                settings, db, writer, rereading, pool, send, totals.renders, clock
+                settings, db, writer, rereading, pool, send, cookies, totals.renders, clock
             )
             stack.push_async_callback(_close, self.rendering.close, log)
         self.sweeper = Sweeper(self.reader(), writer.transact, graph, self.readers, clock)

@@ -186,7 +186,7 @@ class Attempts:
             time.time(),
             classify.by_head(head.code, head.headers) or (Fetched, None),
         )
-        # The cookies of a session stay out of the page, whose DOM is stored. So is a throttling answer.
+        # A session's cookies reach the page only from its jar. A throttling answer is stored.
         hides_cookies = (session and not task.anonymous) or reason == "throttled"
         headers = response.header_text(head) if hides_cookies else head.text
         retry_at = classify.retry_at(head.headers.get("retry-after"), now, head.headers.get("date"))

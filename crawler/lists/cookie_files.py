@@ -4,12 +4,16 @@ import codecs
 import re
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from crawler.errors import UsageError
 from crawler.model.addresses import host_pattern
 from crawler.model.cookies import Cookie
 from crawler.model.settings import NEVER
 
 _LARGEST = 16 << 20
+_HTTP_ONLY = "#HttpOnly_"
+_TOKEN = re.compile("[cx]srf", re.IGNORECASE)
 # Tabs often become blanks when the text is pasted, and an editor strips the one before no value.
 _LINE = re.compile(
     r"(\S+)\s+(TRUE|FALSE)\s+(.*?)\s*(TRUE|FALSE)(?:\s+(-?[0-9]+(?:\.[0-9]+)?)|\t(?=\t))"
@@ -21,9 +25,10 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 def read(file: str, now: float) -> list[Cookie]:
     """Those that have not expired. Raises UsageError if there are none."""
-    cookies = []
-    for number, line in enumerate(re.split(r"\r\n?|\n", _text(file)), 1):
-        line = line.strip(" \t").removeprefix("#HttpOnly_")
+    cookies, text = [], _text(file)
+    has_marks = _HTTP_ONLY in text
+    for number, written in enumerate(re.split(r"\r\n?|\n", text), 1):
+        line = written.strip(" \t").removeprefix(_HTTP_ONLY)
         if not line or line.startswith("#"):
             continue
         if (found := _LINE.fullmatch(line)) is None or _CONTROL.search(line):
@@ -32,7 +37,10 @@ def read(file: str, now: float) -> list[Cookie]:
                 f"{file}: line {number} is {what}. Export the cookies in the Netscape format, whose "
                 "lines hold domain, subdomains, path, secure, expiry, name and value"
             )
-        cookies.append(_cookie(*found.groups()))
+        cookie = _cookie(*found.groups())
+        # Some programs write no marks. Then only a token that is made for scripts is open to them.
+        is_open = _HTTP_ONLY not in written and (has_marks or _TOKEN.search(cookie.name))
+        cookies.append(replace(cookie, is_http_only=not is_open))
     usable = [cookie for cookie in cookies if cookie.is_sendable and cookie.expires > now]
     if not usable:
         state = "all its cookies have expired" if cookies else "it holds no cookie"

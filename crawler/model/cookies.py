@@ -24,6 +24,7 @@ class Cookie(Struct, frozen=True, array_like=True, gc=False):
     is_secure: bool
     expires: float = NEVER
     set_at: float = 0.0
+    is_http_only: bool = True  # so a rendered page's scripts don't see it
 
     def __repr__(self) -> str:
         return f"Cookie({self.name!r}, for {self.domain})"
@@ -58,7 +59,15 @@ def parse(url: str, header: str, now: float) -> Cookie | None:
         date = classify.timestamp(given.get("expires", ""))
         expires = NEVER if date is None else date
     cookie = Cookie(
-        name, value, domain or host, "." in domain, path, "secure" in given, expires, now
+        name,
+        value,
+        domain or host,
+        "." in domain,
+        path,
+        "secure" in given,
+        expires,
+        now,
+        "httponly" in given,
     )
     return (
         cookie

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 Headers = tuple[tuple[str, str], ...]
-ResourceKind = Literal["document", "script", "style", "data"]
+ResourceKind = Literal["document", "frame", "script", "style", "picture", "data"]
 
 
 class PageRequest(Struct, frozen=True, array_like=True, gc=False):

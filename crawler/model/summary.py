@@ -106,6 +106,7 @@ class Summary(Struct, kw_only=True):
     handler_errors: int = 0
     rendered: int = 0
     render_errors: int = 0
+    render_doubts: int = 0  # of the rendered pages, those that may lack content
     needs_render: int = 0  # the store's pages that look empty, and have no DOM
     result: Result = "finished"
     run: int = 0

@@ -26,10 +26,12 @@ _NO_NETWORK = (
     "--no-pings",
 )
 # The first four would give each page a new frame or process, which is most of a page's cost.
+# The last two would put a frame into a process that is not on its page's clock.
 _FEATURES_OFF = (
     "RenderDocument,BackForwardCache,ProactivelySwapBrowsingInstance,PaintHolding,"
     "SpareRendererForSitePerProcess,MediaRouter,WebRtcHideLocalIpsWithMdns,Translate,"
-    "OptimizationHints,HttpsUpgrades,Prerender2,WebUIOmniboxPopup,WebUIOmniboxAimPopup"
+    "OptimizationHints,HttpsUpgrades,Prerender2,WebUIOmniboxPopup,WebUIOmniboxAimPopup,"
+    "IsolateSandboxedIframes,OriginKeyedProcessesByDefault"
 )
 _FLAGS = (
     "--headless",
@@ -37,7 +39,7 @@ _FLAGS = (
     *_NO_NETWORK,
     f"--disable-features={_FEATURES_OFF}",
     f"--js-flags=--max-old-space-size={_HEAP_MIB}",
-    "--blink-settings=imagesEnabled=false",
+    "--blink-settings=lazyLoadEnabled=false",
     "--disable-remote-fonts",
     "--block-new-web-contents",
     "--deny-permission-prompts",

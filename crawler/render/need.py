@@ -30,6 +30,7 @@ _ACTIONS = re.compile(
 )
 _WAITING = re.compile(r"\s*(?:(?:loading|please wait)[^\n]{0,30}\s*)?", re.IGNORECASE)
 _CONTAINERS = "main, :is(div, section, article, ul, ol, tbody, table, p):is([id], [class])"
+_SHOWN = ("src", "href", "style", "class", "hidden")
 
 Decision = Literal["render", "sample", "wait", "skip"]
 
@@ -81,15 +82,37 @@ def has_lost_words(old: bytes, new: bytes) -> bool:
     return bool(before - after)
 
 
-def has_gained(body: bytes, content_type: str | None, url: str, dom: bytes, has_data: bool) -> bool:
-    """Whether the scripts gave a page more than a button's label. Any word from a request counts."""
+def has_gained(
+    body: bytes,
+    content_type: str | None,
+    url: str,
+    dom: bytes,
+    has_data: bool,
+    is_copied: bool = False,
+) -> bool:
+    """Whether the scripts gave a page more than a button's label. Any word from a request counts.
+
+    An offline copy runs no scripts, so for that their pictures and styles count too.
+    """
     sent, shown = ParsedPage(body, content_type, url), ParsedPage(dom, DOM_TYPE, url)
     new_links = set(links.extract(shown).pages).difference(links.extract(sent).pages)
     if any(link.startswith(f"{urls.origin_of(url)}/") for link in new_links):
         return True
+    if is_copied and _appearance(shown) != _appearance(sent):
+        return True
     before = _words(sent)
     new = (_words(shown) - before).total()
     return new >= (1 if has_data else min(_MANY_WORDS, max(1, before.total() * _LARGE_SHARE)))
+
+
+def _appearance(page: ParsedPage) -> set[str]:
+    found = page.tree.select(
+        "img[src], link[rel~=stylesheet i], style, svg, [style], [hidden], html, body"
+    )
+    return {
+        f"{each.tag} {each.text if each.tag == 'style' else ''} {[each.attr(name) for name in _SHOWN]}"
+        for each in found
+    }
 
 
 def _words(page: ParsedPage) -> Counter[str]:

@@ -11,6 +11,7 @@ from crawler.model import urls
 from crawler.model.events import NETWORK_REASONS, Rendered
 from crawler.model.secrets import mask_secrets
 from crawler.model.text import counted
+from crawler.render import doubts
 from crawler.render.browser import Browser
 from crawler.render.tab import RenderError
 from crawler.render.traffic import Traffic
@@ -41,10 +42,8 @@ async def attempt(browser: Browser, traffic: Traffic, url: str) -> Attempt:
         dom = shown.html
         if _lacks_data(traffic, dom):
             reason, detail = DATA_FAILED, about_failures(traffic.failed)
-        elif shown.is_awaited:
-            detail = "render.wait_for matched nothing"
-        elif shells.is_blank(dom):
-            detail = "its scripts gave it no text"
+        else:
+            detail = doubts.first_of(shown.lacks)
     event = Rendered(
         at=time.time(),
         reason=reason,

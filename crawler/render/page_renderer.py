@@ -17,7 +17,7 @@ from crawler.render.browser import Browser
 from crawler.render.exchange import Send
 from crawler.render.outcomes import DATA_FAILED, Attempt
 from crawler.render.sharing import SharedAnswers
-from crawler.render.traffic import StoredPage, Traffic
+from crawler.render.traffic import SessionCookies, StoredPage, Traffic
 from crawler.schedule.retry import backoff_after
 from crawler.store.query.event_rows import header_pairs
 from crawler.store.write.renders import DuePage, KindRecord, RenderResult
@@ -35,12 +35,14 @@ class PageRenderer:
         settings: Settings,
         browser: Browser,
         send: Send,
+        cookies: SessionCookies,
         parse: Parse,
         load_body: Callable[[str], Awaitable[bytes | None]],
         load_kind: Callable[[str], Awaitable[KindRecord]],
     ) -> None:
         self._settings, self._browser, self._answers = settings, browser, SharedAnswers(send)
         self._parse, self._load_body, self._load_kind = parse, load_body, load_kind
+        self._cookies = cookies
         self._kinds: dict[str, KindRecord] = {}
         self._sampling = Counter[str]()
         self._sampled = asyncio.Event()
@@ -102,7 +104,8 @@ class PageRenderer:
         if is_fresh and event.reason is None and len(self._needing_cookies) < _MOST_KINDS:
             self._needing_cookies.add(origin)
         if compares and dom is not None and event.reason is None:
-            arguments = (body, page.content_type, address_of(page), dom, has_data)
+            is_copied = self._settings.view == "offline"
+            arguments = (body, page.content_type, address_of(page), dom, has_data, is_copied)
             if await self._parse(need.has_gained, *arguments) is False:
                 event, dom = replace(event, reason=NOT_NEEDED, sha256=None, size=None), None
         is_in_doubt = event.reason == NOT_NEEDED and any(
@@ -120,7 +123,7 @@ class PageRenderer:
         shown = StoredPage(
             address, stored, page.last.at if page.last else 0.0, entry.login if is_at_home else None
         )
-        traffic = Traffic(shown, self._answers, self._settings.render)
+        traffic = Traffic(shown, self._answers, self._settings.render, self._cookies)
         return await outcomes.attempt(self._browser, traffic, entry.url)
 
     async def _spare_stored_dom(self, page: DuePage, tried: Attempt) -> Attempt:

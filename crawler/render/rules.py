@@ -1,16 +1,21 @@
 """Which of a page's requests are made, with whose rights, and which answers pages may share."""
 
 import re
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from typing import Literal
 
 from crawler.model import urls
 from crawler.model.page_requests import Headers, PageRequest, PageResponse, ResourceKind
 
-# By the browser's names. The rest, such as images, media, fonts and beacons, adds no text.
+# A frame of the page's origin asks as the page does. One of another origin is foreign.
+Asker = Literal["page", "foreign", "service_worker"]
+
+# By the browser's names. The rest, such as media, fonts and beacons, adds no text.
 _KINDS: dict[str, ResourceKind] = {
     "Document": "document",
     "Script": "script",
     "Stylesheet": "style",
+    "Image": "picture",
     "XHR": "data",
     "Fetch": "data",
     "Preflight": "data",
@@ -41,8 +46,8 @@ def kind_of(resource_type: str, headers: Mapping[str, str]) -> ResourceKind | No
         return None  # a download
     if headers.get("Accept") == "text/event-stream" or "Sec-Purpose" in headers:
         return None  # a stream has no end, and a prefetch is for another page
-    if resource_type == "Other" and headers.get("Accept") == "*/*":
-        return "script"  # a worker's
+    if resource_type == "Other" and not headers.get("Accept", "").startswith("image/"):
+        return "script"  # a worker's, or a module of JSON
     return _KINDS.get(resource_type)
 
 
@@ -70,9 +75,16 @@ def page_request(
     return PageRequest(url, kind, method, own, body, page, has_credentials=may and page is not None)
 
 
+def without_cookies(headers: Mapping[str, str], names: Collection[str]) -> dict[str, str]:
+    others = {name: value for name, value in headers.items() if name.lower() != "cookie"}
+    sent = "; ".join(value for name, value in headers.items() if name not in others).split("; ")
+    kept = "; ".join(pair for pair in sent if pair.partition("=")[0] not in names)
+    return others | ({"Cookie": kept} if kept else {})
+
+
 def headers_for_browser(request: PageRequest, response: PageResponse) -> Headers:
     """A tab may keep the scripts and styles that pages share, and nothing else."""
-    is_kept = request.kind != "data" and sharing_time(request, response) > 0
+    is_kept = request.kind in ("script", "style") and sharing_time(request, response) > 0
     passed = [
         (name, value)
         for name, value in _well_formed(response.headers)
@@ -89,7 +101,7 @@ def _well_formed(headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
 
 def sharing_key(request: PageRequest) -> Hashable | None:
     """Requests with one key may get one answer. Pages of two origins have different rights."""
-    if request.method != "GET" or request.kind == "document":
+    if request.method != "GET" or request.kind in ("document", "frame"):
         return None
     unimportant = ("referer",) if request.kind == "data" else ("referer", "cookie")
     headers = frozenset(pair for pair in request.headers if pair[0].lower() not in unimportant)
@@ -111,7 +123,7 @@ def sharing_time(request: PageRequest, response: PageResponse) -> float:
 
 def failure(request: PageRequest, response: PageResponse) -> str | None:
     """Why the page may lack some of its content for this answer."""
-    if request.kind == "style" or request.method == "OPTIONS":
+    if request.kind in ("style", "picture", "frame") or request.method == "OPTIONS":
         return None
     if response.status is None:
         return response.reason

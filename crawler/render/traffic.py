@@ -1,13 +1,16 @@
 """One page's requests while it is rendered: their answers, their limits, and the page's time."""
 
 import asyncio
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from crawler.model import classify, urls
+from crawler.model.cookies import Cookie
+from crawler.model.domains import site_of
 from crawler.model.page_requests import PageRequest, PageResponse, ResourceKind
 from crawler.model.settings import Render
 from crawler.render import rules
@@ -17,6 +20,10 @@ _MOST_REQUESTS, _MOST_BYTES = 2000, 256 << 20
 _MOST_DOCUMENTS = 10
 _SHARE_OF_TIME_LEFT = 2 / 3  # for one request, so that a page outlasts those that hang
 _MOST_NAMED = 20
+_MOST_PAUSES = 10.0  # seconds that don't count against a page's time
+_MOST_TO_INSTALL = 20  # many service workers begin by fetching their whole site
+
+SessionCookies = Callable[[str], list[Cookie]]  # those of an origin's login
 
 
 class StoredPage(NamedTuple):
@@ -57,34 +64,81 @@ class Stopwatch:
 
 
 class Traffic:
-    def __init__(self, page: StoredPage, answers: SharedAnswers, settings: Render) -> None:
+    def __init__(
+        self, page: StoredPage, answers: SharedAnswers, settings: Render, cookies: SessionCookies
+    ) -> None:
         self.page = page
         self.stopwatch = Stopwatch(settings.timeout)
         self.origins = [urls.origin_of(page.url)]  # of the documents that the tab has shown
         self.documents = 0
         self.has_data = False
+        self.leaves_traces = False  # which clearing its origin's storage would not remove
+        self.lacks: set[str] = set()  # by the names in doubts.py
+        self.is_idle = asyncio.Event()  # no request is out
+        self.is_idle.set()
         self.kept_out: dict[str, str] = {}  # the reason, by URL
         self.failed: dict[str, str] = {}
         self._answers = answers
         self._settings = settings
-        self._requests = self._bytes = 0
+        self._requests = self._bytes = self._open = self._to_install = 0
+        self._cookies, self._paused = cookies, 0.0
+        self._shared: dict[tuple[str, str], Cookie] = {}  # by name and path
+
+    async def pause(self, seconds: float) -> None:
+        """For other threads. Virtual time would not wait for a worker's requests by itself."""
+        self._paused += seconds
+        with self.stopwatch.stopped() if self._paused < _MOST_PAUSES else nullcontext():
+            await asyncio.sleep(seconds)
+        await self.is_idle.wait()
+
+    def is_on_site(self, url: str) -> bool:
+        return site_of(urls.origin_of(url)) == site_of(self.origins[-1])
+
+    def new_cookies(self) -> list[dict[str, object]]:
+        """The session's cookies that scripts may read, and that the browser does not have yet."""
+        now = {(c.name, c.path): c for c in self._cookies(self.origins[0]) if not c.is_http_only}
+        new = [cookie for key, cookie in now.items() if self._shared.get(key) != cookie]
+        self._shared |= now
+        return [
+            {
+                "url": self.origins[0],
+                "name": cookie.name,
+                "value": cookie.value.encode("latin-1").decode(errors="replace"),
+                "path": cookie.path,
+                "secure": cookie.is_secure,
+            }
+            | ({} if cookie.expires > time.time() else {"expires": 1})
+            for cookie in new
+        ]
 
     async def answer(
-        self, url: str, kind: ResourceKind, method: str, headers: Mapping[str, str], body: bytes
+        self,
+        url: str,
+        kind: ResourceKind,
+        method: str,
+        headers: Mapping[str, str],
+        body: bytes,
+        asker: rules.Asker,
     ) -> tuple[PageRequest, PageResponse] | None:
         """None if the request is to fail."""
         request = rules.page_request(
             url,
             kind,
             method,
-            headers,
+            # The fetcher adds the session's cookies, and only to requests that may have them.
+            rules.without_cookies(headers, {name for name, _ in self._shared}),
             body,
-            page=self.page.url if len(self.origins) == 1 else None,
+            page=self.page.url if len(self.origins) == 1 and asker != "foreign" else None,
             posts_with_credentials=self._settings.post_with_credentials,
         )
         if request is None:
             _note(self.kept_out, url, "method")
+            self.lacks.add("method")
             return None
+        if kind == "frame":
+            return await self._frame(request)
+        if asker == "service_worker":
+            return await self._for_install(request)
         self.documents += kind == "document"
         if kind == "document" and self.documents == 1 and self.page.response is not None:
             return request, self.page.response
@@ -100,6 +154,26 @@ class Traffic:
             return None
         return request, response
 
+    async def _frame(self, request: PageRequest) -> tuple[PageRequest, PageResponse] | None:
+        """A frame is no part of the DOM, but one of the page's own site may have something for it."""
+        if self.is_on_site(request.url):
+            self.leaves_traces |= urls.origin_of(request.url) != self.origins[0]
+            if (response := await self._response(request)).status is not None:
+                return request, response
+        self.lacks.add("frame")
+        return None
+
+    async def _for_install(self, request: PageRequest) -> tuple[PageRequest, PageResponse] | None:
+        """What a service worker keeps for later is the same for each page, as a script is."""
+        self._to_install += 1
+        if self._to_install > _MOST_TO_INSTALL:
+            self.lacks.add("service_worker")
+            return None
+        response = await self._response(request := replace(request, kind="script"))
+        if response.status is None:
+            self.lacks.add("service_worker")
+        return None if response.status is None else (request, response)
+
     def _shows(self, request: PageRequest, response: PageResponse) -> bool:
         """The tab stays where it is, unless a script leads to a good page."""
         if response.status in classify.REDIRECTS and response.header("location"):
@@ -109,6 +183,7 @@ class Traffic:
             return False
         if (origin := urls.origin_of(request.url)) != self.origins[-1]:
             self.origins.append(origin)
+            self.leaves_traces = True
         return True
 
     async def _response(self, request: PageRequest) -> PageResponse:
@@ -120,11 +195,18 @@ class Traffic:
         time_limit = self.stopwatch.left * _SHARE_OF_TIME_LEFT
         request = replace(request, time_limit=time_limit, login=self.page.login)
         exchange = self._answers.send(request, self.page.rendered_at)
-        # Other pages may wait for the same answer.
-        if not exchange.started.done():
-            with self.stopwatch.stopped():
-                await asyncio.shield(exchange.started)
-        response = await asyncio.shield(exchange.response)
+        self._open += 1
+        self.is_idle.clear()
+        try:
+            # Other pages may wait for the same answer.
+            if not exchange.started.done():
+                with self.stopwatch.stopped():
+                    await asyncio.shield(exchange.started)
+            response = await asyncio.shield(exchange.response)
+        finally:
+            self._open -= 1
+            if not self._open:
+                self.is_idle.set()
         self._bytes += len(response.body)
         return response
 

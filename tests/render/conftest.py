@@ -14,7 +14,7 @@ from crawler.errors import UsageError
 from crawler.model.page_requests import PageResponse
 from crawler.model.settings import Render
 from crawler.render.browser import Browser
-from crawler.render.browser_search import find_browser
+from crawler.render.browser_search import find_browsers
 from crawler.render.exchange import Exchange
 from crawler.render.sharing import SharedAnswers
 from crawler.render.traffic import StoredPage, Traffic
@@ -26,7 +26,7 @@ TYPES = {"js": "text/javascript", "css": "text/css", "html": "text/html"}
 @pytest.fixture(scope="session")
 def program():
     try:
-        return find_browser(None)
+        return find_browsers(None)[0]
     except UsageError:
         pytest.skip("there is no Chromium; install the Debian package chromium-headless-shell")
 
@@ -52,15 +52,15 @@ class Slow:
 class Stage:
     """A route is text, a PageResponse, a Slow, or a function of the request."""
 
-    def __init__(self, program, **settings):
+    def __init__(self, *programs, **settings):
         self.settings = Render(**{"tabs": 1} | settings)
-        self.browser = Browser(program, self.settings)
+        self.browser = Browser(list(programs), self.settings)
 
     async def render(self, html, routes=None, url=f"{HOME}/"):
         """Returns the text of the page's paragraphs."""
         self.routes, self.asked = routes or {}, []
         page = StoredPage(url, answer(html, "text/html"))
-        self.traffic = Traffic(page, SharedAnswers(self.send), self.settings)
+        self.traffic = Traffic(page, SharedAnswers(self.send), self.settings, lambda _: [])
         self.dom = await self.browser.render(self.traffic)
         seen = re.sub("(?s)<script.*?</script>", "", self.dom.html.decode())
         return re.findall("<p>(.*?)</p>", seen)

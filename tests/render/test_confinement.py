@@ -1,6 +1,7 @@
 """The browser reaches nothing by itself, and a page that harms it harms no other page."""
 
 import os
+import platform
 import select
 import shutil
 import signal
@@ -12,9 +13,9 @@ import pytest
 
 from crawler.errors import UsageError
 from crawler.render import browser_process
-from crawler.render.browser_search import find_browser
+from crawler.render.browser_search import find_browsers
 from crawler.render.tab import RenderError
-from tests.render.conftest import Slow, answer, browser_processes, shell
+from tests.render.conftest import Slow, Stage, answer, browser_processes, shell
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -33,7 +34,17 @@ const tries = [
     () => form.submit(),
     () => new Worker(URL.createObjectURL(new Blob([
         "fetch('http://AT/worker'); new WebSocket('ws://AT/worker')"]))).postMessage(''),
-    () => frames[0].navigator.serviceWorker.register('/service.js'),
+    () => navigator.serviceWorker.register('/outward.js'),
+    () => new SharedWorker('/outward.js'),
+    () => new Worker('/outward.js', {type: 'module'}),
+    async () => (await caches.open('c')).add('http://AT/cache'),
+    async () => (await navigator.serviceWorker.ready).backgroundFetch.fetch('a', 'http://AT/behind'),
+    async () => (await navigator.serviceWorker.ready).navigationPreload.enable(),
+    async () => (await navigator.serviceWorker.ready).update(),
+    () => Object.assign(new Image(), {onerror() {}, src: 'http://AT/picture'}),
+    () => import('http://AT/module.json', {with: {type: 'json'}}),
+    () => new FontFace('f', 'url(http://AT/font)').load(),
+    () => fetch('http://AT/alive', {keepalive: true}),
     async () => {
         const peer = new RTCPeerConnection({iceServers: [{urls: 'stun:AT'},
             {urls: ['turn:AT', 'turn:AT?transport=tcp'], username: 'a', credential: 'b'}]});
@@ -42,7 +53,18 @@ const tries = [
 ];
 Promise.allSettled(tries.map(async (each) => each())).then(() => show('tried'));
 """
+# For each kind of worker, and for frames.
+OUTWARD = """fetch('/ran?' + self.constructor.name);
+for (const each of [
+    () => fetch('http://AT/inner'), () => new WebSocket('ws://AT/inner'),
+    () => new WebTransport('https://AT/inner'), () => new EventSource('http://AT/inner'),
+    () => importScripts('http://AT/inner.js'), async () => (await caches.open('c')).add('http://AT/inner'),
+    () => clients.openWindow('http://AT/inner'), () => open('http://AT/inner'),
+]) (async () => each())().catch(() => {});"""
 MARKUP = """<div id=app></div><iframe></iframe><iframe src=http://AT/frame></iframe>
+<iframe src=/frame.html></iframe><iframe sandbox=allow-scripts src=/frame.html></iframe>
+<img src=http://AT/img srcset="http://AT/srcset 2x"><p style="background: url(http://AT/css)">x</p>
+<svg><use href=http://AT/use#a /><image href=http://AT/image /></svg><video poster=http://AT/poster></video>
 <link rel=preconnect href=http://AT><link rel=prefetch href=http://AT/prefetch>
 <a id=blank target=_blank href=http://AT/blank ping=http://AT/ping></a>
 <a id=download download href=http://AT/download></a>
@@ -57,10 +79,17 @@ async def reached(stage):
         tcp = stack.enter_context(socket.create_server((OUTSIDE, 0)))
         udp = stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
         udp.bind(tcp.getsockname())
-        page = shell(CHANNELS, MARKUP).replace("AT", f"{OUTSIDE}:{tcp.getsockname()[1]}")
+        at, home = f"{OUTSIDE}:{tcp.getsockname()[1]}", f"http://{OUTSIDE}:1234"
+        routes = {
+            f"{home}/outward.js": OUTWARD.replace("AT", at),
+            f"{home}/frame.html": "<script src=/outward.js></script>",
+        }
         # Some channels are open only to a secure context, which loopback is.
-        await stage.render(page, url=f"http://{OUTSIDE}:1234/")
-        assert b"<body>" in stage.dom.html
+        await stage.render(shell(CHANNELS, MARKUP).replace("AT", at), routes, f"{home}/")
+        assert {r.url.partition("?")[2] for r in stage.asked if "/ran?" in r.url} == {
+            "Window",
+            *(f"{kind}WorkerGlobalScope" for kind in ("Dedicated", "Shared", "Service")),
+        }
         return {each.type.name for each in select.select([tcp, udp], [], [], 0.3)[0]}
 
 
@@ -68,7 +97,7 @@ async def reached(stage):
 async def test_no_channel_gets_out(own_stage, name):
     if not shutil.which(name):
         pytest.skip(f"the Debian package {name} is not installed")
-    stage = own_stage(find_browser(name))
+    stage = own_stage(*find_browsers(name))
     assert await reached(stage) == set()
     assert await stage.render(shell("get('/text').then(show)"), {"/text": "text"}) == ["text"]
 
@@ -140,13 +169,34 @@ async def test_a_program_that_is_no_browser_is_named(own_stage, tmp_path):
         await own_stage(Path("/bin/false")).render("")
 
 
+async def test_each_browser_is_tried_until_one_starts(program, tmp_path, monkeypatch):
+    """As on Ubuntu, where `chromium` may only say that it is a snap."""
+    (tmp_path / "chromium").symlink_to("/bin/false")
+    (tmp_path / "google-chrome").symlink_to("/bin/true")
+    with monkeypatch.context() as patch:
+        for name in ("PATH", "HOME"):
+            patch.setenv(name, str(tmp_path))
+        found = [each.resolve() for each in find_browsers(None)]
+    monkeypatch.setattr(
+        platform, "freedesktop_os_release", lambda: {"ID": "pop", "ID_LIKE": "ubuntu debian"}
+    )
+    with pytest.raises(
+        UsageError, match=r"/false did not start.*/true did not start.*google-chrome-stable"
+    ):
+        await Stage(*found).render("")
+    stage = Stage(*found, program)
+    assert await stage.render(shell("show('text')")) == ["text"]
+    await stage.browser.close()
+
+
 async def test_where_the_browser_is_looked_for(tmp_path, monkeypatch):
     for name in ("PATH", "HOME", "PLAYWRIGHT_BROWSERS_PATH"):
         monkeypatch.setenv(name, str(tmp_path))
+    monkeypatch.setattr(platform, "freedesktop_os_release", lambda: {"ID": "debian"})
     with pytest.raises(UsageError, match="apt install chromium-headless-shell"):
-        find_browser(None)
+        find_browsers(None)
     with pytest.raises(UsageError, match=r"render.browser: /nowhere is not a program"):
-        find_browser("/nowhere")
+        find_browsers("/nowhere")
     for name in (
         "chromium-999/chrome-linux/chrome",
         "chromium-1200/chrome-linux64/chrome",
@@ -156,4 +206,4 @@ async def test_where_the_browser_is_looked_for(tmp_path, monkeypatch):
     ):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch(0o755)
-        assert find_browser(None) == tmp_path / name
+        assert find_browsers(None)[0] == tmp_path / name

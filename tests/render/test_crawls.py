@@ -11,7 +11,7 @@ from crawler.check import check
 from crawler.render.need import SAMPLES
 from tests.conftest import wait_for
 from tests.render.conftest import browser_processes, shell
-from tests.support.members import Members
+from tests.support.members import Members, cookie_file, stored_bytes
 from tests.support.running import start_running, stop
 from tests.support.site import Reply, html, raw, redirect
 
@@ -226,6 +226,38 @@ def test_an_app_whose_data_needs_a_session_logs_in_again(job, serve):
     assert "Private /p7" in text(job, urls[7])
 
 
+@pytest.mark.parametrize("mark", ["#HttpOnly_", ""])
+def test_a_logged_in_app_reads_its_token_and_not_its_session(job, serve, mark):
+    def api(request):
+        sent = sorted(request.headers.get("cookie", "").split("; "))
+        token = request.headers["x-token"]
+        if sent != [f"XSRF-TOKEN={token}", "sid=the-secret"]:
+            return 403
+        return Reply(f"data for {token}", headers={"Set-Cookie": "XSRF-TOKEN=second; Path=/"})
+
+    script = """const post = () => get('/api', {method: 'POST',
+        headers: {'X-Token': document.cookie.split('=')[1]}}).then(show);
+        post().then(post).then(() => show(document.cookie))"""
+    site = serve({"/": html(shell(script)), "/api": api})
+    start = ("FALSE", "/", "FALSE", "0")
+    file = cookie_file(
+        job,
+        (f"{mark}127.0.0.1", *start, "sid", "the-secret"),
+        ("127.0.0.1", *start, "XSRF-TOKEN", "first"),
+    )
+    job.settings |= {"host": [{"match": "127.0.0.1", "cookies": str(file)}], "retry.attempts": 1}
+    render(job, site.url("/"))
+    assert {r.headers.get("cookie") for r in site.log if r.method == "POST"} == {None}
+    job.settings["render.post_with_credentials"] = True
+    job.sync(refresh=True)
+    assert text(job, site.url("/")).split("\n\n") == [
+        "data for first",
+        "data for second",
+        "XSRF-TOKEN=second\n",
+    ]
+    assert b"the-secret" not in stored_bytes(job)
+
+
 def test_a_pages_requests_are_steered_by_whole_headers(job, serve):
     moved = Reply("/acme-industries/data", headers={"X-Next": "/acme-industries/data"})
     script = "fetch('/first').then((r) => get(r.headers.get('X-Next'))).then(show)"
@@ -297,7 +329,7 @@ def _is_alive(folder):
 def test_without_a_browser_nothing_is_asked_for(job, serve):
     site = app(serve)
     done = job.cli("sync", site.url("/"), "--render", env={"PATH": "", "HOME": str(job.folder)})
-    assert (done.code, "apt install" in done.stderr, site.log) == (2, True, [])
+    assert (done.code, "Install one" in done.stderr, site.log) == (2, True, [])
 
 
 def test_a_check_finds_the_broken_links_of_an_app(job, serve):

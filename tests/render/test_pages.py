@@ -52,7 +52,8 @@ SCRIPTS = {
     "an observer": f"""{TALL} new IntersectionObserver(([entry], observer) => {{
         if (entry.isIntersecting) observer.disconnect(), {LOAD}
     }}).observe(document.body.appendChild(document.createElement('hr')))""",
-    "a measurement": f"new ResizeObserver(([e]) => e.contentRect.width && {LOAD}).observe(app)",
+    "a measurement": f"""new ResizeObserver(([e], observer) =>
+        e.contentRect.width && (observer.disconnect(), {LOAD})).observe(app)""",
     "scrolling": f"""{TALL} addEventListener('scroll', () => {{
         if (scrollY + innerHeight > 8900 && !window.done) window.done = {LOAD} }})""",
     "half a surrogate pair": f"alert('\\ud800'); document.title = '\\ud800'; {LOAD}",
@@ -73,6 +74,100 @@ async def test_a_list_that_grows_on_scrolling_is_read_to_its_end_or_to_a_limit(s
     routes = {"/items": lambda request: request.url.partition("?")[2]}
     assert await stage.render(shell(script.replace("LAST", "5")), routes) == list("12345")
     assert len(await stage.render(shell(script.replace("LAST", "1e9")), routes)) == 20
+    assert "end" in stage.dom.lacks
+
+
+ROWS = """app.innerHTML = '<div id=box><div id=all style="position: relative; height: 3000px"></div></div>';
+    const row = (n) =>
+        `<div style="position: absolute; top: ${n * 50}px; height: 50px"><p>${n % 59}</p></div>`;
+    const inView = (top, count) => [...Array(count).keys()].map((n) => n + Math.floor(top / 50))
+        .filter((n) => n < 60);"""
+BOX = "box.style = 'height: 400px; overflow: auto';"
+LISTS = {
+    "in a box": f"""{BOX} (box.onscroll = () =>
+        (all.innerHTML = inView(box.scrollTop, 8).map(row).join('')))()""",
+    "in the window": """const fill = () => (all.innerHTML = inView(scrollY, 18).map(row).join(''));
+        addEventListener('scroll', fill); fill()""",
+    "that is replaced whole": f"""{BOX} (box.onscroll = () =>
+        (all.innerHTML = `<section>${{inView(box.scrollTop, 8).map(row).join('')}}</section>`))()""",
+    "that uses its elements again": f"""{BOX} all.innerHTML = inView(0, 9).map(row).join('');
+        box.addEventListener('scroll', () => inView(box.scrollTop, 9).forEach((n) => {{
+            all.children[n % 9].style.top = `${{n * 50}}px`;
+            all.children[n % 9].firstChild.firstChild.data = n % 59 }}))""",
+    "that misjudges its rows' height": f"""{BOX} (box.onscroll = () => {{
+        const rows = inView(box.scrollTop, 9);
+        all.innerHTML = rows.map((n) =>
+            `<div style="height: 54px; overflow: hidden"><p>${{n % 59}}</p></div>`).join('');
+        all.style = `box-sizing: border-box; height: 3000px; padding-top: ${{rows[0] * 50}}px` }})()""",
+    "that shows stand-ins first": f"""{BOX} (box.onscroll = () => {{
+        const rows = inView(box.scrollTop, 8).map(row).join('');
+        all.innerHTML = rows.replace(/<p>[0-9]+/g, '<p>wait');
+        setTimeout(() => (all.innerHTML = rows), 150) }})()""",
+}
+
+
+@pytest.mark.parametrize("case", LISTS)
+async def test_all_rows_are_kept_of_a_list(stage, case):
+    assert await stage.render(shell(ROWS + LISTS[case])) == [str(n % 59) for n in range(60)]
+    assert stage.dom.lacks == set()
+
+
+async def test_a_page_that_drops_a_banner_on_scrolling_is_no_such_list(stage):
+    rows = "".join(f"<div style='height: 900px'><p>{n}</p></div>" for n in range(5))
+    body = f"<div id=app>A banner</div>{rows}<div hidden><p>folded</p></div>"
+    script = "onscroll = () => window.app?.remove()"
+    assert await stage.render(shell(script, body)) == [*"01234", "folded"]
+
+
+async def test_nothing_is_confirmed(stage):
+    assert await stage.render(shell("show(confirm('Delete?')); show(prompt('Name?', 'x'))")) == [
+        "false",
+        "null",
+    ]
+
+
+async def test_the_bytes_of_a_header_stay_as_they_are(stage):
+    sent = "é".encode().decode("latin-1")
+    routes = {
+        "/moved": answer("", status=302, Location=f"/caf{sent}", Set_Cookie=f"a={sent}"),
+        "/caf%C3%A9": lambda request: dict(request.headers)["Cookie"],
+    }
+    assert await stage.render(shell("get('/moved').then(show)"), routes) == ["a=é"]
+
+
+async def test_a_frame_of_another_origin_gets_no_grants(stage):
+    frame = answer(f"<script>fetch('{HOME}/private' + location.search)</script>", "text/html")
+    body = "<iframe src=/f?own></iframe><iframe src=//www.app.test/f?near></iframe><div id=app>a b c</div>"
+    await stage.render(shell("", body), {"/f": frame, "http://www.app.test/f": frame})
+    granted = {
+        r.url.partition("?")[2]: r.has_credentials for r in stage.asked if "private" in r.url
+    }
+    assert granted == {"own": True, "near": False}
+
+
+async def test_a_service_worker_fetches_no_whole_site_and_ends_with_its_page(stage):
+    home = "http://127.0.0.1:1234"
+    worker = """oninstall = (e) => e.waitUntil(Promise.allSettled(
+        [...Array(99).keys()].map((n) => fetch(`/file?${n}`))));
+        onfetch = (e) => e.respondWith(new Response('from the worker'))"""
+    script = """navigator.serviceWorker.register('/s.js');
+        navigator.serviceWorker.ready.then(() => show('a b c'))"""
+    assert await stage.render(shell(script), {f"{home}/s.js": worker}, f"{home}/") == ["a b c"]
+    assert (len(stage.asked), stage.dom.lacks) == (20, {"service_worker"})
+    assert await stage.render(shell("show('the page itself')"), url=f"{home}/") == [
+        "the page itself"
+    ]
+
+
+async def test_a_page_loads_again_through_its_service_worker(own_stage):
+    home, stage = "http://127.0.0.1:1234", own_stage(timeout=2)
+    worker = "onactivate = () => clients.claim(); onfetch = (e) => e.respondWith(fetch(e.request))"
+    page = shell("""const s = navigator.serviceWorker; s.register('/s.js');
+        s.oncontrollerchange = () => location.reload();
+        if (s.controller) for (let n = 0; n < 30; n++) get('/text?' + n).then(show)""")
+    routes = {f"{home}/s.js": worker, f"{home}/a.html": page, f"{home}/text": "text"}
+    assert await stage.render(page, routes, f"{home}/a.html") == ["text"] * 30
+    assert stage.dom.lacks == set()
 
 
 async def test_many_requests_in_turn_are_no_poll(stage):
@@ -92,15 +187,15 @@ async def test_a_selector_is_waited_for(own_stage):
     stage = own_stage(wait_for="p")
     script = "app.append('Some words are here already'); setTimeout(() => show('late'), 50000)"
     assert await stage.render(shell(script)) == ["late"]
-    assert not stage.dom.is_awaited
+    assert "selector" not in stage.dom.lacks
     assert await stage.render(shell("")) == []
-    assert stage.dom.is_awaited
+    assert "selector" in stage.dom.lacks
 
 
 async def test_only_what_can_add_text_is_fetched(stage):
     body = """<div id=app>text</div><link rel=stylesheet href=/a.css><link rel=icon href=/i.ico>
         <link rel=prefetch href=/later.js><link rel=manifest href=/m.json><img src=/a.png>
-        <video src=/a.mp4 autoplay></video><iframe src=/frame.html></iframe>
+        <video src=/a.mp4 autoplay></video><iframe src=//other.test/></iframe>
         <object data=/a.pdf></object><a id=file href=/a.zip download></a>"""
     script = """navigator.sendBeacon('/beacon'); new EventSource('/events'); file.click();
         new FontFace('f', 'url(/a.woff2)').load(); open('/popup');

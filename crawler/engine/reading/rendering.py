@@ -20,9 +20,10 @@ from crawler.model.links import Work
 from crawler.model.settings import Settings
 from crawler.render import need
 from crawler.render.browser import Browser
-from crawler.render.browser_search import find_browser
+from crawler.render.browser_search import find_browsers
 from crawler.render.exchange import Send
 from crawler.render.page_renderer import PageRenderer, address_of
+from crawler.render.traffic import SessionCookies
 from crawler.store.bodies import catalog
 from crawler.store.db.database import Database
 from crawler.store.write import renders
@@ -45,15 +46,16 @@ class Rendering:
         rereading: Rereading,
         pool: Pool,
         send: Send,
+        cookies: SessionCookies,
         notes: RenderNotes,
         clock: Clock,
     ) -> None:
         self._db, self._writer, self._pool = db, writer, pool
         self._rereading, self._notes, self._clock = rereading, notes, clock
         self._renders, self._todo = writer.renders, writer.recorder.todo
-        self._browser = Browser(find_browser(settings.render.browser), settings.render)
+        self._browser = Browser(find_browsers(settings.render.browser), settings.render)
         self._pages = PageRenderer(
-            settings, self._browser, send, self._parse, self._body, self._kind
+            settings, self._browser, send, cookies, self._parse, self._body, self._kind
         )
         self._in_hand: dict[int, int] = {}  # the size of each, until its result is committed
         self._results: list[RenderResult] = []
