@@ -25,7 +25,7 @@ from crawler.export.url_listing import UrlListing
 from crawler.lists.stamps import folder_path, given_path
 from crawler.model import text
 from crawler.model.events import SUCCESSES
-from crawler.model.settings import Changes, Items, Settings, TextView, View
+from crawler.model.settings import Changes, Items, Scripts, Settings, TextView, View
 from crawler.model.summary import Documents
 from crawler.model.visit import HandlerFailure
 from crawler.schedule.plan import Policy
@@ -333,6 +333,7 @@ class ReadingApi:
         items: Items | bool = False,
         all_pages: bool | None = None,
         keep_removed: bool | None = None,
+        scripts: Scripts | None = None,
         on_progress: OnProgress | None = None,
     ) -> Exported:
         _check_view(view or "raw", chunk, is_folder=format == "files", all_pages=all_pages)
@@ -351,6 +352,7 @@ class ReadingApi:
                 _as_items(items),
                 all_pages,
                 keep_removed,
+                scripts,
             )
             return formats.export(format, scan, Path(given_path(dest)), options)
 

@@ -18,7 +18,7 @@ from crawler.cli import check_options, credential_options, help_text, mistakes
 from crawler.export import images
 from crawler.export.formats import FORMATS
 from crawler.model.events import MARKABLE, STATES
-from crawler.model.settings import TextView, View
+from crawler.model.settings import Scripts, TextView, View
 from crawler.version import __version__
 
 if TYPE_CHECKING:  # a link check need not wait for the store's modules
@@ -236,6 +236,8 @@ def _view(
     switch("--all-pages", help="with --as markdown or text, also listings, forms and near copies")
     if folder:
         switch("--keep-removed", help="keep the text files of pages that are gone or left out")
+        about = "whether an offline copy runs its scripts (default: off in rendered pages)"
+        parser.add_argument("--scripts", choices=get_args(Scripts), help=about)
     if chunks:
         about = "with --as, a row for each piece of at most N characters"
         parser.add_argument("--chunk", type=_at_least(1), metavar="N", help=about)

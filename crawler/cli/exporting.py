@@ -108,6 +108,7 @@ def export(crawler: ReadingApi, args: Namespace) -> int:
             items=items_asked_for(args),
             all_pages=args.all_pages,
             keep_removed=args.keep_removed,
+            scripts=args.scripts,
             on_progress=on_progress,
         )
     warn(*result.handler_failures)

@@ -48,7 +48,9 @@ def open_crawler(args: Namespace) -> "Crawler":
 
     settings = overrides(args)
     if args.command in ("sync", "run", "retry"):
-        given = {name: getattr(args, name) for name in ("view", "all_pages", "keep_removed")}
+        given = {
+            name: getattr(args, name) for name in ("view", "all_pages", "keep_removed", "scripts")
+        }
         settings += [pair for pair in given.items() if pair[1] is not None]
     crawler = Crawler.open(args.store, config_file=config_file(args), settings=settings)
     if args.command in (*_CRAWLING, "check", "get") and (args.header or args.cookies):

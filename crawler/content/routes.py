@@ -15,6 +15,17 @@ _ROUTE_BEGINS = re.compile("#[/!]")
 _SECTION = re.compile(r"\?id=([^&]*)\Z")
 
 
+def places(reference: str) -> list[tuple[str, str]]:
+    """Each route that a link may mean, with the fragment that it names in that route's page."""
+    fragment = reference.partition("#")[2]
+    if not _ROUTE_BEGINS.match(f"#{fragment}"):
+        return []
+    route = urls.route_of(reference)
+    if section := _SECTION.search(route):
+        return [(route, section[1]), (urls.route_of(route[: section.start()]), section[1])]
+    return [(route, fragment.partition("#")[2])]
+
+
 def among(references: list[str], resolver: LinkResolver, page: "Document", url: str) -> list[str]:
     """Each once, and without what would only scroll the page."""
     if not _ROUTE_BEGINS.search(" ".join(references)):

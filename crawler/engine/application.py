@@ -119,11 +119,13 @@ class Application:
         if chosen.view and chosen.out is None and self._job.out is None and self._crawl is None:
             raise UsageError(f"--as {chosen.view} says what a folder holds; add --out DIR")
         if (
-            (chosen.all_pages or chosen.keep_removed)
+            (chosen.all_pages or chosen.keep_removed or chosen.scripts)
             and chosen.out is None
             and self._job.out is None
         ):
-            raise UsageError("--all-pages and --keep-removed are for a folder; add --out DIR")
+            raise UsageError(
+                "--all-pages, --keep-removed and --scripts are for a folder; add --out DIR"
+            )
         try:
             wiring.out_folder_for(chosen)
         except UsageError as error:

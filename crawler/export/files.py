@@ -25,7 +25,9 @@ def export(scan: Scan, folder: Path, options: Options) -> Exported:
     result = Exported(last_seq=scan.last)
     pages = scan.shared_as(list[StoredUrl], Scan.stored_urls)
     with opened(folder, options.view, options.name) as tree:
-        tree.take_switches(all_pages=options.all_pages, keep_removed=options.keep_removed)
+        tree.take_switches(
+            all_pages=options.all_pages, keep_removed=options.keep_removed, scripts=options.scripts
+        )
         # The next `sync --out` checks that the new files have reached the disk.
         flushed = tree.index.meta("flushed_seq")
         tree.index.set_meta("flushed_seq", 0)

@@ -21,7 +21,7 @@ class ExportFormat(NamedTuple):
 
 _TABLE_OPTIONS = ("events", "view", "chunk", "items", "all_pages")
 FORMATS = {
-    "files": ExportFormat("file", ("name", "view", "all_pages", "keep_removed")),
+    "files": ExportFormat("file", ("name", "view", "all_pages", "keep_removed", "scripts")),
     "jsonl": ExportFormat("row", _TABLE_OPTIONS),
     "csv": ExportFormat("row", _TABLE_OPTIONS),
     "parquet": ExportFormat("row", _TABLE_OPTIONS),

@@ -14,7 +14,7 @@ from crawler.errors import UsageError
 from crawler.export.escaping import guarded
 from crawler.export.images import Images
 from crawler.lists.list_files import would_hold
-from crawler.model.settings import Items, Settings, TextView, View
+from crawler.model.settings import Items, Scripts, Settings, TextView, View
 from crawler.model.summary import Documents, ItemCounts
 from crawler.model.text import agreeing
 from crawler.model.visit import HandlerFailure
@@ -55,6 +55,7 @@ class Options(NamedTuple):
     items: Items | None = None
     all_pages: bool | None = None
     keep_removed: bool | None = None
+    scripts: Scripts | None = None
 
     @property
     def is_text(self) -> bool:

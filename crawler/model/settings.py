@@ -44,6 +44,7 @@ Count = Annotated[int, Meta(ge=1, le=100_000)]
 Rate = Annotated[float, Meta(ge=0, le=1e9)]
 TextView = Literal["markdown", "text"]
 View = Literal["raw", "markdown", "text", "dom", "offline"]
+Scripts = Literal["keep", "off"]  # in an offline copy
 RenderMode = Literal["never", "auto", "always"]
 
 
@@ -310,8 +311,9 @@ class Settings(Section, frozen=True):
     store: Annotated[str, "path"] = "crawl-store"
     out: FilePath = None
     view: View | None = None  # of `out`, which remembers it
-    all_pages: bool | None = None  # and these two
+    all_pages: bool | None = None  # and these three
     keep_removed: bool | None = None
+    scripts: Scripts | None = None
     source: tuple[Source, ...] = ()
     fetch: Fetch = Fetch()
     politeness: Politeness = Politeness()

@@ -6,39 +6,43 @@ are known, and again whenever one of those targets arrives, moves or goes.
 
 import hashlib
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from posixpath import relpath
 from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from crawler.content import links, relinking
+from crawler.content import links, relinking, sprites
 from crawler.content.documents import MAX_BYTES, ParseError
 from crawler.content.readable import LATE_IMPORTS
 from crawler.export.folders.body_view import BodyView, FileContent, FileOffer
 from crawler.isolation.pool import Call, Pool
 from crawler.links.scope import Scope
 from crawler.model.classify import is_html
-from crawler.model.settings import Source
+from crawler.model.settings import Scripts, Source
 from crawler.schedule.plan import fingerprint
 from crawler.store.db.connection import Connection
 from crawler.store.db.database import to_json
+from crawler.store.query import stored_sources
 from crawler.store.query.scan import Scan, StoredUrl
-from crawler.store.query.versions import Version, last_good
+from crawler.store.query.versions import Version, last_good, page_sources
 from crawler.views.calls import OnUnreadable, Unreadable, read_bodies
 
 # Raise this when the same body would give another file, so that `export files` renews it.
-_VERSION = 1
+_VERSION = 2
 _LINKS_AT_ONCE = 100_000
 
 # A row of `links` is not removed when its page changes. At worst that page is looked at in vain.
 _TABLES = """
 CREATE INDEX IF NOT EXISTS files_final ON files(final_url) WHERE final_url IS NOT NULL;
+CREATE INDEX IF NOT EXISTS files_svg ON files(path) WHERE path LIKE '%.svg';
 CREATE TABLE IF NOT EXISTS links(target INT, page INT, PRIMARY KEY(target, page)) WITHOUT ROWID;
 """
 _PATH = """SELECT coalesce((SELECT path FROM files WHERE url = ?1 AND input IS NOT NULL),
     (SELECT min(path) FROM files WHERE final_url = ?1 AND input IS NOT NULL))"""
-_PLACES = """SELECT url, final_url, path FROM files
+_INPUT = "SELECT input FROM files WHERE path = ? AND path LIKE '%.svg' AND input NOT NULL"
+# Pages hold parts of the SVG files that they draw from.
+_PLACES = """SELECT url, final_url, path, iif(path LIKE '%.svg', input, NULL) FROM files
     WHERE url IN (SELECT value FROM json_each(?)) AND input IS NOT NULL"""
 _MAKE_LINKING_PAGES_DUE = """INSERT OR IGNORE INTO due SELECT url, 0 FROM files WHERE rowid IN (
     SELECT page FROM json_each(?) CROSS JOIN links ON target = value)"""
@@ -52,7 +56,11 @@ class OfflineView(BodyView):
         self._pool = Pool(preload=LATE_IMPORTS)
         self._without_tracking = Scope(Source()).without_tracking
         self._look_up = lru_cache(maxsize=1 << 16)(self._looked_up)
+        self._parts = lru_cache(maxsize=256)(self._parts_of)
         self._links: list[tuple[int, int]] = []
+        self._scripts: Scripts | None = index.meta("scripts")
+        sources = stored_sources.remembered(scan.db)
+        self._rendering = {s.id for s in sources if s.options.render in ("auto", "always")}
 
     def close(self) -> None:
         self._pool.close()
@@ -60,7 +68,19 @@ class OfflineView(BodyView):
     def take(self, page: list[StoredUrl]) -> list[FileOffer]:
         self._in_hand = (to_json([stored.url for stored in page]),)
         self._places = set(self._index.execute(_PLACES, self._in_hand))
-        return [_offer(_labelled(stored)) for stored in page]
+        self._without_scripts = self._rendered_among(page)
+        return [
+            _offer(_labelled(stored), stored.url not in self._without_scripts) for stored in page
+        ]
+
+    def _rendered_among(self, page: list[StoredUrl]) -> set[str]:
+        """Or those that are to be treated so. A page whose scripts added nothing has no DOM."""
+        urls = [stored.url for stored in page]
+        if self._scripts is not None:
+            return set(urls if self._scripts == "off" else ())
+        holders = page_sources(self._scan.db, urls) if self._rendering else {}
+        passed = {url for url, sources in holders.items() if sources & self._rendering}
+        return passed | {stored.url for stored in page if stored.history.dom}
 
     def offers(self, due: list[StoredUrl]) -> list[FileOffer]:
         return [replace(each, waits=False, is_stale=True) for each in self.take(due) if each.waits]
@@ -72,7 +92,10 @@ class OfflineView(BodyView):
     def _pages(self, offers: list[FileOffer]) -> Iterator[FileContent]:
         pages = [last_good(offer.stored) for offer in offers]
         bodies = read_bodies(self._scan.db, [page.sha256 or "" for page in pages])
-        calls = ((pair, _call(*pair)) for pair in zip(pages, bodies, strict=True))
+        calls = (
+            ((page, body), _call(page, body, page.url not in self._without_scripts))
+            for page, body in zip(pages, bodies, strict=True)
+        )
         for (page, body), found in self._pool.map(_template, calls):
             if isinstance(found, relinking.Template):
                 yield self._filled(found, page.url)
@@ -86,15 +109,34 @@ class OfflineView(BodyView):
         ((number, own),) = self._index.execute(
             "SELECT rowid, path FROM files WHERE url = ?", (page,)
         )
-        folder, link_to = own.rpartition("/")[0], {}
+        folder = own.rpartition("/")[0]
         self._links.append((_key(page), number))  # its links start from its own folder
-        for url in {gap.url for gap in template.gaps}:
+
+        @cache
+        def link_to(url: str) -> str | None:
             path, keys = self._look_up(url)
             self._links += [(key, number) for key in keys]
-            link_to[url] = path and _relative(path, folder)
+            return path and _relative(path, folder)
+
+        content = template.filled(link_to)
+        for url, names in template.drawn.items():
+            if sha256 := self._index.value(_INPUT, (self._look_up(url)[0],)):
+                content += self._parts(sha256, url, frozenset(names))
         if len(self._links) >= _LINKS_AT_ONCE:
             self._save_links()
-        return template.filled(link_to.get)
+        return content
+
+    def _parts_of(self, sha256: str, url: str, names: frozenset[str]) -> bytes:
+        (body,) = read_bodies(self._scan.db, [sha256], MAX_BYTES)
+        found: object = body.why if isinstance(body, Unreadable) else None
+        if isinstance(body, bytes):
+            found = self._pool.result(
+                self._pool.start(sprites.parts, body, url, names, size=len(body))
+            )
+            if isinstance(found, str):
+                return found.encode("ascii", "xmlcharrefreplace")
+        self._on_unreadable(url, Unreadable(f"the copy's pages don't show its parts: {found}"))
+        return b""
 
     def _save_links(self) -> None:
         self._index.write_rows("INSERT OR IGNORE INTO links {rows}", sorted(self._links))
@@ -115,17 +157,19 @@ class OfflineView(BodyView):
             self._look_up.cache_clear()
 
 
-def _call(page: Version, body: bytes | Unreadable) -> Call | Unreadable:
+def _call(page: Version, body: bytes | Unreadable, runs_scripts: bool) -> Call | Unreadable:
     return (
-        Call((body, page.content_type, page.address), len(body))
+        Call((body, page.content_type, page.address, runs_scripts), len(body))
         if isinstance(body, bytes)
         else body
     )
 
 
-def _template(body: bytes, content_type: str | None, url: str) -> relinking.Template | str:
+def _template(
+    body: bytes, content_type: str | None, url: str, runs_scripts: bool
+) -> relinking.Template | str:
     try:
-        return relinking.template(body, content_type, url)
+        return relinking.template(body, content_type, url, runs_scripts)
     except ParseError as error:
         return str(error)
 
@@ -142,13 +186,15 @@ def _labelled(stored: StoredUrl) -> StoredUrl:
     )
 
 
-def _offer(stored: StoredUrl) -> FileOffer:
+def _offer(stored: StoredUrl, runs_scripts: bool) -> FileOffer:
     page = last_good(stored)
     is_small = stored.arrival is not None and stored.arrival.size <= MAX_BYTES
     if not is_small or not links.can_have_links(page.content_type, page.address):
         return FileOffer(stored, page.sha256)
     return FileOffer(
-        stored, fingerprint(_VERSION, page.sha256, page.content_type, page.address), waits=True
+        stored,
+        fingerprint(_VERSION, page.sha256, page.content_type, page.address, runs_scripts),
+        waits=True,
     )
 
 

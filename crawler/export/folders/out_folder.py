@@ -67,7 +67,11 @@ class OutFolder:
     def _take_switches(self, tree: Tree) -> None:
         if not self._has_switches:
             settings = self._settings
-            tree.take_switches(all_pages=settings.all_pages, keep_removed=settings.keep_removed)
+            tree.take_switches(
+                all_pages=settings.all_pages,
+                keep_removed=settings.keep_removed,
+                scripts=settings.scripts,
+            )
             self._has_switches = True
 
     def _note_progress(self, done: int, total: int) -> None:

@@ -25,7 +25,7 @@ from crawler.errors import UsageError
 from crawler.export import names
 from crawler.export.folders.staging import Move, Staging
 from crawler.export.output import not_ours
-from crawler.model.settings import TextView, View
+from crawler.model.settings import Scripts, TextView, View
 from crawler.model.summary import Documents
 from crawler.store.consumers import consumer
 from crawler.store.consumers.consumer import Consumer, Delivered
@@ -47,6 +47,7 @@ CREATE TABLE IF NOT EXISTS moves(staged, path, replaces);
 CREATE TABLE IF NOT EXISTS earlier(url TEXT PRIMARY KEY, input) WITHOUT ROWID;
 INSERT OR IGNORE INTO names VALUES ('', '', 0), ('{MANIFEST}', NULL, NULL);
 """
+_MAKE_ALL_DUE = "INSERT OR IGNORE INTO due SELECT url, 0 FROM files WHERE input NOT NULL"
 
 
 class File(Delivered, gc=False):
@@ -158,8 +159,15 @@ class Tree:
     def holds_text(self) -> bool:
         return self.view in get_args(TextView)
 
-    def take_switches(self, *, all_pages: bool | None, keep_removed: bool | None) -> None:
+    def take_switches(
+        self, *, all_pages: bool | None, keep_removed: bool | None, scripts: Scripts | None
+    ) -> None:
         """At the start of a pass or an export."""
+        if scripts and (self.view != "offline" or scripts not in get_args(Scripts)):
+            raise UsageError("--scripts is keep or off, and needs --as offline")
+        if scripts not in (None, self.index.meta("scripts")):
+            self.index.execute(_MAKE_ALL_DUE)
+            self.index.set_meta("scripts", scripts)
         if not self.holds_text:
             if all_pages or keep_removed:
                 raise UsageError("--all-pages and --keep-removed need --as markdown or --as text")
@@ -167,9 +175,7 @@ class Tree:
         self.index.execute("DELETE FROM earlier")
         self.consumer.switch("all_pages", all_pages)
         if keep_removed is False and self.index.meta("keep_removed"):
-            self.index.execute(
-                "INSERT OR IGNORE INTO due SELECT url, 0 FROM files WHERE input NOT NULL"
-            )
+            self.index.execute(_MAKE_ALL_DUE)
         self.consumer.switch("keep_removed", keep_removed)
 
     def note_earlier(self, urls: list[str]) -> None:
