@@ -179,6 +179,11 @@ class Hugo(_Known):
         own = f"{folder}/{setting(front_matter, 'slug') or name}/".lower().replace(" ", "-")
         return [setting(front_matter, "url|path") or own, *_listed(front_matter, "aliases")]
 
+    def slug(self, heading: str) -> str:
+        if setting(self.config, "(?i:autoHeadingIDType)", " *") == "blackfriday":
+            return re.sub(r"[\W_]+", "-", heading.lower()).strip("-")
+        return super().slug(heading)
+
 
 class Docusaurus(_Known):
     marks = r"docusaurus\.config\.\w+"

@@ -29,6 +29,7 @@ _INCLUDES = re.compile(
     r"\{\{#(?:rustdoc_)?include [^}]*\.md|\{% *include|\{\{[<%]|\{!|--8<--|<!-- *(?:@include|\w+:\w)"
     r"|\n(?:::: +\w+\.|import .*\.mdx?['\"]|#+ +<| *=== \")"
 )
+_PLAIN_CONFIGS = {"config", "config.toml", "config.yaml", "config.yml", "config.json"}
 _NO_SOURCES = ("node_modules", "_site", "vendor")
 _ABOVE = "/\0"  # stands for the folder that holds the site. No file can have its name
 
@@ -192,7 +193,7 @@ def _site_in(folder: str) -> Site | None:
     marks = {
         found.lastgroup: found[0] for name in sorted(names) if (found := _MARKS.fullmatch(name))
     }
-    if "content" in names and (plain := names & {"config", "config.toml", "config.yaml"}):
+    if "content" in names and (plain := names & _PLAIN_CONFIGS):
         marks.setdefault(Hugo.__name__, max(plain))
     for kind in GENERATORS:
         if mark := marks.get(kind.__name__):

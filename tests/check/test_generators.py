@@ -109,6 +109,15 @@ SITES = {
         "/a/y/ ../y/ y.md /a/other/#none y.png",
         "/tags/a/ /a/x/ /index.xml",
     ),
+    "hugo, with its older anchors": Case(
+        {
+            "hugo.json": '{\n  "parser": {\n    "autoHeadingIDType": "blackfriday"',
+            "content/x.md": "# --config=CONFIG_FILE",
+        },
+        "content/page.md",
+        "/x/#config-config-file",
+        "/x/#config-file",
+    ),
     "docusaurus": Case(
         {
             "website/docusaurus.config.ts": "docs: {\n path: '../docs', routeBasePath: 'd',\n},",
@@ -157,6 +166,12 @@ def test_links_are_found_as_the_generator_would(write, name):
     found = {finding.text: finding.verdict for finding in result.findings}
     assert [(link, found.get(link, "good")) for link, _ in links] == links
     assert ["check the built" in note for note in result.notes] == [True] * bool(case.unsure)
+
+
+@pytest.mark.parametrize("ending", ["toml", "yaml", "yml", "json"])
+def test_hugo_is_known_by_a_plain_config_beside_its_content(write, ending):
+    write({f"config.{ending}": "", "content/a.md": "[b](/b/)", "content/b.md": ""})
+    assert verdicts(checked(".")) == {}
 
 
 def test_a_config_counts_only_for_its_sources(write):
