@@ -5,6 +5,7 @@ working folder, and on any port.
 """
 
 import os
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from pathlib import Path
 
@@ -35,8 +36,7 @@ class Baseline:
 
     def _load(self) -> set[_Entry]:
         try:
-            lines = self._file.read_bytes()
-            return set(msgspec.json.Decoder(_Entry).decode_lines(lines))
+            lines = self._file.read_bytes().removeprefix(BOM_UTF8).splitlines()
         except FileNotFoundError:
             if self._is_updated:
                 return set()
@@ -45,8 +45,16 @@ class Baseline:
             ) from None
         except OSError as error:
             raise UsageError(f"can't read {self._file}: {error.strerror}") from None
+        return {self._parsed(line, number) for number, line in enumerate(lines, 1) if line.strip()}
+
+    def _parsed(self, line: bytes, number: int) -> _Entry:
+        try:
+            return msgspec.json.decode(line, type=_Entry)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise UsageError(f"{self._file} is no baseline ({error}); mend or delete it") from None
+            why = "a merge conflict" if line.startswith(b"<<<<<<<") else error
+            raise UsageError(
+                f"{self._file} is no baseline (line {number}: {why}); mend or delete it"
+            ) from None
 
     def accepts(self, finding: Finding) -> bool:
         entry = self._entry(finding)
@@ -68,16 +76,20 @@ class Baseline:
     def _from_origin(self, name: str) -> str:
         return name.removeprefix(self._origin) if name.startswith(f"{self._origin}/") else name
 
+    def _in_full(self, name: str) -> str:
+        if name.startswith("/"):
+            return self._origin + name
+        if urls.looks_like_url(name):
+            return name
+        return os.path.normpath(Path(self._top, name)) + "/" * name.endswith("/")
+
     def finish(self, was_checked: Callable[[str, str], bool]) -> Accepted:
         """What this check did not look at is not mended, and stays in the file."""
 
         def is_mended(entry: _Entry) -> bool:
-            page = entry.page
-            if page.startswith("/"):
-                return bool(self._origin) and was_checked(self._origin + page, entry.target)
-            if not urls.looks_like_url(page):
-                page = os.path.normpath(Path(self._top, page))
-            return was_checked(page, entry.target)
+            if entry.page.startswith("/") and not self._origin:
+                return False
+            return was_checked(self._in_full(entry.page), self._in_full(entry.target))
 
         mended = set(filter(is_mended, self._known - self._found))
         if self._is_updated:

@@ -99,6 +99,8 @@ class Checker:
                 self._read_sites(self._store.crawl_sites(self._rules, Path(folder)))
         if not self._pages:
             causes = [f"{finding.page}: {finding.cause}" for finding in self._findings]
+            if files.documents and all(map(self._is_excluded, files.documents)):
+                causes.append("every file is excluded")
             cause = "; ".join(causes + self._notes) or "found no HTML or Markdown to check"
             raise UsageError(f"no page could be read: {cause}")
         asked = [url for url in self._targets if not (is_file(url) or url in self._crawled)]
@@ -336,16 +338,21 @@ class Checker:
 
     def _was_checked(self, page: str, target: str) -> bool:
         """Whether a link from there would have been judged, if it were still there."""
-        with suppress(urls.InvalidUrlError):  # a path, or a malformed URL, is always judged
-            if not self._rules.allows(urls.parse(target)[0]):
+        rules, file = self._rules, self._files.get(page)
+        root = file and file.root
+        for name in target, target.partition("#")[0]:
+            if root and is_file(name) and rules.excludes_file(name, root):
                 return False
+            with suppress(urls.InvalidUrlError):  # a path, or a malformed URL, is not asked for
+                if not rules.allows(urls.parse(name)[0]) or rules.excludes_url(name):
+                    return False
         if is_file(page):
-            file = self._files.get(page)
-            return (file is not None and file.root is not _ANY_ROOT) or not Path(page).exists()
+            return root not in (None, _ANY_ROOT) or not Path(page).exists()
+        problem = self._problems.get(page)
+        if page in self._unreadable or (problem and problem.reason not in ("not_found", "gone")):
+            return False
         folders = tuple(start.rpartition("/")[0] + "/" for start in self._starts)
-        return (
-            page.startswith(folders) and self._rules.allows(page) and page not in self._unreadable
-        )
+        return page.startswith(folders) and rules.allows(page)
 
     def _meant(self, target: str, fragment: str, problem: Problem) -> str | None:
         key = target, fragment

@@ -57,8 +57,8 @@ class Root(NamedTuple):
         indexes = ("README.md",) if is_on_host else ("index.html", "README.md")[: 1 + from_markdown]
         found = _served(folder, rest, indexes)
         if is_on_host and self.repository and not (found[1] or depth):
-            on_github = _served(self.repository, rest, indexes)
-            return on_github if on_github[1] else found
+            # Also if it is missing, so that its name does not depend on which folder is checked.
+            return _served(self.repository, rest, indexes)
         return found
 
 

@@ -77,6 +77,39 @@ def test_what_a_check_does_not_look_at_is_not_mended(write, serve):
     assert len(Path(FILE).read_text().splitlines()) == 2
 
 
+def test_a_link_from_the_top_is_known_whichever_folder_is_named(write):
+    write({".git/HEAD": "", "docs/a.md": "[a](/old.md)"})
+    updated(".")
+    for target in "docs", "docs/a.md":
+        assert checked(target, baseline=FILE).baseline == Accepted(1, 0, False)
+
+
+def test_an_excluded_link_is_not_mended(write, serve):
+    links = links_to("a.zip#b", "old/", "#c", "mended")
+    site = serve({"/": html(links)})
+    write({"docs/a.md": f"{links}\n[d]()"})
+    assert updated("docs", site.url("/")).baseline == Accepted(9, 0, True)
+    write({"docs/mended": ""})
+    result = updated("docs", site.url("/"), exclude=["*.zip", "/old/*", "*#c", "*()"])
+    assert result.baseline == Accepted(1, 1, True)
+
+
+def test_a_page_that_fails_keeps_its_entries_and_one_that_is_gone_does_not(write, serve):
+    start, page = html(links_to("/fails", "/gone")), html(links_to("/old"))
+    updated(serve({"/": start, "/fails": page, "/gone": page}).url("/"))
+    assert updated(serve({"/": start, "/fails": 403}).url("/")).baseline.mended == 1
+    assert '{"page":"/fails","target":"/old"}' in Path(FILE).read_text()
+
+
+def test_the_file_may_have_been_through_an_editor_or_a_merge(write):
+    entry = '{"page":"a.md","target":"b"}'
+    write({"a.md": "[a](b)", FILE: f"\ufeff{entry}\r\n\r\n"})
+    assert checked(".", baseline=FILE).baseline == Accepted(1, 0, False)
+    write({FILE: f"{entry}\n<<<<<<< HEAD\n"})
+    with pytest.raises(UsageError, match="line 2: a merge conflict"):
+        updated(".")
+
+
 def test_another_sites_bad_day_is_accepted_only_where_it_would_fail(write, serve):
     other = serve({"/": 403})
     write({"a.md": f"<{other.url('/')}> [a][b]\n\n[c]: a.md"})

@@ -252,3 +252,9 @@ def test_the_picture_of_a_preview_is_checked(write):
         **dict.fromkeys(["one.png", "two.mp4", "three.png"], "broken not_found"),
         "a.html#none": "broken missing_anchor",
     }
+
+
+def test_the_error_says_so_if_every_file_is_excluded(write):
+    write({"drafts/a.md": ""})
+    with pytest.raises(UsageError, match="every file is excluded"):
+        checked("drafts/a.md", exclude="/drafts/*")
