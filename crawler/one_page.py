@@ -14,6 +14,7 @@ from crawler.errors import NotFoundError, UsageError
 from crawler.isolation.signals import loop_in_thread
 from crawler.model.event_text import facts_about
 from crawler.model.events import NOT_NEEDED, Observation, Rendered
+from crawler.model.requests import mark_of
 from crawler.model.secrets import mask_secrets
 from crawler.model.settings import RenderMode, Settings, Source
 from crawler.model.summary import Summary
@@ -61,6 +62,8 @@ def fetch(
     crawler: Crawler, source: Source, log: "Log | None" = None
 ) -> tuple[versions.PageFacts, list[str]]:
     """With the reasons why the body may not be what a person sees."""
+    if mark_of(source.location):
+        raise UsageError("that URL is a handler's request; `crawler cat` prints its stored answer")
     application = crawler.application(sync_job([source]), log)
     with loop_in_thread() as portal:  # so that it also works where a loop runs, as in a notebook
         summary = portal.call(application.run)

@@ -14,7 +14,7 @@ from crawler.model.visit import OutcomeBatch
 from crawler.schedule.decisions import Decisions
 from crawler.store.bodies import catalog
 from crawler.store.db.database import to_json
-from crawler.store.query import screening
+from crawler.store.query import requests, screening
 from crawler.store.query.records import UrlRecord, load
 from crawler.store.write import corrections, doubts, queue, renders
 from crawler.store.write.recorder import Recorder, UrlUpdates
@@ -143,6 +143,8 @@ class _Pages:
             sql = f"UPDATE page_links SET key = NULL WHERE page {NAMED} AND note NOT NULL"
             recorder.db.execute(sql, (to_json(revisited),))
         recorder.todo.add(Work.READ, self._unread)
+        if self._graph.scopes.rules.handlers:  # what they ask for may depend on the day
+            recorder.todo.read_anew(requests.parents_among(recorder.db, self._same + self._unread))
         self._graph.link_new(self._linked, now)
         if self.takes_all:  # its data may have changed where its body has not
             recorder.todo.add(Work.RENDER, [entry.id for entry in self._answered])

@@ -18,6 +18,7 @@ from crawler.engine.reading.page_requests import PageAnswers, PageRequests
 from crawler.engine.reading.readers import Readers, open_pools
 from crawler.engine.reading.sweeper import Sweeper
 from crawler.engine.run_totals import RunTotals
+from crawler.engine.tokens import Tokens
 from crawler.engine.wakeup import Wakeup
 from crawler.engine.workers import Workers
 from crawler.engine.writer import Writer
@@ -104,9 +105,10 @@ class Parts:
             self.sessions = Sessions(grants, Requester(frontier, grants, clock), log)
         answers, make_visit = PageAnswers(), (self.sessions or fetchers).visit
         if handling or any(rule.keep_cookies for rule in settings.host):
-            make_visit = KeptCookies(settings, make_visit).visit
+            make_visit = KeptCookies(frontier, make_visit).visit
         if handling:
             make_visit = HandlerRequests(self, handling, make_visit).visit
+            make_visit = Tokens(self, handling.payloads, make_visit).visit
         self.workers = Workers(frontier, fetchers, make_visit, answers, writer, wakeup, clock, log)
         has_work = writer.has_pages[Work.READ]
         self.readers = Readers(

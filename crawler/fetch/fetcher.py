@@ -178,7 +178,7 @@ class Fetcher:
                 report.trouble is not None
                 or report.doubted is not None
                 or report.settled
-                or (report.redirected and report.redirected[-1].is_signed)
+                or (report.redirected and (report.redirected[-1].is_signed or task.payload))
             ):
                 report.unreached = visit.tasks[index + 1 :]
                 break

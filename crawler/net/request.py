@@ -2,6 +2,7 @@
 
 import re
 import time
+from urllib.parse import unquote
 
 from crawler.model import urls
 from crawler.model.cookies import Cookie, Jar
@@ -31,6 +32,8 @@ _MEANINGFUL = re.compile(
     re.IGNORECASE,
 )
 _PUBLIC = ("accept", "content-type", "origin")  # of a handler's headers
+# The cookies that an app's scripts repeat in a header: Angular's and axios', and Django's.
+_TOKEN_HEADERS = {"XSRF-TOKEN": "X-XSRF-TOKEN", "csrftoken": "X-CSRFToken"}
 _STRICTER_POLICY = re.compile(
     r"^referrer-policy:.*(?<![\w-])(?:no-referrer|same-origin)\r$", re.IGNORECASE | re.MULTILINE
 )
@@ -188,8 +191,11 @@ class Requests:
         kept: tuple[Cookie, ...] = task.cookies
         if session is not None and session.origin == origin:
             kept = (*session.cookies, *kept, *session.renewed)
-        if kept:
-            cookies += [f"{c.name}={c.value}" for c in Jar(kept).for_url(task.target, time.time())]
+        for cookie in Jar(kept).for_url(task.target, time.time()) if kept else ():
+            cookies.append(f"{cookie.name}={cookie.value}")
+            header = _TOKEN_HEADERS.get(cookie.name) if task.payload and at_home else None
+            if header and (token := unquote(cookie.value, "latin-1")).isprintable():
+                lines.setdefault(header.lower(), f"{header}: {token}\r\n")
         if cookies:
             lines["cookie"] = f"Cookie: {'; '.join(cookies)}\r\n"
         return "".join(lines.values())

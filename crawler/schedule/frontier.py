@@ -139,13 +139,14 @@ class Frontier:
         for host in self.hosts.values():
             self._empty_queue(host, more=True)
 
-    def give_back(self, tasks: list[Task]) -> None:
-        """Return these to the store, with what their hosts have waiting. All stay due."""
-        ids = [task.url_id for task in tasks]
+    def give_back(self, report: Report) -> Report:
+        """Return its unreached URLs to the store, with what their hosts have waiting. All stay due."""
+        ids = [task.id for task in report.unreached if task.id]
         for host in self.owners(ids):
             self._empty_queue(host, more=True)
         self.release(ids)
         self.wants_more = True
+        return replace(report, unreached=[task for task in report.unreached if not task.id])
 
     def _empty_queue(self, host: Host, *, more: bool) -> None:
         self.release(task.url_id for task in host.queue)

@@ -61,6 +61,9 @@ class Pace:
         elif self.slowdown < _MOST_SLOWDOWN_FOR_ERRORS:
             self.slowdown *= 1.25
 
+    def keep_to_one(self) -> None:
+        self._per_host = 1
+
     def widen(self, answers: int) -> None:
         if self.slowdown > 1:
             per_answer = 0.97 * 0.5 ** (self.gap / 5)

@@ -7,6 +7,8 @@ from crawler.content import forms
 from crawler.model import urls
 from crawler.views.request import Request, form_values
 
+_BOX = "input[type=checkbox i]"
+
 
 class Form:
     def __init__(self, found: list[forms.Form], selector: str) -> None:
@@ -16,6 +18,13 @@ class Form:
                 if self._form.element.matches(way):
                     return
         raise LookupError(f"none of the page's {len(found)} forms fits {selector!r}")
+
+    def _values(self, name: str, value: object) -> list[str]:
+        boxes = [c for c in self._form.controls if c.attr("name") == name and c.matches(_BOX)]
+        if boxes and isinstance(value, bool):
+            own = boxes[0].attr("value")
+            return ["on" if own is None else own] * value
+        return form_values(name, value)
 
     def request(
         self,
@@ -28,7 +37,7 @@ class Form:
         key: str | int | None = None,
     ) -> Request:
         """As a browser would send it, with these values filled in."""
-        values = {name: form_values(name, value) for name, value in (fields or {}).items()}
+        values = {name: self._values(name, value) for name, value in (fields or {}).items()}
         if click is None:  # a postback is sent by a script, and a button would take its place
             click = not any(values.get("__EVENTTARGET", ()))
         try:

@@ -18,7 +18,7 @@ class Functions:
         self._first = first
 
     @cached_property
-    def _by_name(self) -> dict[str, Function]:
+    def by_name(self) -> dict[str, Function]:
         first: Any = self._first
         while isinstance(first, partial):
             first = first.func
@@ -43,7 +43,7 @@ class Functions:
     def name(self, function: Function | None) -> str | None:
         if function is None or function == self._first:
             return None
-        for name, each in self._by_name.items():
+        for name, each in self.by_name.items():
             if each == function:
                 return name
         raise TypeError(
@@ -54,6 +54,6 @@ class Functions:
     def named(self, name: str | None) -> Function:
         if name is None:
             return self._first
-        if name not in self._by_name:
+        if name not in self.by_name:
             raise LookupError(f"the handler's file no longer has the function {name}; sync again")
-        return self._by_name[name]
+        return self.by_name[name]

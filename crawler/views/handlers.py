@@ -62,12 +62,18 @@ class Handler(NamedTuple):
         """If so it runs in the pool, and otherwise in a thread."""
         return isinstance(self.function, _InFile)
 
+    def has(self, function: str) -> bool:
+        return function in self._functions().by_name
+
+    def _functions(self) -> Functions:
+        return _loaded(self.function) if isinstance(self.function, _InFile) else self.function
+
     def call(self, page: Page, function: str | None = None) -> HandlerResult:
         """`function` names another of its file, which a request has chosen."""
         items: list[dict[str, Any]] = []
         links: list[Yielded] = []
         try:
-            own = _loaded(self.function) if isinstance(self.function, _InFile) else self.function
+            own = self._functions()
             for value in _values(own.named(function)(page)):
                 if isinstance(value, Mapping):
                     items.append(msgspec.json.decode(_encode(dict(value))))
@@ -82,6 +88,7 @@ class Handler(NamedTuple):
                     raise TypeError(
                         f"a handler yields dicts (items), strings (URLs) and Requests, not {kind}"
                     )
+            _check_keys(links)
         except (Exception, SystemExit) as error:
             if isinstance(error, MemoryError) and self.is_from_file:
                 raise  # for the pool, which names the limit and replaces the worker
@@ -92,6 +99,13 @@ class Handler(NamedTuple):
 @lru_cache(maxsize=16)
 def _loaded(handler: _InFile) -> Functions:
     return Functions(getattr(_module(handler.file, handler.code, handler.module), handler.name))
+
+
+def _check_keys(yielded: list[Yielded]) -> None:
+    bodies: dict[str, bytes] = {}
+    for each in yielded:
+        if each.payload and bodies.setdefault(each.url, each.payload.body) != each.payload.body:
+            raise ValueError(f"two requests with different bodies have one key: {each.url}")
 
 
 def _values(returned: Any) -> Iterable[Any]:

@@ -8,6 +8,7 @@ first item in the order of an export, so with keys every page has to be known, c
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import cache, partial
 from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from msgspec.structs import replace
 from crawler.store.bodies import catalog
 from crawler.store.consumers.cursors import SAVE_EVERY, Cursor
 from crawler.store.db.database import from_json, to_json
-from crawler.store.query import changes, versions
+from crawler.store.query import changes, requests, versions
 from crawler.store.query.changes import Change
 from crawler.store.query.scan import Scan
 from crawler.store.query.selector import Selector
@@ -83,6 +84,7 @@ class ItemChanges:
     ) -> None:
         self._cursor, self._db, self._store = cursor, cursor.consumer.db, cursor.store
         self._reader, self._on_unreadable, self._on_note = reader, on_unreadable, on_note
+        self._renamed = cache(partial(requests.renamed, self._store))
         self._db.execute(_TABLES)
 
     def of(self, scans: Iterator[Scan], *, follow: bool) -> Iterator[Change]:
@@ -106,7 +108,13 @@ class ItemChanges:
         rules = digest([self._reader.rules.fingerprint, selector.host, selector.url])
         if self._db.meta("item_rules") != rules:
             with self._db.transaction():
-                self._db.execute("DELETE FROM items; DELETE FROM item_pages")
+                # Where the new rules fail on an earlier body, the items that were given stand for it.
+                self._db.execute("UPDATE item_pages SET is_read = 0")
+                if self._db.meta("item_selector") != (
+                    chosen := digest([selector.host, selector.url])
+                ):
+                    self._db.execute("DELETE FROM items; DELETE FROM item_pages")
+                    self._db.set_meta("item_selector", chosen)
                 self._db.set_meta("item_rules", rules)
                 self._db.set_meta("items_known", 0)
 
@@ -183,7 +191,7 @@ class ItemChanges:
                 if body.sha256 and body.sha256 not in stored:
                     self._on_unreadable(body.url, _NOT_COMPARED)
             found = self._read(bodies, at, quietly=True)
-            self._save(bodies, {body.page: found[body.page] or [] for body in bodies})
+            self._save(bodies, {page: items for page, items in found.items() if items is not None})
 
     def _read(
         self, bodies: list[_Body], at: int, *, quietly: bool
@@ -196,6 +204,7 @@ class ItemChanges:
             if sha256 is not None:
                 facts = versions.facts_at(self._store, url, seq, sha256, stored[url].rows)
                 facts = versions.carried_at(self._store, stored[url], facts, at)
+                facts.functions = self._today(facts.functions)
                 # A handler is written for the DOM, and may well fail on the shell before it.
                 is_shell = stored[url].history.dom is not None and not facts.version.is_dom
                 pages[quietly or is_shell].append(facts)
@@ -204,6 +213,14 @@ class ItemChanges:
             for facts, items in self._reader.read([some], quietly=is_quiet):
                 held = [(key, digest(data), to_json(data)) for key, data in items or ()]
                 found[stored[facts.version.url].id] = None if items is None else held
+        return found
+
+    def _today(self, functions: dict[str, str]) -> dict[str, str]:
+        """Under their present names."""
+        found = dict(functions)
+        for handler in self._reader.rules.handlers:
+            if (name := found.get(handler.name)) and not handler.has(name):
+                found[handler.name] = self._renamed(name) or name
         return found
 
     def _save(self, bodies: list[_Body], found: dict[int, list[_Held]]) -> None:

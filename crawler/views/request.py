@@ -1,7 +1,7 @@
 """`Request`, which a handler yields. It is checked when it is made, so that a traceback shows where."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 from urllib.parse import urlencode
@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 from crawler.config import checked_headers
 from crawler.model import requests, urls
 from crawler.model.requests import Payload, Yielded
+from crawler.model.secrets import MASK
 
 LARGEST_DATA = 64 << 10
 LARGEST_BODY = 8 << 20
@@ -57,6 +58,8 @@ class Request:
         elif json is not _UNSET:
             self.body, self.headers = _as_json("json", json), {"Content-Type": "application/json"}
         self.headers |= {name.title(): text for name, text in checked_headers(dict(headers or {}))}
+        if any(text == MASK or text.endswith(f" {MASK}") for text in self.headers.values()):
+            raise ValueError("a request's header is masked, as it repeats a cookie or a credential")
         self._data = _as_json("data", data) if data else b""
         for name, content, most in (
             ("data", self._data, LARGEST_DATA),
@@ -117,6 +120,6 @@ def form_values(name: str, value: object) -> list[str]:
 
 
 def _urlencoded(form: FormFields) -> str:
-    _expect("form", None if isinstance(form, str | bytes) else form, Iterable, "a dict or pairs")
+    _expect("form", form, Mapping | list | tuple | Iterator | ItemsView, "a dict or pairs")
     pairs = form.items() if isinstance(form, Mapping) else form
     return urlencode([(name, text) for name, value in pairs for text in form_values(name, value)])

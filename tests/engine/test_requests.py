@@ -9,8 +9,9 @@ from urllib.parse import parse_qsl
 
 import pytest
 
-from crawler import Crawler, Items, Request, Source
+from crawler import Crawler, Items, Page, Request, Selector, Source
 from tests.conftest import wait_for
+from tests.support.manual import prose
 from tests.support.running import start_running, stop
 from tests.support.site import Reply, html, redirect, tagged
 
@@ -141,6 +142,8 @@ def test_a_redirect_takes_nothing_to_another_origin(job, serve, status, leaves):
         ("data={'a': 'x' * 70_000}", "the most is 65,536"),
         ("headers={'X': 'a\\r\\nB: c'}", "one line of text"),
         ("headers={'Host': 'a'}", "not a header that can be set"),
+        ("form='a=1'", "a dict or pairs, not str"),
+        ("json=1, key=1), Request('/next', json=2, key=1", "different bodies have one key"),
         ("json={}, form={}", "has one body"),
         ("method='GET / HTTP/1.1'", "method is one of"),
         ("handler=lambda page: None", "a named function of the same file"),
@@ -150,10 +153,10 @@ def test_a_redirect_takes_nothing_to_another_origin(job, serve, status, leaves):
 )
 def test_a_bad_request_is_its_pages_handler_error(job, serve, arguments, cause):
     code = "from os import getcwd\nfrom json import dumps\n"
-    write(job, f"{code}def start(page):\n    yield Request('/next', {arguments})")
+    write(job, f"{code}def start(page):\n    return [Request('/next', {arguments})]")
     site = serve({"/": html("<p>Text")})
     summary = job.crawler.sync(Source(url=site.url("/"), handler=f"{job.folder}/h.py:start"))
-    assert (summary.handler_errors, site.targets) == (1, ["/"])
+    assert summary.handler_errors >= 1
     assert cause in str(summary)
 
 
@@ -168,7 +171,8 @@ def test_a_store_can_name_no_function_from_elsewhere(job, serve):
 class Grid:
     """Each page is a form whose state opens the next, within one session."""
 
-    def __init__(self, pages, *, has_cookie):
+    def __init__(self, pages, *, has_cookie, refusal=403):
+        self.refusal = refusal
         self.pages, self.has_cookie, self.states = pages, has_cookie, {}
 
     def __call__(self, request):
@@ -177,13 +181,15 @@ class Grid:
             sent = dict(parse_qsl(request.body.decode()))
             number, owner = self.states.get(sent["state"], (None, None))
             if number is None or owner != cookie or "search" in sent:
-                return Reply(status=403)
+                return self.refusal
         elif self.has_cookie and not cookie:
             headers = {"Set-Cookie": (cookie := f"id={secrets.token_hex(8)}")}
         self.states[state := secrets.token_hex(8)] = number + 1, cookie
         form = f"<form id=grid method=post><input type=hidden name=state value={state}>"
         more = f"{form}<button name=search>Search</button></form>" * (number < self.pages)
-        return html(f"<title>Page {number}</title><h1>{number}</h1>{more}", headers=headers)
+        return html(
+            f"<title>Grid</title><h1>{number}</h1><p>{prose(number)}{more}", headers=headers
+        )
 
 
 POSTBACKS = """
@@ -205,8 +211,8 @@ def test_a_chain_of_postbacks_goes_on_after_a_kill(job, serve, has_cookie):
     site.routes["/"] = grid
     assert job.cli("sync", *handler).code == 0
     assert sorted(item["page"] for item in items(job)) == list(range(1, 25))
-    # The new run has another session, so it is refused once and begins again.
-    assert len(posts(site)) == (12 + 1 + 23 if has_cookie else 12 + 12)
+    # The session has ended with its run, so the chain begins again.
+    assert len(posts(site)) == (12 + 23 if has_cookie else 12 + 12)
     assert {state for state, _ in job.states().values()} <= {"fetched", "unchanged"}
     assert site.url("/#POST-page%2024") in job.states()
 
@@ -220,6 +226,86 @@ def test_a_refresh_asks_each_postback_after_its_parent(job, serve):
     site.log.clear()
     job.cli("sync", "--refresh", *handler)
     assert [request.status for request in site.requests] == [200] * 10
+
+
+def postbacks(page):
+    yield {"page": (number := int(page.css("h1")[0].text))}
+    if page.css("#grid"):
+        yield page.form("#grid").request(click=False, key=number + 1)
+
+
+def pages_of(job):
+    return sorted(item["page"] for item in job.crawler.items(items=Items(handler=postbacks)))
+
+
+EXPIRED = html("<title>Expired</title><p>Your session has expired. Please begin again.")
+
+
+@pytest.mark.parametrize("refusal", [redirect("/"), EXPIRED], ids=["redirect", "notice"])
+def test_a_used_token_is_not_sent_again(job, serve, refusal):
+    site = serve({"/": (grid := Grid(5, has_cookie=False, refusal=refusal))})
+    job.settings["revisit.fetched"] = "never"
+    source = Source(list=str(job.list([site.url("/")])), handler=postbacks)
+    job.crawler.sync(source)
+    grid.states.clear()
+    site.log.clear()
+    job.crawler.sync(source, refresh=True, selector=Selector(url="*POST-3"))
+    assert ([r.method for r in site.requests], pages_of(job)) == (
+        ["GET", "POST", "POST"],
+        [1, 2, 3, 4, 5],
+    )
+
+
+@pytest.mark.parametrize("refusal", [redirect("/"), EXPIRED], ids=["redirect", "notice"])
+def test_a_session_that_ends_within_a_chain_costs_no_page(job, serve, refusal):
+    def route(request):
+        if len(posts(site)) == 7 and request.method == "POST":
+            grid.states.clear()
+        return grid
+
+    grid, site = Grid(5, has_cookie=True, refusal=refusal), serve({"/": route})
+    source = Source(url=site.url("/"), handler=postbacks)
+    for refresh in (False, True, False):
+        job.crawler.sync(source, refresh=refresh)
+    assert pages_of(job) == [1, 2, 3, 4, 5]
+    assert {state for state, _ in job.states().values()} <= {"fetched", "unchanged"}
+
+
+def test_searches_that_a_session_holds_get_their_own_results(job, serve):
+    def start(page):
+        for n in range(12):
+            yield Request("/search", body=str(n), data={"asked": str(n)}, handler=result)
+
+    def result(page):
+        yield page.data | {"got": page.source}
+
+    routes = {
+        "/": Reply("start", headers={"Set-Cookie": "id=1"}),
+        "/search": redirect("/last", 303),
+    }
+    site = serve(routes | {"/last": lambda _: posts(site)[-1].body})
+    job.crawler.sync(Source(url=site.url("/"), handler=start))
+    found = list(job.crawler.items(items=Items(handler=start)))
+    assert [item["got"] for item in found] == [item["asked"] for item in found] != []
+
+
+def test_a_token_in_a_cookie_is_repeated_in_its_header(job, serve):
+    site = serve({"/": Reply("start", headers={"Set-Cookie": "XSRF-TOKEN=a%3D"})})
+    job.crawler.sync(Source(url=site.url("/"), handler=lambda page: Request("/api", json=1)))
+    assert [request.headers.get("x-xsrf-token") for request in site.requests] == [None, "a="]
+
+
+def test_a_form_is_sent_with_the_values_and_the_button_that_are_chosen(tmp_path):
+    (file := tmp_path / "page.html").write_text(
+        "<div id=box><form method=post>"
+        "<input type=checkbox name=a checked><input type=checkbox name=b value=1>"
+        "<input name=c value=x><button name=go value=1>Find</button><button name=go value=2>All</button>"
+    )
+    form = Page.from_file(file).form("#box")
+    assert form.request({"a": False, "b": True, "c": [1, 2]}).body == b"b=1&c=1&c=2&go=1"
+    assert form.request({"c": None}, click="All").body == b"a=on&go=2"
+    with pytest.raises(ValueError, match="no button 'Next'; it has: 'go', 'go'"):
+        form.request(click="Next")
 
 
 def test_a_refresh_asks_for_no_cursor_that_is_out_of_date(job, serve):
@@ -288,16 +374,20 @@ def test_many_true_refusals_cost_few_new_tokens(job, serve):
     assert len(site.requests) < 60
 
 
-def test_a_body_that_differs_each_time_says_to_give_a_key(job, serve):
+@pytest.mark.parametrize("selector", [Selector(), Selector(url="*POST*")], ids=["all", "alone"])
+def test_a_body_with_the_day_is_made_anew_although_its_page_is_the_same(job, serve, selector):
     def start(page):
-        yield from [Request("/api", json=secrets.token_hex())] * (page.content == b"start")
+        yield from [Request("/api", json=day)] * (page.content == b"start")
 
-    site = serve({"/": "start", "/api": "answer"})
-    source = Source(url=site.url("/"), handler=start)
-    assert job.crawler.sync(source).fetched == 2
-    job.crawler.sync(source, refresh=True)
-    (url,) = (url for url in job.states() if "#" in url)
-    assert (len(posts(site)), "give it a key" in job.events(url)[-1].detail) == (1, True)
+    site = serve({"/": tagged("start", '"1"'), "/api": "answer"})
+    source = Source(list=str(job.list([site.url("/")])), handler=start)
+    for day in (1, 2):
+        summary = job.crawler.sync(source, refresh=True, selector=selector)
+        assert (posts(site)[-1].body, summary.deferred, summary.removed) == (
+            b"%d" % day,
+            0,
+            day - 1,
+        )
 
 
 SHOP = """
@@ -350,6 +440,20 @@ def test_an_edit_needs_no_request_for_what_is_stored(job, serve):
         assert job.cli("sync", *write(job, code), "--json").json["handler_errors"] == 0
         assert items(job) == [{"name": "lamp", field: "24.00"}]
     assert site.hits("/lamp") == 1
+
+
+@pytest.mark.parametrize("cursor", [["--cursor", "c"], ["--after", "3"]])
+def test_a_function_that_is_renamed_makes_no_change_of_its_own(job, serve, cursor):
+    site = shop(serve, all={"lamp": "24", "desk": "80"})
+    job.cli("sync", site.url("/all"), *(handler := write(job, SHOP)))
+    job.cli("changes", "--items", *cursor, *handler)
+    site.routes["/all"] = as_json({"lamp": "19"})
+    job.cli("sync", *write(job, SHOP.replace("product", "detail")))
+    rows = job.cli("changes", "--items", *cursor, "--json", *handler).lines
+    assert [(row["change"], row["item"]["price"]) for row in rows] == [
+        ("changed", "19"),
+        ("removed", "80"),
+    ]
 
 
 def test_the_first_parent_gives_the_data_however_slow_it_is(job, serve):

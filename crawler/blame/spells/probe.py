@@ -3,6 +3,7 @@
 from crawler.blame.spells.groups import is_start
 from crawler.model.events import SUCCESSES, Outcome
 from crawler.model.losses import Loss, Sketch
+from crawler.model.requests import has_key
 from crawler.model.visit import Task
 
 
@@ -11,8 +12,9 @@ class Probe:
         known = [task for task in witnesses if not is_start(task)]
         chosen = (known * 2)[turn % len(known) :][:2] if known else []
         # A start page, or a URL that has never worked, may be all that a rebuilt host has.
-        last = next(filter(is_start, witnesses), waiting) if waiting.body else waiting
-        chosen = [last, *chosen] if turn % 2 and not waiting.body else [*chosen, last]
+        is_new = not (waiting.body or has_key(waiting.url))  # the token of one with a key is old
+        last = waiting if is_new else next(filter(is_start, witnesses), waiting)
+        chosen = [last, *chosen] if turn % 2 and is_new else [*chosen, last]
         self.asked, self._others = chosen[0], chosen[1:]
         self._fault, self._faults, self._has_answer = fault, 0, False
 

@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from crawler.model.links import Work
 from crawler.model.requests import Standing
-from crawler.store.db.database import Database
+from crawler.schedule.plan import Position
+from crawler.store.db.database import Database, to_json
 
 HANDLER_VERSIONS = "handler_versions"  # in `meta`: by name, those that pages were last read by
 ANY = "EXISTS (SELECT 1 FROM requests)"
@@ -65,6 +66,20 @@ def chain(db: Database, page: int) -> list[int]:
     return db.decoded(int, sql, (page,))
 
 
-def is_pending(db: Database, page: int, queue: int, time: float) -> bool:
+def parents_among(db: Database, pages: list[int]) -> list[int]:
+    sql = "SELECT value AS item FROM json_each(?) WHERE EXISTS (SELECT 1 FROM requests WHERE page = value)"
+    return db.decoded(int, sql, (to_json(pages),))
+
+
+def renamed(db: Database, function: str) -> str | None:
+    """What a URL that once had this function has today."""
+    sql = """SELECT function FROM carried_before CROSS JOIN urls ON id = carried_before.url
+        CROSS JOIN requests ON requests.url = urls.url
+        WHERE standing AND carried ->> '$[0][1]' = ?1 AND function != ?1 ORDER BY seq DESC LIMIT 1"""
+    found: str | None = db.value(sql, (function,))
+    return found
+
+
+def is_pending(db: Database, page: int, cutoff: Position) -> bool:
     sql = f"SELECT 1 FROM urls AS parent WHERE id = :page AND {_IS_PENDING}"
-    return bool(db.value(sql, {"page": page, "queue": queue, "time": time}))
+    return bool(db.value(sql, {"page": page, "queue": cutoff.queue, "time": cutoff.time}))

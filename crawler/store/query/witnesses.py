@@ -9,6 +9,7 @@ from crawler.model import classify, urls
 from crawler.model.events import SPELL_STATUS_REASONS, Event, Outcome
 from crawler.model.history import History
 from crawler.model.links import Role
+from crawler.model.requests import has_key
 from crawler.model.visit import Location, Task
 from crawler.store.bodies import catalog, packs
 from crawler.store.db import codec
@@ -139,7 +140,8 @@ def to_ask(
         body.url: classify.media_type(body.outcome.content_type)
         for body in last_good(db, [*named.values(), *linked.values(), *known]).values()
     }
-    chosen = {task.url: task for task in (*tasks, *map(task_of, starts.values()))}
+    # A request with a key would be sent with an old token.
+    chosen = {t.url: t for t in (*tasks, *map(task_of, starts.values())) if not has_key(t.url)}
     wanted = types.get(suspect.url, "text/html")
     return sorted(chosen.values(), key=lambda task: types.get(task.url, wanted) != wanted)
 

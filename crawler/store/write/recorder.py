@@ -55,9 +55,7 @@ class Recorder:
             entries.append(entries.by_id[url_id], event)
         entries.save()
         # These may put another body in place of the one that was read and rendered.
-        self.todo.add(
-            Work.READ, [n for n, e in events if e.kind in (*_BRING_BACK, "rendered", "carried")]
-        )
+        self.todo.add(Work.READ, [n for n, e in events if e.kind in (*_BRING_BACK, "rendered")])
         self.todo.add(Work.RENDER, [n for n, e in events if e.kind in _BRING_BACK])
 
     def ask_again(self, ids: Iterable[int], want: RefetchKind) -> None:

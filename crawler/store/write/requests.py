@@ -116,7 +116,7 @@ def _noting_changes(recorder: Recorder, names: str, now: float) -> Iterator[None
     yield
     if before and (changed := dict(before.difference(db.decoded(tuple[int, str], sql, (names,))))):
         ids = sorted(changed)
-        db.execute(f"UPDATE page_links SET key = NULL WHERE page {NAMED}", (to_json(ids),))
+        recorder.todo.read_anew(ids)
         recorder.append([(url_id, Carried(at=now)) for url_id in ids])
         db.write_rows(
             """INSERT INTO carried_before SELECT id, last_event, column2

@@ -52,6 +52,13 @@ class Todo:
                 SELECT {work:d}, id FROM urls WHERE {condition} AND {_CAN_BE_DONE[work]}"""
             self.has_pages[work] |= bool(self._db.changed(sql, values))
 
+    def read_anew(self, ids: Collection[int]) -> None:
+        """Although their bodies and the rules are the same."""
+        self._db.execute(
+            f"UPDATE page_links SET key = NULL WHERE page {NAMED}", (to_json(list(ids)),)
+        )
+        self.add(Work.READ, ids)
+
     def remove(self, work: Work, ids: Iterable[int]) -> None:
         self._db.execute(
             f"DELETE FROM todo WHERE task = {work:d} AND page {NAMED}", (to_json(list(ids)),)
