@@ -72,14 +72,16 @@ class RenderNotes:
 
     def add(self, url: str, events: list[Rendered], before: Dom | None) -> None:
         self.done += 1
-        if not events or events[-1].reason == NOT_NEEDED:
+        if not events:
             return
         event = events[-1]
+        if event.reason in (None, NOT_NEEDED) and event.detail and event.elapsed_ms is not None:
+            self.doubts[event.detail] += 1
+            self._doubted.setdefault(event.detail, url)
+        if event.reason == NOT_NEEDED:
+            return
         if event.reason is None:
             self.rendered += 1
-            if event.detail is not None:
-                self.doubts[event.detail] += 1
-                self._doubted.setdefault(event.detail, url)
             self._log.debug("render.finished", url=url, elapsed_ms=event.elapsed_ms)
             if before and before.sha256 != event.sha256 and self._log.admits("url.changed"):
                 self._log.info("url.changed", url=url, size=event.size, sha256=event.sha256)

@@ -124,6 +124,13 @@ def test_pages_whose_scripts_add_nothing_are_only_sampled(job, serve):
     assert (summary.rendered, tried) == (0, ["not_needed"] * 3)
 
 
+def test_a_sample_that_may_lack_content_is_counted(job, serve):
+    site = serve({"/": html(f"<p>{WORDS}</p><script>new EventSource('/news')</script>")})
+    summary = job.crawler.sync(Source(url=site.url("/"), render="auto"))
+    assert (summary.rendered, summary.render_doubts) == (0, 1)
+    assert "event stream" in " ".join(summary.notes)
+
+
 @pytest.mark.parametrize("mode", [None, "auto", "always"])
 def test_a_streamed_page_has_one_text_with_and_without_a_browser(job, serve, mode):
     page = f"""<main><!--$?--><template id="B:0"></template>Loading…<!--/$--></main>

@@ -34,6 +34,12 @@ SCRIPTS = {
     "a poll with no pause": f"""(async () => {{ for (;;) await get('/poll') }})();
         setTimeout(() => {LOAD}, 3000)""",
     "an unread answer": f"fetch('/large'); fetch('/nothing'); setTimeout(() => {LOAD}, 3000)",
+    "an unread answer and a dialog": f"""Promise.all([fetch('/large'), fetch('/text')]).then(() => {{
+        alert(1); indexedDB.open('x'); setTimeout(() => {LOAD}, 3000) }})""",
+    "a half-read answer and a dialog": f"""fetch('/large').then((r) => r.body.getReader().read())
+        .then(() => {{ alert(1); setTimeout(() => {LOAD}, 3000) }})""",
+    "an unused preload and a dialog": f"""app.innerHTML = '<link rel=preload as=fetch href=/large>';
+        app.firstChild.onload = () => {{ alert(1); setTimeout(() => {LOAD}, 3000) }}""",
     "an endless animation": f"""(function draw() {{ requestAnimationFrame(draw) }})();
         requestAnimationFrame(() => requestIdleCallback(() => {LOAD}))""",
     "endless messages": f"""onmessage = () => postMessage(''); postMessage('');
@@ -117,6 +123,31 @@ async def test_a_page_that_drops_a_banner_on_scrolling_is_no_such_list(stage):
     body = f"<div id=app>A banner</div>{rows}<div hidden><p>folded</p></div>"
     script = "onscroll = () => window.app?.remove()"
     assert await stage.render(shell(script, body)) == [*"01234", "folded"]
+
+
+@pytest.mark.parametrize(
+    ("script", "lack"),
+    [
+        ("new WebSocket('ws://app.test/')", "stream"),
+        ("app.appendChild(document.createElement('canvas')).getContext('webgl')", "webgl"),
+        ("document.createElement('canvas').getContext('webgl')", None),
+        ("app.innerHTML += '<iframe src=//other.test></iframe><video src=/a.mp4></video>'", None),
+    ],
+)
+async def test_what_a_page_may_lack_is_named(stage, script, lack):
+    await stage.render(shell(f"show('some of its words'); {script}"))
+    assert stage.dom.lacks == {lack} - {None}
+
+
+async def test_a_strict_policy_does_not_keep_a_page_from_waiting(stage):
+    policy = "default-src 'none'; script-src 'unsafe-inline'; require-trusted-types-for 'script'"
+    body = (
+        f'<meta http-equiv=content-security-policy content="{policy}"><p id=app>Words are here</p>'
+    )
+    script = """window.alert = null; const late = setTimeout(() => (app.textContent = 'late'), 2500);
+        indexedDB.open('d').onsuccess = () => clearTimeout(late)"""
+    await stage.render(shell(script, body))
+    assert b">Words are here<" in stage.dom.html
 
 
 async def test_nothing_is_confirmed(stage):

@@ -35,20 +35,23 @@ async def test_plain_chromium_shows_every_way(browser, sites, tmp_path):
 
 
 def test_we_show_each_or_say_that_we_do_not(browser, sites, job):
-    """Each way has its own page, since one that slows the clock would help the others."""
+    """A way that slows the clock helps the others on its page. So each has its own in the shell,
+    and three share one in full Chromium, where a page costs five times as much."""
     site, near, far = sites
-    urls = {name: site.url(f"/{number}") for number, name in enumerate(EVERY_WAY)}
-    for number, (name, code) in enumerate(EVERY_WAY.items()):
-        site.routes[f"/{number}"] = ways.page({name: code}, near, far, patience=5000)
+    names, size = list(ways.WAYS), 1 if "shell" in browser else 3
+    groups = [names[at : at + size] for at in range(0, len(names), size)]
+    urls = {}
+    for number, group in enumerate(groups + [[name] for name in ways.NAMED]):
+        chosen = {name: EVERY_WAY[name] for name in group}
+        site.routes[f"/{number}"] = ways.page(chosen, near, far, patience=5000)
+        urls |= dict.fromkeys(group, site.url(f"/{number}"))
     job.settings |= {"render.browser": browser, "network.allow_private": ["127.0.0.0/24"]}
     summary = job.crawler.sync(Source(list=str(job.list(urls.values())), render="always"))
-    found = {
-        name: job.events(url)[-1].detail
-        or ("shown" if f"<p>{name}</p>".encode() in job.crawler.body(url, view="dom") else "lost")
-        for name, url in urls.items()
-    }
-    expected = dict.fromkeys(ways.WAYS, "shown") | {
-        n: words for n, (words, _) in ways.NAMED.items()
-    }
-    assert not "\n".join(f"{n}: {found[n]}" for n in urls if expected[n] not in found[n])
-    assert (summary.rendered, summary.render_doubts) == (len(urls), len(ways.NAMED))
+
+    def result(name):
+        is_shown = f"<p>{name}</p>".encode() in job.crawler.body(urls[name], view="dom")
+        return job.events(urls[name])[-1].detail or ("shown" if is_shown else "lost")
+
+    expected = dict.fromkeys(names, "shown") | {n: words for n, (words, _) in ways.NAMED.items()}
+    assert {name: result(name) for name in urls if expected[name] not in result(name)} == {}
+    assert (summary.render_errors, summary.render_doubts) == (0, len(ways.NAMED))

@@ -20,7 +20,7 @@ const draw = () => {
 // Who listens to what, by the event's type.
 const listeners = new Map();
 const listenersTo = (type) => listeners.get(type) ?? listeners.set(type, new Set()).get(type);
-const DRAWN = /^(?:contentvisibilityautostatechange|beginEvent|endEvent|repeatEvent|pagereveal|scrollend)$/;
+const DRAWN = /^(?:contentvisibilityautostatechange|beginEvent|endEvent|repeatEvent|pagereveal)$/;
 const ANIMATED = /^(?:webkit)?(?:animation|transition)/i;
 const noteListener = (target, type) => {
   listenersTo(type).add(target ?? window);
@@ -76,9 +76,15 @@ const drawFor = (animation) => {
   if (animations.has(animation) || !animation.effect) return;
   animations.add(animation);
   const { delay, duration, endTime } = animation.effect.getComputedTiming();
-  for (const ms of new Set([0, delay, delay + duration, endTime].filter(Number.isFinite))) {
+  for (const ms of new Set([0, delay, delay + duration].filter((it) => it < endTime))) {
     setTimeout(draw, ms && ms + 100);
   }
+  // It begins only when it is first drawn, which may take a while.
+  const drawEnd = (tries) => {
+    if (tries && animation.playState === "running") setTimeout(drawEnd, 200, tries - 1);
+    draw();
+  };
+  if (Number.isFinite(endTime)) setTimeout(drawEnd, endTime + 100, 10);
 };
 const findAnimations = () => {
   for (const root of [document, ...shadows.values()]) root.getAnimations().forEach(drawFor);
@@ -92,6 +98,13 @@ after(Document.prototype, "startViewTransition", (_owner, _args, transition) => 
   Object.defineProperty(transition, "ready", { value: transition.updateCallbackDone });
   if (realTime) transition.finished.finally(keepPace()).catch(() => {});
 });
+for (const name of ["scroll", "scrollTo", "scrollBy", "scrollIntoView"]) {
+  for (const owner of [window, Element.prototype]) {
+    after(owner, name, (_owner, [options]) => {
+      if (options?.behavior === "smooth" && listenersTo("scrollend").size) keepPace(1000);
+    });
+  }
+}
 after(HTMLDialogElement.prototype, "close", draw);
 after(HTMLElement.prototype, "focus", (it) => void ((it.onfocus || listenersTo("focus").has(it)) && draw()));
 after(PerformanceObserver.prototype, "observe", (_owner, [{ type, entryTypes }]) => {

@@ -15,8 +15,11 @@ const isPoll = (url, body) => {
   if (isCut && now() - startedAt < PATIENCE) lacks.add("poll"); // a reader would have seen more
   return isCut;
 };
+// After a dialog the clock stands still for a body that nobody reads, so each is read here too.
+const { clone, arrayBuffer } = Response.prototype;
+const drained = (response) => (arrayBuffer.call(clone.call(response)).catch(() => {}), response);
 wrap(window, "fetch", (send, _, args) =>
-  isPoll(args[0]?.url ?? args[0], args[1]?.body) ? new Promise(() => {}) : send(...args));
+  isPoll(args[0]?.url ?? args[0], args[1]?.body) ? new Promise(() => {}) : send(...args).then(drained));
 const opened = new WeakMap();
 wrap(XMLHttpRequest.prototype, "open", (open, request, args) => {
   opened.set(request, args[1]);
