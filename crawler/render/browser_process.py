@@ -39,7 +39,7 @@ _FLAGS = (
     *_NO_NETWORK,
     f"--disable-features={_FEATURES_OFF}",
     f"--js-flags=--max-old-space-size={_HEAP_MIB}",
-    "--blink-settings=lazyLoadEnabled=false",
+    "--blink-settings=loadsImagesAutomatically=false,lazyLoadEnabled=false",
     "--disable-remote-fonts",
     "--block-new-web-contents",
     "--deny-permission-prompts",

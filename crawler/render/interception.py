@@ -2,7 +2,7 @@
 
 import asyncio
 import base64
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 
 from crawler.model import urls
@@ -11,29 +11,15 @@ from crawler.render import rules
 from crawler.render.devtools import BrowserError, DevTools, DevToolsMessage
 from crawler.render.traffic import Traffic
 
-_BLANK_PICTURE = PageResponse(
-    200,
-    (("Content-Type", "image/svg+xml"), ("Access-Control-Allow-Origin", "*")),
-    b'<svg xmlns="http://www.w3.org/2000/svg" width="1" height="1"/>',
-)
-
 
 class Interception:
-    def __init__(
-        self,
-        devtools: DevTools,
-        session: str,
-        frame: str,
-        traffic: Traffic,
-        ask_page: Callable[..., Awaitable[object]],
-    ) -> None:
+    def __init__(self, devtools: DevTools, session: str, frame: str, traffic: Traffic) -> None:
         self.traffic = traffic
         # A worker that belongs to no frame stands here too. Once a frame has left the page's origin
         # it stays foreign, since its old document goes on if the new one is refused.
         self.frames: dict[str, rules.Asker] = {frame: "page"}
         self.has_service_worker = self.is_installed = False
         self._devtools, self._session, self._top = devtools, session, frame
-        self._ask_page = ask_page
         self._answering: set[asyncio.Task[None]] = set()
 
     def add_frame(self, frame: str, parent: str) -> None:
@@ -87,11 +73,6 @@ class Interception:
         if kind is None:
             return None
         url, asker = urls.parse(asked["url"])[0], self.frames[frame]
-        if kind == "picture" and not (
-            self.traffic.is_on_site(url)
-            and await self._ask_page("wantsPicture", asked["url"]) is True
-        ):
-            return PageRequest(url, kind), _BLANK_PICTURE
         if kind == "document" and frame != self._top:
             kind = "frame"
             if urls.origin_of(url) != self.traffic.origins[0]:

@@ -10,12 +10,11 @@ from crawler.model.page_requests import Headers, PageRequest, PageResponse, Reso
 # A frame of the page's origin asks as the page does. One of another origin is foreign.
 Asker = Literal["page", "foreign", "service_worker"]
 
-# By the browser's names. The rest, such as media, fonts and beacons, adds no text.
+# By the browser's names. The rest, such as images, media, fonts and beacons, adds no text.
 _KINDS: dict[str, ResourceKind] = {
     "Document": "document",
     "Script": "script",
     "Stylesheet": "style",
-    "Image": "picture",
     "XHR": "data",
     "Fetch": "data",
     "Preflight": "data",
@@ -46,6 +45,8 @@ def kind_of(resource_type: str, headers: Mapping[str, str]) -> ResourceKind | No
         return None  # a download
     if headers.get("Accept") == "text/event-stream" or "Sec-Purpose" in headers:
         return None  # a stream has no end, and a prefetch is for another page
+    if headers.get("Accept") == "image/*" and resource_type in _KINDS:
+        return "picture"  # one that the page waits for
     if resource_type == "Other" and not headers.get("Accept", "").startswith("image/"):
         return "script"  # a worker's, or a module of JSON
     return _KINDS.get(resource_type)

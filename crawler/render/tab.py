@@ -21,11 +21,12 @@ from crawler.render.devtools import DevTools, DevToolsMessage
 from crawler.render.interception import Interception
 from crawler.render.traffic import Traffic
 
-_PARTS = ("clock", "threads", "drawing", "scrolling", "requests", "snapshot")
+_PARTS = ("clock", "threads", "drawing", "scrolling", "requests", "pictures", "snapshot")
 _PAUSE = "crawler, pause for "  # a dialog with this and a number of ms is the script's way to sleep
 _ASKS_FOR_PAUSE = re.compile(rf"{_PAUSE}([0-9]{{1,2}})")
 _CODE = "".join(files(__package__).joinpath(f"page/{part}.js").read_text() for part in _PARTS)
-# It is the same for each page, so that a tab compiles it once. A second script calls it.
+# It is the same for each page, so that a tab compiles it once. A second script calls it,
+# which leaves in its place the function that looks at the page.
 _SCRIPT = f"window.__crawler = (startedAt, PAUSE = '{_PAUSE}') => {{{_CODE}}}"
 _ROUND = 10.0  # virtual seconds
 _MOST_ROUNDS = 20
@@ -115,7 +116,7 @@ class Tab:
         if self._shown == url.partition("#")[0]:  # or the browser would keep the document
             await self._leave_page()
             self._send("Page.resetNavigationHistory")
-        self.requests = Interception(self._devtools, self.session, self._frame, traffic, self._ask)
+        self.requests = Interception(self._devtools, self.session, self._frame, traffic)
         await self.requests.share_cookies()
         self._send("Emulation.setVirtualTimePolicy", policy="pause")
         source = f"__crawler({time.time() * 1000:.0f})"
@@ -155,9 +156,7 @@ class Tab:
                 if rounds < _MOST_ROUNDS:
                     continue
             is_patient = rounds * _ROUND < settings.timeout
-            seen = await self._ask("look", settings.wait_for, rounds >= _MOST_ROUNDS)
-            if not isinstance(seen, dict):
-                raise RenderError("not_loaded", f"its DOM could not be read: {str(seen)[:200]}")
+            seen = await self._look(settings.wait_for, is_last=rounds >= _MOST_ROUNDS)
             if "html" in seen:
                 dom = _dom(seen, traffic)
                 if not (is_patient and shells.is_blank(dom.html)):
@@ -178,13 +177,14 @@ class Tab:
             **budget,
         )
 
-    async def _ask(self, function: str, *arguments: object) -> object:
-        """What a function of the page's script returns, or the first line of its error."""
-        call = f"__crawler.{function}(...{json.dumps(arguments)})"
-        result = (await self._call("Runtime.evaluate", expression=call, returnByValue=True))[
-            "result"
-        ]
-        return result.get("value", result.get("description", "").partition("\n")[0])
+    async def _look(self, selector: str | None, *, is_last: bool) -> DevToolsMessage:
+        call = f"__crawler(...{json.dumps([selector, is_last])})"
+        answer = await self._call("Runtime.evaluate", expression=call, returnByValue=True)
+        seen = answer["result"].get("value")
+        if not isinstance(seen, dict):
+            why = answer["result"].get("description", "").partition("\n")[0][:200]
+            raise RenderError("not_loaded", f"its DOM could not be read: {why}")
+        return seen
 
     def _stop_answering(self) -> None:
         if self.requests is not None:

@@ -91,9 +91,6 @@ class Traffic:
             await asyncio.sleep(seconds)
         await self.is_idle.wait()
 
-    def is_on_site(self, url: str) -> bool:
-        return site_of(urls.origin_of(url)) == site_of(self.origins[-1])
-
     def new_cookies(self) -> list[dict[str, object]]:
         """The session's cookies that scripts may read, and that the browser does not have yet."""
         now = {(c.name, c.path): c for c in self._cookies(self.origins[0]) if not c.is_http_only}
@@ -156,7 +153,7 @@ class Traffic:
 
     async def _frame(self, request: PageRequest) -> tuple[PageRequest, PageResponse] | None:
         """A frame is no part of the DOM, but one of the page's own site may have something for it."""
-        if self.is_on_site(request.url):
+        if site_of(urls.origin_of(request.url)) == site_of(self.origins[-1]):
             self.leaves_traces |= urls.origin_of(request.url) != self.origins[0]
             if (response := await self._response(request)).status is not None:
                 return request, response

@@ -225,7 +225,7 @@ async def test_a_selector_is_waited_for(own_stage):
 
 async def test_only_what_can_add_text_is_fetched(stage):
     body = """<div id=app>text</div><link rel=stylesheet href=/a.css><link rel=icon href=/i.ico>
-        <link rel=prefetch href=/later.js><link rel=manifest href=/m.json><img src=/a.png>
+        <link rel=prefetch href=/later.js><link rel=manifest href=/m.json><img src=/a.png onload=1>
         <video src=/a.mp4 autoplay></video><iframe src=//other.test/></iframe>
         <object data=/a.pdf></object><a id=file href=/a.zip download></a>"""
     script = """navigator.sendBeacon('/beacon'); new EventSource('/events'); file.click();

@@ -118,6 +118,15 @@ WAYS = {
     "a picture's size": """const i = new Image(); i.onload = () => i.naturalWidth == 3 && done();
         i.src = '/b.png'""",
     "a missing picture": "el.innerHTML = '<img src=/none.png>'; el.firstChild.onerror = done",
+    "a picture in markup": """window.shown = done;
+        setTimeout(() => (el.innerHTML = '<img src=/a.png?markup onload=shown()>'), 500)""",
+    "a picture that is polled": """el.innerHTML = '<img src=/a.png?polled>';
+        setInterval(() => el.firstChild.complete && done(), 50)""",
+    "a picture of data": """const i = new Image(); i.onload = () => i.naturalWidth == 300 && done();
+        i.src = document.createElement('canvas').toDataURL()""",
+    "a picture of a blob": """const i = new Image(); let loads = 0;
+        i.onload = () => loads++; i.src = URL.createObjectURL(await (await fetch('/b.png')).blob());
+        setTimeout(() => loads == 1 && i.naturalWidth == 3 && done(), 1500)""",
     "decode": "const i = new Image(); i.src = '/a.png?decode'; i.decode().then(done)",
     "a canvas": """const c = document.createElement('canvas'); c.getContext('2d').fillRect(0, 0, 9, 9);
         c.toBlob((blob) => createImageBitmap(blob).then(done))""",

@@ -13,6 +13,15 @@ const after = (prototype, name, notice) => {
   };
   Object.defineProperty(prototype, name, { [part]: new Proxy(real, { apply }) });
 };
+const afterSet = (prototype, name, notice) => {
+  const { set } = Object.getOwnPropertyDescriptor(prototype, name);
+  Object.defineProperty(prototype, name, {
+    set(value) {
+      set.call(this, value);
+      notice(this);
+    },
+  });
+};
 const afterNew = (name, notice) => {
   const construct = (...call) => {
     const made = Reflect.construct(...call);

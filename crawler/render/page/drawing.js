@@ -25,6 +25,7 @@ const ANIMATED = /^(?:webkit)?(?:animation|transition)/i;
 const noteListener = (target, type) => {
   listenersTo(type).add(target ?? window);
   if (ANIMATED.test(type)) onChanges(findAnimations);
+  else if (target instanceof Picture && /^(?:load|error)$/.test(type)) awaitPicture(target);
   else if (target instanceof HTMLLinkElement) setTimeout(() => target.as === "fetch" && keepPace(BRIEFLY));
   else if (DRAWN.test(type)) for (const ms of [0, 500, PATIENCE]) setTimeout(draw, ms);
 };
@@ -34,24 +35,21 @@ after(EventTarget.prototype, "addEventListener", (target, [type, , captures]) =>
   if (!isIdle || captures !== true) noteListener(target, String(type));
 });
 const HANDLERS = [
-  "animationstart", "animationiteration", "animationend", "transitionend", "load", "scroll", "scrollend",
+  "animationstart", "animationiteration", "animationend", "transitionend",
+  "load", "error", "scroll", "scrollend",
 ];
 for (const type of HANDLERS) {
   for (const owner of [window, Document.prototype, HTMLElement.prototype]) {
-    const { set } = Object.getOwnPropertyDescriptor(owner, `on${type}`);
-    Object.defineProperty(owner, `on${type}`, {
-      set(handler) {
-        set.call(this, handler);
-        noteListener(this, type);
-      },
-    });
+    afterSet(owner, `on${type}`, (target) => noteListener(target, type));
   }
 }
-listen.call(window, "DOMContentLoaded", () => {
+const findHandlers = () => {
   for (const element of document.querySelectorAll(HANDLERS.map((type) => `[on${type}]`))) {
-    for (const type of HANDLERS) if (element[`on${type}`]) noteListener(element, type);
+    for (const type of HANDLERS) {
+      if (element[`on${type}`] && !listenersTo(type).has(element)) noteListener(element, type);
+    }
   }
-});
+};
 
 // Calls `check` soon after each change of the DOM, as a frame would. Later it does so less often.
 const shadows = new Map(), checks = new Set();
@@ -67,6 +65,7 @@ const checkSoon = () => {
 };
 const changes = new MutationObserver(checkSoon);
 const onChanges = (check) => void (checks.size || checkSoon(), checks.add(check));
+onChanges(findHandlers);
 after(Element.prototype, "attachShadow", (host, _args, root) => void shadows.set(host, root));
 
 // An animation needs a frame to begin and one to end. Asking for them also works out the styles,

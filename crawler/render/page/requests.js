@@ -16,7 +16,7 @@ const isPoll = (url, body) => {
   return isCut;
 };
 // After a dialog the clock stands still for a body that nobody reads, so each is read here too.
-const { clone, arrayBuffer } = Response.prototype;
+const { clone, arrayBuffer } = Response.prototype, realFetch = fetch.bind(window);
 const drained = (response) => (arrayBuffer.call(clone.call(response)).catch(() => {}), response);
 wrap(window, "fetch", (send, _, args) =>
   isPoll(args[0]?.url ?? args[0], args[1]?.body) ? new Promise(() => {}) : send(...args).then(drained));
@@ -41,30 +41,6 @@ after(HTMLCanvasElement.prototype, "getContext", (canvas, [kind], context) => {
 after(FontFace.prototype, "load", (font, _args, loaded) => loaded.catch(() => font));
 after(Object.getPrototypeOf(document.fonts), "load", (fonts, _args, loaded) =>
   loaded.catch(() => [...fonts]));
-
-// Most pictures load as one blank pixel. Frameworks listen to every picture of a page, so the
-// real one is wanted only where the page has a handler for it or has made it to be loaded.
-const madePictures = new Set();
-afterNew("Image", (picture) => madePictures.add(picture));
-const isListenedTo = (it) => ["load", "error"].some((type) => listenersTo(type).has(it));
-const wantsPicture = (url) =>
-  [...madePictures, ...document.images].some(
-    (it) => it.src === url && (it.onerror || (madePictures.has(it) && (it.onload || isListenedTo(it)))),
-  );
-// Decoding would wait for a frame.
-const widthOf = Object.getOwnPropertyDescriptor(HTMLImageElement.prototype, "naturalWidth").get;
-HTMLImageElement.prototype.decode = async function () {
-  await new Promise((resolve) => {
-    if (this.complete) resolve();
-    else for (const type of ["load", "error"]) this.addEventListener(type, resolve);
-  });
-  if (!widthOf.call(this)) throw new DOMException("The picture can't be decoded.", "EncodingError");
-};
-for (const name of ["naturalWidth", "naturalHeight"]) {
-  after(HTMLImageElement.prototype, name, (picture, _args, size) => {
-    if (size === 1 && picture.currentSrc.startsWith("http")) lacks.add("picture");
-  });
-}
 
 const madeSounds = new Set();
 afterNew("Audio", (sound) => madeSounds.add(sound));

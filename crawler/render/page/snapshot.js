@@ -82,8 +82,4 @@ const look = (selector, isLast) => {
   const all = [...(isAwaited ? ["selector"] : []), ...whatItLacks()];
   return { html, url: location.href, lacks: all.join(" ") };
 };
-Object.defineProperty(window, "__crawler", {
-  value: Object.freeze({ look, wantsPicture }),
-  writable: false,
-  enumerable: false,
-});
+Object.defineProperty(window, "__crawler", { value: look, writable: false, enumerable: false });
