@@ -363,9 +363,9 @@ def test_a_sync_and_an_export_to_stdout_say_what_they_left_out(job, serve, out):
     for pack in (job.store / "packs").iterdir():
         pack.write_bytes(pack.read_bytes().replace(b"first", b"fir5t"))
     done = job.cli("sync", "--out", out)
-    assert (done.code, "bodies are damaged" in done.text) == (1, True)
+    assert (done.code, "1 body is damaged" in done.text) == (1, True)
     done = job.cli("export", "jsonl", "-", "--as", "text")
-    assert (done.code, "1 bodies are damaged" in done.stderr) == (1, True)
+    assert (done.code, "1 body is damaged" in done.stderr) == (1, True)
     with pytest.raises(StoreError, match="damaged"):
         list(job.crawler.items(Items({"all": "body"})))
 
