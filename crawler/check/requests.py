@@ -102,6 +102,11 @@ class Fetching(Crawler):
             self.notes.append(
                 f"{empty} empty without JavaScript. To check their links, add --render."
             )
+        if summary.render_doubts:
+            self.notes.append(
+                f"{counted(summary.render_doubts, 'rendered page')} may lack content, "
+                "so some links may be unchecked."
+            )
         if summary.result == "network_down":
             self.notes.append("Our own network stayed down, so some links were not asked for.")
 

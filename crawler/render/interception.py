@@ -64,7 +64,7 @@ class Interception:
                 responseCode=answer[1].status,
                 responsePhrase="OK",
                 binaryResponseHeaders=_as_sent(rules.headers_for_browser(*answer)),
-                body=answer[1].body,
+                body=rules.body_for_browser(*answer),
             )
 
     async def _response(self, paused: DevToolsMessage) -> tuple[PageRequest, PageResponse] | None:

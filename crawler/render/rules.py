@@ -35,6 +35,7 @@ _NOT_PASSED_ON = re.compile(
 )
 _MAX_AGE = re.compile(r"(?<![\w-])max-age=(\d{1,10})")
 _LONGEST_SHARING = 3600.0
+_CLOSED_ROOT = re.compile(rb"""(<template\s[^<>]*?shadowrootmode=["']?)closed""", re.IGNORECASE)
 # The reasons for which a request is not made, or its body not taken, on purpose.
 KEPT_OUT = ("robots", "private_address", "too_large", "method", "too_many")
 
@@ -92,6 +93,12 @@ def headers_for_browser(request: PageRequest, response: PageResponse) -> Headers
         if not _NOT_PASSED_ON.fullmatch(name.lower())
     ]
     return (*passed, ("Cache-Control", "max-age=31536000" if is_kept else "no-store"))
+
+
+def body_for_browser(request: PageRequest, response: PageResponse) -> bytes:
+    """No script could read a shadow root that the markup declares as closed, and so nor could ours."""
+    is_page = request.kind == "document"
+    return _CLOSED_ROOT.sub(rb"\1open", response.body) if is_page else response.body
 
 
 def _well_formed(headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:

@@ -17,18 +17,26 @@ SPRITE = """<?xml version="1.0"?><svg xmlns="http://www.w3.org/2000/svg" onload=
 # It routes by hash, and leaves an error where it can't fetch.
 APP = """fetch('/text' + (location.hash.slice(1).split('?')[0] || '/')).then((r) => r.text()).then((text) => {
     app.innerHTML = `<h1>${text}</h1><img src=/a.png><p id=part class="inserted adopted linked">x</p>
-        <x-y></x-y><b>outside</b><a href="#/">home</a><a href="#/guide?id=part">guide</a>`;
+        <x-y>given</x-y><b>outside</b><input><input type=checkbox><input type=password>
+        <textarea></textarea><select><option>a<option>b</select>
+        <a href="#/">home</a><a href="#/guide?id=part">guide</a>`;
     document.head.appendChild(document.createElement('style')).sheet
-        .insertRule('.inserted { color: rgb(1, 0, 0); content: "</style>" }');
+        .insertRule('.inserted { color: rgb(1, 0, 0); content: "</style>"; margin: var(--m, 6px); margin-top: 0 }');
     document.styleSheets[0].insertRule('.linked { top: 3px }');
-    const adopted = new CSSStyleSheet(); adopted.replaceSync('.adopted { left: 2px }');
+    const adopted = new CSSStyleSheet(); adopted.replaceSync('.adopted { left: 2px; padding: var(--p, 7px); padding-top: 0 }');
     document.adoptedStyleSheets = [adopted];
     app.querySelector('x-y').attachShadow({mode: 'open'}).innerHTML =
-        '<style>:host { left: 4px } b { left: 5px }</style><b>inside</b>';
+        `<style>:host { left: 4px } b { left: 5px } .s { left: 8px }</style><b>inside</b>
+        <link rel=stylesheet href=/in/b.css><slot class=s></slot>`;
+    const href = URL.createObjectURL(new Blob(['p { right: 9px }'], {type: 'text/css'}));
+    document.head.append(Object.assign(document.createElement('link'), {rel: 'stylesheet', href}));
+    for (const field of app.querySelectorAll('input, textarea, select')) field.value = 'b', field.checked = true;
 }, () => (app.textContent = 'Application error'))"""
 STYLES = """[['p', 'color'], ['p', 'left'], ['p', 'top'], ['x-y', 'left'],
-    ['x-y b', 'left'], ['#app > b', 'left']]
+    ['x-y b', 'left'], ['#app > b', 'left'], ['p', 'marginLeft'], ['p', 'paddingLeft'], ['.s', 'left'],
+    ['p', 'right'], ['x-y b', 'top'], ['#app > b', 'top'], ['x-y b', 'backgroundImage']]
     .map(([selector, name]) => getComputedStyle(document.querySelector(selector))[name])"""
+FIELDS = """[...document.querySelectorAll('input, textarea, select')].map((it) => it.checked || it.value)"""
 WORDS = "Words that the server sends, and that no script adds to. " * 5
 
 
@@ -49,6 +57,8 @@ async def test_a_rendered_copy_shows_its_pages_and_its_links_work(job, serve, pr
         ),
         "/app.js": script(APP),
         "/a.css": typed("h1 { margin: 0 }", "text/css"),
+        "/in/b.css": typed("b { top: 10px; background: url(b.png) }", "text/css"),
+        "/in/b.png": typed(PNG, "image/png"),
         "/a.png": typed(PNG, "image/png"),
         "/all.svg": typed(SPRITE.format(7), "image/svg+xml"),
         "/text/": "The home page",
@@ -65,7 +75,11 @@ async def test_a_rendered_copy_shows_its_pages_and_its_links_work(job, serve, pr
 
         await tab.open((copy / "index.html").as_uri())
         assert await follow("guide", "guide.html#part") == "The guide"
-        assert await tab.value(STYLES) == ["rgb(1, 0, 0)", "2px", "3px", "4px", "5px", "auto"]
+        assert await tab.value(STYLES) == [
+            *("rgb(1, 0, 0)", "2px", "3px", "4px", "5px", "auto", "6px", "7px", "8px", "9px"),
+            *("10px", "auto", f'url("{copy.as_uri()}/in/b.png")'),
+        ]
+        assert await tab.value(FIELDS) == ["b", True, "", "b", "b"]
         assert await tab.value("document.images[0].naturalWidth") == 3
         assert await tab.value("document.querySelector('use').getBBox().width") == 7
         assert await follow("home", "index.html") == "The home page"

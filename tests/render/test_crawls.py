@@ -345,12 +345,14 @@ def test_a_check_finds_the_broken_links_of_an_app(job, serve):
         "/data/p1": '<a href="/gone">Gone for good</a><a href="/p0#no">x</a>',
         "/gone": 404,
     }
+    site.routes["/data/p1"] += "<style onload=\"new EventSource('/news')\"></style>"
     assert "--render" in " ".join(check(site.url("/"), settings=job.settings).notes)
     result = check(site.url("/"), render="auto", settings=job.settings)
     assert {(f.target, f.reason) for f in result.findings} == {
         (site.url("/gone"), "not_found"),
         (site.url("/p0#no"), "missing_anchor"),
     }
+    assert "1 rendered page may lack content" in " ".join(result.notes)
 
 
 def test_an_apps_own_page_keeps_what_its_routes_repeat(job, serve):

@@ -16,6 +16,9 @@ ROUTES = {
     "/module.js": "export default 'text'",
     "/worker.js": "onmessage = () => fetch('/text').then((r) => r.text()).then(postMessage)",
     "/next.html": shell("setTimeout(() => get('/text').then(show), 9000)"),
+    "/declared.html": shell(
+        "", "<div id=app><template shadowrootmode=closed><p>text</template></div>"
+    ),
     "/moved": answer("", status=302, Location="/text"),
     "/file.zip": answer("PK", "application/zip"),
 }
@@ -55,6 +58,7 @@ SCRIPTS = {
             super();
             this.attachShadow({mode: 'closed'}).innerHTML = '<p>te<slot></slot></p>' } });
         app.outerHTML = '<x-y>xt<p slot=none>not shown</p></x-y>'""",
+    "a closed shadow root in the markup": "location = '/declared.html'",
     "an observer": f"""{TALL} new IntersectionObserver(([entry], observer) => {{
         if (entry.isIntersecting) observer.disconnect(), {LOAD}
     }}).observe(document.body.appendChild(document.createElement('hr')))""",
