@@ -32,6 +32,8 @@ _NO_SCRIPTS = """<meta http-equiv="Content-Security-Policy" content="script-src 
 _DOCTYPE = re.compile(
     r"(?:\s++|<!--.*?-->|<\?[^>]*+>)*+<!doctype[^>]*+>|", re.IGNORECASE | re.DOTALL
 )
+_SVG_SCRIPT = re.compile(rb"(</?(?:[\w.-]++:)?)script(?=[\s/>])")
+_SVG_HANDLER = re.compile(rb"""(?<=\s)(?=on[a-z]++\s*+=\s*+["'])""")
 
 _Edit = tuple[int, int, str]
 
@@ -232,6 +234,11 @@ def _without_scripts(text: str, page: markup.Markup) -> list[_Edit | None]:
     places = filter(None, (each.source_location for each in page.document.select("noscript")))
     tags = [tag for each in places for tag in (each.start_tag, each.end_tag) if tag]
     return [(start, start, _NO_SCRIPTS), *((t.start_offset, t.end_offset, "") for t in tags)]
+
+
+def svg_without_scripts(body: bytes) -> bytes:
+    """In a frame or a tab it is a document, which no page's policy covers and which can have none."""
+    return _SVG_HANDLER.sub(b"data-", _SVG_SCRIPT.sub(rb"\1template", body))
 
 
 def _fragment(text: str) -> str:

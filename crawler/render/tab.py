@@ -194,7 +194,8 @@ class Tab:
 
 def _dom(seen: DevToolsMessage, traffic: Traffic) -> Snapshot:
     """The page could have put anything into `seen`."""
-    html, url = str(seen["html"]).encode(errors="replace"), str(seen.get("url"))
+    html = traffic.masked(str(seen["html"])).encode(errors="replace")
+    url = traffic.masked(str(seen.get("url")))
     if len(html) > MAX_BYTES:
         raise RenderError("too_large", f"its DOM is larger than {MAX_BYTES >> 20} MiB")
     if not url.startswith(f"{traffic.origins[-1]}/"):

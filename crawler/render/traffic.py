@@ -1,10 +1,12 @@
 """One page's requests while it is rendered: their answers, their limits, and the page's time."""
 
 import asyncio
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
+from urllib.parse import quote, unquote
 
 from msgspec.structs import replace
 
@@ -12,6 +14,7 @@ from crawler.model import classify, urls
 from crawler.model.cookies import Cookie
 from crawler.model.domains import site_of
 from crawler.model.page_requests import PageRequest, PageResponse, ResourceKind
+from crawler.model.secrets import MASK
 from crawler.model.settings import Render
 from crawler.render import rules
 from crawler.render.sharing import SharedAnswers
@@ -22,6 +25,9 @@ _SHARE_OF_TIME_LEFT = 2 / 3  # for one request, so that a page outlasts those th
 _MOST_NAMED = 20
 _MOST_PAUSES = 10.0  # seconds that don't count against a page's time
 _MOST_TO_INSTALL = 20  # many service workers begin by fetching their whole site
+_TOKEN = re.compile(
+    r"(?=.*\d).{16}"
+)  # a cookie's value that is no mere setting, such as a time zone
 
 SessionCookies = Callable[[str], list[Cookie]]  # those of an origin's login
 
@@ -83,6 +89,7 @@ class Traffic:
         self._requests = self._bytes = self._open = self._to_install = 0
         self._cookies, self._paused = cookies, 0.0
         self._shared: dict[tuple[str, str], Cookie] = {}  # by name and path
+        self._tokens: set[str] = set()  # that the page has from those cookies alone
 
     async def pause(self, seconds: float) -> None:
         """For other threads. Virtual time would not wait for a worker's requests by itself."""
@@ -96,6 +103,9 @@ class Traffic:
         now = {(c.name, c.path): c for c in self._cookies(self.origins[0]) if not c.is_http_only}
         new = [cookie for key, cookie in now.items() if self._shared.get(key) != cookie]
         self._shared |= now
+        self._tokens |= {
+            c.value for c in new if _TOKEN.match(c.value) and c.value not in self.page.url
+        }
         return [
             {
                 "url": self.origins[0],
@@ -107,6 +117,13 @@ class Traffic:
             | ({} if cookie.expires > time.time() else {"expires": 1})
             for cookie in new
         ]
+
+    def masked(self, text: str) -> str:
+        """For the store. A script may have copied the session's cookies into it."""
+        for token in sorted(self._tokens, key=lambda each: (-len(each), each)):
+            for spelling in (token, unquote(token), quote(token, safe="")):
+                text = text.replace(spelling, MASK)
+        return text
 
     async def answer(
         self,
@@ -128,6 +145,7 @@ class Traffic:
             page=self.page.url if len(self.origins) == 1 and asker != "foreign" else None,
             posts_with_credentials=self._settings.post_with_credentials,
         )
+        url = self.masked(url)
         if request is None:
             _note(self.kept_out, url, "method")
             self.lacks.add("method")
@@ -138,6 +156,7 @@ class Traffic:
             return await self._for_install(request)
         self.documents += kind == "document"
         if kind == "document" and self.documents == 1 and self.page.response is not None:
+            self._spare_tokens_in(self.page.response)
             return request, self.page.response
         response = await self._response(request)
         if why := rules.failure(request, response):
@@ -205,7 +224,12 @@ class Traffic:
             if not self._open:
                 self.is_idle.set()
         self._bytes += len(response.body)
+        self._spare_tokens_in(response)
         return response
+
+    def _spare_tokens_in(self, response: PageResponse) -> None:
+        """What a body holds too is content, such as an id that links are made of."""
+        self._tokens -= {token for token in self._tokens if token.encode() in response.body}
 
 
 def _note(reasons: dict[str, str], url: str, reason: str) -> None:

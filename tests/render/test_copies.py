@@ -21,16 +21,19 @@ APP = """fetch('/text' + (location.hash.slice(1).split('?')[0] || '/')).then((r)
         <textarea></textarea><select><option>a<option>b</select>
         <a href="#/">home</a><a href="#/guide?id=part">guide</a>`;
     document.head.appendChild(document.createElement('style')).sheet
-        .insertRule('.inserted { color: rgb(1, 0, 0); content: "</style>"; margin: var(--m, 6px); margin-top: 0 }');
+        .insertRule(`.inserted { color: rgb(1, 0, 0); content: "</style>";
+            margin: var(--m, 6px); margin-top: 0 }`);
     document.styleSheets[0].insertRule('.linked { top: 3px }');
-    const adopted = new CSSStyleSheet(); adopted.replaceSync('.adopted { left: 2px; padding: var(--p, 7px); padding-top: 0 }');
+    const adopted = new CSSStyleSheet();
+    adopted.replaceSync('.adopted { left: 2px; padding: var(--p, 7px); padding-top: 0 }');
     document.adoptedStyleSheets = [adopted];
     app.querySelector('x-y').attachShadow({mode: 'open'}).innerHTML =
         `<style>:host { left: 4px } b { left: 5px } .s { left: 8px }</style><b>inside</b>
         <link rel=stylesheet href=/in/b.css><slot class=s></slot>`;
     const href = URL.createObjectURL(new Blob(['p { right: 9px }'], {type: 'text/css'}));
     document.head.append(Object.assign(document.createElement('link'), {rel: 'stylesheet', href}));
-    for (const field of app.querySelectorAll('input, textarea, select')) field.value = 'b', field.checked = true;
+    for (const field of app.querySelectorAll('input, textarea, select'))
+        field.value = 'b', field.checked = true;
 }, () => (app.textContent = 'Application error'))"""
 STYLES = """[['p', 'color'], ['p', 'left'], ['p', 'top'], ['x-y', 'left'],
     ['x-y b', 'left'], ['#app > b', 'left'], ['p', 'marginLeft'], ['p', 'paddingLeft'], ['.s', 'left'],
@@ -84,6 +87,8 @@ async def test_a_rendered_copy_shows_its_pages_and_its_links_work(job, serve, pr
         assert await tab.value("document.querySelector('use').getBBox().width") == 7
         assert await follow("home", "index.html") == "The home page"
         assert await follow("static", "static.html") == WORDS
+        await tab.open((copy / "all.svg").as_uri())
+        assert await tab.value("document.title + document.querySelectorAll('rect').length") == "2"
 
 
 def test_a_page_holds_only_what_it_draws_of_an_svg_file_and_follows_its_changes(job, serve):

@@ -240,17 +240,18 @@ def test_a_logged_in_app_reads_its_token_and_not_its_session(job, serve, mark):
         token = request.headers["x-token"]
         if sent != [f"XSRF-TOKEN={token}", "sid=the-secret"]:
             return 403
-        return Reply(f"data for {token}", headers={"Set-Cookie": "XSRF-TOKEN=second; Path=/"})
+        renewed = "second" if token == "the-1st-long-token" else "the-3rd-long-token"
+        return Reply(f"data for {token}", headers={"Set-Cookie": f"XSRF-TOKEN={renewed}; Path=/"})
 
     script = """const post = () => get('/api', {method: 'POST',
         headers: {'X-Token': document.cookie.split('=')[1]}}).then(show);
-        post().then(post).then(() => show(document.cookie))"""
-    site = serve({"/": html(shell(script)), "/api": api})
+        post().then(post).then(() => show(document.cookie)).then(() => get('/gone?' + document.cookie))"""
+    site = serve({"/": html(shell(script)), "/api": api}, default=404)
     start = ("FALSE", "/", "FALSE", "0")
     file = cookie_file(
         job,
         (f"{mark}127.0.0.1", *start, "sid", "the-secret"),
-        ("127.0.0.1", *start, "XSRF-TOKEN", "first"),
+        ("127.0.0.1", *start, "XSRF-TOKEN", "the-1st-long-token"),
     )
     job.settings |= {"host": [{"match": "127.0.0.1", "cookies": str(file)}], "retry.attempts": 1}
     render(job, site.url("/"))
@@ -258,11 +259,12 @@ def test_a_logged_in_app_reads_its_token_and_not_its_session(job, serve, mark):
     job.settings["render.post_with_credentials"] = True
     job.sync(refresh=True)
     assert text(job, site.url("/")).split("\n\n") == [
-        "data for first",
+        "data for the-1st-long-token",
         "data for second",
-        "XSRF-TOKEN=second\n",
+        "XSRF-TOKEN=***\n",
     ]
     assert b"the-secret" not in stored_bytes(job)
+    assert job.events(site.url("/"))[-1].failed == {site.url("/gone?XSRF-TOKEN=***"): "404"}
 
 
 def test_a_pages_requests_are_steered_by_whole_headers(job, serve):

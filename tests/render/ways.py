@@ -153,6 +153,7 @@ WAYS = {
     "a module worker": "new Worker('/module-worker.js', {type: 'module'}).onmessage = done",
     "a worker's later message": worker("postMessage(0); setTimeout(postMessage, 900, 1)")
     + "w.onmessage = (e) => e.data && done()",
+    "a worklet": "CSS.paintWorklet.addModule('/worklet.js').then(done)",
     "a shared worker": "new SharedWorker('/shared.js').port.onmessage = done",
     "a service worker": f"""{SERVICE} s.addEventListener('message', async () => {{
         while (!s.controller) await new Promise((go) => setTimeout(go, 20));

@@ -18,7 +18,7 @@ from crawler.content.readable import LATE_IMPORTS
 from crawler.export.folders.body_view import BodyView, FileContent, FileOffer
 from crawler.isolation.pool import Call, Pool
 from crawler.links.scope import Scope
-from crawler.model.classify import is_html
+from crawler.model.classify import is_html, media_type
 from crawler.model.settings import Scripts, Source
 from crawler.schedule.plan import fingerprint
 from crawler.store.db.connection import Connection
@@ -31,6 +31,7 @@ from crawler.views.calls import OnUnreadable, Unreadable, read_bodies
 # Raise this when the same body would give another file, so that `export files` renews it.
 _VERSION = 2
 _LINKS_AT_ONCE = 100_000
+_NO_SCRIPTS = " without scripts"  # after the digest, in the input of an SVG file
 
 # A row of `links` is not removed when its page changes. At worst that page is looked at in vain.
 _TABLES = """
@@ -40,7 +41,7 @@ CREATE TABLE IF NOT EXISTS links(target INT, page INT, PRIMARY KEY(target, page)
 """
 _PATH = """SELECT coalesce((SELECT path FROM files WHERE url = ?1 AND input IS NOT NULL),
     (SELECT min(path) FROM files WHERE final_url = ?1 AND input IS NOT NULL))"""
-_INPUT = "SELECT input FROM files WHERE path = ? AND path LIKE '%.svg' AND input NOT NULL"
+_INPUT = "SELECT substr(input, 1, 64) FROM files WHERE path = ? AND path LIKE '%.svg'"
 # Pages hold parts of the SVG files that they draw from.
 _PLACES = """SELECT url, final_url, path, iif(path LIKE '%.svg', input, NULL) FROM files
     WHERE url IN (SELECT value FROM json_each(?)) AND input IS NOT NULL"""
@@ -80,6 +81,8 @@ class OfflineView(BodyView):
             return set(urls if self._scripts == "off" else ())
         holders = page_sources(self._scan.db, urls) if self._rendering else {}
         passed = {url for url, sources in holders.items() if sources & self._rendering}
+        if self._rendering:  # `page_sources` leaves out assets, whose scripts a picture never needs
+            passed |= {stored.url for stored in page if _is_svg(stored)}
         return passed | {stored.url for stored in page if stored.history.dom}
 
     def offers(self, due: list[StoredUrl]) -> list[FileOffer]:
@@ -87,7 +90,16 @@ class OfflineView(BodyView):
 
     def contents(self, offers: list[FileOffer]) -> Iterator[FileContent]:
         is_due = any(offer.is_stale for offer in offers)  # then all are pages, and else none is
-        return self._pages(offers) if is_due else super().contents(offers)
+        return self._pages(offers) if is_due else self._files(offers)
+
+    def _files(self, offers: list[FileOffer]) -> Iterator[FileContent]:
+        others = super().contents([o for o in offers if not (o.input or "").endswith(_NO_SCRIPTS)])
+        for offer in offers:
+            if (offer.input or "").endswith(_NO_SCRIPTS):
+                (body,) = read_bodies(self._scan.db, [last_good(offer.stored).sha256 or ""])
+                yield relinking.svg_without_scripts(body) if isinstance(body, bytes) else body
+            else:
+                yield next(others)
 
     def _pages(self, offers: list[FileOffer]) -> Iterator[FileContent]:
         pages = [last_good(offer.stored) for offer in offers]
@@ -174,6 +186,10 @@ def _template(
         return str(error)
 
 
+def _is_svg(stored: StoredUrl) -> bool:
+    return stored.arrival is not None and media_type(stored.arrival.content_type) == "image/svg+xml"
+
+
 def _labelled(stored: StoredUrl) -> StoredUrl:
     """A page or a style sheet needs its extension on a disk, also if its server gave it no type."""
     arrival = (stored := stored.as_rendered()).arrival
@@ -189,6 +205,8 @@ def _labelled(stored: StoredUrl) -> StoredUrl:
 def _offer(stored: StoredUrl, runs_scripts: bool) -> FileOffer:
     page = last_good(stored)
     is_small = stored.arrival is not None and stored.arrival.size <= MAX_BYTES
+    if is_small and not runs_scripts and _is_svg(stored):
+        return FileOffer(stored, f"{page.sha256}{_NO_SCRIPTS}")
     if not is_small or not links.can_have_links(page.content_type, page.address):
         return FileOffer(stored, page.sha256)
     return FileOffer(

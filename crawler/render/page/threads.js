@@ -40,6 +40,7 @@ for (const name of ["navigator", "caches", "indexedDB", "crypto", "cookieStore"]
 for (const [owner, ...names] of [
   [WebAssembly, "compile", "compileStreaming", "instantiate", "instantiateStreaming"],
   [window, "createImageBitmap"],
+  [window.Worklet?.prototype, "addModule"],
   [Blob.prototype, "arrayBuffer", "bytes", "text"],
   [Response.prototype, "blob"],
 ]) {
