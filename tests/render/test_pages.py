@@ -96,6 +96,8 @@ BOX = "box.style = 'height: 400px; overflow: auto';"
 LISTS = {
     "in a box": f"""{BOX} (box.onscroll = () =>
         (all.innerHTML = inView(box.scrollTop, 8).map(row).join('')))()""",
+    "in a box of a page that scrolls too": f"""{BOX} {TALL} onscroll = () => {{}}; (box.onscroll = () =>
+        (all.innerHTML = inView(box.scrollTop, 9).map(row).join('')))()""",
     "in the window": """const fill = () => (all.innerHTML = inView(scrollY, 18).map(row).join(''));
         addEventListener('scroll', fill); fill()""",
     "that is replaced whole": f"""{BOX} (box.onscroll = () =>

@@ -1,6 +1,6 @@
 // Scrolling through the page, and keeping the rows of lists that hold only those in view.
 const lists = new Map(); // the rows that each has shown, by the element around it
-let scrolling = 0;
+const scrolling = new Set(); // the boxes that are being scrolled
 
 const listIn = (element) => {
   while (element.firstElementChild && element.childElementCount < 3) {
@@ -33,7 +33,7 @@ const keepRows = (around, list) => {
   const shown = [...listIn(around).children].filter(signOf).flatMap((row) => {
     const { x, y, height } = row.getBoundingClientRect();
     if (y + height <= start) return [];
-    return { row, sign: signOf(row), copy: flatCopy(row), x, y: y + box.scrollTop, height };
+    return { row, sign: signOf(row), copy: flatCopy(row), x, y: y - start + box.scrollTop, height };
   });
   const unmatched = new Set(shown.sort((a, b) => a.y - b.y || a.x - b.x).toReversed());
   const isGone = (old) =>
@@ -53,9 +53,11 @@ const allRows = () =>
 const reached = new WeakMap();
 const scrollThrough = async (box) => {
   const target = box === document.scrollingElement ? document : box, changed = new Set();
+  // What changes in an inner box while that is scrolled is its own doing.
+  const isInner = (node) => [...scrolling].some((it) => it !== box && box.contains(it) && it.contains(node));
   const losses = new MutationObserver((records) => {
     for (const { type, target, removedNodes } of records) {
-      if (type === "characterData" || removedNodes.length) changed.add(target);
+      if ((type === "characterData" || removedNodes.length) && !isInner(target)) changed.add(target);
     }
   });
   let own = [...lists].find(([around, list]) => list.box === box && around.isConnected);
@@ -67,7 +69,7 @@ const scrollThrough = async (box) => {
     }
     await sleep(own ? 250 : 100); // a list may show stand-ins until scrolling has stopped
   };
-  scrolling++;
+  scrolling.add(box);
   losses.observe(box, { subtree: true, childList: true, characterData: true });
   const view = Math.max(box.clientHeight, 1), start = reached.get(box) ?? 0;
   let top = start;
@@ -85,7 +87,7 @@ const scrollThrough = async (box) => {
   if (!own) await scrollTo(top);
   losses.disconnect();
   await scrollTo(0); // or lists, menus and bars would be saved as they are at the page's end
-  scrolling--;
+  scrolling.delete(box);
 };
 // Returns whether the page could notice.
 const scroll = () => {

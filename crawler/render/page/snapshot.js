@@ -105,13 +105,13 @@ const snapshot = () => {
 let lastSize = -1;
 // Called each time that the page has had some virtual time. The DOM comes once it has settled.
 const look = (selector, isLast) => {
-  const isBusy = scrolling > 0 || (isPacing && waits.size > 0);
+  const isBusy = scrolling.size > 0 || (isPacing && waits.size > 0);
   if (isBusy && !isLast) return {};
   const root = snapshot(), size = root.textContent.length;
   const hasGrown = size > lastSize, isAwaited = !!selector && !root.querySelector(selector);
   lastSize = Math.max(size, lastSize);
   if (!isLast && (isAwaited || (hasGrown && scroll()))) return {};
-  if (isLast && (hasGrown || scrolling)) lacks.add("end");
+  if (isLast && (hasGrown || scrolling.size)) lacks.add("end");
   const styles = [...document.adoptedStyleSheets.map(sheetText), ...[...scopes].map(scoped)];
   if (styles.length) (root.querySelector("head") ?? root).append(styleWith(styles.join("\n")));
   const html = (document.doctype ? "<!DOCTYPE html>" : "") + root.outerHTML;
