@@ -352,6 +352,7 @@ def searching(lifetime, refused=()):
 
 
 def test_a_token_that_expires_is_fetched_again(job, serve):
+    job.settings["politeness.per_host"] = 1  # or others may use up the new token too
     site = serve({"/": searching(15)})
     summary = job.cli("sync", site.url("/"), *write(job, SEARCHES), "--json").json
     assert (summary["fetched"], summary["pending"], len(items(job))) == (41, 0, 40)

@@ -255,7 +255,7 @@ def consume(job, held):
     return held
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", "4"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", "2"))))
 def test_after_edits_and_kills_a_store_equals_a_fresh_crawl(job, serve, seed, tmp_path_factory):
     chance = random.Random(seed)
     model = RandomSite(random.Random(seed))

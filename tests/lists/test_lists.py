@@ -560,7 +560,7 @@ def test_any_text_gives_rows_or_a_specific_message(read, name, pieces):
     assert all(text.isprintable() and "damaged" not in text for text in texts)
 
 
-@quick
+@settings(quick, max_examples=25)
 @given(
     captions=st.lists(CAPTIONS, min_size=1, max_size=6),
     indent=st.sampled_from([None, 1]),

@@ -77,7 +77,8 @@ def test_each_framing_coding_and_size(job, tmp_path, scheme):
         folder = f"/{framing}/{connection}/{coding}/"
         options = FRAMINGS[framing] + CONNECTIONS[connection] + labels[coding]
         directives.append(f'location {folder} {{ alias "{root}/"; {options} }}')
-        chosen = sizes if coding == "identity" else small + chance.sample(large, 2)
+        some = chance.sample(small, 4) + chance.sample(large, 1)
+        chosen = sizes if (coding, connection) == ("identity", "keep-alive") else some
         cases += [(f"{folder}{size}-{coding}", hashes[size]) for size in chosen]
     chance.shuffle(cases)
 

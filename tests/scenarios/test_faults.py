@@ -5,7 +5,7 @@ import pytest
 from tests.scenarios import faults
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(1))  # `make faults` has many
 def test_no_fault_loses_a_url_spoils_a_body_or_condemns_a_good_url(tmp_path, seed):
     endings = faults.ENDINGS[seed::3]
     injected, _ = faults.run(tmp_path, seed, endings)

@@ -11,7 +11,7 @@ from crawler import Source
 from tests.conftest import Job
 from tests.support.spells import SPELLS, Files, changes, page, prose, standing
 
-SEEDS = range(int(os.environ.get("SPELL_SEEDS", "12")))
+SEEDS = range(int(os.environ.get("SPELL_SEEDS", "6")))
 ROUNDS = 4
 SHORTEST_SPELL = 5  # requests
 

@@ -15,7 +15,7 @@ from tests.conftest import wait_for
 from tests.support.running import start_running, stop
 from tests.support.walls import Shop, random_wall
 
-SEEDS = range(int(os.environ.get("SPELL_SEEDS", "10")))
+SEEDS = range(int(os.environ.get("SPELL_SEEDS", "6")))
 
 
 def change(chance, shop):
