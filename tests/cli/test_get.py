@@ -102,7 +102,13 @@ def test_it_prints_items_and_shows_the_requests_that_it_does_not_make(job, site)
 def test_signals_leave_nothing_behind(job, site, number):
     is_over = threading.Event()
     site.routes["/slow"] = lambda _: is_over.wait(30) and "late"
-    process = job.start("get", site.url("/slow"), "--set=fetch.timeout=30s")
+    # A shell starts a background job with SIGINT ignored, and `get` then leaves it so.
+    process = job.start(
+        "get",
+        site.url("/slow"),
+        "--set=fetch.timeout=30s",
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
+    )
     wait_for(lambda: site.targets)
     for _ in range(3):
         process.send_signal(number)
