@@ -10,13 +10,13 @@ from weakref import WeakValueDictionary
 from anyio import to_thread
 
 from crawler.engine.kept_cookies import MakeVisit
+from crawler.engine.reading.payloads import Payloads
 from crawler.model.events import Deferred
 from crawler.model.requests import mark_of
 from crawler.model.visit import Report, Task, Visit
 from crawler.store.query import requests
 
 if TYPE_CHECKING:
-    from crawler.engine.reading.handling import Handling
     from crawler.engine.wiring import Parts
 
 _KEPT_FOR = 60.0
@@ -26,9 +26,9 @@ _NOT_YIELDED = (
 
 
 class HandlerRequests:
-    def __init__(self, parts: "Parts", handling: "Handling", make_visit: MakeVisit) -> None:
+    def __init__(self, parts: "Parts", payloads: Payloads, make_visit: MakeVisit) -> None:
         self._parts, self._frontier, self._clock = parts, parts.frontier, parts.clock
-        self._handling, self._payloads, self._make_visit = handling, handling.payloads, make_visit
+        self._payloads, self._make_visit = payloads, make_visit
         self._db, self._reading = parts.reader(), asyncio.Lock()
         self._running = WeakValueDictionary[int, asyncio.Lock]()  # by parent
         self._read_again: set[int] = set()  # the parents that were, for lack of a payload
@@ -83,7 +83,7 @@ class HandlerRequests:
         page = await self._parts.writer.transact(lambda _: readers.rereading.to_handle(task.parent))
         if page is None or isinstance(found := await readers.read(page), Exception):
             return
-        yielded = [each for some in found.requests.values() for each in some]
+        yielded = found.all_requests
         first = next((n for n, each in enumerate(yielded) if each.url == task.url), 0)
         until = self._clock.now() + _KEPT_FOR
         self._payloads.put(task.parent, page.last_event, yielded[first:] + yielded[:first], until)

@@ -9,7 +9,6 @@ import anyio
 
 from crawler.blame.network import NetworkWatch
 from crawler.engine.clock import Clock
-from crawler.engine.handler_requests import HandlerRequests
 from crawler.engine.intake import Intake
 from crawler.engine.job import ResolvedJob, reading_rules
 from crawler.engine.kept_cookies import KeptCookies
@@ -18,7 +17,6 @@ from crawler.engine.reading.page_requests import PageAnswers, PageRequests
 from crawler.engine.reading.readers import Readers, open_pools
 from crawler.engine.reading.sweeper import Sweeper
 from crawler.engine.run_totals import RunTotals
-from crawler.engine.tokens import Tokens
 from crawler.engine.wakeup import Wakeup
 from crawler.engine.workers import Workers
 from crawler.engine.writer import Writer
@@ -107,7 +105,10 @@ class Parts:
         if handling or any(rule.keep_cookies for rule in settings.host):
             make_visit = KeptCookies(frontier, make_visit).visit
         if handling:
-            make_visit = HandlerRequests(self, handling, make_visit).visit
+            from crawler.engine.handler_requests import HandlerRequests
+            from crawler.engine.tokens import Tokens
+
+            make_visit = HandlerRequests(self, handling.payloads, make_visit).visit
             make_visit = Tokens(self, handling.payloads, make_visit).visit
         self.workers = Workers(frontier, fetchers, make_visit, answers, writer, wakeup, clock, log)
         has_work = writer.has_pages[Work.READ]

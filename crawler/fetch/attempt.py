@@ -261,7 +261,7 @@ class Attempts:
                 session.renewed += redirects.cookies_set_by(task.target, head)
             # A rendered page needs its headers whole. They are stored only to show a host's trouble.
             is_stored = task.request is None or head.code >= 400
-            if is_stored and (session or not task.can_be_witness or self._requests.has_secrets):
+            if is_stored and (session or task.login or task.payload or self._requests.has_secrets):
                 head.text = self._requests.without_secrets(head.text, task, session)
             return connection, head
 

@@ -33,14 +33,9 @@ def follow(task: Task, head: Head, location: str, facts: dict[str, Any]) -> Outc
     if len(hops) > MAX_REDIRECTS or sum(hop.url == target for hop in hops) > 1:
         return Failed(reason="redirect_loop", detail=f"after {len(hops)} redirects", **facts)
     kept = (*task.cookies, *cookies_set_by(task.target, head))[-_MOST_COOKIES:]
-    request, is_away = task.request, not urls.is_at_home(*map(urls.origin_of, (target, task.url)))
-    if (
-        is_away
-        and task.has_own_method
-        and head.code in (307, 308)
-        and task.payload
-        and task.payload.body
-    ):
+    request, payload = task.request, task.payload
+    keeps_body = payload and payload.body and task.has_own_method and head.code in (307, 308)
+    if keeps_body and not urls.is_at_home(urls.origin_of(target), urls.origin_of(task.url)):
         detail = f"a {head.code} would send its body to {urls.origin_of(target)}; ask for it there"
         return Unavailable(reason="client_error", detail=detail, **facts)
     if request is not None and request.method != "GET" and head.code not in (307, 308):

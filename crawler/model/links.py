@@ -117,3 +117,7 @@ class Reading(Struct, array_like=True, gc=False):
     @property
     def has_failed_handler(self) -> bool:
         return any(self.handled.values())
+
+    @property
+    def all_requests(self) -> list[Yielded]:
+        return [each for some in self.requests.values() for each in some]

@@ -25,7 +25,7 @@ from crawler.model.settings import handler_name
 from crawler.model.visit import HandlerFailure
 from crawler.views.functions import Function, Functions
 from crawler.views.page import Page
-from crawler.views.request import Request
+from crawler.views.request import Request, type_with_advice
 
 _PACKAGE = str(Path(__file__).parent.parent) + "/"
 
@@ -116,8 +116,7 @@ def _values(returned: Any) -> Iterable[Any]:
 def _as_plain(value: object) -> object:
     if isinstance(value, str | PurePath):  # XPath gives a subclass of str
         return "".join(str(value))
-    advice = "; take its .text or .attr(name)" if hasattr(value, "attr") else ""
-    raise TypeError(f"an item can't hold a value of the type {type(value).__name__}{advice}")
+    raise TypeError(f"an item can't hold a value of the type {type_with_advice(value)}")
 
 
 _encode = msgspec.json.Encoder(enc_hook=_as_plain).encode

@@ -88,10 +88,10 @@ class Request:
 
 def _expect(name: str, value: object, kind: Any, what: str = "a string") -> None:
     if not isinstance(value, kind):
-        raise TypeError(f"a request's {name} must be {what}, not {_described(value)}")
+        raise TypeError(f"a request's {name} must be {what}, not {type_with_advice(value)}")
 
 
-def _described(value: object) -> str:
+def type_with_advice(value: object) -> str:
     advice = "; take its .text or .attr(name)" if hasattr(value, "attr") else ""
     return f"{type(value).__name__}{advice}"
 
@@ -100,7 +100,7 @@ def _as_json(name: str, value: object) -> bytes:
     def plain(other: object) -> object:
         if isinstance(other, Mapping | PurePath):
             return dict(other) if isinstance(other, Mapping) else str(other)
-        raise TypeError(f"it has a value of the type {_described(other)}")
+        raise TypeError(f"it has a value of the type {type_with_advice(other)}")
 
     try:
         text = json.dumps(

@@ -193,11 +193,7 @@ class Arrivals:
         self, url_id: int, url: str, outcome: Outcome, reaches: list[Reach], was_asked: int
     ) -> Context | None:
         """None for a page that waits for a handler or the browser, and is read then."""
-        scopes, role = self._graph.scopes, max([reach[1] for reach in reaches])
-        if role == Role.PAGE and all(
-            scopes[r[0]].source.handler in scopes.rules.handlers for r in reaches
-        ):
-            return None
+        scopes = self._graph.scopes
         context = Context(
             url_id,
             url,
@@ -206,7 +202,7 @@ class Arrivals:
             outcome.content_type,
             outcome.opt_outs,
             readable.next_page(outcome.headers),
-            role,
+            max([reach[1] for reach in reaches]),
             scopes.holders(self._db, reaches, outcome.final_url or url),
             scopes.rules,
             has_changed=bool(was_asked),

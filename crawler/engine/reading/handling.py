@@ -74,8 +74,7 @@ class Handling:
         """Of a reading that is to be committed."""
         for name, failure in found.handled.items():
             self._on_result(name, failure)
-        yielded = [each for some in found.requests.values() for each in some]
-        self.payloads.put(unread.context.id, unread.last_event, yielded, NEVER)
+        self.payloads.put(unread.context.id, unread.last_event, found.all_requests, NEVER)
 
     def close(self) -> None:
         self._pool.close()

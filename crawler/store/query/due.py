@@ -108,12 +108,10 @@ _REFERER = """coalesce((SELECT json_array(coalesce(page.final_url, page.url),
         coalesce(page.body_seq, page.last_event, 0))
     FROM found_on CROSS JOIN urls AS page ON page.id = found_on.page WHERE target = urls.id LIMIT 1),
     'null')"""
-_ONLY_HANDLING = (
-    "SELECT id FROM sources WHERE options ->> 'handler' NOT NULL AND NOT options ->> 'follow'"
-)
+_HANDLING = "SELECT id FROM sources WHERE options ->> 'handler' NOT NULL"
+_ONLY_HANDLING = f"{_HANDLING} AND NOT options ->> 'follow'"
 _IS_FOR_HANDLER = f"""iif(EXISTS ({_ONLY_HANDLING}), NOT EXISTS (
     SELECT 1 FROM reach WHERE reach.url = urls.id AND source NOT IN ({_ONLY_HANDLING})), false)"""
-_HANDLING = "SELECT id FROM sources WHERE options ->> 'handler' NOT NULL"
 _HAS_HANDLER = f"""iif(EXISTS ({_HANDLING}), EXISTS (
     SELECT 1 FROM reach WHERE reach.url = urls.id AND source IN ({_HANDLING})), false)"""
 _HIDING_POLICY = re.compile(r"referrer-policy: .*(no-referrer(?!-)|same-origin)", re.IGNORECASE)

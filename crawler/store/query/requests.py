@@ -11,6 +11,7 @@ from crawler.store.db.database import Database, to_json
 
 HANDLER_VERSIONS = "handler_versions"  # in `meta`: by name, those that pages were last read by
 ANY = "EXISTS (SELECT 1 FROM requests)"
+HAS_MARK = "urls.url GLOB '*#[A-Z]*'"
 _OWN = "requests.url = urls.url"
 # SQL for the row `urls`: the JSON of its `Carried`, one for each source.
 CARRIED = f"""iif({ANY}, (SELECT json_group_array(json_array(options ->> 'handler', function,
@@ -18,7 +19,7 @@ CARRIED = f"""iif({ANY}, (SELECT json_group_array(json_array(options ->> 'handle
     FROM requests CROSS JOIN sources ON sources.id = source WHERE {_OWN} AND standing), '[]')"""
 # The page that gives its payload, or 0. Only a URL with a mark can't do without one.
 PARENT = f"""coalesce(iif({ANY}, (SELECT page FROM requests WHERE {_OWN} AND has_payload
-    AND (standing OR urls.url GLOB '*#[A-Z]*') ORDER BY standing DESC LIMIT 1)), 0)"""
+    AND (standing OR {HAS_MARK}) ORDER BY standing DESC LIMIT 1)), 0)"""
 # SQL for the row `parent`: it is to be fetched by the cutoff `:queue` and `:time`, or to be read.
 _IS_PENDING = f"""(parent.due NOT NULL AND (parent.queue, parent.due) <= (:queue, :time)
     OR EXISTS (SELECT 1 FROM todo WHERE task IN ({Work.READ:d}, {Work.RENDER:d}) AND todo.page = parent.id

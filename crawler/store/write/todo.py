@@ -9,6 +9,7 @@ from crawler.model.events import SUCCESSES
 from crawler.model.links import Role, Work
 from crawler.store.db.database import Database, to_json
 from crawler.store.db.writing import WritingDatabase
+from crawler.store.query.requests import HAS_MARK
 
 NAMED = "IN (SELECT value FROM json_each(?))"
 
@@ -17,7 +18,7 @@ _CAN_BE_DONE = {
     Work.READ: f"""last_event NOT NULL
         AND EXISTS (SELECT 1 FROM reach WHERE reach.url = urls.id AND role > {Role.CHECK:d})""",
     Work.RENDER: f"""state IN {SUCCESSES} AND body IS NOT NULL AND NOT delisted
-        AND urls.url NOT GLOB '*#[A-Z]*'""",  # a browser can't open the answer to a POST
+        AND NOT {HAS_MARK}""",  # a browser can't open the answer to a POST
 }
 
 
