@@ -11,9 +11,12 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
+from crawler.model.settings import is_secret_header
+
 METHODS = ("GET", "POST", "PUT", "PATCH", "QUERY")
 
 _MARK = re.compile(f"#(?:{'|'.join(METHODS)})-[^#]*")
+_PASSWORD = re.compile(rb"pass(?:w|phrase|\b)|pwd|secret|api_?key", re.IGNORECASE)
 _LONGEST_KEY = 80
 _HASHED = re.compile(r"#[A-Z]+-[0-9a-f]{16}\Z")
 
@@ -27,6 +30,11 @@ class Payload(Struct, frozen=True, array_like=True, gc=False):
 
     def __repr__(self) -> str:
         return f"Payload({self.method})"
+
+    @property
+    def may_log_in(self) -> bool:
+        has_key = any(is_secret_header(name) for name, _ in self.headers)
+        return has_key or bool(_PASSWORD.search(self.body))
 
 
 class Yielded(Struct, array_like=True, gc=False):

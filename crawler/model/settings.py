@@ -300,6 +300,7 @@ class Cluster(Section, frozen=True):
 
 class Serve(Section, frozen=True):
     listen: Annotated[str | None, "listen"] = None
+    show_private: bool = False
 
 
 class Logging(Section, frozen=True):

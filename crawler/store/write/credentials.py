@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from crawler.model.settings import HIDDEN_VALUE, HostRule
 from crawler.store.db.database import Database, from_json, to_json
 from crawler.store.db.writing import WritingDatabase
+from crawler.store.query.private import HAS_CREDENTIALS, WAS_PRIVATE
 from crawler.store.write.link_checks import OWN_SOURCES
 from crawler.store.write.recorder import Recorder
 
-_PREFIX = "credentials "
-_ALL = f"key GLOB '{_PREFIX}*'"
+_ALL = f"key GLOB '{HAS_CREDENTIALS}*'"
 # The list in a link check's store is not the user's: it holds the links that were found.
 _USERS_LISTS = f"""SELECT id FROM sources WHERE kind = 'list'
     AND NOT EXISTS (SELECT 1 FROM meta WHERE key = '{OWN_SOURCES}')"""
@@ -21,17 +21,17 @@ def remember(recorder: Recorder, origin: str, rules: list[HostRule]) -> None:
         options += ["--cookies", rule.cookies] if rule.cookies else []
         for name, _ in rule.headers if rule.is_for_one_origin else ():
             options += ["--header", f"{name}: {HIDDEN_VALUE}"]
-    recorder.db.set_meta(_PREFIX + origin, to_json(options))
+    recorder.db.set_meta(HAS_CREDENTIALS + origin, to_json(options))
 
 
 def remembered(db: Database) -> Iterator[tuple[str, list[str]]]:
     """Each origin, with the options that gave it credentials. There are none for a config's."""
     for key, options in db.execute(f"SELECT key, value FROM meta WHERE {_ALL}"):
-        yield key.removeprefix(_PREFIX), from_json(options, list[str])
+        yield key.removeprefix(HAS_CREDENTIALS), from_json(options, list[str])
 
 
 def were_given(db: Database, origin: str) -> bool:
-    return db.meta(_PREFIX + origin) is not None
+    return db.meta(HAS_CREDENTIALS + origin) is not None
 
 
 def is_listed(db: Database, origin: str) -> bool:
@@ -57,7 +57,14 @@ def sole_origins_of_lists(db: Database) -> Iterator[str]:
 
 
 def forget(db: WritingDatabase) -> None:
+    """The bodies that were fetched with them stay private."""
+    for origin, _ in list(remembered(db)):
+        mark_private(db, origin)
     db.execute(f"DELETE FROM meta WHERE {_ALL}")
+
+
+def mark_private(db: WritingDatabase, origin: str) -> None:
+    db.set_meta(WAS_PRIVATE + origin, 1)
 
 
 def source_at(db: Database, origin: str, besides: list[int]) -> str | None:

@@ -5,6 +5,7 @@ listing does. A URL that links lead to has no claim: it inherits the login of it
 """
 
 from crawler.store.db.writing import WritingDatabase
+from crawler.store.query.private import WAS_PRIVATE
 
 _IS_UNLISTED = """NOT EXISTS (SELECT 1 FROM listings
     WHERE (url, source, generation) = (logins.url, logins.source, logins.generation))"""
@@ -53,7 +54,9 @@ def withdraw_unlisted(db: WritingDatabase) -> None:
 def _replace_withdrawn(db: WritingDatabase) -> None:
     """A URL that had such a login gets that of its newest claim, or of its start URL, or none."""
     db.execute(
-        """CREATE TEMP TABLE starts(host, source, root, login, PRIMARY KEY(host, source, root));
+        f"""REPLACE INTO meta SELECT '{WAS_PRIVATE}' || origin, 1
+        FROM withdrawn CROSS JOIN hosts ON id = host;
+        CREATE TEMP TABLE starts(host, source, root, login, PRIMARY KEY(host, source, root));
         INSERT OR IGNORE INTO starts SELECT host, source, root, logins.login
         FROM logins CROSS JOIN reach USING (url, source) CROSS JOIN urls ON id = logins.url;
         UPDATE urls SET login = coalesce(

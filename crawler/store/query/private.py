@@ -1,0 +1,33 @@
+"""Which pages may have been fetched with credentials, in any run. In doubt, a page is private."""
+
+from crawler.model import urls
+from crawler.model.events import Observation, Rendered
+from crawler.model.secrets import mask_secrets
+from crawler.store.db.database import Database
+from crawler.store.query.records import chain
+
+# These begin keys of `meta` that end in an origin.
+HAS_CREDENTIALS = "credentials "
+WAS_PRIVATE = "private "  # it had others, or no longer has them. This is never forgotten
+
+
+def is_private(db: Database, url: str) -> bool:
+    """Of a stored URL. It holds for all its versions, so also for the older side of a diff."""
+    login, last_event = db.execute("SELECT login, last_event FROM urls WHERE url = ?", (url,))[0]
+    if login is not None or mask_secrets(url) != url:
+        return True
+    marks = f"SELECT 1 FROM meta WHERE key GLOB '{HAS_CREDENTIALS}*' OR key GLOB '{WAS_PRIVATE}*'"
+    if not db.value(f"{marks} LIMIT 1"):
+        return False
+    visited = {url}
+    for _, _, event in chain(db, last_event) if last_event else ():
+        if isinstance(event, Rendered) and event.sha256:  # its scripts may have asked any host
+            return True
+        if isinstance(event, Observation) and event.final_url:
+            visited.update([event.final_url], (hop.url for hop in event.redirects))
+    return any(
+        db.meta(f"{prefix}{scheme}://{urls.authority_of(origin)}") is not None
+        for origin in set(map(urls.origin_of, visited))
+        for prefix in (HAS_CREDENTIALS, WAS_PRIVATE)
+        for scheme in ("http", "https")
+    )

@@ -1,0 +1,35 @@
+"""Which pages count as fetched with credentials."""
+
+from crawler import Request, Source
+from crawler.store.query.private import is_private
+from tests.support.site import html, redirect
+
+
+def logs_in(page):
+    if page.url.endswith("/start"):
+        yield Request("/enter", form={"user": "me", "password": "hunter2"})
+
+
+def test_a_page_stays_private_when_its_credentials_are_gone(job, serve):
+    keyed, basic, handled, public = (serve(default=html("text")) for _ in range(4))
+    public.routes |= {"/to": redirect(keyed.url("/a")), "/via": redirect(keyed.url("/back"))}
+    keyed.routes["/back"] = redirect(public.url("/open"))
+    job.settings["host"] = [{"match": f"127.0.0.1:{keyed.port}", "headers": {"X-Key": "hunter2"}}]
+    private = [keyed.url("/a"), handled.url("/start"), *public.urls(["/to", "/via", "/?api_key=k"])]
+    listed = [*private, public.url("/open")]
+
+    def found():
+        with job.crawler.reading() as db:
+            return {url for url in [*listed, basic.url("/a")] if is_private(db, url)}
+
+    rows = job.list([*listed, basic.url("/a").replace("//", "//me:hunter2@")])
+    job.crawler.sync(rows, Source(url=handled.url("/start"), handler=logs_in))
+    assert found() == {*private, basic.url("/a")}
+
+    del job.settings["host"]
+    public.routes["/to"] = html("now public")
+    rows = job.list([*listed, basic.url("/a")])
+    job.crawler.sync(
+        rows, Source(url=handled.url("/start"), handler=logs_in), logged_out=True, refresh=True
+    )
+    assert found() == {*private, basic.url("/a")}
