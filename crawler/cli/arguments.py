@@ -385,26 +385,12 @@ def build(
     return parser, dict(commands.choices)
 
 
-def _complete() -> None:
-    """Ends the process."""
-    import argcomplete
-    from argcomplete.completers import FilesCompleter
-
-    def values(action: argparse.Action, **others: Any) -> Any:
-        if isinstance(action.type, _OneOf):
-            given = "".join(others["prefix"].rpartition(",")[:2])
-            return [given + choice for choice in action.type.choices]
-        return FilesCompleter()(**others)
-
-    parser, _ = build(os.environ.get("COMP_LINE", "").split())
-    options: Any = {"always_complete_options": False, "default_completer": values}
-    argcomplete.autocomplete(parser, **options)
-
-
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     argv = sys.argv[1:] if argv is None else argv
     if "_ARGCOMPLETE" in os.environ:  # a shell asks, as Tab was pressed
-        _complete()
+        from crawler.cli import completion
+
+        completion.answer(build(os.environ.get("COMP_LINE", "").split())[0])
     parser, commands = build(argv)
     args, rest = parser.parse_known_args(argv)
     if args.command is None:

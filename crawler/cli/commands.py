@@ -28,9 +28,9 @@ _WITH_POOL = ("urls", "events", "changes", "export", "verify", "reindex")
 
 def execute(args: Namespace) -> Any:
     if args.command == "completion":
-        import argcomplete
+        from crawler.cli import completion
 
-        return print(argcomplete.shellcode(["crawler"], shell=args.shell))
+        return print(completion.shell_code(args.shell))
     (name,) = (name for name, held in (_READING | _CHANGING).items() if args.command in held)
     module = import_module(f"crawler.cli.{name}")
     if args.command == "init":  # the config that it is to write can't be read yet
