@@ -150,10 +150,10 @@ class Crawler(ReadingApi):
         request = RefetchRequest(RefetchKind.RETRY, selector)
         return self._run(Job("retry", request=request, handlers=tuple(map(as_handler, handlers))))
 
-    def _run(self, job: Job, lock: StoreLock | None = None) -> Summary:
+    def _run(self, job: Job) -> Summary:
         import anyio
 
-        summary = anyio.run(self.application(job).run, lock, backend_options={"use_uvloop": True})
+        summary = anyio.run(self.application(job).run, backend_options={"use_uvloop": True})
         return _with_folder_written(summary)
 
     def plan(self, job: Job, each_due: Callable[[str], None] | None = None) -> Preview:

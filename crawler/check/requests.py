@@ -2,12 +2,10 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
-import anyio
 from msgspec.structs import replace
 
 from crawler.api import Crawler
@@ -19,6 +17,7 @@ from crawler.content.documents import MAX_BYTES
 from crawler.content.parsed_page import ParsedPage
 from crawler.engine.job import Job, checked_location
 from crawler.errors import UsageError
+from crawler.isolation.signals import loop_in_thread
 from crawler.model import urls
 from crawler.model.addresses import AddressGuard, is_loopback
 from crawler.model.findings import CheckResult
@@ -87,7 +86,8 @@ class Fetching(Crawler):
             self._pass(Job("sync"))
 
     def _pass(self, job: Job) -> None:
-        summary = self._run(job, self._lock)
+        with loop_in_thread(use_uvloop=True) as portal:
+            summary = portal.call(self.application(job).run, self._lock)
         if summary.session_errors:
             raise UsageError(
                 "; ".join(f"{at}: {why}" for at, why in summary.session_errors.items())
@@ -170,7 +170,10 @@ def _is_private(origin: str, settings: Settings) -> bool:
     name = urls.hostname_of(origin)
     if is_loopback(name):
         return True
-    addresses = [name] if urls.is_address(name) else anyio.run(_addresses, name, settings)
+    addresses = [name]
+    if not urls.is_address(name):
+        with loop_in_thread() as portal:
+            addresses = portal.call(_addresses, name, settings)
     return bool(addresses) and not any(map(AddressGuard(()).permits, addresses))
 
 
@@ -180,8 +183,8 @@ async def _addresses(name: str, settings: Settings) -> list[str]:
 
     resolver = Resolver(settings.network.nameservers, settings.fetch.timeout)
     try:
-        with suppress(FetchError):  # the crawl will meet that fault too, and record it
-            return await resolver.addresses(name) if urls.is_possible_hostname(name) else []
+        return await resolver.addresses(name) if urls.is_possible_hostname(name) else []
+    except FetchError:  # the crawl will meet that fault too, and record it
         return []
     finally:
         await resolver.close()

@@ -1,9 +1,7 @@
 """`crawler get`."""
 
 import codecs
-import signal
 import sys
-import time
 from argparse import Namespace
 from contextlib import closing, redirect_stdout
 from itertools import chain
@@ -35,7 +33,6 @@ from crawler.views.calls import Unreadable, in_order, no_reader, read_bodies
 if TYPE_CHECKING:
     from crawler.views.page import Page
 
-_TIME_TO_UNWIND = 5.0
 _AS_IT_IS = "To have it as it is, add --as raw."
 
 
@@ -45,7 +42,7 @@ def get(configured: Crawler, args: Namespace) -> int:
         raise UsageError("--as is for the page, and fields and handlers give items; use only one")
     forkserver.start_early()
     pool = Pool(1, prepare=[_warm_up])
-    _unwind_on_signals()
+    exits.unwind_on_signals()
     with one_page.temporary(configured.settings) as crawler, closing(pool):
         if may_be_text := not asked and args.view not in ("raw", "dom"):
             pool.warm_up()  # on another core, while we import and fetch
@@ -64,21 +61,6 @@ def get(configured: Crawler, args: Namespace) -> int:
         if not (may_be_text and _print_text(crawler, facts.version, args.view, pool)):
             _print_body(crawler, facts.version, args.view or "raw")
         return exits.FINISHED
-
-
-def _unwind_on_signals() -> None:
-    """So that the store is removed. An impatient second signal must not cut that short."""
-    ignored_until = 0.0
-
-    def stop(number: int, _: object) -> None:
-        nonlocal ignored_until
-        if time.monotonic() >= ignored_until:
-            ignored_until = time.monotonic() + _TIME_TO_UNWIND
-            raise exits.SignalledError(number)
-
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, stop)
 
 
 def _nothing(_: "Page") -> None:

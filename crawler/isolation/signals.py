@@ -22,10 +22,12 @@ def stops_held_back() -> Iterator[None]:
 
 
 @contextmanager
-def loop_in_thread() -> Iterator["BlockingPortal"]:
+def loop_in_thread(*, use_uvloop: bool = False) -> Iterator["BlockingPortal"]:
     from anyio.from_thread import start_blocking_portal
 
     with ExitStack() as stack:
         with stops_held_back():  # interrupted while it starts, anyio waits for the thread for ever
-            portal = stack.enter_context(start_blocking_portal())
+            portal = stack.enter_context(
+                start_blocking_portal("asyncio", {"use_uvloop": use_uvloop})
+            )
         yield portal

@@ -1,4 +1,5 @@
 import re
+import signal
 import subprocess
 import sys
 from functools import partial
@@ -38,7 +39,8 @@ def test_the_output_and_the_exit_codes(job, write, serve):
     assert job.cli("check", "none").code == 2
 
 
-def test_nothing_is_left_behind_even_after_a_signal(tmp_path, write, serve, monkeypatch):
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTERM])
+def test_nothing_is_left_behind_even_after_a_signal(tmp_path, write, serve, monkeypatch, number):
     other, unused = serve({"/": hang}), serve()
     config = f"store = 's'\nout = 'o'\n[[source]]\nurl = '{unused.url('/')}'\n"
     config += "[network]\nallow_private = ['127.0.0.1/32']"
@@ -46,10 +48,12 @@ def test_nothing_is_left_behind_even_after_a_signal(tmp_path, write, serve, monk
     before = sorted(tmp_path.rglob("*"))
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
     command = [sys.executable, "-m", "crawler", "check", "a.html"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+    heeding = partial(signal.signal, number, signal.SIG_DFL)  # the suite may run under nohup
+    with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=heeding) as process:
         wait_for(lambda: other.requests)
-        process.terminate()
-        assert (process.stderr.read(), process.wait()) == (b"", 143)
+        for _ in range(3):
+            process.send_signal(number)
+        assert (process.stderr.read(), process.wait()) == (b"", 128 + number)
     assert (sorted(tmp_path.rglob("*")), unused.log) == (before, [])
 
 

@@ -15,7 +15,7 @@ from tests.support.site import Reply, html, redirect
 CLOSED = "User-agent: *\nDisallow: /"
 
 
-def test_any_failure_of_the_site_itself_is_broken(serve):
+async def test_any_failure_of_the_site_itself_is_broken_also_inside_an_event_loop(serve):
     start = "<meta name=robots content=nofollow><link rel=canonical href=/none>"
     start += links_to("a#here", "a#typo", "moved#here", "moved#no", "error", "private", "/beyond#x")
     site = serve(
