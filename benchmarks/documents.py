@@ -74,13 +74,13 @@ class _Answering(BaseHTTPRequestHandler):
         pass
 
 
-class _Files(SimpleHTTPRequestHandler):
+class Files(SimpleHTTPRequestHandler):
     def log_message(self, *args: object) -> None:
         pass
 
 
 @contextmanager
-def _serving(server: ThreadingHTTPServer) -> Iterator[tuple[str, Path]]:
+def serving(server: ThreadingHTTPServer) -> Iterator[tuple[str, Path]]:
     """Its origin, and a scratch folder."""
     with server, TemporaryDirectory() as folder:
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -90,7 +90,7 @@ def _serving(server: ThreadingHTTPServer) -> Iterator[tuple[str, Path]]:
             server.shutdown()
 
 
-def _run(folder: Path, *command: Any) -> str:
+def run_in(folder: Path, *command: Any) -> str:
     environment = os.environ | {"NO_PROXY": "*"}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     if done.returncode:
@@ -121,8 +121,8 @@ class Figures(NamedTuple):
 
 def measure(file: Path, crawler: list[Any] = OURS) -> Figures:
     is_wanted = re.compile(WANTED[file.name.partition(".")[0]]).fullmatch
-    with _serving(server := Replay(file)) as (origin, folder):
-        run = partial(_run, folder, *crawler)
+    with serving(server := Replay(file)) as (origin, folder):
+        run = partial(run_in, folder, *crawler)
         run("sync", f"{origin}/", "--follow", "--out", "out", "--as", "markdown")
         requests, files = server.requests, _texts(folder / "out", origin)
         stored = {path.rstrip("/") for path in files}
@@ -147,8 +147,8 @@ def measure(file: Path, crawler: list[Any] = OURS) -> Figures:
 
 def scrapy_requests(file: Path) -> int:
     python = tools.peer_bin("scrapy") / "python"
-    with _serving(server := Replay(file)) as (origin, folder):
-        _run(folder, python, PEERS / "scrapy_crawl_spider.py", f"{origin}/")
+    with serving(server := Replay(file)) as (origin, folder):
+        run_in(folder, python, PEERS / "scrapy_crawl_spider.py", f"{origin}/")
     return server.requests
 
 
@@ -163,11 +163,11 @@ def _prose(texts: dict[str, str]) -> set[str]:
 
 def lost_prose(manual: str) -> tuple[int, int, int, set[str]]:
     """A followed manual's pages, its documents, its paragraphs, and those that the defaults lose."""
-    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(_Files, directory=manual))
-    with _serving(server) as (origin, folder):
+    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(Files, directory=manual))
+    with serving(server) as (origin, folder):
         sync = (*OURS, "sync", f"{origin}/", "--follow", "--as", "markdown")
-        _run(folder, *sync, "--out", "chosen")
-        _run(folder, *sync, "--out", "all", "--all-pages", "--take", "everything")
+        run_in(folder, *sync, "--out", "chosen")
+        run_in(folder, *sync, "--out", "all", "--all-pages", "--take", "everything")
         chosen, every = (_texts(folder / name, origin) for name in ("chosen", "all"))
     return len(every), len(chosen), len(_prose(every)), _prose(every) - _prose(chosen)
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from crawler.errors import UsageError as UsageError
     from crawler.export.images import Images as Images
     from crawler.export.output import Exported as Exported
+    from crawler.model.passage import Passage as Passage
     from crawler.model.settings import Items as Items
     from crawler.model.settings import Source as Source
     from crawler.model.summary import Summary as Summary
@@ -45,6 +46,7 @@ _HOMES = {
     "NotFoundError": "errors",
     "Page": "views.page",
     "ParseError": "content.documents",
+    "Passage": "model.passage",
     "PortBusyError": "errors",
     "Request": "views.request",
     "Selector": "store.query.selector",

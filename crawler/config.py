@@ -3,9 +3,11 @@
 import ipaddress
 import os
 import re
+import time
 import typing
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from types import UnionType
 from typing import Any
@@ -237,6 +239,19 @@ def _text(value: object) -> str:
 
 def _texts(value: object) -> list[str]:
     return [_text(item) for item in (value if isinstance(value, list) else [value])]
+
+
+def parse_moment(text: str) -> float:
+    """A date, or a duration before now, as a Unix time."""
+    try:
+        date = datetime.fromisoformat(text)
+        return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
+    except ValueError:
+        pass
+    if text[-1:].isalpha():  # a bare number may be a year or a Unix time as well as seconds
+        with suppress(ValueError):
+            return time.time() - parse_duration(text)
+    raise ValueError(f"{text!r} is neither like 2h nor like 2026-03-01")
 
 
 def parse_duration(value: object) -> float:

@@ -49,7 +49,7 @@ def get(
     for note in notes:
         warnings.warn(note, stacklevel=2)
     parsed = page.parsed_page(facts.version, content)
-    return page.standing_alone(facts, parsed, page.text_rules(chosen))
+    return page.standing_alone(facts, parsed, chosen.text_rules)
 
 
 @contextmanager

@@ -43,6 +43,7 @@ from crawler.store.query.url_rows import UrlRow
 from crawler.views import document_counts
 
 if TYPE_CHECKING:
+    from crawler.model.passage import Passage
     from crawler.store.admin.backup import Backup
     from crawler.store.admin.maintenance import Findings
     from crawler.store.query.status import Status
@@ -252,6 +253,25 @@ class ReadingApi:
             if is_raw:
                 cursor.use_for(None)
             yield db, cursor
+
+    def search(
+        self,
+        query: str,
+        selector: Selector = EVERYTHING,
+        limit: int = 10,
+        *,
+        private: bool = True,
+        on_progress: OnProgress = lambda *_: None,
+        on_unreadable: Callable[[str, str], None] = _warn_unreadable,
+    ) -> list["Passage"]:
+        """The best passages. Without `private`, none of a page that was fetched with credentials."""
+        from crawler.search.index import SearchIndex
+
+        index = SearchIndex(
+            self.settings, private=private, on_progress=on_progress, on_unreadable=on_unreadable
+        )
+        with closing(index):
+            return index.search(query, selector, limit)
 
     def pages(self, selector: Selector = EVERYTHING) -> Iterator["Page"]:
         """The last good body of each listed URL."""

@@ -3,10 +3,7 @@
 import argparse
 import os
 import sys
-import time
 from collections.abc import Callable, Container, Sequence
-from contextlib import suppress
-from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
@@ -51,14 +48,9 @@ def _statuses(text: str) -> list[int]:
 
 def _moment(text: str) -> float:
     try:
-        date = datetime.fromisoformat(text)
-        return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
-    except ValueError:
-        pass
-    if text[-1:].isalpha():  # a bare number may be a year or a Unix time as well as seconds
-        with suppress(ValueError):
-            return time.time() - config.parse_duration(text)
-    raise argparse.ArgumentTypeError(f"{text!r} is neither like 2h nor like 2026-03-01")
+        return config.parse_moment(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _seq(text: str) -> int:
@@ -289,7 +281,7 @@ def _writing_options(parser: argparse.ArgumentParser) -> None:
 def _add_options(name: str, parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     _common(parser, before_command=False)
-    if name not in ("get", "cat", "init", "completion"):
+    if name not in ("get", "cat", "init", "completion", "mcp"):
         add("--json", action="store_true", help="print the result as JSON")
     match name:
         case "get":
@@ -336,6 +328,10 @@ def _add_options(name: str, parser: argparse.ArgumentParser) -> None:
             add("target", metavar="URL")
             about = "without an --out folder of text, read its site to say whether it is a document"
             add("--as", dest="view", choices=get_args(TextView), help=about)
+        case "search":
+            add("words", nargs="+", metavar="WORD", help="""a phrase is quoted twice: '"so"'""")
+            add("--limit", type=_at_least(1), default=10, metavar="N", help="default: 10")
+            _selectors(parser, "Choose which URLs.")
         case "cat":
             add("target", metavar="URL")
             add("--seq", type=_seq, metavar="N", help="the body of that event instead")
@@ -398,7 +394,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.exit(2)
     # argparse takes only the first run of positional arguments.
     is_source = [word == "-" or not word.startswith("-") for word in rest]
-    takes_many = getattr(args, "sources", getattr(args, "targets", None))
+    takes_many = next((vars(args)[n] for n in ("sources", "targets", "words") if n in args), None)
     if rest and not (takes_many is not None and all(is_source)):
         every = build(help_text.COMMANDS)[1]
         commands[args.command].error(mistakes.unrecognized(rest, args.command, every))

@@ -15,6 +15,7 @@ _READING = {
     "inspecting": ("status", "explain", "cat", "backup"),
     "listing": ("urls", "events", "changes"),
     "exporting": ("export", "report"),
+    "searching": ("search", "mcp"),
 }
 _CHANGING = {
     "fetching": ("sync", "run", "retry", "plan"),

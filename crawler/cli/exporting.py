@@ -4,8 +4,9 @@ import shlex
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,29 +25,39 @@ from crawler.store.query.scan import OnProgress
 if TYPE_CHECKING:
     from crawler.observe.logs import Log
 
-_LOG_EVERY = 5.0
+_DRAW_EVERY, _LOG_EVERY = 0.1, 5.0
 
 
 @contextmanager
-def _progress(crawler: ReadingApi) -> Iterator[OnProgress]:
-    """A bar on a terminal, and elsewhere a log line every few seconds."""
-    settings, due = crawler.settings.log, time.monotonic() + _LOG_EVERY
-    if sys.stderr.isatty() and settings.format != "json":
-        from rich.console import Console
+def progress(crawler: ReadingApi, doing: str, log: OnProgress) -> Iterator[OnProgress]:
+    """A bar on a terminal, and elsewhere a log line every few seconds. Quick work shows neither."""
+    has_bar = sys.stderr.isatty() and crawler.settings.log.format != "json"
+    pause = _DRAW_EVERY if has_bar else _LOG_EVERY
+    due, stack = time.monotonic() + pause, ExitStack()
+
+    @cache
+    def bar() -> Callable[..., None]:
+        from rich.console import Console  # which takes longer than a search
         from rich.progress import Progress
 
-        with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-            task = bar.add_task("Writing", total=None)
-            yield lambda done, total: bar.update(task, completed=done, total=total)
-        return
+        shown = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+        return partial(stack.enter_context(shown).update, shown.add_task(doing, total=None))
 
-    def log_progress(done: int, total: int) -> None:
+    def report(done: int, total: int) -> None:
         nonlocal due
         if time.monotonic() >= due:
-            due = time.monotonic() + _LOG_EVERY
-            stderr_log(settings).info("export.progress", done=done, total=total)
+            due = time.monotonic() + pause
+            bar()(completed=done, total=total or None) if has_bar else log(done, total)
 
-    yield log_progress
+    with stack:
+        yield report
+
+
+def _writing(crawler: ReadingApi) -> AbstractContextManager[OnProgress]:
+    def log(done: int, total: int) -> None:
+        stderr_log(crawler.settings.log).info("export.progress", done=done, total=total)
+
+    return progress(crawler, "Writing", log)
 
 
 def to_stderr(line: str) -> None:
@@ -92,7 +103,7 @@ def warn(*paragraphs: object) -> None:
 
 def export(crawler: ReadingApi, args: Namespace) -> int:
     command = shlex.join(["export", args.format, args.dest, "--items"])
-    with advising(args, command), _progress(crawler) as on_progress:
+    with advising(args, command), _writing(crawler) as on_progress:
         result = crawler.export(
             args.format,
             args.dest,
@@ -140,7 +151,7 @@ def _summary(args: Namespace, result: Exported) -> list[str]:
 
 
 def report(crawler: ReadingApi, args: Namespace) -> None:
-    with _progress(crawler) as on_progress:
+    with _writing(crawler) as on_progress:
         counts = crawler.report(args.dest, selector(args), on_progress=on_progress)
     found = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
     _show(args, counts, [f"Wrote {args.dest}: {found or 'no URLs'}."])

@@ -23,6 +23,10 @@ _JOBS = {
         "changes": ("list what was added, changed and removed", "changes --since 1d --diff"),
         "cat": ("print one URL's last good body", "cat https://example.com/ --as markdown"),
     },
+    "search": {
+        "search": ("find the passages that fit some words", "search how to rotate logs"),
+        "mcp": ("let an assistant search and read the store", "mcp --store /data/crawl-store"),
+    },
     "see how things stand": {
         "status": ("count the URLs by state, and name the hosts in trouble", "status"),
         "urls": ("list the URLs, each with its state", "urls --state unavailable,failed"),

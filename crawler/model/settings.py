@@ -359,6 +359,15 @@ class Settings(Section, frozen=True):
                 )
         return result
 
+    @property
+    def text_rules(self) -> tuple[HostRule, ...]:
+        """What `[[host]]` says of a page's text, and nothing else."""
+        return tuple(
+            HostRule(rule.match, content=rule.content, drop=rule.drop, comments=rule.comments)
+            for rule in self.host
+            if rule.content or rule.drop or rule.comments is not None
+        )
+
     def screens(self, origin: str) -> bool:
         said = [r.screening for r in self.host if r.screening is not None and r.matches(origin)]
         return not said or said[-1]

@@ -42,7 +42,7 @@ class Extractor:
         """A caller that needs no chunks, and only one view, names that as `whole`."""
         self.db = db
         self._on_unreadable, self._whole = on_unreadable, whole
-        self._host_rules = page.text_rules(settings)
+        self._host_rules = settings.text_rules
         check_selectors(settings)
         self.cache = Cache(db)
         self._pool = None if in_worker else Pool(preload=text_parsing.LATE_IMPORTS)

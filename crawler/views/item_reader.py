@@ -49,7 +49,7 @@ class ItemReader:
         self.rules = ItemRules(db, settings, asked)
         self.counts = counts or ItemCounts()
         self._db = db
-        self._pages = PagesOfStore(str(db.layout.root), page.text_rules(settings))
+        self._pages = PagesOfStore(str(db.layout.root), settings.text_rules)
         self._on_problem = on_problem
         self._matched: set[str] = set()
         self._has_read = False

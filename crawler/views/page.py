@@ -19,7 +19,7 @@ from crawler.content.text import Document, NoReaderError, can_be_document, extra
 from crawler.model import urls
 from crawler.model.classify import is_html
 from crawler.model.secrets import mask_secrets
-from crawler.model.settings import HostRule, Settings
+from crawler.model.settings import HostRule
 from crawler.store.query.event_rows import header_pairs
 from crawler.store.query.versions import PageFacts, Version
 from crawler.views.element import Element, wrapped
@@ -148,14 +148,6 @@ class Page:
         found = self.tree.structured_data(base_url=self.final_url)
         microdata = [asdict(item) for item in found.microdata]
         return {"json_ld": blocks, "opengraph": found.opengraph, "microdata": microdata}
-
-
-def text_rules(settings: Settings) -> tuple[HostRule, ...]:
-    return tuple(
-        HostRule(rule.match, content=rule.content, drop=rule.drop, comments=rule.comments)
-        for rule in settings.host
-        if rule.content or rule.drop or rule.comments is not None
-    )
 
 
 def text_choices(rules: tuple[HostRule, ...], url: str) -> tuple[str | None, tuple[str, ...], bool]:

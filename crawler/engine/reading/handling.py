@@ -38,7 +38,7 @@ class Handling:
     ) -> None:
         self.payloads = Payloads()
         self._handlers = handlers
-        self._text_rules = page.text_rules(settings)
+        self._text_rules = settings.text_rules
         self._on_result = on_result
         self._pool = Pool(size, readable.LATE_IMPORTS, loaders(handlers.values()))
         self._one_thread = CapacityLimiter(1)  # so that a callable need not be thread-safe

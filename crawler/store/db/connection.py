@@ -26,7 +26,7 @@ _ROWS_AT_ONCE = (2048, 512, 256, 128, 32, 8, 2, 1)
 _MOST_VALUES = 6000  # apsw does not cache a statement of over 16 KiB
 _PAGE = 2048
 _OPEN_OR_CREATE = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
-_DAMAGE = (apsw.CorruptError, apsw.NotADBError)
+DAMAGE = (apsw.CorruptError, apsw.NotADBError)
 CANT_WRITE = (apsw.FullError, apsw.IOError, apsw.CantOpenError, apsw.ReadOnlyError)
 _DISK = (*CANT_WRITE, apsw.BusyError)
 
@@ -70,7 +70,7 @@ class Connection:
     def errors(self) -> Iterator[None]:
         try:
             yield
-        except _DAMAGE as error:
+        except DAMAGE as error:
             raise StoreError(f"the store is damaged: {self.layout.database}: {error}") from error
         except _DISK as error:
             raise StoreError(f"can't use {self.layout.database}: {error}") from error

@@ -33,7 +33,7 @@ class Database(Connection):
         except StoreError as error:
             if not isinstance(error.__cause__, CANT_WRITE) or is_locked(layout.lock):
                 raise
-        return _Unshared(layout)._checked()
+        return Unshared(layout)._checked()
 
     def _checked(self) -> "Database":
         with self.closed_on_error():
@@ -70,7 +70,7 @@ class _Shared(Database):
         return Database.read, (self.layout,)
 
 
-class _Unshared(Database):
+class Unshared(Database):
     """Reads a store on a read-only or a full disk, with no lock and no file of its own.
 
     A log that a kill left is indexed in memory (sqlite.org/wal.html, "Use of WAL Without

@@ -17,6 +17,7 @@ class Layout:
         self.packs = root / "packs"
         self.spool = root / "spool"
         self.text = root / "text.sqlite"
+        self.search = root / "search"
         self.inbox = root / "inbox"
 
     def create(self) -> None:

@@ -31,3 +31,12 @@ def is_private(db: Database, url: str) -> bool:
         for prefix in (HAS_CREDENTIALS, WAS_PRIVATE)
         for scheme in ("http", "https")
     )
+
+
+def private_origins(db: Database) -> list[str]:
+    """Those with any credentials. When they change, so may `is_private` of a URL that has no new event."""
+    sql = f"""SELECT substr(key, instr(key, ' ') + 1) FROM meta
+        WHERE key GLOB '{HAS_CREDENTIALS}*' OR key GLOB '{WAS_PRIVATE}*'
+        UNION SELECT origin FROM logins CROSS JOIN urls ON urls.id = logins.url
+        CROSS JOIN hosts ON hosts.id = urls.host ORDER BY 1"""
+    return [origin for (origin,) in db.execute(sql)]

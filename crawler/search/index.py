@@ -1,0 +1,209 @@
+"""Searching. The index is a consumer's database in the store's folder, which each search brings up to date.
+
+One search at a time has it, by its lock. All of it can be worked out again, so one that is damaged or
+does not fit is begun anew, and where it can't be written a search goes on with a temporary copy.
+"""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import chain
+from pathlib import Path
+
+import apsw
+
+from crawler.errors import StoreBusyError, StoreError, UsageError
+from crawler.model.passage import Passage
+from crawler.model.settings import Settings
+from crawler.model.text import timestamp
+from crawler.search import words
+from crawler.store import opening
+from crawler.store.consumers import consumer
+from crawler.store.consumers.consumer import Consumer, Delivered
+from crawler.store.db.connection import CANT_WRITE, DAMAGE, Connection
+from crawler.store.db.database import Database, Unshared, from_json, to_json
+from crawler.store.db.disk import disk_errors
+from crawler.store.db.layout import Layout
+from crawler.store.db.lock import write_lock
+from crawler.store.query import versions
+from crawler.store.query.private import is_private, private_origins
+from crawler.store.query.scan import OnProgress, Scan
+from crawler.store.query.selector import Selector
+from crawler.store.query.versions import Version
+from crawler.version import __version__
+
+SNIPPET_SIZE = 240
+_FORMAT = 1  # raise this when the tables change, or what `words.folded` gives
+_PER_PAGE = 2
+_TABLES = f"""
+CREATE TABLE passages(id INTEGER PRIMARY KEY, url, fragment, title, headings, text);
+CREATE INDEX passages_url ON passages(url);
+CREATE VIRTUAL TABLE words USING fts5(title, headings, text, content = '', tokenize = {words.TOKENIZER})"""
+_RANKED = "SELECT rowid, -bm25(words, 4, 4, 1) AS score FROM words(?) ORDER BY score DESC, rowid"
+# The URLs that have this page's text, with the one that stands for it first.
+_COPIES = """SELECT twin.version AS item FROM documents CROSS JOIN documents AS twin USING (main)
+    WHERE documents.url = ? AND main NOT NULL ORDER BY twin.is_alias, twin.rank"""
+
+
+class SearchIndex:
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        private: bool = True,
+        on_progress: OnProgress = lambda *_: None,
+        on_unreadable: Callable[[str, str], None] = lambda *_: None,
+    ) -> None:
+        """Without `private`, it has no page that may have been fetched with credentials.
+
+        That is an index of its own, or those pages' words would show in the order of the others.
+        `on_progress` is told 0 of 0 while another search has the index. It may raise, to give up.
+        """
+        self._settings, self._private = settings, private
+        self._on_progress, self._on_unreadable = on_progress, on_unreadable
+        self._store = Layout(Path(settings.store))
+        self._layout = consumer.layout_at(self._store.search / ("all" if private else "public"))
+        self._temporary: Connection | None = None
+
+    def close(self) -> None:
+        if self._temporary is not None:
+            self._temporary.close()
+            self._temporary = None
+
+    def search(
+        self, query: str, selector: Selector, limit: int, snippet_size: int = SNIPPET_SIZE
+    ) -> list[Passage]:
+        """The best passages, at most two of a page."""
+        if limit < 1:
+            raise UsageError(f"a search's limit is a number from 1 up, not {limit}")
+        parsed = words.parse(query)
+        with closing(opening.read(self._store)) as store:
+
+            def attempt(*, anew: bool = False) -> list[Passage]:
+                with self._opened(store, anew=anew) as db:
+                    self._update(store, db)
+                    return self._best(Scan(store, selector), db, parsed, limit, snippet_size)
+
+            try:
+                return attempt() if parsed.match else []
+            except (StoreError, apsw.SQLError, UnicodeDecodeError) as error:
+                is_ours = str(self._layout.root) in str(error)
+                if is_ours and isinstance(error.__cause__, (*CANT_WRITE, OSError)):
+                    self._go_on_in_a_copy()
+                    return attempt()
+                if isinstance(error, StoreError) and not (
+                    is_ours and isinstance(error.__cause__, DAMAGE)
+                ):
+                    raise
+                return attempt(anew=True)
+
+    def _go_on_in_a_copy(self) -> None:
+        self.close()
+        self._temporary = Connection(self._layout, "")
+        with suppress(StoreError), closing(Unshared(self._layout)) as kept:
+            kept.copy_to(self._temporary)
+
+    @contextmanager
+    def _opened(self, store: Database, *, anew: bool) -> Iterator[Connection]:
+        """With its tables, made for this store by this code."""
+        origins = None if self._private else private_origins(store)
+        made_for = to_json([_FORMAT, __version__, unicodedata.unidata_version, origins])
+        with ExitStack() as stack:
+            if self._temporary is None:
+                self._lock(stack)
+            db = self._temporary or self._connect(stack)
+            if anew or not _fits(db, store, made_for):
+                db.close()
+                if self._temporary is None:
+                    with disk_errors("remove a search index"):
+                        for file in self._layout.root.glob(f"{self._layout.database.name}*"):
+                            file.unlink()
+                    db = self._connect(stack)
+                else:
+                    db = self._temporary = Connection(self._layout, "")
+                Consumer(db, Delivered)
+                db.execute(_TABLES)
+                db.set_meta("made_for", made_for)
+            yield db
+
+    def _connect(self, stack: ExitStack) -> Connection:
+        return stack.enter_context(closing(Connection(self._layout, str(self._layout.database))))
+
+    def _lock(self, stack: ExitStack) -> None:
+        with disk_errors(f"make {self._layout.root}"):
+            self._layout.root.mkdir(parents=True, exist_ok=True)
+        while True:
+            with suppress(StoreBusyError):
+                return stack.enter_context(write_lock(self._layout.lock))
+            self._on_progress(0, 0)
+
+    def _update(self, store: Database, db: Connection) -> None:
+        """Most events change no body. Those are passed without loading a parser."""
+        record = Consumer(db, Delivered)
+        # A page that the user has named since is a document, and that is no event.
+        sources = to_json(store.execute("SELECT id, generation FROM sources"))
+        rules = to_json(self._settings.text_rules)
+        if db.meta("rules") != rules:  # only the pages whose rules differ are parsed again
+            record.set_position(store, 0)
+            db.set_meta("rules", rules)
+        scan = Scan(store, Selector(), record.position(store))
+        if db.meta("complete_for") != sources or any(versions.history(scan, scan.last)):
+            from crawler.search.indexing import Indexer
+
+            db.set_meta("complete_for", None)
+            reports = self._on_progress, self._on_unreadable
+            with closing(Indexer(record, scan, self._settings, self._private, *reports)) as indexer:
+                indexer.run()
+            db.set_meta("complete_for", sources)
+        if scan.after != scan.last:
+            record.set_position(store, scan.last)
+
+    def _best(
+        self, scan: Scan, db: Connection, query: words.Query, limit: int, snippet_size: int
+    ) -> list[Passage]:
+        found: list[Passage] = []
+        counts, shown_as = Counter[str](), dict[str, Version | None]()
+        sql = "SELECT url, fragment, title, headings, text FROM passages WHERE id = ?"
+        for row, score in chain.from_iterable(db.pages(_RANKED, (query.match,))):
+            url, fragment, title, headings, text = db.execute(sql, (row,))[0]
+            if url not in shown_as:
+                shown_as[url] = self._selected(scan, db.decoded(Version, _COPIES, (url,)))
+            counts[url] += 1
+            if (version := shown_as[url]) is None or counts[url] > _PER_PAGE:
+                continue
+            passage = Passage(
+                url=version.url,
+                anchor_url=version.url if "#" in version.url else version.url + fragment,
+                title=title,
+                headings=from_json(headings, tuple[str, ...]),
+                snippet=text,
+                score=float(f"{score:.4g}"),
+                fetched_at=timestamp(version.at),
+            )
+            found.append(passage)
+            if len(found) == limit:
+                break
+        for passage in found:
+            passage.snippet = words.snippet(db, query, passage.snippet, snippet_size)
+        return found
+
+    def _selected(self, scan: Scan, copies: list[Version]) -> Version | None:
+        """A selector may pick only a copy of the page that was indexed, as in a manual's older edition."""
+        where, values = scan.selector.for_urls()
+        for copy in copies:
+            sql = f"SELECT 1 FROM urls WHERE urls.url = :name AND {where}"
+            if scan.db.value(sql, values | {"name": copy.url}) and (
+                self._private or not is_private(scan.db, copy.url)
+            ):
+                return copy
+        return None
+
+
+def _fits(db: Connection, store: Database, made_for: str) -> bool:
+    """It does not if the store was restored from a backup, or if another release made it."""
+    return (
+        bool(db.value("SELECT 1 FROM sqlite_schema WHERE name = 'meta'"))
+        and db.meta("made_for") == made_for
+        and Consumer(db, Delivered).position(store) is not None
+    )
