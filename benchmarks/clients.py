@@ -69,6 +69,12 @@ def scrapy(job: Job, **more: object) -> Command:
     return [*spider, mode, job.write_list(), job.nameserver, json.dumps(settings)]
 
 
+def scrapling(job: Job) -> Command:
+    limits = map(str, (job.workload.concurrency, job.workload.per_host))
+    spider = [tools.peer_bin("scrapling") / "python", PEERS / "scrapling_spider.py"]
+    return [*spider, job.write_list(), *limits]
+
+
 def img2dataset(job: Job) -> Command:
     processes = len(os.sched_getaffinity(0))
     options = {
@@ -114,8 +120,9 @@ def curl_durable(job: Job) -> Command:
     return ["sh", "-c", f"{shlex.join(map(str, curl(job)))} && sha256sum -- * && sync -- * ."]
 
 
-def wget(job: Job) -> Command:
-    command = [tools.program("wget", "wget"), "--no-config", "--quiet", "-e", "robots=off"]
+def wget(job: Job, name: str = "wget") -> Command:
+    own = ["--no-robots"] if name == "wget2" else ["-e", "robots=off"]
+    command = [tools.program(name, name), "--no-config", "--quiet", *own]
     command += ["-r", "-l", "inf", "-np", "--page-requisites", *job.urls()]
     # It exits with 8 after any 404, and the site has broken links.
     return ["sh", "-c", f"{shlex.join(map(str, command))} || [ $? = 8 ]"]
@@ -157,6 +164,11 @@ class Client(NamedTuple):
 
 CLIENTS = {
     "crawler": Client(lambda: "crawler", crawler, in_store),
+    "crawler-out": Client(
+        lambda: "crawler --out",
+        lambda job: crawler(job, "--out", "files"),
+        lambda folder: in_files(folder / "files"),
+    ),
     "crawler-healthy": Client(
         lambda: "crawler, without the bad hosts", partial(crawler, healthy_only=True), in_store
     ),
@@ -174,6 +186,9 @@ CLIENTS = {
         first_pass=released,
     ),
     "scrapy": Client(lambda: f"Scrapy {tools.pinned_version('scrapy')}", scrapy, in_files),
+    "scrapling": Client(
+        lambda: f"Scrapling {tools.pinned_version('scrapling')}", scrapling, in_files
+    ),
     "img2dataset": Client(
         lambda: f"img2dataset {tools.pinned_version('img2dataset')}", img2dataset, in_shards
     ),
@@ -184,5 +199,10 @@ CLIENTS = {
     "curl-durable": Client(lambda: "curl, then sha256sum and sync", curl_durable, in_files),
     "wget": Client(
         lambda: f"wget {_version_word(tools.program('wget', 'wget'), 2)}", wget, in_files
+    ),
+    "wget2": Client(
+        lambda: f"wget2 {_version_word(tools.program('wget2', 'wget2'), 2)}",
+        partial(wget, name="wget2"),
+        in_files,
     ),
 }

@@ -63,6 +63,13 @@ def images(www: Path, scale: float) -> Corpus:
     return corpus
 
 
+def one_file(www: Path, scale: float) -> Corpus:
+    www.mkdir()
+    corpus = Corpus()
+    corpus.add_file(www, ADDRESSES[0], "0.jpg", IMAGE_SIZE)
+    return corpus
+
+
 def long_tail(www: Path, scale: float) -> Corpus:
     """5,000 names, sorted. The nth largest has 2,000/n URLs, and every 20th is dead or hangs."""
     www.mkdir()

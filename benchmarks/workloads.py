@@ -26,11 +26,20 @@ class Workload:
 
 
 WORKLOADS = {
+    "one": Workload(
+        "a single file, which shows what a start costs",
+        corpora.one_file,
+        clients=("crawler", "released", "curl"),
+        concurrency=16,
+    ),
     "list": Workload(
         "16 KB bodies on 200 hosts, 8% 404 and 2% 403, over HTTP",
         corpora.images,
-        clients=("crawler", "released", "scrapy", "img2dataset", "aiohttp", "curl"),
-        slow=("scrapy", "img2dataset"),
+        clients=(
+            *("crawler", "crawler-out", "released"),
+            *("scrapy", "scrapling", "img2dataset", "aiohttp", "curl"),
+        ),
+        slow=("scrapy", "scrapling", "img2dataset"),
         concurrency=128,
     ),
     "web": Workload(
@@ -45,7 +54,7 @@ WORKLOADS = {
     "site": Workload(
         "the Python 3.11 documentation, followed from its index, with assets",
         corpora.python_docs,
-        clients=("crawler", "released", "scrapy", "wget"),
+        clients=("crawler", "released", "scrapy", "wget", "wget2"),
         concurrency=16,
         per_host=16,
         follow=True,
