@@ -4,7 +4,7 @@ import hashlib
 import mimetypes
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, lru_cache
 from urllib.parse import unquote
 
@@ -60,6 +60,14 @@ def _known_types() -> mimetypes.MimeTypes:
     return mimetypes.MimeTypes()  # Python's own table, so that names don't depend on the machine
 
 
+@cache
+def _sniffer(*, is_strict: bool) -> Callable[[bytes], str | None]:
+    import filetype
+
+    types = [each for each in filetype.TYPES if each.mime in _STRICT or not is_strict]
+    return lambda start: getattr(filetype.match(start, types), "mime", None)
+
+
 def _usual_extension(kind: str) -> str | None:
     if kind in _STRICT:
         return _STRICT[kind][0]
@@ -74,15 +82,19 @@ def _own_extension(name: str) -> str:
     return "" if own[1:].isdecimal() else own  # a version or an id, such as 2101.00001
 
 
+def telling_bytes(content_type: str | None) -> int:
+    """How much of a body's start `extension` goes by. Only office files need more than a picture."""
+    return 8192 if media_type(content_type) in _VAGUE else 512
+
+
 def extension(name: str, content_type: str | None, start: bytes) -> str:
     """The right extension for a body that starts with `start`, and whose URL ends in `name`."""
     own, kind = _own_extension(name), media_type(content_type)
-    if kind.startswith("image/") or (kind in _VAGUE and kind != "text/plain" and not own):
-        import filetype
-
-        sniffed = filetype.guess_mime(start) if start else None
-        # Many formats are TIFF inside, so for one with a name of its own that says nothing.
-        kind = sniffed if sniffed and (sniffed in _STRICT or not own) else kind
+    if start and (
+        kind.startswith("image/") or (kind in _VAGUE and kind != "text/plain" and not own)
+    ):
+        # Many formats are TIFF inside, so for one with a name of its own only a few types count.
+        kind = _sniffer(is_strict=bool(own))(start) or kind
     if own and (kind not in _STRICT or own in _STRICT[kind]):
         return own
     return _usual_extension(kind) or ".bin"

@@ -219,6 +219,16 @@ def test_a_damaged_body_is_reported_and_leaves_no_file(job, serve, out):
     assert not list(job.folder.glob("warc/**/*.gz*"))
 
 
+def test_a_long_export_names_and_checks_its_files_as_a_short_one_does(job, serve, out):
+    site = serve(default=lambda request: typed(PNG + f"{request.target};".encode(), "image/jpeg"))
+    job.sync(site.urls(targets := [f"/{n}.jpg" for n in range(600)]))
+    for pack in (job.store / "packs").iterdir():
+        pack.write_bytes(pack.read_bytes().replace(b"/599.jpg;", b"/599.jpg!"))
+    assert job.cli("export", "files", out, "--json").json["damaged"] == 1
+    assert paths(out, site) == {target: f"{target[1:]}.png" for target in targets[:599]}
+    assert not any(out.glob(".crawler/spool/*"))
+
+
 def test_sync_with_out_survives_kills(job, serve, out):
     site = serve(default=lambda request: request.target)
     targets = [f"/{n % 7}/{n}.txt" for n in range(600)]

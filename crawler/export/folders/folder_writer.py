@@ -2,20 +2,19 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
 from typing import Any
 
 from msgspec import Struct
 
 from crawler.export import names, problems
 from crawler.export.folders.body_view import BodyView, FileOffer
+from crawler.export.folders.staging import Staged
 from crawler.export.folders.tree import File, Tree
 from crawler.model import text
 from crawler.model.settings import Settings
-from crawler.store.bodies.packs import DamagedBodyError
 from crawler.store.db.database import to_json
 from crawler.store.query.scan import BodyEvent, Scan, StoredUrl
-from crawler.views.calls import DAMAGED, Unreadable
+from crawler.views.calls import Unreadable
 
 
 class _Wanted(Struct, gc=False):
@@ -118,20 +117,19 @@ class FolderWriter:
                 tree.save(file)
             consumer.make_due([(w.offer.stored.url, w.offer.stored.history.seq) for w in later])
             now = [wanted for wanted in lacking if not wanted.offer.waits]
-            contents = self._view.contents([wanted.offer for wanted in now])
-            for wanted, content in zip(now, contents, strict=True):
+            made = self._view.contents([each.offer for each in now if not each.offer.is_body])
+            copied = tree.stage_bodies(self._scan.db, [w.arrival for w in now if w.offer.is_body])
+            for wanted in now:
                 if self._should_stop():
                     break
+                content = next(copied) if wanted.offer.is_body else next(made)
                 if self._due:
                     self._done += 1
                     self._scan.on_progress(min(self._done, self._due), self._due)
                 if isinstance(content, Unreadable):
                     self._count(wanted.offer.stored.url, content)
-                    continue
-                try:
+                else:
                     self._write(wanted, content)
-                except DamagedBodyError:
-                    self._count(wanted.offer.stored.url, DAMAGED)
             else:
                 consumer.done(due)
 
@@ -191,20 +189,19 @@ class FolderWriter:
         else:
             self._result.edited += 1
 
-    def _write(self, wanted: _Wanted, content: Iterator[bytes] | bytes) -> None:
+    def _write(self, wanted: _Wanted, content: Staged | bytes) -> None:
         tree, offer = self._tree, wanted.offer
         output, size = wanted.arrival.sha256, wanted.arrival.size
         if isinstance(content, bytes):
             output, size = hashlib.sha256(content).hexdigest(), len(content)
-            content = iter([content])
-        start = next(content, b"")
+        start = content if isinstance(content, bytes) else content.start
         path = _wanted_path(wanted, start)
         file = self._files[offer.stored.url].get(wanted.variant)
         is_same = file and file.output == output and file.wanted == names.tag("/".join(path))
         if file and is_same and self._keep(wanted, file):
             tree.save(file)
         else:
-            staged = tree.stage(chain([start], content))
+            staged = tree.stage(content) if isinstance(content, bytes) else content.name
             file = self._place(wanted, path, start)
             file.output = output
             file.about = _manifest_lines(wanted, file, size)

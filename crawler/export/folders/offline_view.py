@@ -61,7 +61,7 @@ class OfflineView(BodyView):
         self._links: list[tuple[int, int]] = []
         self._scripts: Scripts | None = index.meta("scripts")
         sources = stored_sources.remembered(scan.db)
-        self._rendering = {s.id for s in sources if s.options.render in ("auto", "always")}
+        self._rendering = {s.id for s in sources if s.options.renders}
 
     def close(self) -> None:
         self._pool.close()
@@ -90,16 +90,11 @@ class OfflineView(BodyView):
 
     def contents(self, offers: list[FileOffer]) -> Iterator[FileContent]:
         is_due = any(offer.is_stale for offer in offers)  # then all are pages, and else none is
-        return self._pages(offers) if is_due else self._files(offers)
+        return self._pages(offers) if is_due else self._pictures(offers)
 
-    def _files(self, offers: list[FileOffer]) -> Iterator[FileContent]:
-        others = super().contents([o for o in offers if not (o.input or "").endswith(_NO_SCRIPTS)])
-        for offer in offers:
-            if (offer.input or "").endswith(_NO_SCRIPTS):
-                (body,) = read_bodies(self._scan.db, [last_good(offer.stored).sha256 or ""])
-                yield relinking.svg_without_scripts(body) if isinstance(body, bytes) else body
-            else:
-                yield next(others)
+    def _pictures(self, offers: list[FileOffer]) -> Iterator[FileContent]:
+        for body in read_bodies(self._scan.db, [last_good(o.stored).sha256 or "" for o in offers]):
+            yield relinking.svg_without_scripts(body) if isinstance(body, bytes) else body
 
     def _pages(self, offers: list[FileOffer]) -> Iterator[FileContent]:
         pages = [last_good(offer.stored) for offer in offers]
@@ -208,7 +203,7 @@ def _offer(stored: StoredUrl, runs_scripts: bool) -> FileOffer:
     if is_small and not runs_scripts and _is_svg(stored):
         return FileOffer(stored, f"{page.sha256}{_NO_SCRIPTS}")
     if not is_small or not links.can_have_links(page.content_type, page.address):
-        return FileOffer(stored, page.sha256)
+        return FileOffer(stored, page.sha256, is_body=True)
     return FileOffer(
         stored,
         fingerprint(_VERSION, page.sha256, page.content_type, page.address, runs_scripts),

@@ -90,7 +90,7 @@ def opened(root: Path, view: View | None, template: str | None = None) -> Iterat
             if db.meta("has_manifest") is None and tree.stamp(MANIFEST) is not None:
                 raise not_ours(root / MANIFEST)
             yield tree
-            tree.finish_moves()
+            tree.clear_spool()
 
 
 class Tree:
@@ -118,7 +118,7 @@ class Tree:
             self.view, self.template = view or self.view, template or self.template
             rows = [("view", self.view), ("name", self.template), ("flushed_seq", 0)]
             index.write_rows("REPLACE INTO meta {rows}", rows)
-        self.stamp = staging.stamp
+        self.stamp, self.stage, self.stage_bodies = staging.stamp, staging.add, staging.copy
         self._prefix, self._staging = f"{root}/", staging
         self._folders: dict[str, _Folder | None] = {}
         self._changed_folders: dict[str, _Folder] = {}
@@ -129,8 +129,12 @@ class Tree:
         self._moves: list[Move] = []
         self._has_moves = False
         self._start_moves(index.execute("SELECT * FROM moves"))
+        self.clear_spool()
+
+    def clear_spool(self) -> None:
+        """Of the files that were staged, and then not wanted."""
         self.finish_moves()
-        for leftover in index.layout.spool.iterdir():
+        for leftover in self.index.layout.spool.iterdir():
             leftover.unlink()
 
     @contextmanager
@@ -231,7 +235,7 @@ class Tree:
         firsts = range(1, last + 1, _MANIFEST_PAGE)
         pages = (index.value(sql, (first, first + _MANIFEST_PAGE - 1)) for first in firsts)
         with self.batch():
-            self._moves.append((self._staging.add(filter(None, pages)), MANIFEST, before))
+            self._moves.append((self._staging.add_pieces(filter(None, pages)), MANIFEST, before))
             index.set_meta("manifest_is_stale", False)
             index.set_meta("has_manifest", True)
         return last
@@ -273,10 +277,6 @@ class Tree:
         file.stamp = found
         self.save(file)
         return True
-
-    def stage(self, pieces: Iterator[bytes]) -> str:
-        """Write a file under a private name, which is returned."""
-        return self._staging.add(pieces)
 
     def put(self, staged: str, file: File) -> None:
         """At the end of the batch, let a staged file take the place that `file` has."""

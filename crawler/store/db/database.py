@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +68,12 @@ class _Shared(Database):
 
     def __reduce__(self) -> tuple[object, ...]:
         """A worker opens a connection of its own, which has none of our temporary tables."""
-        return Database.read, (self.layout,)
+        return _in_worker, (self.layout.root,)
+
+
+@cache
+def _in_worker(root: Path) -> Database:
+    return Database.read(Layout(root))
 
 
 class Unshared(Database):
