@@ -21,6 +21,7 @@ def importing_quickly() -> Iterator[None]:
     try:
         yield
     finally:
+        collect_seldom()  # or the next collection would go over all of it
         gc.enable()
         if is_hidden:
             del sys.modules["rich"]
@@ -29,10 +30,15 @@ def importing_quickly() -> Iterator[None]:
             os.environ["SSL_CERT_FILE"] = certificates
 
 
-def tune_interpreter() -> None:
-    """Start-up objects are never garbage, and threads that wait for the GIL get it sooner."""
+def collect_seldom() -> None:
+    """What exists by now is never garbage, and little of what we make is in cycles."""
     gc.freeze()
     gc.set_threshold(20_000)
+
+
+def tune_interpreter() -> None:
+    """For a crawl. Threads that wait for the GIL get it sooner."""
+    collect_seldom()
     sys.setswitchinterval(0.001)
     if sys.platform == "linux":
         import ctypes

@@ -8,6 +8,7 @@ from typing import Any
 from crawler.cli import store_options
 from crawler.errors import UsageError
 from crawler.model.settings import Settings
+from crawler.startup import importing_quickly
 from crawler.store.migrations.progress import progress_log
 
 # A command is the function of its name in its module. It may return an exit code.
@@ -25,6 +26,9 @@ _CHANGING = {
 }
 # These may use the pool. A crawl and a link check start its server themselves, after their imports.
 _WITH_POOL = ("urls", "events", "changes", "export", "verify", "reindex")
+# With one of these options, the server imports what its workers need while we import the rest.
+_PAGE_OPTIONS = ("view", "items", "field", "handler")
+_PAGE_READERS = ("crawler.views.item_reader", "turbohtml", "w3lib.encoding")
 
 
 def execute(args: Namespace) -> Any:
@@ -33,7 +37,8 @@ def execute(args: Namespace) -> Any:
 
         return print(completion.shell_code(args.shell))
     (name,) = (name for name, held in (_READING | _CHANGING).items() if args.command in held)
-    module = import_module(f"crawler.cli.{name}")
+    with importing_quickly():
+        module = import_module(f"crawler.cli.{name}")
     if args.command == "init":  # the config that it is to write can't be read yet
         return module.init(args)
     if args.command == "check":
@@ -43,7 +48,8 @@ def execute(args: Namespace) -> Any:
     if args.command in _WITH_POOL:
         from crawler.isolation import forkserver
 
-        forkserver.start_early()
+        reads_pages = any(getattr(args, option, None) for option in _PAGE_OPTIONS)
+        forkserver.start_early(_PAGE_READERS if reads_pages else ())
     try:
         crawler = (
             store_options.open_reader(args)

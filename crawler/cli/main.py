@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from crawler.cli.exits import BY_SIGNAL, FINISHED, INTERRUPTED, SignalledError, exit_code
 from crawler.errors import CrawlerError
+from crawler.startup import collect_seldom, importing_quickly
 from crawler.version import __version__
 
 
@@ -18,11 +19,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     if list(sys.argv[1:] if argv is None else argv) == ["--version"]:  # the parser is slow to build
         print(f"crawler {__version__}")
         return FINISHED
-    from crawler.cli import arguments
-    from crawler.model import text
-    from crawler.model.secrets import mask_secrets
+    with importing_quickly():
+        from crawler.cli import arguments
+        from crawler.model import text
+        from crawler.model.secrets import mask_secrets
 
-    args = arguments.parse(argv)
+        args = arguments.parse(argv)
     if args.command != "run":
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
     code = FINISHED
@@ -40,6 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as error:
         code = BY_SIGNAL + error.args[0] if isinstance(error, SignalledError) else INTERRUPTED
     _drop_closed_streams()
+    collect_seldom()  # Python would go over every object several times as it ends
     return code
 
 

@@ -28,8 +28,8 @@ from crawler.store.write.config_sources import ConfigFile
 
 def crawl(crawler: Crawler, job: Job, reopen: Callable[[], Crawler]) -> tuple[Summary, int]:
     """Returns the summary and the exit code."""
-    forkserver.start_early()
     tune_interpreter()
+    forkserver.start_early()
     settings = crawler.settings
     on_terminal, as_json = sys.stderr.isatty(), printing.logs_as_json(settings.log)
     with ExitStack() as stack:

@@ -44,7 +44,7 @@ class _Server:
         self._wait: Callable[[], object] = int
         self._user = 0
 
-    def start(self, *, by_fork: bool) -> socket.socket:
+    def start(self, *, by_fork: bool, preload: Iterable[str] = ()) -> socket.socket:
         ours, theirs = socket.socketpair()
         with stops_held_back(), theirs:  # a signal to stop is the crawler's to act on
             if not by_fork:
@@ -58,7 +58,7 @@ class _Server:
                 self._wait = partial(os.waitpid, pid, 0)
             else:
                 ours.close()
-                serve(theirs.detach())
+                serve(theirs.detach(), preload)
         self._socket, self._user = ours, os.geteuid()
         return ours
 
@@ -88,7 +88,7 @@ atexit.register(_server.stop)
 os.register_at_fork(after_in_child=_server.forget)
 
 
-def start_early() -> None:
+def start_early(preload: Iterable[str] = ()) -> None:
     """Make the server a fork of this process, which spares it the imports that we have done.
 
     Only a command may, before it opens a file or starts a thread.
@@ -97,7 +97,7 @@ def start_early() -> None:
         _server.stop()
         gc.freeze()  # or our collections would copy every page
         with suppress(OSError):  # the first child tries again
-            _server.start(by_fork=True)
+            _server.start(by_fork=True, preload=preload)
 
 
 class Child:
@@ -152,7 +152,7 @@ class Child:
         return self._exit_code
 
 
-def serve(descriptor: int) -> NoReturn:
+def serve(descriptor: int, preload: Iterable[str] = ()) -> NoReturn:
     children: dict[int, tuple[socket.socket, int]] = {}
     try:
         os.setsid()  # out of reach of the terminal's keys
@@ -163,6 +163,7 @@ def serve(descriptor: int) -> NoReturn:
         control, poll = socket.socket(fileno=descriptor), select.poll()
         control.setblocking(True)
         poll.register(control, select.POLLIN)
+        _import(preload)
         while True:
             ready = poll.poll()[0][0]
             if ready in children:
@@ -207,7 +208,6 @@ def _fork(life: socket.socket, connection: int, output: int, others: list[socket
     if imports_first:
         with suppress(Exception):  # the child meets it too, and can show it
             _import(modules)
-    gc.freeze()  # or a child's collections would copy every page
     if pid := os.fork():
         return pid
     try:
@@ -226,7 +226,7 @@ def _fork(life: socket.socket, connection: int, output: int, others: list[socket
         os._exit(1)
 
 
-def _import(modules: list[str]) -> None:
+def _import(modules: Iterable[str]) -> None:
     with importing_quickly(), warnings.catch_warnings(action="ignore"):
         for module in modules:
             import_module(module)
