@@ -12,7 +12,7 @@ from crawler.model import urls
 PLACEHOLDER_FROM = 8
 SOFT_404_FROM = 3
 
-_HOME = re.compile(r"/(?:(?:index|default|home)(?:\.\w+)?)?", re.IGNORECASE)
+_HOME = re.compile(r"[^/]*//[^/]*/(?:(?:index|default|home)(?:\.\w+)?)?(?![^?#])", re.IGNORECASE)
 _ERROR_NAME = re.compile(r"404|error|not.?found|missing", re.IGNORECASE)
 
 
@@ -34,7 +34,7 @@ def placeholder_landings(holders: Iterable[tuple[str, str | None]]) -> list[str]
 
 
 def is_home(url: str) -> bool:
-    return bool(_HOME.fullmatch(urls.path_of(url)))
+    return bool(_HOME.match(url))
 
 
 def is_move(final_url: str | None) -> bool:

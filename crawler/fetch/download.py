@@ -3,7 +3,6 @@
 import time
 from contextlib import aclosing, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from anyio import to_thread
 from msgspec import Struct
@@ -28,7 +27,7 @@ _MOST_IN_MEMORY = 48 << 20
 _SHOWN_AFTER = 0.5
 
 
-class Received(NamedTuple):
+class Received(Struct, gc=False):
     content: bytes | Path
     digests: Digests
     is_proven: bool = True  # if not, it may be only the start of what was sent

@@ -190,15 +190,16 @@ class Fetcher:
     ) -> None:
         if isinstance(result, Task):
             report.redirected.append(result)
-        elif isinstance(result, Fetched | Unchanged):
+        elif isinstance(result, (Fetched, Unchanged)):
             self._outbox.add_outcome(task, result)
             if task.can_be_witness:
-                if not task.is_signed and is_start(task):
+                if task.hops and task.is_signed:
+                    if urls.origin_of(task.url) != origin:
+                        report.good_via = task.url
+                elif is_start(task):
                     report.good_start = task.target
-                elif not task.is_signed:
+                else:
                     report.good_url = task.target
-                elif urls.origin_of(task.url) != origin:
-                    report.good_via = task.url
         elif task.has_waited and isinstance(result, Unavailable):
             report.redirected.append(task.restarted())
             return

@@ -14,6 +14,7 @@ from crawler.store.bodies.packs import NewBody, PackWriter
 from crawler.store.db.disk import disk_errors
 
 _MOST_WAITING = 24 << 20
+_WORTH_READING_BACK = 64 << 10
 
 
 KnownBodies = Callable[[list[str]], set[str]]
@@ -64,8 +65,8 @@ class Outbox:
             self._bytes += len(body.content)
 
     def add_page(self, task: Task, role: int, outcome: Outcome, content: bytes) -> None:
-        """A body whose links are wanted. Most are read from their packs."""
-        if outcome.sha256 is None or self._is_far:
+        """A body whose links are wanted. A large one is read from its pack."""
+        if len(content) <= _WORTH_READING_BACK or outcome.sha256 is None or self._is_far:
             self._contents[task.url_id] = content
             self._bytes += len(content)
         self._bytes += readable.memory_for(role, 0)

@@ -211,7 +211,7 @@ class OutcomeBatch(Struct, array_like=True, gc=False):
 
     outcomes: list[tuple[int, Outcome]] = []
     bodies: list[Location] = []
-    contents: dict[int, bytes] = {}  # of followed pages that are not kept, or are kept far away
+    contents: dict[int, bytes] = {}  # of followed pages that are small, not kept, or far away
     # New pages that may be notices: with an earlier URL that said the same, `SHORT` or `SUDDEN`.
     notices: dict[int, int] = {}
     lost: list[int] = []  # tasks whose outcomes went down with a fetcher; they are still due

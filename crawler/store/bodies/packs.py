@@ -15,7 +15,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from crawler.compat import zstd
 from crawler.errors import StoreError
@@ -37,7 +38,7 @@ _NEAR_GAP, _FAR_GAP = 16 << 10, 1 << 20
 _LONGEST_READ = 12 << 20
 
 
-class NewBody(NamedTuple):
+class NewBody(Struct, gc=False):
     sha256: str
     content: bytes | Path  # a path is a spool file: a pack of this one record, not yet synced
     is_text: bool
