@@ -140,14 +140,11 @@ class ReadingApi:
         """Whether it is a document, the `out` folder says. With `view`, its site is read for that."""
         with self.reading() as db:
             story = event_rows.explain(db, url, self._policy(db), time.time())
-            (listing := self.url_listing(Scan(db, EVERYTHING))).add_paths([story.row])
+            self.url_listing(Scan(db, EVERYTHING)).add_to(story)
             if view is not None:
                 from crawler.views.document_index import why_left_out
 
                 story.left_out = why_left_out(db, self.settings, view, story.row.url)
-            elif listing.has_paths:
-                with listing.index() as index:
-                    story.left_out = document_counts.why_left_out(index, story.row.url)
             return story
 
     def events(

@@ -148,14 +148,32 @@ class HostHealth:
     def _is_probe(self, visit: Visit) -> bool:
         return self.record.outage is not None and visit.started >= self._paused_at
 
+    def body_arrives(self, began: float, now: float) -> None:
+        """A probe's first bytes end a pause, unless it is just the bodies that break off."""
+        outage = self.record.outage
+        if outage and self.state is State.PAUSED and began >= self._paused_at:
+            self._network.answered(self._origin, None, now)
+            if outage.fault.status not in (200, 206):
+                self._resume(Signal.PROBE_ANSWERED, now)
+                self._resumed_at = self._paused_at  # so that this probe's own failure counts
+
     def _resume(self, signal: Signal, now: float) -> None:
         if self._move(signal):
             outage = self.record.outage
             if outage is not None and outage.fault.blame != "us":
                 self.record.recovery = Recovery(now, now - outage.began, outage.fault.reason)
             self._last_outage, self.record.outage, self._resumed_at = outage, None, now
-            self.effects.needs_saving = True
-            self.effects.notices.append(Notice("host.resumed", {"host": self._origin}))
+            self._announce_recovery()
+
+    def silence_ended(self, since: float, now: float) -> None:
+        """One that was too short for a pause. A pause counts from the start of its silence."""
+        if self.record.outage is None:
+            self.record.recovery = Recovery(now, now - since, "silent")
+            self._announce_recovery()
+
+    def _announce_recovery(self) -> None:
+        self.effects.needs_saving = True
+        self.effects.notices.append(Notice("host.resumed", {"host": self._origin}))
 
     # Failures
 

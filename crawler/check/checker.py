@@ -89,8 +89,18 @@ class Checker:
         return self._open_store()
 
     def run(self, files: Files, *, has_sites: bool, keeps_store: bool) -> CheckResult:
-        if keeps_store:
-            self._store  # noqa: B018  # so that a store that can't be used is refused first
+        if not keeps_store:
+            return self._check(files, has_sites=has_sites, keeps_store=False)
+        store = self._store  # one that can't be used is refused first
+        try:
+            result = self._check(files, has_sites=has_sites, keeps_store=True)
+        except UsageError as error:
+            store.save(as_text(str(error)))
+            raise
+        store.save(result)
+        return result
+
+    def _check(self, files: Files, *, has_sites: bool, keeps_store: bool) -> CheckResult:
         self._read((file.name, file) for file in files.documents if not self._is_excluded(file))
         if has_sites:
             from tempfile import TemporaryDirectory
@@ -111,10 +121,7 @@ class Checker:
         self._locate_problems(files)
         if asked or has_sites:
             self._notes += dict.fromkeys(self._store.notes)
-        result = self._result()
-        if keeps_store:
-            self._store.save(result)
-        return result
+        return self._result()
 
     def _is_excluded(self, file: FileOrPage) -> bool:
         rules = self._rules

@@ -141,7 +141,7 @@ class Fetching(Crawler):
                         page = ParsedPage(b"".join(pieces), document.content_type, document.name)
                         yield key, document, page
 
-    def save(self, result: CheckResult) -> None:
+    def save(self, result: CheckResult | str) -> None:
         with self.changing(self._lock, "check") as recorder, recorder.db.transaction():
             sources.save(recorder.db, result, time.time())
 

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 _ALWAYS_COUNTED = ("fetched", "unchanged", "skipped", "unavailable", "failed")
 _HEADLINES = {"finished": "Finished in", "interrupted": "Interrupted after"}
 _MATCHES_SHOWN, _PAGES_SHOWN = 20, 3
+_OUT_FAILED = "The folder of files is not up to date:"
 _SKIPPED = "Skipped, because an earlier run has their answer:"
 
 
@@ -145,7 +146,7 @@ def summary(result: Summary, command: str, own: OwnOptions) -> list[str]:
         f"Could not read a source: {mask_secrets(error)}" for error in result.source_errors.values()
     ]
     if result.out_error is not None:
-        lines.append(f"The folder of files is not up to date: {result.out_error}")
+        lines.append(f"{_OUT_FAILED} {result.out_error}")
     if result.result != "finished" and command != "run":
         lines.append(f"All that was observed is saved. To go on:  crawler sync{own.crawling}")
     return lines + _advice(result.reasons, skipped, own)
@@ -211,22 +212,28 @@ def status(result: "Status") -> list[str]:
         *_reason_lines(result.reasons, with_times=False),
         f"{counted(result.due, 'is', 'are')} due now.{upcoming}",
     ]
+    if result.out_error is not None:
+        lines.append(f"{_OUT_FAILED} {result.out_error}")
+    more = {name: [f"  And {count:,} more."] * bool(count) for name, count in result.more.items()}
     sections = {
         "Worst hosts (for their URLs: crawler urls --host HOST)": [
             f"{host['bad']:>9,} of {host['bad'] + host['good']:,} bad  {host['host']}"
             for host in result.worst_hosts
-        ],
+        ]
+        + more["worst_hosts"],
         "Paused hosts": [
             f"  {host['host']}  {host['reason']}: {host['detail'] or host['status']}; "
             f"next try {_moment(host['next_probe'])}"
             for host in result.paused_hosts
-        ],
+        ]
+        + more["paused_hosts"],
         "Held or doubted": [f"  {line}" for line in result.doubts],
         "Hosts that work again": [
             f"  {host['host']}  since {_moment(host['at'])}, "
             f"after {text.duration(host['lasted_s'])} ({host['reason']})"
             for host in result.recovered_hosts
-        ],
+        ]
+        + more["recovered_hosts"],
         "Bodies that many URLs share (if one is not the real file: crawler mark placeholder --sha256 HEX)": [
             f"{body['urls']:>9,}  {body['sha256']}  {body['example']}"
             for body in result.shared_bodies
@@ -242,7 +249,8 @@ def status(result: "Status") -> list[str]:
             f"  {source['kind']}  {source['location']}"
             + (f"  {source['state']}: {source['error']}" if source["error"] else "")
             for source in result.sources
-        ],
+        ]
+        + more["sources"],
         "Recent runs": [
             f"  #{run['run']} {run['command']}  {_moment(run['started'])}  {run['result']}  "
             + ", ".join(f"{n:,} {name}" for name, n in run["counts"].items() if n)

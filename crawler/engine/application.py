@@ -59,6 +59,7 @@ class Application:
         self._reloaded = asyncio.Event()
         self._server = AsyncExitStack()
         self._listening_on: str | None = None
+        self._last_progress: Progress | None = None  # once the job has ended
 
     async def run(self, lock: StoreLock | None = None) -> Summary:
         """With `lock`, under that, which the caller holds for longer."""
@@ -88,6 +89,9 @@ class Application:
                 except (UsageError, PortBusyError) as error:
                     self._log.error("config.rejected", error=str(error))
             counts, result = summary.counts, summary.result
+            attempts = dict(self._totals.observations)
+            self._last_progress = Progress(summary, 0, None, None, 0, attempts=attempts)
+            self._running.set()  # for whoever has asked meanwhile
             return summary
         finally:
             try:
@@ -126,6 +130,7 @@ class Application:
             raise UsageError(
                 "--all-pages, --keep-removed and --scripts are for a folder; add --out DIR"
             )
+        self._totals.out_error = None
         try:
             wiring.out_folder_for(chosen)
         except UsageError as error:
@@ -133,7 +138,8 @@ class Application:
                 raise UsageError(
                     f"{error}. If an earlier --out named it, --no-out forgets it"
                 ) from None
-            self._log.error("out.failed", error=f"{error}; a reload tries it again")
+            self._totals.out_error = f"{error}; a reload tries it again"
+            self._log.error("out.failed", error=self._totals.out_error)
             return replace(chosen, out=None)
         return chosen
 
@@ -150,22 +156,33 @@ class Application:
             return
         async with AsyncExitStack() as new:
             if address is not None:
-                from crawler.observe.status_server import serving
+                from crawler.serve.server import serving
 
-                await new.enter_async_context(
-                    serving(self._settings, self._progress, self._stuck, self._log)
-                )
+                await new.enter_async_context(serving(self, self._log))
             await self._server.aclose()
             await self._server.enter_async_context(new.pop_all())
         self._listening_on = address
 
-    async def _progress(self) -> Progress:
+    @property
+    def settings(self) -> Settings:
+        return _with_out(self._settings, self._job)
+
+    @property
+    def has_ended(self) -> bool:
+        return self._last_progress is not None
+
+    @property
+    def out_error(self) -> str | None:
+        return self._totals.out_error
+
+    async def progress(self) -> Progress:
         await self._running.wait()
         assert self._crawl is not None
-        return await self._crawl.monitor.progress()
+        return self._last_progress or await self._crawl.monitor.progress()
 
-    def _stuck(self) -> list[str]:
-        return self._crawl.stuck() if self._crawl and self._running.is_set() else []
+    def stuck(self) -> list[str]:
+        is_running = self._running.is_set() and not self.has_ended
+        return self._crawl.stuck() if self._crawl and is_running else []
 
     def reload(self, load: Callable[[], tuple[Settings, ConfigFile | None]]) -> None:
         """Go on under new settings, or log why they are refused and keep the old ones."""

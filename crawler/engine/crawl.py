@@ -6,6 +6,7 @@ that was observed. The first error is the one that is raised, whatever happens d
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 
 import anyio
@@ -15,9 +16,10 @@ from crawler.engine.daemon import Daemon
 from crawler.engine.monitor import Monitor
 from crawler.engine.producer import Producer
 from crawler.engine.wiring import Parts
-from crawler.errors import CrawlerError, first_error
+from crawler.errors import CrawlerError, StoreError, first_error
 from crawler.model.links import Unswept
 from crawler.model.summary import Progress, Result, Summary
+from crawler.store.query.last_run import OUT_ERROR
 from crawler.store.write import queue
 
 GRACE = 3.0
@@ -34,6 +36,7 @@ class Crawl:
         self._result: Result = "finished"
         self._error: BaseException | None = None
         self._stopping = asyncio.Event()
+        self._saved_out_error = parts.writer.recorder.db.meta(OUT_ERROR)
 
     async def run(self, stop: asyncio.Event, show: Callable[[Progress], None] | None) -> Summary:
         try:
@@ -81,13 +84,25 @@ class Crawl:
         self, write: Callable[[Callable[[], bool]], int], should_stop: Callable[[], bool]
     ) -> str | None:
         """Returns what went wrong. The folder only follows the store, so that stops no crawl."""
+        totals = self._parts.totals
+        totals.is_writing_out = True
         try:
             await to_thread.run_sync(write, should_stop)
+            totals.out_error = None
         except Exception as error:
-            cause = str(error) if isinstance(error, CrawlerError) else repr(error)
-            self._parts.log.error("out.failed", error=cause)
-            return cause
-        return None
+            totals.out_error = str(error) if isinstance(error, CrawlerError) else repr(error)
+            self._parts.log.error("out.failed", error=totals.out_error)
+        finally:
+            totals.is_writing_out = False
+        await self._save_out_error()
+        return totals.out_error
+
+    async def _save_out_error(self) -> None:
+        """For `status`. A full disk may keep us from that too."""
+        if (cause := self._parts.totals.out_error) != self._saved_out_error:
+            with suppress(StoreError):
+                await self._writer.transact(lambda recorder: recorder.db.set_meta(OUT_ERROR, cause))
+                self._saved_out_error = cause
 
     async def _run_tasks(
         self, stop: asyncio.Event, show: Callable[[Progress], None] | None
@@ -179,6 +194,7 @@ class Crawl:
 
     async def _feed(self) -> None:
         job, intake = self._parts.job, self._parts.intake
+        await self._save_out_error()
         await self._writer.adopt_sources()
         unread = await intake.catch_up(job)
         # What a new scope leaves out must not be fetched.

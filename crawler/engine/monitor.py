@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from operator import itemgetter
 
 from anyio import to_thread
 
@@ -16,7 +17,7 @@ from crawler.model.summary import Progress, Summary
 from crawler.observe.logs import Log
 from crawler.observe.meter import Amounts, HostWork, Meter, part_done, time_left
 from crawler.schedule.plan import Position
-from crawler.store.query import totals
+from crawler.store.query import links, totals
 from crawler.store.query.totals import StateAndReason, Totals
 from crawler.store.write.recorder import RunState
 
@@ -26,7 +27,7 @@ _SILENT_AFTER = 5.0
 # Counting the hosts' due URLs walks over them, so it waits this long, or takes this share of the time.
 _COUNT_EVERY, _COUNTING_SHARE = 2.0, 0.01
 _BUSY_CPU = 0.85
-_HOSTS_NAMED = _DOWNLOADS_NAMED = 5
+_HOSTS_NAMED = _DOWNLOADS_NAMED = _RULES_NAMED = 5
 
 
 class Monitor:
@@ -39,6 +40,7 @@ class Monitor:
         self._next_count = self._started
         self._ends_at: dict[str, int] = {}  # what a host will have `served` when its due URLs end
         self._to_render = 0
+        self._stopped_links: list[links.Stop] = []
         self._reading = asyncio.Lock()
 
     async def summary(self) -> Summary:
@@ -47,7 +49,10 @@ class Monitor:
             now_known, next_probe = await to_thread.run_sync(
                 lambda: (totals.totals(db, cutoff), totals.next_probe(db))
             )
-        summary = _summarise(self._writer.run_states, now_known, self._before, next_probe)
+        summary = _summarise(
+            self._writer.run_states, now_known, self._before, next_probe, is_pass=bool(self._cutoff)
+        )
+        summary.out_error = self._totals.out_error
         summary.run, summary.invalid = self._writer.recorder.run, self._intake.invalid
         summary.elapsed_s = round(self._totals.elapsed, 3)
         summary.bytes_stored = self._totals.bytes_stored
@@ -73,7 +78,16 @@ class Monitor:
         summary, now, frontier = await self.summary(), self._clock.now(), self._frontier
         rates = self._meter.rates(now, self._amounts())
         downloads = sorted(self._writer.downloads, key=lambda d: -(d.total or d.received))
-        eta = time_left(rates, summary.pending, self._to_render, downloads, self._host_work())
+        silent, hosts = self._silent_hosts(), self._host_work()
+        waits = [*silent.values(), *(each.elapsed_s for each in downloads if each.total is None)]
+        eta = time_left(
+            rates, summary.pending, self._to_render, downloads, hosts, max(waits, default=0)
+        )
+        is_held_up = any(
+            host.queue and host.health.record.outage for host in frontier.hosts.values()
+        )
+        async with self._reading:
+            may_find_more = await to_thread.run_sync(totals.may_find_more, self._db)
         return Progress(
             summary,
             round(rates.urls, 1 if rates.urls >= 1 else 3),
@@ -83,10 +97,13 @@ class Monitor:
             round(rates.received),
             self._totals.bytes_received,
             downloads,
-            self._silent_hosts(),
+            silent,
             self._to_render,
             dict(self._totals.observations),
             frontier.context.network.down_since is not None,
+            bool(waits) or is_held_up or may_find_more,
+            {stop["rule"]: stop["links"] for stop in self._stopped_links},
+            self._totals.is_writing_out,
         )
 
     async def _count_what_is_due(self) -> None:
@@ -98,8 +115,12 @@ class Monitor:
         done = {h.origin: h.served - len(h.loaded_ids) + len(h.queue) for h in hosts}
         cutoff, run = self._cutoff or Position.at(began), self._writer.recorder.run
         async with self._reading:
-            due, self._to_render = await to_thread.run_sync(
-                lambda: (totals.due_by_host(db, list(done), cutoff), totals.to_render(db, run))
+            due, self._to_render, self._stopped_links = await to_thread.run_sync(
+                lambda: (
+                    totals.due_by_host(db, list(done), cutoff),
+                    totals.to_render(db, run),
+                    links.stopped(db, None, _RULES_NAMED),
+                )
             )
         self._ends_at = {origin: done[origin] + count for origin, count in due.items()}
         self._next_count += (self._clock.now() - began) / _COUNTING_SHARE
@@ -111,13 +132,15 @@ class Monitor:
                 yield HostWork(host.origin, max(len(host.loaded_ids), stored), host.seconds_each)
 
     def _silent_hosts(self) -> dict[str, float]:
-        now = self._clock.now()
-        waits = {origin: now - since for origin, since in self._frontier.awaited_hosts().items()}
-        for download in self._writer.downloads:
-            if (origin := urls.origin_of(download.url)) in waits:
-                waits[origin] = min(waits[origin], download.idle_s)
-        longest = sorted(waits.items(), key=lambda item: -item[1])
-        return {origin: round(wait, 1) for origin, wait in longest if wait >= _SILENT_AFTER}
+        """Only we see the downloads, so we tell their hosts that bytes arrive."""
+        now, frontier = self._clock.now(), self._frontier
+        if flowing := [each for each in self._writer.downloads if each.idle_s < 2 * _TICK]:
+            for each in flowing:
+                origin = urls.origin_of(each.url)
+                frontier.body_arrives(origin, now - each.elapsed_s, now - each.idle_s)
+            self._parts.workers.dispatch()
+        longest = sorted(frontier.silent_hosts(now - _SILENT_AFTER).items(), key=itemgetter(1))
+        return {origin: round(now - since, 1) for origin, since in longest}
 
     async def run(self, log: Log, show: Callable[[Progress], None] | None) -> None:
         last_heartbeat, named = -NEVER, set[str]()
@@ -145,6 +168,7 @@ def _log_progress(log: Log, progress: Progress) -> None:
         rate=progress.rate,
         bytes_per_s=progress.bytes_per_s,
         eta_s=progress.eta_s,
+        may_take_longer=progress.may_take_longer or None,
         limited_by=progress.limited_by,
         in_flight=progress.in_flight,
         to_render=progress.to_render or None,
@@ -158,7 +182,12 @@ def _log_progress(log: Log, progress: Progress) -> None:
 
 
 def _summarise(
-    run_states: Counter[RunState], after: Totals, before: Totals, next_probe: float | None
+    run_states: Counter[RunState],
+    after: Totals,
+    before: Totals,
+    next_probe: float | None,
+    *,
+    is_pass: bool,
 ) -> Summary:
     """`before` is from the start of the pass, when due times were only those of skipped URLs."""
     observed: Counter[StateAndReason] = Counter()
@@ -168,6 +197,8 @@ def _summarise(
         if still_due:
             pending[state, reason] -= count
     observed, pending = +observed, +pending
+    if is_pass:  # which does not come back to the URLs that it has parked
+        pending &= after.known - observed
     skipped = after.known - observed - pending
     summary = Summary(skipped=skipped.total(), pending=pending.total())
     for (state, _), count in observed.items():

@@ -57,6 +57,8 @@ def _about_store(summary: Summary, parts: Parts, db: Database) -> Iterator[str]:
     for origin, outage in totals.down_hosts(db, _HOSTS_NAMED):
         if not outage.is_spell:
             yield _about_host(origin, outage, now)
+    if (more := totals.down_count(db) - _HOSTS_NAMED) > 0:
+        yield f"And {counted(more, 'more host is', 'more hosts are')} paused. See:  crawler status"
     yield from doubt_notes.described(db, now)
     if summary.removed:
         yield (

@@ -19,6 +19,8 @@ class RunTotals:
         self.observations: Counter[str] = Counter()  # by kind
         self.bytes_received = 0
         self.bytes_stored = 0
+        self.out_error: str | None = None  # why the `out` folder can't be written
+        self.is_writing_out = False
         self.handler_failures = HandlerFailures(log)
         self.renders = RenderNotes(log)
         self._started = time.monotonic()

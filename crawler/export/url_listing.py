@@ -17,8 +17,10 @@ from crawler.store.db.connection import Connection
 from crawler.store.db.database import from_json, to_json
 from crawler.store.db.layout import PRIVATE
 from crawler.store.query import last_run
+from crawler.store.query.event_rows import Explanation
 from crawler.store.query.scan import Scan
 from crawler.store.query.url_rows import UrlRow, UrlRows
+from crawler.views import document_counts
 
 T = TypeVar("T")
 
@@ -35,9 +37,9 @@ Manifest = dict[str, list[ManifestLine]]  # by URL. Each list row may have a fil
 class UrlListing:
     def __init__(self, scan: Scan, policy: Policy, settings: Settings) -> None:
         self._scan, self._rows = scan, UrlRows(scan.db, policy, time.time())
-        folder = settings.out or last_run.remembered_out(scan.db)
-        self._index = layout_at(Path(folder or "") / PRIVATE)
-        self.has_paths = bool(folder) and self._index.database.exists()
+        self.folder = settings.out or last_run.remembered_out(scan.db)
+        self._index = layout_at(Path(self.folder or "") / PRIVATE)
+        self.has_paths = bool(self.folder) and self._index.database.exists()
 
     def index(self) -> "closing[Connection]":
         """The folder's, if it `has_paths`."""
@@ -58,6 +60,13 @@ class UrlListing:
         for row in rows:
             row.path = path_for(lines.get(row.url, []), row.data)
         return lines
+
+    def add_to(self, story: Explanation) -> None:
+        """Its file, or why the folder leaves it out."""
+        self.add_paths([story.row])
+        if self.has_paths:
+            with self.index() as index:
+                story.left_out = document_counts.why_left_out(index, story.row.url)
 
     def pages(self, scan: Scan) -> Iterator[tuple[list[UrlRow], Manifest]]:
         for condition, values in scan.conditions():

@@ -131,8 +131,13 @@ class Downloads:
         spill_at = _BLOCK if spool or (length or 0) >= OWN_PACK_FROM else OWN_PACK_FROM
         waiting: list[bytes] = []
         held, is_proven, now = 0, True, time.monotonic()
-        total = None if length is None or encoded else size + length
+        total = None if length is None else size + length
         self._transfers.add(transfer := _Transfer(task.target, size, total, size, now, now))
+
+        def count(arrived: int) -> None:
+            """As on the wire, since a Content-Length says nothing of the decoded size."""
+            self._received += arrived
+            transfer.size, transfer.heard_at = transfer.size + arrived, time.monotonic()
 
         async def spill() -> Spool:
             nonlocal spool, held, spill_at
@@ -152,12 +157,12 @@ class Downloads:
 
         try:
             try:
-                pieces = bodies.pieces(connection, head, self._limits, decode=encoded)
+                pieces = bodies.pieces(
+                    connection, head, self._limits, decode=encoded, on_read=count
+                )
                 async with aclosing(pieces):
                     async for piece in pieces:
                         size += len(piece)
-                        self._received += len(piece)
-                        transfer.size, transfer.heard_at = size, time.monotonic()
                         if size > limit:
                             raise bodies.too_large(limit)
                         waiting.append(piece)

@@ -14,6 +14,7 @@ from crawler.model.links import LinkGroups, Role
 from crawler.model.memo import Memo
 from crawler.model.requests import Yielded
 from crawler.model.settings import Source
+from crawler.model.tracking import Tracking
 from crawler.model.urls import matcher
 
 SITEMAP_NESTING = 5
@@ -100,10 +101,7 @@ class Scope:
         self._exclude = matcher(source.exclude)
         self._include = matcher(source.include)
         self._include_elsewhere = matcher(tuple(p for p in source.include if "://" in p))
-        names = "|".join(re.escape(name).replace(r"\*", "[^=&/;]*") for name in source.drop_params)
-        names = names or "(?!)"
-        self._dropped = re.compile(f"(?:{names})(?:=|$)", re.IGNORECASE)
-        self._dropped_from_path = re.compile(f";(?:{names})=[^/;]*", re.IGNORECASE)
+        self.without_tracking = Tracking(source.drop_params).removed_from
         self._wanted_as = Memo(self._if_wanted)
         self._pages_in = lru_cache(maxsize=4)(self._page_memo)
 
@@ -209,19 +207,6 @@ class Scope:
     def _if_wanted(self, link: str) -> str | None:
         link = self.without_tracking(link)
         return None if self._exclude and self._exclude.match(link) else link
-
-    def without_tracking(self, link: str) -> str:
-        if "?" not in link and ";" not in link:
-            return link
-        if "#" in link:
-            link, mark, fragment = link.partition("#")
-            return self.without_tracking(link) + mark + fragment
-        address, mark, query = link.partition("?")
-        if ";" in address:  # Java servers put the session there
-            origin = urls.origin_of(address)
-            address = origin + self._dropped_from_path.sub("", address[len(origin) :])
-        kept = [pair for pair in query.split("&") if not self._dropped.match(pair)]
-        return address + mark + "&".join(kept) if kept else address
 
     def _is_page(self, link: str, folder: _Prefixes) -> bool:
         if self._include is None:

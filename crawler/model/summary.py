@@ -133,7 +133,7 @@ class Summary(Struct, kw_only=True):
 
 
 class Download(Struct, gc=False):
-    """A body that is taking a while to arrive. The sizes are in bytes."""
+    """A body that is taking a while to arrive. The sizes are in bytes on the wire."""
 
     url: str
     received: int
@@ -156,3 +156,6 @@ class Progress(Struct):
     to_render: int = 0
     attempts: dict[str, int] = {}  # observations by kind, since the process started
     network_down: bool = False
+    may_take_longer: bool = False  # than `eta_s`, as not all the work is known
+    stopped_links: dict[str, int] = {}  # by the rule or limit that keeps them out
+    is_writing_out: bool = False

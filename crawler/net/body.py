@@ -1,7 +1,7 @@
 """Reading a body within the limits on time and size."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 
 from crawler.model.settings import NEVER, Fetch
 from crawler.net.decoding import decoder_for
@@ -18,7 +18,12 @@ def too_large(limit: int) -> FetchError:
 
 
 async def pieces(
-    connection: HttpConnection, head: Head, limits: Fetch, *, decode: bool = True
+    connection: HttpConnection,
+    head: Head,
+    limits: Fetch,
+    *,
+    decode: bool = True,
+    on_read: Callable[[int], None] | None = None,
 ) -> AsyncGenerator[bytes]:
     """The body, less its content codings if `decode`. It ends without an error only if it is whole."""
     codings = head.transfer_codings
@@ -37,6 +42,8 @@ async def pieces(
         connection.deadline = NEVER
         if not data:
             break
+        if on_read is not None:
+            on_read(len(data))
         now = clock()
         waited, received = waited + now - asked, received + len(data)
         if decoder is None:

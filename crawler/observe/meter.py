@@ -52,8 +52,12 @@ def time_left(
     to_render: int,
     downloads: list[Download],
     hosts: Iterable[HostWork],
+    waited: float = 0.0,
 ) -> float | None:
-    """The longest of what all URLs, the renders, each download and each host need. None if unknown."""
+    """The longest of what all URLs, the renders, each download and each host need. None if unknown.
+
+    `waited` is how long something has lasted whose end can't be known. It may well go on as long again.
+    """
     under_way = defaultdict[str, float](float)
     times = [to_render / rates.renders] if rates.renders else []
     for download in downloads:
@@ -65,4 +69,4 @@ def time_left(
     if pending:
         paced = ((host.urls - under_way[host.origin]) * host.seconds_each for host in hosts)
         times += [seconds for seconds in paced if seconds > 0]
-    return max(times, default=None)
+    return max((seconds for seconds in times if seconds >= waited), default=None)

@@ -77,7 +77,9 @@ class ProgressDisplay:
         facts = f"{done:,}/{total:,}  {text.rate(progress.rate)} URLs/s  "
         facts += f"{text.size(progress.bytes_received)} at {text.size(progress.bytes_per_s)}/s"
         if progress.eta_s:
-            facts += f"  {text.duration(progress.eta_s)} left"
+            facts += (
+                f"  {'at least ' * progress.may_take_longer}{text.duration(progress.eta_s)} left"
+            )
         bar = Table.grid(padding=(0, 2))
         bar.add_row(ProgressBar(total=max(total, 1), completed=done, width=20), facts)
         counts = Text("  ").join(
@@ -88,12 +90,20 @@ class ProgressDisplay:
         limit = [Text(f"limited by {progress.limited_by}", "cyan")] if progress.limited_by else []
         if progress.to_render or summary.rendered:
             counts.append(f"  rendered {summary.rendered:,}  to render {progress.to_render:,}")
-        silent = [
+        troubles = [
             f"waiting for {origin}: no answer for {text.duration(waited)}"
             for origin, waited in progress.silent_hosts.items()
         ]
+        troubles += [
+            f"{rule} keeps out {text.counted(count, 'link')}"
+            for rule, count in progress.stopped_links.items()
+        ]
+        if summary.out_error:
+            troubles.insert(0, f"the folder is not up to date: {summary.out_error}")
         downloads = list(map(_download_line, progress.downloads))
-        return Group(*recent, bar, counts, *limit, *_some(downloads, ""), *_some(silent, "yellow"))
+        return Group(
+            *recent, bar, counts, *limit, *_some(downloads, ""), *_some(troubles, "yellow")
+        )
 
 
 def _download_line(download: Download) -> str:

@@ -39,6 +39,9 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters.update(
         number="{:,}".format,
+        counted=text.counted,
+        sentence=lambda words: f"{words[:1].upper()}{words[1:]}.",
+        prose=lambda words: Markup.escape(mask_secrets(words)),  # with its line ends and tabs
         size=text.size,
         rate=text.rate,
         duration=text.duration,

@@ -446,9 +446,18 @@ class Frontier:
     def busy(self) -> bool:
         return bool(self._owners or self.in_flight)
 
-    def awaited_hosts(self) -> dict[str, float]:
-        """Since when each host with requests under way has ended none of them."""
-        return {host.origin: host.awaited_since for host in self._busy if host.awaited_since}
+    def body_arrives(self, origin: str, began: float, now: float) -> None:
+        if (host := self.hosts.get(origin)) and host.in_flight:
+            host.body_arrives(began, now)
+            self._update(host, now)
+
+    def silent_hosts(self, before: float) -> dict[str, float]:
+        """Since when each has answered nothing, if that was before then. They note their recovery."""
+        silent = {}
+        for host in self._busy:
+            if host.awaited_since and host.awaited_since <= before:
+                silent[host.origin] = host.silent_since = host.silent_since or host.awaited_since
+        return silent
 
     def limit(self, now: float) -> str | None:
         """The setting, or circumstance, that keeps most hosts from going faster."""

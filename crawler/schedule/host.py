@@ -50,6 +50,7 @@ class Host:
         self.slow = False
         self.latency = 0.0  # seconds that a request has taken, lately
         self.awaited_since: float | None = None  # while requests are out, and none is answered
+        self.silent_since: float | None = None  # once that has lasted long enough to be shown
         self.turn_began = 0  # what `served` was then
         self.signed_link_target: Host | None = None  # where its latest signed link led
         self.signed_link_sources: set[Host] = set()
@@ -357,6 +358,8 @@ class Host:
             self.robots.renew(report.robots, in_spell=health.state is State.IN_SPELL)
             self.pace.crawl_delay, health.effects.needs_saving = self.robots.crawl_delay, True
         if report.answered:
+            if self.silent_since and (trouble is None or trouble.outcome.reason != "timeout"):
+                self._end_silence(now)
             was_paused = health.state is State.PAUSED
             health.answered(visit, report, now)
             if was_paused and health.state is State.WORKING:
@@ -376,6 +379,23 @@ class Host:
                 health.effects.settled.append((trouble.task, trouble.outcome))
         if visit.purpose == "witness":
             self._asking_witness = False
+        if (outage := health.record.outage) is not None:
+            outage.began = min(outage.began, self.silent_since or self.awaited_since or now)
+            self.silent_since = None
+
+    def body_arrives(self, began: float, now: float) -> None:
+        """A long download is an answer from its first bytes, well before its report."""
+        was_paused = self.health.state is State.PAUSED
+        self.awaited_since = self.awaited_since and max(self.awaited_since, now)
+        self._end_silence(now)
+        self.health.body_arrives(began, now)
+        if was_paused and self.health.state is State.WORKING:
+            self._after_pause(has_read_robots=False)
+
+    def _end_silence(self, now: float) -> None:
+        since, self.silent_since = self.silent_since, None
+        if since is not None:
+            self.health.silence_ended(since, now)
 
     def _after_pause(self, *, has_read_robots: bool) -> None:
         for task in self.priority_queue:

@@ -13,9 +13,9 @@ _HUNK_START = re.compile(r"(?<=[-+])\d+")
 
 def diff_lines(old: list[str], new: list[str]) -> Iterator[str]:
     """The hunks of a unified diff. Changes spread over a long text come without their places."""
-    head = max(0, _in_common(old, new) - _CONTEXT)
+    head = max(0, in_common(old, new) - _CONTEXT)
     old, new = old[head:], new[head:]
-    tail = max(0, _in_common(old[::-1], new[::-1]) - 2 * _CONTEXT)
+    tail = max(0, in_common(old[::-1], new[::-1]) - 2 * _CONTEXT)
     old, new = old[: len(old) - tail], new[: len(new) - tail]
     if len(old) * len(new) > _MOST_LINES**2:
         yield "@@ the lines that only one version has @@"
@@ -27,6 +27,6 @@ def diff_lines(old: list[str], new: list[str]) -> Iterator[str]:
         yield _HUNK_START.sub(lambda found: str(int(found[0]) + head), line) if is_hunk else line
 
 
-def _in_common(old: list[str], new: list[str]) -> int:
+def in_common(old: list[str], new: list[str]) -> int:
     differences = (index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
     return next(differences, min(len(old), len(new)))

@@ -6,8 +6,9 @@ from contextlib import closing
 from crawler.content import links, readable
 from crawler.content.documents import MAX_BYTES
 from crawler.isolation.pool import Call, Pool
+from crawler.model.tracking import Tracking
 from crawler.store.db.database import Database
-from crawler.store.query import versions
+from crawler.store.query import stored_sources, versions
 from crawler.store.query.scan import Scan
 from crawler.store.query.selector import Selector
 from crawler.store.query.versions import Version
@@ -23,8 +24,11 @@ def find(db: Database, wanted: Mapping[str, set[str]]) -> dict[tuple[str, str], 
     if not pages:
         return {}
     bodies = calls.read_bodies(db, [page.sha256 or "" for page in pages], MAX_BYTES)
+    trackings = stored_sources.trackings(db)
     work = (
-        body if isinstance(body, Unreadable) else Call((page, wanted[page.url], body), len(body))
+        body
+        if isinstance(body, Unreadable)
+        else Call((page, wanted[page.url], trackings, body), len(body))
         for page, body in zip(pages, bodies, strict=True)
     )
     with closing(Pool(preload=readable.LATE_IMPORTS)) as pool:
@@ -37,13 +41,14 @@ def find(db: Database, wanted: Mapping[str, set[str]]) -> dict[tuple[str, str], 
         }
 
 
-def _texts(page: Version, targets: set[str], body: bytes) -> dict[str, str]:
-    """A stored URL may lack its tracking parameters, so a link with another query serves too."""
-    places = {target.partition("?")[0] for target in targets}
+def _texts(
+    page: Version, targets: set[str], trackings: list[Tracking], body: bytes
+) -> dict[str, str]:
+    """A stored URL may lack its link's tracking parameters."""
     found: dict[str, str] = {}
     for link in links.outline(parsed_page(page, body)).links:
-        if link.url and (place := link.url.partition("?")[0]) in places and link.text:
-            found.setdefault(link.url, link.text)
-            found.setdefault(f"{place}?*", link.text)
-    texts = {url: found.get(url) or found.get(f"{url.partition('?')[0]}?*") for url in targets}
-    return {url: text for url, text in texts.items() if text}
+        if link.url and link.text:
+            spellings = [link.url, *(each.removed_from(link.url) for each in trackings)]
+            if target := next(filter(targets.__contains__, spellings), None):
+                found.setdefault(target, link.text)
+    return found

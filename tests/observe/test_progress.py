@@ -1,8 +1,11 @@
 """What a crawl says about its speed, its time left and the hosts that it waits for."""
 
 import asyncio
+import gzip
+import random
 import re
 import signal
+import time
 
 import pytest
 
@@ -10,7 +13,7 @@ from crawler.model.summary import Download
 from crawler.observe.meter import Amounts, HostWork, Meter, time_left
 from tests.conftest import wait_for
 from tests.support.running import get, start_running, start_serving, stop
-from tests.support.site import hang
+from tests.support.site import Reply, hang
 
 
 def dripping(size, a_second):
@@ -57,6 +60,67 @@ def test_large_downloads_show_their_bytes_as_they_arrive(job, serve, processes):
     assert re.search(r"KiB/s.*of 95\.4 MiB", page, re.DOTALL)
     assert "hunter2" not in page + str(line)
     assert job.logs("host.silent") == []
+
+
+def slowly(body, **headers):
+    async def route(request, writer):
+        writer.write(Reply(body, headers=headers, cut=0).encode())
+        for start in range(0, len(body), 1000):
+            writer.write(body[start : start + 1000])
+            await asyncio.sleep(0.1)
+
+    return route
+
+
+def test_the_time_left_goes_by_the_wire_or_is_not_known(job, serve):
+    packed = gzip.compress(random.Random(0).randbytes(10**6).hex().encode())
+    site = serve({"/gzip": slowly(packed, **{"Content-Encoding": "gzip"})})
+    site.routes["/endless"] = slowly(bytes(10**6), **{"Content-Length": None})
+    job.settings["politeness.rate"] = 20
+    _, port = start_serving(job, job.list([site.url("/gzip")]))
+    assert re.search(r"about (2m|\d\ds) to go", wait_for(lambda: page_with(port, "of 1.1 MiB")))
+    job.list(site.urls(["/gzip", "/endless"]))
+    assert "at least" in wait_for(lambda: page_with(port, "/endless"))
+    assert time_left(Amounts(), 12, 0, [], [HostWork("http://a", 12, 0.05)], waited=1) is None
+
+
+def page_with(port, words):
+    time.sleep(0.2)
+    return words in (page := get(port, "/").text) and page
+
+
+def test_hosts_recover_after_the_true_time_and_at_the_first_bytes(job, serve):
+    late = serve(default=Reply("x", delay=6.5))
+    hung = serve(default="x", address="127.0.0.2")
+    hung.routes["/robots.txt"] = lambda _: hang if time.time() < hung.log[0].at + 7.5 else 404
+    large = serve({"/a": [429, dripping(10**8, 10**4)]}, address="127.0.0.3")
+    job.settings |= {"fetch.timeout": "7s", "retry.max_wait": "60s", "retry.attempts": 30}
+    job.start("sync", job.list([each.url("/a") for each in (late, hung, large)]))
+    wait_for(lambda: len(job.logs("host.resumed")) == 3)
+    found = wait_for(lambda: len(hosts := job.crawler.status().recovered_hosts) == 3 and hosts)
+    lasted = {host["host"]: (host["reason"], host["lasted_s"]) for host in found}
+    assert lasted[late.origin] >= ("silent", 6.5)
+    assert lasted[hung.origin] >= ("timeout", 7.5)
+    assert lasted[large.origin][0] == "throttled"
+    assert (job.crawler.status().paused_hosts, job.row(large.url("/a")).sha256) == ([], None)
+
+
+def test_urls_that_waited_for_their_host_are_due_wherever_they_are_counted(job, serve):
+    back, down = (serve(default=Reply("x", delay=60), address=f"127.0.0.{n}") for n in (1, 2))
+    back.down(), down.down()
+    job.settings["retry.max_wait"] = "50ms"
+    job.sync(back.urls(f"/{n}" for n in range(30)) + down.urls(["/a", "/b"]))
+    job.tamper("UPDATE hosts SET probe_at = probe_at + 999, due = due + 999")
+    assert job.crawler.status().due == job.cli("plan", "--json").json["due"] == 0
+    job.tamper("UPDATE hosts SET probe_at = 1, due = 1 WHERE origin = ?", (back.origin,))
+    assert job.crawler.status().due == job.cli("plan", "--json").json["due"] == 30
+    job.settings["retry.cooldown"] = "2h"
+    assert job.crawler.status().due == job.cli("plan", "--json").json["due"] == 30
+    back.up()
+    _, port = start_serving(job)
+    wait_for(lambda: back.requests)
+    wait_for(lambda: "crawler_due_urls 30.0" in get(port, "/metrics").text)
+    assert 'id="due">30<' in get(port, "/").text
 
 
 def test_a_slow_host_with_more_urls_than_memory_holds_decides(job, serve):

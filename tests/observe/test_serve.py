@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import time
+from types import SimpleNamespace
 from urllib.parse import quote
 from xml.etree import ElementTree
 
@@ -16,8 +17,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from crawler.model.settings import DAY, Serve, Settings
 from crawler.observe import charts
 from crawler.observe.logs import Log
-from crawler.observe.status_server import is_our_host, serving
-from crawler.observe.timeline import timeline
+from crawler.serve.server import is_our_host, serving
+from crawler.serve.timeline import timeline
 from tests.conftest import Job, wait_for
 from tests.support.browser import tab  # noqa: F401
 from tests.support.running import get, start_serving, stop
@@ -143,7 +144,8 @@ def test_a_port_in_use_exits_so_that_systemd_tries_again(job, serve):
 async def test_healthz_fails_while_a_part_is_stuck_and_needs_no_store(tmp_path):
     lines, stuck = [], ["writer"]
     settings = Settings(store=str(tmp_path), serve=Serve(listen="127.0.0.1:0"))
-    async with serving(settings, asyncio.Event().wait, lambda: stuck, Log(lines.append)):
+    job = SimpleNamespace(settings=settings, stuck=lambda: stuck, out_error=None)
+    async with serving(job, Log(lines.append)):
         port = int(lines[0].rpartition(":")[2].rstrip("}"))
         answer = await asyncio.to_thread(get, port, "/healthz")
         assert (answer.status, answer.text) == (503, "stuck: writer\n")

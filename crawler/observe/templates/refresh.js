@@ -1,7 +1,8 @@
 // Keeps the page current without a reload, so the numbers stay when the crawler does not answer.
-const EVERY = 2000, PATIENCE = 8000;
+// The server holds each request for a while, so that one is there to be told when the crawl ends.
+const EVERY = 2000, PATIENCE = 10000;
 const notice = document.getElementById("notice");
-let heardAt = document.body.dataset.at;
+let heard = document.body.dataset;
 
 function say(text, isStale) {
   if (notice.textContent !== text) notice.textContent = text;
@@ -27,27 +28,39 @@ function update(part, fresh) {
   return true;
 }
 
+function sayThatItIsGone() {
+  if (heard.result === "finished") {
+    say(`The sync finished at ${heard.at} UTC. These are its last numbers.`, false);
+  } else {
+    say(`The crawler ${heard.result ? "was stopped" : "does not answer"}. These numbers are stale ` +
+      `since ${heard.at} UTC. This page goes live again by itself.`, true);
+  }
+}
+
 async function refresh() {
+  const address = new URL(location);
+  const isWanted = !document.hidden && !document.querySelector("[data-settled]");
+  address.searchParams.set("wait", isWanted || heard.result ? "page" : "end");
   try {
-    const answer = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE) });
+    const answer = await fetch(address, { signal: AbortSignal.timeout(PATIENCE) });
+    if (answer.status === 204) return say("", false);
     const page = new DOMParser().parseFromString(await answer.text(), "text/html");
     if (!page.body.dataset.at) throw new Error("a proxy's error page");
-    heardAt = page.body.dataset.at;
+    heard = page.body.dataset;
     const parts = ["#state", "main"];
     const done = parts.map((name) => update(document.querySelector(name), page.querySelector(name)));
-    say(done.every(Boolean) ? "" : "The part with selected text waits until you deselect it.", false);
+    if (heard.result) sayThatItIsGone();
+    else say(done.every(Boolean) ? "" : "The part with selected text waits until you deselect it.", false);
   } catch {
-    say(`The crawler does not answer. These numbers are stale since ${heardAt} UTC. ` +
-      "This page goes live again by itself.", true);
+    sayThatItIsGone();
   }
 }
 
 (async () => {
   for (;;) {
-    await new Promise((done) => {
-      setTimeout(done, EVERY);
-      document.onvisibilitychange = done;
-    });
-    if (!document.hidden) await refresh();
+    const next = performance.now() + EVERY;
+    await refresh();
+    const early = next - performance.now();
+    if (early > 0) await new Promise((done) => setTimeout(done, early));
   }
 })();

@@ -12,7 +12,7 @@ from crawler.store.db.database import Database, to_json
 from crawler.store.db.lock import is_locked
 from crawler.store.query import totals
 from crawler.store.query.records import chains
-from crawler.store.query.scan import RECEIVED, RENDERED, Scan
+from crawler.store.query.scan import IS_FIRST_DOM, RECEIVED, RENDERED, Scan
 from crawler.store.query.versions import at_event
 
 _SETTLES_WITHIN = 60.0
@@ -77,6 +77,15 @@ def pages(scan: Scan, *, rendered: bool = False) -> Iterator[list[Change]]:
             )
             for row in rows
         ]
+
+
+def latest(db: Database, most: int) -> list[tuple[int, str, str, str]]:
+    """Each as its URL's id, the URL, what happened and when. The latest is first."""
+    sql = f"""SELECT urls.id, urls.url, change, at FROM changes
+        CROSS JOIN events USING (seq) CROSS JOIN urls ON urls.id = events.url
+        WHERE {RENDERED["new"]} IS NOT {RENDERED["old"]} AND NOT ({IS_FIRST_DOM})
+        ORDER BY changes.seq DESC LIMIT ?"""
+    return [(n, url, change, text.timestamp(at)) for n, url, change, at in db.execute(sql, (most,))]
 
 
 def with_passes(scan: Scan) -> Iterator[list[tuple[Change, int, int]]]:

@@ -11,18 +11,19 @@ from msgspec.structs import replace
 
 from crawler.errors import NotFoundError, UsageError
 from crawler.model import text, urls
-from crawler.model.events import Discounted, Doubted, Event, Observation
+from crawler.model.events import SUCCESSES, Discounted, Doubted, Event, Observation
 from crawler.model.requests import mark_of
 from crawler.model.secrets import mask_secrets
 from crawler.model.summary import LeftOut
 from crawler.schedule.plan import Policy
 from crawler.store.db import codec, hashes, histories
 from crawler.store.db.database import Database, to_json
-from crawler.store.query import links
+from crawler.store.query import links, stored_sources
 from crawler.store.query.records import UrlRecord, chain, entry_sql, id_ranges
 from crawler.store.query.url_rows import UrlRow, UrlRows
 
 _HEADER = re.compile(r"([^:]*+): (.*)\r\n")
+_MOST_ALIKE = 1000  # redirects to addresses that begin with the one that is looked for
 _LOGIN = re.compile(r"(?<=//)[^/\s?#]*@")
 
 
@@ -51,17 +52,40 @@ class NotAskedError(NotFoundError):
 
 
 def find(db: Database, url: str) -> UrlRecord:
+    """The URL itself; or else the one without its tracking parameters, or one that leads to it."""
     try:
         address = urls.parse(url)[0]
-        sql = f"{_KNOWN} WHERE urls.url IN (?, ?) ORDER BY urls.url DESC"
-        found = db.decoded(Known, sql, (address + (urls.route_of(url) or mark_of(url)), address))
+        spellings = [address + (urls.route_of(url) or mark_of(url)), address]
     except urls.InvalidUrlError as error:
         raise UsageError(f"{mask_secrets(url)} is not a URL: {error}") from None
-    if not found:
+    sql = f"{_KNOWN} WHERE urls.url = ?"
+    for name in _stand_ins(db, spellings):
+        if found := db.decoded(Known, sql, (name,)):
+            return found[0].entry
+    raise NotFoundError(f"the store does not know {mask_secrets(url)}")
+
+
+def _stand_ins(db: Database, spellings: list[str]) -> Iterator[str]:
+    """The best first. The last of them take a walk over all URLs."""
+    yield from spellings
+    plain = [way.removed_from(each) for each in spellings for way in stored_sources.trackings(db)]
+    yield from plain
+    addresses = list(dict.fromkeys([spellings[-1], *map(urls.without_route, plain)]))
+    for address in addresses:
         if unasked := links.why_not_asked(db, address):
             raise NotAskedError(mask_secrets(address), *unasked)
-        raise NotFoundError(f"the store does not know {mask_secrets(url)}")
-    return found[0].entry
+    sql = """SELECT url FROM urls WHERE final_url IN (SELECT value FROM json_each(?))
+        ORDER BY delisted, id LIMIT 1"""
+    yield from (url for (url,) in db.execute(sql, (to_json(addresses),)))
+    # Only the events know the steps on the way, and where a redirect ended badly.
+    rest = f"""FROM urls CROSS JOIN events ON seq = coalesce({histories.field("seq")}, last_event)
+        WHERE (final_url NOT NULL OR urls.body IS NULL OR state NOT IN {SUCCESSES})
+        AND instr(details, CAST(? AS BLOB)) ORDER BY delisted, urls.id LIMIT {_MOST_ALIKE}"""
+    for address in addresses:
+        for (url,), event in codec.read(db, tuple[str], "urls.url", rest, (address,)):
+            hops = event.redirects if isinstance(event, Observation) else ()
+            if address in (getattr(event, "final_url", None), *(hop.url for hop in hops)):
+                yield url
 
 
 def url_with_id(db: Database, url_id: int) -> str:

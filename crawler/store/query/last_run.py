@@ -10,6 +10,8 @@ from crawler.store.db.database import Database
 from crawler.store.db.lock import is_locked
 from crawler.store.query import stored_sources
 
+OUT_ERROR = "out_error"  # in `meta`
+
 
 def remembered_out(db: Database) -> str | None:
     """It holds only where the store lay then, since a copy in a snapshot has the same inode."""

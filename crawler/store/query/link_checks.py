@@ -71,6 +71,7 @@ def stopped_links(db: Database) -> list[tuple[str, int]]:
     return db.execute("SELECT rule, count(*) FROM stopped GROUP BY rule")
 
 
-def latest(db: Database) -> tuple[float, CheckResult] | None:
+def latest(db: Database) -> tuple[float, CheckResult | str] | None:
+    """With the cause, in place of a result, if it came to none."""
     saved = db.meta(LATEST)
-    return from_json(saved, tuple[float, CheckResult]) if saved else None
+    return from_json(saved, tuple[float, CheckResult | str]) if saved else None

@@ -55,6 +55,12 @@ def yielded_by(db: Database, page: str) -> set[tuple[str | None, str | None]]:
     return set(db.execute(sql, (page,)))
 
 
+def pages_giving_data(db: Database, url: str) -> list[str]:
+    sql = """SELECT json_quote(urls.url) AS item FROM requests CROSS JOIN urls ON id = page
+        WHERE requests.url = ? AND standing AND data NOT NULL"""
+    return db.decoded(str, sql, (url,))
+
+
 def parent_of(db: Database, url: str) -> int:
     return int(db.value(f"SELECT {PARENT} FROM urls WHERE url = ?", (url,)) or 0)
 

@@ -32,6 +32,8 @@ _DATA_CHANGED = "EXISTS (SELECT 1 FROM carried_before WHERE url = urls.id AND se
 # SQL for a row of `changes`: its body and the one before, as received and as rendered.
 RECEIVED = {"new": "changes.body", "old": "before"}
 RENDERED = {"new": "coalesce(dom, changes.body)", "old": "coalesce(dom_before, before)"}
+# A page's first DOM is the same version as the shell that it was made from.
+IS_FIRST_DOM = "dom NOT NULL AND dom_before IS NULL AND changes.body = before"
 
 
 class BodyEvent(Struct, gc=False):

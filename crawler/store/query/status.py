@@ -10,16 +10,16 @@ from crawler.model import text
 from crawler.model.events import STATES
 from crawler.model.settings import DAY, HOUR
 from crawler.model.summary import Reason
-from crawler.schedule.plan import Policy, Position
+from crawler.schedule.plan import Policy, Position, Queue
 from crawler.store.db.database import Database, from_json
 from crawler.store.db.lock import is_locked
 from crawler.store.db.schema import HAS_RECOVERED, RECOVERED_AT
-from crawler.store.query import doubt_notes, last_run, links, stored_sources, totals
-from crawler.store.query.records import id_pages, load
+from crawler.store.query import doubt_notes, event_rows, last_run, links, stored_sources, totals
 from crawler.store.query.totals import Totals
 
 _LISTED = 10
 _SOURCES_LISTED = 50
+_RECOVERED = f"FROM hosts WHERE {HAS_RECOVERED} AND {RECOVERED_AT} > ? AND probe_at IS NULL"
 
 
 class Status(Struct, kw_only=True):
@@ -41,6 +41,8 @@ class Status(Struct, kw_only=True):
     runs: list[dict[str, Any]]
     bytes: int
     bytes_a_day: int | None
+    more: dict[str, int]  # how many each list of hosts or sources leaves off, by its name
+    out_error: str | None  # why the latest crawl could not write the `out` folder
 
 
 def status(db: Database, policy: Policy, now: float) -> Status:
@@ -51,6 +53,12 @@ def status(db: Database, policy: Policy, now: float) -> Status:
     for (state, _), count in counted.known.items():
         states[state] += count
     size = last_run.size(db)
+    more = {
+        "worst_hosts": db.value("SELECT count(*) FROM hosts WHERE bad > 0") - _LISTED,
+        "paused_hosts": totals.down_count(db) - _LISTED,
+        "recovered_hosts": db.value(f"SELECT count(*) {_RECOVERED}", (now - DAY,)) - _LISTED,
+        "sources": db.value("SELECT count(*) FROM sources") - _SOURCES_LISTED,
+    }
     return Status(
         urls=counted.known.total(),
         delisted=counted.delisted,
@@ -70,6 +78,8 @@ def status(db: Database, policy: Policy, now: float) -> Status:
         runs=_runs(db),
         bytes=size,
         bytes_a_day=_growth(db, size, now),
+        more={name: max(count, 0) for name, count in more.items()},
+        out_error=db.meta(last_run.OUT_ERROR),
     )
 
 
@@ -82,10 +92,12 @@ def _totals_under(db: Database, policy: Policy, now: float) -> Totals:
     # The settings have changed since the last pass, so these due times must be worked out.
     counted.due = Counter({g: n for g, n in counted.due.items() if g not in affected})
     counted.next_due = {g: due for g, due in counted.next_due.items() if g not in affected}
-    for ids in id_pages(db, condition):
-        for entry in load(db, ids).values():
-            group = entry.history.state, entry.history.reason
-            counted.add(group, entry.due(policy).position, cutoff)
+    for page in event_rows.known_pages(db, condition, {}):
+        for known in page:
+            history, position = known.entry.history, known.entry.due(policy).position
+            if position.queue == Queue.PARKED and (known.probe_at or 0) <= now:
+                position = cutoff
+            counted.add((history.state, history.reason), position, cutoff)
     return counted
 
 
@@ -112,8 +124,7 @@ def paused_hosts(db: Database) -> list[dict[str, Any]]:
 
 def _recovered_hosts(db: Database, now: float) -> list[dict[str, Any]]:
     """Those that came back within a day, and still work."""
-    sql = f"""SELECT json_array(origin, record -> 'recovery') AS item FROM hosts
-        WHERE {HAS_RECOVERED} AND {RECOVERED_AT} > ? AND probe_at IS NULL
+    sql = f"""SELECT json_array(origin, record -> 'recovery') AS item {_RECOVERED}
         ORDER BY {RECOVERED_AT} DESC LIMIT {_LISTED}"""
     return [
         {

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from crawler.model import urls
-from crawler.model.settings import Source
+from crawler.model.settings import TRACKING_PARAMETERS, Source
+from crawler.model.tracking import Tracking
 from crawler.store.db.database import Database, from_json
 
 STDIN = "-"
@@ -47,6 +48,12 @@ def remembered(db: Database) -> list[StoredSource]:
             f"SELECT {columns} FROM sources ORDER BY id"
         )
     ]
+
+
+def trackings(db: Database) -> list[Tracking]:
+    """The ways in which a link may have been shortened before it was stored."""
+    named = [source.options.drop_params for source in remembered(db)]
+    return [Tracking(names) for names in dict.fromkeys([*named, TRACKING_PARAMETERS])]
 
 
 def trusted_origins(db: Database, named: Iterable[Source] = ()) -> frozenset[str]:

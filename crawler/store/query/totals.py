@@ -18,6 +18,7 @@ from crawler.store.db.schema import LOOKS_EMPTY
 StateAndReason = tuple[str, str | None]
 # SQL for whether the row `hosts` has work by the time `:now`.
 HOST_IS_DUE = f"hosts.due IS NOT NULL AND (hosts.queue, hosts.due) <= ({Queue.TIMED:d}, :now)"
+_HOST_IS_DOWN = "probe_at IS NOT NULL AND (due IS NOT NULL OR good + bad = 0)"
 
 
 class Totals(Struct):
@@ -39,7 +40,7 @@ class Totals(Struct):
 
 
 def totals(db: Database, cutoff: Position) -> Totals:
-    result = Totals(Counter(), Counter(), {})
+    result, parked = Totals(Counter(), Counter(), {}), Counter[StateAndReason]()
     with db.snapshot():
         for state, reason, queue, period, count, earliest in db.execute("SELECT * FROM totals"):
             group, first = (state, reason or None), Position(queue, earliest)
@@ -47,6 +48,9 @@ def totals(db: Database, cutoff: Position) -> Totals:
                 result.delisted += count
                 continue
             result.known[group] += count
+            if queue == Queue.PARKED and cutoff.queue == Queue.TIMED:
+                parked[group] += count
+                continue
             end = Position.at(period + PERIOD)
             if queue == Queue.TIMED and first <= cutoff < end:
                 due = _due_since(db, group, period, cutoff.time)
@@ -54,7 +58,25 @@ def totals(db: Database, cutoff: Position) -> Totals:
                     result.add(group, end, cutoff)
                 count = due
             result.add(group, first, cutoff, count)
+        freed = _no_longer_waiting(db, parked, cutoff.time) if parked else parked
+    result.due += freed
+    for group, count in (parked - freed).items():
+        result.add(group, Position(Queue.PARKED), cutoff, count)
     return result
+
+
+def _no_longer_waiting(
+    db: Database, parked: Counter[StateAndReason], now: float
+) -> Counter[StateAndReason]:
+    """Those whose hosts work again, or are to be probed. They are walked only while others wait."""
+    has_parked = f"host = hosts.id AND urls.queue = {Queue.PARKED:d} AND urls.due NOT NULL"
+    sql = f"""SELECT 1 FROM hosts WHERE probe_at > :now AND EXISTS (SELECT 1 FROM urls WHERE {has_parked})
+        LIMIT 1"""
+    if not db.value(sql, {"now": now}):
+        return parked
+    sql = f"""SELECT state, reason, count(*) FROM hosts CROSS JOIN urls ON {has_parked}
+        WHERE {HOST_IS_DUE} AND coalesce(probe_at, 0) <= :now GROUP BY 1, 2"""
+    return Counter({(state, reason): n for state, reason, n in db.execute(sql, {"now": now})})
 
 
 def _due_since(db: Database, group: StateAndReason, start: float, now: float) -> int:
@@ -96,11 +118,14 @@ def down_hosts(db: Database, most: int) -> list[tuple[str, Outage]]:
     """Paused hosts that have URLs waiting for them, those to be probed soonest first."""
     return db.decoded(
         tuple[str, Outage],
-        """SELECT json_array(origin, record -> 'outage') AS item FROM hosts
-        WHERE probe_at IS NOT NULL AND (due IS NOT NULL OR good + bad = 0)
-        ORDER BY probe_at LIMIT ?""",
+        f"""SELECT json_array(origin, record -> 'outage') AS item FROM hosts
+        WHERE {_HOST_IS_DOWN} ORDER BY probe_at LIMIT ?""",
         (most,),
     )
+
+
+def down_count(db: Database) -> int:
+    return int(db.value(f"SELECT count(*) FROM hosts WHERE {_HOST_IS_DOWN}"))
 
 
 def slow_hosts(db: Database, now: float, most: int) -> list[tuple[str, float]]:
@@ -111,10 +136,18 @@ def slow_hosts(db: Database, now: float, most: int) -> list[tuple[str, float]]:
 
 def due_by_host(db: Database, origins: list[str], cutoff: Position) -> dict[str, int]:
     """Unlike the totals, this costs a step for each of these hosts' due URLs."""
-    sql = """SELECT json_array(origin, (SELECT count(*) FROM urls
-            WHERE host = hosts.id AND due IS NOT NULL AND (queue, due) <= (?, ?))) AS item
+    own = "SELECT count(*) FROM urls WHERE host = hosts.id AND due IS NOT NULL"
+    parked = f"({own} AND queue = {Queue.PARKED:d})" if cutoff.queue == Queue.TIMED else 0
+    sql = f"""SELECT json_array(origin, ({own} AND (queue, due) <= (?, ?)) + {parked}) AS item
         FROM json_each(?) CROSS JOIN hosts ON origin = value"""
     return dict(db.decoded(tuple[str, int], sql, (cutoff.queue, cutoff.time, to_json(origins))))
+
+
+def may_find_more(db: Database) -> bool:
+    """Whether some URLs were never tried, in a store that follows links."""
+    sql = f"""SELECT EXISTS (SELECT 1 FROM totals WHERE queue = {Queue.NEW:d})
+        AND EXISTS (SELECT 1 FROM sources WHERE scope != '')"""
+    return bool(db.value(sql))
 
 
 def listed(db: Database) -> int:

@@ -14,7 +14,7 @@ from crawler.store.db import codec, hashes, histories
 from crawler.store.db.database import Database, to_json
 from crawler.store.query import requests, url_rows
 from crawler.store.query.records import chain
-from crawler.store.query.scan import RENDERED, Scan, StoredUrl
+from crawler.store.query.scan import IS_FIRST_DOM, RENDERED, Scan, StoredUrl
 from crawler.store.query.selector import Selector
 
 _CANDIDATES = 1000
@@ -84,6 +84,21 @@ def current(stored: StoredUrl) -> Version:
 
 def at_event(db: Database, url: str, seq: int, sha256: str) -> Version:
     return facts_at(db, url, seq, sha256, None).version
+
+
+def latest(db: Database, url: str, most: int) -> tuple[Version, ...]:
+    """The bodies that a URL has had, from its last good one back."""
+    sql = f"""WITH RECURSIVE back(seq) AS (SELECT last_event FROM urls WHERE url = ?
+            UNION ALL SELECT previous FROM back CROSS JOIN events USING (seq))
+        SELECT seq, {hashes.hex_of(RENDERED["new"])}, {IS_FIRST_DOM} FROM back CROSS JOIN changes USING (seq)
+        WHERE {RENDERED["new"]} NOT NULL AND {RENDERED["new"]} IS NOT {RENDERED["old"]}
+        ORDER BY seq DESC LIMIT ?"""
+    found, is_shell = [], False
+    for seq, sha256, is_first_dom in db.execute(sql, (url, most)):
+        if not is_shell:
+            found.append(at_event(db, url, seq, sha256))
+        is_shell = is_first_dom
+    return tuple(found)
 
 
 def facts_at(

@@ -43,6 +43,7 @@ def begin(recorder: Recorder, sites: list[str], now: float) -> None:
         if source.location not in wanted:
             sources.forget(recorder, source.id, now)
     db.set_meta(OWN_SOURCES, to_json(wanted))
+    save(db, "it was stopped, or is still under way", now)
     queue.end_request(db)  # what an interrupted check has seen may have changed since
 
 
@@ -88,5 +89,5 @@ def ask_again(db: WritingDatabase, since: float, own_urls: list[str]) -> None:
     queue.enqueue(db, RefetchKind.FORCE, where, {"since": since, "own": to_json(own_urls)})
 
 
-def save(db: WritingDatabase, result: CheckResult, now: float) -> None:
+def save(db: WritingDatabase, result: CheckResult | str, now: float) -> None:
     db.set_meta(LATEST, to_json((now, result)))

@@ -32,10 +32,9 @@ class _Snapshot(Collector):
     policy: Policy
 
     def collect(self) -> Iterator[Metric]:
-        progress, db = self.progress, self.db
-        status = store_status(db, self.policy, time.time())
-        # The engine holds only the hosts that it is working on, and lets go of those that stay down.
-        paused = db.value("SELECT count(*) FROM hosts WHERE probe_at NOT NULL AND due NOT NULL")
+        progress, status = self.progress, store_status(self.db, self.policy, time.time())
+        paused = len(status.paused_hosts) + status.more["paused_hosts"]
+        stopped = sum(stop["links"] for stop in status.stopped_links)
         attempts = CounterMetricFamily(
             "crawler_attempts", "Attempts recorded, by outcome.", labels=["outcome"]
         )
@@ -54,6 +53,12 @@ class _Snapshot(Collector):
             ("requests_in_flight", "Requests under way.", progress.in_flight),
             ("paused_hosts", "Hosts paused because they fail or throttle.", paused),
             ("network_down", "1 while our own network is down.", progress.network_down),
+            (
+                "out_failing",
+                "1 while the folder can't be written.",
+                bool(progress.summary.out_error),
+            ),
+            ("stopped_links", "Links that max_pages or a trap rule keeps out.", stopped),
             ("unreadable_sources", "Sources that are failing or quarantined.", troubled),
             ("store_size_bytes", "The size of the index and the bodies.", status.bytes),
         ):

@@ -1,0 +1,1 @@
+"""The status server. It reads what the views and exports read, so it lies above them."""
