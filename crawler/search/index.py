@@ -98,6 +98,16 @@ class SearchIndex:
                     raise
                 return attempt(anew=True)
 
+    def share_built(self, store: Database) -> float:
+        """How much of the store it has taken in. This takes no lock, so it can watch a build."""
+        flags = apsw.SQLITE_OPEN_READONLY
+        with (
+            suppress(StoreError, apsw.SQLError),  # it is not there yet
+            closing(Connection(self._layout, str(self._layout.database), flags)) as db,
+        ):
+            return int(db.meta("seq") or 0) / max(store.last_id("events"), 1)
+        return 0.0
+
     def _go_on_in_a_copy(self) -> None:
         self.close()
         self._temporary = Connection(self._layout, "")

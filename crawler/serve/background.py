@@ -1,4 +1,4 @@
-"""Slow work for a page, in one process of its own. However many ask, it takes one core at most."""
+"""Slow work for a page, in one process of its own. However many ask, one call runs at a time."""
 
 import asyncio
 import os
@@ -17,11 +17,16 @@ _RESULTS_KEPT = 32
 _NICENESS = 10  # the crawl goes first
 
 
+def _nicely(function: Callable[..., T], *arguments: object) -> T:
+    os.nice(max(_NICENESS - os.nice(0), 0))
+    return function(*arguments)
+
+
 class Background(Generic[T]):
     def __init__(self, function: Callable[..., T], keep_for: float, *, is_limited: bool) -> None:
         self._function, self._keep_for = function, keep_for
         memory = MEMORY_LIMIT if is_limited else None
-        self._pool = Pool(1, prepare=[partial(os.nice, _NICENESS)], memory=memory)
+        self._pool = Pool(1, [function.__module__], memory=memory)
         self._running: asyncio.Future[T] | None = None
         self._results: dict[Hashable, tuple[float, T | str]] = {}
 
@@ -34,7 +39,7 @@ class Background(Generic[T]):
             if (left := deadline - time.monotonic()) <= 0:
                 return None
             if self._running is None:
-                self._running = self._pool.submit(self._function, *arguments)
+                self._running = self._pool.submit(_nicely, self._function, *arguments)
                 self._running.add_done_callback(partial(self._keep, arguments))
             await asyncio.wait([self._running], timeout=left)
         return self._results[arguments][1]

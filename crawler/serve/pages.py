@@ -1,25 +1,27 @@
 """What the status server's pages show, read from the store. Each gives the values for its template."""
 
+import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from crawler.errors import StoreError, UsageError
+from crawler.errors import NotFoundError, StoreError, UsageError
 from crawler.export.url_listing import UrlListing
 from crawler.model.event_text import facts_about
 from crawler.model.events import KINDS
 from crawler.model.settings import DAY, HOUR, MINUTE, Settings
-from crawler.model.urls import origin_of
+from crawler.model.urls import looks_like_url, origin_of
 from crawler.observe import charts
 from crawler.schedule.plan import Policy
+from crawler.search.index import SearchIndex
 from crawler.serve.texts import VERSIONS_COMPARED
 from crawler.serve.timeline import timeline
 from crawler.store.db.counting import BAD_STATES
 from crawler.store.db.database import Database
 from crawler.store.query import changes, event_rows, requests, url_rows, versions
 from crawler.store.query.links import MOST_REFERRERS
-from crawler.store.query.private import is_private
+from crawler.store.query.private import is_private, private_origins
 from crawler.store.query.scan import Scan
 from crawler.store.query.selector import Selector
 from crawler.store.query.status import status
@@ -27,6 +29,7 @@ from crawler.store.query.status import status
 Query = Mapping[str, str]
 Values = dict[str, Any]
 
+_BARE_URL = re.compile(r"[\w-]+[.:][\w.:-]+(?:/\S*)?")
 _SPANS = {"5m": 5 * MINUTE, "hour": HOUR, "day": DAY, "month": 30 * DAY, "all": None}
 _EVENTS_SHOWN, _URLS_SHOWN, _CHANGES_SHOWN, _LISTED = 200, 100, 8, 12
 
@@ -106,6 +109,25 @@ def url(query: Query, settings: Settings, db: Database, policy: Policy) -> Value
         "events": [(each.as_dict(), facts_about(each.event)) for each in latest],
         "total": len(found.events),
     }
+
+
+def search(settings: Settings, db: Database, _policy: Policy) -> Values:
+    private = settings.serve.show_private
+    return {
+        "indexed": SearchIndex(settings, private=private).share_built(db),
+        "hides_some": not private and bool(private_origins(db)),
+    }
+
+
+def url_meant(typed: str, db: Database, _policy: Policy) -> str | None:
+    """What is typed may be a URL, also without its scheme."""
+    if looks_like_url(typed):
+        return typed
+    for url in (f"https://{typed}", f"http://{typed}") if _BARE_URL.fullmatch(typed) else ():
+        with suppress(NotFoundError, UsageError):
+            event_rows.find(db, url)
+            return url
+    return None
 
 
 def urls(query: Query, _settings: Settings, db: Database, policy: Policy) -> Values:

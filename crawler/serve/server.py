@@ -24,19 +24,20 @@ from crawler.model.summary import Progress
 from crawler.observe import templating
 from crawler.observe.logs import Log
 from crawler.schedule.plan import Policy
-from crawler.serve import metrics, pages, texts
+from crawler.search.words import LONGEST_QUERY
+from crawler.serve import metrics, pages, searching, texts
 from crawler.serve.background import Background
 from crawler.serve.pages import Query, Values
 from crawler.store import opening
 from crawler.store.db.database import Database
 from crawler.store.db.layout import Layout
 from crawler.store.query import last_run
-from crawler.views.page import text_rules
 
 T = TypeVar("T")
 
 _LONGEST_REQUEST_LINE = 1 << 16  # a long URL grows when the search form quotes it
 _REFRESH_EVERY = 2.0
+_RESULTS_KEPT_FOR = 10.0
 _LAST_CALL = 0.5  # for a page that was between two requests as the crawl ended
 
 
@@ -62,6 +63,7 @@ async def serving(job: Watched, log: Log) -> AsyncIterator[None]:
     app = web.Application(middlewares=[site.guard, site.wait])
     app.router.add_get("/", site.overview)
     app.router.add_get("/url", site.url)
+    app.router.add_get("/search", site.search)
     app.router.add_get("/urls", site.urls)
     app.router.add_get("/metrics", site.metrics)
     app.router.add_get("/healthz", site.health)
@@ -92,6 +94,7 @@ async def serving(job: Watched, log: Log) -> AsyncIterator[None]:
             await site.tell_the_end()
             await runner.cleanup()
             site.texts.close()
+            site.searches.close()
 
 
 def is_our_host(name: str, listening_on: str) -> bool:
@@ -109,6 +112,8 @@ class _Site:
     def __init__(self, job: Watched, address: str, log: Log) -> None:
         self.job, self.address, self.log = job, address, log
         self.texts = Background(texts.page_text, HOUR, is_limited=True)
+        # A build takes as long as the store is large, and its parsers have limits of their own.
+        self.searches = Background(searching.search, _RESULTS_KEPT_FOR, is_limited=False)
         # However many people look, the crawl keeps its threads and its descriptors.
         self._readers = anyio.CapacityLimiter(2)
         self._closing, self._watched_until = asyncio.Event(), 0.0
@@ -182,6 +187,16 @@ class _Site:
     async def url(self, request: web.Request) -> web.Response:
         return await self._url(request.query)
 
+    async def search(self, request: web.Request) -> web.Response:
+        settings, typed = self.job.settings, request.query.get("q", "").strip()
+        if url := await self._read(partial(pages.url_meant, typed)):
+            return await self._url({"url": url})
+        found = await self.searches.result(
+            settings.store, settings.text_rules, settings.serve.show_private, typed[:LONGEST_QUERY]
+        )
+        values = await self._read(partial(pages.search, settings))
+        return await self._page("search.html", values | {"query": typed, "found": found})
+
     async def _url(self, query: Query) -> web.Response:
         settings, typed = self.job.settings, {"query": query.get("url", "")}
         try:
@@ -190,7 +205,7 @@ class _Site:
             code = 404 if isinstance(error, NotFoundError) else 400
             return await self._page("url.html", typed | {"error": str(error)}, code)
         if versions := values["versions"]:
-            values["text"] = await self.texts.result(settings.store, text_rules(settings), versions)
+            values["text"] = await self.texts.result(settings.store, settings.text_rules, versions)
         return await self._page("url.html", values | typed | {"error": None})
 
     async def _page(self, template: str, values: Values, code: int = 200) -> web.Response:

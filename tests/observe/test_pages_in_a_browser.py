@@ -105,7 +105,7 @@ def test_hosts_and_reasons_lead_to_urls_and_all_fits_a_phone(job, serve, browser
     assert f"Found on\n{site.url('/')}" in browser.text("#facts")
     browser.click("#facts a[href^=urls]")
     assert browser.text("#list").count(f"{site.origin}/") == 3
-    browser.value(f"document.forms[0].url.value = '{site.url('/listed')}'")
+    browser.value(f"document.forms[0].q.value = '{site.url('/listed')}'")
     browser.click("button")
     assert "label a cat" in browser.text("#facts")
     assert browser.console == []
@@ -242,9 +242,7 @@ def article(price, token=0):
     )
 
 
-def test_a_page_shows_its_text_file_and_last_change_as_text_unless_it_is_private(
-    job, serve, browser
-):
+def test_a_page_is_found_and_shown_with_its_last_change_unless_it_is_private(job, serve, browser):
     data = [Reply(f"a,{n}\nb,2\n", headers={"Content-Type": "text/csv"}) for n in (1, 3)]
     site = serve({"/chair": [article(120), article(135), article(135, 1)], "/data": data})
     keyed = serve({"/mine": [article(7001), article(7002)]}, default=article(7003))
@@ -274,6 +272,19 @@ def test_a_page_shows_its_text_file_and_last_change_as_text_unless_it_is_private
     for typed, stored in {"/new": "/old", "/step": "/lost", "/nowhere?gclid=1": "/lost"}.items():
         assert look_up(site.url(typed), "#facts h2") == site.url(stored)
 
+    def search(words):
+        browser.value(f"document.forms[0].q.value = {words!r}")
+        browser.click("button")
+        return wait_for(lambda: browser.text("[data-settled], #facts h2"))
+
+    assert search(site.url("/data").removeprefix("http://")) == site.url("/data")
+    found = search('walnut "euros <b>')
+    assert ("costs 135" in found, "<script>" in found, "costs 700" in found) == (True, True, False)
+    assert (browser.text("article mark"), browser.value(RIGHTMOST) <= 390) == ("Walnut", True)
+    browser.click("article > a")
+    assert browser.text("#facts h2") == site.url("/chair")
+    assert "No document has these words" in search("7001")
+
     for url in private:
         assert "serve.show_private" in look_up(url)
         assert not re.search(
@@ -283,3 +294,4 @@ def test_a_page_shows_its_text_file_and_last_change_as_text_unless_it_is_private
     process.send_signal(signal.SIGHUP)
     wait_for(lambda: job.logs("config.reloaded"))
     assert "costs 7001" in look_up(private[0], "#change")
+    assert "costs 7002" in search("7002")

@@ -128,7 +128,7 @@ def test_the_pages_in_a_browser(live, tab):  # noqa: F811
     assert MARKUP in tab.text("#sources")
     assert tab.value("document.querySelectorAll('figure rect.fetched').length") > 0
     assert tab.value("document.querySelectorAll('[src], [href*=\"//\"]').length") == 0
-    tab.value(f"document.forms[0].url.value = '{live.site.url('/a?token=hunter2')}'")
+    tab.value(f"document.forms[0].q.value = '{live.site.url('/a?token=hunter2')}'")
     tab.click("button")
     assert ("fetched" in tab.text("#history"), tab.value("document.images.length")) == (True, 0)
     assert tab.console == []  # a style or script that the policy blocked would be reported there
