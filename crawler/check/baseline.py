@@ -6,21 +6,51 @@ working folder, and on any port.
 
 import os
 from codecs import BOM_UTF8
-from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
-from crawler.check.paths import rebased
+from crawler.check.digests import CheckRules
+from crawler.check.folders import Root
+from crawler.check.paths import is_file, rebased
 from crawler.errors import UsageError
 from crawler.export.escaping import json_lines
 from crawler.model import urls
-from crawler.model.findings import Accepted, Finding
+from crawler.model.findings import Accepted, Finding, Problem
 
 
 class _Entry(msgspec.Struct, frozen=True, order=True):
     page: str
     target: str
+
+
+class Coverage(NamedTuple):
+    """What one check has looked at."""
+
+    rules: CheckRules
+    roots: dict[str, Root | None]  # of the files whose links were read
+    starts: list[str]
+    problems: dict[str, Problem]  # by target
+    unreadable: set[str]
+
+    def includes(self, page: str, target: str) -> bool:
+        """Whether a link from there would have been judged, if it were still there."""
+        rules, root = self.rules, self.roots.get(page)
+        for name in target, target.partition("#")[0]:
+            if root and is_file(name) and rules.excludes_file(name, root):
+                return False
+            with suppress(urls.InvalidUrlError):  # a path, or a malformed URL, is not asked for
+                if not rules.allows(urls.parse(name)[0]) or rules.excludes_url(name):
+                    return False
+        if is_file(page):
+            return root is not None or not Path(page).exists()
+        problem = self.problems.get(page)
+        if page in self.unreadable or (problem and problem.reason not in ("not_found", "gone")):
+            return False
+        folders = tuple(start.rpartition("/")[0] + "/" for start in self.starts)
+        return page.startswith(folders) and rules.allows(page)
 
 
 class Baseline:
@@ -83,13 +113,13 @@ class Baseline:
             return name
         return os.path.normpath(Path(self._top, name)) + "/" * name.endswith("/")
 
-    def finish(self, was_checked: Callable[[str, str], bool]) -> Accepted:
+    def finish(self, coverage: Coverage) -> Accepted:
         """What this check did not look at is not mended, and stays in the file."""
 
         def is_mended(entry: _Entry) -> bool:
             if entry.page.startswith("/") and not self._origin:
                 return False
-            return was_checked(self._in_full(entry.page), self._in_full(entry.target))
+            return coverage.includes(self._in_full(entry.page), self._in_full(entry.target))
 
         mended = set(filter(is_mended, self._known - self._found))
         if self._is_updated:

@@ -8,16 +8,14 @@ time, for its line and text.
 import mimetypes
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
-from urllib.parse import unquote
 
 from msgspec.structs import replace
 
-from crawler.check import anchors, digests, suggestions
-from crawler.check.baseline import Baseline
+from crawler.check import anchors, digests
+from crawler.check.baseline import Baseline, Coverage
 from crawler.check.digests import (
     MARKDOWN,
     CheckRules,
@@ -30,11 +28,12 @@ from crawler.check.folders import Root
 from crawler.check.index import Index
 from crawler.check.named_files import Files
 from crawler.check.paths import as_text, is_file, shown
+from crawler.check.suggestions import Suggestions
 from crawler.content import links
 from crawler.content.parsed_page import ParsedPage
 from crawler.errors import UsageError
 from crawler.isolation.pool import Call, Pool
-from crawler.model import urls
+from crawler.model import shapes, urls
 from crawler.model.findings import (
     GENERATED,
     VERDICTS,
@@ -53,7 +52,6 @@ K = TypeVar("K")
 T = TypeVar("T")
 
 _ANY_ROOT = Root("/", None, None, is_served=False)  # of a file that is read only for its anchors
-_MOST_SUGGESTIONS = 1000  # a search costs milliseconds, and more faults than these are no typos
 
 
 class Checker:
@@ -78,10 +76,9 @@ class Checker:
         self._unreadable: set[str] = set()
         self._problems: dict[str, Problem] = {}  # by target
         self._findings: list[Finding] = []
-        self._suggestions: dict[tuple[str, str], str | None] = {}
+        self._suggestions = Suggestions(index)
         self._anchor_problem = lru_cache(maxsize=1 << 16)(self._judge_anchor)
         self._built_anchors = lru_cache(maxsize=1024)(self._ask_generator)
-        self._nearest_files = suggestions.NearestFiles()
 
     @cached_property
     def _store(self) -> "Fetching":
@@ -337,51 +334,16 @@ class Checker:
                     page, line, text, f"{name}#{fragment}" if fragment else name, problem
                 )
                 if not self._is_accepted(finding):
-                    meant = self._meant(target, "" if target in bad else fragment, problem)
+                    anchor = "" if target in bad else fragment
+                    meant = self._suggestions.meant(target, anchor, problem, self._rules)
                     self._findings.append(replace(finding, suggestion=meant) if meant else finding)
 
     def _is_accepted(self, finding: Finding) -> bool:
         return self._baseline is not None and self._baseline.accepts(finding)
 
-    def _was_checked(self, page: str, target: str) -> bool:
-        """Whether a link from there would have been judged, if it were still there."""
-        rules, file = self._rules, self._files.get(page)
-        root = file and file.root
-        for name in target, target.partition("#")[0]:
-            if root and is_file(name) and rules.excludes_file(name, root):
-                return False
-            with suppress(urls.InvalidUrlError):  # a path, or a malformed URL, is not asked for
-                if not rules.allows(urls.parse(name)[0]) or rules.excludes_url(name):
-                    return False
-        if is_file(page):
-            return root not in (None, _ANY_ROOT) or not Path(page).exists()
-        problem = self._problems.get(page)
-        if page in self._unreadable or (problem and problem.reason not in ("not_found", "gone")):
-            return False
-        folders = tuple(start.rpartition("/")[0] + "/" for start in self._starts)
-        return page.startswith(folders) and rules.allows(page)
-
-    def _meant(self, target: str, fragment: str, problem: Problem) -> str | None:
-        key = target, fragment
-        has_room = len(self._suggestions) < _MOST_SUGGESTIONS
-        if has_room and key not in self._suggestions and problem.detail != GENERATED:
-            self._suggestions[key] = self._suggest(*key, problem.reason)
-        return self._suggestions.get(key)
-
-    def _suggest(self, target: str, fragment: str, reason: str) -> str | None:
-        if reason == "missing_anchor":
-            names = set().union(*self._index.anchors(target)[0])
-            anchor = suggestions.nearest(unquote(fragment), names)
-            return anchor and f"{shown(target)}#{anchor}"
-        if reason != "not_found" or not self._rules.is_own(target):
-            return None
-        if is_file(target):
-            file = self._nearest_files.to(target)
-            return file and shown(file)
-        folder, _, typed = target.partition("?")[0].rstrip("/").rpartition("/")
-        near = self._index.pages_under(f"{folder}/", suggestions.MOST_CANDIDATES)
-        name = suggestions.nearest_name(typed, [url[len(folder) + 1 :] for url in near])
-        return name and f"{folder}/{name}"
+    def _coverage(self) -> Coverage:
+        roots = {name: file.root for name, file in self._files.items() if file.root != _ANY_ROOT}
+        return Coverage(self._rules, roots, self._starts, self._problems, self._unreadable)
 
     def _result(self) -> CheckResult:
         counts = self._counts
@@ -397,7 +359,7 @@ class Checker:
             skipped=Skipped(*(counts[name] for name in Skipped.__struct_fields__)),
             findings=self._findings,
             notes=[as_text(note) for note in self._notes],
-            baseline=self._baseline.finish(self._was_checked) if self._baseline else None,
+            baseline=self._baseline.finish(self._coverage()) if self._baseline else None,
             strict=self._rules.strict,
         )
 
@@ -409,5 +371,6 @@ def _finding(page: str, line: int, text: str, target: str, problem: Problem) -> 
 def _may_be_a_page(target: str) -> bool:
     """A fragment is no reason to download a film or a PDF."""
     path = target if is_file(target) else urls.path_of(target)
-    kind = mimetypes.types_map.get(f".{path.rpartition('.')[2].lower()}", "text/")
-    return kind.startswith("text/") or kind == "application/xhtml+xml"
+    suffix = path.rpartition(".")[2].lower()
+    kind = mimetypes.types_map.get(f".{suffix}", "text/")
+    return kind.startswith("text/") or shapes.PAGE_SUFFIX.fullmatch(suffix) is not None

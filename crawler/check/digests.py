@@ -21,10 +21,11 @@ from crawler.model.findings import Problem
 from crawler.model.urls import matcher
 
 MARKDOWN = "text/markdown"
+MARKDOWN_SUFFIXES = ("md", "mdx", "markdown", "mdown", "mkd")
 
 _TYPES = {
     **dict.fromkeys(("html", "htm", "shtml"), "text/html"),
-    **dict.fromkeys(("md", "mdx", "markdown", "mdown", "mkd"), MARKDOWN),
+    **dict.fromkeys(MARKDOWN_SUFFIXES, MARKDOWN),
     "xhtml": "application/xhtml+xml",
     "css": "text/css",
 }
@@ -52,10 +53,10 @@ class CheckRules(NamedTuple):
     exclude: tuple[str, ...]
     offline: bool
     strict: bool
-    sites: frozenset[str] = frozenset()  # those that are being checked; see `site_of`
+    sites: frozenset[str] = frozenset()  # those that are being checked; see `bare_host`
 
     def is_own(self, target: str) -> bool:
-        return is_file(target) or site_of(target) in self.sites
+        return is_file(target) or bare_host(target) in self.sites
 
     def allows(self, url: str) -> bool:
         return not self.excludes_url(url) and (self.is_own(url) or not self.offline)
@@ -107,8 +108,8 @@ def size_of(file: FileOrPage) -> int:
         return 0
 
 
-def site_of(url: str) -> str:
-    """A host and port are one site over http and https, with or without `www.`."""
+def bare_host(url: str) -> str:
+    """A host and port count as one over http and https, with or without `www.`."""
     return urls.authority_of(urls.origin_of(url)).removeprefix("www.")
 
 

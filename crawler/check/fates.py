@@ -65,7 +65,7 @@ def outline_of(
 
 def built_anchors(file: FileOrPage) -> tuple[set[str], bool]:
     """Those that a site generator gives it, and whether it may give more."""
-    if (site := _site_of(file)) is None:
+    if (site := _generated_site(file)) is None:
         return set(), False
     source = markdown.text_of(_body(file))
     if file.content_type != MARKDOWN:  # a template is one part of a page
@@ -83,13 +83,13 @@ def _is_mdx(file: FileOrPage) -> bool:
     return file.name.lower().endswith(".mdx")
 
 
-def _site_of(document: FileOrPage) -> Site | None:
+def _generated_site(document: FileOrPage) -> Site | None:
     """A named folder of HTML may be what was built, so a config above it does not count."""
     if (root := document.root) is None:
         return None
     is_markdown = document.content_type == MARKDOWN
     top = (root.repository or _surroundings(root.folder)) if is_markdown else root.folder
-    return sites.site_of(dirname(document.name), top, is_markdown=is_markdown)
+    return sites.built_from(dirname(document.name), top, is_markdown=is_markdown)
 
 
 @cache
@@ -103,7 +103,7 @@ def of_links(
     document: FileOrPage, outline: links.Outline, rules: CheckRules
 ) -> Iterator[tuple[list[Link], Fate, str]]:
     """The links that are written alike, their fate, and their target."""
-    root, site = document.root, _site_of(document)
+    root, site = document.root, _generated_site(document)
     alike: dict[tuple[str | None, str], list[Link]] = {}
     for link in outline.links:
         if link.element is None or _is_for_readers(link, root):

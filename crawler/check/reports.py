@@ -13,13 +13,13 @@ from msgspec.structs import replace
 from crawler.check.paths import rebased, repository_of
 from crawler.model import urls
 from crawler.model.findings import VERDICTS, CheckResult, Finding
-from crawler.model.text import counted, printable
+from crawler.model.text import agreeing, counted, printable
 
 _SKIPPED = {
     "excluded": "excluded",
-    "offline": "to other sites",
-    "other_scheme": "of other schemes",
-    "template": "in templates",
+    "offline": "to [another site|other sites]",
+    "other_scheme": "of [another scheme|other schemes]",
+    "template": "in [a template|templates]",
     "code_host": "to the repository's pages on GitHub",
 }
 _MANY = 20  # findings, which nobody mends before turning a check on
@@ -127,7 +127,7 @@ def _summary(result: CheckResult) -> Iterator[str]:
     yield from (_inert(f"Note: {note}") for note in result.notes)
     found = ", ".join(f"{count:,} {name}" for name in VERDICTS if (count := result.count(name)))
     counts = ((getattr(result.skipped, name), words) for name, words in _SKIPPED.items())
-    skipped = ", ".join(f"{count:,} {words}" for count, words in counts if count)
+    skipped = ", ".join(agreeing(count, words) for count, words in counts if count)
     line = f"{counted(result.links, 'link')} in {counted(result.pages, 'page')}: "
     found = found or ("nothing new" if result.baseline else "none is broken")
     yield f"{line}{found}.{f' Skipped: {skipped}.' if skipped else ''}"

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from crawler.api import Crawler
 from crawler.check import verdicts
-from crawler.check.digests import CheckRules, FileOrPage, site_of
+from crawler.check.digests import CheckRules, FileOrPage, bare_host
 from crawler.check.kept_digests import KeptDigests
 from crawler.content import readable
 from crawler.content.documents import MAX_BYTES
@@ -22,7 +22,7 @@ from crawler.model import urls
 from crawler.model.addresses import AddressGuard, is_loopback
 from crawler.model.findings import CheckResult
 from crawler.model.settings import HostRule, Settings, Source
-from crawler.model.text import counted
+from crawler.model.text import agreeing, counted
 from crawler.schedule.plan import RefetchKind
 from crawler.store.db.lock import StoreLock
 from crawler.store.query import link_checks
@@ -67,14 +67,14 @@ class Fetching(Crawler):
         )
         with self.reading() as db:
             self.notes += [
-                f"The pages behind {counted(count, 'link')} were not read, by the trap rule {rule}."
+                f"The trap rule {rule} kept {counted(count, 'link')} from being followed."
                 for rule, count in link_checks.stopped_links(db)
             ]
         return KeptDigests(folder, rules._replace(sites=self._landed()))
 
     def _landed(self) -> frozenset[str]:
         addresses = [document.name for _, document in self.stored(self.starts)]
-        return frozenset(map(site_of, self.starts + addresses))
+        return frozenset(map(bare_host, self.starts + addresses))
 
     def ask(self, links: Mapping[str, bool], rules: CheckRules) -> None:
         """Each link says whether its body is wanted. Those that the crawl holds are not asked again."""
@@ -98,10 +98,8 @@ class Fetching(Crawler):
                 f"{counted(summary.render_errors, 'page')} could not be rendered whole."
             )
         elif summary.needs_render:
-            empty = counted(summary.needs_render, "page looks", "pages look")
-            self.notes.append(
-                f"{empty} empty without JavaScript. To check their links, add --render."
-            )
+            empty = "page[ looks|s look] empty without JavaScript. To check [its|their] links"
+            self.notes.append(f"{agreeing(summary.needs_render, empty)}, add --render.")
         if summary.render_doubts:
             self.notes.append(
                 f"{counted(summary.render_doubts, 'rendered page')} may lack content, "

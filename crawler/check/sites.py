@@ -12,6 +12,7 @@ from functools import cache, cached_property
 from os.path import dirname, isdir, isfile, join, normpath
 from urllib.parse import unquote
 
+from crawler.check.digests import MARKDOWN_SUFFIXES
 from crawler.check.folders import cached_entries as entries
 from crawler.check.generators import GENERATORS, Generator, Hugo, read, setting
 from crawler.model.findings import GENERATED, Problem
@@ -19,8 +20,10 @@ from crawler.model.findings import GENERATED, Problem
 MISSING, UNSURE = Problem("broken", "not_found"), Problem("unsure", "not_found", GENERATED)
 
 _MARKS = re.compile("|".join(f"(?P<{each.__name__}>{each.marks})" for each in GENERATORS))
-_MARKDOWN = re.compile(r"\.(md|mdx|markdown|mdown|mkd)/?$")
-_PAGE = re.compile(r"\.(md|mdx|markdown|mdown|mkd|html)$")
+_SOURCE = "|".join(MARKDOWN_SUFFIXES)
+_MARKDOWN = re.compile(rf"\.({_SOURCE})/?$")
+_PAGE = re.compile(rf"\.({_SOURCE}|html)$")
+_STEM_END = re.compile(rf"(/(_?index|README))?(\.({_SOURCE}|html))?/?$")
 _OTHER_FILE = re.compile(r"\.(?!html?$)[a-zA-Z]\w{0,4}$")
 _MADE_BY_A_BUILD = (".xml", ".css", ".js", ".json", ".txt", ".ico", ".webmanifest")
 _FRONT_MATTER = re.compile(r"(---|\+\+\+).*?\n\1", re.DOTALL)
@@ -163,11 +166,11 @@ class _Index:
 
 def _stem(path: str) -> str:
     """The same for a page's source and for each form of its address."""
-    return re.sub(r"(/(_?index|README))?(\.(md|mdx|markdown|html))?/?$", "", path, count=1)
+    return _STEM_END.sub("", path, count=1)
 
 
 @cache
-def site_of(folder: str, top: str, *, is_markdown: bool) -> Site | None:
+def built_from(folder: str, top: str, *, is_markdown: bool) -> Site | None:
     """The site that the files of a folder belong to, by the nearest config at or below `top`.
 
     Markdown belongs to it only among its sources. HTML beside them may be its templates.

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from crawler.model import urls
 
-_PAGE_SUFFIX = re.compile(r"[sx]?html?|php\d?|[aj]spx?|cgi|pl|cfm|do|action")
+PAGE_SUFFIX = re.compile(r"[sx]?html?|php\d?|[aj]spx?|cgi|pl|cfm|do|action")
 _SUFFIX = re.compile(r"\.([a-z][a-z0-9]{1,4}|7z)\Z")
 _SORTS = re.compile(r"[?&;](?:sort|order|desc|asc)(?:_?(?:by|dir|order))?=", re.IGNORECASE)
 _FIXED = re.compile(r"[a-z]+(?:[_-][a-z]+)?(?:\.[a-z]+)?")
@@ -20,7 +20,7 @@ def suffix_of(url: str) -> str:
 def is_file(url: str) -> bool:
     """By its name, as a download is."""
     suffix = suffix_of(url)
-    return bool(suffix) and not _PAGE_SUFFIX.fullmatch(suffix)
+    return bool(suffix) and not PAGE_SUFFIX.fullmatch(suffix)
 
 
 def parameters(url: str) -> list[str]:

@@ -29,7 +29,7 @@ def test_the_output_and_the_exit_codes(job, write, serve):
     assert done.text == (
         "broken: a.md#usge (missing_anchor); did you mean a.md#usage?\n"
         '  a.md:2 "See"\n  b.md:2 "x"\n\n'
-        "3 links in 2 pages: 2 broken. Skipped: 1 to other sites.\n"
+        "3 links in 2 pages: 2 broken. Skipped: 1 to another site.\n"
     )
     done = job.cli("check", "a.md", "--exclude", "#usge", "--json")
     assert (done.code, done.stderr, done.json["pages"], done.json["links"]) == (0, "", 1, 2)

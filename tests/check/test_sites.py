@@ -1,3 +1,4 @@
+import mimetypes
 import time
 
 import pytest
@@ -202,3 +203,12 @@ def test_nor_does_one_whose_body_has_left_the_store(serve, monkeypatch):
         lambda store, wanted: contents(store, [w for w in wanted if w[1].name != site.url("/a")]),
     )
     assert verdicts(checked(site.url("/")), site.origin) == {"/a": "broken unreadable"}
+
+
+def test_a_scripts_anchors_are_checked_whatever_type_python_gives_its_name(
+    serve, write, monkeypatch
+):
+    monkeypatch.setitem(mimetypes.types_map, ".php", "application/x-httpd-php")  # as from 3.14 on
+    other = serve({"/a.php": html("<p id=here>")})
+    write({"a.html": links_to(other.url("/a.php#here"), other.url("/a.php#typo"))})
+    assert verdicts(checked("a.html"), other.origin) == {"/a.php#typo": "unsure missing_anchor"}
