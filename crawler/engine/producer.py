@@ -9,6 +9,7 @@ from crawler.engine.clock import wait
 from crawler.engine.reading import comparing, rescreening
 from crawler.engine.wiring import Parts
 from crawler.model.visit import Task
+from crawler.schedule import held_review
 from crawler.schedule.plan import Position, Queue
 from crawler.store.query import due, witnesses
 from crawler.store.write import corrections
@@ -136,7 +137,7 @@ class Producer:
             while answers.unjudged:
                 answer = answers.unjudged[0]
                 loss = await to_thread.run_sync(comparing.loss_of_witness, self._db, answer)
-                host.hear(answers.unjudged.pop(0), loss)
+                held_review.hear(host, answers.unjudged.pop(0), loss)
             if answers.wants_witnesses:
                 turn = self._frontier.context.run + (record.outage.probes if record.outage else 0)
                 held, home = answers.suspect, f"{host.origin}/"

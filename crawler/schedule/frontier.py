@@ -18,8 +18,10 @@ from crawler.model import urls
 from crawler.model.events import Deferred, Disallowed, Outcome
 from crawler.model.summary import Notice
 from crawler.model.visit import LOGGED_OUT, Report, Task, Visit, WitnessAnswer
+from crawler.schedule import held_review
 from crawler.schedule.decisions import Decisions, RunContext, StoredHost
 from crawler.schedule.host import Host
+from crawler.schedule.network_probes import NetworkProbes
 from crawler.schedule.pace import Pace
 from crawler.schedule.ready_hosts import ReadyHosts
 
@@ -50,8 +52,7 @@ class Frontier:
         self._ready = ReadyHosts()
         self._busy: set[Host] = set()
         self._slow_visits: set[int] = set()
-        self._network_probes: dict[int, Host | None] = {}
-        self._to_start: list[Visit] = []
+        self._probes = NetworkProbes(context.network, self.hosts)
         self._resting: dict[str, float] = {}  # when hosts that left the window may next be asked
         self._asked_again_at = 0.0
         self._decisions = Decisions()
@@ -161,14 +162,11 @@ class Frontier:
 
     def review(self, now: float) -> None:
         for host in list(self.to_review):
-            self._review(host, now)
+            held_review.review(host, now, expects_more=self._expects_more(host))
+            self._update(host, now)
         if self.in_flight * 2 < self._concurrency:  # a host that hangs may now have a second try
             for host in self._busy:
                 self._schedule(host, now)
-
-    def _review(self, host: Host, now: float) -> None:
-        host.review(now, expects_more=self._expects_more(host))
-        self._update(host, now)
 
     def evict(self, now: float, *, is_reading: bool = False) -> None:
         """Drop the hosts that have nothing to do soon and nothing left to store."""
@@ -226,7 +224,7 @@ class Frontier:
             del self._made_up[suspicion]
         for origin, items in screened.items():
             if host := self.hosts.get(origin):
-                host.add_screened(items, now)
+                held_review.add_screened(host, items, now)
                 self._update(host, now)
 
     def release(self, ids: Iterable[int]) -> None:
@@ -255,10 +253,11 @@ class Frontier:
         for woken in self._ready.woken(now):
             self._schedule(woken, now)
         if self.context.network.check_at is not None:
-            self._probe_network(now)
+            self._probes.prepare(self._resting, now)
+            self._watch_network(now)
         while self.in_flight < self._concurrency:
-            if self._to_start:
-                visit: Visit | None = self._to_start.pop()
+            if self._probes.to_start:
+                visit: Visit | None = self._probes.to_start.pop()
             elif host := self._ready.pop(
                 may_be_slow=len(self._slow_visits) * 2 < self._concurrency
             ):
@@ -329,12 +328,8 @@ class Frontier:
 
     def finish(self, visit: Visit, report: Report, now: float) -> None:
         self.in_flight -= 1
-        if id(visit) in self._network_probes:
-            if host := self._network_probes.pop(id(visit)):
-                host.leave(report, now)
-            fault = report.trouble.outcome if report.trouble else None
-            answered = fault is None or (fault.status is not None and fault.blame != "us")
-            self.context.network.witness_replied(visit.origin, now, answered=answered)
+        if id(visit) in self._probes.under_way:
+            host = self._probes.finish(visit, report, now)
         else:
             self._slow_visits.discard(id(visit))
             host = self.hosts[visit.origin]
@@ -360,7 +355,8 @@ class Frontier:
             host.fail_page_requests(now)
         if effects := host.take_effects():
             self._notices += effects.notices
-            self._unsaved.update([host] if effects.needs_saving else [])
+            if effects.needs_saving:
+                self._unsaved.add(host)
             for task, outcome in effects.settled:
                 self._settle(task, outcome, now)
             for task in effects.moved:
@@ -408,23 +404,6 @@ class Frontier:
         if task.id is not None and task.is_signed and self._owners[task.id] is not target:
             _set_signed_link_target(self._owners[task.id], target)
         self._schedule(target, now)
-
-    # Our own network
-
-    def _probe_network(self, now: float) -> None:
-        def is_free(origin: str) -> bool:
-            if host := self.hosts.get(origin):
-                return host.may_be_asked(now)
-            return urls.authority_of(origin) not in self._resting
-
-        for origin, url in self.context.network.witnesses_to_ask(now, is_free).items():
-            # Only a redirect may have led to this origin, and a refusal is answer enough.
-            visit = Visit(origin, "witness", [Task(None, url, url, anonymous=True)], now)
-            host = self._network_probes[id(visit)] = self.hosts.get(origin)
-            if host is not None:
-                host.enter(1, now)
-            self._to_start.append(visit)
-        self._watch_network(now)
 
     def _watch_network(self, now: float) -> None:
         network = self.context.network

@@ -7,14 +7,11 @@ from msgspec.structs import replace
 from crawler.blame.held_failures import LONGEST_HOLD
 from crawler.blame.host_health import HostHealth
 from crawler.blame.host_state import HostRecord, Outage, State
-from crawler.blame.spells import groups
 from crawler.blame.spells.groups import HeldAnswer
 from crawler.blame.spells.held import HeldAnswers
 from crawler.model import urls
 from crawler.model.classify import names_login
 from crawler.model.events import Disallowed, Outcome, Quarantined, Rejected
-from crawler.model.losses import Loss
-from crawler.model.settings import DAY
 from crawler.model.visit import Purpose, Report, Task, Visit, WitnessAnswer
 from crawler.schedule.decisions import Effects, RunContext, StoredHost
 from crawler.schedule.pace import Pace
@@ -27,8 +24,6 @@ _SECOND_TRY_AFTER = 0.25  # of the timeout
 # A hop that has waited this long may have expired. A signed one may start again this often.
 _LONG_WAIT, _MOST_RESTARTS = 1.0, 8
 _HOLD_FOR_MORE_HOPS = 10.0
-_MOST_BLOCKED = 1024
-_ACCEPTED_FOR = 7 * DAY
 
 
 class Host:
@@ -55,14 +50,14 @@ class Host:
         self.signed_link_target: Host | None = None  # where its latest signed link led
         self.signed_link_sources: set[Host] = set()
         self.page_asked_at = 0.0  # when a page that is being rendered last needed it
-        self._context = context
-        self._robots_blocked: list[Task] = []  # by robots.txt rules that are in doubt
+        self.context = context
+        self.robots_blocked: list[Task] = []  # by robots.txt rules that are in doubt
         self._asking_witness = False
         self._second_try: Visit | None = None
 
     def load(self, stored: StoredHost, now: float) -> None:
         record, self.loaded = stored.record or HostRecord(), True
-        self.health = HostHealth(self.origin, record, self.pace, self._context)
+        self.health = HostHealth(self.origin, record, self.pace, self.context)
         self.health.restore_outage(now)
         self.held_answers.wants_witnesses = record.outage is not None and record.outage.is_spell
         self.pace.slowdown = max(self.pace.slowdown, record.slowdown)
@@ -127,7 +122,7 @@ class Host:
         if task.request is not None:
             self.priority_queue.append(task)
         elif task.id is None or not task.hops:
-            self._put_first(task)
+            self.put_first(task)
         elif not task.restarts:
             self.priority_queue.append(task)
         else:
@@ -136,7 +131,7 @@ class Host:
             )
             self.priority_queue.insert(place, task)
 
-    def _put_first(self, task: Task) -> None:
+    def put_first(self, task: Task) -> None:
         (self.priority_queue if task.hops or task.id is None else self.queue).appendleft(task)
 
     def fail_page_requests(self, now: float) -> None:
@@ -181,7 +176,7 @@ class Host:
         health = self.health
         if self.in_flight > 1 or health.record.outage or health.has_worked or self.robots.file:
             return None
-        patience = self._context.settings.fetch.timeout * _SECOND_TRY_AFTER
+        patience = self.context.settings.fetch.timeout * _SECOND_TRY_AFTER
         return self.awaited_since and self.pace.opens_at(self.awaited_since + patience)
 
     def _wake_for_failures(self) -> float | None:
@@ -287,7 +282,7 @@ class Host:
             if self.robots.file is None or self.robots.allows(task.target):
                 tasks.append(task)
             elif self.robots.is_doubted and task.id is not None:
-                self._robots_blocked.append(task)
+                self.robots_blocked.append(task)
             else:
                 self.health.effects.settled.append((task, self._closed_by_robots(task, now)))
         return self._visit("pages", tasks, now) if tasks else None
@@ -302,7 +297,7 @@ class Host:
             and any(h.status in (302, 303, 307) for h in task.hops)
         ):
             return Rejected(at=now, reason="error_page", detail="a redirect that robots.txt closes")
-        soonest = now + SHORTEST_LIFETIME if self._context.is_daemon else 0.0
+        soonest = now + SHORTEST_LIFETIME if self.context.is_daemon else 0.0
         return Disallowed(at=now, reason="robots", retry_at=max(self.robots.expiry, soonest))
 
     def _visit(self, purpose: Purpose, tasks: list[Task], now: float) -> Visit:
@@ -326,21 +321,21 @@ class Host:
     def _settle_all(self, now: float) -> None:
         health, outage = self.health, self.health.record.outage
         health.blame_urls(health.failures.release())
-        self._settle(self.held_answers.blame_host())
-        for task in (*self.priority_queue, *self.queue, *self._robots_blocked):
+        self.settle_held(self.held_answers.blame_host())
+        for task in (*self.priority_queue, *self.queue, *self.robots_blocked):
             if health.permanent_outcome is not None:
                 health.effects.settled.append((task, replace(health.permanent_outcome, at=now)))
             elif outage is not None:
                 retry_at = outage.probe_at if self._is_listed_elsewhere(task) else None
                 fault = replace(outage.fault, loss=None)
                 health.effects.settled.append((task, replace(fault, at=now, retry_at=retry_at)))
-        self.priority_queue, self.queue, self._robots_blocked = deque(), deque(), []
+        self.priority_queue, self.queue, self.robots_blocked = deque(), deque(), []
 
     # What a visit found
 
     def finish(self, visit: Visit, report: Report, now: float) -> None:
         self.leave(report, now)
-        trouble, health, network = report.trouble, self.health, self._context.network
+        trouble, health, network = report.trouble, self.health, self.context.network
         if visit.purpose == "robots" and self.robots.file and self.robots.file.at > visit.started:
             trouble = None  # the other of two tries has been answered
         if visit is self._second_try and (trouble is None or trouble.outcome.reason == "timeout"):
@@ -352,7 +347,7 @@ class Host:
             trouble is not None and trouble.outcome.reason == "timeout"
         )
         for task in reversed(report.unreached):
-            self._put_first(task)
+            self.put_first(task)
         health.effects.settled += report.settled
         if report.robots is not None:
             self.robots.renew(report.robots, in_spell=health.state is State.IN_SPELL)
@@ -371,10 +366,10 @@ class Host:
             health.refuse(trouble.outcome)
             network.got_through(self.origin, now)
             if visit.purpose == "pages":
-                self._put_first(trouble.task)
+                self.put_first(trouble.task)
         elif trouble is not None and health.take_failure(visit, trouble, now):
             if trouble.task.request is None:
-                self._put_first(trouble.task)
+                self.put_first(trouble.task)
             else:  # the page's time is running, so it starts again as a whole
                 health.effects.settled.append((trouble.task, trouble.outcome))
         if visit.purpose == "witness":
@@ -412,69 +407,9 @@ class Host:
         if self.health.state is not State.GIVEN_UP:
             self.health.record.good_via = None  # it no longer leads here
 
-    def hear(self, answer: WitnessAnswer, loss: Loss | None) -> None:
-        is_screened = (
-            self._context.settings.screens(self.origin) or answer.outcome.kind != "fetched"
-        )
-        self.held_answers.hear(answer, loss if is_screened else None)
-
     def stop(self) -> None:
         self.health.stop()
-        self._settle(self.held_answers.stop())
+        self.settle_held(self.held_answers.stop())
 
-    # Answers that may come from a bad spell
-
-    def add_screened(self, screened: groups.Screened, now: float) -> None:
-        """Take what a commit has held back, and the times at which the host was well."""
-        reason, accepted_at = self.health.record.accepted or (None, 0.0)
-        for item in screened:
-            if not isinstance(item, HeldAnswer):
-                self.held_answers.note_well(item)
-                if self.robots.file and item > self.robots.file.at:
-                    self._reread_robots()
-            elif item.good_at < accepted_at < now < accepted_at + _ACCEPTED_FOR and (
-                item.loss.kind == "refusal"
-                or groups.as_held(item.outcome, item.loss, is_shared=True).reason == reason
-            ):
-                self._settle([(item, item.outcome)])
-            else:
-                self.held_answers.add(item)
-
-    def review(self, now: float, *, expects_more: bool) -> None:
-        """Act on what is known about the answers that are held back."""
-        answers, health, outage = self.held_answers, self.health, self.health.record.outage
-        own_blocked = sum(task.id in self.loaded_ids for task in self._robots_blocked)
-        settled = len(answers) + own_blocked + self.slow_to_read
-        at_the_end = not expects_more and len(self.loaded_ids) <= settled
-        if outage is not None and outage.is_spell:
-            self._settle(answers.blame_host())
-        held_since = now - groups.LONGEST_HOLD if self._context.is_daemon else 0.0
-        result = answers.review(now, at_the_end=at_the_end, held_since=held_since)
-        self._settle(result.outcomes)
-        for task in result.requests:
-            self.put(task)
-        if result.spell is not None:
-            self._settle(answers.blame_host())
-            health.spell_found(result.spell, now)
-            self.robots.keep_rules()
-        elif result.is_over is not None and outage and health.state is State.IN_SPELL:
-            health.spell_probed(outage, now, is_over=result.is_over)
-            if health.record.outage is None:
-                self.robots.expire()
-        elif result.has_passed and self.robots.file and not self.robots.file.rules:
-            self.robots.expire()  # it may have been read in that spell
-        is_waiting = (
-            at_the_end or len(self._robots_blocked) >= _MOST_BLOCKED or not self.robots.is_doubted
-        )
-        if self._robots_blocked and is_waiting and not answers:
-            self._reread_robots()
-
-    def _reread_robots(self) -> None:
-        if self.robots.is_doubted:
-            self.robots.expire()
-            self.health.effects.needs_saving = True
-        while self._robots_blocked:
-            self._put_first(self._robots_blocked.pop())
-
-    def _settle(self, outcomes: list[tuple[HeldAnswer, Outcome]]) -> None:
+    def settle_held(self, outcomes: list[tuple[HeldAnswer, Outcome]]) -> None:
         self.health.effects.settled += [(held.task, outcome) for held, outcome in outcomes]
