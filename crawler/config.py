@@ -20,9 +20,11 @@ from crawler.model import urls
 from crawler.model.addresses import host_pattern
 from crawler.model.settings import (
     DAY,
+    HEADER_NAME,
     HOUR,
     MINUTE,
     NEVER,
+    NOT_IN_HEADER,
     Login,
     Section,
     Settings,
@@ -39,7 +41,6 @@ _BYTES = {"": 1, "b": 1} | {
     for unit, base in (("b", 1000), ("ib", 1024))
 }
 _AMOUNT = r"(\d{1,15}(?:\.\d+)?)\s*([a-z]*)\s*"
-_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _OWN_HEADERS = {"host", "content-length", "transfer-encoding", "connection", "range"} | {
     f"if-{condition}" for condition in ("range", "none-match", "modified-since")
 }
@@ -299,7 +300,7 @@ def _host(value: object) -> str:
 
 def _header_value(value: object) -> str:
     # The value may be a secret, so no message repeats it.
-    if not isinstance(value, str) or re.search(r"[\x00-\x08\x0a-\x1f\x7f]", value.strip()):
+    if not isinstance(value, str) or NOT_IN_HEADER.search(value.strip()):
         raise ValueError("a header's value must be one line of text")
     return value.strip()
 
@@ -308,8 +309,8 @@ def checked_headers(value: object) -> tuple[tuple[str, str], ...]:
     if not isinstance(value, dict):
         raise ValueError('it must be a table such as { Authorization = "Bearer ${TOKEN}" }')
     for name in value:
-        if not _TOKEN.fullmatch(name) or name.lower() in _OWN_HEADERS:
-            shown = repr(name) if _TOKEN.fullmatch(name) else "a name with blanks or signs"
+        if not HEADER_NAME.fullmatch(name) or name.lower() in _OWN_HEADERS:
+            shown = repr(name) if HEADER_NAME.fullmatch(name) else "a name with blanks or signs"
             raise ValueError(f"{shown} is not a header that can be set")
     return tuple((name, _header_value(text)) for name, text in value.items())
 

@@ -37,7 +37,7 @@ def is_home(url: str) -> bool:
     return bool(_HOME.match(url))
 
 
-def is_move(final_url: str | None) -> bool:
+def may_have_moved(final_url: str | None) -> bool:
     """Whether a page that used to be good may live on where it now redirects to."""
     if final_url is None:
         return False

@@ -42,22 +42,9 @@ def _sources(crawler: Crawler, args: Namespace) -> list[Source]:
     if not named and (scope != Source() or args.column or args.no_handler):
         raise UsageError("name the source that these options are for")
     if not named and (args.render or args.take):  # it is then for all sources
-        known = {stored_sources.identify(source): source for source in crawler.settings.source}
-        with crawler.reading(missing_ok=True) as db:
-            stored = [
-                each
-                for each in stored_sources.remembered(db)
-                if each.location != stored_sources.STDIN
-            ]
-        keys = dict.fromkeys([*known, *((each.kind, each.location) for each in stored)])
-        followed = {(s.kind, s.location) for s in stored if s.options.follow}
-        followed |= {key for key, source in known.items() if source.follow}
         return [
-            replace(
-                Source(render=args.render, take=args.take if key in followed else None),
-                **dict([key]),
-            )
-            for key in keys
+            replace(Source(render=args.render, take=args.take if follows else None), **dict([key]))
+            for key, follows in _known_sources(crawler).items()
         ]
     options = {"render": args.render, "take": args.take} | {
         name: getattr(scope, name) for name in Source.SCOPE
@@ -65,6 +52,17 @@ def _sources(crawler: Crawler, args: Namespace) -> list[Source]:
     # Further handlers are for the sources that the store remembers.
     handler = "" if args.no_handler else args.handler[0] if args.handler else None
     return [replace(source, column=args.column, handler=handler, **options) for source in named]
+
+
+def _known_sources(crawler: Crawler) -> dict[tuple[str, str], bool]:
+    """Whether each follows links, by its kind and location."""
+    known = {stored_sources.identify(source): source.follow for source in crawler.settings.source}
+    with crawler.reading(missing_ok=True) as db:
+        for each in stored_sources.remembered(db):
+            if each.location != stored_sources.STDIN:
+                key = each.kind, each.location
+                known[key] = known.get(key) or each.options.follow
+    return known
 
 
 def _supplied(job: Job, args: Namespace) -> Job:

@@ -64,5 +64,5 @@ def cat(crawler: ReadingApi, args: Namespace) -> None:
 
 def backup(crawler: ReadingApi, args: Namespace) -> None:
     made = crawler.backup(args.dest)
-    lines = [f"Copied {counted(made.events, 'event')} and their bodies ({text.size(made.bytes)})."]
+    lines = [f"Copied {counted(made.events, 'event')} and all bodies ({text.size(made.bytes)})."]
     write_result(args, made, lines)

@@ -33,11 +33,8 @@ def reindex(crawler: Crawler, args: Namespace) -> None:
 
 def mark(crawler: Crawler, args: Namespace) -> None:
     count = crawler.mark(selector(args), None if args.verdict == "real" else args.verdict)
-    write_result(
-        args,
-        {"marked": count},
-        [f"Marked the bodies of {counted(count, 'URL')} as {args.verdict}."],
-    )
+    bodies = counted(count, "URL's body", "URLs' bodies")
+    write_result(args, {"marked": count}, [f"Marked {bodies} as {args.verdict}."])
 
 
 def drop(crawler: Crawler, args: Namespace) -> None:

@@ -85,13 +85,13 @@ def _reason_lines(reasons: list[Reason], *, with_times: bool = True) -> list[str
         if not with_times or reason.state == "new":
             when = ""
         elif reason.host_down:
-            when = "their host is down; they are fetched as soon as it works again"
+            when = "the host is down; fetched as soon as it works again"
         elif reason.until and _ahead(reason.until) >= 1:
             when = f"asked again after {_moment(reason.until)}"
         elif reason.until:
             when = "the next sync asks again"
         elif reason.reason == "private_address":
-            when = "not asked until network.allow_private has their range"
+            when = "not asked until network.allow_private has the range"
         else:
             when = "not asked again unless you say so"
         label = _label(reason.state, reason.reason)
@@ -166,8 +166,8 @@ def left_out(found: Documents | None) -> list[str]:
     if found and found.would_leave_out:
         lines.append(f"--no-all-pages would leave out {_by_reason(found.would_leave_out)}.")
     if found and found.would_remove:
-        files = counted(found.would_remove, "file")
-        lines.append(f"--no-keep-removed would delete {files}, of pages that are gone.")
+        files = text.agreeing(found.would_remove, "file[|s], whose page[ is|s are] gone")
+        lines.append(f"--no-keep-removed would delete {files}.")
     return lines
 
 

@@ -12,7 +12,7 @@ from crawler import config
 from crawler.cli import credential_options, printing
 from crawler.errors import NotGivenError, UsageError
 from crawler.model.secrets import mask_secrets
-from crawler.model.settings import Settings
+from crawler.model.settings import FOLDER_OPTIONS, Settings
 
 if TYPE_CHECKING:
     from crawler.api import Crawler
@@ -48,9 +48,7 @@ def open_crawler(args: Namespace) -> "Crawler":
 
     settings = overrides(args)
     if args.command in ("sync", "run", "retry"):
-        given = {
-            name: getattr(args, name) for name in ("view", "all_pages", "keep_removed", "scripts")
-        }
+        given = {name: getattr(args, name) for name in FOLDER_OPTIONS}
         settings += [pair for pair in given.items() if pair[1] is not None]
     crawler = Crawler.open(args.store, config_file=config_file(args), settings=settings)
     if args.command in (*_CRAWLING, "check", "get") and (args.header or args.cookies):

@@ -17,6 +17,7 @@ from crawler.lists import stamps
 from crawler.model.settings import HOUR
 from crawler.schedule import retry
 from crawler.store.admin import garbage
+from crawler.store.query import last_run
 from crawler.store.query.stored_sources import StoredSource
 from crawler.store.write import runs
 
@@ -147,7 +148,7 @@ class Daemon:
             self._bytes_collected = self._writer.totals.bytes_stored
             with suppress(_CollectionError):  # it is logged, and the next round tries again
                 await self._collect(garbage.RetentionRule.of(self._settings), _LEAST_WASTE)
-            held = await self._writer.transact(lambda recorder: garbage.pack_bytes(recorder.db))
+            held = await self._writer.transact(lambda recorder: last_run.pack_bytes(recorder.db))
             self._collected_at = began, held
         await asyncio.sleep(max(_COLLECTION_GAP, (self._clock.now() - began) / _COLLECTING_SHARE))
 

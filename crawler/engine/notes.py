@@ -61,10 +61,11 @@ def _about_store(summary: Summary, parts: Parts, db: Database) -> Iterator[str]:
         yield f"And {counted(more, 'more host is', 'more hosts are')} paused. See:  crawler status"
     yield from doubt_notes.described(db, now)
     if summary.removed:
-        yield (
-            f"This pass removed {counted(summary.removed, 'URL')}: gone, or no longer listed or "
-            f"linked. The bodies stay in the store. See:  crawler changes --after {parts.first_seq}"
+        note = (
+            "URL[|s]: gone, or no longer listed or linked. The bod[y stays|ies stay] in the store"
         )
+        removed = text.agreeing(summary.removed, note)
+        yield f"This pass removed {removed}. See:  crawler changes --after {parts.first_seq}"
     yield from parts.writer.odd_pages.notes()
     for stop in links.stopped(db, summary.run, _RULES_NAMED):
         yield (
@@ -73,8 +74,8 @@ def _about_store(summary: Summary, parts: Parts, db: Database) -> Iterator[str]:
         )
     if summary.not_asked:
         reasons = ", ".join(f"{n:,} {reason}" for reason, n in summary.not_asked.items())
-        total = counted(sum(summary.not_asked.values()), "link")
-        yield f"Not asked for: {total} ({reasons}). To fetch them too:  {links.TAKE_ALL}"
+        note = f"link[|s] ({reasons}). To fetch [it|them] too:  {links.TAKE_ALL}"
+        yield f"Not asked for: {text.agreeing(sum(summary.not_asked.values()), note)}"
     for count, example in links.largest_unasked_shapes(db, _SHAPES_NAMED):
         yield f"{count:>9,}  like {example[:200]}"
     for body in totals.shared_bodies(db, 3) if summary.fetched else ():

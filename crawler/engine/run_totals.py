@@ -141,7 +141,8 @@ class OddPages:
         if not pages or others < _FEWEST_FILES or pages > (pages + others) * _MOST_PAGES:
             return []
         more = " and more. `crawler export csv -` has each URL's content_type." * (pages > _NAMED)
-        return [
-            f"{text.counted(pages, 'listed URL')} gave an HTML page where {others:,} gave other "
-            f"files. They are kept; check that they are meant: {' '.join(self._pages)}{more}"
-        ]
+        note = (
+            f"listed URL[|s] gave an HTML page where {others:,} gave other files. "
+            "[It is|They are] kept; check that [it is|they are] meant"
+        )
+        return [f"{text.agreeing(pages, note)}: {' '.join(self._pages)}{more}"]

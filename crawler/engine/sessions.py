@@ -28,8 +28,8 @@ from crawler.model.links import Role
 from crawler.model.settings import HostRule, Login
 from crawler.model.visit import (
     LOGGED_OUT,
-    Doubted,
     LoginPage,
+    MaybeLoggedOut,
     Report,
     Session,
     Task,
@@ -308,7 +308,7 @@ def _is_open(page: LoginPage, url: str, landing: Landing) -> bool:
     )
 
 
-def _is_teaser(doubted: Doubted) -> bool:
+def _is_teaser(doubted: MaybeLoggedOut) -> bool:
     return doubted.outcome is not None and doubted.outcome.detail == logged_out.TEASER
 
 

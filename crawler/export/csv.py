@@ -7,8 +7,8 @@ from types import NoneType
 from typing import Any, BinaryIO
 
 from crawler.export.names import as_text
-from crawler.export.output import Exported, Options
-from crawler.export.tables import ColumnKind, ExportTable, TableRows, export_table, write_pages
+from crawler.export.output import Exported, Options, single_file
+from crawler.export.tables import ColumnKind, ExportTable, TableRows, table_of, write_pages
 from crawler.store.query.scan import Scan
 
 _FORMULA = re.compile(r"[\t\r\n]|[\s\x00]*[=+\-@＝＋－＠]")
@@ -41,10 +41,13 @@ def _cells(kind: ColumnKind, values: Sequence[Any]) -> Sequence[str]:
 
 
 def export(scan: Scan, dest: Path, options: Options) -> Exported:
-    return export_table(scan, dest, options, _write)
+    result = Exported(last_seq=scan.last)
+    with single_file(scan.db, dest) as file:
+        result.written = write(file, table_of(scan, options, result))
+    return result
 
 
-def _write(file: BinaryIO, table: ExportTable) -> int:
+def write(file: BinaryIO, table: ExportTable) -> int:
     def encode(page: TableRows) -> tuple[int, bytes]:
         columns = map(_cells, table.columns.values(), zip(*page, strict=True))
         return len(page), _lines(zip(*columns, strict=True))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from crawler.errors import UsageError
+from crawler.model.settings import FOLDER_OPTIONS
 
 if TYPE_CHECKING:
     from crawler.export.output import Exported, Options
@@ -21,7 +22,7 @@ class ExportFormat(NamedTuple):
 
 _TABLE_OPTIONS = ("events", "view", "chunk", "items", "all_pages")
 FORMATS = {
-    "files": ExportFormat("file", ("name", "view", "all_pages", "keep_removed", "scripts")),
+    "files": ExportFormat("file", ("name", *FOLDER_OPTIONS)),
     "jsonl": ExportFormat("row", _TABLE_OPTIONS),
     "csv": ExportFormat("row", _TABLE_OPTIONS),
     "parquet": ExportFormat("row", _TABLE_OPTIONS),

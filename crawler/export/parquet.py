@@ -4,31 +4,22 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from msgspec.structs import replace
-
 from crawler import extras
 from crawler.export.names import as_text
-from crawler.export.output import Exported, Options
-from crawler.export.tables import (
-    ColumnKind,
-    ExportTable,
-    ListsChangedError,
-    TableRows,
-    export_table,
-)
+from crawler.export.output import Exported, Options, single_file
+from crawler.export.tables import ColumnKind, ExportTable, ListsChangedError, TableRows, table_of
 from crawler.store.query.scan import Scan
 
 _GROUP_BYTES = 32 << 20
 
 
 def export(scan: Scan, dest: Path, options: Options) -> Exported:
-    mixed: list[str] = []
-
-    def write(file: BinaryIO, table: ExportTable) -> int:
-        mixed.extend(table.mixed)
-        return _write(file, table)
-
-    return replace(export_table(scan, dest, options, write), mixed_fields=mixed)
+    extras.require("pyarrow.parquet", "parquet", "A Parquet export")
+    result = Exported(last_seq=scan.last)
+    with single_file(scan.db, dest) as file:
+        table = table_of(scan, options, result)
+        result.written, result.mixed_fields = _write(file, table), list(table.mixed)
+    return result
 
 
 def _fitted(kind: ColumnKind, value: Any) -> Any:
@@ -43,8 +34,9 @@ def _fitted(kind: ColumnKind, value: Any) -> Any:
 
 
 def _write(file: BinaryIO, table: ExportTable) -> int:
-    arrow = extras.require("pyarrow", "parquet", "A Parquet export")
-    parquet = extras.require("pyarrow.parquet", "parquet", "A Parquet export")
+    import pyarrow as arrow
+    from pyarrow import parquet
+
     types = {
         "text": arrow.string(),
         "integer": arrow.int64(),

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
-from pathlib import Path
 from typing import Any, BinaryIO, Literal, NamedTuple
 
 from crawler.errors import StoreBusyError
-from crawler.export.output import Exported, Options, single_file
+from crawler.export.output import Exported, Options
 from crawler.export.url_listing import Manifest, UrlListing, path_for
 from crawler.store.query.scan import Scan
 from crawler.store.query.url_rows import UrlRow
@@ -95,16 +94,6 @@ class ExportTable(NamedTuple):
 class ListsChangedError(StoreBusyError):
     def __init__(self) -> None:
         super().__init__("a list's columns changed during the export; run it again")
-
-
-def export_table(
-    scan: Scan, dest: Path, options: Options, write: Callable[[BinaryIO, ExportTable], int]
-) -> Exported:
-    """`write` returns the number of rows."""
-    with single_file(scan.db, dest) as file:
-        result = Exported(last_seq=scan.last)
-        result.written = write(file, table_of(scan, options, result))
-        return result
 
 
 def write_pages(file: BinaryIO, pages: Iterable[tuple[int, bytes]]) -> int:

@@ -22,7 +22,7 @@ from crawler.model.history import GoodBody
 from crawler.model.losses import COMPARED_BYTES
 from crawler.model.settings import Settings
 from crawler.model.visit import (
-    Doubted,
+    MaybeLoggedOut,
     OutcomeBatch,
     Report,
     RobotsFile,
@@ -138,7 +138,7 @@ class Fetcher:
         if outcome.reason == "throttled":
             return Report(trouble=UnblamedFailure(task, outcome))
         if outcome.reason == "unauthorized" and session and session.login_page.place:
-            return Report(doubted=Doubted(task, outcome, None))
+            return Report(doubted=MaybeLoggedOut(task, outcome, None))
         answer = WitnessAnswer(task, outcome, body)
         return Report(answered=int(body is not None), witness_answers=[answer])
 
@@ -168,9 +168,9 @@ class Fetcher:
                     ):
                         self._route_result(report, origin, task, result)
                     elif isinstance(result, Task):
-                        report.doubted = Doubted(task, None, result)
+                        report.doubted = MaybeLoggedOut(task, None, result)
                     else:
-                        report.doubted = Doubted(task, result, None)
+                        report.doubted = MaybeLoggedOut(task, result, None)
             except UnreachableError as error:
                 report.trouble = UnblamedFailure(task, error.outcome, error.no_route)
             # Signed links that were collected in a run would wait for each other, and expire.

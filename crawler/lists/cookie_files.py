@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from crawler.errors import UsageError
 from crawler.model.addresses import host_pattern
 from crawler.model.cookies import Cookie
-from crawler.model.settings import NEVER
+from crawler.model.settings import NEVER, NOT_IN_HEADER
 
 _LARGEST = 16 << 20
 _HTTP_ONLY = "#HttpOnly_"
@@ -20,7 +20,6 @@ _LINE = re.compile(
     r"(?:\t\t(.*)|\s+([^\s]+)(?:\s+(.*))?)",
     re.IGNORECASE | re.ASCII,
 )
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 def read(file: str, now: float) -> list[Cookie]:
@@ -31,7 +30,7 @@ def read(file: str, now: float) -> list[Cookie]:
         line = written.strip(" \t").removeprefix(_HTTP_ONLY)
         if not line or line.startswith("#"):
             continue
-        if (found := _LINE.fullmatch(line)) is None or _CONTROL.search(line):
+        if (found := _LINE.fullmatch(line)) is None or NOT_IN_HEADER.search(line):
             what = "JSON" if line[0] in "[{" else "not a cookie"
             raise UsageError(
                 f"{file}: line {number} is {what}. Export the cookies in the Netscape format, whose "
@@ -63,17 +62,12 @@ def _text(file: str) -> str:
 
 def _cookie(domain: str, below: str, path: str, secure: str, *rest: str | None) -> Cookie:
     expiry, _nameless, name, value = rest
-    host = (
-        re.sub(r"(?<=[^:]):\d+$", "", domain.removeprefix("."))
-        if domain.count(":") == 1
-        else domain.removeprefix(".")
-    )
+    host = re.sub(r"^([^:]+):\d+$", r"\1", domain.removeprefix("."))
+    host = host.replace("localhost.local", "localhost")  # Python writes that
     return Cookie(
         name or "",
         value or "",
-        host_pattern(host)
-        .strip("[]")
-        .replace("localhost.local", "localhost"),  # Python writes that
+        host_pattern(host).strip("[]"),
         below.upper() == "TRUE",
         path or "/",
         secure.upper() == "TRUE",

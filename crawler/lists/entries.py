@@ -85,7 +85,7 @@ def parse_checksum(values: Iterable[tuple[str, object]]) -> str | None:
     return best or None
 
 
-def to_json(columns: dict[str, object]) -> str | None:
+def as_data(columns: dict[str, object]) -> str | None:
     if not columns:
         return None
     try:

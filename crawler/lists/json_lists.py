@@ -129,7 +129,7 @@ def _row(value: object, key: str) -> Row:
     checksum = None
     if found := _checksum_keys(names):
         checksum = entries.parse_checksum((algorithm, value[names[at]]) for algorithm, at in found)
-    return Row(url, origin, login, entries.to_json(value), checksum)
+    return Row(url, origin, login, entries.as_data(value), checksum)
 
 
 def _values(sample: Sequence[str]) -> list[object]:

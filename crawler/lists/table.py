@@ -14,10 +14,10 @@ from crawler.lists.columns import (
 from crawler.lists.entries import (
     BadRowError,
     ListEntry,
+    as_data,
     bad_line,
     parse_checksum,
     parse_url,
-    to_json,
 )
 from crawler.lists.rows import Row
 
@@ -82,7 +82,7 @@ class Table:
                 checksum = parse_checksum(
                     (algorithm, cells[at]) for algorithm, at in self._checksums if at < len(cells)
                 )
-            return Row(url, origin, login, to_json(columns), checksum)
+            return Row(url, origin, login, as_data(columns), checksum)
         except BadRowError as why:
             if number == self._header_line or self._says_nothing(cells):
                 return None

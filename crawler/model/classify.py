@@ -74,7 +74,7 @@ def by_head(status: int, headers: Mapping[str, str]) -> Classification | None:
     return Failed, "server_error" if 500 <= status < 600 else "protocol"
 
 
-def timestamp(http_date: str) -> float | None:
+def parse_http_date(http_date: str) -> float | None:
     from email.utils import parsedate_to_datetime  # slow to import, and seldom needed
 
     try:
@@ -92,8 +92,8 @@ def retry_at(value: str | None, now: float, date: str | None = None) -> float | 
     value = (value or "").strip()
     if value.isascii() and value.isdigit():
         wait = float(value)
-    elif (until := timestamp(value)) is not None:
-        sent_at = timestamp(date or "")
+    elif (until := parse_http_date(value)) is not None:
+        sent_at = parse_http_date(date or "")
         wait = until - (now if sent_at is None else sent_at)
     else:
         return None

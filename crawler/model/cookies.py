@@ -9,9 +9,8 @@ from msgspec import Struct
 from crawler.model import classify, urls
 from crawler.model.addresses import is_loopback
 from crawler.model.domains import registrable
-from crawler.model.settings import NEVER
+from crawler.model.settings import NEVER, NOT_IN_HEADER
 
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _MOST_COOKIES, _LONGEST = 3000, 8192
 
 
@@ -32,7 +31,7 @@ class Cookie(Struct, frozen=True, array_like=True, gc=False):
     @property
     def is_sendable(self) -> bool:
         pair = self.name + self.value
-        return bool(self.name) and len(pair) <= _LONGEST and not _CONTROL.search(pair)
+        return bool(self.name) and len(pair) <= _LONGEST and not NOT_IN_HEADER.search(pair)
 
     def is_for(self, origin: str) -> bool:
         host = urls.hostname_of(origin)
@@ -48,7 +47,7 @@ def parse(url: str, header: str, now: float) -> Cookie | None:
     pair, *rest = header.split(";")
     name, equals, value = (part.strip(" \t") for part in pair.partition("="))
     given = {k.strip().lower(): v.strip() for k, _, v in (each.partition("=") for each in rest)}
-    host = urls.hostname_of(urls.origin_of(url))
+    origin = urls.origin_of(url)
     domain = given.get("domain", "").removeprefix(".").lower()
     path = given.get("path", "")
     if not path.startswith("/"):
@@ -56,12 +55,12 @@ def parse(url: str, header: str, now: float) -> Cookie | None:
     if re.fullmatch(r"-?[0-9]{1,18}", given.get("max-age", "")):
         expires = now + int(given["max-age"]) if int(given["max-age"]) > 0 else 0.0
     else:
-        date = classify.timestamp(given.get("expires", ""))
+        date = classify.parse_http_date(given.get("expires", ""))
         expires = NEVER if date is None else date
     cookie = Cookie(
         name,
         value,
-        domain or host,
+        domain or urls.hostname_of(origin),
         "." in domain,
         path,
         "secure" in given,
@@ -69,13 +68,8 @@ def parse(url: str, header: str, now: float) -> Cookie | None:
         now,
         "httponly" in given,
     )
-    return (
-        cookie
-        if equals
-        and cookie.is_sendable
-        and cookie.is_for(f"https://{urls.authority_of(urls.origin_of(url))}")
-        else None
-    )
+    is_own = cookie.is_for(f"https://{urls.authority_of(origin)}")
+    return cookie if equals and cookie.is_sendable and is_own else None
 
 
 class Jar:

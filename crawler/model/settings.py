@@ -20,6 +20,9 @@ _SHORT_PATIENCE = 20.0
 PRODUCT_TOKEN = "ledger-crawler"
 HIDDEN_VALUE = "..."  # in place of a secret, in a command that is printed
 COOKIES_OPTION = "**"  # the `match` of the rule that `--cookies` makes
+FOLDER_OPTIONS = ("view", "all_pages", "keep_removed", "scripts")  # which `out` remembers
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+NOT_IN_HEADER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 # Any other header may be a key, so it counts as a credential.
 _PLAIN_HEADER = re.compile(
     r"accept.*|user-agent|referer|origin|from|dnt|cache-control|pragma|sec-.*|x-requested-with"
@@ -311,8 +314,8 @@ class Logging(Section, frozen=True):
 class Settings(Section, frozen=True):
     store: Annotated[str, "path"] = "crawl-store"
     out: FilePath = None
-    view: View | None = None  # of `out`, which remembers it
-    all_pages: bool | None = None  # and these three
+    view: View | None = None
+    all_pages: bool | None = None
     keep_removed: bool | None = None
     scripts: Scripts | None = None
     source: tuple[Source, ...] = ()
@@ -342,7 +345,8 @@ class Settings(Section, frozen=True):
         if network.patience == Network().patience:
             network = replace(network, patience=_SHORT_PATIENCE)
         fetch = replace(self.fetch, bodies=True)
-        alone = replace(self, source=(), out=None, view=None, all_pages=None, keep_removed=None)
+        no_folder = dict.fromkeys(("out", *FOLDER_OPTIONS))
+        alone = replace(self, source=(), **no_folder)
         return replace(
             alone, fetch=fetch, retry=retry, network=network, serve=Serve(), cluster=Cluster()
         )

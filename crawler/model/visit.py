@@ -163,7 +163,7 @@ class WitnessAnswer(Struct, array_like=True, gc=False):
     start: bytes | None = None  # of its body
 
 
-class Doubted(Struct, array_like=True, gc=False):
+class MaybeLoggedOut(Struct, array_like=True, gc=False):
     """An outcome, or a redirect, that may only mean that the session has ended."""
 
     task: Task
@@ -184,7 +184,7 @@ class Report(Struct, array_like=True, gc=False):
     witness_answers: list[WitnessAnswer] = []
     cookies: list[Cookie] = []  # that the answers have set, if the visit had a session
     member_url: str | None = None  # as in its session
-    doubted: Doubted | None = None  # it ends the visit
+    doubted: MaybeLoggedOut | None = None  # it ends the visit
     settled: list[tuple[Task, Outcome]] = []  # doubted, and found to be the URL's own
 
 

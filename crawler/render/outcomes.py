@@ -18,8 +18,8 @@ from crawler.render.traffic import Traffic
 
 DATA_FAILED = "data_failed"
 _TIMES_AND_RANDOM_NUMBERS = re.compile(r"\d{10,}|0\.\d{5,}")
-REFUSALS = ("401", "403", "419")
-_MAY_PASS = (*NETWORK_REASONS, "throttled", "robots_unreachable", "not_ready", *REFUSALS)
+REFUSING_STATUSES = ("401", "403", "419")
+_MAY_PASS = (*NETWORK_REASONS, "throttled", "robots_unreachable", "not_ready", *REFUSING_STATUSES)
 
 
 class Attempt(NamedTuple):

@@ -96,7 +96,7 @@ class PageRenderer:
             is_fresh = refused or origin in self._needing_cookies
             tried = await self._attempt(page, None if is_fresh else body)
             event, dom, has_data = await self._spare_stored_dom(page, tried)
-            refused = any(why in outcomes.REFUSALS for why in event.failed.values())
+            refused = any(why in outcomes.REFUSING_STATUSES for why in event.failed.values())
             if not _is_worth_another(event, len(events) + 1, retry.attempts):
                 break
             events.append(replace(event, sha256=None, size=None))

@@ -6,6 +6,7 @@ from typing import Literal
 
 from crawler.model import urls
 from crawler.model.page_requests import Headers, PageRequest, PageResponse, ResourceKind
+from crawler.model.settings import HEADER_NAME
 
 # A frame of the page's origin asks as the page does. One of another origin is foreign.
 Asker = Literal["page", "foreign", "service_worker"]
@@ -19,7 +20,6 @@ _KINDS: dict[str, ResourceKind] = {
     "Fetch": "data",
     "Preflight": "data",
 }
-_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 # The fetcher writes these itself, or they would get an answer that only a cache could use.
 _NOT_SENT = re.compile(
@@ -103,7 +103,9 @@ def body_for_browser(request: PageRequest, response: PageResponse) -> bytes:
 
 def _well_formed(headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
     return [
-        (n, value) for n, value in headers if _TOKEN.fullmatch(n) and not _CONTROL.search(value)
+        (n, value)
+        for n, value in headers
+        if HEADER_NAME.fullmatch(n) and not _CONTROL.search(value)
     ]
 
 

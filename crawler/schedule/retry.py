@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from crawler.model.events import Deferred, Failed, Outcome, Quarantined
 from crawler.model.history import History, under_verdicts
 from crawler.model.settings import DAY, Retry
+from crawler.model.text import counted
 
 if TYPE_CHECKING:
     from tenacity import RetryCallState
@@ -101,7 +102,7 @@ def events_for_attempt(
                 reason="budget_spent",
                 status=outcome.status,
                 attempt=outcome.attempt,
-                detail=f"{failures} failed rounds in a row, the last with {outcome.reason}",
+                detail=f"{counted(failures, 'failed round')} in a row, the last with {outcome.reason}",
             )
         )
     return events

@@ -49,7 +49,7 @@ def _nothing_is_left(job, monkeypatch):
 
 
 def test_a_document_comes_as_markdown_and_anything_else_as_it_is(job, site):
-    job.settings["out"] = "files"
+    job.settings |= {"out": "files", "view": "offline", "scripts": "off"}
     done = job.cli("get", site.url("/old"), "--header", "X-Key: 1")
     assert (done.code, done.stderr) == (0, "")
     assert done.text == "# Shop\n\n**Lamp** *1.299,00 €*\n\n**Desk** *5 €*\n"

@@ -76,7 +76,7 @@ def test_a_long_table_is_the_same_on_several_cores(job, serve, monkeypatch):
     st.lists(st.tuples(st.text(' \t\r\n",=-@a1é\0'), st.none() | st.integers(-9, 9)), min_size=1)
 )
 def test_csv_reads_back_and_holds_no_formula(rows):
-    our_csv._write(file := io.BytesIO(), ExportTable.of({"a": "text", "b": "integer"}, [rows]))
+    our_csv.write(file := io.BytesIO(), ExportTable.of({"a": "text", "b": "integer"}, [rows]))
     _, *found = csv.reader(io.StringIO(file.getvalue().decode(), newline=""))
     assert [(a.removeprefix("'"), int(b) if b else None) for a, b in found] == rows
     assert not [a for a, _ in found if a.lstrip(" \t\r\n\0")[:1] in ("=", "@")]

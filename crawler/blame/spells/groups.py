@@ -14,7 +14,7 @@ from crawler.model.visit import Task
 
 MANY = 5  # refusals; with fewer there is no telling a spell from deletions
 LONGEST_HOLD = 60.0  # under `run`, since a host's work may never end
-REFUSALS = frozenset[int]()  # the key of their group
+REFUSALS_KEY = frozenset[int]()  # of their group
 
 _HELD_AS = {
     "empty": ("empty_body", "an empty answer"),

@@ -10,7 +10,15 @@ from dataclasses import dataclass
 from msgspec import Struct
 from msgspec.structs import replace
 
-from crawler.blame.spells.groups import MANY, REFUSALS, Group, Groups, HeldAnswer, as_held, is_start
+from crawler.blame.spells.groups import (
+    MANY,
+    REFUSALS_KEY,
+    Group,
+    Groups,
+    HeldAnswer,
+    as_held,
+    is_start,
+)
 from crawler.blame.spells.probe import Probe
 from crawler.model.events import SUCCESSES, Outcome
 from crawler.model.losses import Loss, Weight
@@ -104,7 +112,7 @@ class HeldAnswers:
         self._later.append((asked_at, group))
         if len(self._later) > 4 * MOST_WITNESSES:
             self._later = sorted(self._later, key=lambda pair: pair[0])[-2 * MOST_WITNESSES :]
-        refusals = self._groups.get(REFUSALS)
+        refusals = self._groups.get(REFUSALS_KEY)
         is_alone = refusals and refusals.answers == 1 and not self._has_repeated
         if refusals and is_alone and group is None:  # one 404 between good answers
             self._decide(refusals, self._cleared(refusals))
@@ -141,7 +149,7 @@ class HeldAnswers:
         if is_stuck and self._inquiry is None:
             self._inquire()
         idle = [key for key, group in self._groups.items() if not group.held]
-        kept = [key for key in idle if not self._groups[key].is_lone and key != REFUSALS]
+        kept = [key for key in idle if not self._groups[key].is_lone and key != REFUSALS_KEY]
         for key in set(idle).difference(kept[-_MOST_GROUPS:]) if self._inquiry is None else ():
             del self._groups[key]
         result, self._result = self._result, ReviewResult()
@@ -161,7 +169,7 @@ class HeldAnswers:
                 outcome = group.outcome_of(held, is_witnessed=is_witnessed)
                 self._result.outcomes.append((held, outcome))
         if group.is_refusal and not group.held and self._inquiry is None:
-            self._groups.pop(REFUSALS, None)  # the next one begins another run
+            self._groups.pop(REFUSALS_KEY, None)  # the next one begins another run
 
     def _request(self, task: Task) -> None:
         self._result.requests.append(replace(task, id=None, witness_for=self._origin))

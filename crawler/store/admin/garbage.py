@@ -197,10 +197,6 @@ def collect(db: WritingDatabase, retention_rule: RetentionRule) -> Reclaimed:
     return work.reclaimed
 
 
-def pack_bytes(db: Database) -> int:
-    return int(db.value("SELECT total(length) FROM packs"))
-
-
 def is_done(steps: Iterator[None]) -> bool:
     """Take one step."""
     return next(steps, True) is True

@@ -17,6 +17,7 @@ from crawler.store.db.database import Database
 from crawler.store.db.json_text import from_json
 from crawler.store.db.writing import WritingDatabase
 from crawler.store.migrations import links
+from crawler.store.query import last_run
 
 _CONVERTED = ("hosts", "urls", "events", "changes", "bodies", "expired")
 _DERIVED = ("tally", "copies", "shared")
@@ -51,7 +52,7 @@ _CLAIM_LOGINS = """INSERT OR IGNORE INTO logins SELECT urls.id, source, listings
 
 def size_after(old: Database) -> int:
     """A generous estimate."""
-    size: int = old.value("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+    size = last_run.index_bytes(old)
     return max(size * 5 // 4 - _SAVED_AN_EVENT * old.last_id("events"), size // 2)
 
 

@@ -7,6 +7,7 @@ from msgspec import Struct
 from crawler.model.events import Event, Fetched, Observation, Unchanged, with_verdict
 from crawler.store.db import codec, histories
 from crawler.store.db.database import Database
+from crawler.store.query import observations
 from crawler.store.query.scan import Scan
 
 _COLUMNS = f"""seq, urls.id, urls.url, events.body, iif(urls.body = events.body, body_seq),
@@ -42,8 +43,7 @@ def pages(scan: Scan) -> Iterator[list[Capture]]:
             if isinstance(event, Observation) and _is_good(row, event)
         ]
         firsts = {row.seq: _original(db, row) for row, e in good if isinstance(e, Unchanged)}
-        found = codec.at(db, filter(None, firsts.values())).items()
-        originals = {seq: event for seq, event in found if isinstance(event, Observation)}
+        originals = observations.at(db, filter(None, firsts.values()))
         yield [
             Capture(row.url, event.sha256, event, originals.get(firsts.get(row.seq) or 0))
             for row, event in good

@@ -59,12 +59,12 @@ def described(db: Database, now: float) -> Iterator[str]:
     for count, url, since in keeping[:_NAMED]:
         yield (
             f"{counted(count, 'page has', 'pages have')} lost most links, such as {url}. What "
-            f"they led to stays, until a pass after {_moment(since + LINKS_KEPT_FOR)} finds the "
+            f"the links led to stays, until a pass after {_moment(since + LINKS_KEPT_FOR)} finds the "
             f"same. To remove it at the next sync: crawler mark real {_host(url)} --doubted"
         )
     if more := sum(row[0] for rows in (held, believed, keeping) for row in rows[_NAMED:]):
         yield (
-            f"{more:,} more are held or doubted on other hosts. See them with:  "
+            f"{counted(more, 'more is', 'more are')} held or doubted elsewhere. See:  "
             "crawler urls --state rejected, and crawler urls --doubted"
         )
 

@@ -5,13 +5,7 @@ from collections import Counter
 from crawler.model import classify, urls
 from crawler.model.events import SUCCESSES, Outcome
 from crawler.model.history import Doubt
-from crawler.model.losses import (
-    DOUBTED_FOR,
-    GONE_AFTER,
-    Loss,
-    Sketch,
-    Weight,
-)
+from crawler.model.losses import DOUBTED_FOR, GONE_AFTER, Loss, Sketch, Weight
 from crawler.store.db import hashes, histories
 from crawler.store.db.database import Database
 from crawler.store.db.schema import HAS_DOUBT

@@ -29,12 +29,12 @@ _REDIRECTS = f"class = {_OK} AND has_moved"
 _ANSWER = f"coalesce({histories.field('seq')}, urls.last_event)"
 
 
-def _class_of(state: str, reason: str) -> str:
+def _class_of(state: str) -> str:
     return f"""CASE WHEN {state} IN ('fetched', 'unchanged') THEN {_OK}
         WHEN {state} = 'new' THEN {_UNCHECKED}
-        WHEN {reason} IN ({_KEPT_OUT}) THEN {_BLOCKED}
+        WHEN reason IN ({_KEPT_OUT}) THEN {_BLOCKED}
         WHEN {state} IN ('failed', 'deferred')
-            OR {reason} IN ('budget_spent', 'error_page', 'empty_body', 'empty_shell') THEN {_FLAKY}
+            OR reason IN ('budget_spent', 'error_page', 'empty_body', 'empty_shell') THEN {_FLAKY}
         ELSE {_BROKEN} END"""
 
 
@@ -118,7 +118,7 @@ def _classify(scan: Scan) -> None:
     )
     sql = f"""INSERT INTO health SELECT id, host,
             CASE WHEN state NOT IN ('new', 'fetched', 'unchanged') AND {IS_DEAD} THEN {_DEAD}
-            ELSE {_class_of("state", "reason")} END, reason, last_event,
+            ELSE {_class_of("state")} END, reason, last_event,
             iif(body IS NULL, (SELECT {codec.names_field("final_url")} FROM events WHERE seq = {_ANSWER}),
                 final_url IS NOT NULL)
         FROM urls WHERE id > :low AND id <= :high AND NOT delisted AND {where}"""
@@ -160,7 +160,7 @@ _TURNS = f"""SELECT format('[%d,%s,%d,%s]', url, at, CASE
             AND at >= (SELECT {histories.field("first_bad")} FROM urls WHERE id = events.url)
             THEN {_DEAD}
         WHEN name = 'corrected' AND reason IS NULL THEN {_OK}
-        ELSE {_class_of("name", "reason")} END,
+        ELSE {_class_of("name")} END,
         iif(seq = last_event OR name IN {SUCCESSES}, 'null', {codec.PACKED})) AS item
     FROM (SELECT events.*, last_event, class, {_KIND} AS name
         FROM events CROSS JOIN health ON health.id = events.url

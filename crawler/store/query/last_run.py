@@ -25,9 +25,16 @@ def is_daemon_running(db: Database) -> bool:
     return last == [("run", None)] and is_locked(db.layout.lock)
 
 
+def index_bytes(db: Database) -> int:
+    return int(db.value("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"))
+
+
+def pack_bytes(db: Database) -> int:
+    return int(db.value("SELECT total(length) FROM packs"))
+
+
 def size(db: Database) -> int:
-    pages = db.value("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
-    return int(pages + db.value("SELECT total(length) FROM packs"))
+    return index_bytes(db) + pack_bytes(db)
 
 
 def was_daemon(db: Database) -> bool:

@@ -1,5 +1,7 @@
 """What links and rendering need to know about URLs' answers."""
 
+from collections.abc import Iterable
+
 from crawler.model.events import Observation
 from crawler.model.links import Role
 from crawler.model.losses import DOUBTED_FOR, LINKS_KEPT_FOR
@@ -8,7 +10,7 @@ from crawler.store.db import codec, histories, schema
 from crawler.store.db.database import Database
 
 
-def at(db: Database, seqs: list[int]) -> dict[int, Observation]:
+def at(db: Database, seqs: Iterable[int]) -> dict[int, Observation]:
     return {seq: e for seq, e in codec.at(db, seqs).items() if isinstance(e, Observation)}
 
 

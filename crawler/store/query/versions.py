@@ -12,7 +12,7 @@ from crawler.model.history import replay
 from crawler.model.links import Role
 from crawler.store.db import codec, hashes, histories
 from crawler.store.db.database import Database, to_json
-from crawler.store.query import requests, url_rows
+from crawler.store.query import observations, requests, url_rows
 from crawler.store.query.records import chain
 from crawler.store.query.scan import IS_FIRST_DOM, RENDERED, Scan, StoredUrl
 from crawler.store.query.selector import Selector
@@ -161,11 +161,10 @@ def _moves(db: Database, where: str, values: dict[str, Any]) -> dict[int, tuple[
         CROSS JOIN urls ON urls.id = events.url WHERE {where} AND ({_REDIRECTS}
             OR (SELECT {_REDIRECTS} FROM (SELECT earlier AS wanted) CROSS JOIN events ON seq = wanted))"""
     rows = db.decoded(tuple[int, str, int, int | None], sql, values)
-    events = codec.at(db, {seq for row in rows for seq in (row[0], row[3]) if seq})
-    final_urls = {seq: e.final_url for seq, e in events.items() if isinstance(e, Observation)}
+    answers = observations.at(db, {seq for row in rows for seq in (row[0], row[3]) if seq})
     moves = {}
     for seq, url, run, earlier in rows:
-        if earlier and final_urls[seq] != final_urls[earlier]:
+        if earlier and answers[seq].final_url != answers[earlier].final_url:
             state = replay(chain(db, seq))
             if sha256 := state.current_dom or state.current:
                 moves[seq] = run, at_event(db, url, seq, sha256)
@@ -180,12 +179,13 @@ def is_selected(db: Database, selector: Selector, seq: int) -> bool:
     return bool(db.value(sql, values | {"seq": seq}))
 
 
+def _with_role(db: Database, urls: list[str], role: str) -> set[str]:
+    return _those(db, urls, f"EXISTS (SELECT 1 FROM reach WHERE reach.url = urls.id AND {role})")
+
+
 def indexes(db: Database, urls: list[str]) -> set[str]:
     """Those that are sitemaps or feeds, whatever type their server gives them."""
-    is_index = f"role >= {Role.SITEMAP:d}"
-    return _those(
-        db, urls, f"EXISTS (SELECT 1 FROM reach WHERE reach.url = urls.id AND {is_index})"
-    )
+    return _with_role(db, urls, f"role >= {Role.SITEMAP:d}")
 
 
 def _those(db: Database, urls: list[str], condition: str) -> set[str]:
@@ -195,10 +195,7 @@ def _those(db: Database, urls: list[str], condition: str) -> set[str]:
 
 
 def starts(db: Database, urls: list[str]) -> set[str]:
-    is_start = f"role = {Role.START:d}"
-    return _those(
-        db, urls, f"EXISTS (SELECT 1 FROM reach WHERE reach.url = urls.id AND {is_start})"
-    )
+    return _with_role(db, urls, f"role = {Role.START:d}")
 
 
 def named_by_user(db: Database, urls: list[str]) -> set[str]:

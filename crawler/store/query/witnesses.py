@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from crawler.content.losses import Body
 from crawler.model import classify, urls
-from crawler.model.events import SPELL_STATUS_REASONS, Event, Outcome
+from crawler.model.events import SPELL_STATUS_REASONS, SUCCESSES, Event, Outcome
 from crawler.model.history import History
 from crawler.model.links import Role
 from crawler.model.requests import has_key
+from crawler.model.shapes import suffix_of
 from crawler.model.visit import Location, Task
 from crawler.store.bodies import catalog, packs
 from crawler.store.db import codec
@@ -77,7 +78,7 @@ def _located(db: Database, events: list[tuple[UrlRecord, Event | None]]) -> dict
 
 def near(db: Database, url: str, turn: int = 0) -> list[UrlRecord]:
     """Some good URLs of its host, from those before and after it. Its own suffix goes first."""
-    origin, suffix = urls.origin_of(url), _suffix(url)
+    origin, suffix = urls.origin_of(url), suffix_of(url)
     span = {"url": url, "low": f"{origin}/", "high": f"{origin}0"}
     rows = [
         row
@@ -85,18 +86,14 @@ def near(db: Database, url: str, turn: int = 0) -> list[UrlRecord]:
         for row in db.decoded(tuple[int, str], _NEAR.format(*side), span)
     ]
     # A hash falls in step with no pattern in a list. That of numbers is the same in each process.
-    rows.sort(key=lambda row: (_suffix(row[1]) != suffix, hash((turn, row[0]))))
+    rows.sort(key=lambda row: (suffix_of(row[1]) != suffix, hash((turn, row[0]))))
     entries = load(db, chosen := [url_id for url_id, _ in rows[:_CANDIDATES]])
     return [entries[n] for n in chosen if _is_trusted(entries[n].history)]
 
 
-def _suffix(url: str) -> str:
-    return url.partition("?")[0].rpartition("/")[2].partition(".")[2][-4:]
-
-
 def _is_trusted(history: History) -> bool:
     is_doubted = history.doubt is not None and history.doubt.is_believed
-    is_good = history.own_state[0] in ("fetched", "unchanged") or history.host_fault
+    is_good = history.own_state[0] in SUCCESSES or history.host_fault
     return was_good(history) and is_good and not (history.delisted or is_doubted)
 
 

@@ -35,7 +35,7 @@ class Suspicion(Struct, array_like=True):
     spared: str | None
 
     def covers(self, url: str, final_url: str | None, *, was_good: bool) -> bool:
-        if self.reason == "soft_404" and was_good and false_pages.is_move(final_url):
+        if self.reason == "soft_404" and was_good and false_pages.may_have_moved(final_url):
             return False
         return false_pages.applies(self.reason, self.scope, self.spared, url, final_url)
 
