@@ -82,22 +82,18 @@ class Files:
             git = None
         skipped: dict[str, str] = {}
 
-        def why_not(path: str, is_folder: bool) -> str | None:
-            if is_folder and os.path.islink(path):  # noqa: PTH114
-                return _LINKED
-            if git is None:
-                return None
-            if is_folder and os.path.lexists(f"{path}/.git"):
-                return _NESTED
-            if is_folder:
-                return _IGNORED if git.ignores_by_name(path) else None
-            can_be_built = not is_top and type_of_file(path) != MARKDOWN
-            return _IGNORED if not can_be_built and git.ignores(path) else None
-
         def is_wanted(path: str, is_folder: bool) -> bool:
-            if why := why_not(path, is_folder):
-                skipped[path] = why
-            return why is None
+            if is_folder and os.path.islink(path):  # noqa: PTH114
+                skipped[path] = _LINKED
+            elif git and is_folder and os.path.lexists(f"{path}/.git"):
+                skipped[path] = _NESTED
+            elif git and (git.ignores_by_name(path) if is_folder else is_ignored(git, path)):
+                skipped[path] = _IGNORED
+            return path not in skipped
+
+        def is_ignored(git: Repository, file: str) -> bool:
+            can_be_built = not is_top and type_of_file(file) != MARKDOWN
+            return not can_be_built and git.ignores(file)
 
         files = sorted(_walk(folder, is_wanted))
         if git and not files:  # so the ignored ones are meant

@@ -68,14 +68,12 @@ _DOCUMENT_COLUMNS: dict[str, ColumnKind] = {
     "fetched_at": "time",
 }
 _CHUNK_COLUMNS: dict[str, ColumnKind] = {"id": "text", "headings": ["text"], "anchor_url": "text"}
-_KINDS: dict[frozenset[str], ColumnKind] = {
-    frozenset({"integer"}): "integer",
-    frozenset({"long"}): "integer",
-    frozenset({"integer", "long"}): "integer",
-    frozenset({"real"}): "real",
-    frozenset({"integer", "real"}): "real",
-    frozenset({"boolean"}): "boolean",
-}
+# The first that takes all of a column's JSON types holds it. A float can't hold a "long" exactly.
+_KINDS: tuple[tuple[ColumnKind, set[str]], ...] = (
+    ("integer", {"integer", "long"}),
+    ("real", {"integer", "real"}),
+    ("boolean", {"boolean"}),
+)
 
 
 class ExportTable(NamedTuple):
@@ -133,7 +131,7 @@ def free_name(name: str, columns: Iterable[str], prefix: str = "data") -> str:
 
 def kind_of(types: set[str]) -> ColumnKind:
     """The kind of column that holds values of all these JSON types."""
-    return _KINDS.get(frozenset(types), "text")
+    return next((kind for kind, taken in _KINDS if types and types <= taken), "text")
 
 
 class _ListColumns:

@@ -213,7 +213,7 @@ class Scan:
 
         for page, found in self.shared_as(_Located, located) if on_all_cores else located(self):
             arrivals = [held.arrival for held in page if held.arrival]
-            contents = self._read([arrival.sha256 for arrival in arrivals], found)
+            contents = self.read([arrival.sha256 for arrival in arrivals], found)
             yield from zip(page, arrivals, contents, strict=True)
 
     def events(self) -> Iterator[list[event_rows.EventRow]]:
@@ -226,13 +226,11 @@ class Scan:
             rows = [event_rows.EventRow(seq, url, run, event) for (seq, url, run), event in page]
             yield event_rows.with_notes(self.db, rows)
 
-    def read(self, hashes: Sequence[str]) -> Iterator[Iterator[bytes] | None]:
-        """Each of these bodies in pieces, or None if retention or a repair has removed it."""
-        yield from self._read(hashes, catalog.locate(self.db, list(set(hashes))))
-
-    def _read(
-        self, hashes: Sequence[str], found: dict[str, Location]
+    def read(
+        self, hashes: Sequence[str], found: dict[str, Location] | None = None
     ) -> Iterator[Iterator[bytes] | None]:
+        """Each of these bodies in pieces, or None if retention or a repair has removed it."""
+        found = catalog.locate(self.db, list(set(hashes))) if found is None else found
         contents = bulk.read_many(self.db, [found[sha256] for sha256 in hashes if sha256 in found])
         for sha256 in hashes:
             yield next(contents) if sha256 in found else None
