@@ -5,10 +5,12 @@ tools are what the assistant reads. While it serves, the SDK sends all other out
 """
 
 import inspect
+import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from contextlib import closing
 from functools import lru_cache, wraps
-from itertools import islice
+from threading import Thread
 from typing import Any
 from urllib.parse import unquote
 
@@ -17,7 +19,6 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
 from crawler import config
-from crawler.content import text
 from crawler.content.documents import ParseError
 from crawler.content.text.document import Block, join
 from crawler.errors import CrawlerError, NotFoundError, UsageError
@@ -34,7 +35,8 @@ from crawler.views.stored_pages import StoredPages
 
 LARGEST_ANSWER = 24_000
 _WAIT = 10.0  # seconds. Clients give up after about 60
-_WHOLE_PASSAGE = 1000
+_KEPT_FOR = 600.0  # seconds after a slow call began, in which its answer may be collected
+_LONGEST_DIFF = 1000
 _LONGEST_NAME = 300
 _LONGEST_ERROR = 4000
 _OUTLINE_SIZE = 4000
@@ -49,6 +51,7 @@ class Tools:
         self._crawler, self._index = crawler, index
         # A long PDF takes seconds to read, and is asked for piece by piece.
         self._document = lru_cache(maxsize=4)(StoredPages(crawler.settings).document)
+        self._changes = lru_cache(maxsize=1)(self._compare)
 
     def search(self, query: str, limit: int = 8, url: str = "") -> dict[str, Any]:
         """Find the passages that fit the words best, at most two of a page. A "quoted phrase" must occur.
@@ -56,7 +59,7 @@ class Tools:
         pattern, such as `/docs/*`. The first search builds an index, and may ask you to come again.
         """
         selector, most = Selector(url=(url,) if url else ()), min(limit, _MOST_ROWS)
-        found = self._index.search(query, selector, most, wait=_WAIT, snippet_size=_WHOLE_PASSAGE)
+        found = self._index.search(query, selector, most, wait=_WAIT, whole=True)
         passages = _fitting(found)
         return {"passages": passages, "left_out_for_size": len(found) - len(passages)}
 
@@ -75,8 +78,7 @@ class Tools:
         if section := section or ("" if "#" in version.url else url.partition("#")[2]):
             blocks = _section(blocks, section)
         whole = join(blocks, "markdown")
-        if not 0 <= offset <= len(whole):
-            raise UsageError(f"the offset is a number from 0 to {len(whole)}")
+        rest = whole[_checked(offset, len(whole)) :]
         answer: dict[str, Any] = {
             "url": version.url,
             "title": document.title and document.title[:_LONGEST_NAME],
@@ -88,27 +90,39 @@ class Tools:
             answer["left_out"] = document.left_out[:_LONGEST_NAME]
         if not offset and len(to_json(whole)) > LARGEST_ANSWER - len(to_json(answer)):
             answer["sections"] = _outline(blocks)
-        part = _start(whole[offset:], LARGEST_ANSWER - len(to_json(answer | {"text": ""})) - 4)
+        part = _start(rest, LARGEST_ANSWER - len(to_json(answer | {"text": ""})) - 4)
         end = offset + len(part)
         return answer | {"next_offset": end if end < len(whole) else None, "text": part}
 
-    def changes(self, since: str = "7d", after: int = 0) -> dict[str, Any]:
-        """List the pages and files that were added, changed or removed, oldest first. `since` is a time
-        such as `2h` or `7d`, or a date in UTC such as `2026-03-01`. If there are more, call again with
-        `next_after` as `after`.
+    def changes(self, since: str = "7d", offset: int = 0) -> dict[str, Any]:
+        """List the documents that were added, changed or removed, oldest first, with the start of each
+        diff. `since` is a time such as `2h` or `7d`, or a date in UTC such as `2026-03-01`. If there are
+        more, call again with `next_offset` as `offset`.
         """
         try:
-            selector = Selector(since=config.parse_moment(since))
+            moment = config.parse_moment(since)
         except ValueError as error:
             raise UsageError(str(error)) from None
-        with closing(self._crawler.changes(selector, max(after, 0), view="dom")) as every:
-            documents = (
-                each for each in every if text.can_be_document(each.content_type, each.url)
-            )
-            found = list(islice(documents, _MOST_ROWS + 1))
-        rows = _fitting({"url": c.url, "change": c.change, "at": c.at} for c in found[:_MOST_ROWS])
-        has_more = len(rows) < len(found)
-        return {"changes": rows, "next_after": found[len(rows) - 1].seq if has_more else None}
+        with self._crawler.reading() as db:
+            last = db.last_id("events")
+            first = db.value("SELECT min(seq) FROM events WHERE at >= ?", (moment,))
+        every = self._changes(first - 1, last) if first else []
+        rows = _fitting(every[_checked(offset, len(every)) :])
+        end = offset + len(rows)
+        return {
+            "count": len(every),
+            "next_offset": end if end < len(every) else None,
+            "changes": rows,
+        }
+
+    def _compare(self, after: int, _last: int) -> list[dict[str, Any]]:
+        """Of the text, since many sites give other bytes at each visit. `_last` is for the cache."""
+        return [
+            {"url": each.url, "change": each.change, "at": each.at}
+            | ({"title": each.title[:_LONGEST_NAME]} if each.title else {})
+            | ({"diff": each.diff[:_LONGEST_DIFF]} if each.diff else {})
+            for each in self._crawler.changes(after=after, view="text", diff=True)
+        ]
 
     def status(self) -> dict[str, Any]:
         """Say what the store holds: its sources, its URLs by their states, and when it was last crawled."""
@@ -123,6 +137,12 @@ class Tools:
             "sources": _fitting(sources, LARGEST_ANSWER // 2),
             "last_run": now.runs[0] if now.runs else None,
         }
+
+
+def _checked(offset: int, length: int) -> int:
+    if not 0 <= offset <= length:
+        raise UsageError(f"the offset is a number from 0 to {length}")
+    return offset
 
 
 def _fitting(rows: Iterable[Any], room: int = LARGEST_ANSWER - 100) -> list[Any]:
@@ -158,25 +178,43 @@ def _outline(blocks: list[Block]) -> list[str]:
 
 def _section(blocks: list[Block], name: str) -> list[Block]:
     """From an anchor or a heading. A heading's section holds its subsections."""
-    anchors, words = {name, unquote(name).removeprefix("#")}, name.strip("# ").casefold()
+    anchors = {name, unquote(name).removeprefix("#") or name}
+    words = name.strip("# ").casefold()
     tests: list[Callable[[Block], bool]] = [
-        lambda block: block.level > 0 and block.text.casefold() == words,
         lambda block: block.anchor in anchors,
+        lambda block: block.level > 0 and block.text.casefold() == words,
         lambda block: block.level > 0 and words in block.text.casefold(),
     ]
     start = next((n for test in tests for n, block in enumerate(blocks) if test(block)), None)
     if start is None:
         raise NotFoundError(f"it has no section {name[:80]!r}, but: {to_json(_outline(blocks))}")
-    level = blocks[start].level or 6
-    ends = (n for n in range(start + 1, len(blocks)) if 0 < blocks[n].level <= level)
+    level, later = blocks[start].level or 6, enumerate(blocks[start + 1 :], start + 1)
+    # A heading without an anchor of its own is found under the one before it.
+    ends = (n for n, block in later if 0 < block.level <= level and block.anchor not in anchors)
     return blocks[start : next(ends, None)]
 
 
 def _as_tool(method: Callable[..., dict[str, Any]]) -> Callable[..., str]:
+    """A slow call says so in time and goes on, and the same call then gets its answer."""
+    unanswered: dict[str, tuple[Future[str], float]] = {}
+
+    def work(answer: Future[str], arguments: dict[str, object]) -> None:
+        try:
+            answer.set_result(to_json(method(**arguments)))
+        except Exception as error:
+            answer.set_exception(error)
+
     @wraps(method)
     def tool(**arguments: object) -> str:
+        answer, until = unanswered.pop(repr(arguments), (None, 0.0))
+        if answer is None or (answer.done() and time.monotonic() > until):
+            answer, until = Future(), time.monotonic() + _KEPT_FOR
+            Thread(target=work, args=(answer, arguments), daemon=True).start()
         try:
-            return to_json(method(**arguments))
+            return answer.result(1.5 * _WAIT)
+        except TimeoutError:
+            unanswered[repr(arguments)] = answer, until
+            raise ToolError("this takes a while; ask the same again shortly") from None
         except (CrawlerError, ParseError) as error:  # the SDK hides the message of any other
             raise ToolError(mask_secrets(str(error))[:_LONGEST_ERROR]) from error
 

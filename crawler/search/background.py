@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from crawler.errors import StoreBusyError
 from crawler.model.passage import Passage
 from crawler.model.settings import Settings
-from crawler.search.index import SNIPPET_SIZE, SearchIndex
+from crawler.search.index import SearchIndex
 from crawler.store.query.selector import Selector
 
 
@@ -44,10 +44,10 @@ class BackgroundSearch:
         limit: int,
         *,
         wait: float,
-        snippet_size: int = SNIPPET_SIZE,
+        whole: bool = False,
     ) -> list[Passage]:
         """After `wait` seconds, StoreBusyError says how far the index is. Its build goes on."""
-        result = self._thread.submit(self._index.search, query, selector, limit, snippet_size)
+        result = self._thread.submit(self._index.search, query, selector, limit, whole=whole)
         try:
             found = result.result(wait)
         except TimeoutError:

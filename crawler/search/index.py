@@ -5,45 +5,40 @@ does not fit is begun anew, and where it can't be written a search goes on with 
 """
 
 import unicodedata
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from itertools import chain
 from pathlib import Path
 
 import apsw
+import msgspec
 
 from crawler.errors import StoreBusyError, StoreError, UsageError
 from crawler.model.passage import Passage
 from crawler.model.settings import Settings
-from crawler.model.text import timestamp
 from crawler.search import words
+from crawler.search.ranking import Ranking
 from crawler.store import opening
 from crawler.store.consumers import consumer
 from crawler.store.consumers.consumer import Consumer, Delivered
-from crawler.store.db.connection import CANT_WRITE, DAMAGE, Connection
-from crawler.store.db.database import Database, Unshared, from_json, to_json
+from crawler.store.db.connection import DAMAGE, Connection
+from crawler.store.db.database import Database, Unshared, to_json
 from crawler.store.db.disk import disk_errors
 from crawler.store.db.layout import Layout
 from crawler.store.db.lock import write_lock
 from crawler.store.query import versions
-from crawler.store.query.private import is_private, private_origins
+from crawler.store.query.private import private_origins
 from crawler.store.query.scan import OnProgress, Scan
 from crawler.store.query.selector import Selector
-from crawler.store.query.versions import Version
 from crawler.version import __version__
 
-SNIPPET_SIZE = 240
-_FORMAT = 1  # raise this when the tables change, or what `words.folded` gives
-_PER_PAGE = 2
+_FORMAT = 2  # raise this when the tables change, or what `words.folded` gives
+# What damage comes to where SQLite itself does not notice it.
+_GARBLED = (apsw.SQLError, apsw.ConstraintError, msgspec.DecodeError, UnicodeDecodeError)
 _TABLES = f"""
-CREATE TABLE passages(id INTEGER PRIMARY KEY, url, fragment, title, headings, text);
+-- A passage lies `under` a title and headings. Those that it is the first of, it `opens`.
+CREATE TABLE passages(id INTEGER PRIMARY KEY, url, fragment, title, headings, opens, text);
 CREATE INDEX passages_url ON passages(url);
-CREATE VIRTUAL TABLE words USING fts5(title, headings, text, content = '', tokenize = {words.TOKENIZER})"""
-_RANKED = "SELECT rowid, -bm25(words, 4, 4, 1) AS score FROM words(?) ORDER BY score DESC, rowid"
-# The URLs that have this page's text, with the one that stands for it first.
-_COPIES = """SELECT twin.version AS item FROM documents CROSS JOIN documents AS twin USING (main)
-    WHERE documents.url = ? AND main NOT NULL ORDER BY twin.is_alias, twin.rank"""
+CREATE VIRTUAL TABLE words USING fts5(opens, under, text, content = '', tokenize = {words.TOKENIZER})"""
 
 
 class SearchIndex:
@@ -72,9 +67,9 @@ class SearchIndex:
             self._temporary = None
 
     def search(
-        self, query: str, selector: Selector, limit: int, snippet_size: int = SNIPPET_SIZE
+        self, query: str, selector: Selector, limit: int, *, whole: bool = False
     ) -> list[Passage]:
-        """The best passages, at most two of a page."""
+        """The best passages, at most two of a page. With `whole`, a snippet is all of its passage."""
         if limit < 1:
             raise UsageError(f"a search's limit is a number from 1 up, not {limit}")
         parsed = words.parse(query)
@@ -83,20 +78,20 @@ class SearchIndex:
             def attempt(*, anew: bool = False) -> list[Passage]:
                 with self._opened(store, anew=anew) as db:
                     self._update(store, db)
-                    return self._best(Scan(store, selector), db, parsed, limit, snippet_size)
+                    ranking = Ranking(db, store, selector, self._private)
+                    return ranking.best(parsed, limit, whole=whole)
 
             try:
                 return attempt() if parsed.match else []
-            except (StoreError, apsw.SQLError, UnicodeDecodeError) as error:
-                is_ours = str(self._layout.root) in str(error)
-                if is_ours and isinstance(error.__cause__, (*CANT_WRITE, OSError)):
-                    self._go_on_in_a_copy()
-                    return attempt()
-                if isinstance(error, StoreError) and not (
-                    is_ours and isinstance(error.__cause__, DAMAGE)
-                ):
-                    raise
+            except _GARBLED:
                 return attempt(anew=True)
+            except StoreError as error:
+                if str(self._layout.root) not in str(error):  # it is the store's own
+                    raise
+                is_damaged = isinstance(error.__cause__, DAMAGE)
+            if not is_damaged:
+                self._go_on_in_a_copy()
+            return attempt(anew=is_damaged)
 
     def share_built(self, store: Database) -> float:
         """How much of the store it has taken in. This takes no lock, so it can watch a build."""
@@ -168,46 +163,6 @@ class SearchIndex:
             db.set_meta("complete_for", sources)
         if scan.after != scan.last:
             record.set_position(store, scan.last)
-
-    def _best(
-        self, scan: Scan, db: Connection, query: words.Query, limit: int, snippet_size: int
-    ) -> list[Passage]:
-        found: list[Passage] = []
-        counts, shown_as = Counter[str](), dict[str, Version | None]()
-        sql = "SELECT url, fragment, title, headings, text FROM passages WHERE id = ?"
-        for row, score in chain.from_iterable(db.pages(_RANKED, (query.match,))):
-            url, fragment, title, headings, text = db.execute(sql, (row,))[0]
-            if url not in shown_as:
-                shown_as[url] = self._selected(scan, db.decoded(Version, _COPIES, (url,)))
-            counts[url] += 1
-            if (version := shown_as[url]) is None or counts[url] > _PER_PAGE:
-                continue
-            passage = Passage(
-                url=version.url,
-                anchor_url=version.url if "#" in version.url else version.url + fragment,
-                title=title,
-                headings=from_json(headings, tuple[str, ...]),
-                snippet=text,
-                score=float(f"{score:.4g}"),
-                fetched_at=timestamp(version.at),
-            )
-            found.append(passage)
-            if len(found) == limit:
-                break
-        for passage in found:
-            passage.snippet = words.snippet(db, query, passage.snippet, snippet_size)
-        return found
-
-    def _selected(self, scan: Scan, copies: list[Version]) -> Version | None:
-        """A selector may pick only a copy of the page that was indexed, as in a manual's older edition."""
-        where, values = scan.selector.for_urls()
-        for copy in copies:
-            sql = f"SELECT 1 FROM urls WHERE urls.url = :name AND {where}"
-            if scan.db.value(sql, values | {"name": copy.url}) and (
-                self._private or not is_private(scan.db, copy.url)
-            ):
-                return copy
-        return None
 
 
 def _fits(db: Connection, store: Database, made_for: str) -> bool:

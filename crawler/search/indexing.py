@@ -17,9 +17,10 @@ from crawler.views.document_index import DocumentIndex, Standing
 
 _PASSAGE_SIZE = 1000
 _LONGEST_HEADING = 300  # each passage repeats its title and headings
+_LONGEST_NAME = 80
 _AT_ONCE = 250
 
-_Row = tuple[int, str, str, str | None, str, str]  # of `passages`
+_Row = tuple[int, str, str, str | None, str, str, str]  # of `passages`
 
 
 class Indexer:
@@ -92,25 +93,33 @@ class Indexer:
             if each.had:
                 # The table has no copy of the folded text, so it must be told which words go.
                 old = db.execute("DELETE FROM passages WHERE url = ? RETURNING *", (url,))
-                sql = "INSERT INTO words(words, rowid, title, headings, text) {rows}"
+                sql = "INSERT INTO words(words, rowid, opens, under, text) {rows}"
                 db.write_rows(sql, [("delete", *_folded(row)) for row in old])
             rows = list(_passages(url, document, db.last_id("passages") + 1))
             db.write_rows("INSERT INTO passages {rows}", rows)
-            sql = "INSERT INTO words(rowid, title, headings, text) {rows}"
+            sql = "INSERT INTO words(rowid, opens, under, text) {rows}"
             db.write_rows(sql, list(map(_folded, rows)))
             delivered.append(each.as_delivered())
         self._record.save(delivered)
 
 
 def _passages(url: str, document: text.Document, first_id: int) -> Iterator[_Row]:
-    title = document.title and document.title[:_LONGEST_HEADING]
-    for number, chunk in enumerate(text.chunks(document, url, _PASSAGE_SIZE, "text"), first_id):
+    title, earlier = document.title and document.title[:_LONGEST_HEADING], {""}
+    chunks = text.chunks(document, url, _PASSAGE_SIZE, "text", by_anchor=True)
+    for number, chunk in enumerate(chunks, first_id):
         fragment = "".join(chunk.anchor_url.partition("#")[1:])
-        headings = to_json([heading[:_LONGEST_HEADING] for heading in chunk.headings])
-        yield number, url, fragment, title, headings, chunk.content
+        headings = [heading[:_LONGEST_HEADING] for heading in chunk.headings]
+        names = [title or "", *headings]
+        # An anchor that the first line repeats names what is defined there, as a heading would.
+        word = fragment[1:].rpartition(".")[2].lower()
+        if len(word) > 2 and word in chunk.content.partition("\n")[0][:_LONGEST_NAME].lower():
+            names.append(fragment[1:_LONGEST_HEADING])
+        opens = "\n".join(name for name in names if name not in earlier)
+        yield number, url, fragment, title, to_json(headings), opens, chunk.content
+        earlier = {"", *names}
 
 
 def _folded(row: _Row) -> tuple[object, ...]:
-    number, _, _, title, headings, content = row
-    texts = title or "", "\n".join(from_json(headings, list[str])), content
-    return number, *map(words.folded, texts)
+    number, _, _, title, headings, opens, content = row
+    under = "\n".join([title or "", *from_json(headings, list[str])])
+    return number, *map(words.folded, (opens, under, content))

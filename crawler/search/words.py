@@ -12,6 +12,7 @@ from crawler.store.db.connection import Connection
 
 TOKENIZER = '''"porter unicode61 categories 'L* N* Co M*' tokenchars '_'"'''
 LONGEST_QUERY = 1000  # characters; the rest is ignored
+_SNIPPET_SIZE = 240
 
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul, where no blank shows where a word ends.
 _UNSPACED = (
@@ -26,6 +27,7 @@ _SIGN_WORDS = {"++": " _plus ", "#": " _sharp "}
 _UNDERSCORES = re.compile("(_+)")
 _CHARACTER = re.compile(f"([{_UNSPACED}])")
 _RUN = re.compile(f"([{_UNSPACED}]+)")
+_HIRAGANA = re.compile("[\u3041-\u309f]+")
 _QUOTES = re.compile('["“”„«»「」]')
 _NO_TEXT = re.compile("[\0\ud800-\udfff]")
 _JOINERS = re.compile(r"[-./:,;()=]")
@@ -62,21 +64,28 @@ def parse(query: str) -> Query:
     required = _phrases(parts[1:-1:2])  # a quote that is left open begins no phrase
     words = [word for part in parts for word in " ".join(_RUN.split(part)).split()]
     words = list(filter(_HAS_WORD, words))
-    telling = [word for word in words if word.lower().strip("?.,!") not in _COMMON] or words
-    # These count besides the single words, so that words in the same order rank higher.
-    terms = [" ".join(words), *(f"{a} {b}" for a, b in pairwise(words) if {a, b} <= {*telling})]
-    for word in telling:
-        terms += [word, *_parts(word)]
-    any_term = " OR ".join(dict.fromkeys(required + _phrases(terms)))
+    telling = [word for word in words if not _is_common(word)] or words
+    parts = [part for word in telling for part in _parts(word)]
+    if not _HIRAGANA.fullmatch("".join(telling)):
+        parts = [part for part in parts if not _is_common(part)]
+    # Words count again if they stand close together, and once more in the query's own order.
+    near = [f"NEAR({a} {b}, 2)" for a, b in pairwise(_phrases(telling)) if a != b]
+    terms = required + near + _phrases([" ".join(words), *telling, *parts])
+    any_term = " OR ".join(dict.fromkeys(terms))
     return Query(" AND ".join([*required, f"({any_term})"]) if any_term else "", any_term)
+
+
+def _is_common(word: str) -> bool:
+    """Japanese writes its particles and endings in hiragana."""
+    is_ending = len(word) <= 2 and _HIRAGANA.fullmatch(word)
+    return bool(is_ending) or word.lower().strip("?.,!") in _COMMON
 
 
 def _parts(word: str) -> list[str]:
     """A page may say `read_text` for `Path.read_text`. A run of an unspaced script may be a sentence."""
     if _RUN.fullmatch(word):
         return [a + b for a, b in pairwise(word)]
-    parts = _JOINERS.split(word)
-    return [part for part in parts if part[:1].isalpha() and part.lower() not in _COMMON]
+    return [part for part in _JOINERS.split(word) if len(part) > 1 and not part.isdecimal()]
 
 
 def _phrases(texts: list[str]) -> list[str]:
@@ -84,25 +93,26 @@ def _phrases(texts: list[str]) -> list[str]:
     return ['"' + folded(text).replace('"', " ") + '"' for text in texts if _HAS_WORD(text)]
 
 
-def snippet(db: Connection, query: Query, text: str, size: int) -> str:
-    """About `size` characters of it, as they are written. FTS5's own would show the folded text."""
-    text = " ".join(text.split())
+def snippet(db: Connection, query: Query, text: str) -> str:
+    """One line of it, as it is written. FTS5's own snippet would show the folded text."""
+    text, size = " ".join(text.split()), _SNIPPET_SIZE
     if len(text) <= size:
         return text
     db.execute(
         f"""CREATE VIRTUAL TABLE IF NOT EXISTS temp.windows USING fts5(first, rest, tokenize = {TOKENIZER});
         DELETE FROM windows"""
     )
-    db.write_rows(
-        "INSERT INTO windows(rowid, first, rest) {rows}",
-        [
-            (piece.start(), folded(piece[0]), folded(text[piece.end() : piece.start() + size]))
-            for piece in _PIECE.finditer(text)
-        ],
-    )
+    starts = [piece.start() for piece in _PIECE.finditer(text)]
+    windows = [
+        (start, folded(text[start:end]), folded(text[end : start + size]))
+        for start, end in pairwise([*starts, len(text)])
+    ]
+    db.write_rows("INSERT INTO windows(rowid, first, rest) {rows}", windows)
     best = "SELECT rowid FROM windows(?) ORDER BY bm25(windows, 3, 1), rowid LIMIT 1"
     start = db.value(best, (query.any_term,)) or 0
-    shown = text[start : start + size]
+    if start + size > len(text):  # there is room for what leads up to it
+        start = next(at for at in starts if at >= min(start, len(text) - size))
+    shown = text[start : start + size].strip()
     if start + size < len(text):
         end = shown.rfind(" ", size - 20)
         shown = f"{shown[:end] if end > 0 else shown}…"

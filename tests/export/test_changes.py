@@ -139,12 +139,12 @@ def test_the_examples_run(job, serve):
         return subprocess.check_output(command, cwd=job.folder, text=True).splitlines()
 
     assert run("in_asyncio.py", home) == [f"{home} text/html 19"]
-    assert run("search_index.py", home, "pear") == [f"added {home}", f"added {b}", f"found in {b}"]
+    assert run("watch_site.py", home, "pear") == [f"added {home}", f"added {b}", f"found in {b}"]
     site.routes["/b"] = html("plum")
-    assert run("search_index.py", home, "pear") == [f"changed {b}"]
+    assert run("watch_site.py", home, "pear") == [f"changed {b}"]
     listed = job.list(site.urls(["/absent"]))
     assert run("download.py", listed, "files")[-2:] == [
         f"not_found {home}absent",
         "2 files written",
     ]
-    assert len(list(EXAMPLES.glob("*.py"))) == 4  # tests/views runs the fourth
+    assert len(list(EXAMPLES.glob("*.py"))) == 3

@@ -155,6 +155,7 @@ def test_hash_routes_are_pages_only_when_rendering(job, serve):
     assert text(job, site.url("/#!/b/c")).startswith("#!/b/c has")
     assert {"a.txt", "c.txt"} <= {path.name for path in job.folder.glob("out/**/*.txt")}
     assert not [target for target in site.targets if "#" in target]
+    assert job.crawler.search('"b c has some"')[0].anchor_url == site.url("/#!/b/c")
     follow(job, site, render="never")
     assert job.row(site.url("/#/a")).delisted
 

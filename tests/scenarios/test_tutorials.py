@@ -48,7 +48,7 @@ def type_in(page, shop, folder):
 
 
 def test_the_readme(shop, tmp_path):
-    assert type_in("README.md", shop, tmp_path) == 8
+    assert type_in("README.md", shop, tmp_path) == 9
 
 
 @pytest.mark.parametrize(("page", "steps"), [("scraping", 11), ("logins", 2)])

@@ -181,6 +181,7 @@ def test_every_reading_command_works_on_a_disk_that_cant_be_written(job, site, d
         ("explain", url),
         ("plan", site.url("/new")),
         ("verify",),
+        ("search", "a", "--json"),
         ("export", "files", out / "files"),
         ("report", out / "report.html"),
         ("backup", out / "copy"),

@@ -1,10 +1,7 @@
 import json
 import random
-import subprocess
-import sys
 from contextlib import closing
 from itertools import islice
-from pathlib import Path
 
 import pytest
 
@@ -122,18 +119,3 @@ def test_a_consumer_that_keeps_breaking_off_ends_with_what_an_export_has(job, sy
     job.crawler.export("jsonl", job.folder / "all", view="text", chunk=300)
     exported = map(json.loads, (job.folder / "all").read_text().splitlines())
     assert held == {row["id"]: row["content"] for row in exported}
-
-
-def test_the_example_keeps_a_full_text_index_current(job, synced):
-    def search(words):
-        example = Path(__file__).parents[2] / "examples/full_text_index.py"
-        command = [sys.executable, example, job.store, job.folder / "search.sqlite", words]
-        return subprocess.check_output(command, text=True).splitlines()
-
-    hit = f"{synced.url('/p1.html#s1')} 'About /p1.html > Part 1'"
-    word = synced.sections["/p1.html"][1].split()[0]
-    assert search(word) == ["Applied 37 changes.", hit]
-    synced.built, synced.sections["/p1.html"][1] = "2 June 2025", "A zebra."
-    job.sync(refresh=True)
-    assert search('zebra"') == ["Applied 2 changes.", hit]
-    assert search(word) == ["Applied 0 changes."]

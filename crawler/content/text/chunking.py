@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from crawler.content.text.document import Block, Document, join, separator
 from crawler.model.settings import TextView
+from crawler.model.urls import route_of
 
 _BREAKS = (re.compile(r"(?<=\n)"), re.compile(r"(?<=[.!?] )|(?<=。)"), re.compile(r"(?<= )"))
 
@@ -23,14 +24,19 @@ class Chunk(msgspec.Struct, frozen=True):
     anchor_url: str
 
 
-def chunks(document: Document, url: str, size: int, view: TextView = "markdown") -> list[Chunk]:
-    """Pieces of at most `size` characters, which break at headings, and then between blocks."""
+def chunks(
+    document: Document, url: str, size: int, view: TextView = "markdown", *, by_anchor: bool = False
+) -> list[Chunk]:
+    """Pieces of at most `size` characters, which break at headings, and then between blocks.
+
+    With `by_anchor` they also break at each anchor, such as that of a function in a reference.
+    """
     if size < 1:
         raise ValueError(f"a chunk needs at least 1 character, not {size}")
-    url = url.partition("#")[0]
+    route, url = route_of(url), url.partition("#")[0]
     result = []
     seen: Counter[str] = Counter()
-    for headings, section in _sections(document, view):
+    for headings, section in _sections(document, view, by_anchor):
         blocks = [piece for block in section for piece in _split(block, size, view)]
         sizes = [(len(separator(block, view)), getattr(block, view)) for block in blocks]
         # A heading stays with what follows it.
@@ -41,13 +47,16 @@ def chunks(document: Document, url: str, size: int, view: TextView = "markdown")
             key = f"{url}\n{seen[content]}\n{content}".encode(errors="replace")
             anchor = next((block for block in reversed(group) if block.level), group[0]).anchor
             fragment = "#" + quote(anchor, "/?:@!$&'()*+,;=%") if anchor else ""
+            anchor_url = url + (route or fragment)  # an app shows the page only under its route
             result.append(
-                Chunk(hashlib.sha256(key).hexdigest()[:32], content, headings, url + fragment)
+                Chunk(hashlib.sha256(key).hexdigest()[:32], content, headings, anchor_url)
             )
     return result
 
 
-def _sections(document: Document, view: TextView) -> Iterator[tuple[tuple[str, ...], list[Block]]]:
+def _sections(
+    document: Document, view: TextView, by_anchor: bool
+) -> Iterator[tuple[tuple[str, ...], list[Block]]]:
     """A heading with nothing under it joins its first subsection. A PDF's pages are sections."""
     path: list[Block] = []
     section: list[Block] = []
@@ -56,7 +65,10 @@ def _sections(document: Document, view: TextView) -> Iterator[tuple[tuple[str, .
             continue
         if section and (
             (block.level and not 0 < section[-1].level < block.level)
-            or (block.anchor.startswith("page=") and block.anchor != section[-1].anchor)
+            or (
+                block.anchor != section[-1].anchor
+                and (block.anchor.startswith("page=") or (by_anchor and not _ends_in_name(section)))
+            )
         ):
             yield tuple(heading.text for heading in path), section
             section = []
@@ -65,6 +77,13 @@ def _sections(document: Document, view: TextView) -> Iterator[tuple[tuple[str, .
         section.append(block)
     if section:
         yield tuple(heading.text for heading in path), section
+
+
+def _ends_in_name(section: list[Block]) -> bool:
+    """A heading names what follows it. So does a line with an anchor that is no sentence, as a signature."""
+    last = section[-1]
+    has_anchor = len(section) == 1 or last.anchor != section[-2].anchor
+    return bool(last.level) or (has_anchor and not last.text.endswith((".", "。")))
 
 
 def _spans(
