@@ -47,7 +47,7 @@ def progress(crawler: ReadingApi, doing: str, log: OnProgress) -> Iterator[OnPro
         nonlocal due
         if time.monotonic() >= due:
             due = time.monotonic() + pause
-            bar()(completed=done, total=total or None) if has_bar else log(done, total)
+            bar()(completed=done, total=total) if has_bar else log(done, total)
 
     with stack:
         yield report

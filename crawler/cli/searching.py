@@ -3,6 +3,7 @@
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
+from contextlib import closing
 from functools import partial
 
 from crawler import extras
@@ -47,4 +48,5 @@ def mcp(crawler: ReadingApi, _args: Namespace) -> None:
 
     with crawler.reading():  # so that a wrong folder shows at once, and not at the first question
         pass
-    mcp_server.serve(crawler, partial(exporting.log_unreadable, crawler))
+    with closing(mcp_server.Tools(crawler, partial(exporting.log_unreadable, crawler))) as tools:
+        mcp_server.server_of(tools).run()  # until the client closes stdin

@@ -53,7 +53,7 @@ class SearchIndex:
         """Without `private`, it has no page that may have been fetched with credentials.
 
         That is an index of its own, or those pages' words would show in the order of the others.
-        `on_progress` is told 0 of 0 while another search has the index. It may raise, to give up.
+        `on_progress` is also told how far a search is that this one waits for. It may raise, to give up.
         """
         self._settings, self._private = settings, private
         self._on_progress, self._on_unreadable = on_progress, on_unreadable
@@ -116,7 +116,7 @@ class SearchIndex:
         made_for = to_json([_FORMAT, __version__, unicodedata.unidata_version, origins])
         with ExitStack() as stack:
             if self._temporary is None:
-                self._lock(stack)
+                self._lock(store, stack)
             db = self._temporary or self._connect(stack)
             if anew or not _fits(db, store, made_for):
                 db.close()
@@ -135,13 +135,14 @@ class SearchIndex:
     def _connect(self, stack: ExitStack) -> Connection:
         return stack.enter_context(closing(Connection(self._layout, str(self._layout.database))))
 
-    def _lock(self, stack: ExitStack) -> None:
+    def _lock(self, store: Database, stack: ExitStack) -> None:
         with disk_errors(f"make {self._layout.root}"):
             self._layout.root.mkdir(parents=True, exist_ok=True)
         while True:
             with suppress(StoreBusyError):
                 return stack.enter_context(write_lock(self._layout.lock))
-            self._on_progress(0, 0)
+            events = store.last_id("events") or 1
+            self._on_progress(int(self.share_built(store) * events), events)
 
     def _update(self, store: Database, db: Connection) -> None:
         """Most events change no body. Those are passed without loading a parser."""

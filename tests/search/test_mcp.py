@@ -1,10 +1,13 @@
 import json
 import sys
+from contextlib import closing
 
 import pytest
 from mcp import Client, StdioServerParameters
 
+from crawler import mcp_server
 from crawler.cli.main import main
+from crawler.store.db.lock import write_lock
 from tests.support.manual import prose
 from tests.support.site import html
 
@@ -90,3 +93,22 @@ def test_what_is_missing_is_named(job, monkeypatch, capsys, hidden, cause):
     assert main(["mcp", "--store", str(job.store)]) == 2
     printed = capsys.readouterr()
     assert (printed.out, cause in printed.err) == ("", True)
+
+
+async def test_a_slow_search_says_so_and_goes_on(job, serve, monkeypatch):
+    await job.crawler.sync_async(job.list(serve({"/a": html("Kiwi.")}).urls()))
+    monkeypatch.setattr(mcp_server, "WAIT", 0.05)
+    (job.store / "search/all").mkdir(parents=True)
+    with closing(mcp_server.Tools(job.crawler, print)) as tools:
+        async with Client(mcp_server.server_of(tools)) as client:
+
+            async def answer_with(words):
+                while True:
+                    result = await client.call_tool("search", {"query": "kiwi"})
+                    if words in (text := result.content[0].text):
+                        return text
+                    assert "ask the same again" in text
+
+            with write_lock(job.store / "search/all/lock"):  # as another search would
+                await answer_with("the search index is 0% built")
+            assert json.loads(await answer_with("passages"))["passages"][0]["snippet"] == "Kiwi."

@@ -2,15 +2,12 @@ import random
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from crawler import Crawler, Selector, Source, StoreBusyError, UsageError
-from crawler.search.background import BackgroundSearch
-from crawler.store.db.lock import write_lock
+from crawler import Crawler, Selector, Source, UsageError
 from tests.conftest import Job, wait_for
 from tests.support.manual import Manual, prose
 from tests.support.pages import page, sentences
@@ -241,12 +238,6 @@ def test_searches_work_beside_each_other_and_beside_run(job, serve):
     process.send_signal(signal.SIGHUP)
     wait_for(lambda: paths(job, "two") == ["/b"])
     stop(process)
-
-    with closing(BackgroundSearch(job.crawler.settings, private=True)) as server:
-        busy = pytest.raises(StoreBusyError, match="ask again")
-        with write_lock(job.store / "search/all/lock"), busy:
-            server.search("kiwi", Selector(), 5, wait=0.05)
-        assert len(server.search("kiwi", Selector(), 5, wait=60)) == 2
 
 
 def test_pages_from_behind_a_login_can_be_left_out(job, serve):

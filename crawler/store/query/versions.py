@@ -21,9 +21,12 @@ _CANDIDATES = 1000
 # SQL for the row `events`.
 _REDIRECTS = codec.names_field("final_url")
 _SUCCESS = codec.CODES["fetched"], codec.CODES["unchanged"]
-_EARLIER_SUCCESS = f"""(WITH RECURSIVE back(link) AS (SELECT events.previous UNION ALL
+# It is mostly the event just before, which costs far less to look at than a recursion.
+_EARLIER_SUCCESS = f"""coalesce(
+    (SELECT seq FROM events AS other WHERE other.seq = events.previous AND other.kind IN {_SUCCESS}),
+    (WITH RECURSIVE back(link) AS (SELECT events.previous UNION ALL
     SELECT other.previous FROM back CROSS JOIN events AS other ON other.seq = link
-    WHERE other.kind NOT IN {_SUCCESS}) SELECT min(link) FROM back)"""
+    WHERE other.kind NOT IN {_SUCCESS}) SELECT min(link) FROM back))"""
 
 
 class Version(Struct, array_like=True, frozen=True, gc=False):
