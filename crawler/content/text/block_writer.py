@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 
 from turbohtml import Element, Node, Text
 
@@ -14,6 +13,7 @@ from crawler.content.text.inline import Line
 
 _MAX_DEPTH = 150  # deeper elements give their bare text, to stay within Python's stack
 _MAX_INDENT = 40
+_LINK_ALLOWANCE = 200  # characters that each link may take, however short it is written
 _BLOCKS = {
     *("address", "article", "aside", "body", "caption", "center", "dd", "details"),
     *("dialog", "div", "dl", "dt", "fieldset", "figcaption", "figure", "footer"),
@@ -33,7 +33,7 @@ class BlockWriter:
     """Writes one tree."""
 
     def __init__(self, resolve: Callable[[str], str | None], allowance: int) -> None:
-        self._resolve = lru_cache(maxsize=None)(resolve)
+        self._resolve = resolve
         self._allowance = allowance  # of characters in links, which the parser may have copied
         self._blocks: list[Block] = []
         self._line = Line()
@@ -52,9 +52,8 @@ class BlockWriter:
 
     def write(self, roots: list[Element]) -> list[Block]:
         for root in roots:
-            for span in root.select("span[id]"):
-                if span.closest(_HEADINGS):
-                    span.tag = "a"  # which keeps the heading's anchor
+            for span in root.select(f"span[id]:is(:is({_HEADINGS}) *)"):
+                span.tag = "a"  # which keeps the heading's anchor
             root.strip_tags("span")  # They are most of the nodes.
             root.normalize()
             self._visit((root,))
@@ -62,20 +61,22 @@ class BlockWriter:
         return self._blocks
 
     def _visit(self, nodes: Sequence[Node]) -> None:
-        pieces = self._line.pieces
-        self._depth += 1
+        pieces, depth = self._line.pieces, self._depth
+        self._depth = depth + 1
         for node in nodes:
             if type(node) is Text:
-                if not (text := node.data).isspace() or pieces:
+                if pieces:
+                    pieces.append(node.data)
+                elif not (text := node.data).isspace():
                     pieces.append(text)
             elif type(node) is Element:
-                if self._depth > _MAX_DEPTH:
+                if depth >= _MAX_DEPTH:
                     pieces.append(" ".join(node.strings))
                 elif handler := _HANDLERS.get(node.tag):
                     handler(self, node)
                 else:
                     self._visit(node.children)
-        self._depth -= 1
+        self._depth = depth
 
     def _end_line(self, _: Element | None = None) -> None:
         self._lines_ended += 1
@@ -90,10 +91,9 @@ class BlockWriter:
         if self._line.pieces:
             self._end_line()
         if self._lines and not self._flat:
-            if len(self._lines) == 1:
-                self._add(*self._lines.pop())
-            else:
-                self._add(*self._take_lines("  \n", "\n"))
+            is_one = len(self._lines) == 1
+            markdown, text = self._lines.pop() if is_one else self._take_lines("  \n", "\n")
+            self._add(markdown, text)
 
     def _take_lines(self, in_markdown: str, in_text: str) -> tuple[str, str]:
         lines, self._lines = self._lines, []
@@ -152,7 +152,9 @@ class BlockWriter:
             self._indent += indent
         self._visit(nodes)
         self._end_block()
-        self._indent, self._shared = outer, min(self._shared, len(outer))
+        self._indent = outer
+        if self._shared > len(outer):
+            self._shared = len(outer)
         self._markers = waiting if len(self._blocks) == count else ""
 
     def _quote(self, node: Element) -> None:
@@ -167,13 +169,16 @@ class BlockWriter:
         count, marker = len(self._blocks), ""
         # Only a list that starts at 1 may follow a line of its parent item directly.
         nested = number == 1 and self._indent.endswith("  ") and not self._markers
+        is_numbered, pieces = node.tag == "ol", self._line.pieces
         for child in node.children:
-            if type(child) is not Element or child.tag not in ("li", "ul", "ol"):
+            if type(child) is Text and not pieces and child.data.isspace():
+                continue
+            if type(child) is not Element or (tag := child.tag) not in ("li", "ul", "ol"):
                 self._visit((child,))
                 continue
             self._end_block()
-            if child.tag == "li":
-                marker = f"{number}. " if node.tag == "ol" else "- "
+            if tag == "li":
+                marker = f"{number}. " if is_numbered else "- "
                 number += 1
                 self._tight = nested or len(self._blocks) > count
                 self._nest(child.children, marker, " " * len(marker))
@@ -221,13 +226,15 @@ class BlockWriter:
         if href is None or self._link or not (url := self._resolve(href)):
             self._visit(node.children)
             return
-        self._line.pieces.append("")  # Code in the link must not join code before it.
-        self._link, self._link_start = url, len(self._line.pieces)
+        pieces = self._line.pieces
+        pieces.append("")  # Code in the link must not join code before it.
+        self._link, self._link_start = url, len(pieces)
+        self._allowance += _LINK_ALLOWANCE
         self._visit(node.children)
         self._close_link()
         self._link = None
-        if self._line.pieces and not self._line.pieces[-1]:
-            self._line.pieces.pop()
+        if pieces and not pieces[-1]:
+            pieces.pop()
 
     def _close_link(self) -> None:
         """A link around several lines or blocks becomes a link on each."""

@@ -1,23 +1,30 @@
-"""Remove from a page what is no content on any site."""
+"""Remove from a page what is no content on any site.
+
+A selector is quickest if it ends in one tag and is asked of the whole tree, which has an index of
+tags. Otherwise each item of a list costs as much again, unless they share a first test.
+"""
 
 from turbohtml import Document, Element
 
 from crawler.content.text import maths, scripted
 
 NEVER_TEXT = (
-    'script:not([type^="math/tex"]), style, template, svg, object, canvas, audio, video, '
-    "select, textarea, noembed, noframes, rt, rp, rtc"
+    *('script:not([type^="math/tex"])', "style", "template", "svg", "object", "canvas", "audio"),
+    *("video", "select", "textarea", "noembed", "noframes", "rt", "rp", "rtc"),
 )
 _HIDDEN = '[hidden], [style*=none]:is([style*="display:none"], [style*="display: none"])'
 _CONTROLS = (
-    "noscript, dialog, [role$=dialog], button, a.headerlink, span.katex-html, span.mw-editsection"
+    "noscript, dialog, [role$=dialog], button, a.headerlink, span:is(.katex-html, .mw-editsection)"
 )
-_LINE_NUMBERS = ".linenos, .lineno, td.gutter, .lnt, .chroma .ln, .line-numbers-rows"
+_LINE_NUMBERS = (
+    "[class*=line]:is(.linenos, .lineno, .line-numbers-rows), [class*=ln]:is(.lnt, .chroma .ln), "
+    "td.gutter"
+)
 _FOLDED = (
     ":is([role=tabpanel], [role=region], [hidden=until-found], [class*=tab-pane], [class*=answer i], "
     "[class*=accordion i], [class*=collaps i], [class*=expander i]):not(button, dialog, [role$=dialog])"
 )
-_NAVIGATION = "nav, [role=navigation], [role=search], [role=banner], [role=contentinfo]"
+_NAVIGATION = "nav, [role]:is([role=navigation], [role=search], [role=banner], [role=contentinfo])"
 _SECTIONS = "article, main, [role=main], section, aside, blockquote, figure"
 _TITLE_WORDS = 3  # fewer are a label, such as "Show more"
 
@@ -27,13 +34,14 @@ def visible_body(tree: Document) -> Element | None:
     if body is None:
         return None
     formula = maths.delimiters(tree)
-    scripted.end_noscript(body)
-    scripted.place_streamed(body)
+    scripted.end_noscript(tree)
+    scripted.place_streamed(tree)
     maths.keep_sources(body)
-    body.remove(NEVER_TEXT)
-    for frame in body.select("iframe"):
+    for node in [node for selector in NEVER_TEXT for node in tree.select(selector)]:
+        node.extract()
+    for frame in tree.select("iframe"):
         frame.clear()  # what a browser without frames would show
-    scripted.use_noscript(body)
+    scripted.use_noscript(body, tree.select("body noscript"))
     if formula:
         maths.mark_formulas(body, formula)
     return body
@@ -64,7 +72,7 @@ def _is_title(node: Element) -> bool:
 def main_content(body: Element) -> Element:
     """What the page itself marks as its content, less navigation."""
     marked = body.select("main, [role=main]")
-    root = marked[0] if marked and marked[0].text.strip() else body
+    root = marked[0] if marked and any(marked[0].stripped_strings) else body
     if len(marked) > 1 and len(root.select("main, [role=main]")) < len(marked) - 1:
         root = body
     root.remove(_NAVIGATION)

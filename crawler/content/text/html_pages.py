@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cache, lru_cache
 
 import ada_url
 import msgspec
@@ -26,6 +26,7 @@ _MAX_URL_LENGTH = 8000
 _RELATIVE_PATH = re.compile(r"[\w./][^:]*\Z")
 _PLAIN_FRAGMENT = re.compile(r"[\w.-]*", re.ASCII)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:T[\d:.]+(?:Z|[+-]\d\d:?\d\d)?)?")
+_DATED = "[datetime]:is([itemprop=datePublished], time.published, article time)"
 _ARTICLE_BODY = re.compile(r'"articleBody"\s*:\s*("(?:[^"\\]|\\.)*+")')
 _LINKED_DATE = re.compile(r'"datePublished"\s*:\s*"([^"]*)"')
 
@@ -45,14 +46,12 @@ def read_page(
 
     tree = own_tree()
     base = own_address(tree.base_url(page.url))
-    resolve = partial(_resolve, base, base[: base.partition("?")[0].rfind("/") + 1])
     document = _metadata(tree, base)
 
     def write(roots: list[Element]) -> list[Block]:
         for root in roots:
             volatile.remove_from(root)
-        links = sum(len(root.select("a")) for root in roots)
-        return BlockWriter(resolve, reading_allowance(page.text) + 200 * links).write(roots)
+        return BlockWriter(_resolver(base), reading_allowance(page.text)).write(roots)
 
     parts = Parts(tree, page.url, is_lone=not (frame or content))
     if content and (chosen := outermost(tree.select(content))):
@@ -112,7 +111,7 @@ def _metadata(tree: turbohtml.Document, base: str) -> Document:
             yield values.get(name, "")
         for script in tree.select('script[type="application/ld+json"]'):
             yield from _LINKED_DATE.findall(script.text)
-        yield first("[itemprop=datePublished], time.published, article time", "datetime")
+        yield first(_DATED, "datetime")
 
     canonical = first("link[rel~=canonical]", "href")
     return Document(
@@ -136,15 +135,23 @@ def _absolute(base: str, reference: str) -> str | None:
     return None
 
 
-def _resolve(base: str, folder: str, reference: str) -> str | None:
-    """A link's destination. The pages of a folder share their targets, less the fragments."""
-    if len(reference) > _MAX_URL_LENGTH:
-        return None
-    target, mark, fragment = reference.partition("#")
-    if not _PLAIN_FRAGMENT.fullmatch(fragment):
-        target, mark, fragment = reference, "", ""
-    url = _destination(folder if _RELATIVE_PATH.match(target) else base, target)
-    return url and url + mark + fragment
+def _resolver(base: str) -> Callable[[str], str | None]:
+    """Gives a link's destination. The pages of a folder share their targets, less the fragments."""
+    folder = base[: base.partition("?")[0].rfind("/") + 1]
+
+    @cache
+    def of_target(target: str) -> str | None:
+        return _destination(folder if _RELATIVE_PATH.match(target) else base, target)
+
+    def resolve(reference: str) -> str | None:
+        if len(reference) > _MAX_URL_LENGTH:
+            return None
+        target, mark, fragment = reference.partition("#")
+        if not mark or not _PLAIN_FRAGMENT.fullmatch(fragment):
+            return of_target(reference)
+        return (url := of_target(target)) and f"{url}#{fragment}"
+
+    return resolve
 
 
 @lru_cache(maxsize=4096)

@@ -11,37 +11,43 @@ class Line:
 
     def __init__(self) -> None:
         self.pieces: list[str] = []
-        self.marks: list[tuple[str, str]] = []  # for each MARK, its Markdown and its text
+        self._marks: list[str] = []  # for each MARK, its Markdown and then its text
 
     def mark(self, markdown: str, text: str = "") -> None:
         self.pieces.append(MARK)
-        self.marks.append((markdown, text))
+        self._marks += markdown, text
 
     def code(self, text: str) -> None:
+        pieces, marks = self.pieces, self._marks
         code = " ".join(text.split())
-        if text[:1].isspace():
-            self.pieces.append(" ")
-        if code:
-            # Two spans in a row would read as one with backticks inside.
-            joined = self.pieces and self.pieces[-1][-1:] == MARK and self.marks[-1][0][-1:] == "`"
-            if joined and len(self.marks[-1][1]) < _LONGEST_JOINED:
-                code = self.marks[-1][1] + code
-                self.marks[-1] = (syntax.code_span(code), code)
+        if code != text and text[0].isspace():
+            pieces.append(" ")
+        if not code:
+            return
+        # Two spans in a row would read as one with backticks inside.
+        if marks and pieces[-1] == MARK and marks[-2][-1] == "`":
+            if len(marks[-1]) < _LONGEST_JOINED:
+                code = marks[-1] + code
+                del pieces[-1], marks[-2:]
             else:
-                if joined:
-                    self.mark("<!-- -->")
-                self.mark(syntax.code_span(code), code)
-            if text[-1].isspace():
-                self.pieces.append(" ")
+                self.mark("<!-- -->")
+        pieces.append(MARK)
+        marks += syntax.code_span(code), code
+        if text[-1].isspace():
+            pieces.append(" ")
 
     def wrap(self, start: int, opening: tuple[str, str], closing: tuple[str, str]) -> None:
         """Put markup around the pieces from `start` on, inside any space at their ends."""
-        content = "".join(self.pieces[start:])
+        pieces, marks = self.pieces, self._marks
+        content = "".join(pieces[start:])
         if inner := content.strip():
-            self.marks.insert(len(self.marks) - inner.count(MARK), opening)
-            self.marks.append(closing)
-            before, after = " " * content[0].isspace(), " " * content[-1].isspace()
-            self.pieces[start:] = [f"{before}{MARK}{inner}{MARK}{after}"]
+            place = len(marks) - 2 * inner.count(MARK)
+            marks[place:place] = opening
+            marks += closing
+            wrapped = f"{MARK}{inner}{MARK}"
+            if inner != content:
+                wrapped = " " * content[0].isspace() + wrapped + " " * content[-1].isspace()
+            pieces[start:] = (wrapped,)
 
     def emphasise(self, start: int, stars: str, following: str) -> None:
         """Stars count as emphasis only between certain characters. Elsewhere it is left out."""
@@ -58,20 +64,18 @@ class Line:
         """The line's Markdown and text. It is then empty again."""
         line = " ".join("".join(self.pieces).split())
         self.pieces.clear()
-        if not self.marks:
-            return line and syntax.escape_line(line), line
-        markdown, text = zip(*self.marks, strict=True)
-        self.marks.clear()
-        escaped, template = syntax.escape_line(line), _template(line)
-        in_markdown = template if escaped is line else _template(escaped)
-        return in_markdown % markdown, (template % text).strip()
+        escaped = line and syntax.escape_line(line)
+        if not self._marks:
+            return escaped, line
+        # In each list, the text between the marks takes the place of their other form.
+        markdown, text = ["", *self._marks], [*self._marks, ""]
+        self._marks.clear()
+        text[::2] = between = line.split(MARK)
+        markdown[::2] = between if escaped is line else escaped.split(MARK)
+        return "".join(markdown), "".join(text).strip()
 
 
 def _flanks(outside: str, inside: str) -> bool:
     if outside.isspace() or inside.isspace():
         return True
     return outside != MARK and (inside.isalnum() or (outside != "" and outside in "()[].,:;?="))
-
-
-def _template(line: str) -> str:
-    return line.replace("%", "%%").replace(MARK, "%s")

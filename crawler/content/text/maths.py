@@ -28,6 +28,7 @@ _DELIMITED = re.compile(r"\\[(\[](.*)\\[)\]]", re.DOTALL)
 # The same formula to TeX, and no tag, link, emphasis or code to a reader that knows no maths.
 _HARMLESS = {"<": r"\lt ", "*": r"\ast ", "`": "'", "](": "] ("}
 _HARMFUL = re.compile(r"<(?! )|`|\]\(|(?<![ a-z])\*|(?<= )\*(?! )|(?<=[a-z])\*(?![{}])")
+_SOURCES = "span.math, div.math, .arithmatex"
 _DRAWN = (
     ".MathJax_Preview, .MathJax_Display, .MathJax_SVG_Display, .MJXc-display, .MathJax, "
     ".MathJax_SVG, .MathJax_CHTML, .MathJax_MathML, .MathJax_PHTML"
@@ -56,11 +57,13 @@ def delimiters(tree: Document) -> re.Pattern[str] | None:
 
 def keep_sources(body: Element) -> None:
     """MathJax leaves a preview, a drawing, MathML and the source. One of them is enough."""
-    for node in body.select("span.math, div.math, .arithmatex"):
+    if body.select_one(f"[class*=th]:is({_SOURCES}, [class*=MathJax])") is None:
+        return  # which one pass over the page can tell
+    for node in body.select(_SOURCES):
         if found := _DELIMITED.fullmatch(node.text.strip()):
             node.clear()
             node.append(_script(found[1], is_inline=node.tag == "span" and found[0][1] == "("))
-    for node in body.select(_DRAWN) if body.select_one("[class*=MathJax]") else ():
+    for node in body.select(_DRAWN):
         following = (
             n for n in islice(node.next_siblings, 8) if type(n) is Element or n.text.strip()
         )

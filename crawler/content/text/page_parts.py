@@ -19,7 +19,7 @@ class Parts:
         self.body = cleaning.visible_body(tree) or _frameset(tree)
         if is_lone:
             cleaning.remove_margins(self.body)
-        for frame in self.body.select("iframe"):
+        for frame in list(self.body.iter_elements("iframe")):
             _keep_if_own(frame, tree.base_url(url), url)
         self._named = boilerplate.by_kind(self.body)
         scripted.label_tabs(self.body, [*self._named["tabs"], *self.body.select("[role=tablist]")])
@@ -46,7 +46,7 @@ def _keep_if_own(frame: Element, base: str, url: str) -> None:
         if markup := frame.attr("srcdoc"):
             frame.tag = "div"
             frame.set_inner_html(markup)
-            frame.remove(f"title, iframe, {cleaning.NEVER_TEXT}")
+            frame.remove(", ".join(("title", "iframe", *cleaning.NEVER_TEXT)))
             return
         if source := (frame.attr("src") or frame.attr("data-src") or "").strip():
             frame.attrs["src"] = source

@@ -3,7 +3,7 @@
 import re
 from itertools import islice
 
-from turbohtml import Comment, Element, Text
+from turbohtml import Comment, Document, Element, Text
 
 from crawler.content.text.elements import length
 
@@ -14,19 +14,19 @@ _TARGETS = ("aria-controls", "data-bs-target", "data-target", "data-tab", "href"
 _PANELS = "[role=tabpanel], [class*=tab i], [class*=pane i], [class*=blocks] > *"
 
 
-def end_noscript(body: Element) -> None:
+def end_noscript(tree: Document) -> None:
     """Where scripts run, `</noscript>` also ends an `<iframe/>`, which else swallows the page."""
-    for frame in body.select("noscript > iframe"):
+    for frame in tree.select("noscript > iframe"):
         if (rest := frame.text.partition("</noscript>")[2]) and type(frame.parent) is Element:
             frame.parent.insert_adjacent_html("afterend", rest)
 
 
-def place_streamed(body: Element) -> None:
+def place_streamed(tree: Document) -> None:
     """React sends late parts hidden, at the end. `S:1` belongs where the template `B:1` or `P:1` is."""
-    places = body.select('template[id*=":"]')
+    places = tree.select('body template[id*=":"]')
     if not places:
         return
-    parts = {node.attr("id"): node for node in body.select('[id*="S:"]')}
+    parts = {node.attr("id"): node for node in tree.select('body [id*="S:"]')}
     for place in places:
         named = _PLACE.fullmatch(place.attr("id") or "")
         part = parts.pop(f"{named[1]}S{named[2]}", None) if named else None
@@ -49,10 +49,10 @@ def _remove_fallback(place: Element) -> None:
         node.extract()
 
 
-def use_noscript(body: Element) -> None:
+def use_noscript(body: Element, noscripts: list[Element]) -> None:
     """Take the pictures that a script would load, and the text of a page that has little else."""
     shown = None
-    for node in body.select("noscript"):
+    for node in noscripts:
         if own := length(node):
             shown = shown or length(body)
             if 2 * own > shown and node.select_one("h1, h2, p ~ p, article") is not None:

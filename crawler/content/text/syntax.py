@@ -12,6 +12,7 @@ _SPECIAL = re.compile(
     r"(?:(?<=[\\`*\[\]~])|(?<=<)(?! )|(?<=&)(?=#?\w+;)|(?<=!)(?=\0)"
     r"|(?<=_)(?:(?<![^\W_]_)|(?![^\W_])))"
 )
+_MAY_OPEN_BLOCK = frozenset("#>+=|:-0123456789")
 _OPENS_BLOCK = re.compile(r"(?=[#>+=|:-])|\d{1,9}(?=[.)](?: |$))")
 _ESCAPED_NUMBER = re.compile(r"^(\d+)\\(?=[.)])")
 _BACKTICKS = re.compile(r"`+")
@@ -25,7 +26,7 @@ def escape(text: str) -> str:
 
 def escape_line(line: str) -> str:
     line = escape(line)
-    if found := _OPENS_BLOCK.match(line):
+    if line[:1] in _MAY_OPEN_BLOCK and (found := _OPENS_BLOCK.match(line)):
         return f"{found[0]}\\{line[found.end() :]}"
     return line
 
