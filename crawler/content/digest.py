@@ -8,7 +8,6 @@ from functools import cached_property
 from html import unescape
 from itertools import pairwise
 
-from crawler.content.documents import decode
 from crawler.model.settings import PRODUCT_TOKEN
 
 _TITLE = re.compile(r"<title\b[^<>]*+>([^<]*+)", re.IGNORECASE)
@@ -41,9 +40,8 @@ _ATTRIBUTE = re.compile(r"""([\w-]++)(?:\s*+=\s*+(?:"([^"]*+)|'([^']*+)|([^\s"']
 class Digest:
     """Each part is worked out when it is first needed."""
 
-    def __init__(self, content: bytes, content_type: str | None) -> None:
-        """Raises ParseError past the size limit."""
-        self._markup = decode(content, content_type)[1]
+    def __init__(self, markup: str) -> None:
+        self._markup = markup
 
     @cached_property
     def title(self) -> str:
@@ -161,10 +159,12 @@ def words(text: str) -> list[str]:
 
 def length(text: str) -> int:
     """In words, of which a Chinese or Japanese one has about two characters."""
+    if not text:
+        return 0
     if text.isascii():
         if len(text) >= 60:
             return text.count(" ") + 1
-        return len(text.encode().translate(None, _SIGNS).decode().split())
+        return len(text.encode().translate(None, _SIGNS).split())
     spaced, ideographs = re.subn(_IDEOGRAPH, " ", text)
     return (ideographs + 1) // 2 + len(_SPACED_WORD.findall(spaced))
 

@@ -46,7 +46,7 @@ class Body:
 
     @cached_property
     def page(self) -> Digest:
-        return Digest(self.start, self.outcome.content_type)
+        return Digest(decode(self.start, self.outcome.content_type)[1])
 
     @cached_property
     def json(self) -> object:

@@ -4,6 +4,7 @@ import re
 
 from crawler.content import login_forms
 from crawler.content.digest import Digest
+from crawler.content.documents import decode
 from crawler.model import classify, urls
 from crawler.model.events import Outcome
 from crawler.model.losses import COMPARED_BYTES
@@ -83,7 +84,7 @@ def is_form(page: LoginPage, url: str, outcome: Outcome, body: bytes) -> bool:
             return False
         if title == page.title or urls.place_of(outcome.final_url or url) == page.place:
             return True
-    digest = Digest(start, outcome.content_type)
+    digest = Digest(decode(start, outcome.content_type)[1])
     is_titled = digest.logins and classify.names_login(f"{digest.title} {digest.heading}")
     return login_forms.is_login_form(url, outcome.final_url, digest) or bool(
         is_titled and not login_forms.is_login_itself(url)

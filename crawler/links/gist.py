@@ -1,11 +1,12 @@
 """What a crawl for text needs of a page: what it says, and what it calls its links. Workers do this."""
 
 import re
-from collections import Counter
 from copy import deepcopy
 from itertools import islice
 from urllib.parse import urljoin
 from zlib import crc32
+
+from turbohtml import Node
 
 from crawler.content.digest import Digest, length, main_heading
 from crawler.content.documents import READERS
@@ -19,7 +20,6 @@ from crawler.model.links import Gist, LinkGroups
 _SHORTEST_SENTENCE, _LONGEST_LABEL = 6, 80  # words, and characters
 _MOST_HASHES = 2000
 _UNSEEN = "script, style, noscript, template, svg"
-_NO_LINES = f"a[href], {_UNSEEN}"
 _DIGITS = re.compile(r"\d\d*")  # which is searched for faster than `\d+`
 # A `<link>` of such a relation names a feed, an API, or the page itself in another form.
 _FOR_MACHINES = re.compile(
@@ -34,11 +34,13 @@ _PAGE_ABOUT_FILE = re.compile(r"[:]|%3A|/(?:blob|tree|src|browser|view|wiki|tags
 
 
 def read(page: ParsedPage, opt_outs: tuple[str, ...]) -> Gist:
-    digest, labels = Digest(page.content, page.content_type), _labels(page)
-    heading, lines, sentences = _heading(page, digest.title), set(), set()
+    digest, labels = Digest(page.text), _labels(page)
+    body = deepcopy(page.tree.select_one("body") or page.tree).remove(_UNSEEN)
+    heading, lines, sentences = _heading(body, digest.title), set(), set()
     facts = {hashed(each.attr("src") or "") for each in page.tree.select("img, iframe, frame")}
     in_url = set(_DIGITS.findall(page.url, page.url.index("/", 8)))
-    for line in [each for each in _lines(page) if len(each) < 4 or each not in heading]:
+    texts = set(body.remove("a[href]").stripped_strings)
+    for line in [each for each in texts if len(each) < 4 or each not in heading]:
         masked = line
         if _DIGITS.search(line):
             masked = _DIGITS.sub("0", line := without_dates(line))
@@ -67,25 +69,17 @@ def read(page: ParsedPage, opt_outs: tuple[str, ...]) -> Gist:
     )
 
 
-def _heading(page: ParsedPage, title: str) -> str:
-    seen = (n for n in page.tree.iter_elements(("h1", "h2", "h3")) if not n.closest(_UNSEEN))
+def _heading(body: Node, title: str) -> str:
     headings = [
-        (int(node.tag[1]), " ".join(" ".join(deepcopy(node).remove(_UNSEEN).strings).split()))
-        for node in islice(seen, 20)
+        (int(node.tag[1]), " ".join(" ".join(node.strings).split()))
+        for node in islice(body.iter_elements(("h1", "h2", "h3")), 20)
     ]
     place = main_heading(title, headings)
     return "" if place is None else headings[place][1]
 
 
-def _lines(page: ParsedPage) -> list[str]:
-    """Its texts, but for those of its links."""
-    body = page.tree.select_one("body") or page.tree
-    others = Counter([text for node in body.select(_NO_LINES) for text in node.stripped_strings])
-    return [text for text, n in Counter(body.stripped_strings).items() if n > others.get(text, 0)]
-
-
 def hashed(text: str) -> int:
-    return crc32(text.encode(errors="replace"))
+    return crc32(text.encode("utf-8", "replace"))
 
 
 def _leads_to(url: str, reference: str) -> bool:
@@ -110,10 +104,8 @@ def _labels(page: ParsedPage) -> dict[str, str | None]:
             label = ((image := link.select_one("[alt]")) and image.attr("alt")) or ""
         if len(label) >= len(by_reference.get(reference) or ""):
             by_reference[reference] = label
-    resolver, labels = (
-        LinkResolver(base_in(page.tree, page.url), page.codec),
-        dict[str, str | None](),
-    )
+    resolver = LinkResolver(base_in(page.tree, page.url), page.codec)
+    labels: dict[str, str | None] = {}
     for reference, text in by_reference.items():
         if (url := resolver.resolve(reference)) and len(text or "") >= len(labels.get(url) or ""):
             labels[url] = text and " ".join(text.split())[:_LONGEST_LABEL]

@@ -67,7 +67,7 @@ def parse(
     if is_page and rules.all_named:
         outline = names_of(document)
     elif is_page:
-        outline = outline_of(document, url, Digest(body, content_type))
+        outline = outline_of(document, url, Digest(page.text))
     digests = TextDigests(
         digest(title, markdown),
         digest(title, plain),

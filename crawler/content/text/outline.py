@@ -7,6 +7,7 @@ many of its words lie outside links to the site's pages.
 import re
 from collections import Counter
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import filterfalse, pairwise
 from zlib import crc32
 
@@ -127,7 +128,7 @@ def outline_of(document: Document, url: str, page: Digest) -> Outline:
 
 def _hash(text: str) -> int:
     """Without the marks of emphasis and links, and whatever its blanks."""
-    return crc32(text.casefold().encode(errors="replace").translate(None, _UNCOMPARED))
+    return crc32(text.casefold().encode("utf-8", "replace").translate(None, _UNCOMPARED))
 
 
 def _statement(text: str) -> int:
@@ -161,15 +162,17 @@ class _Reader:
         self._links: list[tuple[str, str]] = []  # of the line in hand: each text and target
         self._introduction: list[str] = []  # its first own lines, without the headings
         self._fields = 0
-        # One that is like no other, such as "Back to the shop", opens no entry.
-        lone = (_LINK.fullmatch(each.markdown.strip("*")) for each in blocks)
-        targets = {found[2].partition("#")[0] for found in lone if found}
-        self._lone_links = Counter(
-            shapes.pattern_of(n) for n in targets if n.startswith(self._site)
-        )
+        self._blocks = blocks
         self._excerpts = self._teasers = 0  # the entries with prose, and those that are cut short
         self._has_list = False
         self._is_under_link = self._is_in_item = self._shows_something = False
+
+    @cached_property
+    def _lone_links(self) -> Counter[str]:
+        """By their shapes. One that is like no other, such as "Back to the shop", opens no entry."""
+        lone = (_LINK.fullmatch(each.markdown.strip("*")) for each in self._blocks)
+        targets = {found[2].partition("#")[0] for found in lone if found}
+        return Counter(shapes.pattern_of(n) for n in targets if n.startswith(self._site))
 
     def _link(self, found: re.Match[str]) -> str:
         label, target = found[1], found[2].partition("#")[0]
@@ -185,8 +188,10 @@ class _Reader:
 
     def line(self, markdown: str) -> str:
         self._links = []
+        if "![" in markdown:
+            markdown = _PICTURE.sub("", markdown)
         if "](" in markdown:
-            markdown = _LINK.sub(self._link, _PICTURE.sub("", markdown))
+            markdown = _LINK.sub(self._link, markdown)
         return markdown.strip()
 
     def leads_away(self, block: Block) -> bool:
