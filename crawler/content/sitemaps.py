@@ -77,11 +77,5 @@ def _from_lines(text: str, resolver: LinkResolver) -> Sitemap:
 
 
 def declared_in_robots(rules: str, base: str) -> list[str]:
-    found = []
-    for line in rules.splitlines():
-        if line.startswith("Sitemap: "):
-            try:
-                found.append(urls.resolve(base, line.removeprefix("Sitemap: ")))
-            except urls.InvalidUrlError:
-                continue
-    return found
+    lines = (line for line in rules.splitlines() if line.startswith("Sitemap: "))
+    return LinkResolver(base).resolve_all([line.removeprefix("Sitemap: ") for line in lines])

@@ -3,10 +3,8 @@
 import re
 from copy import deepcopy
 from itertools import islice
-from urllib.parse import urljoin
+from typing import TYPE_CHECKING
 from zlib import crc32
-
-from turbohtml import Node
 
 from crawler.content.digest import Digest, length, main_heading
 from crawler.content.documents import READERS
@@ -16,6 +14,9 @@ from crawler.content.references import LinkResolver
 from crawler.content.volatile import without_dates
 from crawler.model import shapes
 from crawler.model.links import Gist, LinkGroups
+
+if TYPE_CHECKING:
+    from turbohtml import Node
 
 _SHORTEST_SENTENCE, _LONGEST_LABEL = 6, 80  # words, and characters
 _MOST_HASHES = 2000
@@ -34,10 +35,11 @@ _PAGE_ABOUT_FILE = re.compile(r"[:]|%3A|/(?:blob|tree|src|browser|view|wiki|tags
 
 
 def read(page: ParsedPage, opt_outs: tuple[str, ...]) -> Gist:
-    digest, labels = Digest(page.text), _labels(page)
+    resolver = LinkResolver(base_in(page.tree, page.url), page.codec)
+    digest, labels = Digest(page.text), _labels(page, resolver)
     body = deepcopy(page.tree.select_one("body") or page.tree).remove(_UNSEEN)
     heading, lines, sentences = _heading(body, digest.title), set(), set()
-    facts = {hashed(each.attr("src") or "") for each in page.tree.select("img, iframe, frame")}
+    facts = {_hash(each.attr("src") or "") for each in page.tree.select("img, iframe, frame")}
     in_url = set(_DIGITS.findall(page.url, page.url.index("/", 8)))
     texts = set(body.remove("a[href]").stripped_strings)
     for line in [each for each in texts if len(each) < 4 or each not in heading]:
@@ -45,23 +47,23 @@ def read(page: ParsedPage, opt_outs: tuple[str, ...]) -> Gist:
         if _DIGITS.search(line):
             masked = _DIGITS.sub("0", line := without_dates(line))
             if not in_url.issuperset(_DIGITS.findall(line)):
-                facts.add(hashed(masked) << 32 | hashed(line))
+                facts.add(_hash(masked) << 32 | _hash(line))
             elif masked != line and length(line) < _SHORTEST_SENTENCE:
                 continue  # "Page 7" only repeats the question
         if words := min(length(line), 63):
-            lines.add(key := hashed(line) << 6 | words)
+            lines.add(key := _hash(line) << 6 | words)
         if words >= _SHORTEST_SENTENCE:
-            sentences.add(key if masked is line else hashed(masked) << 6 | words)
+            sentences.add(key if masked is line else _hash(masked) << 6 | words)
     says_noindex = digest.says_noindex or not {"noindex", "none"}.isdisjoint(opt_outs)
-    is_canonical = bool(digest.canonical) and _leads_to(page.url, digest.canonical or "")
+    canonical = says_noindex and digest.canonical and resolver.resolve(digest.canonical)
     return Gist(
         without_dates(digest.title).strip()[:200],
         without_dates(heading).strip()[:200],
         says_noindex,
-        says_noindex and not is_canonical,
+        says_noindex and not shapes.is_at(canonical or "", page.url),
         sorted(lines)[:_MOST_HASHES],
         sorted(sentences)[:_MOST_HASHES],
-        sorted({hashed(each) for each in labels.values() if each and not each.isdigit()})[
+        sorted({_hash(each) for each in labels.values() if each and not each.isdigit()})[
             :_MOST_HASHES
         ],
         sorted(facts)[:_MOST_HASHES],
@@ -69,7 +71,7 @@ def read(page: ParsedPage, opt_outs: tuple[str, ...]) -> Gist:
     )
 
 
-def _heading(body: Node, title: str) -> str:
+def _heading(body: "Node", title: str) -> str:
     headings = [
         (int(node.tag[1]), " ".join(" ".join(node.strings).split()))
         for node in islice(body.iter_elements(("h1", "h2", "h3")), 20)
@@ -78,18 +80,11 @@ def _heading(body: Node, title: str) -> str:
     return "" if place is None else headings[place][1]
 
 
-def hashed(text: str) -> int:
+def _hash(text: str) -> int:
     return crc32(text.encode("utf-8", "replace"))
 
 
-def _leads_to(url: str, reference: str) -> bool:
-    try:
-        return shapes.is_at(urljoin(url, reference), url)
-    except ValueError:
-        return False
-
-
-def _labels(page: ParsedPage) -> dict[str, str | None]:
+def _labels(page: ParsedPage, resolver: LinkResolver) -> dict[str, str | None]:
     """The longest text of the links to each URL. None for one that only a machine is told of."""
     by_reference: dict[str, str | None] = {}
     for link in page.tree.select("link[href][rel]:not([hreflang])"):
@@ -104,7 +99,6 @@ def _labels(page: ParsedPage) -> dict[str, str | None]:
             label = ((image := link.select_one("[alt]")) and image.attr("alt")) or ""
         if len(label) >= len(by_reference.get(reference) or ""):
             by_reference[reference] = label
-    resolver = LinkResolver(base_in(page.tree, page.url), page.codec)
     labels: dict[str, str | None] = {}
     for reference, text in by_reference.items():
         if (url := resolver.resolve(reference)) and len(text or "") >= len(labels.get(url) or ""):

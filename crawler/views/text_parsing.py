@@ -21,7 +21,7 @@ from crawler.views.calls import Unreadable, no_reader
 
 LATE_IMPORTS = ("crawler.content.text.html_pages", "w3lib.encoding")
 # Raise this when the same body would give other text, so that folders and cursors are renewed.
-_VERSION = 11
+_VERSION = 12
 _LINK_FOLDER = re.compile(r"\]\([^)]*/(?=[^)/])")
 
 

@@ -97,23 +97,27 @@ def test_a_heading_that_most_pages_share_is_no_frame_on_the_others():
     assert "Shelf 1" in text(site(headed(1)), frame)
 
 
+def fits(frame, pages):
+    return frame.renewed(pages, has_grown=False) is frame
+
+
 def test_a_frame_fits_until_a_redesign():
     learned = Frame.learn(sample(site(post(n)) for n in range(30)))
     frame = msgspec.json.decode(msgspec.json.encode(learned), type=Frame)
     later = {"menu": ("Home", "Jobs", "About"), "date": "2 June 2025"}
-    assert frame.fits(sample(site(post(n), **later) for n in range(20, 50)))
+    assert fits(frame, sample(site(post(n), **later) for n in range(20, 50)))
     assert text(site(post(1), **later), frame) == text(site(post(1)), frame)
     assert "Related" not in text(site(post(1)), frame)
-    assert not frame.fits(sample(site(post(n), skin="new") for n in range(30)))
+    assert not fits(frame, sample(site(post(n), skin="new") for n in range(30)))
     banner = b"<div class=sale>Everything must go</div>"
-    assert not frame.fits(sample(banner + site(post(n)) for n in range(30)))
+    assert not fits(frame, sample(banner + site(post(n)) for n in range(30)))
 
 
 def test_unrelated_pages_and_copies_have_no_frame():
     unrelated = sample(f"<div class=a><p>{prose(n)}</div>".encode() for n in range(9))
     assert Frame.learn(unrelated) == Frame.learn(sample([site(post(1))] * 3)) == Frame()
-    assert Frame().fits(unrelated)
-    assert not Frame().fits(sample(site(post(n)) for n in range(3)))
+    assert fits(Frame(), unrelated)
+    assert not fits(Frame(), sample(site(post(n)) for n in range(3)))
 
 
 def test_a_lone_page_keeps_its_structure_and_not_its_comments():

@@ -36,6 +36,8 @@ def page(html: str, url: str = URL, **options) -> Document:
     [
         ("<h2>A <code>b</code><a href='#b'>¶</a></h2>", "## A `b`"),
         ("<p>a<b> b </b><i>c</i>, snake_case</p>", "a **b** *c*, snake_case"),
+        ("<blockquote><i>Quite so.</i></blockquote>", "> *Quite so.*"),
+        ("<datalist><option>red<option>blue</datalist>", "red\n\nblue"),
         ("<a href='../b c(1)'>x</a>", "[x](https://example.com/b%20c%281%29)"),
         ("<a href='javascript:f()'>x</a>", "x"),
         ("<a href=b><h3>x</h3><p>y</p></a>", f"### [x]({URL}b)\n\n[y]({URL}b)"),

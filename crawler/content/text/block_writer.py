@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from turbohtml import Element, Node, Text
 
-from crawler.content.documents import REPEATS_TOO_MUCH, ParseError
+from crawler.content.documents import BLOCK_TAGS, REPEATS_TOO_MUCH, ParseError
 from crawler.content.text import html_tables, maths, syntax
 from crawler.content.text.document import Block, BlockKind
 from crawler.content.text.elements import HEADINGS
@@ -14,12 +14,7 @@ from crawler.content.text.inline import Line
 _MAX_DEPTH = 150  # deeper elements give their bare text, to stay within Python's stack
 _MAX_INDENT = 40
 _LINK_ALLOWANCE = 200  # characters that each link may take, however short it is written
-_BLOCKS = {
-    *("address", "article", "aside", "body", "caption", "center", "dd", "details"),
-    *("dialog", "div", "dl", "dt", "fieldset", "figcaption", "figure", "footer"),
-    *("form", "header", "hgroup", "hr", "legend", "main", "nav", "p"),
-    *("section", "summary", "tbody", "td", "tfoot", "th", "thead", "tr"),
-}
+_BLOCKS = BLOCK_TAGS | {"thead", "tbody", "tfoot"}
 _LANGUAGE = re.compile(
     r"(?:^| )(?:language-|lang-|highlight-(?:source-)?|brush: ?|sourceCode )([\w+#-]+)"
 )
@@ -293,7 +288,7 @@ class BlockWriter:
     def _emphasis(self, node: Element) -> None:
         if (start := self._enclose(node, "emphasis")) is not None:
             after, parent = node.next_sibling, node.parent
-            if after is None and type(parent) is Element and parent.tag in _ENDS_EMPHASIS:
+            if after is None and type(parent) is Element and parent.tag in _BLOCKS:
                 following = " "
             else:
                 following = after.data[:1] if type(after) is Text else ""
@@ -332,9 +327,8 @@ def _language(pre: Element) -> str:
     return ""
 
 
-_ENDS_EMPHASIS = _BLOCKS | {"li", *HEADINGS}
 _HANDLERS: dict[str, Callable[[BlockWriter, Element], object]] = {
-    **dict.fromkeys([*_BLOCKS, "li"], BlockWriter._block),
+    **dict.fromkeys(_BLOCKS, BlockWriter._block),  # unless they are named below
     **dict.fromkeys(HEADINGS, BlockWriter._heading),
     **dict.fromkeys(("ul", "ol", "menu"), BlockWriter._list),
     **dict.fromkeys(("code", "kbd", "samp", "tt"), BlockWriter._code),

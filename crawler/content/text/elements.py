@@ -2,8 +2,10 @@
 
 import re
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
-from turbohtml import Element, Node
+if TYPE_CHECKING:
+    from turbohtml import Element, Node
 
 HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
 
@@ -17,10 +19,10 @@ def name_words(names: str | None) -> frozenset[str]:
     return frozenset(map(str.lower, _NAME_WORDS(names or "", 0, _LONGEST_NAMES)))
 
 
-def length(node: Node) -> int:
+def length(node: "Node") -> int:
     return sum(map(len, node.stripped_strings))
 
 
-def outermost(nodes: list[Element]) -> list[Element]:
+def outermost(nodes: list["Element"]) -> list["Element"]:
     chosen = set(nodes)
     return [node for node in nodes if chosen.isdisjoint(node.ancestors)]

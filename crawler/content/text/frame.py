@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import msgspec
 
 from crawler.content.documents import ParseError, decode, parse_html
+from crawler.content.text.elements import length
 from crawler.content.volatile import SAYS_WHEN
 from crawler.model.classify import is_html
 
@@ -35,24 +36,11 @@ _NO_LABELS = "a, h1, h2, h3, nav, footer, button, [role=navigation], [role=conte
 _MAX_WORDS = 20
 _MAX_TITLES = 2000
 _LEAVES = frozenset(["p", "ul", "ol", "a", "span", "address", "small", "nav", "h1"])
-_CONTAINERS = _LEAVES | frozenset(
-    [
-        "div",
-        "header",
-        "footer",
-        "aside",
-        "section",
-        "main",
-        "article",
-        "form",
-        "center",
-        "table",
-        "tbody",
-        "tr",
-        "td",
-    ]
-)
 _LANDMARKS = ("header", "footer", "aside", "nav")
+_TABLE_TAGS = ("table", "tbody", "tr", "td")
+_CONTAINERS = _LEAVES.union(
+    _LANDMARKS, _TABLE_TAGS, ("div", "section", "main", "article", "form", "center")
+)
 _WORDS = re.compile(r"[^\W\d_]+").findall
 _DIGITS = re.compile(r"\d+")
 _DATED = re.compile(r"\b(?:20\d\d|\d\d?:\d\d)\b")
@@ -75,10 +63,8 @@ class Frame(msgspec.Struct, frozen=True):
     def learn(cls, sample: Sample) -> Self:
         return cls(_learn(_read(sample)))
 
-    def fits(self, sample: Sample) -> bool:
-        """Whether learning from this sample would gain too little to be worth the change."""
-        pages = _read(sample)
-        fresh = Frame(_learn(pages))
+    def _is_as_good_as(self, fresh: "Frame", pages: list["_Page"]) -> bool:
+        """Whether the one that was learned from these pages gains too little to be worth a change."""
         found = [fresh._find(page.body) for page in pages]
         lost = sum(
             bool(new) and not self._find(p.body) for p, new in zip(pages, found, strict=True)
@@ -96,11 +82,10 @@ class Frame(msgspec.Struct, frozen=True):
 
     def renewed(self, sample: Sample, *, has_grown: bool) -> "Frame":
         """This frame while it fits, unless the site has grown and so has more to learn from."""
-        sample = list(sample)
-        if self.fits(sample):
-            return Frame(Frame.learn(sample).parts, self.earlier) if has_grown else self
-        earlier = (Frame(self.parts), *self.earlier)[:_MAX_EARLIER]
-        return Frame(Frame.learn(sample).parts, earlier)
+        fresh = Frame(_learn(pages := _read(sample)))
+        if self._is_as_good_as(fresh, pages):
+            return Frame(fresh.parts, self.earlier) if has_grown else self
+        return Frame(fresh.parts, (Frame(self.parts), *self.earlier)[:_MAX_EARLIER])
 
     def remove_from(self, body: "Element") -> bool:
         """Remove the frame, and say whether it fits this page. If not, nothing is removed."""
@@ -317,5 +302,4 @@ def _size(pieces: set[str]) -> int:
 
 
 def _outside_links(node: "Element") -> int:
-    linked = sum(sum(map(len, link.stripped_strings)) for link in node.select("a[href]"))
-    return sum(map(len, node.stripped_strings)) - linked
+    return length(node) - sum(map(length, node.select("a[href]")))
