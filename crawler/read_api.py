@@ -196,26 +196,24 @@ class ReadingApi:
                 scans = _scans(db, selector, after, position, follow)
                 if asked is not None:
                     from crawler.views.item_changes import ItemChanges
-                    from crawler.views.item_reader import ItemReader
 
-                    with closing(ItemReader(db, self.settings, asked, report)) as reader:
-                        found = ItemChanges(position, reader, on_unreadable, on_note)
+                    with closing(
+                        ItemChanges(position, self.settings, asked, report, on_unreadable, on_note)
+                    ) as found:
                         yield from found.of(scans, follow=follow)
                 elif view == "markdown" or view == "text":
                     from crawler.views.document_changes import DocumentChanges
-                    from crawler.views.document_index import DocumentIndex
 
-                    index = DocumentIndex(
-                        position.consumer,
-                        db,
+                    source = DocumentChanges(
+                        position,
                         self.settings,
                         view,
                         report,
-                        in_chunks=bool(chunk),
+                        chunk=chunk,
+                        diff=diff,
                         all_pages=all_pages,
                     )
-                    with closing(index):
-                        source = DocumentChanges(position, index, chunk, diff=diff)
+                    with closing(source):
                         for scan in scans:
                             yield from source.since(scan)
                     if on_documents:

@@ -22,7 +22,7 @@ from crawler.isolation.pool import Call, Pool
 from crawler.model import urls
 from crawler.model.classify import is_html, media_type
 from crawler.model.requests import Payload, Yielded, has_key
-from crawler.model.settings import HostRule, Items, Source, TextView, View
+from crawler.model.settings import HostRule, Items, Source, TextView, View, text_choices
 from crawler.model.text import size
 from crawler.startup import importing_quickly, tune_interpreter
 from crawler.store.query.scan import Scan
@@ -75,7 +75,7 @@ def _text(
     from crawler.views import page
 
     try:
-        choices = page.text_choices(rules, version.address)
+        choices = text_choices(rules, version.address)
         document = extract(page.parsed_page(version, body), None, *choices)
     except NoReaderError:
         return no_reader(version.content_type)

@@ -233,6 +233,14 @@ class HostRule(Section, frozen=True):
         )
 
 
+def text_choices(rules: tuple[HostRule, ...], url: str) -> tuple[str | None, tuple[str, ...], bool]:
+    """The `content`, `drop` and `comments` that hold for a page."""
+    own = [rule for rule in rules if rule.matches(urls.origin_of(url))]
+    content = next((rule.content for rule in reversed(own) if rule.content), None)
+    comments = next((rule.comments for rule in reversed(own) if rule.comments is not None), False)
+    return content, tuple(selector for rule in own for selector in rule.drop), comments
+
+
 class ItemRule(Section, frozen=True):
     fields: Annotated[tuple[tuple[str, str], ...], "fields"] = ()
     match: Texts = ()

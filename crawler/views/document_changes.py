@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from crawler.content import text
+from crawler.model.settings import Settings, TextView
 from crawler.model.text import timestamp
 from crawler.store.consumers.consumer import Delivered
 from crawler.store.consumers.cursors import Cursor
@@ -17,7 +18,7 @@ from crawler.store.query.scan import Scan
 from crawler.store.query.selector import Selector
 from crawler.store.query.versions import Version
 from crawler.views import text_parsing
-from crawler.views.calls import Unreadable
+from crawler.views.calls import OnUnreadable, Unreadable
 from crawler.views.diff import diff_lines
 from crawler.views.document_index import DocumentIndex, Standing
 
@@ -26,10 +27,29 @@ class DocumentChanges:
     """What is saved as a document's output is a digest of each of its chunks, by their ids."""
 
     def __init__(
-        self, cursor: Cursor, index: DocumentIndex, chunk: int | None, *, diff: bool
+        self,
+        cursor: Cursor,
+        settings: Settings,
+        view: TextView,
+        on_unreadable: OnUnreadable,
+        *,
+        chunk: int | None,
+        diff: bool,
+        all_pages: bool | None,
     ) -> None:
-        self._cursor, self._index = cursor, index
-        self._chunk, self._diff = chunk, diff
+        self._cursor, self._chunk, self._diff = cursor, chunk, diff
+        self._index = DocumentIndex(
+            cursor.consumer,
+            cursor.store,
+            settings,
+            view,
+            on_unreadable,
+            in_chunks=bool(chunk),
+            all_pages=all_pages,
+        )
+
+    def close(self) -> None:
+        self._index.close()
 
     def since(self, scan: Scan) -> Iterator[Change]:
         cursor, index, run = self._cursor, self._index, None

@@ -15,11 +15,11 @@ from crawler.errors import UsageError
 from crawler.isolation.pool import Call, Pool
 from crawler.model import urls
 from crawler.model.classify import is_html
-from crawler.model.settings import Settings, TextView
+from crawler.model.settings import Settings, TextView, text_choices
 from crawler.store.db.database import Database
 from crawler.store.query import versions
 from crawler.store.query.versions import Version
-from crawler.views import page, text_parsing
+from crawler.views import text_parsing
 from crawler.views.cache import Cache, StoredFrame, TextDigests
 from crawler.views.calls import OnUnreadable, Unreadable, in_order, read_bodies
 from crawler.views.text_parsing import Parsed, TextRules
@@ -66,7 +66,7 @@ class Extractor:
             if not is_html(version.content_type):
                 result.append(TextRules(None, None, ()))
                 continue
-            choices = page.text_choices(self._host_rules, version.address)
+            choices = text_choices(self._host_rules, version.address)
             # What all routes of an app repeat may be all that its own page has to say.
             is_app = version.is_dom and versions.has_routes(self.db, version.url)
             frame = None if is_app else frames.get(urls.origin_of(version.url))

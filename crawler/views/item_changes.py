@@ -15,15 +15,17 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from crawler.model.settings import Items, Settings
 from crawler.store.bodies import catalog
 from crawler.store.consumers.cursors import SAVE_EVERY, Cursor
 from crawler.store.db.database import from_json, to_json
 from crawler.store.query import changes, requests, versions
 from crawler.store.query.changes import Change
+from crawler.store.query.records import chains
 from crawler.store.query.scan import Scan
 from crawler.store.query.selector import Selector
 from crawler.views.item_keys import ItemData, digest
-from crawler.views.item_reader import ItemReader
+from crawler.views.item_reader import ItemReader, OnProblem
 
 _AT_ONCE = 200  # pages, whose items are all in memory
 _NOT_COMPARED = (
@@ -78,14 +80,20 @@ class ItemChanges:
     def __init__(
         self,
         cursor: Cursor,
-        reader: ItemReader,
+        settings: Settings,
+        asked: Items,
+        on_problem: OnProblem,
         on_unreadable: Callable[[str, str], None],
         on_note: Callable[[str], None],
     ) -> None:
         self._cursor, self._db, self._store = cursor, cursor.consumer.db, cursor.store
-        self._reader, self._on_unreadable, self._on_note = reader, on_unreadable, on_note
+        self._on_unreadable, self._on_note = on_unreadable, on_note
         self._renamed = cache(partial(requests.renamed, self._store))
         self._db.execute(_TABLES)
+        self._reader = ItemReader(self._store, settings, asked, on_problem)
+
+    def close(self) -> None:
+        self._reader.close()
 
     def of(self, scans: Iterator[Scan], *, follow: bool) -> Iterator[Change]:
         yield from self._deliver()  # what a consumer that broke off has not had
@@ -200,9 +208,10 @@ class ItemChanges:
         names = [body.url for body in bodies if body.sha256]
         stored = {held.url: held for held in Scan(self._store, Selector()).named(names)}
         pages: dict[bool, list[versions.PageFacts]] = {True: [], False: []}
+        stories = chains(self._store, [body.seq for body in bodies if body.sha256])
         for _, url, seq, sha256 in bodies:
             if sha256 is not None:
-                facts = versions.facts_at(self._store, url, seq, sha256, stored[url].rows)
+                facts = versions.facts_after(stories[seq], url, sha256, stored[url].rows)
                 facts = versions.carried_at(self._store, stored[url], facts, at)
                 facts.functions = self._today(facts.functions)
                 # A handler is written for the DOM, and may well fail on the shell before it.
@@ -268,10 +277,11 @@ class ItemChanges:
 
 def _without(items: list[_Held], others: list[_Held]) -> Iterator[tuple[bytes, str]]:
     """Of those that have no key."""
-    spare = Counter(hashed for _, hashed, _ in others)
+    spare = Counter([hashed for _, hashed, _ in others])
     for key, hashed, item in items:
-        spare[hashed] -= 1
-        if spare[hashed] < 0 and not key:
+        if spare.get(hashed):
+            spare[hashed] -= 1
+        elif not key:
             yield hashed, item
 
 

@@ -19,7 +19,7 @@ from crawler.content.text import Document, NoReaderError, can_be_document, extra
 from crawler.model import urls
 from crawler.model.classify import is_html
 from crawler.model.secrets import mask_secrets
-from crawler.model.settings import HostRule
+from crawler.model.settings import HostRule, text_choices
 from crawler.store.query.event_rows import header_pairs
 from crawler.store.query.versions import PageFacts, Version
 from crawler.views.element import Element, wrapped
@@ -148,14 +148,6 @@ class Page:
         found = self.tree.structured_data(base_url=self.final_url)
         microdata = [asdict(item) for item in found.microdata]
         return {"json_ld": blocks, "opengraph": found.opengraph, "microdata": microdata}
-
-
-def text_choices(rules: tuple[HostRule, ...], url: str) -> tuple[str | None, tuple[str, ...], bool]:
-    """The `content`, `drop` and `comments` that hold for a page."""
-    own = [rule for rule in rules if rule.matches(urls.origin_of(url))]
-    content = next((rule.content for rule in reversed(own) if rule.content), None)
-    comments = next((rule.comments for rule in reversed(own) if rule.comments is not None), False)
-    return content, tuple(selector for rule in own for selector in rule.drop), comments
 
 
 def parsed_page(version: Version, content: bytes) -> ParsedPage:

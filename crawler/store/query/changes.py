@@ -13,7 +13,7 @@ from crawler.store.db.lock import is_locked
 from crawler.store.query import totals
 from crawler.store.query.records import chains
 from crawler.store.query.scan import IS_FIRST_DOM, RECEIVED, RENDERED, Scan
-from crawler.store.query.versions import at_event
+from crawler.store.query.versions import at_event, facts_after
 
 _SETTLES_WITHIN = 60.0
 
@@ -121,7 +121,7 @@ def _carried(scan: Scan, after: int) -> list[Change]:
                     change="changed",
                     sha256=sha256,
                     previous_sha256=sha256,
-                    content_type=at_event(scan.db, url, seq, sha256).content_type,
+                    content_type=facts_after(stories[seq], url, sha256).version.content_type,
                     at=text.timestamp(at),
                 )
             )

@@ -13,7 +13,7 @@ from crawler.model.links import Role
 from crawler.store.db import codec, hashes, histories
 from crawler.store.db.database import Database, to_json
 from crawler.store.query import observations, requests, url_rows
-from crawler.store.query.records import chain
+from crawler.store.query.records import EventChain, chain
 from crawler.store.query.scan import IS_FIRST_DOM, RENDERED, Scan, StoredUrl
 from crawler.store.query.selector import Selector
 
@@ -86,7 +86,7 @@ def current(stored: StoredUrl) -> Version:
 
 
 def at_event(db: Database, url: str, seq: int, sha256: str) -> Version:
-    return facts_at(db, url, seq, sha256, None).version
+    return facts_after(chain(db, seq), url, sha256).version
 
 
 def latest(db: Database, url: str, most: int) -> tuple[Version, ...]:
@@ -104,11 +104,12 @@ def latest(db: Database, url: str, most: int) -> tuple[Version, ...]:
     return tuple(found)
 
 
-def facts_at(
-    db: Database, url: str, seq: int, sha256: str, rows: list[dict[str, Any]] | None
+def facts_after(
+    story: EventChain, url: str, sha256: str, rows: list[dict[str, Any]] | None = None
 ) -> PageFacts:
     """A body can come back by a 304, a relisting or a correction, and those don't describe it."""
-    events, data = [event for _, _, event in reversed(chain(db, seq))], rows[0] if rows else {}
+    events = [event for _, _, event in reversed(story)]
+    seq, data = story[-1][0], rows[0] if rows else {}
     for event in events:
         if isinstance(event, Rendered) and event.sha256 == sha256:
             version = Version(url, seq, events[0].at, sha256, DOM_TYPE, event.final_url, True)
