@@ -156,3 +156,8 @@ def test_manuals(name):
     scores = text_quality.scores(text_quality.ours(pages)[0], truths)
     assert scores.pop("F1") >= 0.98
     assert min(scores.values()) >= 0.97
+
+
+def test_a_blank_main_element_is_not_the_content():
+    frame = Frame.learn(sample(site(post(n)) for n in range(5)))
+    assert prose(7) in text(site(f"<main>&nbsp;</main>{post(7)}"), frame)

@@ -72,7 +72,7 @@ def _is_title(node: Element) -> bool:
 def main_content(body: Element) -> Element:
     """What the page itself marks as its content, less navigation."""
     marked = body.select("main, [role=main]")
-    root = marked[0] if marked and any(marked[0].stripped_strings) else body
+    root = marked[0] if marked and any(map(str.strip, marked[0].strings)) else body
     if len(marked) > 1 and len(root.select("main, [role=main]")) < len(marked) - 1:
         root = body
     root.remove(_NAVIGATION)

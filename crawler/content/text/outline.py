@@ -228,11 +228,11 @@ class _Reader:
                 self._is_in_item |= bool(prefix.strip(" >#"))
                 self._is_under_link |= self._opens_entry(block, is_bare)
                 self._has_list |= self._is_in_item or bool(block.level)
-            self._keep(
-                text,
-                is_bare or self._is_in_item or self._is_under_link,
-                is_heading=bool(block.level),
-            )
+            if is_bare:  # as most lines of an index are, which states nothing
+                self._keep_links()
+            else:
+                is_entry = self._is_in_item or self._is_under_link
+                self._keep(text, is_entry, is_heading=bool(block.level))
             if "![" in block.markdown and not self._links:
                 for source in _PICTURE.findall(block.markdown):
                     self._show(source)
@@ -270,6 +270,9 @@ class _Reader:
             if _CUT_SHORT.search(text[-80:]):
                 self._teasers += 1 + text.endswith("]")  # only a program writes "[…]"
                 self._cut.append(statements[-1])
+        self._keep_links()
+
+    def _keep_links(self) -> None:
         for label, target in self._links:
             self._link_words += length(label)
             self.labels.add(_hash(label))
