@@ -191,15 +191,12 @@ def _outline(blocks: list[Block]) -> list[str]:
 
 
 def _section(blocks: list[Block], name: str) -> list[Block]:
-    """From an anchor or a heading. A heading's section holds its subsections."""
+    """From an anchor, or from the shortest heading with these words. It holds its subsections."""
     anchors = {name, unquote(name).removeprefix("#") or name}
     words = name.strip("# ").casefold()
-    tests: list[Callable[[Block], bool]] = [
-        lambda block: block.anchor in anchors,
-        lambda block: block.level > 0 and block.text.casefold() == words,
-        lambda block: block.level > 0 and words in block.text.casefold(),
-    ]
-    start = next((n for test in tests for n, block in enumerate(blocks) if test(block)), None)
+    named = [n for n, block in enumerate(blocks) if block.level and words in block.text.casefold()]
+    closest = min(named, key=lambda n: len(blocks[n].text), default=None)
+    start = next((n for n, block in enumerate(blocks) if block.anchor in anchors), closest)
     if start is None:
         raise NotFoundError(f"it has no section {name[:80]!r}, but: {to_json(_outline(blocks))}")
     level, later = blocks[start].level or 6, enumerate(blocks[start + 1 :], start + 1)

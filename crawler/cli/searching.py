@@ -1,5 +1,6 @@
 """The commands that search a store: for a person, and for an assistant."""
 
+import signal
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -48,5 +49,7 @@ def mcp(crawler: ReadingApi, _args: Namespace) -> None:
 
     with crawler.reading():  # so that a wrong folder shows at once, and not at the first question
         pass
+    # The SDK would go on waiting for a line from stdin. A kill loses nothing.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     with closing(mcp_server.Tools(crawler, partial(exporting.log_unreadable, crawler))) as tools:
         mcp_server.server_of(tools).run()  # until the client closes stdin
