@@ -4,13 +4,15 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, get_args
+
+import apsw
 
 from crawler.errors import NotFoundError, StoreError, UsageError
 from crawler.export.url_listing import UrlListing
 from crawler.model.event_text import facts_about
 from crawler.model.events import KINDS
-from crawler.model.settings import DAY, HOUR, MINUTE, Settings
+from crawler.model.settings import DAY, HOUR, MINUTE, Settings, TextView
 from crawler.model.urls import looks_like_url, origin_of
 from crawler.observe import charts
 from crawler.schedule.plan import Policy
@@ -41,7 +43,7 @@ def _number(query: Query, name: str) -> int:
     return int(value)
 
 
-def overview(query: Query, settings: Settings, db: Database, policy: Policy) -> Values:
+def overview(query: Query, db: Database, policy: Policy) -> Values:
     span, now = query.get("span", "all"), time.time()
     if span not in _SPANS:
         raise UsageError(f"span is one of {', '.join(_SPANS)}")
@@ -49,8 +51,6 @@ def overview(query: Query, settings: Settings, db: Database, policy: Policy) -> 
     return {
         "store": db.layout.root.name,
         "status": status(db, policy, now),
-        "changes": changes.latest(db, _CHANGES_SHOWN),
-        "folder": _folder(UrlListing(Scan(db, Selector()), policy, settings)),
         "states": (*KINDS, "new"),
         "bad_states": ",".join(BAD_STATES),
         "most_listed": _LISTED,
@@ -61,26 +61,33 @@ def overview(query: Query, settings: Settings, db: Database, policy: Policy) -> 
     }
 
 
-def _folder(listing: UrlListing) -> Values:
+def contents(settings: Settings, db: Database, policy: Policy) -> Values:
+    """The folder and the recent changes. Unlike the rest of the overview, this walks over all files."""
+    listing, documents = UrlListing(Scan(db, Selector()), policy, settings), None
     folder = {"path": listing.folder, "view": None, "files": 0, "seq": 0}
     # A folder that is new, or can't be written, may have no index to read. Its writer says why.
-    with suppress(StoreError):
+    with suppress(StoreError, apsw.SQLError):
         if listing.has_paths:
             with listing.index() as index:
-                files = index.value("SELECT count(*) FROM files WHERE input != ''")
-                folder |= {
-                    "view": index.meta("view"),
-                    "files": files,
-                    "seq": index.meta("seq") or 0,
-                }
-    return folder
+                written = "FROM files WHERE input != ''"
+                folder |= {"view": index.meta("view"), "seq": index.meta("seq") or 0}
+                folder["files"] = index.value(f"SELECT count(*) {written}")
+                # Most new bodies differ only in a token, and a text folder knows which don't.
+                if folder["view"] in get_args(TextView):
+                    sql = f"SELECT version ->> 1 {written} ORDER BY 1 DESC LIMIT ?"
+                    documents = [seq for (seq,) in index.execute(sql, (_CHANGES_SHOWN,)) if seq]
+    return {
+        "folder": folder | {"is_behind": folder["seq"] != db.last_id("events")},
+        "changes": changes.latest(db, _CHANGES_SHOWN, documents),
+        "has_documents": documents is not None,
+    }
 
 
 def url(query: Query, settings: Settings, db: Database, policy: Policy) -> Values:
     name = (
         event_rows.url_with_id(db, _number(query, "id")) if "id" in query else query.get("url", "")
     )
-    found = event_rows.explain(db, name.strip(), policy, time.time())
+    found = event_rows.explain(db, name.strip(), policy, time.time(), _EVENTS_SHOWN)
     row, listing = found.row, UrlListing(Scan(db, Selector()), policy, settings)
     with suppress(StoreError):
         listing.add_to(found)
@@ -94,7 +101,6 @@ def url(query: Query, settings: Settings, db: Database, policy: Policy) -> Value
         row.path = None  # a server may have named the file
     if any(map(is_hidden, requests.pages_giving_data(db, row.url))):
         row.data = {}
-    latest = reversed(found.events[-_EVENTS_SHOWN:])
     return {
         "row": row,
         "why": found.why,
@@ -106,8 +112,8 @@ def url(query: Query, settings: Settings, db: Database, policy: Policy) -> Value
         "host": origin_of(row.url),
         "found_on": event_rows.ids_of(db, row.found_on),
         "most_pages": MOST_REFERRERS,
-        "events": [(each.as_dict(), facts_about(each.event)) for each in latest],
-        "total": len(found.events),
+        "events": [(each.as_dict(), facts_about(each.event)) for each in reversed(found.events)],
+        "has_more_events": len(found.events) == _EVENTS_SHOWN,
     }
 
 
@@ -130,7 +136,7 @@ def url_meant(typed: str, db: Database, _policy: Policy) -> str | None:
     return None
 
 
-def urls(query: Query, _settings: Settings, db: Database, policy: Policy) -> Values:
+def urls(query: Query, db: Database, policy: Policy) -> Values:
     chosen = {name: query[name] for name in ("host", "state", "reason") if query.get(name)}
     selector = Selector(**{name: tuple(value.split(",")) for name, value in chosen.items()})  # type: ignore[arg-type]
     where, values = selector.for_urls()

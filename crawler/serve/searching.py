@@ -31,5 +31,5 @@ def search(store: str, rules: tuple[HostRule, ...], private: bool, query: str) -
     with closing(opening.read(Layout(Path(store)))) as db:
         ids = {url: n for n, url in event_rows.ids_of(db, [each.url for each in passages])}
     words = sorted(set(_WORD.findall(query)), key=len, reverse=True)
-    marked = re.compile(f"(?<![a-z])({'|'.join(words) or '(?!)'})", re.IGNORECASE)
+    marked = re.compile(f"(?<![a-z])((?:{'|'.join(words) or '(?!)'})[a-z]*)", re.IGNORECASE)
     return [(ids[each.url], each, marked.split(mask_secrets(each.snippet))) for each in passages]

@@ -38,6 +38,7 @@ T = TypeVar("T")
 _LONGEST_REQUEST_LINE = 1 << 16  # a long URL grows when the search form quotes it
 _REFRESH_EVERY = 2.0
 _RESULTS_KEPT_FOR = 10.0
+_WALKING_SHARE = 0.05  # of the time, however large the folder is
 _LAST_CALL = 0.5  # for a page that was between two requests as the crawl ended
 
 
@@ -117,6 +118,8 @@ class _Site:
         # However many people look, the crawl keeps its threads and its descriptors.
         self._readers = anyio.CapacityLimiter(2)
         self._closing, self._watched_until = asyncio.Event(), 0.0
+        self._contents: Values = {}
+        self._contents_due = 0.0
 
     @web.middleware
     async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -175,13 +178,16 @@ class _Site:
 
     async def overview(self, request: web.Request) -> web.Response:
         progress = await self.job.progress()
-        values = await self._read(partial(pages.overview, request.query, self.job.settings))
+        if (began := time.monotonic()) >= self._contents_due or self.job.has_ended:
+            self._contents = await self._read(partial(pages.contents, self.job.settings))
+            self._contents_due = began + (time.monotonic() - began) / _WALKING_SHARE
+        values = self._contents | await self._read(partial(pages.overview, request.query))
         return await self._page(
             "status.html", values | {"progress": progress, "stuck": self.job.stuck()}
         )
 
     async def urls(self, request: web.Request) -> web.Response:
-        values = await self._read(partial(pages.urls, request.query, self.job.settings))
+        values = await self._read(partial(pages.urls, request.query))
         return await self._page("urls.html", values)
 
     async def url(self, request: web.Request) -> web.Response:
@@ -205,7 +211,9 @@ class _Site:
             code = 404 if isinstance(error, NotFoundError) else 400
             return await self._page("url.html", typed | {"error": str(error)}, code)
         if versions := values["versions"]:
-            values["text"] = await self.texts.result(settings.store, settings.text_rules, versions)
+            values["text"] = await self.texts.result(
+                settings.store, settings.text_rules, values["row"].url, versions
+            )
         return await self._page("url.html", values | typed | {"error": None})
 
     async def _page(self, template: str, values: Values, code: int = 200) -> web.Response:

@@ -15,7 +15,7 @@ from crawler.model.settings import HostRule, Settings
 from crawler.model.text import timestamp
 from crawler.store import opening
 from crawler.store.db.layout import Layout
-from crawler.store.query.versions import Version
+from crawler.store.query.versions import Version, at_event
 from crawler.views.calls import Unreadable, no_reader, read_bodies
 from crawler.views.diff import diff_lines, in_common
 from crawler.views.extractor import Extractor
@@ -44,13 +44,14 @@ class PageText(NamedTuple):
 
 
 def page_text(
-    store: str, rules: tuple[HostRule, ...], versions: tuple[Version, ...]
+    store: str, rules: tuple[HostRule, ...], url: str, bodies: tuple[tuple[int, str], ...]
 ) -> PageText | str:
-    """Of the first version, or why it has none. The others are earlier ones, the latest first."""
+    """Of the first body, or why it has none. The others are earlier ones, the latest first."""
     with (
         closing(opening.read(Layout(Path(store)))) as db,
         closing(Extractor(db, Settings(host=rules), lambda *_: None, in_worker=True)) as extractor,
     ):
+        versions = [at_event(db, url, seq, sha256) for seq, sha256 in bodies]
         documents = (_document(extractor, version) for version in versions)
         if isinstance(new := next(documents), Unreadable):
             return new.why

@@ -102,7 +102,7 @@ def test_hosts_and_reasons_lead_to_urls_and_all_fits_a_phone(job, serve, browser
         if link:
             browser.click(link)
     assert f"{LONG}café?token=***" in browser.text("#facts h2")
-    assert f"Found on\n{site.url('/')}" in browser.text("#facts")
+    assert site.url("/") == browser.text("#referrers a")
     browser.click("#facts a[href^=urls]")
     assert browser.text("#list").count(f"{site.origin}/") == 3
     browser.value(f"document.forms[0].q.value = '{site.url('/listed')}'")
@@ -214,7 +214,7 @@ def test_a_failing_folder_is_shown_everywhere_until_it_works(job, serve, browser
     site, out = serve(default="x"), job.folder / "out"
     process, port = start_serving(job, job.list(site.urls(["/a"])), "--out", out)
     browser.open(f"http://127.0.0.1:{port}/")
-    wait_for(lambda: "1 file\nState\nup to date" in browser.text("#folder"))
+    wait_for(lambda: "1 file · up to date" in browser.text("#folder"))
     assert (str(out) in browser.text("#folder"), "/a\tadded" in browser.text("#changes")) == (
         True,
         True,
@@ -261,6 +261,8 @@ def test_a_page_is_found_and_shown_with_its_last_change_unless_it_is_private(job
         browser.open(f"http://127.0.0.1:{port}/url?url={quote(url, safe='')}", width=390)
         return wait_for(lambda: "being read" not in browser.text("#text") and browser.text(section))
 
+    browser.open(f"http://127.0.0.1:{port}/")
+    assert browser.text("#changes").count("/chair\tchanged") == 1  # not for its new token
     browser.console.clear()
     assert "costs 135 euros" in look_up(site.url("/chair?utm_source=mail"))
     assert browser.text("#title").startswith("Chair <img src=/pixel> <script>")

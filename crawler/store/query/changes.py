@@ -79,13 +79,20 @@ def pages(scan: Scan, *, rendered: bool = False) -> Iterator[list[Change]]:
         ]
 
 
-def latest(db: Database, most: int) -> list[tuple[int, str, str, str]]:
-    """Each as its URL's id, the URL, what happened and when. The latest is first."""
-    sql = f"""SELECT urls.id, urls.url, change, at FROM changes
+def latest(db: Database, most: int, among: list[int] | None) -> list[tuple[int, str, str, str]]:
+    """Each as its URL's id, the URL, what happened and when. The latest is first.
+
+    With `among`, only those events count, and the removals since the first of them.
+    """
+    chosen = f"{RENDERED['new']} IS NOT {RENDERED['old']} AND NOT ({IS_FIRST_DOM})"
+    if among is not None:
+        chosen = f"""changes.seq >= {min(among, default=0):d}
+            AND (change = 'removed' OR changes.seq IN (SELECT value FROM json_each(:among)))"""
+    sql = f"""SELECT urls.id, urls.url, iif({IS_FIRST_DOM}, 'added', change), at FROM changes
         CROSS JOIN events USING (seq) CROSS JOIN urls ON urls.id = events.url
-        WHERE {RENDERED["new"]} IS NOT {RENDERED["old"]} AND NOT ({IS_FIRST_DOM})
-        ORDER BY changes.seq DESC LIMIT ?"""
-    return [(n, url, change, text.timestamp(at)) for n, url, change, at in db.execute(sql, (most,))]
+        WHERE {chosen} ORDER BY changes.seq DESC LIMIT :most"""
+    rows = db.execute(sql, {"among": to_json(among), "most": most})
+    return [(url_id, url, change, text.timestamp(at)) for url_id, url, change, at in rows]
 
 
 def with_passes(scan: Scan) -> Iterator[list[tuple[Change, int, int]]]:

@@ -19,7 +19,7 @@ from crawler.schedule.plan import Policy
 from crawler.store.db import codec, hashes, histories
 from crawler.store.db.database import Database, to_json
 from crawler.store.query import links, stored_sources
-from crawler.store.query.records import UrlRecord, chain, entry_sql, id_ranges
+from crawler.store.query.records import UrlRecord, chains, entry_sql, id_ranges
 from crawler.store.query.url_rows import UrlRow, UrlRows
 
 _HEADER = re.compile(r"([^:]*+): (.*)\r\n")
@@ -136,8 +136,8 @@ def header_pairs(headers: str | None) -> list[tuple[str, str]]:
     return _HEADER.findall(headers or "")
 
 
-def story(db: Database, entry: UrlRecord) -> list[EventRow]:
-    events = chain(db, entry.last_event)
+def story(db: Database, entry: UrlRecord, most: int = -1) -> list[EventRow]:
+    events = chains(db, [entry.last_event], most)[entry.last_event]
     return with_notes(db, [EventRow(seq, entry.url, run, event) for seq, run, event in events])
 
 
@@ -170,14 +170,15 @@ class Explanation(Struct):
     left_out: LeftOut | None = None
 
 
-def explain(db: Database, url: str, policy: Policy, now: float) -> Explanation:
+def explain(db: Database, url: str, policy: Policy, now: float, most: int = -1) -> Explanation:
+    """With the latest `most` events, or all."""
     with db.snapshot():
         entry = find(db, url)
         why, values = entry.due(policy).explained(entry.history, policy), {"id": entry.id}
         (row,) = UrlRows(db, policy, now).where("urls.id = :id", values)
         sql = """SELECT json_quote(location) AS item FROM sources WHERE id IN (
             SELECT source FROM listings WHERE url = :id UNION SELECT source FROM reach WHERE url = :id)"""
-        return Explanation(row, why, story(db, entry), db.decoded(str, sql, values))
+        return Explanation(row, why, story(db, entry, most), db.decoded(str, sql, values))
 
 
 def fingerprint(db: Database, seq: int) -> str:

@@ -89,8 +89,8 @@ def at_event(db: Database, url: str, seq: int, sha256: str) -> Version:
     return facts_after(chain(db, seq), url, sha256).version
 
 
-def latest(db: Database, url: str, most: int) -> tuple[Version, ...]:
-    """The bodies that a URL has had, from its last good one back."""
+def latest(db: Database, url: str, most: int) -> tuple[tuple[int, str], ...]:
+    """The bodies that a URL has had, from its last good one back, each after its event."""
     sql = f"""WITH RECURSIVE back(seq) AS (SELECT last_event FROM urls WHERE url = ?
             UNION ALL SELECT previous FROM back CROSS JOIN events USING (seq))
         SELECT seq, {hashes.hex_of(RENDERED["new"])}, {IS_FIRST_DOM} FROM back CROSS JOIN changes USING (seq)
@@ -99,7 +99,7 @@ def latest(db: Database, url: str, most: int) -> tuple[Version, ...]:
     found, is_shell = [], False
     for seq, sha256, is_first_dom in db.execute(sql, (url, most)):
         if not is_shell:
-            found.append(at_event(db, url, seq, sha256))
+            found.append((seq, sha256))
         is_shell = is_first_dom
     return tuple(found)
 
