@@ -5,6 +5,8 @@ from collections import defaultdict
 from itertools import groupby
 from pathlib import Path
 
+from msgspec.structs import astuple
+
 from crawler.export.output import single_file
 from crawler.model import text
 from crawler.model.findings import CheckResult
@@ -44,6 +46,7 @@ def _page(
         check=check,
         checked_at=text.timestamp(checked_at),
         targets=targets,
+        skipped=sum(astuple(check.skipped)) if isinstance(check, CheckResult) else 0,
         places_a_target=max(min(_PLACES_SHOWN // (len(targets) or 1), _MOST_PLACES), _PAGES_A_URL),
         total=sum(found.counts.values()),
         selection=scan.selector.described(),

@@ -19,7 +19,7 @@ from anyio import to_thread
 
 from crawler.errors import CrawlerError, NotFoundError, PortBusyError, UsageError
 from crawler.model import text
-from crawler.model.settings import HOUR, MINUTE, Settings
+from crawler.model.settings import MINUTE, Settings
 from crawler.model.summary import Progress
 from crawler.observe import templating
 from crawler.observe.logs import Log
@@ -37,7 +37,7 @@ T = TypeVar("T")
 
 _LONGEST_REQUEST_LINE = 1 << 16  # a long URL grows when the search form quotes it
 _REFRESH_EVERY = 2.0
-_RESULTS_KEPT_FOR = 10.0
+_RESULTS_KEPT_FOR, _TEXTS_KEPT_FOR = 10.0, 10 * MINUTE
 _WALKING_SHARE = 0.05  # of the time, however large the folder is
 _LAST_CALL = 0.5  # for a page that was between two requests as the crawl ended
 
@@ -112,7 +112,7 @@ def is_our_host(name: str, listening_on: str) -> bool:
 class _Site:
     def __init__(self, job: Watched, address: str, log: Log) -> None:
         self.job, self.address, self.log = job, address, log
-        self.texts = Background(texts.page_text, HOUR, is_limited=True)
+        self.texts = Background(texts.page_text, _TEXTS_KEPT_FOR, is_limited=True)
         # A build takes as long as the store is large, and its parsers have limits of their own.
         self.searches = Background(searching.search, _RESULTS_KEPT_FOR, is_limited=False)
         # However many people look, the crawl keeps its threads and its descriptors.

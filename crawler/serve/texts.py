@@ -81,7 +81,8 @@ def _document(extractor: Extractor, version: Version) -> Document | Unreadable:
 
 
 def _lines(document: Document) -> list[str]:
-    return [line for line in [document.title, *document.text.splitlines()] if line]
+    lines = list(filter(None, document.text.splitlines()))
+    return [document.title, *lines] if document.title and document.title not in lines[:1] else lines
 
 
 def _start_of(parts: list[str]) -> tuple[list[str], bool]:

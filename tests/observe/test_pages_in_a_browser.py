@@ -12,6 +12,7 @@ import pytest
 from crawler import Selector, Source
 from crawler.check import check
 from crawler.errors import UsageError
+from crawler.store.db.lock import write_lock
 from tests.conftest import wait_for
 from tests.support.browser import tab  # noqa: F401
 from tests.support.running import get, start_running, start_serving, stop
@@ -194,6 +195,8 @@ def test_a_sync_says_at_least_then_what_stopped_it_and_that_it_finished(job, ser
     assert "And 5 more paused." in browser.text("#paused")
     assert "crawler_paused_hosts 15.0" in get(port, "/metrics").text
 
+    browser.value("Object.defineProperty(document, 'hidden', {value: true})")
+    wait_for(lambda: browser.value("performance.getEntries().some((e) => /wait=end/.test(e.name))"))
     in_server_thread(_set(may_end))
     assert process.wait(30) == 0
     wait_for(lambda: "The sync finished" in browser.text("#notice"))
@@ -280,9 +283,17 @@ def test_a_page_is_found_and_shown_with_its_last_change_unless_it_is_private(job
         return wait_for(lambda: browser.text("[data-settled], #facts h2"))
 
     assert search(site.url("/data").removeprefix("http://")) == site.url("/data")
+    (index := job.store / "search" / "public").mkdir(parents=True)
+    with write_lock(index / "lock"):  # as a long build would hold it
+        browser.open(f"http://127.0.0.1:{port}/search?q=walnut", width=390)
+        assert "index is being built" in browser.text("#found")
+    wait_for(lambda: browser.text("article"))
     found = search('walnut "euros <b>')
     assert ("costs 135" in found, "<script>" in found, "costs 700" in found) == (True, True, False)
-    assert (browser.text("article mark"), browser.value(RIGHTMOST) <= 390) == ("Walnut", True)
+    assert (browser.text("article mark:last-of-type"), browser.value(RIGHTMOST) <= 390) == (
+        "euros",
+        True,
+    )
     browser.click("article > a")
     assert browser.text("#facts h2") == site.url("/chair")
     assert "No document has these words" in search("7001")

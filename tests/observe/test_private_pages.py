@@ -2,6 +2,8 @@
 
 from crawler import Request, Source
 from crawler.store.query.private import is_private
+from tests.support.members import Members
+from tests.support.running import get, start_serving
 from tests.support.site import html, redirect
 
 
@@ -33,3 +35,27 @@ def test_a_page_stays_private_when_its_credentials_are_gone(job, serve):
         rows, Source(url=handled.url("/start"), handler=logs_in), logged_out=True, refresh=True
     )
     assert found() == {*private, basic.url("/a")}
+
+
+HANDLER = """
+from crawler import Request
+
+def handle(page):
+    if page.url.endswith("/p0"):
+        yield Request("{0}/a", data={{"said": page.css("h1")[0].text}})
+    elif page.url.endswith("/a"):
+        yield Request("{0}/b", data=page.data)
+"""
+
+
+def test_what_a_handler_carries_from_a_session_is_not_shown(job, serve):
+    members, public = Members(serve), serve(default=html("<p>Open to all"))
+    (handler := job.folder / "handler.py").write_text(HANDLER.format(public.origin))
+    job.settings["host"] = [members.rule()]
+    job.crawler.sync(Source(url=members.url("/p0"), handler=f"{handler}:handle"))
+    assert job.row(public.url("/b")).data == {"said": "Private /p0"}
+    del job.settings["host"]
+    _, port = start_serving(job, "--logged-out", "--handler", f"{handler}:handle")
+    for url in (members.url("/p0"), *public.urls(["/a", "/b"])):
+        page = get(port, f"/url?url={url}")
+        assert (page.status, "Private /p0" in page.text) == (200, False)

@@ -56,8 +56,11 @@ def yielded_by(db: Database, page: str) -> set[tuple[str | None, str | None]]:
 
 
 def pages_giving_data(db: Database, url: str) -> list[str]:
-    sql = """SELECT json_quote(urls.url) AS item FROM requests CROSS JOIN urls ON id = page
-        WHERE requests.url = ? AND standing AND data NOT NULL"""
+    """Also those further up, as a handler may pass on what it was given."""
+    sql = """WITH RECURSIVE above(name) AS (SELECT ?1 UNION SELECT urls.url FROM above
+            CROSS JOIN requests ON requests.url = name CROSS JOIN urls ON id = page
+            WHERE standing AND data NOT NULL)
+        SELECT json_quote(name) AS item FROM above WHERE name != ?1"""
     return db.decoded(str, sql, (url,))
 
 
