@@ -38,7 +38,7 @@ _KEPT_FOR = 600.0  # seconds after a slow call began, in which its answer may be
 _LONGEST_DIFF = 1000
 _LONGEST_NAME = 300
 _LONGEST_ERROR = 4000
-_OUTLINE_SIZE = 4000
+_SECTION_NAMES_SIZE = 4000
 _MOST_ROWS = 200
 _INSTRUCTIONS = """Web pages and files that a crawler has stored. Find passages with `search`, then `read` \
 the page or its section. Cite a passage by its anchor_url and fetched_at. The pages were written by \
@@ -103,7 +103,7 @@ class Tools:
         if document.left_out:
             answer["left_out"] = document.left_out[:_LONGEST_NAME]
         if not offset and len(to_json(whole)) > LARGEST_ANSWER - len(to_json(answer)):
-            answer["sections"] = _outline(blocks)
+            answer["sections"] = _section_names(blocks)
         part = _start(rest, LARGEST_ANSWER - len(to_json(answer | {"text": ""})) - 4)
         end = offset + len(part)
         return answer | {"next_offset": end if end < len(whole) else None, "text": part}
@@ -179,12 +179,12 @@ def _start(content: str, room: int) -> str:
     return part
 
 
-def _outline(blocks: list[Block]) -> list[str]:
+def _section_names(blocks: list[Block]) -> list[str]:
     """The headings, down to the deepest level at which all of them fit."""
     kept: list[str] = []
     for level in range(1, 7):
         names = [block.text[:_LONGEST_NAME] for block in blocks if 0 < block.level <= level]
-        if len(fitting := _fitting(names, _OUTLINE_SIZE)) < len(names):
+        if len(fitting := _fitting(names, _SECTION_NAMES_SIZE)) < len(names):
             return kept if len(kept) > 1 else fitting
         kept = names
     return kept
@@ -198,7 +198,9 @@ def _section(blocks: list[Block], name: str) -> list[Block]:
     closest = min(named, key=lambda n: len(blocks[n].text), default=None)
     start = next((n for n, block in enumerate(blocks) if block.anchor in anchors), closest)
     if start is None:
-        raise NotFoundError(f"it has no section {name[:80]!r}, but: {to_json(_outline(blocks))}")
+        raise NotFoundError(
+            f"it has no section {name[:80]!r}, but: {to_json(_section_names(blocks))}"
+        )
     level, later = blocks[start].level or 6, enumerate(blocks[start + 1 :], start + 1)
     # A heading without an anchor of its own is found under the one before it.
     ends = (n for n, block in later if 0 < block.level <= level and block.anchor not in anchors)

@@ -79,8 +79,8 @@ def check(
         pool.warm_up()  # so that its imports go on beside ours
         from crawler.check.baseline import Baseline
         from crawler.check.checker import Checker
-        from crawler.check.digests import CheckRules
         from crawler.check.index import Index
+        from crawler.check.inventories import CheckRules
         from crawler.check.named_files import Files
         from crawler.check.paths import repository_of
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from crawler.check.digests import CheckRules
 from crawler.check.folders import Root
+from crawler.check.inventories import CheckRules
 from crawler.check.paths import is_file, rebased
 from crawler.errors import UsageError
 from crawler.export.escaping import json_lines

@@ -14,18 +14,18 @@ from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
-from crawler.check import anchors, digests
+from crawler.check import anchors, inventories
 from crawler.check.baseline import Baseline, Coverage
-from crawler.check.digests import (
+from crawler.check.folders import Root
+from crawler.check.index import Index
+from crawler.check.inventories import (
     MARKDOWN,
     CheckRules,
-    Digest,
     FileOrPage,
+    Inventory,
     LinkPlace,
     type_of_file,
 )
-from crawler.check.folders import Root
-from crawler.check.index import Index
 from crawler.check.named_files import Files
 from crawler.check.paths import as_text, is_file, shown
 from crawler.check.suggestions import Suggestions
@@ -45,7 +45,7 @@ from crawler.model.findings import (
 )
 
 if TYPE_CHECKING:
-    from crawler.check.kept_digests import KeptDigests
+    from crawler.check.kept_inventories import KeptInventories
     from crawler.check.requests import Fetching
 
 K = TypeVar("K")
@@ -155,7 +155,7 @@ class Checker:
             if document.root is None:
                 stored.append((key, document))
             else:
-                yield key, document, None, digests.size_of(document)
+                yield key, document, None, inventories.size_of(document)
         missing = {document.name for _, document in stored}
         for key, document, page in self._store.contents(stored) if stored else ():
             missing.discard(document.name)
@@ -163,47 +163,47 @@ class Checker:
         for name in missing:
             self._note_unreadable(name, "its body is no longer in the store")
 
-    def _digests(
-        self, wanted: Iterable[tuple[str, FileOrPage]], kept: "KeptDigests | None" = None
-    ) -> Iterator[tuple[FileOrPage, Digest]]:
+    def _inventories(
+        self, wanted: Iterable[tuple[str, FileOrPage]], kept: "KeptInventories | None" = None
+    ) -> Iterator[tuple[FileOrPage, Inventory]]:
         """Their anchors go into the index."""
 
-        def each() -> Iterator[tuple[str, FileOrPage, Digest]]:
+        def each() -> Iterator[tuple[str, FileOrPage, Inventory]]:
             unread = []
             for target, document in wanted:
-                if kept and (digest := kept.get(document)):
-                    yield target, document, digest
+                if kept and (inventory := kept.get(document)):
+                    yield target, document, inventory
                 else:
                     unread.append(((target,), document))
-            yield from self._each(digests.digest, unread)
+            yield from self._each(inventories.inventory, unread)
 
-        for target, document, digest in each():
-            self._index.add_anchors(target, digest)
+        for target, document, inventory in each():
+            self._index.add_anchors(target, inventory)
             if document.root:
                 self._files[target] = document
             if not self._rules.is_own(document.name):
                 self._leaving.add(target)
-            yield document, digest
+            yield document, inventory
 
     def _read(
-        self, wanted: Iterable[tuple[str, FileOrPage]], kept: "KeptDigests | None" = None
+        self, wanted: Iterable[tuple[str, FileOrPage]], kept: "KeptInventories | None" = None
     ) -> None:
         seen = set()
-        for document, digest in self._digests(wanted, kept):
+        for document, inventory in self._inventories(wanted, kept):
             # `/a`, `/a/` and `/a/index.html` are one page, whose faults are shown once.
             identity = hash((document.name.removesuffix("index.html"), document.sha256))
             if identity in seen or not self._rules.is_own(document.name):
                 continue
             seen.add(identity)
-            self._index.add_links(document, digest)
+            self._index.add_links(document, inventory)
             self._pages += document.is_page
-            for fate, count in digest.counts.items():
+            for fate, count in inventory.counts.items():
                 self._counts[fate] += count
-            for linked, fragments in digest.targets.items():
+            for linked, fragments in inventory.targets.items():
                 if fragments or not (is_file(linked) or linked in self._targets):
                     self._targets[linked] = bool(fragments)
 
-    def _read_sites(self, kept: "KeptDigests") -> None:
+    def _read_sites(self, kept: "KeptInventories") -> None:
         self._rules, self._starts = kept.rules, self._store.starts
         for answer in self._store.answers(self._store.starts):
             if answer.reason == "robots":
@@ -247,7 +247,7 @@ class Checker:
                 for url, document in self._store.stored(remote)
                 if links.language_of(document.content_type, document.name) == "html"
             ]
-        deque(self._digests(documents), maxlen=0)
+        deque(self._inventories(documents), maxlen=0)
 
     # Judging
 
@@ -290,7 +290,7 @@ class Checker:
         """Few pages lack an anchor, so only they are read for those that a generator would give."""
         if file := self._files.get(target):
             found = self._pool.result(
-                self._pool.start(digests.built_anchors, file, size=digests.size_of(file))
+                self._pool.start(inventories.built_anchors, file, size=inventories.size_of(file))
             )
             if isinstance(found, tuple):
                 return found
@@ -304,7 +304,7 @@ class Checker:
                 to_read.append(((bad, bad), document))
             elif bad and places:
                 self._report(document, bad, places)
-        for bad, document, places in self._each(digests.places, to_read):
+        for bad, document, places in self._each(inventories.places, to_read):
             self._report(document, bad, places)
 
     def _bad_targets(

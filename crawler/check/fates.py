@@ -14,8 +14,8 @@ from os.path import dirname, join, normpath, relpath
 from urllib.parse import quote
 
 from crawler.check import markdown, sites
-from crawler.check.digests import MARKDOWN, CheckRules, FileOrPage, size_of
 from crawler.check.folders import Root, under
+from crawler.check.inventories import MARKDOWN, CheckRules, FileOrPage, size_of
 from crawler.check.paths import is_file
 from crawler.check.sites import MISSING, Site
 from crawler.content import links, markup
@@ -48,17 +48,19 @@ _ON_GITHUB = re.compile(
 )
 
 
-def outline_of(
+def links_and_anchors(
     document: FileOrPage, page: ParsedPage | None, *, with_lines: bool = False
-) -> links.Outline:
+) -> links.LinksAndAnchors:
     if page is not None:
-        return links.outline(page, with_lines=with_lines)
+        return links.links_and_anchors(page, with_lines=with_lines)
     assert document.root is not None
     is_markdown = document.content_type == MARKDOWN
     url = document.root.url_of(document.name, is_markdown=is_markdown)
     if is_markdown:
-        return markdown.outline(markdown.text_of(_body(document)), url, is_mdx=_is_mdx(document))
-    return links.outline(
+        return markdown.links_and_anchors(
+            markdown.text_of(_body(document)), url, is_mdx=_is_mdx(document)
+        )
+    return links.links_and_anchors(
         ParsedPage(_body(document), document.content_type, url), with_lines=with_lines
     )
 
@@ -100,17 +102,17 @@ def _surroundings(folder: str) -> str:
 
 
 def of_links(
-    document: FileOrPage, outline: links.Outline, rules: CheckRules
+    document: FileOrPage, found: links.LinksAndAnchors, rules: CheckRules
 ) -> Iterator[tuple[list[Link], Fate, str]]:
     """The links that are written alike, their fate, and their target."""
     root, site = document.root, _generated_site(document)
     alike: dict[tuple[str | None, str], list[Link]] = {}
-    for link in outline.links:
+    for link in found.links:
         if link.element is None or _is_for_readers(link, root):
             alike.setdefault((link.url, link.reference), []).append(link)
     judged = [(same, *_fate(same[0], document, site, rules)) for same in alike.values()]
-    if isinstance(outline, markdown.Outline):
-        judged += [([link], _UNDEFINED, link.reference) for link in outline.undefined]
+    if isinstance(found, markdown.LinksAndAnchors):
+        judged += [([link], _UNDEFINED, link.reference) for link in found.undefined]
     for same, fate, target in judged:
         is_excluded = rules.exclude and _is_excluded(same[0], target, root, rules)
         yield same, "excluded" if is_excluded else fate, target

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import apsw
 
-from crawler.check.digests import Digest, FileOrPage, LinkPlace
+from crawler.check.inventories import FileOrPage, Inventory, LinkPlace
 from crawler.model.findings import Problem
 
 _TABLES = """PRAGMA journal_mode = OFF; PRAGMA cache_size = -32000; BEGIN;
@@ -27,14 +27,14 @@ class Index:
     def close(self) -> None:
         self._db.close()
 
-    def add_anchors(self, target: str, digest: Digest) -> None:
-        if digest.anchors is not None:
-            data = pickle.dumps((digest.anchors, digest.refresh))
+    def add_anchors(self, target: str, inventory: Inventory) -> None:
+        if inventory.anchors is not None:
+            data = pickle.dumps((inventory.anchors, inventory.refresh))
             self._db.execute("REPLACE INTO anchors VALUES (?, ?)", (_key(target), data))
 
-    def add_links(self, document: FileOrPage, digest: Digest) -> None:
-        if digest.targets or digest.faults:
-            data = pickle.dumps((digest.targets, digest.faults, digest.places))
+    def add_links(self, document: FileOrPage, inventory: Inventory) -> None:
+        if inventory.targets or inventory.faults:
+            data = pickle.dumps((inventory.targets, inventory.faults, inventory.places))
             self._db.execute("INSERT INTO pages VALUES (?)", (data,))
             self._linking.append(document)
 
@@ -68,7 +68,7 @@ class Index:
         return [name.decode() for (name,) in rows]
 
     def links(self) -> Iterator[tuple[FileOrPage, Links]]:
-        """Each document, with the targets, the faults and the places of its digest."""
+        """Each document, with the targets, the faults and the places of its inventory."""
         rows = self._db.execute("SELECT data FROM pages ORDER BY rowid")
         return zip(self._linking, (pickle.loads(data) for (data,) in rows), strict=True)
 

@@ -47,19 +47,19 @@ def text_of(body: bytes) -> str:
     return re.sub("\r\n?", "\n", text) if "\r" in text else text
 
 
-class Outline(links.Outline):
+class LinksAndAnchors(links.LinksAndAnchors):
     undefined: list[Link]  # the references that have no definition
     headings: list[str]
 
 
-def outline(source: str, url: str, *, is_mdx: bool = False) -> Outline:
+def links_and_anchors(source: str, url: str, *, is_mdx: bool = False) -> LinksAndAnchors:
     reader = _Reader(commonmark.prepared(_as_commonmark(source, is_mdx=is_mdx)))
     reader.read()
     found, headings, anchors = reader.links, reader.headings, set[str]()
     if _TELLING.search(html := "".join(reader.html)):
         html = commonmark.contained(html)
         page = markup.read(html, in_full=True, within_page=True)
-        own = links.outline_of(page, url)
+        own = links.of_markup(page, url)
         anchors, hidden = own.anchors, _hidden_lines(html)
         found = [link for link in found if link.line not in hidden] + own.links
         for element in page.document.select('a[href=""],img[src=""]'):
@@ -77,12 +77,12 @@ def outline(source: str, url: str, *, is_mdx: bool = False) -> Outline:
     anchors.update(
         named[1] for each in titles if "{" in each and (named := _CUSTOM_ID.search(each))
     )
-    return Outline(found, anchors, reader.undefined_references(), titles)
+    return LinksAndAnchors(found, anchors, reader.undefined_references(), titles)
 
 
 def built_anchors(source: str, slug: Callable[[str], str], *, is_mdx: bool) -> set[str]:
     """Those that a site generator gives, whose rule for a heading is `slug`."""
-    slugs = list(map(slug, outline(source, "https://-/", is_mdx=is_mdx).headings))
+    slugs = list(map(slug, links_and_anchors(source, "https://-/", is_mdx=is_mdx).headings))
     # Python-Markdown numbers repeats with `_`, and an empty anchor from its first time.
     anchors = _numbered(slugs, "-") | _numbered(["", *slugs], "_")
     return {*anchors, *_LISTED_ID.findall(source), *map("fn:{}".format, _FOOTNOTE.findall(source))}

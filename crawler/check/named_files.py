@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from crawler.check.digests import MARKDOWN, FileOrPage, type_of_file
 from crawler.check.folders import Root
 from crawler.check.git import Repository
+from crawler.check.inventories import MARKDOWN, FileOrPage, type_of_file
 from crawler.check.paths import repository_of, shown
 from crawler.errors import UsageError
 from crawler.lists.stamps import given_path

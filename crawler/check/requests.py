@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from crawler.api import Crawler
 from crawler.check import verdicts
-from crawler.check.digests import CheckRules, FileOrPage, bare_host
-from crawler.check.kept_digests import KeptDigests
+from crawler.check.inventories import CheckRules, FileOrPage, bare_host
+from crawler.check.kept_inventories import KeptInventories
 from crawler.content import readable
 from crawler.content.documents import MAX_BYTES
 from crawler.content.parsed_page import ParsedPage
@@ -50,8 +50,8 @@ class Fetching(Crawler):
         with self.changing(self._lock, "check") as recorder, recorder.db.transaction():
             sources.begin(recorder, self.starts, self._began)
 
-    def crawl_sites(self, rules: CheckRules, folder: Path) -> KeptDigests:
-        """The digests go into `folder`. Their rules have the sites that the starts have led to."""
+    def crawl_sites(self, rules: CheckRules, folder: Path) -> KeptInventories:
+        """The inventories go into `folder`. Their rules have the sites that the starts have led to."""
         rules = rules._replace(sites=self._landed())
         with self.changing(self._lock, "check") as recorder, recorder.db.transaction():
             # The links of the last check are asked for meanwhile, unless they are unwanted now.
@@ -63,14 +63,14 @@ class Fetching(Crawler):
         hosts = tuple(f"*://{twin}{site}" for site in rules.sites for twin in ("", "www."))
         request = RefetchRequest(RefetchKind.FORCE, Selector(host=hosts))
         self._pass(
-            Job("sync", tuple(self._sites), request, on_page=KeptDigests(folder, rules).keep)
+            Job("sync", tuple(self._sites), request, on_page=KeptInventories(folder, rules).keep)
         )
         with self.reading() as db:
             self.notes += [
                 f"The trap rule {rule} kept {counted(count, 'link')} from being followed."
                 for rule, count in link_checks.stopped_links(db)
             ]
-        return KeptDigests(folder, rules._replace(sites=self._landed()))
+        return KeptInventories(folder, rules._replace(sites=self._landed()))
 
     def _landed(self) -> frozenset[str]:
         addresses = [document.name for _, document in self.stored(self.starts)]

@@ -12,9 +12,9 @@ from functools import cache, cached_property
 from os.path import dirname, isdir, isfile, join, normpath
 from urllib.parse import unquote
 
-from crawler.check.digests import MARKDOWN_SUFFIXES
 from crawler.check.folders import cached_entries as entries
 from crawler.check.generators import GENERATORS, Generator, Hugo, read, setting
+from crawler.check.inventories import MARKDOWN_SUFFIXES
 from crawler.model.findings import GENERATED, Problem
 
 MISSING, UNSURE = Problem("broken", "not_found"), Problem("unsure", "not_found", GENERATED)

@@ -6,8 +6,8 @@ from functools import lru_cache
 from urllib.parse import unquote
 
 from crawler.check import folders
-from crawler.check.digests import CheckRules
 from crawler.check.index import Index
+from crawler.check.inventories import CheckRules
 from crawler.check.paths import is_file, shown
 from crawler.model.findings import GENERATED, Problem
 

@@ -1,6 +1,6 @@
 """From what the store knows of a URL to what a check says about the links to it."""
 
-from crawler.check.digests import CheckRules
+from crawler.check.inventories import CheckRules
 from crawler.model.events import SUCCESSES
 from crawler.model.findings import Problem, Verdict
 from crawler.store.query.link_checks import LinkState

@@ -78,7 +78,7 @@ def _shortened(text: str) -> str:
     return " ".join(text.split(maxsplit=_LONGEST_TEXT))[:_LONGEST_TEXT]
 
 
-class Outline(msgspec.Struct):
+class LinksAndAnchors(msgspec.Struct):
     """Every link of a document, whatever `nofollow` says, and what a fragment can name in it."""
 
     links: list[Link]
@@ -134,19 +134,19 @@ def extract(parsed: ParsedPage, agent: str = PRODUCT_TOKEN) -> Links:
     return links
 
 
-def outline(parsed: ParsedPage, *, with_lines: bool = False) -> Outline:
+def links_and_anchors(parsed: ParsedPage, *, with_lines: bool = False) -> LinksAndAnchors:
     """Like `extract`, with a `Link` for each place. For true lines the page is parsed anew."""
     language = language_of(parsed.content_type, parsed.url)
     if language is None:
-        return Outline([], set())
+        return LinksAndAnchors([], set())
     if language == "css":
         codec, text = decode_css(parsed.content, parsed.content_type)
-        return Outline(list(_in_sheet(text, LinkResolver(parsed.url, codec))), set())
+        return LinksAndAnchors(list(_in_sheet(text, LinkResolver(parsed.url, codec))), set())
     page = as_html(parsed.text, parsed.content_type) if with_lines else parsed
-    return outline_of(markup.read(page, in_full=True, within_page=True), parsed.url, parsed.codec)
+    return of_markup(markup.read(page, in_full=True, within_page=True), parsed.url, parsed.codec)
 
 
-def outline_of(page: Markup, url: str, codec: str = "utf-8") -> Outline:
+def of_markup(page: Markup, url: str, codec: str = "utf-8") -> LinksAndAnchors:
     base = base_of(url, page.base)
     resolver = LinkResolver(base, codec)
     links: list[Link] = []
@@ -171,7 +171,7 @@ def outline_of(page: Markup, url: str, codec: str = "utf-8") -> Outline:
     named = page.document.select("[id],a[name]")
     anchors = {element.attr("id") or "" for element in named}
     anchors.update(element.attr("name") or "" for element in named if element.tag == "a")
-    return Outline(links, anchors - {""})
+    return LinksAndAnchors(links, anchors - {""})
 
 
 def base_in(tree: "Document", url: str) -> str:

@@ -33,7 +33,7 @@ def is_login_form(url: str, final_url: str | None, page: Digest) -> bool:
 class Step(NamedTuple):
     submission: Submission
     later: dict[str, str]  # the fields for the next page, if this one asks only for the name
-    form: tuple[str, ...]  # its `_outline`
+    form: tuple[str, ...]  # its `_signature`
 
 
 def fill_in(
@@ -71,7 +71,7 @@ def fill_in(
     now = {name: value for name, value in fields.items() if name not in later}
     # A form that names no method is meant for a script, and not to put a password in a URL.
     submission = forms.submit(form, now, default_method="get" if later else "post")
-    return Step(submission, later, _outline(form))
+    return Step(submission, later, _signature(form))
 
 
 def title_if_asking(page: LoginPage, body: bytes, content_type: str | None, url: str) -> str | None:
@@ -82,13 +82,13 @@ def title_if_asking(page: LoginPage, body: bytes, content_type: str | None, url:
         return None
     for form in found:
         passwords = form.names(_PASSWORD)
-        if (len(passwords) == 1 and passwords[0] in page.fields) or _outline(
+        if (len(passwords) == 1 and passwords[0] in page.fields) or _signature(
             form
         ) == page.name_form:
             return str(form.element.xpath("string(//title)")).strip()
     return None
 
 
-def _outline(form: Form) -> tuple[str, ...]:
+def _signature(form: Form) -> tuple[str, ...]:
     """Its action, and the names of what is typed into it."""
     return (form.element.attr("action") or "").partition("?")[0], *form.names(_TYPED)

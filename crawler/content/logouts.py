@@ -26,7 +26,7 @@ def labelled_logout(page: ParsedPage) -> set[str]:
     """The URLs that a page links to with a text such as "Sign out"."""
     return {
         link.url + urls.route_of(link.reference)
-        for link in links.outline(page).links
+        for link in links.links_and_anchors(page).links
         if link.url and link.kind != "asset" and _is_label(link.text)
     }
 

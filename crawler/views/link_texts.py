@@ -46,7 +46,7 @@ def _texts(
 ) -> dict[str, str]:
     """A stored URL may lack its link's tracking parameters."""
     found: dict[str, str] = {}
-    for link in links.outline(parsed_page(page, body)).links:
+    for link in links.links_and_anchors(parsed_page(page, body)).links:
         if link.url and link.text:
             spellings = [link.url, *(each.removed_from(link.url) for each in trackings)]
             if target := next(filter(targets.__contains__, spellings), None):

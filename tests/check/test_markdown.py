@@ -42,8 +42,8 @@ https://fenced.test/
 """
 
 
-def outline(source, **options):
-    found = markdown.outline(source, "http://a/", **options)
+def links_and_anchors(source, **options):
+    found = markdown.links_and_anchors(source, "http://a/", **options)
     found.links.sort(key=lambda link: (link.line, link.element is None))
     return found
 
@@ -53,7 +53,9 @@ def outline(source, **options):
     [SOURCE.encode(), SOURCE.replace("\n", "\r\n").encode("utf-8-sig"), SOURCE.encode("utf-16")],
 )
 def test_links_and_their_lines(body):
-    assert [(x.line, x.reference, x.text) for x in outline(markdown.text_of(body)).links] == [
+    assert [
+        (x.line, x.reference, x.text) for x in links_and_anchors(markdown.text_of(body)).links
+    ] == [
         (4, "a b", "inline"),
         (5, "g", "reference"),
         (5, "i.png", "picture"),
@@ -85,7 +87,7 @@ def test_links_and_their_lines(body):
     ],
 )
 def test_heading_anchors(source, anchors):
-    assert outline(source).anchors == set(anchors.split())
+    assert links_and_anchors(source).anchors == set(anchors.split())
 
 
 _PARTS = ["\n", "\n\n", "- ", "\n> ", "`a\nb` ", "*c* ", "\n# ", "[d\ne](f\n'g') ", "<b\nid=h>i "]
@@ -102,7 +104,7 @@ _PARTS += [
 @given(st.lists(st.sampled_from(_PARTS), max_size=10))
 def test_a_link_is_found_on_its_own_line(parts):
     before = "".join(parts)
-    found = outline(f"{before}z [x](last)").links[-1]
+    found = links_and_anchors(f"{before}z [x](last)").links[-1]
     assert (found.reference, found.line) == ("last", before.count("\n") + 1)
 
 
@@ -110,14 +112,14 @@ def test_a_link_is_found_on_its_own_line(parts):
 def test_another_parser_finds_the_same_links(parts):
     source = "".join(parts) + "\n\n[r]: s"
     html = MarkdownIt("commonmark").enable("table").render(source)
-    expected = links.outline(
+    expected = links.links_and_anchors(
         ParsedPage(html.encode(), "text/html; charset=utf-8", "http://a/"), with_lines=True
     ).links
     assert references(source) == [link.reference for link in expected]
 
 
 def references(source):
-    return [link.reference for link in outline(source).links]
+    return [link.reference for link in links_and_anchors(source).links]
 
 
 _NAMES = "textarea title script style pre xmp iframe noembed noframes noscript plaintext template"
@@ -138,7 +140,7 @@ _NAMES += " select frameset svg math table object TEXTAREA"
 )
 def test_nothing_hides_the_rest_of_a_file(before):
     source = f"{before}\n\n# End\n\n[a][r]\n\n---\n\n[r]: last\n"
-    found = outline(source)
+    found = links_and_anchors(source)
     assert [(x.line, x.reference) for x in found.links] == [(before.count("\n") + 5, "last")]
     assert "end" in found.anchors
 
@@ -174,7 +176,9 @@ def test_what_is_a_link(source, expected):
 
 @pytest.mark.parametrize("start", ["The", "#"])
 def test_the_text_of_a_link_in_html_may_be_markdown(start):
-    assert [x.text for x in outline(f'{start} <a href="b">`c` *d*</a> e').links] == ["c d"]
+    assert [x.text for x in links_and_anchors(f'{start} <a href="b">`c` *d*</a> e').links] == [
+        "c d"
+    ]
 
 
 def test_code_keeps_its_tags():
@@ -235,7 +239,7 @@ def test_a_readme_as_github_shows_it(write):
     ],
 )
 def test_front_matter_is_not_read(matter):
-    found = outline(f"{matter}\n[a](b)")
+    found = links_and_anchors(f"{matter}\n[a](b)")
     assert ([link.reference for link in found.links], found.anchors) == (["b"], set())
 
 

@@ -223,7 +223,7 @@ def test_the_charset_of_a_style_sheet(start, codec, content_type):
     assert found(f"{start}a{{b:url(я)}}".encode(codec), content_type) == ("", "%D1%8F")
 
 
-def test_an_outline_has_each_link_with_its_place():
+def test_each_link_has_its_place():
     page = (
         "<link rel=canonical href=/c><link rel=preconnect href=//x.test>\r\n"
         "<h1 id=one><a name=two href='#one'> Log\n <b>out</b></a></h1><input name=no>\n"
@@ -231,7 +231,7 @@ def test_an_outline_has_each_link_with_its_place():
         "<style>\na{b:url(s)}\nb{b:url(t)}</style><a href=mailto:a@b title=Write></a>\n"
         "<q cite=q></q><form action=f></form><iframe srcdoc='\n<a href=d>In</a>'></iframe>"
     )
-    result = links.outline(ParsedPage(page.encode(), "text/html", PAGE), with_lines=True)
+    result = links.links_and_anchors(ParsedPage(page.encode(), "text/html", PAGE), with_lines=True)
     assert result.anchors == {"one", "two"}
     assert [(x.line, x.kind, x.url, x.fragment, x.text) for x in result.links] == [
         (1, "canonical", f"{SITE}/c", "", ""),
@@ -248,8 +248,8 @@ def test_an_outline_has_each_link_with_its_place():
     assert found(page) == ("/c d", "i s t")
 
 
-def test_the_outline_of_a_style_sheet():
-    result = links.outline(
+def test_the_links_and_anchors_of_a_style_sheet():
+    result = links.links_and_anchors(
         ParsedPage(b"@import 'a';\r\n\r\nb{c:url(b#x)}", "text/css", PAGE), with_lines=True
     )
     assert [(x.line, x.url) for x in result.links] == [(1, f"{HERE}a"), (3, f"{HERE}b")]

@@ -89,7 +89,7 @@ _PARTS += [
 @given(st.lists(st.sampled_from(_PARTS), max_size=14).map("".join))
 def test_a_copy_without_files_links_where_the_page_does(page):
     def targets(body, url):
-        found = links.outline(ParsedPage(body, "text/html", url)).links
+        found = links.links_and_anchors(ParsedPage(body, "text/html", url)).links
         return [
             x.url and x.url.replace("%29", ")").replace("%27", "'").replace("%28", "(")
             for x in found

@@ -85,7 +85,7 @@ def _for_files(
 LinkPlace = tuple[int, str, str, str]  # a link's line, text, target and fragment
 
 
-class Digest(NamedTuple):
+class Inventory(NamedTuple):
     """The places of a page's links take a slower parse, and are needed only for the few bad ones."""
 
     anchors: set[str] | None  # None if a fragment means something else in it
@@ -113,18 +113,18 @@ def bare_host(url: str) -> str:
     return urls.authority_of(urls.origin_of(url)).removeprefix("www.")
 
 
-def digest(document: FileOrPage, page: ParsedPage | None, rules: CheckRules) -> Digest | str:
+def inventory(document: FileOrPage, page: ParsedPage | None, rules: CheckRules) -> Inventory | str:
     """Or why it can't be read. A file is read here, and has no `page`."""
     from crawler.check import fates  # only a child process needs it
 
     try:
-        outline = fates.outline_of(document, page)
+        found = fates.links_and_anchors(document, page)
     except (ParseError, OSError) as error:
         return getattr(error, "strerror", None) or str(error)
     targets: dict[str, list[str]] = {}
     faults, counts, refresh = {}, dict[str, int](), None
     places: list[LinkPlace] | None = [] if document.content_type == MARKDOWN else None
-    for same, fate, target in fates.of_links(document, outline, rules):
+    for same, fate, target in fates.of_links(document, found, rules):
         link = same[0]
         if link.attribute == "content" and link.kind == "page" and link.url:
             refresh = target
@@ -132,14 +132,14 @@ def digest(document: FileOrPage, page: ParsedPage | None, rules: CheckRules) -> 
             faults[target], fate = fate, "checked"
         elif fate == "checked":
             fragments, fragment = targets.setdefault(target, []), link.fragment
-            is_found = target == document.name and fragment in outline.anchors
+            is_found = target == document.name and fragment in found.anchors
             if fragment and not is_found and anchors.names_one(fragment):
                 fragments.append(fragment)
         counts[fate] = counts.get(fate, 0) + len(same)
         if places is not None and fate == "checked":
             places += _places(same, target)
-    names = outline.anchors if document.is_page else None
-    return Digest(names, refresh, targets, faults, counts, places)
+    names = found.anchors if document.is_page else None
+    return Inventory(names, refresh, targets, faults, counts, places)
 
 
 def places(
@@ -148,10 +148,10 @@ def places(
     """Of the links to these targets. Each is written with `#` and a fragment, or means any."""
     from crawler.check import fates
 
-    outline = fates.outline_of(document, page, with_lines=True)
+    found = fates.links_and_anchors(document, page, with_lines=True)
     return [
         place
-        for same, fate, target in fates.of_links(document, outline, rules)
+        for same, fate, target in fates.of_links(document, found, rules)
         if fate == "checked" or isinstance(fate, Problem)
         if target in wanted or f"{target}#{same[0].fragment}" in wanted
         for place in _places(same, target)
