@@ -135,9 +135,8 @@ def summary(result: Summary, command: str, own: OwnOptions) -> list[str]:
     if (found := result.documents) is not None:
         news = f"{found.added:,} added, {found.changed:,} changed, {found.removed:,} removed"
         lines += [f"{counted(found.total, 'document')}: {news}.", *left_out(found)]
-        lines += ["The largest shapes of URL among them, and how to leave each out:"] * bool(
-            found.shapes
-        )
+        if found.shapes:
+            lines.append("The largest groups of documents, and how to leave each out:")
         lines += [
             f"{shape.documents:>9,}  --exclude {shlex.quote(mask_secrets(shape.pattern))}"
             for shape in found.shapes
