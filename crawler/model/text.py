@@ -38,8 +38,8 @@ def optional_timestamp(moment: float | None) -> str | None:
 
 
 def duration(seconds: float) -> str:
-    for unit, name in ((DAY, "d"), (HOUR, "h"), (MINUTE, "m")):
-        if seconds >= 1.5 * unit:
+    for unit, name, fewest in ((DAY, "d", 1.5), (HOUR, "h", 1.5), (MINUTE, "m", 2)):
+        if seconds >= fewest * unit:
             return f"{seconds / unit:.0f}{name}"
     return f"{seconds:.1f}s" if seconds < 10 else f"{seconds:.0f}s"
 

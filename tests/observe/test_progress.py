@@ -78,7 +78,7 @@ def test_the_time_left_goes_by_the_wire_or_is_not_known(job, serve):
     site.routes["/endless"] = slowly(bytes(10**6), **{"Content-Length": None})
     job.settings["politeness.rate"] = 20
     _, port = start_serving(job, job.list([site.url("/gzip")]))
-    assert re.search(r"about (2m|\d\ds) to go", wait_for(lambda: page_with(port, "of 1.1 MiB")))
+    assert re.search(r"about (\dm|\d\d+s) to go", wait_for(lambda: page_with(port, "of 1.1 MiB")))
     job.list(site.urls(["/gzip", "/endless"]))
     assert "at least" in wait_for(lambda: page_with(port, "/endless"))
     assert time_left(Amounts(), 12, 0, [], [HostWork("http://a", 12, 0.05)], waited=1) is None
