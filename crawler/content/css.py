@@ -13,6 +13,7 @@ _TOKEN = rf"""(?xs)
       | @(?P<rule>{_NAME})
       | (?P<mark>.|\Z) )
     """
+_MAY_REFER = re.compile(r"""["'\\]|url\(""", re.IGNORECASE)
 _UNQUOTED = re.compile(rf"""[ \t\n]*+(?!["'])((?:{_ESCAPE}|[^)])*+)\)?""", re.DOTALL)
 _GOOD_URL = re.compile(rf"""((?:{_ESCAPE}|[^\x00-\x20\x7f"'(])*+)[ \t\n]*""", re.DOTALL)
 _ESCAPED = re.compile(_ESCAPE, re.DOTALL)
@@ -30,6 +31,8 @@ def with_plain_newlines(css: str) -> str:
 
 def references(css: str) -> Iterator[tuple[str, Span]]:
     """Each URL, and where it stands, without its quotes, in `with_plain_newlines(css)`."""
+    if not _MAY_REFER.search(css):  # a drawing has thousands of styles such as `fill:rgb(0,0,0)`
+        return iter(())
     # An empty URL loads nothing, and `#id` is a part of the page that uses the style.
     return (found for found in _urls(with_plain_newlines(css)) if found[0][:1] not in ("", "#"))
 
