@@ -74,8 +74,18 @@ class Extractor:
         return result
 
     def documents(self, wanted: Sequence[Version]) -> Iterator[text.Document | Unreadable]:
-        results = self.parse(list(zip(wanted, self.rules(wanted), strict=True)))
-        return (text.unpack(r.document) if isinstance(r, Parsed) else r for r in results)
+        calls = self._calls(list(zip(wanted, self.rules(wanted), strict=True)))
+        results = in_order(self._pool, text_parsing.read, calls)
+        return (text.unpack(each) if isinstance(each, bytes) else each for each in results)
+
+    def _calls(self, wanted: Sequence[tuple[Version, TextRules]]) -> Iterator[Call | Unreadable]:
+        bodies = read_bodies(self.db, [version.sha256 or "" for version, _ in wanted])
+        return (
+            Call((body, v.content_type, v.address, rules, self._whole), len(body))
+            if isinstance(body, bytes)
+            else body
+            for (v, rules), body in zip(wanted, bodies, strict=True)
+        )
 
     def parse(
         self, wanted: Sequence[tuple[Version, TextRules]], *, digests_suffice: bool = False
@@ -87,14 +97,7 @@ class Extractor:
         ]
         known = self.cache.digests(keys) if digests_suffice else {}
         unknown = [pair for pair, key in zip(wanted, keys, strict=True) if key not in known]
-        bodies = read_bodies(self.db, [version.sha256 or "" for version, _ in unknown])
-        calls = (
-            Call((body, v.content_type, v.address, rules, self._whole), len(body))
-            if isinstance(body, bytes)
-            else body
-            for (v, rules), body in zip(unknown, bodies, strict=True)
-        )
-        results = in_order(self._pool, text_parsing.parse, calls)
+        results = in_order(self._pool, text_parsing.parse, self._calls(unknown))
         new: dict[str, TextDigests] = {}
         for number, key in enumerate(keys, 1):
             result = Parsed(known[key]) if key in known else next(results)

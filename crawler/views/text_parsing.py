@@ -48,17 +48,21 @@ def digest(*values: object) -> str:
     return hashlib.sha256(msgspec.msgpack.encode(values)).hexdigest()[:32]
 
 
+def read(
+    body: bytes, content_type: str | None, url: str, rules: TextRules, whole: TextView | None
+) -> bytes | Unreadable:
+    """The document, or why there is none. With `whole`, it is one block that holds only that view."""
+    document = _extract(ParsedPage(body, content_type, url), rules)
+    return document if isinstance(document, Unreadable) else _packed(document, whole)
+
+
 def parse(
     body: bytes, content_type: str | None, url: str, rules: TextRules, whole: TextView | None
 ) -> Parsed | Unreadable:
-    """The document, or why there is none. With `whole`, it is one block that holds only that view."""
+    """As `read`, with what it takes to compare the document with others."""
     page = ParsedPage(body, content_type, url)
-    try:
-        document = text.extract(page, rules.frame, rules.content, rules.drop, rules.comments)
-    except text.NoReaderError:
-        return no_reader(content_type)
-    except ParseError as error:
-        return Unreadable(str(error))
+    if isinstance(document := _extract(page, rules), Unreadable):
+        return document
     markdown, plain, title = document.markdown, document.text, document.title
     # Relative links differ in their folders, where one page is served from two places.
     main = _LINK_FOLDER.sub("](", markdown.replace(f"]({text.own_address(url)}#", "](#"))
@@ -75,10 +79,24 @@ def parse(
         document.canonical,
         outline,
     )
+    return Parsed(digests, _packed(document, whole), document.left_out)
+
+
+def _extract(page: ParsedPage, rules: TextRules) -> text.Document | Unreadable:
+    try:
+        return text.extract(page, rules.frame, rules.content, rules.drop, rules.comments)
+    except text.NoReaderError:
+        return no_reader(page.content_type)
+    except ParseError as error:
+        return Unreadable(str(error))
+
+
+def _packed(document: text.Document, whole: TextView | None) -> bytes:
     if whole is not None:  # which costs far less to send, to keep and to join
-        block = Block(markdown[:-1], "") if whole == "markdown" else Block("", plain[:-1])
+        content = getattr(document, whole)[:-1]
+        block = Block(content, "") if whole == "markdown" else Block("", content)
         document = replace(document, blocks=(block,))
-    return Parsed(digests, msgspec.msgpack.encode(document), document.left_out)
+    return msgspec.msgpack.encode(document)
 
 
 def frame_for(sample: list[tuple[bytes, str | None]], old: Frame | None, has_grown: bool) -> Frame:
