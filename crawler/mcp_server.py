@@ -119,8 +119,8 @@ class Tools:
             raise UsageError(str(error)) from None
         with self._crawler.reading() as db:
             last = db.last_id("events")
-            first = db.value("SELECT min(seq) FROM events WHERE at >= ?", (moment,))
-        every = self._changes(first - 1, last) if first else []
+            after = versions.last_before(db, moment, 0, last)
+        every = self._changes(after, last) if after < last else []
         rows = _fitting(every[_checked(offset, len(every)) :])
         end = offset + len(rows)
         return {

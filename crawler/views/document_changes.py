@@ -56,11 +56,14 @@ class DocumentChanges:
         # A cursor that has had only raw changes is taken to have the documents of its position.
         taken = cursor.seq if cursor.options else 0
         cursor.use_for(f"--as {index.view}" + (f" --chunk {self._chunk}" if self._chunk else ""))
-        if taken < (after := min(scan.after or 0, scan.last)):
+        after = min(scan.after or 0, scan.last)
+        if scan.selector.since is not None:  # earlier versions give no rows, so none need be read
+            after = versions.last_before(scan.db, scan.selector.since, after, scan.last)
+        if taken < after:
             index.start_from(Scan(scan.db, scan.selector, taken), after)
             cursor.advance(after)
         yield from self._deliver(scan, cursor.seq)  # what a consumer that broke off has not had
-        for page in versions.history(scan, scan.last):
+        for page in versions.history(Scan(scan.db, scan.selector, after), scan.last):
             for its_run, group in _groups(page):
                 # A DOM takes the place of the shell that came just before it.
                 fetched = [version.url for version in group if not version.is_dom]

@@ -68,6 +68,23 @@ def test_the_whole_history_is_told_and_selectors_pick_from_it(job, synced):
     assert [c.change for c in changes(job, Selector(url=url, since=since))] == ["changed"]
 
 
+@pytest.mark.parametrize("options", [{"diff": True}, {"chunk": 500}, {"cursor": "c"}])
+def test_since_gives_the_end_of_the_whole_history(job, synced, options):
+    synced.sections["/p1.html"][0] = prose("earlier")
+    job.sync(refresh=True)
+    before = last_seq(job)
+    synced.sections["/p1.html"][0] = prose("later")
+    del synced.sections["/p2.html"]
+    job.sync(refresh=True)
+    since = min(row.event.at for row in job.crawler.events(after=before))
+
+    found = changes(job, Selector(since=since), **options)
+
+    assert {change.url for change in found} == {synced.url("/p1.html"), synced.url("/p2.html")}
+    assert found == [c for c in changes(job, **options | {"cursor": None}) if c.seq > before]
+    assert changes(job, Selector(since=since + 3600), **options) == []
+
+
 @pytest.mark.parametrize("by_cursor", [True, False])
 def test_an_edit_to_one_section_changes_one_chunk(job, synced, by_cursor):
     place = {"cursor": "c"} if by_cursor else {"after": last_seq(job)}

@@ -175,6 +175,12 @@ def _moves(db: Database, where: str, values: dict[str, Any]) -> dict[int, tuple[
     return moves
 
 
+def last_before(db: Database, moment: float, after: int, last: int) -> int:
+    """The seq from `after` to `last` up to which all those events are older than `moment`."""
+    sql = "SELECT coalesce(min(seq) - 1, ?3) FROM events WHERE at >= ?1 AND seq > ?2 AND seq <= ?3"
+    return int(db.value(sql, (moment, after, last)))
+
+
 def is_selected(db: Database, selector: Selector, seq: int) -> bool:
     where, values = selector.for_events()
     sql = (
