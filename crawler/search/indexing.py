@@ -105,7 +105,9 @@ class Indexer:
 
 def _passages(url: str, document: text.Document, first_id: int) -> Iterator[_Row]:
     title, earlier = document.title and document.title[:_LONGEST_HEADING], {""}
-    chunks = text.chunks(document, url, _PASSAGE_SIZE, "text", by_anchor=True)
+    chunks = list(text.chunks(document, url, _PASSAGE_SIZE, "text", by_anchor=True))
+    # One that only repeats the title would outrank those that say something.
+    chunks = [chunk for chunk in chunks if chunk.content != title] or chunks
     for number, chunk in enumerate(chunks, first_id):
         fragment = "".join(chunk.anchor_url.partition("#")[1:])
         headings = [heading[:_LONGEST_HEADING] for heading in chunk.headings]

@@ -45,6 +45,9 @@ def corpus(tmp_path_factory):
     }
     routes["/titled"] = page("Walrus", f"<p>{sentences('w')}")
     routes["/sections"] = routes["/old/sections"] = page("Rivers", f"{SECTIONS}<dl>{TERMS}</dl>")
+    routes["/bare-title"] = html(
+        f"<title>Upsert</title><p>Upsert<h2 id=a>Use</h2><p>{sentences(7)}"
+    )
     routes["/a.pdf"] = Reply(pdf("Nothing here.", "A pangolin sleeps."))
     routes["/garden.docx"] = Reply((ROOT / "tests/fixtures/files/garden.docx").read_bytes())
     job, site = Job(tmp_path_factory.mktemp("corpus")), Site(routes)
@@ -259,3 +262,8 @@ def test_a_file_that_cant_be_read_is_named(job, serve):
     job.sync(serve({"/broken.pdf": b"%PDF-1.4 cut"}).urls())
     with pytest.warns(UserWarning, match="can't read .*/broken.pdf"):
         assert paths(job, "cut") == []
+
+
+def test_a_passage_says_more_than_its_title(corpus):
+    (found,) = corpus.crawler.search("upsert")
+    assert found.snippet.startswith(sentences(7)[:20])
