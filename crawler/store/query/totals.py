@@ -1,6 +1,7 @@
 """Counts that cost the same however many URLs there are, because the writer keeps totals."""
 
 from collections import Counter
+from typing import Any
 
 from msgspec import Struct
 
@@ -53,9 +54,11 @@ def totals(db: Database, cutoff: Position) -> Totals:
                 continue
             end = Position.at(period + PERIOD)
             if queue == Queue.TIMED and first <= cutoff < end:
-                due = _due_since(db, group, period, cutoff.time)
+                due = _timed(db, "count(*)", group, period, cutoff.time)
                 if due < count:
-                    result.add(group, end, cutoff)
+                    later = f"min(urls.due) FILTER (WHERE urls.due > {cutoff.time!r})"
+                    soonest = _timed(db, later, group, cutoff.time, end.time)
+                    result.add(group, Position.at(soonest) if soonest else end, cutoff)
                 count = due
             result.add(group, first, cutoff, count)
         freed = _no_longer_waiting(db, parked, cutoff.time) if parked else parked
@@ -79,14 +82,14 @@ def _no_longer_waiting(
     return Counter({(state, reason): n for state, reason, n in db.execute(sql, {"now": now})})
 
 
-def _due_since(db: Database, group: StateAndReason, start: float, now: float) -> int:
-    count: int = db.value(
-        f"""SELECT count(*) FROM hosts CROSS JOIN urls ON host = hosts.id
+def _timed(db: Database, aggregate: str, group: StateAndReason, start: float, end: float) -> Any:
+    """Over the URLs that fall due between these times."""
+    return db.value(
+        f"""SELECT {aggregate} FROM hosts CROSS JOIN urls ON host = hosts.id
         WHERE {HOST_IS_DUE} AND urls.queue = {Queue.TIMED:d} AND urls.due BETWEEN :start AND :now
         AND state = :state AND reason IS :reason""",
-        {"now": now, "start": start, "state": group[0], "reason": group[1]},
+        {"now": end, "start": start, "state": group[0], "reason": group[1]},
     )
-    return count
 
 
 def time_of(position: Position | None, next_probe: float | None) -> float | None:
