@@ -15,7 +15,6 @@ from crawler.model.events import Deferred
 from crawler.model.requests import mark_of
 from crawler.model.visit import Report, Task, Visit
 from crawler.store.query import requests
-from crawler.store.write import credentials
 
 if TYPE_CHECKING:
     from crawler.engine.wiring import Parts
@@ -33,7 +32,6 @@ class HandlerRequests:
         self._db, self._reading = parts.reader(), asyncio.Lock()
         self._running = WeakValueDictionary[int, asyncio.Lock]()  # by parent
         self._read_again: set[int] = set()  # the parents that were, for lack of a payload
-        self._private: set[str] = set()  # origins
 
     async def visit(self, visit: Visit) -> Report:
         may_need_one = any(
@@ -42,7 +40,6 @@ class HandlerRequests:
         if visit.purpose != "pages" or not may_need_one:
             return await self._make_visit(visit)
         if not (lacking := await self._fill(visit)):
-            await self._note_credentials(visit)
             return await self._make_visit(visit)
         # Their page yields others now, as where a body has the time.
         if parents := {task.parent for task in lacking if task.id} - self._read_again:
@@ -52,16 +49,6 @@ class HandlerRequests:
         wait = Deferred(at=self._clock.now(), reason="not_ready", detail=_NOT_YIELDED)
         others = [task for task in visit.tasks if task not in lacking]
         return Report(unreached=others, settled=[(task, wait) for task in lacking])
-
-    async def _note_credentials(self, visit: Visit) -> None:
-        """A handler may log in by itself, and all that the host then gives may be private."""
-        if visit.origin not in self._private and any(
-            task.payload and task.payload.may_log_in for task in visit.tasks
-        ):
-            await self._parts.writer.transact(
-                lambda recorder: credentials.mark_private(recorder.db, visit.origin)
-            )
-            self._private.add(visit.origin)
 
     async def _fill(self, visit: Visit) -> list[Task]:
         """Give the tasks their payloads. Returns those for which there is none."""

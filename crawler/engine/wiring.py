@@ -103,7 +103,7 @@ class Parts:
             self.sessions = Sessions(grants, Requester(frontier, grants, clock), log)
         answers, make_visit = PageAnswers(), (self.sessions or fetchers).visit
         if handling or any(rule.keep_cookies for rule in settings.host):
-            make_visit = KeptCookies(frontier, make_visit).visit
+            make_visit = KeptCookies(frontier, writer.transact, make_visit).visit
         if handling:
             from crawler.engine.handler_requests import HandlerRequests
             from crawler.engine.tokens import Tokens

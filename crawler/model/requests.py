@@ -16,7 +16,12 @@ from crawler.model.settings import is_secret_header
 METHODS = ("GET", "POST", "PUT", "PATCH", "QUERY")
 
 _MARK = re.compile(f"#(?:{'|'.join(METHODS)})-[^#]*")
-_PASSWORD = re.compile(rb"pass(?:w|phrase|\b)|pwd|secret|api_?key", re.IGNORECASE)
+# Not every token: most are against forged requests, or name the next page.
+_PASSWORD = re.compile(
+    rb"""pass(?:w|phrase|code|\b) | pwd | secret | credential | \b(?:token|jwt|otp)\b
+    | (?:api|app|access|auth|client|license|private|refresh|session|\bid)[_-]?(?:key|token)""",
+    re.IGNORECASE | re.VERBOSE,
+)
 _LONGEST_KEY = 80
 _HASHED = re.compile(r"#[A-Z]+-[0-9a-f]{16}\Z")
 

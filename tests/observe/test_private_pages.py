@@ -59,3 +59,29 @@ def test_what_a_handler_carries_from_a_session_is_not_shown(job, serve):
     for url in (members.url("/p0"), *public.urls(["/a", "/b"])):
         page = get(port, f"/url?url={url}")
         assert (page.status, "Private /p0" in page.text) == (200, False)
+
+
+def test_the_cookies_that_credentials_earn_are_credentials(job, serve):
+    def private_after(entry, number):
+        door, inner, elsewhere = (serve(default=html("text")) for _ in range(3))
+        door.default = html("welcome", headers={"Set-Cookie": f"sid={number}"})
+
+        def handle(page):
+            if page.url == elsewhere.url("/"):
+                yield entry(door.url("/enter"))
+            elif page.url.startswith(door.origin):
+                yield inner.url("/a")
+
+        starts = [Source(url=inner.url("/"), handler=handle)]
+        job.crawler.sync(*starts, Source(url=elsewhere.url("/"), handler=handle))
+        with job.crawler.reading() as db:
+            return is_private(db, inner.url("/a")), is_private(db, elsewhere.url("/"))
+
+    entries = [
+        lambda url: Request(url, form={"password": "hunter2"}),
+        lambda url: Request(url, json={"accessToken": "hunter2"}),
+        lambda url: Request(f"{url}?token=hunter2"),
+        lambda url: Request(url, form={"csrf_token": "1", "pageToken": "2"}),
+    ]
+    found = [private_after(entry, number) for number, entry in enumerate(entries)]
+    assert found == [(True, False)] * 3 + [(False, False)]

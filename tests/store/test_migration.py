@@ -15,6 +15,7 @@ from crawler import StoreBusyError, StoreError
 from crawler.store.db import schema
 from crawler.store.db.lock import write_lock
 from crawler.store.migrations import progress
+from crawler.store.query.private import is_private
 from tests.scenarios.test_sites import follow, listed, page
 from tests.store.test_format import contents
 from tests.support.format_1 import as_format_1
@@ -276,3 +277,12 @@ def test_the_space_is_given_back_and_the_progress_is_logged(job, serve):
     assert (percents, percents[-1]) == (sorted(percents), 100)
     assert len(set(percents)) > 4
     assert sum(file.stat().st_size for file in job.store.glob("store.*")) < before * 0.6
+
+
+def test_only_the_pages_from_before_a_migration_count_as_private(job, serve):
+    old, new = serve(default="x").urls(["/old", "/new"])
+    job.sync([old])
+    as_format_1(job.store)
+    job.sync([old, new])
+    with job.crawler.reading() as db:
+        assert (is_private(db, old), is_private(db, new)) == (True, False)

@@ -16,10 +16,14 @@ from crawler.store.db.lock import migration_lock
 from crawler.store.db.writing import WritingDatabase
 from crawler.store.migrations import format_1, links
 from crawler.store.migrations.progress import MigrationProgress
+from crawler.store.query.private import LAST_IN_DOUBT
 
 # Both formats took many a wall for the page. The next crawl looks at each URL's last change.
 _SCREEN_AGAIN = f"""INSERT INTO todo(task, page) SELECT {Work.SCREEN:d}, id FROM urls
     WHERE changes > 0 AND state IN {SUCCESSES};"""
+_DOUBT_PRIVACY = (
+    f"REPLACE INTO meta SELECT '{LAST_IN_DOUBT}', id FROM urls ORDER BY id DESC LIMIT 1;"
+)
 
 
 def migrate(db: WritingDatabase, version: int) -> None:
@@ -66,10 +70,10 @@ def _from_format_1(old: Database, new: WritingDatabase) -> Generator[float, None
     new.execute(f"PRAGMA page_size = {old.value('PRAGMA page_size')}")
     with old.snapshot():
         yield from format_1.convert(old, new)
-    new.execute(_SCREEN_AGAIN + schema.STAMP)
+    new.execute(_SCREEN_AGAIN + _DOUBT_PRIVACY + schema.STAMP)
 
 
 def _from_format_2(db: WritingDatabase) -> Generator[float, None, None]:
     with db.transaction():
         yield from links.from_format_2(db)
-        db.execute(schema.DOUBTS_INDEX + _SCREEN_AGAIN + schema.STAMP)
+        db.execute(schema.DOUBTS_INDEX + _SCREEN_AGAIN + _DOUBT_PRIVACY + schema.STAMP)

@@ -9,12 +9,15 @@ from crawler.store.query.records import chain
 # These begin keys of `meta` that end in an origin.
 HAS_CREDENTIALS = "credentials "
 WAS_PRIVATE = "private "  # it had others, or no longer has them. This is never forgotten
+# The last URL id of a store from before these marks, which forgot credentials that were given up.
+LAST_IN_DOUBT = f"{WAS_PRIVATE}up to"
 
 
 def is_private(db: Database, url: str) -> bool:
     """Of a stored URL. It holds for all its versions, so also for the older side of a diff."""
-    login, last_event = db.execute("SELECT login, last_event FROM urls WHERE url = ?", (url,))[0]
-    if login is not None or mask_secrets(url) != url:
+    sql = "SELECT id, login, last_event FROM urls WHERE url = ?"
+    ((url_id, login, last_event),) = db.execute(sql, (url,))
+    if login is not None or url_id <= (db.meta(LAST_IN_DOUBT) or 0) or mask_secrets(url) != url:
         return True
     marks = f"SELECT 1 FROM meta WHERE key GLOB '{HAS_CREDENTIALS}*' OR key GLOB '{WAS_PRIVATE}*'"
     if not db.value(f"{marks} LIMIT 1"):
