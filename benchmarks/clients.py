@@ -179,12 +179,6 @@ CLIENTS = {
         first_pass=crawler,
     ),
     "released": Client(lambda: "crawler 0.2.0", released, in_store),
-    "released-refresh": Client(
-        lambda: "crawler 0.2.0 --refresh",
-        lambda job: released(job, "--refresh"),
-        partial(in_store, state="unchanged"),
-        first_pass=released,
-    ),
     "scrapy": Client(lambda: f"Scrapy {tools.pinned_version('scrapy')}", scrapy, in_files),
     "scrapling": Client(
         lambda: f"Scrapling {tools.pinned_version('scrapling')}", scrapling, in_files

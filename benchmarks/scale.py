@@ -144,26 +144,20 @@ def ceiling(largest: int) -> None:
     with echoing(count, 200) as job:
         most = rates["producer and writer alone"] = apart(job, "engine")
         require_fetched(job, count)
-        shutil.rmtree(job.home / "store")
-        rates["producer and writer alone, last release"] = apart(job, "engine", released=True)
     for part, rate in rates.items():
         row(part, f"{rate:,.0f}", f"{most / rate:.1f}")
 
 
-def apart(job: Job, part: str, *, released: bool = False) -> float:
+def apart(job: Job, part: str) -> float:
     _, _, source, *options = clients.crawler(job)
     settings = [str(word) for word in options if "=" in str(word)]
     program: Command = [sys.executable, "-m", "benchmarks.apart"]
-    if released:  # with its own version of that module
-        script = job.home / "apart.py"
-        script.write_text(tools.output_of("git", "show", f"{tools.RELEASED}:benchmarks/apart.py"))
-        program = [tools.released_bin() / "python", "-I", script]
     return float(tools.output_of(*program, part, source, job.home / "store", *settings))
 
 
 def index(largest: int) -> None:
     """Files with URLs of 60 characters and nginx's default headers, fetched and then refreshed."""
-    heading("Release", "Bytes for a fetched URL", "For a 304", "Migration", "After it, for both")
+    heading("Bytes for a fetched URL", "For a 304")
     count = largest // 50
 
     def files(www: Path, _scale: float) -> corpora.Corpus:
@@ -174,17 +168,12 @@ def index(largest: int) -> None:
             corpus.add_file(www, host, f"{name}.jpg", 300)
         return corpus
 
-    for release, client in (("this one", clients.crawler), ("the last", clients.released)):
-        with staged(Workload("", files, (), concurrency=128), 1, []) as job:
-            database, sizes = job.home / "store/store.sqlite", []
-            for flags in ((), ("--refresh",)):
-                timed(job, client(job, *flags))
-                sizes.append(database.stat().st_size / count)
-            migration = ["", ""]
-            if client is clients.released:
-                usage = timed(job, [clients.CRAWLER, "status", "--store", "store"])
-                migration = [f"{usage.wall:.1f} s", f"{database.stat().st_size / count:,.0f}"]
-            row(release, f"{sizes[0]:,.0f}", f"{sizes[1] - sizes[0]:.0f}", *migration)
+    with staged(Workload("", files, (), concurrency=128), 1, []) as job:
+        sizes = []
+        for flags in ((), ("--refresh",)):
+            timed(job, clients.crawler(job, *flags))
+            sizes.append((job.home / "store/store.sqlite").stat().st_size / count)
+        row(f"{sizes[0]:,.0f}", f"{sizes[1] - sizes[0]:.0f}")
 
 
 def politeness(largest: int) -> None:

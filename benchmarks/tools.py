@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks import PEERS, SCRATCH, BenchmarkError
 
-RELEASED, FIRST_RELEASE = "61dc1b5", "dfdf75e"  # the commits of 0.2.0 and 0.1.0
+RELEASED = "61dc1b5"  # the commit of 0.2.0
 
 
 def output_of(*command: str | Path) -> str:
@@ -44,15 +44,20 @@ def peer_bin(peer: str) -> Path:
 
 
 @cache
-def released_bin(commit: str = RELEASED) -> Path:
+def released_bin() -> Path:
     """The bin folder of an environment with the last release, which comes from this clone's history."""
-    home = SCRATCH / "peers" / f"crawler-{commit}"
+    home = SCRATCH / "peers" / f"crawler-{RELEASED}"
     if not (home / "bin/crawler").exists():
         print("installing the last release", file=sys.stderr)
         output_of(sys.executable, "-m", "venv", "--clear", home)
         (source := home / "source").mkdir()
         output_of(
-            "sh", "-c", 'git -C "$0" archive "$1" | tar -x -C "$2"', SCRATCH.parent, commit, source
+            "sh",
+            "-c",
+            'git -C "$0" archive "$1" | tar -x -C "$2"',
+            SCRATCH.parent,
+            RELEASED,
+            source,
         )
         pins, package = source / "constraints.txt", f"{source}[parquet]"
         output_of(home / "bin/pip", "install", "--disable-pip-version-check", "-c", pins, package)

@@ -62,7 +62,7 @@ WORKLOADS = {
     "tail": Workload(
         "host names of Zipf sizes, sorted by host, 5% of them dead or hanging",
         corpora.long_tail,
-        clients=("crawler", "released", "crawler-healthy", "scrapy"),
+        clients=("crawler", "crawler-healthy", "scrapy"),
         slow=("scrapy",),
         concurrency=256,
         timeout=4,  # aiohttp rounds a timeout of 5 s or more up to the next whole second.
@@ -72,13 +72,13 @@ WORKLOADS = {
     "big": Workload(
         "four large files",
         corpora.big_files,
-        clients=("crawler", "released", "curl", "curl-durable"),
+        clients=("crawler", "curl", "curl-durable"),
         concurrency=4,
     ),
     "refresh": Workload(
         "the first pass over the list, beside a second one in which every body is a 304",
         corpora.images,
-        clients=("crawler", "crawler-refresh", "released-refresh"),
+        clients=("crawler", "crawler-refresh"),
         concurrency=128,
         logged=True,
     ),
