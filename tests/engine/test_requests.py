@@ -505,6 +505,23 @@ def test_after_any_edits_each_page_has_the_data_of_a_breadth_first_walk(job, ser
         links |= {name: rng.sample(names, 2) for name in rng.sample(names, 4)}
 
 
+SLOW_START = """
+import time
+def start(page):
+    name = page.url.rpartition("/")[2]
+    time.sleep(0.3 * (name == "a"))
+    yield {"name": name, "from": page.data.get("from")}
+    yield from (Request(link, data={"from": name}) for link in page.json())
+"""
+
+
+def test_a_page_that_waits_to_be_read_again_gets_no_data_from_one_that_it_led_to(job, serve):
+    site = serve({"/a": as_json(["b"]), "/b": [as_json([]), as_json(["a"])]})
+    job.cli("sync", site.url("/a"), *write(job, SLOW_START))
+    job.cli("sync", "--refresh", "--handler", "h.py:start")
+    assert items(job) == [{"name": "a", "from": None}, {"name": "b", "from": "a"}]
+
+
 def test_what_a_handler_yields_is_relative_to_the_pages_base(job, serve):
     site = serve({"/": html("<BASE href=/shop/>")}, default=404)
     job.crawler.sync(Source(url=site.url("/"), handler=lambda page: ["a", Request("b", body="x")]))

@@ -31,9 +31,11 @@ class _Row(NamedTuple):
 
 _KEY = "json_array(url, source, page)"
 _ROWS = f"SELECT json_array({_KEY}, json_array(standing, has_payload, function, data)) AS item"
-# A page that has links under today's rules may have led to the page that now yields it.
+# A page that has links may have led to the page that now yields it. While it waits to be read
+# again it has no key, but its requests stand.
 _READ = f"""SELECT json_quote(url) AS item FROM urls CROSS JOIN page_links ON page = id
-    WHERE url {NAMED} AND key NOT NULL"""
+    WHERE url {NAMED} AND (key NOT NULL OR EXISTS (
+        SELECT 1 FROM requests WHERE requests.page = id AND standing != {Standing.WITHDRAWN:d}))"""
 
 
 def save(
