@@ -38,8 +38,8 @@ WORKLOADS = {
     "menus": Workload(
         "50,000 pages of 300 links, of which 280 are a shared menu",
         site,
-        clients=("crawler", "released"),
-        slow=("crawler", "released"),
+        clients=("crawler",),
+        slow=("crawler",),
         concurrency=16,
         per_host=16,
         follow=True,

@@ -71,14 +71,15 @@ class TransportContract:
         assert [task.id for task in report.unreached] == [3]
         assert (await fetcher.take_batch(True)).outcomes == []
 
-    async def test_robots_txt_is_read_by_the_fetcher_and_a_page_is_left_in_its_pack(
+    async def test_robots_txt_is_read_by_the_fetcher_and_a_large_page_is_left_in_its_pack(
         self, serve, fetcher
     ):
-        site = serve({"/robots.txt": "User-agent: *\nDisallow: /x", "/": html("<a href=next>")})
+        pages = {"/": html("<a href=next>"), "/large": html("<a href=next>" * 10_000)}
+        site = serve({"/robots.txt": "User-agent: *\nDisallow: /x", **pages})
 
         report = await fetcher.visit(visit(site, ["/robots.txt"], "robots"))
-        await fetcher.visit(visit(site, ["/"], role=Role.PAGE))
-        assert (await fetcher.take_batch(True)).contents == {}  # it is read from its pack
+        await fetcher.visit(visit(site, list(pages), role=Role.PAGE))
+        assert (await fetcher.take_batch(True)).contents == {1: b"<a href=next>"}
 
         assert report.robots.rules == "Disallow: /x"
 
