@@ -13,8 +13,9 @@ from pathlib import Path
 import uvloop
 
 from crawler import Crawler, config
-from crawler.engine import wiring
-from crawler.fetch.fetcher import Fetcher, FetcherConfig
+from crawler.fetch import fetcher as fetcher_module
+from crawler.fetch.config import FetcherConfig
+from crawler.fetch.fetcher import Fetcher
 from crawler.model import urls
 from crawler.model.events import Fetched
 from crawler.model.visit import Location, OutcomeBatch, Report, RobotsFile, Task, Visit
@@ -74,7 +75,7 @@ class InstantFetcher:
 
 def engine_alone(crawler: Crawler, source: str) -> float:
     """Intake is part of it, as it is in a first pass."""
-    wiring.Fetcher = InstantFetcher
+    fetcher_module.Fetcher = InstantFetcher
     summary = crawler.sync(source)
     return summary.fetched / summary.elapsed_s
 

@@ -216,7 +216,7 @@ def ray(largest: int) -> None:
     heading("Fetchers", "Start and stop", "URLs a second", "CPU for each URL")
     ways = {
         "in the crawler's process": ["fetch.processes=1"],
-        "that, and one child process": ["fetch.processes=2"],
+        "two child processes": ["fetch.processes=2"],
         "four child processes": ["fetch.processes=4"],
         "one Ray actor": ["cluster.address=local", "cluster.fetchers=1"],
         "four Ray actors": ["cluster.address=local", "cluster.fetchers=4"],

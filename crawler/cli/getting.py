@@ -48,6 +48,7 @@ def get(configured: Crawler, args: Namespace) -> int:
             pool.warm_up()  # on another core, while we import and fetch
         with importing_quickly():
             from crawler.engine import application  # noqa: F401
+            from crawler.fetch import fetcher  # noqa: F401
             from crawler.observe.logs import Log
         tune_interpreter()
         items = _Scraping(crawler, Items() if asked is True else asked) if asked else None

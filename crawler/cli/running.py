@@ -16,20 +16,16 @@ from crawler.cli import exits, printing
 from crawler.engine.application import Application
 from crawler.engine.job import Job
 from crawler.errors import CrawlerError, PortBusyError, StoreBusyError, UsageError
-from crawler.isolation import forkserver
 from crawler.lists.stamps import absolute
 from crawler.model.settings import Settings
 from crawler.model.summary import Summary
 from crawler.observe.logs import BackgroundSink, Log
-from crawler.startup import tune_interpreter
 from crawler.store.query.stored_sources import identify
 from crawler.store.write.config_sources import ConfigFile
 
 
 def crawl(crawler: Crawler, job: Job, reopen: Callable[[], Crawler]) -> tuple[Summary, int]:
     """Returns the summary and the exit code."""
-    tune_interpreter()
-    forkserver.start_early()
     settings = crawler.settings
     on_terminal, as_json = sys.stderr.isatty(), printing.logs_as_json(settings.log)
     with ExitStack() as stack:

@@ -17,7 +17,6 @@ from crawler.engine.crawl import Crawl
 from crawler.engine.job import Job, ResolvedJob, resolve
 from crawler.engine.run_totals import RunTotals
 from crawler.errors import PortBusyError, StoreError, UsageError
-from crawler.fetch.remote.ray_actors import load_ray
 from crawler.links import scopes
 from crawler.model.settings import Settings
 from crawler.model.summary import Progress, Summary
@@ -223,6 +222,8 @@ def _check(settings: Settings, job: Job) -> None:
             "a cluster needs cluster.packs: object storage, or a folder that all nodes share"
         )
     if settings.cluster.address is not None:
+        from crawler.fetch.remote.ray_actors import load_ray
+
         load_ray()
 
 

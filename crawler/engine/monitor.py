@@ -71,7 +71,8 @@ class Monitor:
     def _amounts(self) -> Amounts:
         totals = self._totals
         done = totals.observations.total() + sum(map(part_done, self._writer.downloads))
-        return Amounts(done, totals.bytes_received, totals.renders.done, time.process_time())
+        cpu = time.process_time(), self._writer.fetcher_cpu
+        return Amounts(done, totals.bytes_received, totals.renders.done, *cpu)
 
     async def progress(self) -> Progress:
         await self._count_what_is_due()
@@ -88,11 +89,12 @@ class Monitor:
         )
         async with self._reading:
             may_find_more = await to_thread.run_sync(totals.may_find_more, self._db)
+        is_busy = max(rates.cpu, rates.fetcher_cpu) >= _BUSY_CPU
         return Progress(
             summary,
             round(rates.urls, 1 if rates.urls >= 1 else 3),
             eta and round(eta, 1),
-            "CPU" if frontier.in_flight and rates.cpu >= _BUSY_CPU else frontier.limit(now),
+            "CPU" if frontier.in_flight and is_busy else frontier.limit(now),
             frontier.in_flight,
             round(rates.received),
             self._totals.bytes_received,

@@ -1,5 +1,6 @@
 """The one place where the parts of a crawl are wired together."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, closing
 from functools import partial
@@ -20,11 +21,12 @@ from crawler.engine.run_totals import RunTotals
 from crawler.engine.wakeup import Wakeup
 from crawler.engine.workers import Workers
 from crawler.engine.writer import Writer
-from crawler.fetch.fetcher import Fetcher, FetcherConfig
+from crawler.fetch.config import FetcherConfig
+from crawler.fetch.remote import PROGRAM
 from crawler.fetch.remote.fetchers import Fetchers
 from crawler.fetch.remote.process_fetcher import ProcessFetcher
-from crawler.fetch.remote.ray_actors import RayCluster, RayFetcher
-from crawler.fetch.remote.scaling import Scaler, others_for
+from crawler.fetch.remote.scaling import Scaler
+from crawler.isolation import forkserver
 from crawler.links import reading
 from crawler.links.graph import Graph
 from crawler.model.links import Work
@@ -90,7 +92,9 @@ class Parts:
         pool, handling = open_pools(stack, job, settings, totals.handler_failures.add)
         self.pool, self.first_seq = pool, recorder.db.last_id("events")
         if any(source.options.follow for source in stored_sources.remembered(recorder.db)):
-            pool.warm_up(reading.__name__)
+            asyncio.get_running_loop().call_soon(
+                pool.warm_up, reading.__name__
+            )  # after the fetcher
         arrivals = Arrivals(self.reader(), pool, graph, frontier)
         writer = Writer(graph, frontier, fetchers, arrivals, totals, wakeup, clock, log)
         self.writer, self.sessions, self.rendering = writer, None, None
@@ -144,6 +148,8 @@ def out_folder_for(settings: Settings) -> "OutFolder | None":
 
 
 async def join_cluster(stack: AsyncExitStack, address: str, log: Log) -> None:
+    from crawler.fetch.remote.ray_actors import RayCluster
+
     ray = RayCluster(address)
     await ray.join()
     stack.push_async_callback(_close, ray.leave, log)
@@ -152,15 +158,24 @@ async def join_cluster(stack: AsyncExitStack, address: str, log: Log) -> None:
 def _fetchers(config: FetcherConfig, frontier: Frontier, log: Log) -> Fetchers:
     fetch, cluster = config.settings.fetch, config.settings.cluster
     if cluster.address is not None:
+        from crawler.fetch.remote.ray_actors import RayFetcher
+
         pool = Fetchers(None, partial(RayFetcher.start, config), config.most_idle, log)
         pool.grow(cluster.fetchers)
         return pool
-    start = partial(ProcessFetcher.start, config)
-    if fetch.processes == "auto":
+    scaler, own, others = None, None, fetch.processes
+    if others == "auto":
         scaler = Scaler(fetch.concurrency, partial(_backlog, frontier))
-        return Fetchers(Fetcher(config), start, config.most_idle, log, scaler)
-    pool = Fetchers(Fetcher(config), start, config.most_idle, log)
-    pool.grow(others_for(fetch.processes))
+        # Unless the fork server has imported a fetcher already, a small job would wait for that.
+        others = int(forkserver.has_preloaded(PROGRAM))
+    elif others == 1:
+        others = 0
+    if not others:
+        from crawler.fetch.fetcher import Fetcher
+
+        own = Fetcher(config)
+    pool = Fetchers(own, partial(ProcessFetcher.start, config), config.most_idle, log, scaler)
+    pool.grow(others)
     return pool
 
 

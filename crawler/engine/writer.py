@@ -51,6 +51,7 @@ class Writer:
         self.run_states = recorder.run_states.copy()
         self.totals = totals
         self.downloads: list[Download] = []
+        self.fetcher_cpu = 0.0  # seconds, of the busiest
         self.transactions = 0
         self.storage_down_since: float | None = None
         self.unparsed: deque[tuple[str, str]] = deque(maxlen=5)  # the latest URLs, each with why
@@ -161,7 +162,7 @@ class Writer:
             batch = await self._fetchers.take_batch(flush)
             self._note_storage(batch.storage_error)
             self.totals.bytes_received += batch.received
-            self.downloads = batch.downloads
+            self.downloads, self.fetcher_cpu = batch.downloads, batch.cpu
         if batch.outcomes:
             watch = self._watch(batch, self._clock.now())
             await arrivals.take(batch, watch, _COMMIT_EVERY, self.nudge)

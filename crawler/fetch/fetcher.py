@@ -6,13 +6,13 @@ from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from crawler.blame.spells.groups import is_start
 from crawler.content import shells
 from crawler.fetch import logged_out
 from crawler.fetch.attempt import Attempts, UnreachableError
+from crawler.fetch.config import LOCAL, FetcherConfig
 from crawler.fetch.download import Downloads
 from crawler.fetch.outbox import Outbox
 from crawler.fetch.uploads import Uploads
@@ -20,7 +20,6 @@ from crawler.model import classify, urls
 from crawler.model.events import Deferred, Failed, Fetched, Outcome, Unavailable, Unchanged, recast
 from crawler.model.history import GoodBody
 from crawler.model.losses import COMPARED_BYTES
-from crawler.model.settings import Settings
 from crawler.model.visit import (
     MaybeLoggedOut,
     OutcomeBatch,
@@ -46,19 +45,8 @@ _LARGEST_SOFT_404 = 8 << 20
 _ANY_BODY = GoodBody(seq=0, sha256="", etag="*")
 
 
-class FetcherConfig(Struct, frozen=True):
-    """All that a fetcher needs to know, wherever it runs."""
-
-    settings: Settings
-    trusted: frozenset[str]  # origins that the user typed, which the address guard lets through
-    most_idle: int
-    storage: str | None = None  # the URL that packs are uploaded to
-    # On the store's machine, where its batches are taken in step with the commits.
-    is_local: bool = True
-
-
 class Fetcher:
-    node = "local"
+    node = LOCAL
     silences = 0
 
     def __init__(self, config: FetcherConfig) -> None:

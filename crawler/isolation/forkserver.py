@@ -9,6 +9,7 @@ import atexit
 import gc
 import os
 import pickle
+import resource
 import select
 import signal
 import socket
@@ -43,6 +44,7 @@ class _Server:
         self._socket: socket.socket | None = None
         self._wait: Callable[[], object] = int
         self._user = 0
+        self.preloaded: tuple[str, ...] = ()
 
     def start(self, *, by_fork: bool, preload: Iterable[str] = ()) -> socket.socket:
         ours, theirs = socket.socketpair()
@@ -59,7 +61,7 @@ class _Server:
             else:
                 ours.close()
                 serve(theirs.detach(), preload)
-        self._socket, self._user = ours, os.geteuid()
+        self._socket, self._user, self.preloaded = ours, os.geteuid(), tuple(preload)
         return ours
 
     def send(self, descriptors: list[int]) -> None:
@@ -90,6 +92,7 @@ os.register_at_fork(after_in_child=_server.forget)
 
 def start_early(preload: Iterable[str] = ()) -> None:
     """Make the server a fork of this process, which spares it the imports that we have done.
+    It imports `preload` while we go on.
 
     Only a command may, before it opens a file or starts a thread.
     """
@@ -98,6 +101,10 @@ def start_early(preload: Iterable[str] = ()) -> None:
         gc.freeze()  # or our collections would copy every page
         with suppress(OSError):  # the first child tries again
             _server.start(by_fork=True, preload=preload)
+
+
+def has_preloaded(module: str) -> bool:
+    return module in _server.preloaded
 
 
 class Child:
@@ -114,7 +121,8 @@ class Child:
         with suppress(OSError):  # it may have been removed
             folder = str(Path.cwd())
         surroundings = sys.path, dict(os.environ), folder, getattr(sys.stdout, "encoding", None)
-        request = ([*preload, module], FORKS_AFTER_IMPORTS, *surroundings)
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)  # which a crawl may have raised
+        request = ([*preload, module], FORKS_AFTER_IMPORTS, *surroundings, most_files)
         with theirs, watched, Path(os.devnull).open("wb") as null:
             output = null.fileno() if is_quiet or sys.__stderr__ is None else 2
             _server.send([watched.fileno(), theirs.fileno(), output])
@@ -199,7 +207,10 @@ def _kill(life: socket.socket, pid: int) -> None:
 def _fork(life: socket.socket, connection: int, output: int, others: list[socket.socket]) -> int:
     life.setblocking(True)
     with life.makefile("rb") as request:
-        modules, imports_first, sys.path[:], environment, folder, encoding = pickle.load(request)
+        modules, imports_first, *surroundings, most_files = pickle.load(request)
+    sys.path[:], environment, folder, encoding = surroundings
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, most_files)
     if environment != os.environ:
         os.environ.clear()
         os.environ.update(environment)

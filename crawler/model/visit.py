@@ -227,6 +227,7 @@ class OutcomeBatch(Struct, array_like=True, gc=False):
         self.contents |= other.contents
         self.notices |= other.notices
         self.more |= other.more
+        self.cpu = max(self.cpu, other.cpu)
         self.received += other.received
         self.downloads += other.downloads
         self.storage_error = self.storage_error or other.storage_error

@@ -17,6 +17,7 @@ class Amounts(NamedTuple):
     received: float = 0.0  # bytes
     renders: float = 0.0
     cpu: float = 0.0
+    fetcher_cpu: float = 0.0
 
 
 class HostWork(NamedTuple):

@@ -12,6 +12,7 @@ from crawler.model.settings import Settings
 from crawler.model.visit import Task, UnblamedFailure
 from tests.conftest import wait_for
 from tests.support.dns import NO_SUCH_NAME, SERVER_FAILURE, SILENCE, name_server  # noqa: F401
+from tests.support.processes import fetchers
 from tests.support.site import Reply, redirect, reset
 from tests.support.verdicts import Gate, blamed, echo, logged, pages, start_sync, summary_of, tally
 
@@ -273,10 +274,13 @@ def test_running_out_of_descriptors_is_waited_out(job, serve):
     process = start_sync(job, pages(site, 100))
     wait_for(lambda: gate.waiting and any(job.store.glob("packs/*")) and job.logs("sync.progress"))
     limits = resource.prlimit(process.pid, resource.RLIMIT_NOFILE)
-    resource.prlimit(process.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+    pids = [process.pid, *fetchers(process)]
+    for pid in pids:
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, (3, limits[1]))
     gate.open()
     assert os.strerror(24).lower() in logged(job, "network.down")[0]["detail"].lower()
-    resource.prlimit(process.pid, resource.RLIMIT_NOFILE, limits)
+    for pid in pids:
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
 
     assert summary_of(process)["fetched"] == 100
     assert not blamed(job)

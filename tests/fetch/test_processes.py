@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import resource
 import signal
 import ssl
 from pathlib import Path
@@ -10,19 +11,10 @@ import pytest
 import trustme
 
 from tests.conftest import wait_for
+from tests.support.processes import children, fetchers
 from tests.support.site import Reply
 
 pytestmark = pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="needs Linux's /proc")
-
-
-def children(pid):
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    return [int(word) for path in lists for word in path.read_text().split()]
-
-
-def fetchers(process):
-    """They are children of the fork server."""
-    return [pid for server in children(process.pid) for pid in children(server)]
 
 
 def is_running(pid):
@@ -68,7 +60,7 @@ def assert_whole(job, site, count=1500):
 
 def test_limits_are_exact_over_all_processes(job, serve):
     site, trickle, process = start_job(job, serve, 3)
-    wait_for_fetchers(job, site, 2)
+    wait_for_fetchers(job, site, 3)
     trickle.delay = 0.01
     assert process.wait(60) == 0
     assert site.most_in_flight == 12
@@ -80,9 +72,9 @@ def test_limits_are_exact_over_all_processes(job, serve):
 def test_a_fetcher_that_dies_loses_no_url_and_is_replaced(job, serve):
     site, trickle, process = start_job(job, serve, 2)
     for round_ in (1, 2):
-        wait_for_fetchers(job, site, round_)
+        wait_for_fetchers(job, site, round_ + 1)
         os.kill(fetchers(process)[0], signal.SIGKILL)
-    wait_for(lambda: len(job.logs("fetcher.started")) == 3)
+    wait_for(lambda: len(job.logs("fetcher.started")) == 4)
     trickle.delay = 0
     assert process.wait(60) == 0
     assert len(job.logs("fetcher.lost")) == 2
@@ -106,7 +98,7 @@ def test_fetchers_that_keep_dying_abort_the_run_and_blame_no_url(job, serve):
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_no_fetcher_outlives_its_parent(job, serve, number):
     site, trickle, process = start_job(job, serve, 3, count=600)
-    wait_for(lambda: len(job.logs("fetcher.started")) == 2)
+    wait_for(lambda: len(job.logs("fetcher.started")) == 3)
     pids = children(process.pid) + fetchers(process)
     process.send_signal(number)
     process.wait()
@@ -117,11 +109,22 @@ def test_no_fetcher_outlives_its_parent(job, serve, number):
     assert number == signal.SIGKILL or len(site.requests) == 600
 
 
-def test_auto_starts_no_process_for_a_small_job(job, serve):
+def test_auto_adds_no_process_for_a_small_job(job, serve):
     site = serve(default="x")
     done = job.cli("sync", job.list(site.urls(f"/{n}" for n in range(150))))
     assert "fetcher.started" not in [line["event"] for line in done.logs]
     assert job.crawler.status().states["fetched"] == 150
+
+
+def test_a_fetcher_gets_the_descriptors_that_its_concurrency_needs(job, serve):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 4096))
+
+    site = serve(default=Reply("x", delay=2))
+    process = job.start("sync", site.url("/"), "--set=fetch.concurrency=100", preexec_fn=limit)
+    wait_for(lambda: site.requests)
+    limits = [resource.prlimit(pid, resource.RLIMIT_NOFILE)[0] for pid in fetchers(process)]
+    assert min(limits) > 400
 
 
 def test_a_rush_of_tls_connections_is_shared_with_a_second_process(job, serve):

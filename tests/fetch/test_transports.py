@@ -8,7 +8,8 @@ import time
 import pytest
 
 from crawler import StoreError
-from crawler.fetch.fetcher import Fetcher, FetcherConfig
+from crawler.fetch.config import FetcherConfig
+from crawler.fetch.fetcher import Fetcher
 from crawler.fetch.remote.process_fetcher import ProcessFetcher
 from crawler.model.links import Role
 from crawler.model.visit import Task, Visit

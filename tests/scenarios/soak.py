@@ -14,6 +14,8 @@ from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import psutil
+
 from tests.conftest import Job
 from tests.support.running import get, start_serving
 from tests.support.site import Reply, Site, hang, redirect, reset, tagged
@@ -60,15 +62,23 @@ def write_list(job, sites, turn):
     return job.list(site.url(f"/page/{page}") for page in pages for site in sites)
 
 
+def family(pid):
+    """The crawler with its fetchers and workers."""
+    return [process := psutil.Process(pid), *process.children(recursive=True)]
+
+
 def measure(pid, store):
-    process, packs = Path(f"/proc/{pid}"), []
+    packs, memory, descriptors = [], 0, 0
     for pack in (store / "packs").iterdir():
         with suppress(FileNotFoundError):
             packs.append(pack.stat().st_size)
-    status = dict(line.split(":", 1) for line in (process / "status").read_text().splitlines())
+    for process in family(pid):
+        with suppress(psutil.NoSuchProcess):
+            memory += process.memory_full_info().pss  # which counts a shared page once
+            descriptors += process.num_fds()
     return {
-        "memory_mib": int(status["VmRSS"].split()[0]) / 1024,
-        "descriptors": len(list((process / "fd").iterdir())),
+        "memory_mib": memory / MIB,
+        "descriptors": descriptors,
         "wal_mib": (store / "store.sqlite-wal").stat().st_size / MIB,
         "packs_mib": sum(packs) / MIB,
         "pack_files": len(packs),
@@ -76,8 +86,7 @@ def measure(pid, store):
 
 
 def cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / 100
+    return sum(sum(process.cpu_times()[:4]) for process in family(pid))
 
 
 def disturb(job, sites, port, second):

@@ -4,6 +4,7 @@ import ctypes
 import subprocess
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 
 from crawler.isolation.pool import Pool
 
@@ -37,3 +38,13 @@ def patch_workers(monkeypatch, module, name, value):
 
 def _set(module, name, value):
     setattr(import_module(module), name, value)
+
+
+def children(pid):
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(word) for path in lists for word in path.read_text().split()]
+
+
+def fetchers(process):
+    """They are children of the fork server."""
+    return [pid for server in children(process.pid) for pid in children(server)]

@@ -11,8 +11,9 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from crawler.errors import CrawlerError
+from crawler.fetch.config import LOCAL
 from crawler.fetch.remote.placement import Member, Placement
-from crawler.fetch.remote.scaling import ENOUGH_OTHERS, Scaler
+from crawler.fetch.remote.scaling import Scaler
 from crawler.fetch.remote.transport import FetcherLostError, Transport
 from crawler.model.events import NETWORK_REASONS, Outcome
 from crawler.model.visit import OutcomeBatch, Report, Visit
@@ -33,10 +34,12 @@ class Fetchers:
         log: Log,
         scaler: Scaler | None = None,
     ) -> None:
-        """`own` runs in this process, and `start` makes one that runs elsewhere."""
-        self.members = [] if own is None else [Member(own)]
+        """`start` makes one that runs elsewhere. `own` runs in this process, until there is another:
+        beside the writer's thread it would spend much of its time on waiting for the GIL.
+        """
+        self.members = [] if own is None else [Member(own, began_at=time.process_time())]
         self._scaler = scaler
-        self.starting = 0
+        self._starting = 0
         self._own = self.members[0] if own else None
         self._start = start
         self._log = log
@@ -53,8 +56,16 @@ class Fetchers:
 
     def grow(self, count: int) -> None:
         for _ in range(count):
-            self.starting += 1
+            self._starting += 1
             _keep(self._tasks, self._join())
+
+    def _scale_to(self, count: int) -> None:
+        if count > len(self._fetching) and not self._starting:
+            self.grow(count - sum(member is not self._own for member in self.members))
+
+    @property
+    def _fetching(self) -> list[Member]:
+        return (self.members[1:] if self._own else []) or self.members
 
     async def _join(self) -> None:
         try:
@@ -65,8 +76,9 @@ class Fetchers:
             self._error = error
         else:
             self.members.append(Member(transport))
-            self._log.info("fetcher.started", node=transport.node, fetchers=len(self.members))
-        self.starting -= 1
+            if not self._scaler or len(self.members) > 1 or self._losses:  # else it is no news
+                self._log.info("fetcher.started", node=transport.node, fetchers=len(self._fetching))
+        self._starting -= 1
         self._changed.set()
 
     def _lose(self, member: Member, error: FetcherLostError) -> None:
@@ -85,7 +97,7 @@ class Fetchers:
         self._losses.append(now)
         while self._losses[0] < now - _WITHIN:
             self._losses.popleft()
-        others = len(self.members) + self.starting - (self._own is not None)
+        others = len(self.members) + self._starting - (self._own is not None)
         if len(self._losses) > _REPLACEMENTS * max(others, 1):
             self._error = CrawlerError(f"fetchers keep getting lost; of the last: {error}")
         elif not self._is_stopping:
@@ -106,15 +118,13 @@ class Fetchers:
             await self._changed.wait()
         if self._error is not None:
             raise self._error
-        now, members = time.monotonic(), self.members
-        if self._own is not None and len(members) > ENOUGH_OTHERS:
-            members = members[1:]
+        now, members = time.monotonic(), self._fetching
         members = [member for member in members if member.avoided_until <= now] or members
         return self._placement.choose(visit, members)
 
     def _is_worth_waiting(self, origin: str) -> bool:
         """With many under way, new TLS connections are left to the process that is about to join."""
-        is_alone = self.starting > 0 and self.members == [self._own]
+        is_alone = self._scaler is not None and self._starting > 0 and len(self.members) == 1
         return (
             is_alone
             and self.members[0].visits >= _MANY_VISITS
@@ -127,10 +137,10 @@ class Fetchers:
         if is_pages:
             unfinished.update([task.id for task in visit.tasks if task.id is not None])
         member.visits += 1
-        if self._scaler and member.visits >= _MANY_VISITS:
-            self.grow(self._scaler.after_many_visits(len(self.members) + self.starting))
+        if self._scaler and member.visits >= _MANY_VISITS and len(self.members) == 1:
+            self._scale_to(self._scaler.after_many_visits())
         node, silences = member.transport.node, member.transport.silences
-        visit.fetchers = self.starting + sum(m.transport.node == node for m in self.members)
+        visit.fetchers = self._starting + sum(m.transport.node == node for m in self._fetching)
         try:
             report = await member.transport.visit(visit)
             was_silent = member.transport.silences > silences
@@ -165,13 +175,13 @@ class Fetchers:
         self, member: Member, visit: Visit, fault: Outcome, *, was_silent: bool = False
     ) -> bool:
         """Whether a fault lies with its node: that was out of reach, or can't connect where others can."""
-        if fault.reason not in NETWORK_REASONS or self._own is not None:
+        if fault.reason not in NETWORK_REASONS or member.transport.node == LOCAL:
             return False
         if was_silent:
             return True
         node = member.transport.node
         # A fetcher that is still starting may be the only one to give a second opinion.
-        while not (others := self._on_other_nodes(node)) and self.starting:
+        while not (others := self._on_other_nodes(node)) and self._starting:
             self._changed.clear()
             await self._changed.wait()
         if not others:
@@ -222,8 +232,8 @@ class Fetchers:
                 whole.add(part)
                 whole.more |= member is not self._own and bool(member.unfinished)
         whole.lost, self._lost_ids = self._lost_ids, []
-        if self._scaler is not None:
-            self.grow(self._scaler.after_batch(len(whole.outcomes), self.members, self.starting))
+        if self._scaler is not None and self.members:
+            self._scale_to(self._scaler.after_batch(len(whole.outcomes), self._fetching))
         return whole
 
     def check(self) -> None:

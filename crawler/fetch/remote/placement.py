@@ -17,6 +17,7 @@ class Member:
     unfinished: set[int] = field(default_factory=set)
     avoided_until: float = 0.0
     cpu: float = 0.0  # seconds that its process had used by its last batch
+    began_at: float = 0.0  # and before it joined
     is_lost: bool = False
 
 

@@ -12,7 +12,7 @@ import msgspec
 
 from crawler import extras
 from crawler.errors import UsageError
-from crawler.fetch.fetcher import FetcherConfig
+from crawler.fetch.config import FetcherConfig
 from crawler.fetch.remote import wire
 from crawler.fetch.remote.client import Remote
 from crawler.fetch.remote.server import Server

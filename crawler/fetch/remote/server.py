@@ -1,10 +1,15 @@
 """A fetcher's end of the wire, in a child process or in a Ray actor."""
 
 import asyncio
+import os
+import socket
 from typing import Any
+
+import uvloop
 
 from crawler.fetch.fetcher import Fetcher
 from crawler.fetch.remote import wire
+from crawler.startup import tune_interpreter
 
 
 class Server:
@@ -35,3 +40,17 @@ class Server:
         except Exception as error:
             reply = number, "raised", wire.Raised.of(error)
         self._send(reply)
+
+
+def serve(connection: socket.socket) -> None:
+    """A child process's program."""
+    tune_interpreter()
+    uvloop.run(_serve(connection))
+
+
+async def _serve(connection: socket.socket) -> None:
+    # Whatever was not taken is still due, so there is nothing to save on the way out.
+    channel = wire.Channel(lambda frame: server.receive(frame), lambda: os._exit(0))
+    server: Server = Server(wire.Outgoing(channel.write))
+    await asyncio.get_running_loop().connect_accepted_socket(lambda: channel, connection)
+    await asyncio.Event().wait()

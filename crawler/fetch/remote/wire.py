@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from crawler import errors
-from crawler.fetch.fetcher import FetcherConfig
+from crawler.fetch.config import FetcherConfig
 from crawler.fetch.remote.transport import FetcherBugError
 from crawler.model.visit import OutcomeBatch, Report, Visit
 
