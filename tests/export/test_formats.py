@@ -4,6 +4,8 @@ import io
 import json
 import random
 import tarfile
+import threading
+from functools import partial
 
 import duckdb
 import pytest
@@ -16,6 +18,7 @@ from crawler import Images, Selector, UsageError
 from crawler.export import warc
 from crawler.export.formats import FORMATS
 from crawler.export.webdataset import tar_header
+from crawler.store.db import parallel
 from tests.support.site import Reply, redirect, tagged
 
 
@@ -242,3 +245,18 @@ def test_a_tar_header_is_the_one_that_tarfile_writes():
         member.size, member.mtime = (chance.getrandbits(chance.randrange(36)) for _ in range(2))
         expected = member.tobuf(tarfile.GNU_FORMAT)
         assert tar_header(member.name, member.size, member.mtime) == expected
+
+
+@pytest.mark.parametrize("name", [*FORMATS, "report"])
+def test_an_export_on_all_cores_takes_any_function_for_its_progress(job, serve, monkeypatch, name):
+    job.sync(serve({"/a": "a", "/b": "b"}).urls())
+    monkeypatch.setattr(parallel, "FEWEST_PARTS", 1)
+    told, unpicklable = [], threading.Lock()
+
+    def on_progress(done, total):
+        with unpicklable:
+            told.append(done == total)
+
+    write = job.crawler.report if name == "report" else partial(job.crawler.export, name)
+    write(job.folder / "out", on_progress=on_progress)
+    assert told[-1]

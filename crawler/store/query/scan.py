@@ -112,6 +112,10 @@ class Scan:
         self.on_progress = on_progress or _ignore
         self._pages = slice(None)
 
+    def __getstate__(self) -> dict[str, object]:
+        """A copy, as for a worker, reports no progress. The caller's function may hold anything."""
+        return vars(self) | {"on_progress": _ignore}
+
     def spans(self, first: int, last: int) -> Iterator[dict[str, int]]:
         for low in range(first, last, PAGE)[self._pages]:
             self.position = min(low + PAGE, last)
@@ -136,7 +140,7 @@ class Scan:
 
         def page(number: int) -> list[T]:
             part = copy(self)
-            part._pages, part.on_progress = slice(number, number + 1), _ignore
+            part._pages = slice(number, number + 1)
             return list(work(part))
 
         spans = self.spans(*self._range())
