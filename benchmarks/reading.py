@@ -1,6 +1,6 @@
 """Times every command that reads a store: python -m benchmarks.reading [SIZE...]
 
-The store is that of a list on 200 hosts, whose bodies are a few bytes long.
+The store is that of a list on 200 hosts, whose bodies are a few bytes long. Each URL has a folder of its own.
 """
 
 import shutil
@@ -34,7 +34,7 @@ def usages(size: int) -> list[Usage]:
 
 
 if __name__ == "__main__":
-    sizes = list(map(int, sys.argv[1:])) or [100_000, 1_000_000]
+    sizes = list(map(int, sys.argv[1:])) or [10_000, 100_000]
     print(report.hardware().splitlines()[0])
     columns = list(map(usages, sizes))
     heading("Command", *(f"{size:,} URLs" for size in sizes), "Memory")
