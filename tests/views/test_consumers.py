@@ -179,6 +179,8 @@ def inodes(folder):
         ("0.2.0", "raw", {"p1.html", "late.bin"}),
         ("0.2.0", "markdown", {"p1.md", "late.md"}),
         ("0.2.0", "offline", None),  # every page links to /late
+        ("0.3.0", "raw", {"p1.html", "late.bin"}),
+        ("0.3.0", "markdown", {"p1.md", "late.md"}),
     ],
 )
 def test_a_folder_of_an_earlier_release_gets_only_what_it_lacks(
@@ -206,7 +208,7 @@ def told(job, cursor, **options):
     return sorted((change.url.rpartition("/")[2], change.change) for change in changes)
 
 
-@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0", "0.3.0"])
 def test_a_cursor_of_an_earlier_release_delivers_only_what_was_pending(job, release):
     unpack(job, release)
     assert told(job, "raw") == [("late", "added"), ("p1.html", "changed")]
