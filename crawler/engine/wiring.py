@@ -92,9 +92,8 @@ class Parts:
         pool, handling = open_pools(stack, job, settings, totals.handler_failures.add)
         self.pool, self.first_seq = pool, recorder.db.last_id("events")
         if any(source.options.follow for source in stored_sources.remembered(recorder.db)):
-            asyncio.get_running_loop().call_soon(
-                pool.warm_up, reading.__name__
-            )  # after the fetcher
+            # The fork server serves in turn, and the first fetcher is needed sooner.
+            asyncio.get_running_loop().call_soon(pool.warm_up, reading.__name__)
         arrivals = Arrivals(self.reader(), pool, graph, frontier)
         writer = Writer(graph, frontier, fetchers, arrivals, totals, wakeup, clock, log)
         self.writer, self.sessions, self.rendering = writer, None, None
