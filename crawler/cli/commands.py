@@ -30,9 +30,6 @@ _CRAWLS = ("sync", "run", "retry")
 _SHARED = ("anyio._backends._asyncio", "uvloop", "crawler.store.bodies.catalog")
 # These may use the pool. `get` and a link check start its server themselves.
 _WITH_POOL = ("urls", "events", "changes", "export", "verify", "reindex")
-# With one of these options, the server imports what its workers need while we import the rest.
-_PAGE_OPTIONS = ("view", "items", "field", "handler")
-_PAGE_READERS = ("crawler.views.item_reader", "turbohtml", "w3lib.encoding")
 
 
 def execute(args: Namespace) -> Any:
@@ -54,8 +51,7 @@ def execute(args: Namespace) -> Any:
     if args.command in _WITH_POOL:
         from crawler.isolation import forkserver
 
-        reads_pages = any(getattr(args, option, None) for option in _PAGE_OPTIONS)
-        forkserver.start_early(_PAGE_READERS if reads_pages else ())
+        forkserver.start_early(_page_readers(args))
     try:
         crawler = (
             store_options.open_reader(args)
@@ -68,6 +64,15 @@ def execute(args: Namespace) -> Any:
         return module.status_without_config(args, error)
     progress_log.set(partial(_log_migration, crawler.settings))
     return getattr(module, args.command)(crawler, args)
+
+
+def _page_readers(args: Namespace) -> tuple[str, ...]:
+    """What the fork server imports for its workers, while we import the rest."""
+    if not any(getattr(args, name, None) for name in ("view", "items", "field", "handler")):
+        return ()
+    from crawler.content.readable import LATE_IMPORTS
+
+    return "crawler.views.item_reader", *LATE_IMPORTS
 
 
 def _start_fetchers_early() -> None:

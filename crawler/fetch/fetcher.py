@@ -181,7 +181,7 @@ class Fetcher:
         elif isinstance(result, (Fetched, Unchanged)):
             self._outbox.add_outcome(task, result)
             if task.can_be_witness:
-                if task.hops and task.is_signed:
+                if task.is_signed:
                     if urls.origin_of(task.url) != origin:
                         report.good_via = task.url
                 elif is_start(task):

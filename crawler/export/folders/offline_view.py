@@ -17,9 +17,9 @@ from crawler.content.documents import MAX_BYTES, ParseError
 from crawler.content.readable import LATE_IMPORTS
 from crawler.export.folders.body_view import BodyView, FileContent, FileOffer
 from crawler.isolation.pool import Call, Pool
-from crawler.links.scope import Scope
 from crawler.model.classify import is_html, media_type
-from crawler.model.settings import Scripts, Source
+from crawler.model.settings import TRACKING_PARAMETERS, Scripts
+from crawler.model.tracking import Tracking
 from crawler.schedule.plan import fingerprint
 from crawler.store.db.connection import Connection
 from crawler.store.db.database import to_json
@@ -55,7 +55,7 @@ class OfflineView(BodyView):
         index.execute(_TABLES)
         self._index, self._on_unreadable = index, on_unreadable
         self._pool = Pool(preload=LATE_IMPORTS)
-        self._without_tracking = Scope(Source()).without_tracking
+        self._without_tracking = Tracking(TRACKING_PARAMETERS).removed_from
         self._look_up = lru_cache(maxsize=1 << 16)(self._looked_up)
         self._parts = lru_cache(maxsize=256)(self._parts_of)
         self._links: list[tuple[int, int]] = []

@@ -39,7 +39,7 @@ def each_part(
             yield work(part) if isinstance(result, CallFailedError) else result
 
 
-_loaded = cache(pickle.loads)  # so that a worker opens the store once
+_loaded = cache(pickle.loads)  # the same work comes with each part
 
 
 def _do(work: bytes, part: int) -> Any:
